@@ -1,0 +1,32 @@
+"""Proof that a wallet's running totals equal the rows that they stand for."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import F, QuerySet, Sum, Window
+
+from draftline_billing.models import LedgerEntry, Wallet
+from draftline_billing.money import format_usd
+
+
+def check_wallet(wallet: Wallet) -> Iterator[str]:
+    """Yield a sentence for each fault. Read the wallet and call this inside one `snapshot`."""
+    charges = wallet.entries.filter(kind=LedgerEntry.Kind.CHARGE)
+    open_holds = wallet.holds.filter(lapsed=False)
+    comparisons = [
+        ("the balance", wallet.balance_nanos, "the ledger sums", total(wallet.entries.all(), "amount_nanos")),
+        ("the balance", wallet.balance_nanos, "the grants sum", total(wallet.grants.all(), "remaining_nanos")),
+        ("the reserved amount", wallet.reserved_nanos, "the open holds sum", total(open_holds, "amount_nanos")),
+        ("the total spent", wallet.spent_nanos, "the charges sum", -total(charges, "amount_nanos")),
+    ]
+    for name, stored_nanos, rows, summed_nanos in comparisons:
+        if stored_nanos != summed_nanos:
+            yield f"{name} is {format_usd(stored_nanos)}, but {rows} to {format_usd(summed_nanos)}"
+
+    running = wallet.entries.annotate(running_nanos=Window(Sum("amount_nanos"), order_by="id"))
+    if broken := running.exclude(balance_after_nanos=F("running_nanos")).order_by("id").first():
+        yield f"ledger entry {broken.pk} does not follow from the entries before it"
+
+
+def total(rows: QuerySet[Any], field_name: str) -> int:
+    return int(rows.aggregate(total=Sum(field_name, default=0))["total"])

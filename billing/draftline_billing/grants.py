@@ -1,0 +1,44 @@
+"""Credit arrives as grants."""
+
+from datetime import datetime
+
+from draftline_billing.errors import BillingError
+from draftline_billing.journal import open_journal
+from draftline_billing.models import Grant, LedgerEntry
+from draftline_billing.money import MAX_AMOUNT_USD, NANOS_PER_USD
+
+
+def add(
+    wallet_id: int,
+    amount_nanos: int,
+    source: Grant.Source,
+    *,
+    key: str,
+    description: str = "",
+    expires_at: datetime | None = None,
+) -> tuple[Grant, bool]:
+    """Add credit, once for each `key`. Returns the grant, and whether this call made it."""
+    if not 0 < amount_nanos <= MAX_AMOUNT_USD * NANOS_PER_USD:
+        raise BillingError("invalid_amount", f"A grant must be more than zero and at most ${MAX_AMOUNT_USD:,}.")
+    key = f"grant:{key}"
+    with open_journal([wallet_id]) as journal:
+        if earlier := LedgerEntry.objects.filter(idempotency_key=key).first():
+            if (earlier.wallet_id, earlier.amount_nanos) != (wallet_id, amount_nanos):
+                raise BillingError("idempotency_conflict", "That key was already used for a different grant.")
+            return Grant.objects.get(pk=earlier.grant_shares[0][0]), False
+        if expires_at is not None and expires_at <= journal.now:
+            raise BillingError("invalid_expiry", "That expiry has already passed. Choose a later one, or none.")
+        wallet = journal.wallets[wallet_id]
+        grant = Grant.objects.create(
+            wallet=wallet,
+            source=source,
+            description=description,
+            amount_nanos=amount_nanos,
+            remaining_nanos=0,  # the ledger entry fills it
+            created_at=journal.now,
+            expires_at=expires_at,
+        )
+        journal.include_grant(grant)
+        journal.post(wallet, LedgerEntry.Kind.GRANT, [(grant, amount_nanos)], key=key, description=description)
+        journal.take_ended_credit(wallet)
+    return grant, True

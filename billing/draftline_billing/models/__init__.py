@@ -1,0 +1,6 @@
+"""Billing's tables. Read them freely; change money only through the functions of this package."""
+
+from draftline_billing.models.promos import PromoCode, Redemption
+from draftline_billing.models.wallets import Grant, Hold, LedgerEntry, Wallet
+
+__all__ = ["Grant", "Hold", "LedgerEntry", "PromoCode", "Redemption", "Wallet"]

@@ -1,0 +1,36 @@
+"""What tokens cost."""
+
+from dataclasses import dataclass
+
+TOKENS_PER_PRICE = 1_000_000
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    prompt: int = 0
+    completion: int = 0
+    cached: int = 0  # the part of `prompt` that the worker already held
+
+
+@dataclass(frozen=True, slots=True)
+class Price:
+    """Nano-dollars for a million tokens of each kind."""
+
+    input_nanos: int
+    cached_input_nanos: int
+    output_nanos: int
+
+    def cost_nanos(self, tokens: Tokens) -> int:
+        """What to charge: summed exactly, then rounded down once."""
+        return self._exact(tokens) // TOKENS_PER_PRICE
+
+    def hold_nanos(self, tokens: Tokens) -> int:
+        """What to hold: rounded up, so that it always covers the charge."""
+        return -(-self._exact(tokens) // TOKENS_PER_PRICE)
+
+    def _exact(self, tokens: Tokens) -> int:
+        return (
+            (tokens.prompt - tokens.cached) * self.input_nanos
+            + tokens.cached * self.cached_input_nanos
+            + tokens.completion * self.output_nanos
+        )

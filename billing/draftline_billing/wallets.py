@@ -1,0 +1,48 @@
+"""Reading a wallet. A read applies what is due itself, so it never waits for a background job."""
+
+from dataclasses import dataclass
+
+from draftline_billing.database import database_now, snapshot
+from draftline_billing.journal import open_journal
+from draftline_billing.models import Grant, Hold, Wallet
+
+SWEEP_WALLETS = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Balance:
+    balance_nanos: int
+    reserved_nanos: int
+    spent_nanos: int
+    grants: list[Grant]  # those with credit left, in spending order
+
+    @property
+    def credited_nanos(self) -> int:
+        """All the credit that the wallet was given and did not lose: the balance is this less what was spent."""
+        return self.balance_nanos + self.spent_nanos
+
+
+def read(wallet_id: int) -> Balance:
+    with snapshot():
+        now = database_now()
+        wallet = Wallet.objects.get(pk=wallet_id)
+        grants = sorted(wallet.grants.filter(remaining_nanos__gt=0), key=Grant.spending_order)
+        due = any(grant.has_ended(now) for grant in grants) or (
+            wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
+        )
+    if due:
+        with open_journal([wallet_id]) as journal:
+            wallet = journal.wallets[wallet_id]
+            grants = journal.grants(wallet)
+    return Balance(wallet.balance_nanos, wallet.reserved_nanos, wallet.spent_nanos, grants)
+
+
+def apply_what_is_due() -> None:
+    """Expire credit and lapse overdue holds in wallets that nobody is reading or spending from."""
+    now = database_now()
+    expired = Grant.objects.filter(remaining_nanos__gt=0, expires_at__lte=now)
+    overdue = Hold.objects.filter(lapsed=False, lease_ends_at__lte=now)
+    for due in (overdue, expired):
+        if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
+            with open_journal(wallet_ids):
+                pass
