@@ -1,0 +1,1 @@
+"""Users, organisations, API keys and the audit log."""

@@ -1,0 +1,1 @@
+"""The routes that do not generate text, on Django REST framework."""

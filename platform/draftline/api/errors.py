@@ -1,0 +1,46 @@
+"""Every error of these routes leaves in one envelope, the one that OpenAI's SDKs read."""
+
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from django.http import Http404, HttpRequest, JsonResponse
+from django.views.decorators.csrf import csrf_exempt
+from rest_framework import exceptions
+from rest_framework.response import Response
+
+from draftline.errors import DraftlineError, database_unavailable, openai_envelope
+from draftline_billing.errors import BillingError
+
+_CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
+
+
+def handle(exception: Exception, context: dict[str, Any]) -> Response | None:
+    error = _as_ours(exception)
+    return Response(openai_envelope(error), error.status, headers=error.headers) if error else None
+
+
+@csrf_exempt
+def unknown_route(request: HttpRequest) -> JsonResponse:
+    message = f"There is no route {request.path[:200]}. The base URL is {request.build_absolute_uri('/v1')}."
+    return JsonResponse(openai_envelope(DraftlineError(message, status=404, code="not_found")), status=404)
+
+
+def _as_ours(exception: Exception) -> DraftlineError | None:
+    match exception:
+        case DraftlineError():
+            return exception
+        case BillingError():
+            return DraftlineError(exception.message, code=exception.code)
+        case Http404():
+            return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
+        case exceptions.ValidationError(detail=dict(details)):
+            field, messages = next(iter(details.items()))
+            return DraftlineError(f"Invalid `{field}`: {' '.join(map(str, messages))}", param=field)
+        case exceptions.NotAuthenticated():
+            message = "Sign in to use this route. An API key calls models, and cannot manage an organisation."
+            return DraftlineError(message, status=403, code="permission_denied")
+        case exceptions.APIException(status_code=status):
+            return DraftlineError(str(exception.detail), status=status, code=_CODES.get(status, "invalid_request"))
+        case OperationalError() | InterfaceError():
+            return database_unavailable()
+    return None

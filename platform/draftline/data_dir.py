@@ -1,0 +1,40 @@
+"""The folder that holds what an installation keeps outside PostgreSQL and Redis."""
+
+import os
+import secrets
+import tempfile
+from pathlib import Path
+
+from draftline.errors import DraftlineError
+
+
+def path() -> Path:
+    return Path(os.environ.get("DRAFTLINE_DATA_DIR") or "~/.draftline").expanduser().absolute()
+
+
+def stored_secret_key() -> str:
+    try:
+        return (path() / "secret_key").read_text().strip()
+    except (FileNotFoundError, NotADirectoryError):
+        return ""
+
+
+def prepare() -> None:
+    """Make the folder and, unless the environment gives one, the secret key."""
+    folder = path()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Written aside and then linked, so that processes starting together all read one whole key.
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft:
+            if not os.environ.get("DRAFTLINE_SECRET_KEY") and not stored_secret_key():
+                draft.write(secrets.token_urlsafe(48))
+                draft.flush()
+                os.fsync(draft.fileno())
+                os.link(draft.name, folder / "secret_key")
+    except OSError as error:
+        if isinstance(error, FileExistsError) and stored_secret_key():
+            return
+        cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise DraftlineError(
+            f"Cannot write to the data folder {folder}: {cause}. Choose another with --data-dir."
+        ) from None

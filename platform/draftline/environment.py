@@ -1,0 +1,71 @@
+"""Reads the environment's settings, and names the variable when one is wrong."""
+
+import os
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, unquote, urlsplit
+
+import dj_database_url
+
+from draftline.errors import DraftlineError
+
+
+def text(name: str, default: str = "") -> str:
+    return os.environ.get(name, "").strip() or default
+
+
+def words(name: str) -> list[str]:
+    return text(name).replace(",", " ").split()
+
+
+def url(name: str, *schemes: str) -> SplitResult | None:
+    if not text(name):
+        return None
+    try:
+        parts = urlsplit(text(name))
+        parts.port  # noqa: B018 - raises on a port that is not a number
+    except ValueError:
+        parts = None
+    if parts is None or parts.scheme not in schemes or not (parts.netloc or parts.path):
+        # The value may hold a password, so it is not repeated.
+        raise DraftlineError(f"{name} is not a usable address. It must look like {schemes[0]}://host:port.")
+    return parts
+
+
+def database(data_dir: Path) -> dict[str, Any]:
+    if url("DATABASE_URL", "postgresql", "postgres"):
+        config: dict[str, Any] = dict(dj_database_url.parse(text("DATABASE_URL")))
+        if not config["NAME"]:
+            raise DraftlineError("DATABASE_URL names no database. End it with one, as in postgresql://host/draftline.")
+        # Without these, a server that has vanished would hang its callers instead of failing them.
+        config["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, **config.get("OPTIONS", {})}
+        return config
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": data_dir / "draftline.sqlite3",
+        "OPTIONS": {
+            # Taking the write lock at BEGIN is SQLite's form of locking a wallet.
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 15,
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+        },
+    }
+
+
+def smtp() -> dict[str, Any]:
+    """Django's mail settings, or nothing while mail is off."""
+    server = url("DRAFTLINE_SMTP_URL", "smtp", "smtp+tls", "smtps")
+    if server is None:
+        return {}
+    if not text("DRAFTLINE_PUBLIC_URL"):
+        raise DraftlineError("Mail holds links to the site. Set DRAFTLINE_PUBLIC_URL beside DRAFTLINE_SMTP_URL.")
+    return {
+        "EMAIL_BACKEND": "django.core.mail.backends.smtp.EmailBackend",
+        "EMAIL_HOST": server.hostname,
+        "EMAIL_PORT": server.port or {"smtp": 25, "smtp+tls": 587, "smtps": 465}[server.scheme],
+        "EMAIL_HOST_USER": unquote(server.username or ""),
+        "EMAIL_HOST_PASSWORD": unquote(server.password or ""),
+        "EMAIL_USE_TLS": server.scheme == "smtp+tls",
+        "EMAIL_USE_SSL": server.scheme == "smtps",
+        "EMAIL_TIMEOUT": 10,
+    }

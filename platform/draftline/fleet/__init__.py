@@ -1,0 +1,1 @@
+"""The models on offer, and the pools of workers that serve them."""

@@ -1,0 +1,1 @@
+"""The routes that generate text. `pipeline.py` tells the life of a request."""

@@ -1,0 +1,157 @@
+"""Settings come from the environment alone. docs/configuration.md lists the variables."""
+
+import warnings
+
+from draftline import data_dir, environment
+
+DATA_DIR = data_dir.path()
+SECRET_KEY = environment.text("DRAFTLINE_SECRET_KEY") or data_dir.stored_secret_key()
+DEBUG = False
+
+# The address
+
+_public = environment.url("DRAFTLINE_PUBLIC_URL", "https", "http")
+PUBLIC_URL = f"{_public.scheme}://{_public.netloc}" if _public else ""
+# With no public address no mail is sent, so a forged Host header can mislead only its sender.
+ALLOWED_HOSTS = (
+    [_public.hostname, "localhost", "127.0.0.1", "[::1]", *environment.words("DRAFTLINE_ALLOWED_HOSTS")]
+    if _public
+    else ["*"]
+)
+CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if _public else []
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+SESSION_COOKIE_NAME = "draftline_session"
+TRUSTED_PROXIES = environment.words("DRAFTLINE_TRUSTED_PROXIES")
+
+# Stores
+
+DATABASES = {"default": environment.database(DATA_DIR)}
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+REDIS_URL = environment.text("REDIS_URL") if environment.url("REDIS_URL", "redis", "rediss") else ""
+# It holds only sign-in rate limits. In SQL, they are shared by all processes and outlive Redis.
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "draftline_cache",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
+
+# Workers
+
+WORKER_API_KEY = environment.text("DRAFTLINE_WORKER_API_KEY")
+EMBEDDED_WORKER_URL = environment.text("DRAFTLINE_EMBEDDED_WORKER_URL")  # set by `draftline up`
+
+# Mail
+
+_smtp = environment.smtp()
+MAIL_ENABLED = bool(_smtp)
+EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
+DEFAULT_FROM_EMAIL = environment.text("DRAFTLINE_MAIL_FROM", f"noreply@{_public.hostname if _public else 'localhost'}")
+globals().update(_smtp)
+
+# Django
+
+INSTALLED_APPS = [
+    "draftline_web",  # first, so that its templates replace those of allauth and the admin
+    "draftline.accounts",
+    "draftline.fleet",
+    "draftline.usage",
+    "draftline_billing",
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.humanize",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "allauth",
+    "allauth.account",
+    "rest_framework",
+    "drf_spectacular",
+]
+MIDDLEWARE = [
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.common.CommonMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "allauth.account.middleware.AccountMiddleware",
+]
+ROOT_URLCONF = "draftline.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ]
+        },
+    }
+]
+TIME_ZONE = "UTC"
+USE_TZ = True
+LANGUAGE_CODE = "en"
+
+# Static files are served from the packages themselves, so there is no collecting step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")
+
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"plain": {"format": "{asctime} {levelname} {name}: {message}", "style": "{"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "root": {"handlers": ["stderr"], "level": "WARNING"},
+    # A client's 4xx is the client's business.
+    "loggers": {"django": {"handlers": [], "level": "ERROR"}},
+}
+
+# Accounts
+
+AUTH_USER_MODEL = "accounts.User"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
+AUTH_PASSWORD_VALIDATORS = [
+    {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator"},
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
+]
+LOGIN_URL = "account_login"
+LOGIN_REDIRECT_URL = "/"
+ACCOUNT_ADAPTER = "draftline.accounts.adapter.AccountAdapter"
+ACCOUNT_USER_MODEL_USERNAME_FIELD = None
+ACCOUNT_LOGIN_METHODS = {"email"}
+ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
+ACCOUNT_EMAIL_VERIFICATION = "mandatory" if MAIL_ENABLED else "none"
+ACCOUNT_EMAIL_SUBJECT_PREFIX = "[Draftline] "
+ACCOUNT_LOGIN_ON_EMAIL_CONFIRMATION = True
+ACCOUNT_LOGIN_ON_PASSWORD_RESET = True
+ACCOUNT_SESSION_REMEMBER = True
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme if _public else "http"
+
+# The REST routes
+
+REST_FRAMEWORK = {
+    "DEFAULT_AUTHENTICATION_CLASSES": ["rest_framework.authentication.SessionAuthentication"],
+    "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
+    "DEFAULT_PARSER_CLASSES": ["draftline.api.json.Parser"],
+    "DEFAULT_RENDERER_CLASSES": ["draftline.api.json.Renderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "draftline.api.json.AlwaysJson",
+    "DEFAULT_PAGINATION_CLASS": "draftline.api.paging.NewestFirst",
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+    "EXCEPTION_HANDLER": "draftline.api.errors.handle",
+    "TEST_REQUEST_DEFAULT_FORMAT": "json",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "Draftline",
+    "VERSION": "1",
+    "SERVE_INCLUDE_SCHEMA": False,
+    "COMPONENT_SPLIT_REQUEST": True,
+}

@@ -1,0 +1,1 @@
+"""Receipts, their roll-ups, and reports from both."""

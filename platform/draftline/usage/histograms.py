@@ -1,0 +1,29 @@
+"""Histograms that can be added together: {bucket: count}, each bucket 9% wider than the one before."""
+
+import math
+
+Histogram = dict[str, int]  # the keys are strings because it is stored as JSON
+
+BUCKETS_PER_DOUBLING = 8
+
+
+def of(value: float | None) -> Histogram:
+    if value is None or value <= 0:
+        return {}
+    return {str(round(math.log2(value) * BUCKETS_PER_DOUBLING)): 1}
+
+
+def add(histogram: Histogram, other: Histogram) -> None:
+    for bucket, count in other.items():
+        histogram[bucket] = histogram.get(bucket, 0) + count
+
+
+def quantile(histogram: Histogram, share: float) -> float | None:
+    """The value that `share` of the samples do not exceed, to within 5%."""
+    rank = share * sum(histogram.values())
+    seen = 0
+    for bucket in sorted(map(int, histogram)):
+        seen += histogram[str(bucket)]
+        if seen >= rank:
+            return round(math.pow(2, bucket / BUCKETS_PER_DOUBLING), 2)
+    return None

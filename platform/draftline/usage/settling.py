@@ -1,0 +1,47 @@
+"""Settling: the charge, the receipt and the release of the hold, in one transaction."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from draftline.usage.models import Receipt
+from draftline_billing import holds, wallets
+from draftline_billing.journal import Journal, open_journal
+from draftline_billing.models import Hold
+
+SWEEP_HOLDS = 500
+CHARGED_OUTCOMES = (Receipt.Outcome.COMPLETED, Receipt.Outcome.HUNG_UP)
+
+# The fields of a receipt that its request knows, as JSON. A hold carries them too, in case its gateway dies.
+Facts = dict[str, Any]
+
+
+def settle(journal: Journal, requests: Sequence[Facts]) -> list[Receipt]:
+    """Settle requests whose holds the journal was opened with. Settling one again returns its first receipt."""
+    closed = [facts["request_id"] for facts in requests if facts["request_id"] not in journal.holds]
+    earlier = Receipt.objects.in_bulk(closed, field_name="request_id")
+    receipts = [earlier.get(facts["request_id"]) or _settle_one(journal, facts) for facts in requests]
+    Receipt.objects.bulk_create(receipt for receipt in receipts if receipt.pk is None)
+    return receipts
+
+
+def _settle_one(journal: Journal, facts: Facts) -> Receipt:
+    hold = journal.holds.get(facts["request_id"])
+    receipt = Receipt(**facts, admitted_at=hold.created_at if hold else journal.now, settled_at=journal.now)
+    worth_nanos = receipt.price.cost_nanos(receipt.tokens)
+    owed_nanos = worth_nanos if receipt.outcome in CHARGED_OUTCOMES else 0
+    charge_nanos = holds.settle(journal, receipt.request_id, owed_nanos, description=receipt.model)
+    if charge_nanos is None:
+        receipt.outcome, receipt.error_code = Receipt.Outcome.FAILED, "hold_lost"
+        receipt.finish_reason = receipt.stopped_by = ""
+    receipt.cost_nanos = charge_nanos or 0
+    receipt.written_off_nanos = worth_nanos - receipt.cost_nanos
+    return receipt
+
+
+def sweep() -> None:
+    """Apply due expiries, and write off the requests whose leases ran out. Gateways and Celery both call this."""
+    wallets.apply_what_is_due()
+    lapsed = dict(Hold.objects.filter(lapsed=True).values_list("pk", "wallet")[:SWEEP_HOLDS])
+    if lapsed:
+        with open_journal(set(lapsed.values()), lapsed.keys()) as journal:
+            settle(journal, [hold.notes for hold in journal.holds.values() if hold.lapsed])

@@ -1,0 +1,13 @@
+from celery import shared_task
+
+from draftline.usage import rollups, settling
+
+
+@shared_task
+def roll_up_usage() -> None:
+    rollups.roll_up()
+
+
+@shared_task
+def sweep_wallets() -> None:
+    settling.sweep()

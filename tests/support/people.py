@@ -1,0 +1,63 @@
+from dataclasses import dataclass
+
+from django.test import Client
+
+from draftline.accounts import credit, keys, organisations
+from draftline.accounts.models import ApiKey, Organisation, User
+from draftline.request_ids import new_request_id
+from draftline.usage import settling
+from draftline_billing import holds, wallets
+from draftline_billing.journal import open_journal
+from draftline_billing.money import parse_usd
+
+
+@dataclass
+class Person:
+    user: User
+    organisation: Organisation
+    key: ApiKey
+    secret: str
+    browser: Client  # signed in
+    program: Client  # sends the API key
+
+    def give(self, usd, **options):
+        return credit.grant(self.organisation, parse_usd(usd), None, reason="For a test", **options)
+
+    def balance(self):
+        return wallets.read(self.organisation.wallet_id)
+
+    def facts(self, **facts):
+        """A request that costs 100 tokens at $1 a million and 50 at $2: 200,000 nano-dollars."""
+        request_id = new_request_id()
+        return {
+            "request_id": request_id,
+            "response_id": request_id.replace("req_", "chatcmpl-"),
+            "organisation_id": self.organisation.pk,
+            "key_id": self.key.pk,
+            "model": "tiny",
+            "pool": "main",
+            "outcome": "completed",
+            "prompt_tokens": 100,
+            "completion_tokens": 50,
+            "input_price_nanos": 10**9,
+            "cached_input_price_nanos": 10**9,
+            "output_price_nanos": 2 * 10**9,
+            **facts,
+        }
+
+    def spend(self, **facts):
+        """Hold and settle one request through the real functions, without a gateway. Returns its receipt."""
+        facts = self.facts(**facts)
+        wallet_id = self.organisation.wallet_id
+        with open_journal([wallet_id]) as journal:
+            holds.take(journal, wallet_id, facts["request_id"], least_nanos=1, wanted_nanos=10**15, notes=facts)
+            return settling.settle(journal, [facts])[0]
+
+
+def person(email, **fields):
+    user = User.objects.create_user(email, "a long password", **fields)
+    organisation = organisations.of_user(user)
+    key, secret = keys.create(organisation, "First key", user)
+    browser = Client()
+    browser.force_login(user)
+    return Person(user, organisation, key, secret, browser, Client(headers={"authorization": f"Bearer {secret}"}))

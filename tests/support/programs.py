@@ -1,0 +1,37 @@
+"""Finds the programs that tests need beside Python's packages."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+_CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+_MAC_CHROME = "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"
+
+
+def postgres_folder():
+    # Debian and Homebrew keep the server's programs off the PATH.
+    installed = [
+        *Path("/usr/lib/postgresql").glob("*/bin/initdb"),
+        *Path("/opt/homebrew/opt").glob("postgres*/bin/initdb"),
+    ]
+    for initdb in [*sorted(installed, reverse=True), shutil.which("initdb")]:
+        if initdb and (Path(initdb).resolve().parent / "postgres").exists():
+            return Path(initdb).resolve().parent
+    return None
+
+
+def redis_server():
+    return shutil.which("redis-server") or shutil.which("valkey-server")
+
+
+def chromium():
+    return next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *_CHROMIUM_NAMES, _MAC_CHROME])), None)
+
+
+def require(program, name):
+    """Skip a test whose program is missing. In CI, that is a failure."""
+    if program is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return program
