@@ -1,0 +1,107 @@
+"""From a folder or a Hugging Face id to a folder that holds the checkpoint."""
+
+import logging
+import sys
+from collections.abc import Callable
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+from huggingface_hub import errors as hub_errors
+from huggingface_hub.utils.tqdm import tqdm
+
+from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.networks.config import read_drafter_config, read_json, read_target_config
+
+_CONNECT_SECONDS = 8
+_SHARD_INDEX = "model.safetensors.index.json"
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
+_SMALL_FILES = (
+    *_TOKENIZER_FILES,
+    _SHARD_INDEX,
+    "chat_template.jinja",
+    "generation_config.json",
+    "card.json",
+    "draft_vocabulary.json",
+)
+
+
+def find_target(source: str) -> Path:
+    return _find(source, _TOKENIZER_FILES, read_target_config)
+
+
+def find_drafter(source: str) -> Path:
+    return _find(source, (), read_drafter_config)
+
+
+def _find(source: str, required: tuple[str, ...], check_config: Callable[[Path], object]) -> Path:
+    if (folder := Path(source).expanduser()).is_dir():
+        return folder
+    # Its warnings about retries and tokens would bury our one line.
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+    try:
+        return _cached(source, required) or _download(source, check_config)
+    except hub_errors.HFValidationError:
+        raise InferenceError(f"{source!r} is not a folder or a Hugging Face id like owner/name. Check it.") from None
+    except hub_errors.GatedRepoError:
+        raise InferenceError(f"{source} is gated. Accept its terms on the model hub, then set HF_TOKEN.") from None
+    except InferenceError:
+        raise
+    except Exception as error:  # the hub's client lets its HTTP library's errors through, and has changed library
+        raise InferenceError(_explain(source, error)) from None
+
+
+def _explain(source: str, error: Exception) -> str:
+    if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        return f"No model {source} was found, on the hub or as a folder. Check the id; a private one needs HF_TOKEN."
+    if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError | TimeoutError):
+        return f"Cannot store {source}: {first_line(error)}. Make room, or set HF_HOME to a writable folder."
+    return (
+        f"Cannot download {source} from the model hub at {huggingface_hub.constants.ENDPOINT} ({first_line(error)}). "
+        "Check the network, or name a folder that holds it."
+    )
+
+
+def _cached(repo: str, required: tuple[str, ...]) -> Path | None:
+    config = huggingface_hub.try_to_load_from_cache(repo, "config.json")
+    if not isinstance(config, str):
+        return None
+    folder = Path(config).parent
+    index = folder / _SHARD_INDEX
+    weights = read_json(index).get("weight_map", {}).values() if index.exists() else ["model.safetensors"]
+    return folder if all((folder / name).exists() for name in (*required, *weights)) else None
+
+
+def _download(repo: str, check_config: Callable[[Path], object]) -> Path:
+    # One short try comes first, because a download retries for minutes.
+    listing = huggingface_hub.HfApi().model_info(repo, timeout=_CONNECT_SECONDS)
+    names = sorted(file.rfilename for file in listing.siblings or [])
+    if "config.json" not in names:
+        raise InferenceError(f"{repo} has no config.json. Choose a model in the transformers format.")
+    folder = _fetch(repo, "config.json").parent
+    check_config(folder)
+    # Weights come last, so that having them means having everything.
+    weights = [name for name in names if fnmatch(name, "model*.safetensors")]
+    for name in [name for name in names if name in _SMALL_FILES] + weights:
+        _fetch(repo, name)
+    return folder
+
+
+def _fetch(repo: str, name: str) -> Path:
+    class Progress(tqdm):
+        """Whole lines rather than a bar, so that they read as well in a log or a pipe as in a terminal."""
+
+        def __init__(self, total: int | None = None, initial: int = 0, **_: Any) -> None:
+            super().__init__(total=total, initial=initial, disable=True)  # type: ignore[no-untyped-call]
+            self._tenths = -1
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            megabytes = round((self.total or 0) / 1e6)
+            tenths = int(10 * self.n / self.total) if self.total else 0
+            if megabytes and tenths > self._tenths:
+                self._tenths = tenths
+                print(f"Downloading {repo} {name}: {10 * tenths}% of {megabytes} MB", file=sys.stderr, flush=True)
+
+    return Path(huggingface_hub.hf_hub_download(repo, name, tqdm_class=Progress))

@@ -1,0 +1,1 @@
+"""The neural networks: the target, the drafter and what they share."""

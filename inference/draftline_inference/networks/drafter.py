@@ -1,0 +1,207 @@
+"""The DFlash2 network. The same code trains and serves; its parameters carry the published checkpoint's names."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from draftline_inference.networks import kernels, rotary
+from draftline_inference.networks.attention import attend
+from draftline_inference.networks.config import DrafterConfig
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    """One sequence, and where the blocks drafted from it start. Serving drafts one block; training drafts many."""
+
+    layers: Sequence[tuple[Tensor, Tensor]]  # keys and values, each [1, kv_heads, positions, head_dim]
+    anchors: Tensor  # [blocks]
+
+
+class Projection(nn.Module):
+    """A matrix that can be trained, until `pack` hands it to the serving kernel."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self._packed: kernels.Linear | None = None
+
+    def pack(self) -> None:
+        self._packed = kernels.linear(self.weight.detach(), self.weight.device, self.weight.dtype)
+        del self.weight
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self._packed(rows) if self._packed else functional.linear(rows, self.weight)
+
+
+class Convolution(nn.Module):
+    """Two short causal convolutions along the block, one before a part of a layer and one after it."""
+
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        self._taps = config.dflash.conv_kernel_size
+        self._groups = config.hidden_size // config.dflash.conv_group_size
+        self.base_kernel = nn.Parameter(torch.empty(2, self._taps, config.hidden_size))
+        self.kernel_projection = Projection(config.hidden_size, 2 * self._taps * self._groups)
+
+    def forward(self, rows: Tensor, part: Callable[[Tensor], Tensor]) -> Tensor:  # [blocks, block, hidden]
+        before, after = self.kernel_projection(rows).unflatten(-1, (2, self._taps, self._groups, 1)).unbind(2)
+        return self._convolve(part(self._convolve(rows, self.base_kernel[0], before)), self.base_kernel[1], after)
+
+    def _convolve(self, rows: Tensor, base: Tensor, dynamic: Tensor) -> Tensor:
+        weights = [
+            (fixed.view(self._groups, -1) + varying).flatten(2)
+            for fixed, varying in zip(base, dynamic.unbind(2), strict=True)
+        ]
+        mixed: Tensor = weights[0] * rows
+        for lag in range(1, self._taps):
+            mixed = torch.addcmul(mixed, weights[lag], functional.pad(rows, (0, 0, lag, -lag)))
+        return mixed
+
+
+class BlockAttention(nn.Module):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        self._head_size = size = config.head_size
+        self.q_proj = Projection(config.hidden_size, config.num_attention_heads * size)
+        self.k_proj = Projection(config.hidden_size, config.num_key_value_heads * size)
+        self.v_proj = Projection(config.hidden_size, config.num_key_value_heads * size)
+        self.o_proj = Projection(config.num_attention_heads * size, config.hidden_size)
+        self.q_norm = nn.RMSNorm(size, config.rms_norm_eps)
+        self.k_norm = nn.RMSNorm(size, config.rms_norm_eps)
+
+    def keys_values(self, rows: Tensor, rotation: rotary.Rotation) -> Tensor:
+        """[rows, hidden] -> [rows, 2 * kv_heads, head_dim]."""
+        keys = rotary.rotate(self.k_norm(self._heads(self.k_proj(rows))), rotation)
+        return torch.cat([keys, self._heads(self.v_proj(rows))], 1)
+
+    def forward(
+        self,
+        blocks: Tensor,  # [blocks, block, hidden]
+        rotation: rotary.Rotation,
+        contexts: Sequence[tuple[Tensor, Tensor]],
+        masks: Sequence[Tensor],  # for each context, [its rows, its positions + its rows]
+    ) -> Tensor:
+        rows = blocks.flatten(0, 1)
+        counts = [len(mask) for mask in masks]
+        queries = rotary.rotate(self.q_norm(self._heads(self.q_proj(rows))), rotation).split_with_sizes(counts)
+        own = self.keys_values(rows, rotation).split_with_sizes(counts)
+        mixed = []
+        for (keys, values), mask, own_queries, own_keys_values in zip(contexts, masks, queries, own, strict=True):
+            own_keys, own_values = own_keys_values.transpose(0, 1)[None].chunk(2, 1)
+            grouped_mask = mask.repeat(own_queries.shape[1] // keys.shape[1], 1)
+            seen = torch.cat([keys, own_keys], 2), torch.cat([values, own_values], 2)
+            mixed.append(attend(own_queries, *seen, grouped_mask))
+        output: Tensor = self.o_proj(torch.cat(mixed))
+        return output.view_as(blocks)
+
+    def _heads(self, rows: Tensor) -> Tensor:
+        return rows.view(len(rows), -1, self._head_size)
+
+
+class Mlp(nn.Module):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        self.gate_proj = Projection(config.hidden_size, config.intermediate_size)
+        self.up_proj = Projection(config.hidden_size, config.intermediate_size)
+        self.down_proj = Projection(config.intermediate_size, config.hidden_size)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        output: Tensor = self.down_proj(functional.silu(self.gate_proj(rows)) * self.up_proj(rows))
+        return output
+
+
+class Layer(nn.Module):
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        self.input_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.attention_conv = Convolution(config)
+        self.self_attn = BlockAttention(config)
+        self.post_attention_layernorm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.mlp_conv = Convolution(config)
+        self.mlp = Mlp(config)
+
+    def forward(
+        self,
+        stream: Tensor,  # [blocks, block, hidden]
+        rotation: rotary.Rotation,
+        contexts: Sequence[tuple[Tensor, Tensor]],
+        masks: Sequence[Tensor],
+    ) -> Tensor:
+        def attention(rows: Tensor) -> Tensor:
+            return self.self_attn.forward(rows, rotation, contexts, masks)
+
+        stream = stream + self.attention_conv.forward(self.input_layernorm(stream), attention)
+        return stream + self.mlp_conv.forward(self.post_attention_layernorm(stream), self.mlp)
+
+
+class Selector(nn.Module):
+    """Scores how well a candidate follows the token chosen before it."""
+
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        rank = config.dflash.selector_rank
+        self.hidden_projection = Projection(config.hidden_size, rank)
+        self.predecessor_codebook = nn.Parameter(torch.empty(config.vocab_size, rank))
+        self.successor_codebook = nn.Parameter(torch.empty(config.vocab_size, rank))
+
+    def forward(self, hidden: Tensor, predecessors: Tensor, candidates: Tensor) -> Tensor:
+        """[..., hidden], tokens [..., P] and tokens [..., K] -> a score for each pair, [..., P, K]."""
+        gate = self.hidden_projection.forward(hidden)[..., None, :]
+        before = functional.embedding(predecessors, self.predecessor_codebook) * gate
+        return before @ functional.embedding(candidates, self.successor_codebook).mT
+
+
+class DrafterNetwork(nn.Module):
+    _radians: Tensor
+
+    def __init__(self, config: DrafterConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.fc = Projection(len(config.dflash.target_layer_ids) * config.hidden_size, config.hidden_size)
+        self.hidden_norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self._layers = [Layer(config) for _ in range(config.num_hidden_layers)]
+        self.layers = nn.ModuleList(self._layers)
+        self.norm = nn.RMSNorm(config.hidden_size, config.rms_norm_eps)
+        self.candidate_selector = Selector(config)
+        self.register_buffer("_radians", rotary.frequencies(config), persistent=False)
+
+    def encode(self, features: Tensor, positions: Tensor) -> list[Tensor]:
+        """The target's features [rows, taps * hidden] -> each layer's [rows, 2 * kv_heads, head_dim]."""
+        rows = self.hidden_norm(self.fc(features))
+        rotation = rotary.rotation(positions, self._radians, rows.dtype)
+        return [layer.self_attn.keys_values(rows, rotation) for layer in self._layers]
+
+    def block_tokens(self, anchors: Tensor) -> Tensor:
+        """Anchor tokens [blocks] -> each followed by masks, [blocks, block]."""
+        dflash = self.config.dflash
+        return functional.pad(anchors[:, None], (0, dflash.block_size - 1), value=dflash.mask_token_id)
+
+    def forward(self, embedded: Tensor, contexts: Sequence[Context]) -> Tensor:
+        """Embedded blocks [blocks, block, hidden] -> the states that guess tokens, [blocks, block - 1, hidden]."""
+        offsets = torch.arange(embedded.shape[1], device=embedded.device)
+        positions = torch.cat([context.anchors for context in contexts])[:, None] + offsets
+        rotation = rotary.rotation(positions.flatten(), self._radians, embedded.dtype)
+        stream = embedded * self.config.dflash.input_embedding_scale
+        for index, layer in enumerate(self._layers):
+            masks = [self._visible(index, context, offsets) for context in contexts]
+            stream = layer(stream, rotation, [context.layers[index] for context in contexts], masks)
+        hidden: Tensor = self.norm(stream[:, 1:])
+        return hidden
+
+    def _visible(self, layer: int, context: Context, offsets: Tensor) -> Tensor:
+        """A row sees the context before its anchor, and its own block."""
+        config = self.config
+        past = torch.arange(context.layers[layer][0].shape[2], device=offsets.device)
+        rows = (context.anchors[:, None] + offsets).flatten()
+        block = torch.arange(len(rows), device=offsets.device) // len(offsets)
+        visible = torch.cat([past < context.anchors[block, None], block == block[:, None]], 1)
+        distance = rows[:, None] - torch.cat([past, rows])
+        sliding = config.layer_types is not None and config.layer_types[layer] == "sliding_attention"
+        if sliding if config.is_causal is None else config.is_causal:
+            visible &= distance >= 0
+        if sliding and config.sliding_window:
+            visible &= distance.abs() < config.sliding_window
+        return visible
