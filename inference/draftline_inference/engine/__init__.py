@@ -1,0 +1,1 @@
+"""Decoding: requests in, tokens out, with or without a drafter."""

@@ -1,0 +1,70 @@
+"""One request while it is being answered: its tokens, its text, and the rules that end it. No tensors."""
+
+from collections.abc import Sequence
+
+from draftline_inference.engine.request import FinishReason, Progress, Request, Speculation
+from draftline_inference.engine.sampling import Sampler
+from draftline_inference.engine.text import TextStream
+
+
+class Generation:
+    def __init__(
+        self,
+        request: Request,
+        sampler: Sampler,
+        text: TextStream,
+        *,
+        end_tokens: frozenset[int],
+        context_length: int,
+        block_size: int,  # 1 without a drafter
+    ) -> None:
+        self.tokens = list(request.prompt)
+        self.read = 0  # how many of them are in the cache
+        self.sampler = sampler
+        self.block_size = block_size
+        self._prompt_length = len(request.prompt)
+        room = context_length - self._prompt_length
+        self._max_tokens = room if request.max_tokens is None else min(request.max_tokens, room)
+        if not request.prompt or self._max_tokens < 1:
+            raise ValueError("a request needs a prompt, and room for one token after it")
+        self._text = text
+        self._end_tokens = end_tokens
+        self._speculation = Speculation((0,) * block_size)
+
+    @property
+    def answer(self) -> list[int]:
+        return self.tokens[self._prompt_length :]
+
+    @property
+    def produced(self) -> int:
+        return len(self.tokens) - self._prompt_length
+
+    @property
+    def unread(self) -> int:
+        return len(self.tokens) - self.read
+
+    @property
+    def drafts_wanted(self) -> int:
+        """Drafting starts at the first token of the answer, and leaves room for a last one of the target's own."""
+        if self.unread > 1 or self.produced == 0:
+            return 0
+        return min(self.block_size, self._max_tokens - self.produced) - 1
+
+    def extend(self, tokens: Sequence[int], drafted: int) -> Progress:
+        """Take one pass's tokens, up to the one that ends the answer."""
+        before, text = self.produced, ""
+        finish_reason: FinishReason | None = None
+        for token in tokens:
+            self.tokens.append(token)
+            if token not in self._end_tokens:
+                text += self._text.push(token)
+            if token in self._end_tokens or self._text.stopped:
+                finish_reason = "stop"
+            elif self.produced == self._max_tokens:
+                finish_reason = "length"
+            if finish_reason:
+                text += self._text.finish()
+                break
+        if before:  # the first token comes from reading the prompt, not from verifying
+            self._speculation = self._speculation.after(drafted, accepted=self.produced - before - 1)
+        return Progress(text, self.produced, finish_reason, self._speculation if self._speculation.drafted else None)

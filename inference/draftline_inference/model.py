@@ -1,0 +1,75 @@
+"""Loading a target with its tokenizer and drafter. Every cheap check comes before the weights are read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from draftline_inference import hub
+from draftline_inference.card import fingerprint, read_card
+from draftline_inference.defaults import SHIPPED_DRAFTER
+from draftline_inference.devices import pick_device
+from draftline_inference.engine.drafting import Drafter
+from draftline_inference.errors import InferenceError
+from draftline_inference.networks.config import read_drafter_config, read_target_config
+from draftline_inference.networks.target import Target
+from draftline_inference.tokenizer import Tokenizer
+
+NO_DRAFTER = "none"
+
+
+@dataclass(frozen=True)
+class Model:
+    target: Target
+    tokenizer: Tokenizer
+    drafter: Drafter | None
+    drafter_name: str | None = None
+
+    @property
+    def context_length(self) -> int:
+        return self.target.config.max_position_embeddings
+
+
+def load_model(source: str, drafter_source: str | None = None, device_name: str = "auto") -> Model:
+    """With no drafter named, the shipped one serves its own target, and any other target goes without."""
+    device = pick_device(device_name)
+    folder = hub.find_target(source)
+    drafter_folder = _choose_drafter(drafter_source, source, folder)
+    tokenizer = Tokenizer(folder)
+    target = Target(folder, device)
+    if drafter_folder is None:
+        return Model(target, tokenizer, None)
+    return Model(target, tokenizer, Drafter(drafter_folder, target), drafter_source or SHIPPED_DRAFTER.name)
+
+
+def _choose_drafter(source: str | None, target_source: str, target_folder: Path) -> Path | None:
+    read_target_config(target_folder)
+    if source is None:
+        return None if _mismatch(SHIPPED_DRAFTER, target_folder) else SHIPPED_DRAFTER
+    if source.lower() == NO_DRAFTER:
+        return None
+    folder = hub.find_drafter(source)
+    if reason := _mismatch(folder, target_folder):
+        raise InferenceError(
+            f"The drafter {source} was made for another target than {target_source}: {reason}. "
+            "Use --drafter none, or make one with `draftline drafter train`."
+        )
+    return folder
+
+
+def _mismatch(drafter_folder: Path, target_folder: Path) -> str | None:
+    drafter, target = read_drafter_config(drafter_folder), read_target_config(target_folder)
+    for what, expected, found in (
+        ("hidden size", drafter.hidden_size, target.hidden_size),
+        ("vocabulary size", drafter.vocab_size, target.vocab_size),
+        ("layer count", drafter.num_target_layers, target.num_hidden_layers),
+    ):
+        if expected != found:
+            return f"it expects a {what} of {expected}, not {found}"
+    taps = drafter.dflash.target_layer_ids
+    if not taps or not all(0 <= tap < target.num_hidden_layers for tap in taps):
+        return f"it reads layers {list(taps)} of {target.num_hidden_layers}"
+    if not 0 <= drafter.dflash.mask_token_id < target.vocab_size:
+        return "its mask token is outside the vocabulary"
+    card = read_card(drafter_folder)
+    if card and card.target_fingerprint != fingerprint(target_folder):
+        return f"its card.json names {card.target}, whose weights differ"
+    return None
