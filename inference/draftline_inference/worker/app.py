@@ -1,0 +1,144 @@
+"""The worker's routes."""
+
+import asyncio
+import hmac
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing
+from functools import partial
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, PlainTextResponse, Response, StreamingResponse
+from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
+
+from draftline_inference.model import Model
+from draftline_inference.worker.bodies import Body, StreamOptions, engine_request, parse_body, prompt_tokens
+from draftline_inference.worker.errors import ApiError
+from draftline_inference.worker.replies import Json, Reply
+from draftline_inference.worker.runner import Runner
+
+MAX_BODY_BYTES = 16 * 2**20
+
+
+def create_app(model: Model, runner: Runner, name: str, api_key: str | None) -> Starlette:
+    routes = _Routes(model, runner, name, api_key)
+    return Starlette(
+        routes=[
+            Route("/health", routes.health),
+            Route("/metrics", routes.metrics),
+            Route("/v1/models", routes.models),
+            Route("/tokenize", routes.tokenize, methods=["POST"]),
+            Route("/v1/chat/completions", partial(routes.complete, chat=True), methods=["POST"]),
+            Route("/v1/completions", partial(routes.complete, chat=False), methods=["POST"]),
+        ],
+        exception_handlers=dict.fromkeys((ApiError, HTTPException, ClientDisconnect, Exception), _render_error),
+    )
+
+
+class _Routes:
+    def __init__(self, model: Model, runner: Runner, name: str, api_key: str | None) -> None:
+        self._model = model
+        self._runner = runner
+        self._name = name
+        self._api_key = api_key
+        self._started = int(time.time())
+        self._tokenizing = asyncio.Lock()  # one prompt at a time bounds the memory that long ones take
+
+    async def health(self, _: Request) -> Response:
+        if not self._runner.serving:
+            raise ApiError(503, "worker_failed", "The engine has stopped. Restart the worker.")
+        model = self._model
+        return JSONResponse({"status": "ok", "device": str(model.target.device), "drafter": model.drafter_name})
+
+    async def metrics(self, _: Request) -> Response:
+        load = self._runner.load
+        labels = f"{{model_name={msgspec.json.encode(self._name).decode()}}}"
+        gauges = {"vllm:num_requests_running": load.running, "vllm:num_requests_waiting": load.waiting}
+        text = "".join(f"# TYPE {name} gauge\n{name}{labels} {float(value)}\n" for name, value in gauges.items())
+        return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+
+    async def models(self, request: Request) -> Response:
+        self._authorise(request)
+        entry = {"id": self._name, "object": "model", "created": self._started, "owned_by": "draftline"}
+        return JSONResponse({"object": "list", "data": [entry | {"max_model_len": self._model.context_length}]})
+
+    async def tokenize(self, request: Request) -> Response:
+        body = await self._read(request)
+        async with self._tokenizing:
+            tokens = await asyncio.to_thread(prompt_tokens, body, self._model, body.messages is not None)
+        return JSONResponse({"count": len(tokens), "max_model_len": self._model.context_length, "tokens": tokens})
+
+    async def complete(self, request: Request, chat: bool) -> Response:
+        body = await self._read(request)
+        async with self._tokenizing:
+            work = await asyncio.to_thread(engine_request, body, self._model, chat)
+        self._runner.check_room()
+        reply = Reply(self._name, len(work.prompt), chat)
+
+        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+            async with aclosing(self._runner.generate(work)) as steps:
+                if body.stream:
+                    events = _events(reply.chunks(steps, body.stream_options or StreamOptions()))
+                    await StreamingResponse(events, media_type="text/event-stream").stream_response(send)
+                else:
+                    await JSONResponse(await reply.whole(steps))(scope, receive, send)
+
+        return _WhileConnected(respond)
+
+    async def _read(self, request: Request) -> Body:
+        self._authorise(request)
+        content = bytearray()
+        async for piece in request.stream():
+            content += piece
+            if len(content) > MAX_BODY_BYTES:
+                raise ApiError(413, "request_too_large", "The request body is over 16 MiB. Send less.")
+        body = parse_body(bytes(content))
+        if body.model not in (None, self._name):
+            raise ApiError(404, "model_not_found", f"This worker serves only `{self._name}`. Ask for that.", "model")
+        return body
+
+    def _authorise(self, request: Request) -> None:
+        offered = request.headers.get("authorization", "")
+        if self._api_key and not hmac.compare_digest(offered.encode(), f"Bearer {self._api_key}".encode()):
+            raise ApiError(401, "invalid_api_key", "Send the worker's API key as a Bearer token.")
+
+
+class _WhileConnected(Response):
+    """Runs a response, and cancels it when the client goes, even while it has nothing to send."""
+
+    def __init__(self, respond: Callable[[Scope, Receive, Send], Awaitable[None]]) -> None:
+        super().__init__()
+        self._respond = respond
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        responding = asyncio.ensure_future(self._respond(scope, receive, send))
+        gone = asyncio.ensure_future(receive())  # the body has been read, so the next message is the disconnect
+        try:
+            await asyncio.wait([responding, gone], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            gone.cancel()
+            responding.cancel()
+        await asyncio.wait([responding])
+        if not responding.cancelled():
+            responding.result()
+
+
+async def _events(chunks: AsyncIterator[Json]) -> AsyncIterator[bytes]:
+    try:
+        async for chunk in chunks:
+            yield b"data: %b\n\n" % msgspec.json.encode(chunk)
+    except ApiError as error:
+        yield b"data: %b\n\n" % msgspec.json.encode(error.envelope())
+    yield b"data: [DONE]\n\n"
+
+
+async def _render_error(_: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = ApiError(error.status_code, "invalid_request", f"{error.detail}. Check the method and the path.")
+    if not isinstance(error, ApiError):
+        error = ApiError(500, "worker_failed", "The worker failed. Its log has the cause.")
+    return JSONResponse(error.envelope(), error.status)

@@ -1,0 +1,31 @@
+"""Errors as the worker's clients see them."""
+
+from typing import Any
+
+
+class ApiError(Exception):
+    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code
+        self.param = param
+
+    def envelope(self) -> dict[str, Any]:
+        kind = "invalid_request_error" if self.status < 500 else "server_error"
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+
+def invalid(message: str, param: str | None = None) -> ApiError:
+    return ApiError(400, "invalid_request", message, param)
+
+
+def unsupported(what: str, param: str) -> ApiError:
+    return ApiError(400, "unsupported_parameter", f"This worker does not support {what}. Leave it out.", param)
+
+
+def too_long(context_length: int, size: str, param: str) -> ApiError:
+    message = (
+        f"This model's maximum context length is {context_length} tokens. However, your prompt contains {size}, "
+        "which leaves no room for an answer. Please reduce the length of the input prompt."
+    )
+    return ApiError(400, "context_length_exceeded", message, param)

@@ -1,0 +1,56 @@
+"""The worker's life: listen, serve, and stop on a signal."""
+
+import asyncio
+import socket
+from types import FrameType
+
+import uvicorn
+
+from draftline_inference.engine.engine import Engine
+from draftline_inference.model import Model
+from draftline_inference.worker.app import create_app
+from draftline_inference.worker.port import start_listening
+from draftline_inference.worker.runner import Runner
+
+# Longer than a client keeps an idle connection, so that it never sends on one that we are closing.
+_KEEP_ALIVE_SECONDS = 120
+_SHUTDOWN_SECONDS = 2
+
+
+class Worker(uvicorn.Server):
+    """Made, and run, inside an event loop."""
+
+    def __init__(self, model: Model, name: str, max_concurrency: int, api_key: str | None) -> None:
+        self._runner = Runner(Engine(model, max_concurrency))
+        config = uvicorn.Config(
+            create_app(model, self._runner, name, api_key),
+            lifespan="off",
+            log_level="error",
+            access_log=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
+        )
+        super().__init__(config)
+
+    async def serve_on(self, listener: socket.socket) -> None:
+        try:
+            start_listening(listener)
+            await self.serve([listener])
+        finally:
+            self._runner.stop()
+            self._runner.join()
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        # uvicorn's own handler raises the signal again afterwards; for a worker, being told to stop is a clean exit.
+        self.should_exit = True
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._runner.stop()  # first, or uvicorn would wait for long answers to end
+        await super().shutdown(sockets)
+
+
+def serve(model: Model, listener: socket.socket, name: str, max_concurrency: int, api_key: str | None) -> None:
+    async def main() -> None:
+        await Worker(model, name, max_concurrency, api_key).serve_on(listener)
+
+    asyncio.run(main())
