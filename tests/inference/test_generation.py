@@ -1,0 +1,88 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from draftline_inference.engine.generation import Generation
+from draftline_inference.engine.request import GREEDY, Request
+from draftline_inference.engine.scheduler import PREFILL_TOKENS, Scheduler
+from draftline_inference.engine.text import TextStream
+
+END = 0
+
+
+def decode_bytes(tokens):
+    return bytes(tokens).decode(errors="replace")
+
+
+def generation(prompt_length=3, max_tokens=None, stop=(), context_length=1000):
+    request = Request([1] * prompt_length, GREEDY, max_tokens)
+    text = TextStream(decode_bytes, stop)
+    return Generation(request, None, text, end_tokens=frozenset([END]), context_length=context_length, block_size=8)
+
+
+@pytest.mark.parametrize(
+    ("limits", "block", "text", "tokens", "reason"),
+    [
+        ({}, b"bc\0de", "abc", 4, "stop"),
+        ({"stop": ["cd"]}, b"bcdef", "ab", 4, "stop"),
+        ({"max_tokens": 3}, b"bcdef", "abc", 3, "length"),
+        ({"max_tokens": 32_000, "context_length": 5}, b"bcdef", "ab", 2, "length"),
+        ({"max_tokens": 3, "stop": ["cx"]}, b"bcdef", "abc", 3, "length"),
+        ({"max_tokens": 3}, "bé".encode(), "ab", 3, "length"),
+    ],
+)
+def test_nothing_past_the_end_of_an_answer_is_sent_or_counted(limits, block, text, tokens, reason):
+    answering = generation(**limits)
+    first, last = answering.extend(b"a", drafted=0), answering.extend(block, drafted=7)
+    assert (first.text + last.text, last.completion_tokens, last.finish_reason) == (text, tokens, reason)
+    assert (last.speculation.steps, last.speculation.accepted) == (1, tokens - 2)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab é€🌊", max_size=30), st.lists(st.text("ab é€🌊", min_size=1, max_size=3), max_size=3))
+def test_streamed_text_is_the_whole_text_up_to_the_first_stop_string(text, stop):
+    stream, sent = TextStream(decode_bytes, stop), ""
+    for byte in text.encode():
+        sent += stream.push(byte)
+        if stream.stopped:
+            break
+    ends = sorted((text.index(string) + len(string), text.index(string)) for string in stop if string in text)
+    assert sent + stream.finish() == (text[: ends[0][1]] if ends else text)
+
+
+def test_the_real_tokenizers_pieces_never_split_a_character(real_model):
+    text, tokenizer = "naïve 🧑‍🚀 日本語 ok", real_model.tokenizer
+    tokens, stream = tokenizer.encode(text), TextStream(tokenizer.decode, ())
+    assert any("\ufffd" in tokenizer.decode([token]) for token in tokens)
+    assert "".join(stream.push(token) for token in tokens) == text
+
+
+def scheduler_of(generations, max_running=8, cache_tokens=10_000):
+    scheduler = Scheduler(max_running, cache_tokens)
+    for each in generations:
+        scheduler.add(each)
+    return scheduler
+
+
+def test_a_long_prompt_shares_each_pass_with_the_others():
+    long, short, decoding = generation(900), generation(10), generation(1)
+    reads = scheduler_of([long, short, decoding]).schedule().reads
+    assert reads == {long: PREFILL_TOKENS - 10, short: 10, decoding: 1}
+
+
+def test_requests_past_the_limit_wait_their_turn():
+    first, second, third = generation(), generation(), generation()
+    scheduler = scheduler_of([first, second, third], max_running=1)
+    assert list(scheduler.schedule().reads) == [first]
+    scheduler.remove(first)
+    assert list(scheduler.schedule().reads) == [second]
+
+
+def test_when_the_cache_fills_the_newest_request_gives_way():
+    old, new = generation(100), generation(100)
+    scheduler = scheduler_of([old, new], cache_tokens=256)
+    assert set(scheduler.schedule().reads) == {old, new}
+    new.read = 100
+    old.extend(b"x" * 30, drafted=0)
+    plan = scheduler.schedule()
+    assert (list(plan.reads), plan.evicted, new.read, list(scheduler.waiting)) == ([old], [new], 0, [new])

@@ -1,0 +1,88 @@
+import hashlib
+import json
+import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+
+from draftline_inference import hub
+from draftline_inference.errors import InferenceError
+from tests.inference import tiny
+
+REPO = "acme/tiny"
+COMMIT = "a" * 40
+
+
+@pytest.fixture
+def use_hub(monkeypatch, tmp_path):
+    def use(port):
+        endpoint = f"http://127.0.0.1:{port}"
+        template = endpoint + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(huggingface_hub.constants, "ENDPOINT", endpoint)
+        monkeypatch.setattr(huggingface_hub.constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+
+    return use
+
+
+@pytest.fixture
+def local_hub(use_hub, tmp_path):
+    """A model hub on this machine, with one model."""
+    folder = tiny.write_target(tmp_path / "published", intermediate_size=1024)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            content = None
+            if self.path.partition("?")[0] == f"/api/models/{REPO}":
+                siblings = [{"rfilename": path.name} for path in folder.iterdir()]
+                content = json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode()
+            elif self.path.startswith(f"/{REPO}/resolve/"):
+                content = (folder / self.path.rpartition("/")[2]).read_bytes()
+            self.send_response(200 if content else 404)
+            self.send_header("Content-Length", str(len(content or b"")))
+            self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
+            self.send_header("X-Repo-Commit", COMMIT)
+            self.end_headers()
+            return content or b""
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *_):
+            server.requests += 1
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.requests = 0
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        use_hub(server.server_port)
+        yield server
+        server.shutdown()
+
+
+def test_a_download_shows_progress_and_then_the_hub_is_not_needed(local_hub, capsys):
+    folder = hub.find_target(REPO)
+    assert f"Downloading {REPO} model.safetensors: 100% of 2 MB" in capsys.readouterr().err
+    requests = local_hub.requests
+    assert hub.find_target(REPO) == folder
+    assert local_hub.requests == requests > 0
+
+
+def test_an_interrupted_download_is_completed(local_hub):
+    weights = hub.find_target(REPO) / "model.safetensors"
+    weights.resolve().unlink()
+    weights.unlink()
+    hub.find_target(REPO)
+    assert weights.exists()
+
+
+def test_an_unknown_id_is_told_apart_from_an_unreachable_hub(local_hub, use_hub):
+    with pytest.raises(InferenceError, match="No model acme/absent was found"):
+        hub.find_target("acme/absent")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        use_hub(deaf.getsockname()[1])
+        with pytest.raises(InferenceError, match=r"Cannot download acme/tiny from the model hub .* Check the network"):
+            hub.find_target(REPO)

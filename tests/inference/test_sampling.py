@@ -1,0 +1,96 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chisquare
+from transformers import AutoModelForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+
+from draftline_inference.engine import acceptance
+from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.request import GREEDY, Request, Sampling
+from draftline_inference.engine.sampling import chances
+from draftline_inference.model import load_model
+from tests.inference import tiny
+
+PROMPT = [3, 1, 4]
+SAMPLES = 1000
+TOKENS = 4
+SETTINGS = {"temperature": 0.9, "top_k": 4, "top_p": 0.9}
+
+
+def reference_chances(logits, temperature, top_k, top_p):
+    for warper in (TemperatureLogitsWarper(temperature), TopKLogitsWarper(top_k), TopPLogitsWarper(top_p)):
+        logits = warper(None, logits)
+    return logits.double().softmax(-1)
+
+
+@pytest.fixture(scope="module")
+def six_tokens(tmp_path_factory):
+    """With so few tokens a random drafter is often right, and every possible answer can be counted."""
+    target = tiny.write_target(tmp_path_factory.mktemp("target"), vocab_size=6)
+    dflash = {"mask_token_id": 5, "selector_top_k": 5, "output_multiplier": 0.3}
+    drafter = tiny.write_drafter(tmp_path_factory.mktemp("drafter"), dflash, vocab_size=6)
+    reference = AutoModelForCausalLM.from_pretrained(target).requires_grad_(False)
+    exact = {(): 1.0}
+    for _ in range(TOKENS):
+        logits = reference(torch.tensor([PROMPT + list(answer) for answer in exact])).logits[:, -1]
+        exact = {
+            (*answer, token): chance * next_chance
+            for (answer, chance), row in zip(exact.items(), reference_chances(logits, **SETTINGS).tolist(), strict=True)
+            for token, next_chance in enumerate(row)
+            if next_chance
+        }
+    return load_model(str(target), str(drafter), "cpu"), exact
+
+
+def p_value(six_tokens, seeded):
+    model, exact = six_tokens
+    requests = [Request(PROMPT, Sampling(**SETTINGS, seed=n if seeded else None), TOKENS) for n in range(SAMPLES)]
+    finished = tiny.run(Engine(model, max_running=32, seed=0), *requests)
+    speculations = [updates[-1].speculation for _, updates in finished]
+    assert sum(each.accepted for each in speculations) > SAMPLES / 4, "too few drafts are accepted to test anything"
+    seen = Counter(tuple(generation.answer) for generation, _ in finished)
+    common = [answer for answer, chance in exact.items() if chance * SAMPLES >= 5]
+    observed, expected = [seen[answer] for answer in common], [exact[answer] * SAMPLES for answer in common]
+    return chisquare([*observed, SAMPLES - sum(observed)], [*expected, SAMPLES - sum(expected)]).pvalue
+
+
+@pytest.mark.parametrize("seeded", [False, True])
+def test_speculative_sampling_keeps_the_targets_distribution(six_tokens, seeded):
+    assert p_value(six_tokens, seeded) > 0.01
+
+
+def test_the_same_test_fails_a_rule_that_always_accepts(six_tokens, monkeypatch):
+    def always_accept(drafts, _, target_chances, uniforms):
+        return [*drafts, acceptance.draw(list(target_chances)[-1], next(uniforms))]
+
+    monkeypatch.setattr(acceptance, "accept_by_rejection", always_accept)
+    assert p_value(six_tokens, seeded=False) < 1e-9
+
+
+def test_a_rejection_draws_from_what_the_draft_left_uncovered():
+    p, q = np.array([0.1, 0.5, 0.4]), np.array([0.4, 0.6, 0.0])
+    assert acceptance.accept_by_rejection([0], iter([q]), iter([p, p]), iter([0.26, 0.0])) == [2]
+    assert acceptance.accept_by_rejection([0], iter([q]), iter([p, p]), iter([0.24, 0.3])) == [0, 1]
+
+
+@pytest.mark.parametrize(("temperature", "top_k", "top_p"), [(1.0, 999, 1.0), (0.3, 999, 0.8), (2.0, 40, 0.95)])
+def test_the_distribution_is_trimmed_as_transformers_trims_it(temperature, top_k, top_p):
+    logits = torch.randn(1, 500, generator=torch.Generator().manual_seed(0)) * 3
+    ours = chances(logits[0].numpy(), Sampling(temperature, top_p, top_k))
+    np.testing.assert_allclose(ours, reference_chances(logits, temperature, top_k, top_p)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize("sampling", [Sampling(temperature=1e-9), Sampling(top_p=0), Sampling(top_k=1, seed=-1)])
+def test_extreme_settings_come_out_greedy(tiny_model, sampling):
+    extreme, greedy = tiny.answers(Engine(tiny_model), Request([5], sampling, 20), Request([5], GREEDY, 20))
+    assert extreme == greedy
+
+
+def test_a_seed_gives_one_text_with_and_without_the_drafter(six_tokens):
+    engine = Engine(six_tokens[0])
+    (seeded, updates), (other_seed, _) = tiny.run(engine, *(Request(PROMPT, Sampling(seed=n), 60) for n in (7, 8)))
+    assert updates[-1].speculation.accepted > 0
+    assert tiny.answers(engine, Request(PROMPT, Sampling(seed=7), 60, speculate=False)) == [seeded.answer]
+    assert seeded.answer != other_seed.answer
