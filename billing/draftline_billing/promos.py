@@ -43,6 +43,15 @@ def create(
         raise BillingError("promo_exists", f"The promo code {code} already exists. Choose another.") from None
 
 
+def why_closed(promo: PromoCode, now: datetime) -> BillingError | None:
+    """Why nobody can redeem this code any more, if that is so."""
+    if promo.ends_at is not None and promo.ends_at <= now:
+        return BillingError("promo_expired", f"This code expired on {promo.ends_at:%Y-%m-%d} (UTC).")
+    if promo.max_redemptions is not None and promo.redeemed >= promo.max_redemptions:
+        return BillingError("promo_used_up", "This code has been used as many times as it allows.")
+    return None
+
+
 @transaction.atomic
 def redeem(wallet_id: int, typed: str) -> Grant:
     code = normalise(typed)
@@ -54,10 +63,8 @@ def redeem(wallet_id: int, typed: str) -> Grant:
         raise BillingError("promo_not_found", "There is no such promo code. Check its spelling.")
     if promo.redemptions.filter(wallet=wallet_id).exists():
         raise BillingError("promo_already_redeemed", "Your organisation has already redeemed this code.")
-    if promo.ends_at is not None and promo.ends_at <= database_now():
-        raise BillingError("promo_expired", f"This code expired on {promo.ends_at:%Y-%m-%d} (UTC).")
-    if promo.max_redemptions is not None and promo.redeemed >= promo.max_redemptions:
-        raise BillingError("promo_used_up", "This code has been used as many times as it allows.")
+    if refusal := why_closed(promo, database_now()):
+        raise refusal
     grant, _ = grants.add(
         wallet_id,
         promo.amount_nanos,

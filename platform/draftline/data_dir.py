@@ -7,9 +7,15 @@ from pathlib import Path
 
 from draftline.errors import DraftlineError
 
+SQLITE_FILE = "draftline.sqlite3"
+
 
 def path() -> Path:
     return Path(os.environ.get("DRAFTLINE_DATA_DIR") or "~/.draftline").expanduser().absolute()
+
+
+def sqlite_path() -> Path:
+    return path() / SQLITE_FILE
 
 
 def stored_secret_key() -> str:

@@ -7,6 +7,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import dj_database_url
 
+from draftline.data_dir import SQLITE_FILE
 from draftline.errors import DraftlineError
 
 
@@ -32,7 +33,7 @@ def url(name: str, *schemes: str) -> SplitResult | None:
     return parts
 
 
-def database(data_dir: Path) -> dict[str, Any]:
+def database(folder: Path) -> dict[str, Any]:
     if url("DATABASE_URL", "postgresql", "postgres"):
         config: dict[str, Any] = dict(dj_database_url.parse(text("DATABASE_URL")))
         if not config["NAME"]:
@@ -42,7 +43,7 @@ def database(data_dir: Path) -> dict[str, Any]:
         return config
     return {
         "ENGINE": "django.db.backends.sqlite3",
-        "NAME": data_dir / "draftline.sqlite3",
+        "NAME": folder / SQLITE_FILE,
         "OPTIONS": {
             # Taking the write lock at BEGIN is SQLite's form of locking a wallet.
             "transaction_mode": "IMMEDIATE",

@@ -1,0 +1,70 @@
+"""The processes that `draftline up` runs, and the promise that none of them outlives it."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping
+
+from draftline.errors import DraftlineError
+
+STOP_SECONDS = 12
+RESTARTS_A_MINUTE = 3
+_CHILD_MARK = "DRAFTLINE_CHILD"
+
+
+class Child:
+    def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
+        self.name = arguments[0]
+        self._command = [sys.executable, "-P", "-m", "draftline", *arguments]
+        self._environment = {**os.environ, **environment, _CHILD_MARK: "1"}
+        self._restarts: list[float] = []
+        self._process = self._start()
+
+    @property
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def restart_if_dead(self) -> None:
+        if self.exit_status is None:
+            return
+        self._restarts = [then for then in self._restarts if then > time.monotonic() - 60]
+        if len(self._restarts) >= RESTARTS_A_MINUTE:
+            raise DraftlineError(f"`draftline {self.name}` keeps stopping. Its own messages above say why.")
+        print(f"`draftline {self.name}` stopped ({self.exit_status}). Starting it again.", file=sys.stderr)
+        self._restarts.append(time.monotonic())
+        self.stop()
+        self._process = self._start()
+
+    def stop(self) -> None:
+        self._process.terminate()
+        try:
+            self._process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+        if self._process.stdin:
+            self._process.stdin.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        # In a session of its own, so that Ctrl-C reaches only the parent, which then stops its children in order.
+        return subprocess.Popen(self._command, env=self._environment, stdin=subprocess.PIPE, start_new_session=True)
+
+
+def is_child() -> bool:
+    return _CHILD_MARK in os.environ
+
+
+def stop_when_parent_does() -> None:
+    """A child's standard input is a pipe from its parent, which closes even if the parent is killed outright."""
+
+    def watch() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(STOP_SECONDS)
+        os._exit(1)
+
+    if is_child():
+        threading.Thread(target=watch, name="parent watch", daemon=True).start()

@@ -1,0 +1,50 @@
+"""Names every command, and turns a mistake into one line."""
+
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from draftline.cli import admin, audit, bench, children, drafter, jobs, migrate, serve, up, worker
+from draftline.errors import DraftlineError
+from draftline_billing.errors import BillingError
+from draftline_inference.errors import InferenceError
+
+app = typer.Typer(
+    help="Draftline: hosted inference with metered billing and speculative decoding.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (up.up, migrate.migrate, serve.serve, jobs.jobs, worker.worker, audit.audit):
+    app.command()(command)
+app.add_typer(admin.app, name="admin")
+app.add_typer(bench.app, name="bench")
+app.add_typer(drafter.app, name="drafter")
+
+
+def main() -> None:
+    children.stop_when_parent_does()
+    try:
+        sys.exit(app(prog_name="draftline", standalone_mode=False))
+    except (DraftlineError, BillingError, InferenceError) as error:
+        _fail(str(error))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+    except Exception as error:
+        if hasattr(error, "format_message"):  # a mistake in the command line
+            if type(error).__name__ == "NoArgsIsHelpError":
+                sys.exit(2)
+            _fail(f"{error.format_message()} See --help.", status=2)
+        from django.db import DatabaseError, InterfaceError, OperationalError
+
+        if isinstance(error, OperationalError | InterfaceError) or type(error) is DatabaseError:
+            place = "DATABASE_URL" if os.environ.get("DATABASE_URL") else "the data folder"
+            _fail(f"Cannot use the database: {error}. Check {place}.")
+        raise
+
+
+def _fail(message: str, status: int = 1) -> NoReturn:
+    print(f"draftline: {' '.join(message.split())}", file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,13 @@
+from draftline.cli.options import DataDir, Json
+from draftline.cli.output import report
+
+
+def migrate(data_dir: DataDir = None, as_json: Json = False) -> None:
+    """Create the database, or bring it up to date."""
+    from draftline import startup
+
+    startup.set_up_django()
+    applied = startup.migrate()
+    report(
+        as_json, {"applied": applied}, f"Applied {applied} migrations." if applied else "The database is up to date."
+    )

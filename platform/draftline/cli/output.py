@@ -1,0 +1,7 @@
+from typing import Any
+
+from draftline import json_codec
+
+
+def report(as_json: bool, data: dict[str, Any], sentence: str) -> None:
+    print(json_codec.encode(data).decode() if as_json else sentence)

@@ -1,0 +1,37 @@
+"""What `draftline up` prints once it is ready."""
+
+from typing import Any
+
+from django.conf import settings
+
+from draftline.accounts import admins
+from draftline.accounts.models import User
+from draftline.fleet.models import Model
+from draftline_billing.models import PromoCode
+from draftline_billing.money import format_usd
+
+
+def text(
+    url: str, model: Model | None, health: dict[str, Any] | None, admin: User | None, promo: PromoCode | None
+) -> str:
+    url = settings.PUBLIC_URL or url
+    lines = {"Address": url}
+    if model is None or health is None:
+        lines["Model"] = "none here; add one with `draftline admin add-model` and `add-worker`"
+    else:
+        drafter = f"with the drafter {health['drafter']}" if health.get("drafter") else "with no drafter"
+        lines["Model"] = f"{model.name}, {drafter}{'' if model.enabled else ' (switched off in the admin)'}"
+        lines["Device"] = health["device"]
+    if admin is None:
+        lines["Admin"] = "none; make one with `draftline admin create-admin EMAIL`"
+    elif admin.has_usable_password():
+        lines["Admin"] = f"sign in as {admin.email} at {url}/admin/ (lost password: `draftline admin create-admin`)"
+    else:
+        lines["Admin"] = f"{admin.email}; choose a password at {url}{admins.set_password_path(admin)}"
+    if promo is None:
+        lines["Promo code"] = "the first one has ended; make another with `draftline admin create-promo`"
+    else:
+        lines["Promo code"] = f"{promo.code} gives {format_usd(promo.amount_nanos)}"
+    lines["Data"] = str(settings.DATA_DIR)
+    table = "\n".join(f"  {name:<12}{value}" for name, value in lines.items())
+    return f"\nDraftline is ready.\n\n{table}\n\nOpen the address and sign up. Ctrl-C stops everything."

@@ -1,0 +1,47 @@
+"""Takes a request's first hold, or says why not."""
+
+import asyncio
+import time
+
+from draftline.errors import DraftlineError
+from draftline.gateway.client import Client, HungUp
+from draftline.gateway.limits import too_many
+from draftline.gateway.meter import Meter
+from draftline.gateway.prompt_size import PromptSize
+from draftline_billing.money import format_usd
+from draftline_billing.prices import Tokens
+
+# An estimate can be several times too high. It is held uncounted only where that cannot crowd other requests out.
+ESTIMATE_HEADROOM = 10
+WAIT_SECONDS = 10.0
+RETRY_SECONDS = 0.2
+
+
+async def admit(meter: Meter, prompt: PromptSize, client: Client) -> None:
+    if not prompt.is_exact:
+        cover = await meter.open(prompt.at_most, least_nanos=ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most)))
+        if cover.held_nanos is not None:
+            return
+        if cover.limit_nanos < meter.price.hold_nanos(Tokens(prompt=1, completion=1)):
+            raise _out_of_credit(cover.limit_nanos, client)
+        await prompt.count()
+
+    least_nanos = meter.price.hold_nanos(Tokens(prompt.at_most, completion=1))
+    deadline = time.monotonic() + WAIT_SECONDS
+    while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
+        if cover.limit_nanos < least_nanos:
+            raise _out_of_credit(cover.limit_nanos, client)
+        if time.monotonic() > deadline:
+            raise too_many(f"Your running requests hold all of your credit. Add more at {client.site}/credits/.", 1)
+        await asyncio.sleep(RETRY_SECONDS)
+        if client.is_gone:
+            raise HungUp
+
+
+def _out_of_credit(balance_nanos: int, client: Client) -> DraftlineError:
+    return DraftlineError(
+        f"Your balance of {format_usd(balance_nanos)} cannot pay for this request. To add credit, redeem a promo code "
+        f"at {client.site}/credits/ or with POST /v1/credits/redeem, or ask this site's admin.",
+        status=402,
+        code="insufficient_quota",
+    )

@@ -1,0 +1,144 @@
+"""One request's hold: taken before it runs, kept ahead of its output, renewed while it lives, and settled once."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from draftline.errors import DraftlineError
+from draftline.gateway.books import Books, is_outage
+from draftline.gateway.orders import Admit, Resize, Settle
+from draftline.gateway.record import Record
+from draftline.usage.models import Receipt
+from draftline_billing.holds import LEASE_SECONDS, Cover
+from draftline_billing.prices import Price, Tokens
+
+# How far a hold runs ahead of the output. It grows when half is left, and shrinks when it is four times too far.
+SLICE_TOKENS = 256
+RENEW_SECONDS = LEASE_SECONDS / 4
+# How long a running request waits for credit that other requests hold.
+GROWTH_WAIT_SECONDS = 2.0
+# How long a running request waits for a database that has gone, as in a restart.
+OUTAGE_WAIT_SECONDS = 15.0
+RETRY_SECONDS = 0.2
+
+Result = TypeVar("Result")
+logger = logging.getLogger(__name__)
+
+
+class Meter:
+    def __init__(self, books: Books, wallet_id: int, price: Price, record: Record, max_tokens: int | None) -> None:
+        self.price = price
+        self.record = record
+        self._books = books
+        self._wallet_id = wallet_id
+        self._max_tokens = max_tokens
+        self._held_nanos = 0  # never more than the database holds, even while a resize is on its way
+        self._wanted_nanos = 0
+        self._lost = False
+        self._resizing: asyncio.Task[Cover | Exception] | None = None
+        self._renewal: asyncio.TimerHandle | None = None
+
+    def ahead_of(self, tokens: Tokens, slices: float = 1) -> int:
+        """The hold for these tokens and some more output."""
+        completion = tokens.completion + int(slices * SLICE_TOKENS)
+        if self._max_tokens is not None:
+            completion = max(tokens.completion, min(completion, self._max_tokens))
+        return self.price.hold_nanos(Tokens(tokens.prompt, completion, tokens.cached))
+
+    async def open(self, prompt_tokens: int, *, least_nanos: int) -> Cover:
+        self._wanted_nanos = self.ahead_of(Tokens(prompt_tokens))
+        cover = await self._books.admit(Admit(self._wallet_id, self.record.facts(), least_nanos, self._wanted_nanos))
+        if cover.held_nanos is not None:
+            self._held_nanos = cover.held_nanos
+            self._renew_later()
+        return cover
+
+    async def cover(self, tokens: Tokens) -> bool:
+        """Whether the hold covers these running counts, growing it if need be. Only then may the output pass."""
+        needed_nanos = self.price.hold_nanos(tokens)
+        if needed_nanos > self._held_nanos or self._lost:
+            return await self._grow_now(tokens, needed_nanos)
+        soon_short = self._held_nanos < self.ahead_of(tokens, 0.5)
+        was_refused = self._held_nanos < self._wanted_nanos  # asking again can wait until there is no choice
+        if (soon_short and not was_refused) or self._held_nanos > self.ahead_of(tokens, 4):
+            self._start_resize(self.ahead_of(tokens))
+        return True
+
+    async def settle(self) -> Receipt:
+        if self._renewal is not None:
+            self._renewal.cancel()
+        order = Settle(self._wallet_id, self.record.facts())
+        try:
+            return await _through_an_outage(lambda: self._books.settle(order))
+        except Exception as error:
+            # The lease now runs out, and a sweep writes the request off.
+            logger.error("Request %s could not be settled.", order.request_id, exc_info=not is_outage(error))
+            message = "The request could not be settled. It is free, unless its receipt at /v1/generation shows a cost."
+            raise DraftlineError(message, status=503, code="overloaded", headers={"retry-after": "2"}) from None
+
+    async def _grow_now(self, tokens: Tokens, needed_nanos: int) -> bool:
+        if self._resizing is not None:
+            await asyncio.shield(self._resizing)
+        deadline = time.monotonic() + GROWTH_WAIT_SECONDS
+        while needed_nanos > self._held_nanos and not self._lost:
+            cover = await _through_an_outage(lambda: self._resize_now(self.ahead_of(tokens)))
+            if needed_nanos > self._held_nanos and not self._lost:
+                if cover.limit_nanos < needed_nanos or time.monotonic() > deadline:
+                    return False
+                await asyncio.sleep(RETRY_SECONDS)
+        if self._lost:
+            raise hold_lost()
+        return True
+
+    async def _resize_now(self, wanted_nanos: int) -> Cover:
+        result = await asyncio.shield(self._start_resize(wanted_nanos))
+        if isinstance(result, Exception):
+            raise result
+        return result
+
+    def _start_resize(self, wanted_nanos: int) -> asyncio.Task[Cover | Exception]:
+        """One at a time, so that answers cannot cross."""
+        if self._resizing is None:
+            self._wanted_nanos = wanted_nanos
+            self._held_nanos = min(self._held_nanos, wanted_nanos)
+            self._resizing = asyncio.create_task(self._resize(wanted_nanos))
+        return self._resizing
+
+    async def _resize(self, wanted_nanos: int) -> Cover | Exception:
+        used_nanos = self.price.cost_nanos(self.record.tokens)
+        try:
+            cover = await self._books.resize(Resize(self._wallet_id, self.record.facts(), wanted_nanos, used_nanos))
+        except Exception as error:
+            return error  # it matters only to a caller that is waiting for the credit
+        finally:
+            self._resizing = None
+        if cover.held_nanos is None:
+            self._lost = True
+        else:
+            self._held_nanos = cover.held_nanos
+        return cover
+
+    def _renew_later(self) -> None:
+        def renew() -> None:
+            self._start_resize(self._wanted_nanos)
+            self._renew_later()
+
+        self._renewal = asyncio.get_running_loop().call_later(RENEW_SECONDS, renew)
+
+
+def hold_lost() -> DraftlineError:
+    message = "The request lost its hold on your credit, so it was stopped. You were not charged. Try again."
+    return DraftlineError(message, status=503, code="overloaded", headers={"retry-after": "1"})
+
+
+async def _through_an_outage(call: Callable[[], Awaitable[Result]]) -> Result:
+    deadline = time.monotonic() + OUTAGE_WAIT_SECONDS
+    while True:
+        try:
+            return await call()
+        except DraftlineError as error:
+            if not is_outage(error) or time.monotonic() > deadline:
+                raise
+        await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,87 @@
+"""What requests ask of the books, and how any number of such orders become one transaction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from draftline.accounts import keys
+from draftline.errors import DraftlineError
+from draftline.usage import settling
+from draftline.usage.models import Receipt
+from draftline.usage.settling import Facts
+from draftline_billing import holds
+from draftline_billing.holds import Cover
+from draftline_billing.journal import Journal, open_journal
+
+
+@dataclass(frozen=True, slots=True)
+class _ForRequest:
+    wallet_id: int
+    facts: Facts
+
+    @property
+    def request_id(self) -> str:
+        return str(self.facts["request_id"])
+
+
+@dataclass(frozen=True, slots=True)
+class Admit(_ForRequest):
+    least_nanos: int
+    wanted_nanos: int
+
+
+@dataclass(frozen=True, slots=True)
+class Resize(_ForRequest):
+    wanted_nanos: int
+    used_nanos: int
+
+
+@dataclass(frozen=True, slots=True)
+class Settle(_ForRequest):
+    pass
+
+
+Order = Admit | Resize | Settle
+
+
+def commit(orders: Sequence[Order]) -> list[Cover | Receipt | DraftlineError]:
+    """A result for each order. Carrying an order out again, as after a lost commit, changes nothing more."""
+    results: dict[int, Cover | Receipt | DraftlineError] = {}
+    with open_journal({order.wallet_id for order in orders}, {order.request_id for order in orders}) as journal:
+        # Credit that comes free goes first to running requests, and only then to new ones.
+        settles = {index: order.facts for index, order in enumerate(orders) if isinstance(order, Settle)}
+        results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
+        results.update((index, _resize(journal, o)) for index, o in enumerate(orders) if isinstance(o, Resize))
+        admissions = {index: order for index, order in enumerate(orders) if isinstance(order, Admit)}
+        results.update(zip(admissions, _admit(journal, list(admissions.values())), strict=True))
+    return [results[index] for index in range(len(orders))]
+
+
+def _resize(journal: Journal, order: Resize) -> Cover:
+    return holds.resize(
+        journal,
+        order.wallet_id,
+        order.request_id,
+        wanted_nanos=order.wanted_nanos,
+        used_nanos=order.used_nanos,
+        notes=order.facts,
+    )
+
+
+def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineError]:
+    if not orders:
+        return []
+    # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
+    usable = set(keys.usable().filter(pk__in={order.facts["key_id"] for order in orders}).values_list("pk", flat=True))
+    return [
+        holds.take(
+            journal,
+            order.wallet_id,
+            order.request_id,
+            least_nanos=order.least_nanos,
+            wanted_nanos=order.wanted_nanos,
+            notes=order.facts,
+        )
+        if order.facts["key_id"] in usable
+        else keys.invalid_key()
+        for order in orders
+    ]

@@ -1,0 +1,48 @@
+import msgspec
+
+from draftline.usage.models import Receipt
+from draftline.usage.settling import Facts
+from draftline_billing.prices import Tokens
+
+
+class Record(msgspec.Struct, kw_only=True):
+    """A receipt in the making: what is known of a request so far."""
+
+    request_id: str
+    response_id: str
+    organisation_id: int
+    key_id: int
+    model: str
+    streamed: bool
+    sampling: dict[str, float | int]
+    input_price_nanos: int
+    cached_input_price_nanos: int
+    output_price_nanos: int
+
+    pool: str = ""  # set once a worker has the request
+    outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
+    finish_reason: str = ""
+    stopped_by: str = ""
+    error_code: str = ""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    estimated: bool = False
+    queue_ms: float | None = None
+    first_token_ms: float | None = None
+    decode_ms: float = 0
+    decode_tokens: int = 0
+    speculation_mode: str = ""
+    steps: int = 0
+    drafted: int = 0
+    accepted: int = 0
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+
+    def count(self, tokens: Tokens) -> None:
+        self.prompt_tokens, self.completion_tokens, self.cached_tokens = tokens.prompt, tokens.completion, tokens.cached
+
+    def facts(self) -> Facts:
+        return msgspec.structs.asdict(self)

@@ -1,0 +1,59 @@
+"""The long-lived parts of one gateway process."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.conf import settings
+
+from draftline.gateway.books import Books, is_outage
+from draftline.gateway.catalogue import Catalogue
+from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
+from draftline.gateway.limits import Limits
+from draftline.gateway.routing import Router
+from draftline.gateway.workers import Workers
+from draftline.usage import settling
+
+SWEEP_SECONDS = 5.0
+LAST_SETTLING_SECONDS = 5
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Services:
+    books: Books
+    catalogue: Catalogue
+    counters: Counters
+    limits: Limits
+    router: Router
+    workers: Workers
+    running: set[asyncio.Task[Any]] = field(default_factory=set)
+
+
+@asynccontextmanager
+async def start_services() -> AsyncIterator[Services]:
+    books, counters, workers = Books(), Counters(settings.REDIS_URL), Workers()
+    catalogue = Catalogue(books)
+    services = Services(books, catalogue, counters, Limits(counters), Router(catalogue, counters), workers)
+    async with AsyncExitStack() as stack:
+        for part in (books, counters, workers):
+            stack.push_async_callback(part.close)
+        stack.callback(asyncio.create_task(_every(SWEEP_SECONDS, lambda: books.run(settling.sweep))).cancel)
+        stack.callback(asyncio.create_task(_every(SLOT_LEASE_SECONDS / 3, counters.renew)).cancel)
+        yield services
+        if services.running:  # the server has cancelled these, and they are settling
+            await asyncio.wait(services.running, timeout=LAST_SETTLING_SECONDS)
+
+
+async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception as error:
+            if not is_outage(error):
+                logger.exception("A chore failed. It runs again in %g s.", seconds)
+        await asyncio.sleep(seconds)

@@ -1,0 +1,42 @@
+"""Celery. Every task is an idempotent sweep over SQL, so a lost or repeated message does no harm."""
+
+from typing import Any
+
+from celery import Celery
+from django.conf import settings
+
+SCHEDULE_SECONDS = {
+    "draftline.usage.tasks.roll_up_usage": 10,
+    "draftline.usage.tasks.sweep_wallets": 30,
+}
+
+
+def build() -> Celery:
+    """Django must be set up first."""
+    app = Celery("draftline", include=sorted({task.rpartition(".")[0] for task in SCHEDULE_SECONDS}))
+    app.conf.update(
+        **_broker(),
+        # A message that waited longer than its period is dropped, as the next one does the same work.
+        beat_schedule={
+            task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
+            for task, seconds in SCHEDULE_SECONDS.items()
+        },
+        beat_scheduler="celery.beat:Scheduler",  # in memory: there is nothing in it worth keeping
+        broker_connection_max_retries=None,
+        broker_connection_retry_on_startup=True,
+        task_default_queue="draftline",
+        task_ignore_result=True,
+        worker_enable_remote_control=False,
+        worker_hijack_root_logger=False,
+    )
+    return app
+
+
+def _broker() -> dict[str, Any]:
+    if settings.REDIS_URL:
+        return {"broker_url": settings.REDIS_URL}
+    folder = settings.DATA_DIR / "broker"
+    (folder / "messages").mkdir(parents=True, exist_ok=True)
+    messages = str(folder / "messages")
+    options = {"data_folder_in": messages, "data_folder_out": messages, "control_folder": str(folder / "control")}
+    return {"broker_url": "filesystem://localhost", "broker_transport_options": options}
