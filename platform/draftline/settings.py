@@ -28,7 +28,7 @@ TRUSTED_PROXIES = environment.words("DRAFTLINE_TRUSTED_PROXIES")
 DATABASES = {"default": environment.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 REDIS_URL = environment.text("REDIS_URL") if environment.url("REDIS_URL", "redis", "rediss") else ""
-# It holds only sign-in rate limits. In SQL, they are shared by all processes and outlive Redis.
+# It holds sign-in rate limits and used form tokens. In SQL, they are shared by all processes and outlive Redis.
 CACHES = {
     "default": {
         "BACKEND": "django.core.cache.backends.db.DatabaseCache",
@@ -73,6 +73,7 @@ INSTALLED_APPS = [
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
+    "draftline_web.middleware.ContentSecurityPolicy",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.common.CommonMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -80,6 +81,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "draftline_web.middleware.SayWhenMailIsOff",
 ]
 ROOT_URLCONF = "draftline.urls"
 TEMPLATES = [
@@ -91,6 +93,7 @@ TEMPLATES = [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
+                "draftline_web.context.site",
             ]
         },
     }

@@ -1,0 +1,43 @@
+"""Reads a page as a person would."""
+
+from html.parser import HTMLParser
+
+
+class _Elements(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.all, self._open = [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attributes):
+        element = {"tag": tag, "text": "", **dict(attributes)}
+        self.all.append(element)
+        if tag not in ("input", "img", "link", "meta", "br", "hr"):
+            self._open.append(element)
+
+    def handle_endtag(self, tag):
+        while any(element["tag"] == tag for element in self._open) and self._open.pop()["tag"] != tag:
+            pass
+
+    def handle_data(self, data):
+        for element in self._open:
+            element["text"] += data
+
+
+def elements(response):
+    """Each is a dict of its attributes, with its `tag` and its `text`."""
+    return _Elements(response.text).all
+
+
+def element(response, element_id):
+    [found] = [each for each in elements(response) if each.get("id") == element_id]
+    return found
+
+
+def text(response, element_id="main"):
+    return " ".join(element(response, element_id)["text"].split())
+
+
+def once(response):
+    """The token of the page's form."""
+    return element(response, "id_once")["value"]

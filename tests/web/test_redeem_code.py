@@ -1,0 +1,43 @@
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from draftline.accounts import credit
+from draftline_billing.money import parse_usd
+from tests.web.reading import element, text
+
+
+def redeem(person, code):
+    return person.browser.post("/credits/", {"code": code}, follow=True)
+
+
+@pytest.mark.parametrize("typed", ["LAUNCH-5", "launch-5", "  Launch - 5\t"])
+def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
+    credit.create_promo("LAUNCH-5", parse_usd("5"), None)
+    page = redeem(owner, typed)
+    assert "$5.00 was added" in text(page)
+    assert text(page, "balance") == "$5.00"
+
+
+@pytest.mark.parametrize(
+    ("code", "cause"),
+    [
+        ("<b>wrong</b>", "no such promo code"),
+        ("mine", "already redeemed"),
+        ("theirs", "as many times as it allows"),
+        ("old", "expired on"),
+        (" ", "Type or paste"),
+    ],
+)
+def test_each_refusal_names_its_cause_and_keeps_what_was_typed(owner, stranger, code, cause):
+    credit.create_promo("MINE", parse_usd("1"), None)
+    credit.create_promo("THEIRS", parse_usd("1"), None, max_redemptions=1)
+    credit.create_promo("OLD", parse_usd("1"), None, ends_at=timezone.now() - timedelta(days=1))
+    redeem(owner, "mine")
+    redeem(stranger, "theirs")
+
+    page = redeem(owner, code)
+    assert cause in text(page, "id_code_error")
+    assert element(page, "id_code")["value"] == code
+    assert text(page, "balance") == "$1.00"
