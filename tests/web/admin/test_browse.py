@@ -1,0 +1,83 @@
+import pytest
+from django.contrib import admin
+from django.contrib.auth.models import Group
+from django.urls import reverse
+
+from draftline.accounts import credit
+from draftline.accounts.models import AuditEvent
+from draftline.fleet import offers
+from draftline.usage.models import Receipt
+from draftline_billing import holds
+from draftline_billing.journal import open_journal
+from draftline_billing.models import Grant, Hold, LedgerEntry, PromoCode
+from tests.support.people import person
+
+TABLES = list(admin.site._registry)
+
+
+def address(table, view, *arguments):
+    return reverse(f"admin:{table._meta.app_label}_{table._meta.model_name}_{view}", args=arguments)
+
+
+def fill_every_table(number):
+    member = person(f"member{number}@example.com")
+    member.give("5")
+    member.spend()
+    wallet_id = member.organisation.wallet_id
+    with open_journal([wallet_id]) as journal:
+        holds.take(journal, wallet_id, f"req_{number}", least_nanos=1, wanted_nanos=1000, notes={})
+    credit.create_promo(f"CODE{number}", 1, None)
+    offers.offer_model(f"m{number}", f"p{number}", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
+    offers.add_worker(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
+    Group.objects.create(name=f"Group {number}")
+
+
+def test_signing_in_goes_through_allauth(client, db):
+    assert client.get("/admin/", follow=True).redirect_chain[-1][0].startswith("/accounts/login/?next=")
+
+
+def test_someone_who_is_not_staff_is_refused(owner):
+    assert owner.browser.get("/admin/", follow=True).status_code == 403
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, table):
+    fill_every_table(0)
+    listing = address(table, "changelist")
+    few = queries_of(staff.browser, listing)
+    fill_every_table(1)
+    assert queries_of(staff.browser, listing) == few
+
+    for query in [{"q": "a'%"}, {"q": "\0"}, *({"o": column} for column in range(8))]:
+        assert staff.browser.get(listing, query, follow=True).status_code == 200
+    row = table.objects.last()
+    assert staff.browser.get(address(table, "change", row.pk)).status_code == 200
+    for empty_form in (address(table, "add"), address(table, "change", row.pk)):
+        assert staff.browser.post(empty_form).status_code in (200, 403)
+
+
+@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, PromoCode])
+def test_money_rows_cannot_be_edited_or_deleted(staff, table):
+    fill_every_table(0)
+    before, pk = list(table.objects.values()), table.objects.last().pk
+    assert staff.browser.post(address(table, "change", pk), {"amount_nanos": 1}).status_code == 403
+    assert staff.browser.post(address(table, "delete", pk), {"post": "yes"}).status_code == 403
+    staff.browser.post(
+        address(table, "changelist"), {"action": "delete_selected", "_selected_action": pk, "post": "yes"}
+    )
+    assert list(table.objects.values()) == before
+
+
+def test_an_organisation_links_to_its_own_ledger_and_receipts(staff, owner, stranger):
+    for member in (owner, stranger):
+        member.give("5")
+        member.spend()
+    page = staff.browser.get(f"/admin/accounts/organisation/{owner.organisation.pk}/change/")
+    assert "$4.9998" in page.text
+    for link in (
+        f"{address(LedgerEntry, 'changelist')}?wallet__id__exact={owner.organisation.wallet_id}",
+        f"{address(Receipt, 'changelist')}?organisation__id__exact={owner.organisation.pk}",
+    ):
+        assert link in page.text
+        rows = staff.browser.get(link).text
+        assert owner.organisation.slug in rows and stranger.organisation.slug not in rows

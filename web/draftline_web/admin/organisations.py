@@ -1,0 +1,82 @@
+from django import forms
+from django.contrib import admin
+from django.core.exceptions import PermissionDenied
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import URLPattern, path
+
+from draftline.accounts import audit_log, credit, organisations
+from draftline.accounts.models import Organisation
+from draftline.errors import DraftlineError
+from draftline.text import one_line
+from draftline_billing.money import format_usd
+from draftline_web.admin.base import KeptAdmin, ModelForm, form_page, staff_member, usd_column
+from draftline_web.admin.fields import LastDayField, UsdField
+from draftline_web.admin.users import Memberships
+from draftline_web.forms import OnceForm, refusals_beside
+
+LIMITS = ("requests_per_minute", "tokens_per_minute", "concurrent_requests")
+
+
+class OrganisationForm(ModelForm):
+    def clean_name(self) -> str:
+        try:
+            return one_line(self.cleaned_data["name"], what="organisation's name", max_length=100)
+        except DraftlineError as refusal:
+            raise forms.ValidationError(refusal.message) from None
+
+
+class GrantForm(OnceForm):
+    amount = UsdField(label="Amount (USD)")
+    reason = forms.CharField(max_length=200, help_text="The organisation sees this in its ledger.")
+    expires_at = LastDayField(label="Usable until")
+
+
+@admin.register(Organisation)
+class OrganisationAdmin(KeptAdmin):
+    balance = staticmethod(usd_column("wallet.balance_nanos", "balance"))
+    reserved = staticmethod(usd_column("wallet.reserved_nanos", "reserved"))
+    spent = staticmethod(usd_column("wallet.spent_nanos", "spent"))
+
+    form = OrganisationForm
+    change_form_template = "admin/organisation.html"
+    list_display = ["name", "slug", "balance", "reserved", "spent", "created_at"]
+    list_select_related = ["wallet"]
+    search_fields = ["name", "slug", "memberships__user__email"]
+    fieldsets = [
+        (None, {"fields": ["name", "slug", "created_at"]}),
+        ("Wallet", {"fields": ["balance", "reserved", "spent"]}),
+        ("Limits", {"fields": LIMITS}),
+    ]
+    readonly_fields = ["slug", "created_at", "balance", "reserved", "spent"]
+    inlines = [Memberships]
+
+    def save_model(self, request: HttpRequest, obj: Organisation, form: ModelForm, change: bool) -> None:
+        if "name" in form.changed_data:
+            obj.save(update_fields=["name"])
+            audit_log.record(staff_member(request), "organisation.renamed", obj, name=obj.name)
+        if limits := {name: form.cleaned_data[name] for name in LIMITS if name in form.changed_data}:
+            organisations.set_limits(obj, staff_member(request), **limits)
+
+    def get_urls(self) -> list[URLPattern]:
+        grant = path("<int:pk>/grant/", self.admin_site.admin_view(self.grant_credit), name="grant_credit")
+        return [grant, *super().get_urls()]
+
+    def grant_credit(self, request: HttpRequest, pk: int) -> HttpResponse:
+        if not staff_member(request).has_perm("billing.add_grant"):
+            raise PermissionDenied
+        organisation = get_object_or_404(Organisation, pk=pk)
+        form = GrantForm(request.POST if request.method == "POST" else None)
+        if form.is_valid():
+            with refusals_beside(form, None, invalid_request="reason", invalid_expiry="expires_at"):
+                grant = credit.grant(
+                    organisation,
+                    form.cleaned_data["amount"],
+                    staff_member(request),
+                    reason=form.cleaned_data["reason"],
+                    expires_at=form.cleaned_data["expires_at"],
+                    key=form.cleaned_data["once"].hex,
+                )
+                self.message_user(request, f"Granted {format_usd(grant.amount_nanos)} to {organisation.name}.")
+                return redirect("admin:accounts_organisation_change", pk)
+        return form_page(self, request, form, title=f"Grant credit to {organisation.name}", button="Grant credit")
