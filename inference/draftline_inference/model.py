@@ -10,6 +10,7 @@ from draftline_inference.devices import pick_device
 from draftline_inference.engine.drafting import Drafter
 from draftline_inference.errors import InferenceError
 from draftline_inference.networks.config import read_drafter_config, read_target_config
+from draftline_inference.networks.memory import return_freed_memory
 from draftline_inference.networks.target import Target
 from draftline_inference.tokenizer import Tokenizer
 
@@ -35,9 +36,9 @@ def load_model(source: str, drafter_source: str | None = None, device_name: str 
     drafter_folder = _choose_drafter(drafter_source, source, folder)
     tokenizer = Tokenizer(folder)
     target = Target(folder, device)
-    if drafter_folder is None:
-        return Model(target, tokenizer, None)
-    return Model(target, tokenizer, Drafter(drafter_folder, target), drafter_source or SHIPPED_DRAFTER.name)
+    drafter = Drafter(drafter_folder, target) if drafter_folder else None
+    return_freed_memory()  # packing the weights leaves their unpacked copies behind
+    return Model(target, tokenizer, drafter, (drafter_source or SHIPPED_DRAFTER.name) if drafter else None)
 
 
 def _choose_drafter(source: str | None, target_source: str, target_folder: Path) -> Path | None:

@@ -36,7 +36,6 @@ class Tokenizer:
         }
         self._template = _read_template(folder, settings)
         self.end_tokens = self._read_end_tokens(folder)
-        self.longest_token_characters = max(map(len, self._tokenizer.get_vocab()))
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         # Unlike encode, the batch call lets other threads run meanwhile, and keeps no offsets.

@@ -14,6 +14,7 @@ from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.engine.text import TextStream
 from draftline_inference.model import Model
 from draftline_inference.networks.cache import PAGE_TOKENS, KVCache
+from draftline_inference.networks.memory import return_freed_memory
 
 logger = logging.getLogger(__name__)
 
@@ -40,8 +41,8 @@ class Engine:
         self, model: Model, max_running: int = 8, cache_tokens: int | None = None, seed: int | None = None
     ) -> None:
         self._model = model
-        # By default all requests share one context's worth of cache, and a page each for rounding.
-        self.scheduler = Scheduler(max_running, cache_tokens or model.context_length + max_running * PAGE_TOKENS)
+        # By default all requests share one context's worth of cache, or a page each if that is more.
+        self.scheduler = Scheduler(max_running, cache_tokens or max(model.context_length, max_running * PAGE_TOKENS))
         self._caches: dict[Generation, _Caches] = {}
         self._rng = np.random.default_rng(seed)
 
@@ -75,6 +76,8 @@ class Engine:
         for generation, update in updates.items():
             if isinstance(update, Failure) or update.finish_reason:
                 self.drop(generation)
+        if any(count > 1 for count in plan.reads.values()):
+            return_freed_memory()  # reading prompts is what leaves large holes in the heap
         return updates
 
     def _advance(self, reads: dict[Generation, int]) -> dict[Generation, Update]:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from draftline_inference.networks.config import DecoderConfig
+from draftline_inference.networks.memory import returnable_empty
 
 PAGE_TOKENS = 128
 
@@ -26,7 +27,7 @@ class KVCache:
         end = self.length + keys_values.shape[0]
         stored = self.layers[layer]
         if end > stored.shape[2]:
-            grown = stored.new_empty(1, stored.shape[1], whole_pages(end), stored.shape[3])
+            grown = returnable_empty(stored, 1, stored.shape[1], whole_pages(end), stored.shape[3])
             grown[:, :, : self.length] = stored[:, :, : self.length]
             stored = self.layers[layer] = grown
         stored[0, :, self.length : end] = keys_values.transpose(0, 1)

@@ -1,6 +1,7 @@
 """Request bodies, parsed into typed values and then into the engine's request."""
 
 import re
+from itertools import accumulate
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -12,6 +13,7 @@ from draftline_inference.tokenizer import Message
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 
 MAX_STOP_STRINGS = 64
+_PIECE_CHARACTERS = 32_768
 
 # Fields that would change the answer and that we cannot honour, each with the values that change nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
@@ -139,9 +141,13 @@ def engine_request(body: Body, model: Model, chat: bool) -> Request:
 
 
 def _encode(text: str, model: Model, chat: bool) -> list[int]:
-    # Tokenizing takes far more memory than the text does, so what cannot possibly fit is refused unread.
-    if len(text) > model.context_length * model.tokenizer.longest_token_characters:
-        raise too_long(model.context_length, f"{len(text)} characters", "messages" if chat else "prompt")
+    # Tokenizing takes hundreds of bytes a token, so long text is first sized up in pieces. Cutting it adds a few
+    # tokens at each seam, hence the wide margin.
+    if len(text) > _PIECE_CHARACTERS:
+        pieces = (text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS))
+        counts = accumulate(len(model.tokenizer.encode(piece)) for piece in pieces)
+        if any(count > 2 * model.context_length for count in counts):
+            raise too_long(model.context_length, "over twice as many", "messages" if chat else "prompt")
     return model.tokenizer.encode(text, add_special_tokens=not chat)
 
 
