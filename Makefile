@@ -8,9 +8,10 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 run: $(VENV)/.run
 	@exec $(BIN)/draftline up $(ARGS)
 
-# Options for pytest go in ARGS: make test ARGS="tests/billing"
+# Everything on the embedded stores, then all that touches a store again on PostgreSQL and Redis.
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest
+	$(BIN)/pytest --stores=production tests/billing tests/platform tests/web
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

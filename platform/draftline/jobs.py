@@ -37,6 +37,8 @@ def _broker() -> dict[str, Any]:
         return {"broker_url": settings.REDIS_URL}
     folder = settings.DATA_DIR / "broker"
     (folder / "messages").mkdir(parents=True, exist_ok=True)
+    for message in (folder / "messages").iterdir():
+        message.unlink(missing_ok=True)  # an earlier run's are overdue, and its last may be half written
     messages = str(folder / "messages")
     options = {"data_folder_in": messages, "data_folder_out": messages, "control_folder": str(folder / "control")}
     return {"broker_url": "filesystem://localhost", "broker_transport_options": options}

@@ -35,7 +35,7 @@ def _as_ours(exception: Exception) -> DraftlineError | None:
             return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
         case exceptions.ValidationError(detail=dict(details)):
             field, messages = next(iter(details.items()))
-            return DraftlineError(f"Invalid `{field}`: {' '.join(map(str, messages))}", param=field)
+            return DraftlineError(f"Invalid `{field}`: {' '.join(map(str, messages))}", param=str(field))
         case exceptions.NotAuthenticated():
             message = "Sign in to use this route. An API key calls models, and cannot manage an organisation."
             return DraftlineError(message, status=403, code="permission_denied")

@@ -18,6 +18,8 @@ _CHILD_MARK = "DRAFTLINE_CHILD"
 class Child:
     def __init__(self, arguments: list[str], environment: Mapping[str, str]) -> None:
         self.name = arguments[0]
+        # Celery takes seconds to stop. A job that is cut short is rolled back, and the next one does its work.
+        self._stop_signal = signal.SIGKILL if self.name == "jobs" else signal.SIGTERM
         self._command = [sys.executable, "-P", "-m", "draftline", *arguments]
         self._environment = {**os.environ, **environment, _CHILD_MARK: "1"}
         self._restarts: list[float] = []
@@ -39,7 +41,7 @@ class Child:
         self._process = self._start()
 
     def stop(self) -> None:
-        self._process.terminate()
+        self._process.send_signal(self._stop_signal)
         try:
             self._process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:

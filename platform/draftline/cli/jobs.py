@@ -12,18 +12,20 @@ def jobs(
     data_dir: DataDir = None,
 ) -> None:
     """Run the background jobs: usage roll-ups, and the sweep for expired credit."""
-    import os
+    import threading
+    import warnings
 
-    from celery.beat import EmbeddedService
+    from celery.beat import Service
+    from celery.exceptions import SecurityWarning
 
     from draftline import startup
-
-    startup.open_database()
     from draftline.jobs import build
 
-    os.environ["C_FORCE_ROOT"] = "1"  # Celery's objection to root is about pickled messages, and ours are JSON
+    startup.open_database()
+    # Celery's warning to root is about pickled messages, and ours are JSON.
+    warnings.simplefilter("ignore", SecurityWarning)
     app = build()
     if schedule:
         # A thread, unlike Celery's own child process, needs no memory of its own and cannot be orphaned.
-        EmbeddedService(app, thread=True).start()
+        threading.Thread(target=Service(app, max_interval=1).start, name="schedule", daemon=True).start()
     app.Worker(pool_cls="solo", quiet=True, loglevel="WARNING", without_mingle=True, without_gossip=True).start()

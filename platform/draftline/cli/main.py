@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 import typer
+from django.db import DatabaseError
 
 from draftline.cli import admin, audit, bench, children, drafter, jobs, migrate, serve, up, worker
 from draftline.errors import DraftlineError
@@ -32,17 +33,13 @@ def main() -> None:
         _fail(str(error))
     except (KeyboardInterrupt, typer.Abort):
         sys.exit(130)
-    except Exception as error:
-        if hasattr(error, "format_message"):  # a mistake in the command line
-            if type(error).__name__ == "NoArgsIsHelpError":
-                sys.exit(2)
-            _fail(f"{error.format_message()} See --help.", status=2)
-        from django.db import DatabaseError, InterfaceError, OperationalError
-
-        if isinstance(error, OperationalError | InterfaceError) or type(error) is DatabaseError:
-            place = "DATABASE_URL" if os.environ.get("DATABASE_URL") else "the data folder"
-            _fail(f"Cannot use the database: {error}. Check {place}.")
-        raise
+    except typer.TyperException as error:
+        if mistake := error.format_message().strip():  # there is none after a bare command, which prints its help
+            _fail(f"{mistake} See --help.", status=2)
+        sys.exit(2)
+    except DatabaseError as error:
+        place = "DATABASE_URL" if os.environ.get("DATABASE_URL") else "the data folder"
+        _fail(f"Cannot use the database: {error}. Check {place}.")
 
 
 def _fail(message: str, status: int = 1) -> NoReturn:

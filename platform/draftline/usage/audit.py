@@ -57,8 +57,8 @@ def _check_charges(organisation: Organisation) -> Iterator[str]:
         yield f"request {stray[0]} has no charge equal to its cost"
 
     its_receipt = charged.filter(request_id=Substr(OuterRef("idempotency_key"), len(CHARGE_KEY_PREFIX) + 1))
-    if stray := charges.filter(~Exists(its_receipt)).values_list("idempotency_key", flat=True)[:1]:
-        yield f"ledger entry {stray[0]} has no charged request"
+    if orphan := charges.filter(~Exists(its_receipt)).values_list("idempotency_key", flat=True)[:1]:
+        yield f"ledger entry {orphan[0]} has no charged request"
 
 
 def _check_rollups(organisation: Organisation) -> Iterator[str]:

@@ -1,0 +1,74 @@
+import openai
+import pytest
+
+from draftline.fleet.models import Worker
+from draftline.usage.models import Receipt
+from tests.support.calls import HELLO, answer, events
+from tests.support.scripted_worker import event
+
+DONE = b"data: [DONE]\n\n"
+FAULTS = {
+    "dies": b"",
+    "sends an error event": b'data: {"error": {"message": "boom", "code": 500}}\n\n' + DONE,
+    "ends with no finish reason": DONE,
+    "aborts": event(choices=[{"delta": {}, "finish_reason": "abort"}]) + DONE,
+    "sends garbage": b"data: \xff{{\n\n",
+    "sends an endless line": b"data: " + b"x" * (2 << 20),
+    "counts backwards": event(choices=[], usage={"prompt_tokens": 10, "completion_tokens": 1}),
+    "counts past the context": event(choices=[], usage={"prompt_tokens": 10, "completion_tokens": 10**6}),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_worker_that_fails_half_way_gives_an_error_and_a_free_receipt(api, worker, stream, fault):
+    worker.script.pause_after, worker.script.then, worker.script.seconds_a_chunk = 2, FAULTS[fault], 0.05
+    response = api.chat(stream=stream)
+    if stream:
+        *_, last = events(response)
+    else:
+        last = response.json()
+    assert (response.status_code, last["error"]["code"]) == (200 if stream else 502, "worker_failed")
+    receipt = Receipt.objects.get()
+    assert (receipt.outcome, receipt.cost_nanos, receipt.written_off_nanos, api.balance()) == ("failed", 0, 22_000, 1)
+
+
+def test_the_sdk_raises_on_a_failure_in_mid_stream(api, worker):
+    worker.script.pause_after, worker.script.then = 2, DONE
+    with pytest.raises(openai.APIError, match="not charged"):
+        list(api.sdk().chat.completions.create(model="tiny", messages=HELLO, stream=True))
+
+
+def test_a_worker_that_is_down_is_a_real_502(api, worker, stream):
+    worker.close()
+    result = answer(api.chat(stream=stream))
+    assert (result.status, result.error["code"], api.balance()) == (502, "worker_failed", 1)
+
+
+def test_a_model_with_no_worker_is_a_503(api):
+    Worker.objects.update(enabled=False)
+    response = api.chat()
+    assert (response.status_code, "retry-after" in response.headers, api.balance()) == (503, True, 1)
+
+
+def test_a_workers_own_400_reaches_the_client_with_its_reason(api, worker):
+    worker.script.refusal = 400, {"message": "Roles must alternate.", "code": 400}
+    result = answer(api.chat())
+    assert (result.status, result.error["code"], result.error["message"]) == (
+        400,
+        "invalid_request",
+        "Roles must alternate.",
+    )
+
+
+def test_an_organisation_that_keeps_failing_workers_is_slowed(api, worker, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.limits.WORKER_FAILURES_PER_MINUTE", 2)
+    worker.script.refusal = 500, {"message": "boom"}
+    assert [api.chat().status_code for _ in range(3)] == [502, 502, 429]
+
+
+def test_a_stop_that_cannot_wait_ends_streams_with_an_error_and_charges_nothing(api, owner, worker, gateway):
+    worker.script.pause_after = 1
+    response = api.chat(stream=True)
+    gateway.should_exit = True
+    assert "restarting" in answer(response).error["message"]
+    assert (Receipt.objects.get().outcome, owner.balance().balance_nanos) == ("failed", 10**9)

@@ -1,0 +1,54 @@
+"""A pytest plugin that chooses a run's stores and sets Django up, before any conftest imports a model."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import django
+import pytest
+from django.conf import settings
+
+from tests.support import programs
+from tests.support.stores import Postgres, Redis
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--stores",
+        choices=["embedded", "production"],
+        default="embedded",
+        help="embedded: SQLite and the filesystem broker. production: a PostgreSQL and a Redis of the run's own.",
+    )
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_load_initial_conftests(early_config):
+    config = early_config
+    # A developer's own settings must never aim a test at real data.
+    for name in [name for name in os.environ if name.startswith("DRAFTLINE_") or name in ("DATABASE_URL", "REDIS_URL")]:
+        del os.environ[name]
+    folder = tempfile.TemporaryDirectory(prefix="draftline-tests-")
+    config.add_cleanup(folder.cleanup)
+    os.environ.update(
+        DJANGO_SETTINGS_MODULE="draftline.settings", DRAFTLINE_DATA_DIR=folder.name, DRAFTLINE_SECRET_KEY="t" * 50
+    )
+    if config.known_args_namespace.stores == "production":
+        _start_production_stores(config)
+    else:
+        # A file, unlike memory, can be shared with other threads and processes.
+        settings.DATABASES["default"]["TEST"] = {"NAME": str(Path(folder.name) / "draftline.sqlite3")}
+    settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
+    django.setup()
+    return (yield)
+
+
+def _start_production_stores(config):
+    if not (programs.postgres_folder() and programs.redis_server()):
+        message = "PostgreSQL or Redis is not installed, so the tests on them were not run. Install both to run them."
+        print(message)
+        raise SystemExit(1 if os.environ.get("CI") else 0)
+    config.postgres = Postgres(programs.postgres_folder())
+    config.add_cleanup(config.postgres.close)
+    config.redis = Redis(programs.redis_server())
+    config.add_cleanup(config.redis.close)
+    os.environ.update(DATABASE_URL=config.postgres.url(), REDIS_URL=config.redis.url)
