@@ -1,5 +1,6 @@
 """The matrix product, which is most of the cost of decoding. The rest of the code does not know which kernel runs."""
 
+import platform
 from collections.abc import Callable
 from functools import partial
 
@@ -25,7 +26,11 @@ def linear(weight: Tensor, device: torch.device, dtype: torch.dtype) -> Linear:
 
 
 def _has_fbgemm() -> bool:
-    return torch.backends.quantized.engine in ("x86", "fbgemm") and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    return (
+        platform.machine().lower() in ("x86_64", "amd64")
+        and "fbgemm" in torch.backends.quantized.supported_engines  # listed only where the CPU has AVX2
+        and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+    )
 
 
 def _fits_float16(weight: Tensor) -> bool:
