@@ -20,6 +20,8 @@ ALLOWED_HOSTS = (
 )
 CSRF_TRUSTED_ORIGINS = [PUBLIC_URL] if _public else []
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = PUBLIC_URL.startswith("https:")
+# Over plain http a browser ignores this header, and logs an error for it on every page.
+SECURE_CROSS_ORIGIN_OPENER_POLICY = "same-origin" if SESSION_COOKIE_SECURE else None
 SESSION_COOKIE_NAME = "draftline_session"
 TRUSTED_PROXIES = environment.words("DRAFTLINE_TRUSTED_PROXIES")
 

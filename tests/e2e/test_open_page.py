@@ -75,5 +75,4 @@ def test_on_a_phone_over_plain_http_a_key_is_made_once_copied_and_revoked(page, 
     page.once("dialog", lambda dialog: dialog.accept())
     page.get_by_role("button", name="Revoke").click()
     expect(page.locator("#keys tbody")).to_contain_text("Revoked")
-    # Chromium notes that this header of Django's means nothing over plain http.
-    assert [each for each in complaints if "Cross-Origin-Opener-Policy" not in each] == []
+    assert complaints == []

@@ -26,7 +26,7 @@ def test_a_request_shows_with_its_cost_speed_and_acceptance_length(owner):
 
 
 def test_the_chart_has_a_point_only_where_something_ran(owner):
-    assert chart(owner.browser.get("/"))["speeds"] == [None] * 60
+    assert chart(owner.browser.get("/"))["speeds"] == [None] * 15
     owner.give("5")
     owner.spend(**MEASURED)
     page = owner.browser.get("/")

@@ -19,7 +19,8 @@ class Range:
 
 
 RANGES = (
-    Range("hour", "hour", Rollup.Period.MINUTE, 60),
+    Range("quarter-hour", "15 minutes", Rollup.Period.MINUTE, 15),
+    Range("hour", "60 minutes", Rollup.Period.MINUTE, 60),
     Range("day", "24 hours", Rollup.Period.HOUR, 24),
     Range("month", "30 days", Rollup.Period.DAY, 30),
 )

@@ -29,10 +29,10 @@ class GrantAdmin(WalletRowAdmin):
 class LedgerEntryAdmin(WalletRowAdmin):
     balance_after = staticmethod(usd_column("balance_after_nanos", "balance after"))
 
-    list_display = ("created_at", "organisation", "kind", "description", "amount", "balance_after")
+    list_display = ("created_at", "organisation", "kind", "amount", "balance_after")
     list_filter = ["kind"]
     search_fields = ["wallet__organisation__slug", "idempotency_key"]
-    fields = (*list_display, "idempotency_key", "grant_shares")
+    fields = (*list_display, "description", "idempotency_key", "grant_shares")
 
 
 @admin.register(Hold)

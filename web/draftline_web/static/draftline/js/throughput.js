@@ -30,7 +30,7 @@
       tzDate: (seconds) => (byDay ? uPlot.tzDate(new Date(seconds * 1000), "Etc/UTC") : new Date(seconds * 1000)),
       scales: { y: { range: (_chart, _min, max) => [0, (max || 80) * 1.25] } },
       axes: [
-        { ...axis, size: 32, space: 80, grid: { show: false }, values: (_chart, ticks) => ticks.map(label) },
+        { ...axis, size: 36, gap: 12, space: 70, grid: { show: false }, values: (_chart, ticks) => ticks.map(label) },
         { ...axis, size: 44, space: 36, grid: { stroke: () => style("--line"), width: 1 } },
       ],
       series: [
