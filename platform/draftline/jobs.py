@@ -21,7 +21,6 @@ def build() -> Celery:
             task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
             for task, seconds in SCHEDULE_SECONDS.items()
         },
-        beat_scheduler="celery.beat:Scheduler",  # in memory: there is nothing in it worth keeping
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         task_default_queue="draftline",

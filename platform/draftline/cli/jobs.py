@@ -15,7 +15,7 @@ def jobs(
     import threading
     import warnings
 
-    from celery.beat import Service
+    from celery.beat import Scheduler, Service
     from celery.exceptions import SecurityWarning
 
     from draftline import startup
@@ -26,6 +26,7 @@ def jobs(
     warnings.simplefilter("ignore", SecurityWarning)
     app = build()
     if schedule:
+        beat = Service(app, max_interval=1, scheduler_cls=Scheduler)  # in memory: it has nothing worth keeping
         # A thread, unlike Celery's own child process, needs no memory of its own and cannot be orphaned.
-        threading.Thread(target=Service(app, max_interval=1).start, name="schedule", daemon=True).start()
+        threading.Thread(target=beat.start, name="schedule", daemon=True).start()
     app.Worker(pool_cls="solo", quiet=True, loglevel="WARNING", without_mingle=True, without_gossip=True).start()

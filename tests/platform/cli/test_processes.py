@@ -46,9 +46,9 @@ def has_ended(process):
         return True
 
 
-def test_jobs_roll_usage_up_and_audit_then_catches_a_change(environment, worker):
+def test_jobs_roll_usage_up_and_audit_then_catches_a_change(environment, worker, tmp_path):
     key = install(environment, worker)
-    with serving(environment) as gateway, running(environment, "jobs"):
+    with serving(environment) as gateway, running(environment, "jobs", cwd=tmp_path):
         answer(Api(gateway.url, key).chat())
         rows = wait_until(lambda: sql(environment, "SELECT cost_nanos FROM usage_rollup"), "the roll-up", seconds=90)
         assert rows == [(34_000,)] * 3
@@ -57,6 +57,7 @@ def test_jobs_roll_usage_up_and_audit_then_catches_a_change(environment, worker)
         assert not any(
             "libtorch" in mapped.path for mapped in getattr(psutil.Process(gateway.pid), "memory_maps", list)()
         )
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]  # nothing is left in the working folder
     sql(environment, "UPDATE billing_wallet SET balance_nanos = balance_nanos + 1")
     result = run(environment, "audit")
     assert (result.returncode, "acme: the balance is $0.999966001" in result.stdout) == (1, True)
