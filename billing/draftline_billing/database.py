@@ -51,6 +51,10 @@ def exclusive_transaction(name: str) -> Iterator[None]:
         yield
 
 
+def total(rows: models.QuerySet[Any], field_name: str) -> int:
+    return int(rows.aggregate(total=models.Sum(field_name, default=0))["total"])
+
+
 def update_rows(rows: Sequence[models.Model], field_names: Sequence[str]) -> None:
     """Like `bulk_update`, whose CASE expressions cost about a millisecond a row to build."""
     if not rows:

@@ -38,7 +38,18 @@ def add(
             created_at=journal.now,
             expires_at=expires_at,
         )
-        journal.include_grant(grant)
-        journal.post(wallet, LedgerEntry.Kind.GRANT, [(grant, amount_nanos)], key=key, description=description)
+        grant = journal.grant(grant.pk)
+        journal.credit(wallet, LedgerEntry.Kind.GRANT, amount_nanos, grant, key=key, description=description)
         journal.take_ended_credit(wallet)
     return grant, True
+
+
+def revoke(grant: Grant) -> bool:
+    """Take what is left of a grant: at once, or as the holds on it close. Returns whether this call revoked it."""
+    with open_journal([grant.wallet_id]) as journal:
+        grant = journal.grant(grant.pk)
+        if grant.has_ended(journal.now):
+            return False
+        grant.revoked_at = journal.now
+        journal.take_ended_credit(journal.wallets[grant.wallet_id])
+    return True

@@ -3,6 +3,7 @@
 However many requests share a journal, it costs the same handful of statements and one commit.
 """
 
+import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -12,9 +13,11 @@ from typing import Generic, TypeVar
 from django.db import models, transaction
 from django.db.models import Q
 
+from draftline_billing.budgets import Tally
 from draftline_billing.database import database_now, update_rows
 from draftline_billing.models import Grant, Hold, LedgerEntry, Wallet
 
+Kind = LedgerEntry.Kind
 Row = TypeVar("Row", bound=models.Model)
 
 
@@ -35,9 +38,11 @@ class _Loaded(Generic[Row]):
 
 
 class Journal:
-    def __init__(self, wallet_ids: Collection[int], hold_ids: Collection[str]) -> None:
-        self._wallet_rows = _Loaded[Wallet]("balance_nanos", "reserved_nanos", "spent_nanos")
-        self._grant_rows = _Loaded[Grant]("remaining_nanos")
+    def __init__(self, wallet_ids: Collection[int], hold_ids: Collection[str], spenders: Collection[str]) -> None:
+        self._wallet_rows = _Loaded[Wallet](
+            "balance_nanos", "reserved_nanos", "spent_nanos", "debt_nanos", "taken_back_nanos"
+        )
+        self._grant_rows = _Loaded[Grant]("remaining_nanos", "revoked_at", "refunded_nanos", "disputed_nanos")
         self._hold_rows = _Loaded[Hold]("amount_nanos", "used_nanos", "notes", "lease_ends_at", "lapsed")
         self._entries: list[LedgerEntry] = []
 
@@ -46,63 +51,90 @@ class Journal:
         self.wallets = {wallet.pk: self._wallet_rows.watch(wallet) for wallet in locked}
         self.now: datetime = database_now()  # read after the wait for the locks
 
-        self._grants: dict[int, list[Grant]] = {wallet_id: [] for wallet_id in self.wallets}
+        self._grants: dict[int, dict[int, Grant]] = {wallet_id: {} for wallet_id in self.wallets}
         for grant in Grant.objects.filter(wallet__in=wallet_ids, remaining_nanos__gt=0):
-            self.include_grant(grant)
+            self._include(grant)
 
         named_or_overdue = Q(pk__in=hold_ids) | Q(lapsed=False, lease_ends_at__lte=self.now)
         holds = Hold.objects.filter(named_or_overdue, wallet__in=wallet_ids)
         self.holds = {hold.pk: self._hold_rows.watch(hold) for hold in holds}
         self._stored_hold_ids = set(self.holds)
+        self.budgets = Tally(wallet_ids, {*spenders, *(hold.spender for hold in self.holds.values())})
 
     def grants(self, wallet: Wallet) -> list[Grant]:
         """The wallet's grants that have credit left, in spending order."""
-        return sorted((grant for grant in self._grants[wallet.pk] if grant.remaining_nanos), key=Grant.spending_order)
+        unspent = (grant for grant in self._grants[wallet.pk].values() if grant.remaining_nanos)
+        return sorted(unspent, key=Grant.spending_order)
 
-    def include_grant(self, grant: Grant) -> None:
-        self._grants[grant.wallet_id].append(self._grant_rows.watch(grant))
+    def grant(self, grant_id: int) -> Grant:
+        """Any grant of a locked wallet, spent or not, as the journal has it."""
+        for grants in self._grants.values():
+            if grant_id in grants:
+                return grants[grant_id]
+        return self._include(Grant.objects.get(pk=grant_id, wallet__in=self.wallets))
 
-    def post(
-        self,
-        wallet: Wallet,
-        kind: LedgerEntry.Kind,
-        shares: Sequence[tuple[Grant, int]],
-        *,
-        key: str,
-        description: str = "",
-    ) -> LedgerEntry:
-        """Move grants' remainders, the balance and the ledger together. Nothing else changes any of the three."""
-        for grant, nanos in shares:
-            grant.remaining_nanos += nanos
-        amount_nanos = sum(nanos for _, nanos in shares)
-        wallet.balance_nanos += amount_nanos
-        entry = LedgerEntry(
-            wallet_id=wallet.pk,
-            kind=kind,
-            amount_nanos=amount_nanos,
-            balance_after_nanos=wallet.balance_nanos,
-            idempotency_key=key,
-            description=description,
-            grant_shares=[[grant.pk, nanos] for grant, nanos in shares],
-            created_at=self.now,
-        )
-        self._entries.append(entry)
-        return entry
+    def reserve(self, hold: Hold, nanos: int, *, spent_nanos: int = 0) -> None:
+        """Count more of a hold, or less, against its wallet and its budgets."""
+        wallet = self.wallets[hold.wallet_id]
+        wallet.reserved_nanos += nanos
+        wallet.spent_nanos += spent_nanos
+        self.budgets.note(hold, held_nanos=nanos, spent_nanos=spent_nanos)
+
+    def credit(self, wallet: Wallet, kind: Kind, nanos: int, grant: Grant, *, key: str, description: str) -> None:
+        """Pay the wallet's debt, and put the rest in the grant."""
+        self._post(wallet, kind, nanos, [(grant, nanos - min(nanos, wallet.debt_nanos))], key, description)
+
+    def debit(
+        self, wallet: Wallet, kind: Kind, nanos: int, *, first: Grant | None = None, key: str, description: str
+    ) -> None:
+        """Take from the grants in spending order. What they lack becomes debt, which the database allows only
+        after a refund or a dispute."""
+        shares, owed_nanos = [], nanos
+        for grant in sorted(self.grants(wallet), key=lambda grant: grant is not first):
+            if share := min(owed_nanos, grant.remaining_nanos):
+                shares.append((grant, -share))
+                owed_nanos -= share
+        self._post(wallet, kind, -nanos, shares, key, description)
 
     def take_ended_credit(self, wallet: Wallet) -> None:
-        """Take what has expired, but never what is held. Call it again whenever credit comes free."""
+        """Take what has expired or been revoked, but never what is held. Call it again whenever credit comes free."""
         for grant in self.grants(wallet):
             nanos = min(grant.remaining_nanos, wallet.available_nanos)
             if grant.has_ended(self.now) and nanos > 0:
-                # A remainder only falls, so it tells the parts of one expiry apart.
-                key = f"lapse:{grant.pk}:{grant.remaining_nanos}"
-                self.post(wallet, LedgerEntry.Kind.EXPIRY, [(grant, -nanos)], key=key, description=grant.description)
+                kind = Kind.REVOCATION if grant.revoked_at else Kind.EXPIRY
+                key = f"{kind}:{grant.pk}:{uuid.uuid4().hex}"
+                self.debit(wallet, kind, nanos, first=grant, key=key, description=grant.description)
+
+    def _post(
+        self, wallet: Wallet, kind: Kind, nanos: int, shares: Sequence[tuple[Grant, int]], key: str, description: str
+    ) -> None:
+        """Move grants' remainders, the debt, the balance and the ledger together. Nothing else changes any of them."""
+        for grant, share in shares:
+            grant.remaining_nanos += share
+        wallet.debt_nanos += sum(share for _, share in shares) - nanos
+        wallet.balance_nanos += nanos
+        self._entries.append(
+            LedgerEntry(
+                wallet_id=wallet.pk,
+                kind=kind,
+                amount_nanos=nanos,
+                balance_after_nanos=wallet.balance_nanos,
+                idempotency_key=key,
+                description=description,
+                grant_shares=[[grant.pk, share] for grant, share in shares],
+                created_at=self.now,
+            )
+        )
+
+    def _include(self, grant: Grant) -> Grant:
+        self._grants[grant.wallet_id][grant.pk] = self._grant_rows.watch(grant)
+        return grant
 
     def _apply_what_is_due(self) -> None:
         for hold in self.holds.values():
             if not hold.lapsed and hold.lease_ends_at <= self.now:
                 hold.lapsed = True
-                self.wallets[hold.wallet_id].reserved_nanos -= hold.amount_nanos
+                self.reserve(hold, -hold.amount_nanos)
         for wallet in self.wallets.values():
             self.take_ended_credit(wallet)
 
@@ -111,16 +143,22 @@ class Journal:
             Hold.objects.filter(pk__in=closed).delete()
         Hold.objects.bulk_create(hold for hold in self.holds.values() if hold.pk not in self._stored_hold_ids)
         LedgerEntry.objects.bulk_create(self._entries)
+        self.budgets.write()
         self._hold_rows.write()
         self._grant_rows.write()
         self._wallet_rows.write()
 
 
 @contextmanager
-def open_journal(wallet_ids: Collection[int], hold_ids: Collection[str] = ()) -> Iterator[Journal]:
-    """Lock these wallets and load these holds of theirs. Due expiries and lapsed leases are applied first."""
+def open_journal(
+    wallet_ids: Collection[int], hold_ids: Collection[str] = (), spenders: Collection[str] = ()
+) -> Iterator[Journal]:
+    """Lock these wallets, and load these holds of theirs and the budgets of those who may take new ones.
+
+    Due expiries and lapsed leases are applied first.
+    """
     with transaction.atomic():
-        journal = Journal(wallet_ids, hold_ids)
+        journal = Journal(wallet_ids, hold_ids, spenders)
         journal._apply_what_is_due()
         yield journal
         journal._write()

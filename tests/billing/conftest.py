@@ -20,13 +20,13 @@ class Purse:
     def add(self, nanos, source="admin", **options):
         return grants.add(self.id, nanos, source, key=str(next(_keys)), **options)[0]
 
-    def take(self, name, wanted, least=1):
-        with open_journal([self.id], [name]) as journal:
-            return holds.take(journal, self.id, name, least_nanos=least, wanted_nanos=wanted, notes={})
+    def take(self, name, wanted, least=1, spender=""):
+        with open_journal([self.id], [name], [spender]) as journal:
+            return holds.take(journal, self.id, name, least_nanos=least, wanted_nanos=wanted, notes={}, spender=spender)
 
     def resize(self, name, wanted):
         with open_journal([self.id], [name]) as journal:
-            return holds.resize(journal, self.id, name, wanted_nanos=wanted, used_nanos=0, notes={})
+            return holds.resize(journal, name, wanted_nanos=wanted, used_nanos=0, notes={})
 
     def settle(self, name, cost):
         with open_journal([self.id], [name]) as journal:

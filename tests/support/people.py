@@ -49,8 +49,17 @@ class Person:
         """Hold and settle one request through the real functions, without a gateway. Returns its receipt."""
         facts = self.facts(**facts)
         wallet_id = self.organisation.wallet_id
-        with open_journal([wallet_id]) as journal:
-            holds.take(journal, wallet_id, facts["request_id"], least_nanos=1, wanted_nanos=10**15, notes=facts)
+        spender = keys.spender(facts["key_id"])
+        with open_journal([wallet_id], spenders=[spender]) as journal:
+            holds.take(
+                journal,
+                wallet_id,
+                facts["request_id"],
+                least_nanos=1,
+                wanted_nanos=10**15,
+                notes=facts,
+                spender=spender,
+            )
             return settling.settle(journal, [facts])[0]
 
 

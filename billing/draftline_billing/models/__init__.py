@@ -1,6 +1,7 @@
 """Billing's tables. Read them freely; change money only through the functions of this package."""
 
+from draftline_billing.models.budgets import WHOLE_WALLET, Budget, Spend
 from draftline_billing.models.promos import PromoCode, Redemption
 from draftline_billing.models.wallets import Grant, Hold, LedgerEntry, Wallet
 
-__all__ = ["Grant", "Hold", "LedgerEntry", "PromoCode", "Redemption", "Wallet"]
+__all__ = ["WHOLE_WALLET", "Budget", "Grant", "Hold", "LedgerEntry", "PromoCode", "Redemption", "Spend", "Wallet"]

@@ -12,12 +12,15 @@ class Wallet(models.Model):
     balance_nanos = models.BigIntegerField(default=0)
     reserved_nanos = models.BigIntegerField(default=0)
     spent_nanos = models.BigIntegerField(default=0)
+    debt_nanos = models.PositiveBigIntegerField(default=0)  # what was taken when no grant had any left
+    # All that refunds and disputes have ever taken. It bounds how far holds can exceed the balance.
+    taken_back_nanos = models.PositiveBigIntegerField(default=0)
 
     class Meta:
         constraints = [
             models.CheckConstraint(
                 name="wallet_covers_its_holds",
-                condition=Q(reserved_nanos__gte=0, balance_nanos__gte=F("reserved_nanos")),
+                condition=Q(reserved_nanos__gte=0, balance_nanos__gte=F("reserved_nanos") - F("taken_back_nanos")),
             )
         ]
 
@@ -42,6 +45,9 @@ class Grant(models.Model):
     remaining_nanos = models.BigIntegerField()
     created_at = models.DateTimeField()
     expires_at = models.DateTimeField(null=True, blank=True)
+    revoked_at = models.DateTimeField(null=True, blank=True)
+    refunded_nanos = models.PositiveBigIntegerField(default=0)
+    disputed_nanos = models.PositiveBigIntegerField(default=0)
 
     class Meta:
         constraints = [
@@ -59,11 +65,11 @@ class Grant(models.Model):
         return f"grant {self.pk}"
 
     def has_ended(self, now: datetime) -> bool:
-        return self.expires_at is not None and self.expires_at <= now
+        return self.revoked_at is not None or (self.expires_at is not None and self.expires_at <= now)
 
     def spending_order(self) -> tuple[datetime, bool, int]:
         """The soonest expiry first, then free credit before paid, then the oldest."""
-        return self.expires_at or _NEVER, self.source == Grant.Source.PURCHASE, self.pk
+        return self.revoked_at or self.expires_at or _NEVER, self.source == Grant.Source.PURCHASE, self.pk
 
 
 class LedgerEntry(models.Model):
@@ -73,6 +79,9 @@ class LedgerEntry(models.Model):
         GRANT = "grant"
         CHARGE = "charge"
         EXPIRY = "expiry"
+        REVOCATION = "revocation"
+        REFUND = "refund"  # of a purchase; positive if the refund then failed
+        DISPUTE = "dispute"  # positive if the dispute was then won
 
     wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="entries", db_index=False)
     kind = models.CharField(max_length=16, choices=Kind)
@@ -80,14 +89,17 @@ class LedgerEntry(models.Model):
     balance_after_nanos = models.BigIntegerField()
     idempotency_key = models.CharField(max_length=200, unique=True)
     description = models.CharField(max_length=200, blank=True)
-    # [[grant id, nanos], ...]: how the entry moved each grant's remainder.
+    # [[grant id, nanos], ...]: how the entry moved each grant's remainder. The rest moved the wallet's debt.
     grant_shares = models.JSONField(default=list)
     created_at = models.DateTimeField()
 
     class Meta:
         verbose_name_plural = "ledger entries"
         constraints = [models.CheckConstraint(name="ledger_entry_moves_money", condition=~Q(amount_nanos=0))]
-        indexes = [models.Index(fields=["wallet", "id"], name="ledger_by_wallet")]
+        indexes = [
+            models.Index(fields=["wallet", "id"], name="ledger_by_wallet"),
+            models.Index(fields=["wallet", "created_at"], name="ledger_by_time"),
+        ]
 
     def __str__(self) -> str:
         return self.idempotency_key
@@ -101,6 +113,7 @@ class Hold(models.Model):
 
     id = models.CharField(primary_key=True, max_length=64)  # the request's id
     wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="holds")
+    spender = models.CharField(max_length=64, blank=True)  # whose budget it counts against
     amount_nanos = models.BigIntegerField()
     used_nanos = models.BigIntegerField(default=0)  # what the request had cost when it last reported
     # The taker's own notes, for whoever has to write the request off. Billing does not read them.

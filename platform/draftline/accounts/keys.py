@@ -42,6 +42,11 @@ def usable() -> QuerySet[ApiKey]:
     return ApiKey.objects.filter(revoked_at=None)
 
 
+def spender(key_id: int) -> str:
+    """The name under which billing knows a key's spending and its budget."""
+    return f"key:{key_id}"
+
+
 def hash_secret(secret: str) -> str:
     # A key is 192 random bits, so a slow hash would add nothing but delay.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

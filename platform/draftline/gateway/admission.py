@@ -8,6 +8,8 @@ from draftline.gateway.client import Client, HungUp
 from draftline.gateway.limits import too_many
 from draftline.gateway.meter import Meter
 from draftline.gateway.prompt_size import PromptSize
+from draftline_billing.holds import Cover
+from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Tokens
 
@@ -23,25 +25,34 @@ async def admit(meter: Meter, prompt: PromptSize, client: Client) -> None:
         if cover.held_nanos is not None:
             return
         if cover.limit_nanos < meter.price.hold_nanos(Tokens(prompt=1, completion=1)):
-            raise _out_of_credit(cover.limit_nanos, client)
+            raise _out_of_credit(cover, client)
         await prompt.count()
 
     least_nanos = meter.price.hold_nanos(Tokens(prompt.at_most, completion=1))
     deadline = time.monotonic() + WAIT_SECONDS
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:
-            raise _out_of_credit(cover.limit_nanos, client)
+            raise _out_of_credit(cover, client)
         if time.monotonic() > deadline:
-            raise too_many(f"Your running requests hold all of your credit. Add more at {client.site}/credits/.", 1)
+            raise too_many(f"Your running requests hold all of your {'budget' if cover.budget else 'credit'}.", 1)
         await asyncio.sleep(RETRY_SECONDS)
         if client.is_gone:
             raise HungUp
 
 
-def _out_of_credit(balance_nanos: int, client: Client) -> DraftlineError:
-    return DraftlineError(
-        f"Your balance of {format_usd(balance_nanos)} cannot pay for this request. To add credit, redeem a promo code "
-        f"at {client.site}/credits/ or with POST /v1/credits/redeem, or ask this site's admin.",
-        status=402,
-        code="insufficient_quota",
-    )
+def _out_of_credit(cover: Cover, client: Client) -> DraftlineError:
+    if cover.budget is None:
+        message = (
+            f"Your balance of {format_usd(cover.limit_nanos)} cannot pay for this request. To add credit, redeem a "
+            f"promo code at {client.site}/credits/ or with POST /v1/credits/redeem, or ask this site's admin."
+        )
+    else:
+        budget, resets_at = cover.budget.budget, cover.budget.resets_at
+        is_cap = budget.spender == WHOLE_WALLET
+        name = f"Your organisation's {budget.period} cap" if is_cap else f"This key's {budget.period} budget"
+        reset = f"It resets at {resets_at:%Y-%m-%dT%H:%M:%SZ}." if resets_at else "It does not reset."
+        message = (
+            f"{name} of {format_usd(budget.limit_nanos)} has {format_usd(cover.limit_nanos)} left, which cannot pay "
+            f"for this request. {reset} You can raise it at {client.site}/{'credits' if is_cap else 'keys'}/."
+        )
+    return DraftlineError(message, status=402, code="insufficient_quota")

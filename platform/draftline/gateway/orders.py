@@ -22,6 +22,10 @@ class _ForRequest:
     def request_id(self) -> str:
         return str(self.facts["request_id"])
 
+    @property
+    def spender(self) -> str:
+        return keys.spender(self.facts["key_id"])
+
 
 @dataclass(frozen=True, slots=True)
 class Admit(_ForRequest):
@@ -46,7 +50,8 @@ Order = Admit | Resize | Settle
 def commit(orders: Sequence[Order]) -> list[Cover | Receipt | DraftlineError]:
     """A result for each order. Carrying an order out again, as after a lost commit, changes nothing more."""
     results: dict[int, Cover | Receipt | DraftlineError] = {}
-    with open_journal({order.wallet_id for order in orders}, {order.request_id for order in orders}) as journal:
+    wallet_ids, spenders = {order.wallet_id for order in orders}, {order.spender for order in orders}
+    with open_journal(wallet_ids, {order.request_id for order in orders}, spenders) as journal:
         # Credit that comes free goes first to running requests, and only then to new ones.
         settles = {index: order.facts for index, order in enumerate(orders) if isinstance(order, Settle)}
         results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
@@ -59,7 +64,6 @@ def commit(orders: Sequence[Order]) -> list[Cover | Receipt | DraftlineError]:
 def _resize(journal: Journal, order: Resize) -> Cover:
     return holds.resize(
         journal,
-        order.wallet_id,
         order.request_id,
         wanted_nanos=order.wanted_nanos,
         used_nanos=order.used_nanos,
@@ -80,6 +84,7 @@ def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineE
             least_nanos=order.least_nanos,
             wanted_nanos=order.wanted_nanos,
             notes=order.facts,
+            spender=order.spender,
         )
         if order.facts["key_id"] in usable
         else keys.invalid_key()

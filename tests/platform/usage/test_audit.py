@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from draftline.usage import audit, rollups
 from draftline.usage.models import Receipt, Rollup
-from draftline_billing.models import Grant, Hold, LedgerEntry, Wallet
+from draftline_billing.models import Grant, Hold, LedgerEntry, Spend, Wallet
 from tests.support.ledger import unguarded_ledger
 
 
@@ -23,6 +23,9 @@ CORRUPTIONS = {
     "the grants sum": lambda wallet: bump(Grant.objects, "remaining_nanos"),
     "the open holds sum": stray_hold,
     "the charges sum": lambda wallet: bump(Wallet.objects.filter(pk=wallet.pk), "spent_nanos"),
+    "less any debt": lambda wallet: bump(Wallet.objects.filter(pk=wallet.pk), "debt_nanos"),
+    "the days that budgets count": lambda wallet: bump(Spend.objects, "spent_nanos"),
+    "the refunds and disputes sum": lambda wallet: bump(Grant.objects, "refunded_nanos"),
     "does not follow from": lambda wallet: bump(LedgerEntry.objects.filter(kind="grant"), "balance_after_nanos"),
     "has no charge equal to its cost": lambda wallet: bump(unrolled.all(), "cost_nanos"),
     "has no charged request": lambda wallet: unrolled.all().delete(),

@@ -1,0 +1,139 @@
+"""Budgets are held and spent as a wallet is, in the period of each request's admission."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+
+from django.db import connection, transaction
+
+from draftline_billing.database import database_now, snapshot, total
+from draftline_billing.errors import BillingError
+from draftline_billing.models import WHOLE_WALLET, Budget, Hold, Spend, Wallet
+
+_EVER = date(1970, 1, 1), date(9000, 1, 1)
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """A budget in one of its periods."""
+
+    budget: Budget
+    starts_on: date
+    resets_at: datetime | None
+    spent_nanos: int
+    held_nanos: int
+
+    @property
+    def remaining_nanos(self) -> int:
+        return max(0, self.budget.limit_nanos - self.spent_nanos)
+
+    @property
+    def available_nanos(self) -> int:
+        """Below zero if the limit was lowered under what is spent and held."""
+        return self.budget.limit_nanos - self.spent_nanos - self.held_nanos
+
+
+@transaction.atomic
+def set_budget(wallet_id: int, spender: str, period: Budget.Period, limit_nanos: int | None) -> None:
+    """Set a budget, or with None remove it. It counts what was already spent in the period."""
+    if limit_nanos is not None and limit_nanos < 0:
+        raise BillingError("invalid_amount", "A budget cannot be negative.")
+    wallet = Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
+    if limit_nanos is None:
+        wallet.budgets.filter(spender=spender).delete()
+    else:
+        wallet.budgets.update_or_create(spender=spender, defaults={"period": period, "limit_nanos": limit_nanos})
+
+
+def read(wallet_id: int, spender: str) -> Standing | None:
+    """Where a budget stands now, or None if there is none."""
+    with snapshot():
+        budget = Budget.objects.filter(wallet=wallet_id, spender=spender).first()
+        return budget and _stored_standing(budget, _day_of(database_now()))
+
+
+def spent_nanos(wallet_id: int, spender: str, period: Budget.Period, today: date) -> int:
+    first, after = span(period, today)
+    return total(Spend.objects.filter(wallet=wallet_id, spender=spender, day__gte=first, day__lt=after), "spent_nanos")
+
+
+def span(period: str, day: date) -> tuple[date, date]:
+    """The first day of the period that holds `day`, and the first day after it."""
+    if period == Budget.Period.DAILY:
+        return day, day + timedelta(days=1)
+    if period == Budget.Period.MONTHLY:
+        return day.replace(day=1), (day.replace(day=28) + timedelta(days=4)).replace(day=1)
+    return _EVER
+
+
+class Tally:
+    """A journal's view of budgets: what is stored, plus what the journal has done and not yet written."""
+
+    def __init__(self, wallet_ids: Collection[int], spenders: Collection[str]) -> None:
+        self._spenders = {WHOLE_WALLET, *spenders}
+        budgets = Budget.objects.filter(wallet__in=wallet_ids, spender__in=self._spenders)
+        self._budgets = {(budget.wallet_id, budget.spender): budget for budget in budgets}
+        self._stored: dict[tuple[int, date], Standing] = {}
+        self._held: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
+        self._spent: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
+
+    def note(self, hold: Hold, *, held_nanos: int, spent_nanos: int = 0) -> None:
+        for spender in {WHOLE_WALLET, hold.spender}:
+            self._held[hold.wallet_id, spender][_day_of(hold.created_at)] += held_nanos
+            self._spent[hold.wallet_id, spender][_day_of(hold.created_at)] += spent_nanos
+
+    def standings(self, hold: Hold) -> list[Standing]:
+        """The budgets that bind this hold."""
+        if hold.spender not in self._spenders:
+            raise ValueError(f"the journal was not opened for the spender {hold.spender}")
+        owners = [(hold.wallet_id, spender) for spender in sorted({WHOLE_WALLET, hold.spender})]
+        return [self._standing(self._budgets[o], _day_of(hold.created_at)) for o in owners if o in self._budgets]
+
+    def write(self) -> None:
+        rows = [
+            [wallet_id, spender, connection.ops.adapt_datefield_value(day), nanos]
+            for (wallet_id, spender), days in self._spent.items()
+            for day, nanos in days.items()
+            if nanos
+        ]
+        if rows:
+            with connection.cursor() as cursor:  # the ORM's upsert can replace a value, but not add to it
+                cursor.executemany(
+                    "INSERT INTO billing_spend (wallet_id, spender, day, spent_nanos) VALUES (%s, %s, %s, %s) "
+                    "ON CONFLICT (wallet_id, spender, day) "
+                    "DO UPDATE SET spent_nanos = billing_spend.spent_nanos + excluded.spent_nanos",
+                    rows,
+                )
+
+    def _standing(self, budget: Budget, day: date) -> Standing:
+        first, after = span(budget.period, day)
+        if (budget.pk, first) not in self._stored:
+            self._stored[budget.pk, first] = _stored_standing(budget, day)
+        stored = self._stored[budget.pk, first]
+        spent, held = (
+            sum(nanos for on, nanos in changes[budget.wallet_id, budget.spender].items() if first <= on < after)
+            for changes in (self._spent, self._held)
+        )
+        return Standing(budget, first, stored.resets_at, stored.spent_nanos + spent, stored.held_nanos + held)
+
+
+def _stored_standing(budget: Budget, day: date) -> Standing:
+    first, after = span(budget.period, day)
+    starts_at, ends_at = (datetime.combine(edge, time(), UTC) for edge in (first, after))
+    holds = Hold.objects.filter(
+        wallet=budget.wallet_id, lapsed=False, created_at__gte=starts_at, created_at__lt=ends_at
+    )
+    if budget.spender != WHOLE_WALLET:
+        holds = holds.filter(spender=budget.spender)
+    return Standing(
+        budget,
+        first,
+        None if budget.period == Budget.Period.TOTAL else ends_at,
+        spent_nanos(budget.wallet_id, budget.spender, Budget.Period(budget.period), day),
+        total(holds, "amount_nanos"),
+    )
+
+
+def _day_of(moment: datetime) -> date:
+    return moment.astimezone(UTC).date()
