@@ -73,7 +73,9 @@ def settle(journal: Journal, hold_id: str, cost_nanos: int, *, description: str 
     journal.reserve(hold, -hold.amount_nanos, spent_nanos=charge_nanos)
     if charge_nanos:
         key = CHARGE_KEY_PREFIX + hold_id
-        journal.debit(wallet, LedgerEntry.Kind.CHARGE, charge_nanos, key=key, description=description)
+        # Credit that had ended before this request began is kept for earlier ones.
+        payers = sorted(journal.grants(wallet), key=lambda grant: grant.has_ended(hold.created_at))
+        journal.debit(wallet, LedgerEntry.Kind.CHARGE, charge_nanos, payers, key=key, description=description)
     journal.take_ended_credit(wallet)
     return charge_nanos
 

@@ -59,6 +59,7 @@ class Journal:
         holds = Hold.objects.filter(named_or_overdue, wallet__in=wallet_ids)
         self.holds = {hold.pk: self._hold_rows.watch(hold) for hold in holds}
         self._stored_hold_ids = set(self.holds)
+        self._wallets_with_all_holds: set[int] = set()
         self.budgets = Tally(wallet_ids, {*spenders, *(hold.spender for hold in self.holds.values())})
 
     def grants(self, wallet: Wallet) -> list[Grant]:
@@ -85,25 +86,41 @@ class Journal:
         self._post(wallet, kind, nanos, [(grant, nanos - min(nanos, wallet.debt_nanos))], key, description)
 
     def debit(
-        self, wallet: Wallet, kind: Kind, nanos: int, *, first: Grant | None = None, key: str, description: str
+        self, wallet: Wallet, kind: Kind, nanos: int, payers: Sequence[Grant], *, key: str, description: str
     ) -> None:
-        """Take from the grants in spending order. What they lack becomes debt, which the database allows only
-        after a refund or a dispute."""
+        """Take from these grants in turn. What they lack becomes debt, which only a refund or a dispute can cause."""
         shares, owed_nanos = [], nanos
-        for grant in sorted(self.grants(wallet), key=lambda grant: grant is not first):
+        for grant in payers:
             if share := min(owed_nanos, grant.remaining_nanos):
                 shares.append((grant, -share))
                 owed_nanos -= share
         self._post(wallet, kind, -nanos, shares, key, description)
 
     def take_ended_credit(self, wallet: Wallet) -> None:
-        """Take what has expired or been revoked, but never what is held. Call it again whenever credit comes free."""
+        """Take what has expired or been revoked, but not what the requests that were running by then hold.
+
+        Call it again whenever credit comes free.
+        """
+        kept_nanos = 0
         for grant in self.grants(wallet):
-            nanos = min(grant.remaining_nanos, wallet.available_nanos)
-            if grant.has_ended(self.now) and nanos > 0:
+            if not grant.has_ended(self.now):
+                continue
+            earlier = (hold for hold in self._open_holds(wallet) if not grant.has_ended(hold.created_at))
+            held_nanos = max(0, sum(hold.amount_nanos for hold in earlier) - kept_nanos)
+            nanos = min(grant.remaining_nanos - held_nanos, wallet.available_nanos)
+            if nanos > 0:
                 kind = Kind.REVOCATION if grant.revoked_at else Kind.EXPIRY
                 key = f"{kind}:{grant.pk}:{uuid.uuid4().hex}"
-                self.debit(wallet, kind, nanos, first=grant, key=key, description=grant.description)
+                self.debit(wallet, kind, nanos, [grant], key=key, description=grant.description)
+            kept_nanos += grant.remaining_nanos
+
+    def _open_holds(self, wallet: Wallet) -> list[Hold]:
+        if wallet.pk not in self._wallets_with_all_holds:
+            self._wallets_with_all_holds.add(wallet.pk)
+            for hold in Hold.objects.filter(wallet=wallet, lapsed=False).exclude(pk__in=self._stored_hold_ids):
+                self.holds[hold.pk] = self._hold_rows.watch(hold)
+                self._stored_hold_ids.add(hold.pk)
+        return [hold for hold in self.holds.values() if hold.wallet_id == wallet.pk and not hold.lapsed]
 
     def _post(
         self, wallet: Wallet, kind: Kind, nanos: int, shares: Sequence[tuple[Grant, int]], key: str, description: str

@@ -33,6 +33,7 @@ def _move(journal: Journal, grant: Grant, kind: LedgerEntry.Kind, taken_nanos: i
     key = f"{kind}:{grant.pk}:{uuid.uuid4().hex}"
     if taken_nanos > 0:
         wallet.taken_back_nanos += taken_nanos
-        journal.debit(wallet, kind, taken_nanos, first=grant, key=key, description=grant.description)
+        payers = sorted(journal.grants(wallet), key=lambda each: each is not grant)
+        journal.debit(wallet, kind, taken_nanos, payers, key=key, description=grant.description)
     else:
         journal.credit(wallet, kind, -taken_nanos, grant, key=key, description=f"Given back: {grant.description}"[:200])

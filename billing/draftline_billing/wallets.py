@@ -40,6 +40,7 @@ def read(wallet_id: int) -> Balance:
 def apply_what_is_due() -> None:
     """Expire credit and lapse overdue holds in wallets that nobody is reading or spending from."""
     now = database_now()
+    # A revoked grant needs no sweep: what is left of it goes as its holds close or lapse.
     expired = Grant.objects.filter(remaining_nanos__gt=0, expires_at__lte=now)
     overdue = Hold.objects.filter(lapsed=False, lease_ends_at__lte=now)
     for due in (overdue, expired):

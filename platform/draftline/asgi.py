@@ -44,12 +44,15 @@ class Application:
         # The body is read first and the response written last, so that a slow client holds no slot.
         client = Client(scope, receive, send)
         try:
-            unread: list[Message] = [{"type": "http.request", "body": await client.body(DJANGO_BODY_BYTES)}]
+            body = await client.body(DJANGO_BODY_BYTES)
         except HungUp:
             return
         except DraftlineError as error:
             await client.respond(error.status, json_codec.encode(openai_envelope(error)))
             return
+        if "content-length" not in client.headers:  # DRF takes a chunked body for an empty one
+            scope["headers"] = [*scope["headers"], (b"content-length", b"%d" % len(body))]
+        unread: list[Message] = [{"type": "http.request", "body": body}]
         response: list[Message] = []
 
         async def receive_body() -> Message:

@@ -11,7 +11,11 @@ SQLITE_FILE = "draftline.sqlite3"
 
 
 def path() -> Path:
-    return Path(os.environ.get("DRAFTLINE_DATA_DIR") or "~/.draftline").expanduser().absolute()
+    given = Path(os.environ.get("DRAFTLINE_DATA_DIR") or "~/.draftline")
+    try:
+        return given.expanduser().absolute()
+    except RuntimeError:
+        raise DraftlineError(f"There is no home folder for {given}. Give its full path with --data-dir.") from None
 
 
 def sqlite_path() -> Path:
@@ -23,6 +27,18 @@ def stored_secret_key() -> str:
         return (path() / "secret_key").read_text().strip()
     except (FileNotFoundError, NotADirectoryError):
         return ""
+
+
+def remember_address(url: str) -> None:
+    (path() / "address").write_text(url)
+
+
+def last_address() -> str:
+    """Where the site was last served from this folder, for links made outside a request."""
+    try:
+        return (path() / "address").read_text()
+    except FileNotFoundError:
+        return "http://127.0.0.1:8000"
 
 
 def prepare() -> None:

@@ -1,6 +1,7 @@
 """Reads the environment's settings, and names the variable when one is wrong."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -51,6 +52,17 @@ def database(folder: Path) -> dict[str, Any]:
             "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
         },
     }
+
+
+def redis_url() -> str:
+    server = url("REDIS_URL", "redis", "rediss")
+    if server is None:
+        return ""
+    if not re.fullmatch(r"/?[0-9]*", server.path):
+        raise DraftlineError("REDIS_URL is not a usable address. Its path is a database's number, as in /0.")
+    if server.scheme == "redis" and "ssl_" in server.query:
+        raise DraftlineError("REDIS_URL is not a usable address. With TLS options it must begin rediss://.")
+    return text("REDIS_URL")
 
 
 def smtp() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Settings come from the environment alone. docs/configuration.md lists the variables."""
+"""Settings come from the environment alone. docs/operations.md lists the variables."""
 
 import warnings
 
@@ -29,7 +29,7 @@ TRUSTED_PROXIES = environment.words("DRAFTLINE_TRUSTED_PROXIES")
 
 DATABASES = {"default": environment.database(DATA_DIR)}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-REDIS_URL = environment.text("REDIS_URL") if environment.url("REDIS_URL", "redis", "rediss") else ""
+REDIS_URL = environment.redis_url()
 # It holds sign-in rate limits and used form tokens. In SQL, they are shared by all processes and outlive Redis.
 CACHES = {
     "default": {

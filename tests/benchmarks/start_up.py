@@ -4,7 +4,6 @@ python -m tests.benchmarks.start_up
 """
 
 import json
-import os
 import subprocess
 import tempfile
 import time
@@ -13,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from tests.support.calls import Api, answer
-from tests.support.commands import run_json, serving
+from tests.support.commands import embedded_environment, run_json, serving
 
 REQUESTS_AT_ONCE = 8
 MESSAGES = [{"role": "user", "content": "def add(a, b):\n    return a + b\n" * 60 + "Explain this code at length."}]
@@ -46,5 +45,4 @@ def measure(environment):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        ours = {name: value for name, value in os.environ.items() if name not in ("DATABASE_URL", "REDIS_URL")}
-        print(json.dumps(measure({**ours, "DRAFTLINE_DATA_DIR": folder})))
+        print(json.dumps(measure(embedded_environment(folder))))

@@ -22,6 +22,7 @@ class ModelGrant:
     rank: tuple
     left: int = 0
     ended: bool = False
+    running: tuple = ()  # the holds that were open when it ended
     refunded: int = 0
     disputed: int = 0
 
@@ -62,8 +63,8 @@ class Billing(RuleBasedStateMachine):
         paid = min(nanos, self.debt)
         self.debt, grant.left = self.debt - paid, grant.left + nanos - paid
 
-    def pay_out(self, nanos, first=None):
-        for grant in sorted(self.grants, key=lambda grant: (grant is not first, grant.rank)):
+    def pay_out(self, nanos, goes_last):
+        for grant in sorted(self.grants, key=lambda grant: (goes_last(grant), grant.rank)):
             share = min(nanos, grant.left)
             grant.left, nanos = grant.left - share, nanos - share
         self.debt += nanos
@@ -111,7 +112,7 @@ class Billing(RuleBasedStateMachine):
         nanos, spender = self.holds.pop(name, (None, ""))
         charge = nanos if nanos is None else min(cost, nanos)
         assert self.purse.settle(name, cost) == charge
-        self.pay_out(charge or 0)
+        self.pay_out(charge or 0, lambda grant: grant.ended and name not in grant.running)
         self.spent_by_key += charge if spender else 0
 
     @rule(name=taken)
@@ -123,7 +124,7 @@ class Billing(RuleBasedStateMachine):
     def end_grant(self, grant, by_revoking):
         if not grant.ended:
             (grants.revoke if by_revoking else self.purse.expire)(grant.row)
-            grant.ended, grant.rank = True, (0, self.steps)
+            grant.ended, grant.rank, grant.running = True, (0, self.steps), tuple(self.holds)
 
     @rule(grant=bought, refunded=st.integers(0, 60), disputed=st.integers(0, 60))
     def refund_or_dispute(self, grant, refunded, disputed):
@@ -131,15 +132,18 @@ class Billing(RuleBasedStateMachine):
         refunded = min(refunded, grant.row.amount_nanos)
         disputed = min(disputed, grant.row.amount_nanos - refunded)
         for change in sorted([refunded - grant.refunded, disputed - grant.disputed]):
-            self.pay_out(change, first=grant) if change > 0 else self.pay_in(grant, -change)
+            self.pay_out(change, lambda other: other is not grant) if change > 0 else self.pay_in(grant, -change)
         grant.refunded, grant.disputed, self.ever_reversed = refunded, disputed, True
 
     @invariant()
     def agrees_and_balances(self):
         self.steps += 1
+        kept = 0
         for grant in sorted(self.grants, key=lambda grant: grant.rank):
             if grant.ended:
-                grant.left -= max(0, min(grant.left, self.free()))
+                held = sum(self.holds[name][0] for name in grant.running if name in self.holds)
+                grant.left -= max(0, min(grant.left - max(0, held - kept), self.free()))
+                kept += grant.left
         read = wallets.read(self.purse.id)
         assert (read.balance_nanos, read.reserved_nanos) == (self.balance(), self.balance() - self.free())
         assert {row.pk: row.remaining_nanos for row in read.grants} == {g.row.pk: g.left for g in self.grants if g.left}

@@ -56,6 +56,19 @@ def test_expiry_leaves_held_credit_until_its_hold_closes(purse):
     assert (purse.settle("a", 12), purse.read()) == (12, (0, 0))
 
 
+@pytest.mark.parametrize("end", ["expiry", "revocation"])
+def test_ended_credit_pays_for_the_requests_that_were_running_and_no_others(purse, end):
+    ending, lasting = purse.add(100, expires_at=timezone.now() + timedelta(1)), purse.add(100)
+    purse.take("earlier", 30)
+    (purse.expire if end == "expiry" else grants.revoke)(ending)
+    purse.take("later", 50)
+    assert purse.read() == (130, 80)
+    purse.settle("later", 7)
+    purse.settle("earlier", 12)
+    assert [(grant, grant.remaining_nanos) for grant in wallets.read(purse.id).grants] == [(lasting, 93)]
+    assert [entry.amount_nanos for entry in LedgerEntry.objects.filter(kind=end).order_by("pk")] == [-70, -18]
+
+
 @pytest.mark.parametrize(
     "statement", ["UPDATE billing_ledgerentry SET amount_nanos = 1", "DELETE FROM billing_ledgerentry", "TRUNCATE"]
 )

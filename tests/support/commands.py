@@ -1,6 +1,7 @@
 """Runs `draftline` as an operator does: as a process."""
 
 import json
+import os
 import subprocess
 import sys
 from contextlib import contextmanager, suppress
@@ -11,6 +12,13 @@ import requests
 from tests.support.waiting import free_port, wait_until
 
 DRAFTLINE = [sys.executable, "-P", "-m", "draftline"]
+OUR_VARIABLES = ("DRAFTLINE_", "DATABASE_URL", "REDIS_URL")
+
+
+def embedded_environment(folder):
+    """For a new installation that cannot touch the caller's own data."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(OUR_VARIABLES)}
+    return {**kept, "DRAFTLINE_DATA_DIR": str(folder)}
 
 
 def run(environment, *arguments):

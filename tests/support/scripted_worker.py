@@ -73,7 +73,12 @@ class ScriptedWorker:
     async def _tokenize(self, request):
         if not self.script.tokenizes:
             raise web.HTTPNotFound
-        return web.json_response({"count": prompt_tokens((await request.json())["messages"])})
+        count = prompt_tokens((await request.json())["messages"])
+        return self._too_long() if count > 2 * self.script.context else web.json_response({"count": count})
+
+    def _too_long(self):
+        message = f"This model's maximum context length is {self.script.context} tokens. However, you asked for more."
+        return web.json_response({"error": {"message": message, "type": "BadRequestError", "code": 400}}, status=400)
 
     async def _chat(self, request):
         body, script = await request.json(), self.script
@@ -82,10 +87,7 @@ class ScriptedWorker:
         if script.refusal:
             return web.json_response({"error": script.refusal[1]}, status=script.refusal[0])
         if prompt + body.get("max_tokens", 1) > script.context:
-            message = f"This model's maximum context length is {script.context} tokens. However, you asked for more."
-            return web.json_response(
-                {"error": {"message": message, "type": "BadRequestError", "code": 400}}, status=400
-            )
+            return self._too_long()
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         self.running += 1
         self.most_running = max(self.most_running, self.running)

@@ -9,6 +9,7 @@ import pytest
 from django.conf import settings
 
 from tests.support import programs
+from tests.support.commands import OUR_VARIABLES
 from tests.support.stores import Postgres, Redis
 
 
@@ -25,7 +26,7 @@ def pytest_addoption(parser):
 def pytest_load_initial_conftests(early_config):
     config = early_config
     # A developer's own settings must never aim a test at real data.
-    for name in [name for name in os.environ if name.startswith("DRAFTLINE_") or name in ("DATABASE_URL", "REDIS_URL")]:
+    for name in [name for name in os.environ if name.startswith(OUR_VARIABLES)]:
         del os.environ[name]
     folder = tempfile.TemporaryDirectory(prefix="draftline-tests-")
     config.add_cleanup(folder.cleanup)

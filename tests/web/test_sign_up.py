@@ -37,3 +37,16 @@ def test_with_mail_on_the_address_is_confirmed_first(client, db, mail):
     link = re.search(r"/accounts/confirm-email/\S+", mail[0].body)[0]
     assert "new@example.com" in text(client.get(link))
     assert "First steps" in text(client.post(link, follow=True))
+
+
+@pytest.mark.parametrize("address", ["a" * 260 + "@example.com", '"a\x01b"@example.com', "a\0b@example.com"])
+def test_an_address_that_mail_cannot_carry_is_refused_beside_its_field(client, db, address):
+    assert text(client.post("/accounts/signup/", {**NEWCOMER, "email": address}), "id_email_error")
+
+
+def test_the_second_of_two_sign_ups_at_once_is_sent_to_sign_in(client, db, monkeypatch):
+    def lose_the_race(adapter, request, user):
+        User.objects.create_user(user.email)
+
+    monkeypatch.setattr("draftline.accounts.adapter.AccountAdapter.populate_username", lose_the_race)
+    assert "has just been signed up" in text(client.post("/accounts/signup/", NEWCOMER, follow=True))

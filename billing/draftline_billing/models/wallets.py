@@ -64,12 +64,16 @@ class Grant(models.Model):
     def __str__(self) -> str:
         return f"grant {self.pk}"
 
-    def has_ended(self, now: datetime) -> bool:
-        return self.revoked_at is not None or (self.expires_at is not None and self.expires_at <= now)
+    @property
+    def ends_at(self) -> datetime:
+        return self.revoked_at or self.expires_at or _NEVER
+
+    def has_ended(self, moment: datetime) -> bool:
+        return self.ends_at <= moment
 
     def spending_order(self) -> tuple[datetime, bool, int]:
         """The soonest expiry first, then free credit before paid, then the oldest."""
-        return self.revoked_at or self.expires_at or _NEVER, self.source == Grant.Source.PURCHASE, self.pk
+        return self.ends_at, self.source == Grant.Source.PURCHASE, self.pk
 
 
 class LedgerEntry(models.Model):

@@ -25,7 +25,7 @@ class UsageQuery(Shape):
     period = serializers.ChoiceField(Rollup.Period.values, default=Rollup.Period.HOUR)
     start = serializers.DateTimeField(required=False, validators=[_plausible])
     end = serializers.DateTimeField(required=False, validators=[_plausible])
-    key = serializers.IntegerField(required=False)
+    key = serializers.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
     model = serializers.CharField(required=False)
 
 

@@ -161,12 +161,11 @@ def add_worker(
 def create_admin(email: str, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Make an admin, and print a link to choose a password. For an existing account, its old password ends."""
     startup.open_database()
-    from django.conf import settings
-
+    from draftline import links
     from draftline.accounts import admins
 
     user = admins.appoint(email)
-    link = (settings.PUBLIC_URL or "http://127.0.0.1:8000") + admins.set_password_path(user)
+    link = links.absolute(admins.set_password_path(user))
     report(as_json, {"email": user.email, "link": link}, f"{user.email} is an admin. Choose a password at:\n{link}")
 
 

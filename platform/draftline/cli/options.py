@@ -10,7 +10,7 @@ import typer
 def _export_data_dir(path: Path | None) -> Path | None:
     # Settings come from the environment alone, and child processes inherit it.
     if path is not None:
-        os.environ["DRAFTLINE_DATA_DIR"] = str(path.expanduser().absolute())
+        os.environ["DRAFTLINE_DATA_DIR"] = str(path)
     return path
 
 

@@ -22,11 +22,13 @@ def serve(
     from django.db import connection
 
     from draftline import startup
+    from draftline.data_dir import remember_address
 
     with ExitStack() as stack:
         listener = stack.enter_context(ports.listen(host, port))
         startup.open_database()
         stack.enter_context(single_gateway.claim())
+        remember_address(ports.local_url(host, port))
         connection.close()
         from draftline.asgi import Application
 

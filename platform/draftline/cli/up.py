@@ -36,7 +36,8 @@ def up(
     """Run the site, the API, the jobs and a worker, until Ctrl-C."""
     worker_options = ["--model", model, "--device", device, *(["--drafter", drafter] if drafter else [])]
     for number in _STOP_SIGNALS:
-        signal.signal(number, signal.default_int_handler)
+        if (number, signal.getsignal(number)) != (signal.SIGHUP, signal.SIG_IGN):  # as under nohup
+            signal.signal(number, signal.default_int_handler)
     with ExitStack() as stack:
         try:
             _run(stack, host, port, None if no_worker else served_name(model), worker_options)

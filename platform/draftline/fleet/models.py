@@ -54,7 +54,7 @@ class Worker(models.Model):
     url = models.CharField("address", max_length=200, unique=True, validators=[validate_address])
     max_concurrency = models.PositiveIntegerField(default=0, help_text="Requests at once. 0 means no limit.")
     enabled = models.BooleanField(default=True)
-    embedded = models.BooleanField(default=False, editable=False)  # started by `draftline up`, and gone with it
+    embedded = models.BooleanField(default=False, editable=False)  # started by `draftline up`
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

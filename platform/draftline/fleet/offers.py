@@ -2,9 +2,10 @@
 
 from collections.abc import Collection
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
@@ -13,9 +14,14 @@ from draftline.fleet.addresses import normalise_address
 from draftline.fleet.models import Model, Pool, Worker
 
 
+def live_workers() -> QuerySet[Worker]:
+    """An embedded worker serves only the gateway that was started with it. Any other's may be long gone."""
+    return Worker.objects.filter(Q(embedded=False) | Q(url=settings.EMBEDDED_WORKER_URL), enabled=True)
+
+
 def on_offer() -> QuerySet[Model]:
     """The models that callers can name: first those that have a worker."""
-    workers = Worker.objects.filter(enabled=True, pool__offered_models=OuterRef("pk"))
+    workers = live_workers().filter(pool__offered_models=OuterRef("pk"))
     return Model.objects.filter(enabled=True).alias(has_worker=Exists(workers)).order_by("-has_worker", "name")
 
 

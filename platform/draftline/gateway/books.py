@@ -36,8 +36,6 @@ logger = logging.getLogger(__name__)
 class _Job:
     work: Order | Callable[[], Any]
     answer: asyncio.Future[Any]
-    # Set only by a caller that gave up waiting. Cancelling does not withdraw a job, so settling survives it.
-    withdrawn: bool = False
 
 
 class Books:
@@ -82,7 +80,9 @@ class Books:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
                 return await job.answer
         except TimeoutError:
-            job.withdrawn = True
+            # Only giving up withdraws an order. Cancelling does not, so settling survives it.
+            if not callable(work):
+                work.withdrawn = True
             raise database_unavailable() from None
 
     def _drain(self) -> None:
@@ -92,9 +92,9 @@ class Books:
             while len(taken) < MAX_BATCH and not self._jobs.empty():
                 taken.append(self._jobs.get())
             stopping = stopping or None in taken
-            jobs = [job for job in taken if job is not None and not job.withdrawn]
+            jobs = [job for job in taken if job is not None]
             money = [job for job in jobs if not callable(job.work)]
-            queries = [[job] for job in jobs if callable(job.work)]
+            queries = [[job] for job in jobs if callable(job.work) and not job.answer.cancelled()]
             for batch in [money, *queries] if money else queries:
                 results = _work_through([job.work for job in batch])
                 self._loop.call_soon_threadsafe(_answer, batch, results)

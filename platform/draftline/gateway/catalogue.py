@@ -12,7 +12,6 @@ from django.utils.crypto import salted_hmac
 from draftline.accounts import keys
 from draftline.errors import model_not_found
 from draftline.fleet import offers
-from draftline.fleet.models import Worker
 from draftline.gateway.books import Books
 from draftline_billing.prices import Price
 
@@ -104,7 +103,7 @@ def _load_caller(secret_hash: str) -> Caller | None:
 
 
 def _load_offers() -> dict[str, Offer]:
-    models = offers.on_offer().prefetch_related(Prefetch("pools__workers", Worker.objects.filter(enabled=True)))
+    models = offers.on_offer().prefetch_related(Prefetch("pools__workers", offers.live_workers()))
     return {
         model.name.lower(): Offer(
             model.name,

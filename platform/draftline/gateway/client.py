@@ -42,7 +42,12 @@ class Client:
         too_large = declared.isdecimal() and int(declared) > limit_bytes
         body = bytearray()
         while not too_large:
-            message = await _unless_stalled(self._receive())
+            try:
+                async with asyncio.timeout(STALL_SECONDS):
+                    message = await self._receive()
+            except TimeoutError:
+                cause = "The body stopped before its end. Check its Content-Length."
+                raise DraftlineError(cause, status=408, code="request_timeout") from None
             if message["type"] == "http.disconnect":
                 raise HungUp
             body += message.get("body", b"")
@@ -77,7 +82,11 @@ class Client:
         if not self.is_streaming:
             self.is_streaming = True
             await self._start(200, _STREAM_HEADERS, None)
-        await _unless_stalled(self._send({"type": "http.response.body", "body": data, "more_body": not last}))
+        try:
+            async with asyncio.timeout(STALL_SECONDS):
+                await self._send({"type": "http.response.body", "body": data, "more_body": not last})
+        except TimeoutError:
+            raise HungUp from None
 
     def close(self) -> None:
         if self._disconnection is not None:
@@ -91,11 +100,3 @@ class Client:
     async def _start(self, status: int, headers: Mapping[str, str], more: Mapping[str, str] | None) -> None:
         encoded = [(name.encode(), value.encode()) for name, value in {**headers, **(more or {})}.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
-
-
-async def _unless_stalled(transfer: Any) -> Any:
-    try:
-        async with asyncio.timeout(STALL_SECONDS):
-            return await transfer
-    except TimeoutError:
-        raise HungUp from None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -36,6 +37,7 @@ class Meter:
         self._max_tokens = max_tokens
         self._held_nanos = 0  # never more than the database holds, even while a resize is on its way
         self._wanted_nanos = 0
+        self._slides = True
         self._lost = False
         self._resizing: asyncio.Task[Cover | Exception] | None = None
         self._renewal: asyncio.TimerHandle | None = None
@@ -60,11 +62,24 @@ class Meter:
         needed_nanos = self.price.hold_nanos(tokens)
         if needed_nanos > self._held_nanos or self._lost:
             return await self._grow_now(tokens, needed_nanos)
+        if not self._slides:
+            return True
         soon_short = self._held_nanos < self.ahead_of(tokens, 0.5)
         was_refused = self._held_nanos < self._wanted_nanos  # asking again can wait until there is no choice
         if (soon_short and not was_refused) or self._held_nanos > self.ahead_of(tokens, 4):
             self._start_resize(self.ahead_of(tokens))
         return True
+
+    async def hold_all(self, prompt_tokens: int, ceiling: int) -> int:
+        """Hold for a whole answer at once. Returns how many tokens of output, up to `ceiling`, the hold covers."""
+        self._slides = False
+        if self._resizing is not None:
+            await asyncio.shield(self._resizing)
+        await _through_an_outage(lambda: self._resize_now(self.price.hold_nanos(Tokens(prompt_tokens, ceiling))))
+        if self._lost:
+            raise hold_lost()
+        lengths = range(1, ceiling + 1)
+        return bisect_right(lengths, self._held_nanos, key=lambda n: self.price.hold_nanos(Tokens(prompt_tokens, n)))
 
     async def settle(self) -> Receipt:
         if self._renewal is not None:

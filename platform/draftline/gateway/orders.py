@@ -1,7 +1,7 @@
 """What requests ask of the books, and how any number of such orders become one transaction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from draftline.accounts import keys
 from draftline.errors import DraftlineError
@@ -13,10 +13,12 @@ from draftline_billing.holds import Cover
 from draftline_billing.journal import Journal, open_journal
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _ForRequest:
     wallet_id: int
     facts: Facts
+    # Set when the request gave up waiting, and told its client that it had failed.
+    withdrawn: bool = field(default=False, kw_only=True)
 
     @property
     def request_id(self) -> str:
@@ -27,21 +29,23 @@ class _ForRequest:
         return keys.spender(self.facts["key_id"])
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Admit(_ForRequest):
     least_nanos: int
     wanted_nanos: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Resize(_ForRequest):
     wanted_nanos: int
     used_nanos: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Settle(_ForRequest):
-    pass
+    @property
+    def final_facts(self) -> Facts:
+        return {**self.facts, **settling.failure("overloaded")} if self.withdrawn else self.facts
 
 
 Order = Admit | Resize | Settle
@@ -53,7 +57,7 @@ def commit(orders: Sequence[Order]) -> list[Cover | Receipt | DraftlineError]:
     wallet_ids, spenders = {order.wallet_id for order in orders}, {order.spender for order in orders}
     with open_journal(wallet_ids, {order.request_id for order in orders}, spenders) as journal:
         # Credit that comes free goes first to running requests, and only then to new ones.
-        settles = {index: order.facts for index, order in enumerate(orders) if isinstance(order, Settle)}
+        settles = {index: order.final_facts for index, order in enumerate(orders) if isinstance(order, Settle)}
         results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
         results.update((index, _resize(journal, o)) for index, o in enumerate(orders) if isinstance(o, Resize))
         admissions = {index: order for index, order in enumerate(orders) if isinstance(order, Admit)}
@@ -76,17 +80,18 @@ def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineE
         return []
     # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
     usable = set(keys.usable().filter(pk__in={order.facts["key_id"] for order in orders}).values_list("pk", flat=True))
-    return [
-        holds.take(
-            journal,
-            order.wallet_id,
-            order.request_id,
-            least_nanos=order.least_nanos,
-            wanted_nanos=order.wanted_nanos,
-            notes=order.facts,
-            spender=order.spender,
-        )
-        if order.facts["key_id"] in usable
-        else keys.invalid_key()
-        for order in orders
-    ]
+    return [_take(journal, order) if order.facts["key_id"] in usable else keys.invalid_key() for order in orders]
+
+
+def _take(journal: Journal, order: Admit) -> Cover:
+    if order.withdrawn:
+        return Cover(None, 0)
+    return holds.take(
+        journal,
+        order.wallet_id,
+        order.request_id,
+        least_nanos=order.least_nanos,
+        wanted_nanos=order.wanted_nanos,
+        notes=order.facts,
+        spender=order.spender,
+    )

@@ -10,13 +10,13 @@ from contextlib import aclosing, suppress
 
 from draftline.errors import DraftlineError, unavailable
 from draftline.gateway import admission
-from draftline.gateway.catalogue import Caller, Offer
+from draftline.gateway.catalogue import Caller, Offer, Route
 from draftline.gateway.client import Client, HungUp
 from draftline.gateway.messages import Format, Request, Writer
 from draftline.gateway.meter import Meter, hold_lost
-from draftline.gateway.prompt_size import PromptSize
+from draftline.gateway.prompt_size import PromptSize, check_fits
 from draftline.gateway.record import Record
-from draftline.gateway.relay import Relay
+from draftline.gateway.relay import Lengths, Relay
 from draftline.gateway.services import Services
 from draftline.gateway.workers import WorkerFailed
 from draftline.usage.models import Receipt
@@ -59,6 +59,7 @@ class _Generation:
         self.services, self.client, self.caller = services, client, caller
         self.offer, self.request, self.writer = offer, request, writer
         self.arrived = time.perf_counter()
+        self.route: Route | None = None  # set once a worker has the request
         self.texts: list[str] = []  # the answer so far, unless it is streamed
         self.prompt = PromptSize(request, offer.context_length, self._count_prompt)
         self.record = Record(
@@ -84,12 +85,10 @@ class _Generation:
             self.record.outcome = Receipt.Outcome.COMPLETED
         except HungUp as hang_up:
             failure = hang_up
-            self.record.outcome = Receipt.Outcome.HUNG_UP
-            await self._count_what_the_worker_had()
+            await self._note_hang_up()
         except (Exception, asyncio.CancelledError) as cause:
             failure = _explained(cause, self.client)
-            self.record.outcome = Receipt.Outcome.FAILED if failure.status >= 500 else Receipt.Outcome.REFUSED
-            self.record.error_code, self.record.finish_reason = failure.code, ""
+            self.record.fail(failure)
         finally:
             receipt = await self.meter.settle()
 
@@ -102,17 +101,29 @@ class _Generation:
         return receipt
 
     async def _route_and_relay(self) -> None:
-        request, context = self.request, self.offer.context_length
+        request, context, workers = self.request, self.offer.context_length, self.services.workers
         max_tokens = await self._max_tokens_for_worker()
         async with self.services.router.worker_for(self.offer, self.client.request_id) as route:
-            relay = Relay(
-                route, self.meter, self.prompt, max_tokens=request.max_tokens, context=context, arrived=self.arrived
-            )
-            events = self.services.workers.generate(
-                route, request, max_tokens=max_tokens, cache_salt=self.caller.cache_salt
-            )
+            affordable = await self._affordable_tokens() if route.url in workers.late_counters else None
+            max_tokens = affordable or max_tokens
+            self.route = route
+            lengths = Lengths(context, asked=request.max_tokens or context, told=max_tokens or context)
+            relay = Relay(route, self.meter, self.prompt, lengths, self.arrived)
+            events = workers.generate(route, request, max_tokens=max_tokens, cache_salt=self.caller.cache_salt)
             async with aclosing(events):
                 await relay.run(events, self._deliver)
+            if affordable and self.record.finish_reason == "length":
+                self.record.stopped_by = "credit"
+
+    async def _affordable_tokens(self) -> int | None:
+        """A worker that counts only at the end cannot be stopped in time, so it is told at the start what is paid for.
+
+        Returns None if all that it could generate is.
+        """
+        context = self.offer.context_length
+        ceiling = min(self.request.max_tokens or context, context - self.prompt.likely)
+        covered = await self.meter.hold_all(self.prompt.at_most, ceiling)
+        return max(1, covered) if covered < ceiling else None
 
     async def _deliver(self, texts: list[str]) -> None:
         if self.request.stream:
@@ -133,15 +144,18 @@ class _Generation:
     async def _count_prompt(self) -> int | None:
         return await self.services.workers.count_prompt(self.services.router.by_load(self.offer)[0], self.request)
 
-    async def _count_what_the_worker_had(self) -> None:
-        """A client that left while queued owes nothing. One that left before the first count owes the prompt."""
-        if self.record.pool and not self.record.prompt_tokens:
+    async def _note_hang_up(self) -> None:
+        """A client that left while queued owes nothing. One that left before the first count owes the prompt,
+        unless it was waiting on a worker that turns out to be dead or would have refused."""
+        if self.route is not None and not self.record.prompt_tokens:
             try:
-                await self.prompt.count()
+                counted = await self.services.workers.count_prompt(self.route, self.request)
+                check_fits(counted or 0, self.offer.context_length)
             except DraftlineError as error:
-                if error.code == "context_length_exceeded":
-                    return  # the worker would have refused it
-            self.record.prompt_tokens, self.record.estimated = self.prompt.likely, True
+                self.record.fail(error)
+                return
+            self.record.prompt_tokens, self.record.estimated = counted or self.prompt.likely, True
+        self.record.outcome = Receipt.Outcome.HUNG_UP
 
 
 def _explained(cause: BaseException, client: Client) -> DraftlineError:

@@ -1,5 +1,6 @@
 import msgspec
 
+from draftline.errors import DraftlineError
 from draftline.usage.models import Receipt
 from draftline.usage.settling import Facts
 from draftline_billing.prices import Tokens
@@ -43,6 +44,10 @@ class Record(msgspec.Struct, kw_only=True):
 
     def count(self, tokens: Tokens) -> None:
         self.prompt_tokens, self.completion_tokens, self.cached_tokens = tokens.prompt, tokens.completion, tokens.cached
+
+    def fail(self, error: DraftlineError) -> None:
+        self.outcome = Receipt.Outcome.FAILED if error.status >= 500 else Receipt.Outcome.REFUSED
+        self.error_code, self.finish_reason = error.code, ""
 
     def facts(self) -> Facts:
         return msgspec.structs.asdict(self)

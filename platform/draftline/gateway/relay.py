@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
 
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Event
 from draftline.gateway.meter import Meter
-from draftline.gateway.prompt_size import PromptSize, check_fits
+from draftline.gateway.prompt_size import TYPICAL_BYTES_A_TOKEN, PromptSize, check_fits
 from draftline.gateway.workers import WorkerFailed
 from draftline_billing.prices import Tokens
 
@@ -15,21 +16,25 @@ FINISH_REASONS = ("stop", "length", "content_filter")
 MAX_CHARACTERS_A_TOKEN = 1024
 
 
+class Lengths(NamedTuple):
+    context: int
+    asked: int  # the client's `max_tokens`
+    told: int  # the worker's
+
+
 class Relay:
-    def __init__(
-        self, route: Route, meter: Meter, prompt: PromptSize, *, max_tokens: int | None, context: int, arrived: float
-    ) -> None:
+    def __init__(self, route: Route, meter: Meter, prompt: PromptSize, lengths: Lengths, arrived: float) -> None:
         self._route = route
         self._meter = meter
         self._record = meter.record
         self._prompt = prompt
-        self._max_tokens = max_tokens or context
-        self._context = context
+        self._lengths = lengths
         self._arrived = arrived
         self._sent = time.perf_counter()
         self._first: tuple[float, int] | None = None  # when the first tokens came, and how many
         self._timed_tokens = 0
         self._worker_count = Tokens()
+        self._uncounted_chunks = self._uncounted_bytes = 0
         self._characters = 0
         self._record.pool = route.pool
         self._record.queue_ms = _milliseconds(self._sent - arrived)
@@ -57,11 +62,14 @@ class Relay:
     async def _accept(self, event: Event) -> bool:
         """Count an event in, unless it goes past a limit. Then it is dropped whole."""
         record = self._record
-        tokens = self._running_count(event)
-        record.estimated = event.tokens is None and (record.estimated or not record.prompt_tokens or bool(event.text))
+        tokens, at_most = self._estimate(event.text) if event.tokens is None else self._checked(event.tokens)
+        self._characters += len(event.text)
+        if self._characters > MAX_CHARACTERS_A_TOKEN * (tokens.completion + 1):
+            raise WorkerFailed(self._route, "sent text that it did not count")
+        record.estimated = tokens != self._worker_count
         is_summary = bool(record.finish_reason) and not event.text  # its tokens have been passed on already
-        within_length = tokens.completion <= min(self._max_tokens, self._context - tokens.prompt)
-        if not (within_length and await self._meter.cover(tokens)) and not is_summary:
+        within_length = tokens.completion <= min(self._lengths.asked, self._lengths.context - tokens.prompt)
+        if not (within_length and await self._meter.cover(at_most)) and not is_summary:
             record.count(Tokens(tokens.prompt, record.completion_tokens, tokens.cached))
             record.stopped_by = "credit" if within_length else ""
             return False
@@ -73,25 +81,29 @@ class Relay:
             record.steps, record.drafted, record.accepted = figures.steps, figures.drafted, figures.accepted
         return True
 
-    def _running_count(self, event: Event) -> Tokens:
-        record = self._record
-        if event.tokens is None:
-            # Until the worker counts, a chunk with text holds at least one token.
-            completion = record.completion_tokens + bool(event.text)
-            tokens = Tokens(record.prompt_tokens or self._prompt.likely, completion, record.cached_tokens)
-        else:
-            earlier = self._worker_count
-            check_fits(event.tokens.prompt, self._context)
-            if event.tokens.completion < earlier.completion or event.tokens.prompt < earlier.prompt:
-                raise WorkerFailed(self._route, "sent counts that fell")
-            if event.tokens.completion > self._context:
-                raise WorkerFailed(self._route, "counted more tokens than the context holds")
-            cached = max(event.tokens.cached, earlier.cached)
-            tokens = self._worker_count = Tokens(event.tokens.prompt, event.tokens.completion, cached)
-        self._characters += len(event.text)
-        if self._characters > MAX_CHARACTERS_A_TOKEN * (tokens.completion + 1):
-            raise WorkerFailed(self._route, "sent text that it did not count")
-        return tokens
+    def _checked(self, count: Tokens) -> tuple[Tokens, Tokens]:
+        earlier = self._worker_count
+        check_fits(count.prompt, self._lengths.context)
+        if count.completion < earlier.completion or count.prompt < earlier.prompt:
+            raise WorkerFailed(self._route, "sent counts that fell")
+        if count.completion > self._lengths.context:
+            raise WorkerFailed(self._route, "counted more tokens than the context holds")
+        self._worker_count = Tokens(count.prompt, count.completion, max(count.cached, earlier.cached))
+        self._uncounted_chunks = self._uncounted_bytes = 0
+        return self._worker_count, self._worker_count
+
+    def _estimate(self, text: str) -> tuple[Tokens, Tokens]:
+        """For a chunk with no counts: the likely ones, which are charged if none follow, and the most they can be."""
+        self._uncounted_chunks += bool(text)
+        self._uncounted_bytes += len(text.encode())
+        counted = self._worker_count
+
+        def plus(prompt: int, uncounted: int) -> Tokens:
+            completion = max(counted.completion, min(counted.completion + uncounted, self._lengths.told))
+            return Tokens(counted.prompt or prompt, completion, counted.cached)
+
+        likely = max(self._uncounted_chunks, self._uncounted_bytes // TYPICAL_BYTES_A_TOKEN)
+        return plus(self._prompt.likely, likely), plus(self._prompt.at_most, self._uncounted_bytes)
 
     def _time(self, now: float) -> None:
         record = self._record

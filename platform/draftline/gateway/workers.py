@@ -80,6 +80,7 @@ _decode_chunk = msgspec.json.Decoder(_Chunk).decode
 
 class Workers:
     def __init__(self) -> None:
+        self.late_counters: set[str] = set()  # the addresses whose text last came without counts
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
@@ -101,7 +102,12 @@ class Workers:
         body = msgspec.json.encode({"model": route.served_model, "messages": request.messages})
         try:
             async with asyncio.timeout(QUESTION_SECONDS), self._post(route, "/tokenize", body) as response:
-                return msgspec.json.decode(await response.read(), type=_Tokenized).count
+                answer = await response.read()
+            if response.status == 400:
+                refusal = _refusal(route, 400, _error_of(answer))
+                if refusal.code == "context_length_exceeded":
+                    raise refusal
+            return msgspec.json.decode(answer, type=_Tokenized).count
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -122,6 +128,8 @@ class Workers:
                     if len(unfinished) > MAX_LINE_BYTES:
                         raise WorkerFailed(route, "sent an endless line")
                     events, end = _parse(route, lines)
+                    if spoken := next((event for event in events if event.text), None):
+                        (self.late_counters.discard if spoken.tokens else self.late_counters.add)(route.url)
                     if events:
                         yield events
                     if isinstance(end, DraftlineError):

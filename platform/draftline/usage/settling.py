@@ -24,16 +24,19 @@ def settle(journal: Journal, requests: Sequence[Facts]) -> list[Receipt]:
     return receipts
 
 
+def failure(error_code: str) -> Facts:
+    """What replaces a request's own account of its end, when the platform fails it after all."""
+    return {"outcome": Receipt.Outcome.FAILED, "error_code": error_code, "finish_reason": "", "stopped_by": ""}
+
+
 def _settle_one(journal: Journal, facts: Facts) -> Receipt:
     hold = journal.holds.get(facts["request_id"])
+    if hold is None or hold.lapsed:
+        facts = {**facts, **failure("hold_lost")}
     receipt = Receipt(**facts, admitted_at=hold.created_at if hold else journal.now, settled_at=journal.now)
     worth_nanos = receipt.price.cost_nanos(receipt.tokens)
     owed_nanos = worth_nanos if receipt.outcome in CHARGED_OUTCOMES else 0
-    charge_nanos = holds.settle(journal, receipt.request_id, owed_nanos, description=receipt.model)
-    if charge_nanos is None:
-        receipt.outcome, receipt.error_code = Receipt.Outcome.FAILED, "hold_lost"
-        receipt.finish_reason = receipt.stopped_by = ""
-    receipt.cost_nanos = charge_nanos or 0
+    receipt.cost_nanos = holds.settle(journal, receipt.request_id, owed_nanos, description=receipt.model) or 0
     receipt.written_off_nanos = worth_nanos - receipt.cost_nanos
     return receipt
 

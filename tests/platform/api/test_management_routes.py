@@ -73,6 +73,7 @@ def test_usage_includes_the_request_that_has_just_finished(owner):
         ("start=2026-02-01&end=2026-01-01", "end"),
         ("start=2001-01-01&period=minute", "period"),
         ("model=a%00b", "model"),
+        (f"key={10**30}", "key"),
     ],
 )
 def test_a_bad_range_names_its_field(owner, query, param):
@@ -83,3 +84,8 @@ def test_a_bad_range_names_its_field(owner, query, param):
 def test_the_schema_is_valid_and_describes_the_routes(db, client, tmp_path):
     call_command("spectacular", validate=True, fail_on_warn=True, file=tmp_path / "schema.yaml")
     assert {"/v1/credits", "/api/v1/keys", "/api/v1/usage"} <= client.get("/api/v1/schema").json()["paths"].keys()
+
+
+@pytest.mark.parametrize("cursor", ["cD1hYmM=", "not base64", "cD0AIA=="])
+def test_a_cursor_that_is_not_ours_is_refused(owner, cursor):
+    assert owner.browser.get("/api/v1/keys", {"cursor": cursor}).json()["error"]["param"] == "cursor"

@@ -49,7 +49,7 @@ def test_each_command_reaches_a_running_gateway(environment):
         wait_until(lambda: api.chat().ok, "the limit to lift")
 
         link = admin("create-admin", "Boss@example.com")["link"]
-        assert 'name="password1"' in requests.get(link.replace("http://127.0.0.1:8000", gateway.url)).text
+        assert 'name="password1"' in requests.get(link).text
         assert run_json(environment, "audit") == {"ok": True, "wallets": 1, "faults": []}
 
 

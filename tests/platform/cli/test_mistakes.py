@@ -37,9 +37,19 @@ def test_a_database_that_is_down(environment):
     assert "hunter2" not in line
 
 
-@pytest.mark.parametrize("name", ["DATABASE_URL", "REDIS_URL", "DRAFTLINE_PUBLIC_URL"])
-def test_a_malformed_setting(environment, name):
-    assert f"{name} is not a usable address" in one_line_of(run({**environment, name: "localhost:1"}, "migrate"))
+def test_a_data_folder_in_the_home_of_nobody(environment):
+    assert "no home folder" in one_line_of(run(environment, "migrate", "--data-dir", "~nobody-here/data"))
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, "localhost:1") for name in ["DATABASE_URL", "REDIS_URL", "DRAFTLINE_PUBLIC_URL"]),
+        ("REDIS_URL", "redis://127.0.0.1:1/zero"),
+    ],
+)
+def test_a_malformed_setting(environment, name, value):
+    assert f"{name} is not a usable address" in one_line_of(run({**environment, name: value}, "migrate"))
 
 
 def test_a_missing_option(environment):

@@ -1,4 +1,6 @@
+import http.client
 import json
+from contextlib import closing
 
 import pytest
 import requests
@@ -29,6 +31,8 @@ REFUSED = [
     (body(temperature=3), 400, "invalid_request", "temperature"),
     (body(max_tokens=0), 400, "invalid_request", "max_tokens"),
     (body(stream="yes"), 400, "invalid_request", "stream"),
+    (body(guided_json={"type": "object"}), 400, "unsupported_parameter", "guided_json"),
+    (body(ignore_eos=True), 400, "unsupported_parameter", "ignore_eos"),
     (body(n=2), 400, "unsupported_parameter", "n"),
     (body(tools=[{"type": "function"}]), 400, "unsupported_parameter", "tools"),
     (body(response_format={"type": "json_object"}), 400, "unsupported_parameter", "response_format"),
@@ -90,3 +94,21 @@ def test_a_wrong_method_or_base_url_gets_json_that_says_so(api):
     assert requests.get(f"{api.url}/v1/chat/completions").json()["error"]["code"] == "method_not_allowed"
     for path in ("/v1/v1/chat/completions", "/chat/completions"):
         assert f"The base URL is {api.url}/v1." in api.post(body(), path).json()["error"]["message"]
+
+
+def test_a_chunked_body_reaches_the_rest_routes(api):
+    assert api.post(iter([b'{"code": ', b'"NOPE"}']), "/v1/credits/redeem").json()["error"]["code"] == "promo_not_found"
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/credits/redeem"])
+def test_a_body_that_stops_short_is_a_408(api, monkeypatch, path):
+    monkeypatch.setattr("draftline.gateway.client.STALL_SECONDS", 0.2)
+    with closing(http.client.HTTPConnection(api.url.removeprefix("http://"))) as connection:
+        connection.request("POST", path, b"{", {**api.headers, "content-length": "99"})
+        assert json.load(connection.getresponse())["error"]["code"] == "request_timeout"
+
+
+def test_a_prompt_too_long_to_count_is_a_400_even_on_a_small_wallet(penniless, owner, worker):
+    owner.give("0.0005")
+    result = answer(penniless.chat(messages=[{"role": "user", "content": "a " * 20_000}]))
+    assert result.error["code"] == "context_length_exceeded"

@@ -128,7 +128,7 @@ def test_switching_speculation_off_reaches_the_worker_and_shows(api, worker):
     assert (usage["speculation"]["mode"], usage["speculation"]["acceptance_length"]) == ("off", 1)
 
 
-@pytest.mark.parametrize(("counts", "tokens", "estimated"), [("at the end", 12, False), ("never", 4, True)])
+@pytest.mark.parametrize(("counts", "tokens", "estimated"), [("at the end", 12, False), ("never", 15, True)])
 def test_a_worker_without_running_counts_is_still_metered(api, worker, counts, tokens, estimated):
     worker.script.counts = counts
     assert answer(api.chat(stream=True)).text == "word " * 12

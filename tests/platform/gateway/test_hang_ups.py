@@ -1,5 +1,6 @@
 import http.client
 import json
+import socket
 
 import pytest
 
@@ -74,3 +75,14 @@ def test_a_client_that_stops_reading_is_cut_off_and_charged(api, worker, monkeyp
     connection.close()
     assert 0 < receipt.completion_tokens < 8000
     assert receipt.cost_nanos == 10_000 + 2000 * receipt.completion_tokens
+
+
+def test_a_client_that_gives_up_on_a_frozen_worker_pays_nothing(api, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.workers.QUESTION_SECONDS", 0.2)
+    with socket.create_server(("127.0.0.1", 0)) as frozen:
+        Worker.objects.update(url=f"http://127.0.0.1:{frozen.getsockname()[1]}")
+        connection = send(api)
+        with frozen.accept()[0]:
+            connection.close()
+            receipt = wait_until(Receipt.objects.first, "the receipt")
+    assert (receipt.outcome, receipt.cost_nanos) == ("failed", 0)

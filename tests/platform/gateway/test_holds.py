@@ -6,8 +6,10 @@ from decimal import Decimal
 
 from django.utils import timezone
 
+from draftline.accounts import keys
 from draftline.fleet import offers
 from draftline.usage.models import Receipt
+from draftline_billing import budgets
 from draftline_billing.models import Grant, Hold
 from tests.support.calls import answer
 from tests.support.waiting import wait_until
@@ -122,3 +124,26 @@ def test_a_request_that_has_lost_its_hold_ends_with_an_error_and_is_free(api, wo
     assert (result.finish_reason, result.error["code"]) == (None, "overloaded")
     receipt = Receipt.objects.get()
     assert (receipt.outcome, receipt.cost_nanos, receipt.written_off_nanos, api.balance()) == ("failed", 0, 34_000, 1)
+
+
+def test_a_worker_that_counts_only_at_the_end_delivers_nothing_unpaid(penniless, owner, worker):
+    worker.script.counts, worker.script.tokens, worker.script.tokens_a_chunk = "at the end", 3000, 8
+    owner.give("0.001")  # the prompt and 495 tokens
+    unforeseen = answer(penniless.chat(stream=True))  # bounded by a token for each byte
+    assert (unforeseen.usage["stopped_by"], Receipt.objects.get().estimated) == ("credit", True)
+    assert 0 < len(unforeseen.text.split()) <= unforeseen.usage["completion_tokens"]
+
+    owner.give(str(unforeseen.usage["cost"]))
+    foreseen = answer(penniless.chat(stream=True))  # bounded by `max_tokens`
+    assert worker.requests[1][1]["max_tokens"] == len(foreseen.text.split()) == 495
+    assert (foreseen.usage["stopped_by"], penniless.balance()) == ("credit", 0)
+    assert not Receipt.objects.filter(written_off_nanos__gt=0).exists()
+
+
+def test_a_402_names_the_budget_that_was_hit_and_when_it_resets(api, owner, worker):
+    worker.script.tokens = 8000
+    budgets.set_budget(owner.organisation.wallet_id, keys.spender(owner.key.pk), "daily", 100_000)
+    assert answer(api.chat()).usage["cost"] == Decimal("0.0001")
+    message = answer(api.chat()).error["message"]
+    assert message.startswith("This key's daily budget of $0.0001 has $0.00 left")
+    assert f"It resets at {timezone.now() + timedelta(1):%Y-%m-%d}T00:00:00Z." in message

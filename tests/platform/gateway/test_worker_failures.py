@@ -3,8 +3,10 @@ import pytest
 
 from draftline.fleet.models import Worker
 from draftline.usage.models import Receipt
+from draftline_billing.journal import open_journal
 from tests.support.calls import HELLO, answer, events
 from tests.support.scripted_worker import event
+from tests.support.waiting import wait_until
 
 DONE = b"data: [DONE]\n\n"
 FAULTS = {
@@ -72,3 +74,21 @@ def test_a_stop_that_cannot_wait_ends_streams_with_an_error_and_charges_nothing(
     gateway.should_exit = True
     assert "restarting" in answer(response).error["message"]
     assert (Receipt.objects.get().outcome, owner.balance().balance_nanos) == ("failed", 10**9)
+
+
+def test_the_worker_of_an_earlier_up_gets_no_requests(api, worker):
+    Worker.objects.update(embedded=True)
+    assert (api.chat().status_code, worker.requests) == (503, [])
+
+
+def test_a_request_that_was_told_it_failed_is_not_charged_when_the_lock_comes_free(api, owner, worker, monkeypatch):
+    worker.script.pause_after = 1
+    response = api.chat(stream=True)
+    monkeypatch.setattr("draftline.gateway.books.MAX_WAIT_SECONDS", 0.3)
+    monkeypatch.setattr("draftline.gateway.meter.OUTAGE_WAIT_SECONDS", 0.2)
+    with open_journal([owner.organisation.wallet_id]):
+        worker.script.resume.set()
+        assert answer(response).error["code"] == "overloaded"
+        assert api.chat().status_code == 503
+    receipt = wait_until(Receipt.objects.first, "the late settling")
+    assert (receipt.outcome, receipt.written_off_nanos, api.balance()) == ("failed", 34_000, 1)

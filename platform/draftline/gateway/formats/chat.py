@@ -35,6 +35,20 @@ _UNSUPPORTED: dict[str, list[Any]] = {
     "modalities": [["text"]],
     "audio": [],
     "web_search_options": [],
+    # vLLM's extensions
+    "best_of": [1],
+    "min_tokens": [0],
+    "ignore_eos": [False],
+    "stop_token_ids": [[]],
+    "bad_words": [[]],
+    "allowed_token_ids": [],
+    "echo": [False],
+    "use_beam_search": [False],
+    "continue_final_message": [False],
+    "add_generation_prompt": [True],
+    "include_stop_str_in_output": [False],
+    "truncate_prompt_tokens": [],
+    **{name: [] for name in ("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")},
 }
 _Unsupported = msgspec.defstruct("_Unsupported", [(name, Any, None) for name in _UNSUPPORTED], kw_only=True)
 _Count = Annotated[int, Meta(ge=1)]
