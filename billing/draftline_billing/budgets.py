@@ -50,7 +50,7 @@ def read(wallet_id: int, spender: str) -> Standing | None:
     """Where a budget stands now, or None if there is none."""
     with snapshot():
         budget = Budget.objects.filter(wallet=wallet_id, spender=spender).first()
-        return budget and _stored_standing(budget, _day_of(database_now()))
+        return _stored_standing(budget, _day_of(database_now())) if budget else None
 
 
 def spent_nanos(wallet_id: int, spender: str, period: Budget.Period, today: date) -> int:

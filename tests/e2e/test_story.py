@@ -151,7 +151,8 @@ def a_grant_from_the_admin_lets_the_same_key_go_on(site, page, sdk):
     page.get_by_label("Reason").fill("To go on with")
     page.get_by_role("button", name="Grant credit").click()
     expect(page.get_by_text("Granted $10.00")).to_be_visible()
-    assert sdk.chat.completions.create(model=MODEL, messages=MESSAGES, temperature=0, max_tokens=2).usage.cost == 2
+    usage = sdk.chat.completions.create(model=MODEL, messages=MESSAGES, temperature=0, max_tokens=2).usage
+    assert (usage.cost, usage.speculation["mode"]) == (2, "off")  # two tokens leave no room for a draft
     assert credits(site, sdk.api_key)["balance"] == before + 8
 
 

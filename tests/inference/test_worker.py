@@ -127,14 +127,15 @@ def test_a_metered_stream_counts_every_step_and_ends_with_the_totals(worker):
     usage = {"prompt_tokens": PROMPT_TOKENS, "completion_tokens": 16, "total_tokens": PROMPT_TOKENS + 16}
     assert totals["usage"] == usage
     figures = totals["metrics"]["speculative_decoding"]
+    assert [step["metrics"]["speculative_decoding"]["num_spec_steps"] for step in steps] == list(range(len(steps)))
     assert figures["num_spec_steps"] == len(steps) - 1
     assert figures["num_draft_tokens"] >= figures["num_accepted_draft_tokens"] == 16 - len(steps) > 0
     assert figures["mean_acceptance_length"] == pytest.approx(15 / figures["num_spec_steps"])
 
 
-def test_with_speculation_off_the_text_is_the_same_and_there_are_no_figures(worker):
+def test_with_speculation_off_the_text_is_the_same_and_nothing_is_drafted(worker):
     *chunks, totals = worker.events(ASK | METERED | {"speculation": {"mode": "off"}})
-    assert "metrics" not in totals
+    assert totals["metrics"]["speculative_decoding"]["num_draft_tokens"] == 0
     assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks) == worker.text(ASK)
 
 

@@ -67,4 +67,4 @@ class Generation:
                 break
         if before:  # the first token comes from reading the prompt, not from verifying
             self._speculation = self._speculation.after(drafted, accepted=self.produced - before - 1)
-        return Progress(text, self.produced, finish_reason, self._speculation if self._speculation.drafted else None)
+        return Progress(text, self.produced, finish_reason, self._speculation)

@@ -53,7 +53,7 @@ class Progress:
     text: str
     completion_tokens: int
     finish_reason: FinishReason | None
-    speculation: Speculation | None
+    speculation: Speculation
 
 
 @dataclass(frozen=True, slots=True)

@@ -29,25 +29,25 @@ class Reply:
     async def chunks(self, steps: AsyncIterator[Progress], options: StreamOptions) -> AsyncIterator[Json]:
         header = self._header | {"object": "chat.completion.chunk" if self._chat else "text_completion"}
 
-        def chunk(content: Json, finish_reason: FinishReason | None, completion_tokens: int) -> Json:
+        def chunk(content: Json, finish_reason: FinishReason | None, counts: Json) -> Json:
             running = options.include_usage and options.continuous_usage_stats
-            usage = {"usage": self._usage(completion_tokens)} if running else {}
-            return header | {"choices": [_choice(content, finish_reason)]} | usage
+            return header | {"choices": [_choice(content, finish_reason)]} | (counts if running else {})
 
         owes_role = self._chat
         async for step in steps:
             if owes_role:
                 owes_role = False
-                yield chunk({"delta": {"role": "assistant", "content": ""}}, None, 0)
+                yield chunk({"delta": {"role": "assistant", "content": ""}}, None, {"usage": self._usage(0)})
             # Sent even with no text, because the gateway meters from the counts.
             content: Json = {"delta": {"content": step.text}} if self._chat else {"text": step.text}
-            yield chunk(content, step.finish_reason, step.completion_tokens)
+            yield chunk(content, step.finish_reason, self._totals(step))
             if step.finish_reason and options.include_usage:
                 yield header | {"choices": []} | self._totals(step)
 
     def _totals(self, last: Progress) -> Json:
-        metrics = {"metrics": {"speculative_decoding": _metrics(last.speculation)}} if last.speculation else {}
-        return {"usage": self._usage(last.completion_tokens)} | metrics
+        # Unlike vLLM's, these come with every count, so that an answer that is cut short or had no drafter says so.
+        metrics = {"speculative_decoding": _metrics(last.speculation)}
+        return {"usage": self._usage(last.completion_tokens), "metrics": metrics}
 
     def _usage(self, completion_tokens: int) -> Json:
         return {
@@ -63,8 +63,8 @@ def _choice(content: Json, finish_reason: FinishReason | None) -> Json:
 
 def _metrics(speculation: Speculation) -> Json:
     return {
-        "mean_acceptance_length": 1 + speculation.accepted / speculation.steps,
-        "draft_acceptance_rate": speculation.accepted / speculation.drafted,
+        "mean_acceptance_length": 1 + speculation.accepted / max(1, speculation.steps),
+        "draft_acceptance_rate": speculation.accepted / max(1, speculation.drafted),
         "acceptance_histogram": speculation.histogram,
         "num_spec_steps": speculation.steps,
         "num_accepted_draft_tokens": speculation.accepted,
