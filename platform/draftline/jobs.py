@@ -1,25 +1,23 @@
 """Celery. Every task is an idempotent sweep over SQL, so a lost or repeated message does no harm."""
 
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 from celery import Celery
+from django.apps import apps
 from django.conf import settings
-
-SCHEDULE_SECONDS = {
-    "draftline.usage.tasks.roll_up_usage": 10,
-    "draftline.usage.tasks.sweep_wallets": 30,
-}
 
 
 def build() -> Celery:
     """Django must be set up first."""
-    app = Celery("draftline", include=sorted({task.rpartition(".")[0] for task in SCHEDULE_SECONDS}))
+    app = Celery("draftline")
     app.conf.update(
         **_broker(),
         # A message that waited longer than its period is dropped, as the next one does the same work.
         beat_schedule={
             task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
-            for task, seconds in SCHEDULE_SECONDS.items()
+            for task, seconds in _schedule().items()
         },
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
@@ -29,6 +27,13 @@ def build() -> Celery:
         worker_hijack_root_logger=False,
     )
     return app
+
+
+def _schedule() -> dict[str, float]:
+    """Each app's `tasks.py` says in `SCHEDULE_SECONDS` how often each of its tasks runs."""
+    names = [f"{app.name}.tasks" for app in apps.get_app_configs() if app.name.startswith("draftline")]
+    modules = [import_module(name) for name in names if find_spec(name)]
+    return {task.name: seconds for module in modules for task, seconds in module.SCHEDULE_SECONDS.items()}
 
 
 def _broker() -> dict[str, Any]:

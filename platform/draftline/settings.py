@@ -58,6 +58,7 @@ INSTALLED_APPS = [
     "draftline_web",  # first, so that its templates replace those of allauth and the admin
     "draftline.accounts",
     "draftline.fleet",
+    "draftline.notices",
     "draftline.usage",
     "draftline_billing",
     "django.contrib.admin",

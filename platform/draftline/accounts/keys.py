@@ -2,10 +2,10 @@
 
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from draftline.accounts import audit_log
@@ -39,7 +39,11 @@ def revoke(key: ApiKey, user: User | None) -> None:
 
 
 def usable() -> QuerySet[ApiKey]:
-    return ApiKey.objects.filter(revoked_at=None)
+    return ApiKey.objects.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
+
+
+def allows(allowed_models: Collection[str], model: str) -> bool:
+    return not allowed_models or model.lower() in map(str.lower, allowed_models)
 
 
 def spender(key_id: int) -> str:
@@ -62,6 +66,6 @@ def hash_from_headers(headers: Mapping[str, str]) -> str:
 
 
 def invalid_key(
-    message: str = "This API key is wrong or has been revoked. Make a new one on the Keys page.",
+    message: str = "This API key is wrong, has expired or has been revoked. Make a new one on the Keys page.",
 ) -> DraftlineError:
     return DraftlineError(message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"})

@@ -5,6 +5,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from draftline.accounts import keys
 from draftline.api.authentication import KeyView
 from draftline.api.fields import Shape
 from draftline.errors import model_not_found
@@ -49,8 +50,9 @@ class ModelList(Shape):
 class ModelsView(KeyView):
     @extend_schema(responses=ModelList, operation_id="v1_models_list")
     def get(self, request: Request) -> Response:
-        """The models on offer."""
-        return Response({"object": "list", "data": ModelOut(offers.on_offer(), many=True).data})
+        """The models on offer that this key may use."""
+        models = [model for model in offers.on_offer() if keys.allows(self.key.allowed_models, model.name)]
+        return Response({"object": "list", "data": ModelOut(models, many=True).data})
 
 
 class ModelView(KeyView):

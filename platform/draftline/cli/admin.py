@@ -120,16 +120,29 @@ def add_model(
     input_price: Price,
     output_price: Price,
     context_length: Annotated[int, typer.Option(min=2, max=_MAX_INTEGER, help="In tokens.")],
+    cached_input_price: Annotated[
+        str | None,
+        typer.Option(
+            metavar="USD", help="For a million tokens that a worker had cached.", show_default="the input price"
+        ),
+    ] = None,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Offer a model from a pool. For a model already on offer, set its terms and add the pool."""
     input_nanos, output_nanos = parse_usd(input_price, allow_zero=True), parse_usd(output_price, allow_zero=True)
+    cached_nanos = None if cached_input_price is None else parse_usd(cached_input_price, allow_zero=True)
     startup.open_database()
     from draftline.fleet import offers
 
     model, is_new = offers.offer_model(
-        name, pool, None, input_price_nanos=input_nanos, output_price_nanos=output_nanos, context_length=context_length
+        name,
+        pool,
+        None,
+        input_price_nanos=input_nanos,
+        output_price_nanos=output_nanos,
+        context_length=context_length,
+        cached_input_price_nanos=cached_nanos,
     )
     report(
         as_json,

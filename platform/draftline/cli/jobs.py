@@ -4,6 +4,8 @@ import typer
 
 from draftline.cli.options import DataDir
 
+THREADS = 4  # so that a long sweep holds up no top-up
+
 
 def jobs(
     schedule: Annotated[
@@ -29,4 +31,11 @@ def jobs(
         beat = Service(app, max_interval=1, scheduler_cls=Scheduler)  # in memory: it has nothing worth keeping
         # A thread, unlike Celery's own child process, needs no memory of its own and cannot be orphaned.
         threading.Thread(target=beat.start, name="schedule", daemon=True).start()
-    app.Worker(pool_cls="solo", quiet=True, loglevel="WARNING", without_mingle=True, without_gossip=True).start()
+    app.Worker(
+        pool_cls="threads",
+        concurrency=THREADS,
+        quiet=True,
+        loglevel="WARNING",
+        without_mingle=True,
+        without_gossip=True,
+    ).start()

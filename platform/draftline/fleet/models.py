@@ -1,3 +1,4 @@
+from django.core.exceptions import ValidationError
 from django.core.validators import MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models import Q
@@ -30,6 +31,7 @@ class Model(models.Model):
     pools = models.ManyToManyField(Pool, related_name="offered_models")
     context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
     input_price_nanos = models.PositiveBigIntegerField()
+    cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
     output_price_nanos = models.PositiveBigIntegerField()
     enabled = models.BooleanField(default=True)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -46,7 +48,18 @@ class Model(models.Model):
 
     @property
     def price(self) -> Price:
-        return Price(self.input_price_nanos, self.input_price_nanos, self.output_price_nanos)
+        cached_nanos = (
+            self.input_price_nanos if self.cached_input_price_nanos is None else self.cached_input_price_nanos
+        )
+        return Price(self.input_price_nanos, cached_nanos, self.output_price_nanos)
+
+    def clean(self) -> None:
+        # Holds are taken before the worker says how much of a prompt it had cached.
+        if (
+            None not in (self.cached_input_price_nanos, self.input_price_nanos)
+            and self.price.cached_input_nanos > self.input_price_nanos
+        ):
+            raise ValidationError({"cached_input_price_nanos": "It cannot be more than the input price."})
 
 
 class Worker(models.Model):

@@ -27,11 +27,19 @@ def on_offer() -> QuerySet[Model]:
 
 @transaction.atomic
 def offer_model(
-    name: str, pool_name: str, actor: Actor, *, input_price_nanos: int, output_price_nanos: int, context_length: int
+    name: str,
+    pool_name: str,
+    actor: Actor,
+    *,
+    input_price_nanos: int,
+    output_price_nanos: int,
+    context_length: int,
+    cached_input_price_nanos: int | None = None,
 ) -> tuple[Model, bool]:
     """Offer a model from a pool, or change its terms and add the pool. Returns it, and whether it is new."""
     terms = {
         "input_price_nanos": input_price_nanos,
+        "cached_input_price_nanos": cached_input_price_nanos,
         "output_price_nanos": output_price_nanos,
         "context_length": context_length,
     }
@@ -84,8 +92,9 @@ def clean_address(typed: str) -> str:
 def _check_fields(row: models.Model) -> None:
     try:
         row.clean_fields()
+        row.clean()
     except ValidationError as error:
         field, [message, *_] = next(iter(error.message_dict.items()))
         raise DraftlineError(
-            f"The {row._meta.verbose_name}'s {field.replace('_', ' ')}: {message}", param=field
+            f"The {row._meta.verbose_name}'s {field.removesuffix('_nanos').replace('_', ' ')}: {message}", param=field
         ) from None

@@ -10,7 +10,7 @@ from django.db.models import Prefetch
 from django.utils.crypto import salted_hmac
 
 from draftline.accounts import keys
-from draftline.errors import model_not_found
+from draftline.errors import DraftlineError, model_not_found
 from draftline.fleet import offers
 from draftline.gateway.books import Books
 from draftline_billing.prices import Price
@@ -29,6 +29,7 @@ class Caller:
     requests_per_minute: int
     tokens_per_minute: int
     concurrent_requests: int
+    allowed_models: tuple[str, ...]
     cache_salt: str  # keeps tenants from sharing, and so from timing, each other's cached prefixes
 
 
@@ -71,6 +72,15 @@ class Catalogue:
             raise model_not_found(name)
         return offer
 
+    async def offer_for(self, caller: Caller, name: str) -> Offer:
+        offer = await self.offer(name)
+        if not keys.allows(caller.allowed_models, offer.name):
+            message = (
+                f"This key may use only {', '.join(caller.allowed_models)}. Name one of those, or use another key."
+            )
+            raise DraftlineError(message, status=403, code="permission_denied", param="model")
+        return offer
+
     async def _remembered(self, name: str, load: Callable[[], Value]) -> Value:
         """Requests that want the same thing at about the same time share one query."""
         if name not in self._recent:
@@ -98,6 +108,7 @@ def _load_caller(secret_hash: str) -> Caller | None:
         requests_per_minute=organisation.requests_per_minute,
         tokens_per_minute=organisation.tokens_per_minute,
         concurrent_requests=organisation.concurrent_requests,
+        allowed_models=tuple(key.allowed_models),
         cache_salt=salted_hmac("cache salt", str(organisation.pk), algorithm="sha256").hexdigest(),
     )
 

@@ -29,7 +29,7 @@ async def serve(services: Services, wire: Format, client: Client) -> None:
     try:
         caller = await services.catalogue.caller(client.headers)
         request, writer = wire.parse(await client.body(), client.request_id)
-        offer = await services.catalogue.offer(request.model)
+        offer = await services.catalogue.offer_for(caller, request.model)
         generation = _Generation(services, client, caller, offer, request, writer)
         try:
             await services.limits.enter(caller, client.request_id)

@@ -11,3 +11,6 @@ def roll_up_usage() -> None:
 @shared_task
 def sweep_wallets() -> None:
     settling.sweep()
+
+
+SCHEDULE_SECONDS = {roll_up_usage: 10, sweep_wallets: 30}

@@ -39,6 +39,12 @@ def _as_json(value: object) -> object:
 
 class PricedModelForm(ModelForm):
     input_price_nanos = UsdField(label="Input price", help_text="USD per million tokens.", allow_zero=True)
+    cached_input_price_nanos = UsdField(
+        label="Cached price",
+        help_text="For input that a worker had cached. Leave it empty for the input price.",
+        allow_zero=True,
+        required=False,
+    )
     output_price_nanos = UsdField(label="Output price", help_text="USD per million tokens.", allow_zero=True)
 
 
@@ -50,7 +56,15 @@ class OfferedModelAdmin(FleetAdmin):
     form = PricedModelForm
     list_display = ["name", "input_price", "output_price", "context_length", "enabled"]
     search_fields = ordering = ("name",)
-    fields = ["name", "input_price_nanos", "output_price_nanos", "context_length", "pools", "enabled"]
+    fields = [
+        "name",
+        "input_price_nanos",
+        "cached_input_price_nanos",
+        "output_price_nanos",
+        "context_length",
+        "pools",
+        "enabled",
+    ]
 
 
 @admin.register(Pool)

@@ -1,0 +1,1 @@
+"""Mail to organisations about their money."""
