@@ -20,6 +20,13 @@ def words(name: str) -> list[str]:
     return text(name).replace(",", " ").split()
 
 
+def whole_number(name: str, default: int, *, least: int, most: int) -> int:
+    given = text(name, str(default))
+    if not (re.fullmatch("[0-9]{1,18}", given) and least <= int(given) <= most):
+        raise DraftlineError(f"{name} must be a whole number from {least:,} to {most:,}.")
+    return int(given)
+
+
 def url(name: str, *schemes: str) -> SplitResult | None:
     if not text(name):
         return None

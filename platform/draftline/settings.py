@@ -39,6 +39,9 @@ CACHES = {
     }
 }
 
+# Receipts, and the roll-ups by minute and hour, are deleted after this long. The ledger and daily roll-ups are kept.
+RETENTION_DAYS = environment.whole_number("DRAFTLINE_RETENTION_DAYS", 400, least=2, most=36_500)
+
 # Workers
 
 WORKER_API_KEY = environment.text("DRAFTLINE_WORKER_API_KEY")

@@ -2,8 +2,10 @@ from django.contrib import admin
 from django.urls import include, path
 
 urlpatterns = [
+    path("", include("draftline.api.budget_urls")),
     path("", include("draftline.api.urls")),
     path("admin/", admin.site.urls),
     path("accounts/", include("allauth.urls")),
+    path("", include("draftline_web.budget_urls")),
     path("", include("draftline_web.urls")),
 ]

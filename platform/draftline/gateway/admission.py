@@ -53,6 +53,6 @@ def _out_of_credit(cover: Cover, client: Client) -> DraftlineError:
         reset = f"It resets at {resets_at:%Y-%m-%dT%H:%M:%SZ}." if resets_at else "It does not reset."
         message = (
             f"{name} of {format_usd(budget.limit_nanos)} has {format_usd(cover.limit_nanos)} left, which cannot pay "
-            f"for this request. {reset} You can raise it at {client.site}/{'credits' if is_cap else 'keys'}/."
+            f"for this request. {reset} You can raise it at {client.site}/{'limits' if is_cap else 'keys'}/."
         )
     return DraftlineError(message, status=402, code="insufficient_quota")
