@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
@@ -96,7 +97,8 @@ class Meter:
     async def _grow_now(self, tokens: Tokens, needed_nanos: int) -> bool:
         if self._resizing is not None:
             await asyncio.shield(self._resizing)
-        deadline = time.monotonic() + GROWTH_WAIT_SECONDS
+        # Requests that are stuck on each other give up at different times, so each leaves its change to the rest.
+        deadline = time.monotonic() + GROWTH_WAIT_SECONDS * random.uniform(0.25, 1)
         while needed_nanos > self._held_nanos and not self._lost:
             cover = await _through_an_outage(lambda: self._resize_now(self.ahead_of(tokens)))
             if needed_nanos > self._held_nanos and not self._lost:

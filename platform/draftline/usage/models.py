@@ -123,9 +123,19 @@ class Rollup(models.Model):
                 fields=["organisation", "period", "starts_at", "key", "model", "pool"], name="one_rollup_a_cell"
             )
         ]
+        indexes = [models.Index(fields=["period", "starts_at"], name="rollup_by_time")]
 
     def __str__(self) -> str:
         return f"{self.period} from {self.starts_at:%Y-%m-%d %H:%M}"
+
+
+class Retention(models.Model):
+    """Its one row says how far back receipts are whole, which a later change of the setting cannot undo."""
+
+    kept_from = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"kept from {self.kept_from:%Y-%m-%d}"
 
 
 def tokens_per_second(decode_tokens: int, decode_ms: float) -> float | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
+from itertools import product
 from typing import NamedTuple
 
 from django.db.models import Q
@@ -40,13 +41,15 @@ def _roll_up_batch() -> int:
         receipts = list(Receipt.objects.filter(rolled_up=False).order_by("organisation", "settled_at")[:BATCH_RECEIPTS])
         if not receipts:
             return 0
-        additions: dict[_Cell, Totals] = defaultdict(Totals)
+        minutes: dict[_Cell, Totals] = defaultdict(Totals)
         for receipt in receipts:
-            addition = totals.of_receipt(receipt)
-            for period in Rollup.Period:
-                starts_at = totals.period_start(receipt.settled_at, period)
-                cell = _Cell(period, starts_at, receipt.organisation_id, receipt.key_id, receipt.model, receipt.pool)
-                totals.add(additions[cell], addition)
+            starts_at = totals.period_start(receipt.settled_at, Rollup.Period.MINUTE)
+            cell = _Cell("", starts_at, receipt.organisation_id, receipt.key_id, receipt.model, receipt.pool)
+            totals.add(minutes[cell], totals.of_receipt(receipt))
+        additions: dict[_Cell, Totals] = defaultdict(Totals)
+        for (cell, addition), period in product(minutes.items(), Rollup.Period):
+            starts_at = totals.period_start(cell.starts_at, period)
+            totals.add(additions[cell._replace(period=period, starts_at=starts_at)], addition)
         _add_to_rollups(additions)
         Receipt.objects.filter(pk__in=[receipt.pk for receipt in receipts]).update(rolled_up=True)
     return len(receipts)

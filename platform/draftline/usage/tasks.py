@@ -1,6 +1,6 @@
 from celery import shared_task
 
-from draftline.usage import rollups, settling
+from draftline.usage import retention, rollups, settling
 
 
 @shared_task
@@ -13,4 +13,9 @@ def sweep_wallets() -> None:
     settling.sweep()
 
 
-SCHEDULE_SECONDS = {roll_up_usage: 10, sweep_wallets: 30}
+@shared_task
+def delete_old_usage() -> None:
+    retention.delete_old_usage()
+
+
+SCHEDULE_SECONDS = {roll_up_usage: 10, sweep_wallets: 30, delete_old_usage: 600}

@@ -4,8 +4,10 @@ from contextlib import closing
 
 import pytest
 import requests
+from django.utils import timezone
 
 from draftline.accounts import keys
+from draftline.accounts.models import ApiKey
 from draftline.fleet import offers
 from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer
@@ -112,3 +114,17 @@ def test_a_prompt_too_long_to_count_is_a_400_even_on_a_small_wallet(penniless, o
     owner.give("0.0005")
     result = answer(penniless.chat(messages=[{"role": "user", "content": "a " * 20_000}]))
     assert result.error["code"] == "context_length_exceeded"
+
+
+def test_an_expired_key_is_a_401_at_once(api, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 3600)
+    assert api.chat().ok
+    ApiKey.objects.update(expires_at=timezone.now())
+    assert (api.chat().status_code, api.get("/v1/credits")) == (401, None)
+
+
+def test_a_key_sees_and_uses_only_its_allowed_models(api):
+    offers.offer_model("other", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
+    ApiKey.objects.update(allowed_models=["Other"])
+    assert (answer(api.chat()).error["code"], api.chat(model="other").status_code) == ("permission_denied", 200)
+    assert [model["id"] for model in api.get("/v1/models")] == ["other"]

@@ -4,13 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from decimal import Decimal
 
+import pytest
 from django.utils import timezone
 
 from draftline.accounts import keys
+from draftline.errors import DraftlineError
 from draftline.fleet import offers
+from draftline.fleet.models import Model
 from draftline.usage.models import Receipt
-from draftline_billing import budgets
-from draftline_billing.models import Grant, Hold
+from draftline_billing import budgets, grants, reversals
+from draftline_billing.models import WHOLE_WALLET, Grant, Hold
 from tests.support.calls import answer
 from tests.support.waiting import wait_until
 
@@ -147,3 +150,53 @@ def test_a_402_names_the_budget_that_was_hit_and_when_it_resets(api, owner, work
     message = answer(api.chat()).error["message"]
     assert message.startswith("This key's daily budget of $0.0001 has $0.00 left")
     assert f"It resets at {timezone.now() + timedelta(1):%Y-%m-%d}T00:00:00Z." in message
+
+
+def test_fifty_requests_without_max_tokens_share_five_cents(penniless, owner, worker):
+    offers.offer_model("tiny", "main", None, input_price_nanos=10**9, output_price_nanos=10**9, context_length=131_072)
+    worker.script.context, worker.script.pause_after = 131_072, -1
+    owner.give("0.05")
+    with ThreadPoolExecutor() as threads:
+        results = threads.submit(at_once, 50, penniless.chat)
+        wait_until(lambda: worker.running == 50, "all fifty to be running together")
+        worker.script.resume.set()
+    assert [result.finish_reason for result in results.result()] == ["stop"] * 50
+
+
+def test_cached_input_is_charged_at_its_own_price(api, worker):
+    Model.objects.update(cached_input_price_nanos=10**8)
+    worker.script.cached_tokens = 8
+    usage = answer(api.chat()).usage
+    assert (usage["prompt_tokens_details"]["cached_tokens"], usage["cost"]) == (8, Decimal("0.0000268"))
+
+
+def test_a_cached_price_above_the_input_price_is_refused(db):
+    prices = {"input_price_nanos": 1, "cached_input_price_nanos": 2, "output_price_nanos": 3}
+    with pytest.raises(DraftlineError, match="cached input price: It cannot be more than the input price"):
+        offers.offer_model("tiny", "main", None, context_length=99, **prices)
+
+
+def test_a_402_names_the_organisations_cap(api, owner):
+    budgets.set_budget(owner.organisation.wallet_id, WHOLE_WALLET, "monthly", 5_000)
+    assert answer(api.chat()).error["message"].startswith("Your organisation's monthly cap of $0.000005")
+
+
+def test_a_stream_is_paid_for_when_its_grant_is_revoked_under_it(penniless, owner, worker):
+    grant = owner.give("1")
+    worker.script.pause_after = 1
+    response = penniless.chat(stream=True)
+    grants.revoke(grant)
+    worker.script.resume.set()
+    assert (answer(response).usage["cost"], penniless.balance()) == (Decimal("0.000034"), 0)
+
+
+def test_a_wallet_in_debt_makes_no_requests_until_new_credit_has_paid_it(penniless, owner):
+    bought, _ = grants.add(owner.organisation.wallet_id, 10**9, "purchase", key="bought")
+    answer(penniless.chat())
+    reversals.match(bought, refunded_nanos=0, disputed_nanos=10**9)
+    offers.offer_model("free", "main", None, input_price_nanos=0, output_price_nanos=0, context_length=8192)
+    wait_until(lambda: penniless.chat(model="free").status_code == 402, "even a free model to be refused")
+    assert "balance of -$0.000034" in answer(penniless.chat()).error["message"]
+    owner.give("1")
+    assert penniless.get("/v1/credits")["grants"][0]["remaining"] == Decimal("0.999966")
+    assert penniless.chat().ok

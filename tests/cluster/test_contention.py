@@ -1,0 +1,40 @@
+"""Two gateway processes, 200 streams at once, and money for about five of them."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from decimal import Decimal
+
+from tests.support.calls import Api, answer
+from tests.support.cluster import Cluster
+
+STREAMS = 200
+LIMIT_NANOS = 5 * (10 * 1000 + 1000 * 2000) + 777
+SMALLEST_REQUEST_NANOS = 10 * 1000 + 2000
+
+
+def test_neither_a_wallet_nor_a_budget_is_overspent_or_left_unused(tmp_path, own_postgres, own_redis):
+    with closing(Cluster(tmp_path, own_postgres, own_redis)) as cluster:
+        gateways = [cluster.gateway(), cluster.gateway()]
+        cluster.worker("tiny", tokens=1000, tokens_a_chunk=3, seconds_a_chunk=0.002)
+        keys = {
+            "balance": cluster.organisation("wallet", LIMIT_NANOS),
+            "total budget": cluster.organisation("budget", 10**9, budget_nanos=LIMIT_NANOS),
+        }
+        cluster.wait()
+        for limit, key in keys.items():
+            apis = [Api(gateway.url, key) for gateway in gateways] * (STREAMS // 2)
+            with ThreadPoolExecutor(STREAMS) as threads:
+                results = list(threads.map(lambda api: answer(api.chat(stream=True)), apis))
+
+            served = [result for result in results if result.status == 200]
+            assert {result.status for result in results} <= {200, 402, 429}
+            assert all(result.finish_reason in ("stop", "length") for result in served)
+            for result in served:
+                assert result.usage["cost"] * 10**9 == 10 * 1000 + len(result.text.split()) * 2000
+            spent = sum(result.usage["cost"] for result in served)
+            assert apis[0].get("/v1/credits")["total_usage"] == spent
+            assert 0 <= LIMIT_NANOS - spent * Decimal(10**9) < SMALLEST_REQUEST_NANOS
+            assert limit in answer(apis[0].chat()).error["message"]
+
+        assert cluster.sql("SELECT count(*) FROM billing_ledgerentry WHERE balance_after_nanos < 0") == [(0,)]
+        assert cluster.audit().returncode == 0
