@@ -1,19 +1,31 @@
-"""Promo codes."""
+"""Promo codes: how they are spelled, and who may redeem one."""
 
 import re
 import secrets
 import unicodedata
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import datetime, timedelta
 
-from django.db import IntegrityError, transaction
+from django.db import transaction
+from django.db.models import Q
 
 from draftline_billing import grants
 from draftline_billing.database import database_now
 from draftline_billing.errors import BillingError
-from draftline_billing.models import Grant, PromoCode, Redemption
+from draftline_billing.models import Campaign, Grant, PromoCode, Redemption, Wallet
 
+NOT_FOUND = "promo_not_found"
+RANDOM_CHARACTERS = 10
 _CODE = re.compile(r"[A-Z0-9][A-Z0-9_-]{0,63}")
 _UNMISTAKABLE = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # no 0 or O, no 1, I or L
+
+
+@dataclass(frozen=True, slots=True)
+class Person:
+    """All that billing knows of someone. A match on either hash is the same person."""
+
+    account_hash: str  # stays the same when they change their address
+    mailbox_hash: str  # stays the same when they open another account
 
 
 def normalise(typed: str) -> str:
@@ -22,57 +34,83 @@ def normalise(typed: str) -> str:
     return "".join("-" if kind == "Pd" else c for c, kind in characters if not c.isspace() and kind != "Cf")
 
 
+def well_formed(typed: str) -> str | None:
+    """The normalised text, if a code could be spelled so. It tells nothing of which codes exist."""
+    code = normalise(typed)
+    return code if _CODE.fullmatch(code) else None
+
+
 def random_code(prefix: str) -> str:
-    return f"{prefix}-{''.join(secrets.choice(_UNMISTAKABLE) for _ in range(10))}"
+    return f"{prefix}-{''.join(secrets.choice(_UNMISTAKABLE) for _ in range(RANDOM_CHARACTERS))}"
 
 
-def create(
-    code: str, amount_nanos: int, *, max_redemptions: int | None = None, ends_at: datetime | None = None
-) -> PromoCode:
-    code = normalise(code)
-    if not _CODE.fullmatch(code):
-        raise BillingError("invalid_promo", "A promo code is 1 to 64 letters, digits, dashes or underscores.")
-    if amount_nanos <= 0:
-        raise BillingError("invalid_amount", "A promo code must give more than zero.")
-    try:
-        with transaction.atomic():
-            return PromoCode.objects.create(
-                code=code, amount_nanos=amount_nanos, max_redemptions=max_redemptions, ends_at=ends_at
-            )
-    except IntegrityError:
-        raise BillingError("promo_exists", f"The promo code {code} already exists. Choose another.") from None
+def find(typed: str) -> PromoCode:
+    code = well_formed(typed)
+    promo = PromoCode.objects.filter(code=code).first() if code else None
+    if promo is None:
+        raise BillingError(NOT_FOUND, "There is no such promo code. Check its spelling.")
+    return promo
 
 
 def why_closed(promo: PromoCode, now: datetime) -> BillingError | None:
-    """Why nobody can redeem this code any more, if that is so."""
-    if promo.ends_at is not None and promo.ends_at <= now:
-        return BillingError("promo_expired", f"This code expired on {promo.ends_at:%Y-%m-%d} (UTC).")
-    if promo.max_redemptions is not None and promo.redeemed >= promo.max_redemptions:
+    """Why nobody can redeem this code now, if that is so."""
+    campaign = promo.campaign
+    if not (promo.enabled and campaign.enabled):
+        return BillingError("promo_switched_off", "This code has been switched off.")
+    if campaign.starts_at is not None and now < campaign.starts_at:
+        return BillingError("promo_not_open", f"This code opens on {campaign.starts_at:%Y-%m-%d at %H:%M} (UTC).")
+    if campaign.ends_at is not None and campaign.ends_at <= now:
+        return BillingError("promo_expired", f"This code expired on {campaign.ends_at:%Y-%m-%d} (UTC).")
+    if campaign.single_use and promo.redeemed:
+        return BillingError("promo_used_up", "This code works once, and has been used.")
+    if campaign.max_redemptions is not None and campaign.redeemed >= campaign.max_redemptions:
         return BillingError("promo_used_up", "This code has been used as many times as it allows.")
     return None
 
 
 @transaction.atomic
-def redeem(wallet_id: int, typed: str) -> Grant:
-    code = normalise(typed)
-    # The code's row lock makes its count exact. It is always taken before the wallet's.
-    promo = (
-        PromoCode.objects.select_for_update(no_key=True).filter(code=code).first() if _CODE.fullmatch(code) else None
-    )
-    if promo is None:
-        raise BillingError("promo_not_found", "There is no such promo code. Check its spelling.")
-    if promo.redemptions.filter(wallet=wallet_id).exists():
-        raise BillingError("promo_already_redeemed", "Your organisation has already redeemed this code.")
-    if refusal := why_closed(promo, database_now()):
+def redeem(wallet_id: int, typed: str, person: Person | None = None) -> Grant:
+    promo = find(typed)
+    # The campaign's row lock makes its counts exact. It is always taken before the wallet's.
+    campaign = Campaign.objects.select_for_update(no_key=True).get(pk=promo.campaign_id)
+    wallet = Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
+    promo.refresh_from_db()  # it may have changed during the wait for the locks
+    promo.campaign = campaign
+    now = database_now()
+    if refusal := _why_not_again(campaign, wallet, person) or why_closed(promo, now):
         raise refusal
+    if campaign.new_organisations_only and wallet.grants.exists():
+        raise BillingError("promo_not_new", "This code is for new organisations: those that have never had credit.")
     grant, _ = grants.add(
         wallet_id,
-        promo.amount_nanos,
+        campaign.amount_nanos,
         Grant.Source.PROMO,
         key=f"promo:{promo.pk}:{wallet_id}",
         description=f"Promo code {promo.code}",
+        expires_at=now + timedelta(days=campaign.credit_days) if campaign.credit_days else None,
     )
-    Redemption.objects.create(promo=promo, wallet_id=wallet_id, grant=grant)
-    promo.redeemed += 1
-    promo.save(update_fields=["redeemed"])
+    Redemption.objects.create(
+        campaign=campaign,
+        promo=promo,
+        wallet=wallet,
+        grant=grant,
+        account_hash=person.account_hash if person else "",
+        mailbox_hash=person.mailbox_hash if person else "",
+        single_use=campaign.single_use,
+    )
+    for counted in (campaign, promo):
+        counted.redeemed += 1
+        counted.save(update_fields=["redeemed"])
     return grant
+
+
+def _why_not_again(campaign: Campaign, wallet: Wallet, person: Person | None) -> BillingError | None:
+    what = "a code of this campaign" if campaign.single_use else "this code"
+    if campaign.redemptions.filter(wallet=wallet).exists():
+        return BillingError("promo_already_redeemed", f"Your organisation has already redeemed {what}.")
+    if person is not None:
+        same_person = Q(account_hash=person.account_hash) | Q(mailbox_hash=person.mailbox_hash)
+        if campaign.redemptions.filter(same_person).exists():
+            message = f"You have already redeemed {what} for another organisation. Each person can redeem it once."
+            return BillingError("promo_already_redeemed", message)
+    return None

@@ -4,9 +4,13 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from draftline_billing import promos
+from draftline_billing import campaigns, promos
 from draftline_billing.errors import BillingError
-from draftline_billing.models import Grant, Wallet
+from draftline_billing.models import Campaign, Grant, Wallet
+
+
+def create(code, nanos, batch=None, **terms):
+    return campaigns.create(code, campaigns.Terms(nanos, **terms), batch=batch)
 
 
 def refusal(wallet_id, code):
@@ -17,13 +21,14 @@ def refusal(wallet_id, code):
 
 @pytest.mark.parametrize("typed", ["launch-5", "  Launch-5\n", "LAUNCH - 5", "\u200blaunch\u20135\u00a0"])
 def test_a_code_works_however_it_is_typed_or_pasted(purse, typed):
-    promos.create("Launch-5", 500)
+    create("Launch-5", 500)
     assert (promos.redeem(purse.id, typed).source, purse.read()) == ("promo", (500, 0))
 
 
 def test_wrong_used_and_expired_codes_are_told_apart(purse):
-    promos.create("ONCE", 500, max_redemptions=1)
-    promos.create("OLD", 500, ends_at=timezone.now())
+    create("ONCE", 500, max_redemptions=1)
+    create("OLD", 500)
+    Campaign.objects.filter(name="OLD").update(ends_at=timezone.now())
     promos.redeem(purse.id, "ONCE")
     assert {refusal(purse.id, code) for code in ["WRONG", "", "ON\0CE", "X" * 999]} == {"promo_not_found"}
     assert refusal(purse.id, "ONCE") == "promo_already_redeemed"
@@ -34,9 +39,9 @@ def test_wrong_used_and_expired_codes_are_told_apart(purse):
 
 @pytest.mark.parametrize(("code", "cause"), [("taken", "already exists"), ("a/b", "letters"), (" ", "letters")])
 def test_a_code_that_could_not_be_told_from_another_or_typed_is_refused(db, code, cause):
-    promos.create("TAKEN", 500)
+    create("TAKEN", 500)
     with pytest.raises(BillingError, match=cause):
-        promos.create(code, 500)
+        create(code, 500)
 
 
 def test_racing_redemptions_stop_exactly_at_the_limit(transactional_db):
@@ -48,7 +53,7 @@ def test_racing_redemptions_stop_exactly_at_the_limit(transactional_db):
         finally:
             connection.close()
 
-    promos.create("RUSH", 500, max_redemptions=10)
+    create("RUSH", 500, max_redemptions=10)
     with ThreadPoolExecutor(50) as threads:
         results = list(threads.map(redeem, [Wallet.objects.create().pk for _ in range(100)]))
     assert (results.count("promo"), results.count("promo_used_up"), Grant.objects.count()) == (10, 90, 10)

@@ -4,6 +4,7 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts import credit
+from draftline_billing.models import Campaign
 from draftline_billing.money import parse_usd
 from tests.web.reading import element, text
 
@@ -33,7 +34,8 @@ def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
 def test_each_refusal_names_its_cause_and_keeps_what_was_typed(owner, stranger, code, cause):
     credit.create_promo("MINE", parse_usd("1"), None)
     credit.create_promo("THEIRS", parse_usd("1"), None, max_redemptions=1)
-    credit.create_promo("OLD", parse_usd("1"), None, ends_at=timezone.now() - timedelta(days=1))
+    credit.create_promo("OLD", parse_usd("1"), None)
+    Campaign.objects.filter(name="OLD").update(ends_at=timezone.now() - timedelta(days=1))
     redeem(owner, "mine")
     redeem(stranger, "theirs")
 

@@ -5,19 +5,34 @@ from datetime import datetime
 
 from django.db import transaction
 
-from draftline.accounts import audit_log
+from draftline.accounts import audit_log, campaigns, redeemers
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
+from draftline.errors import DraftlineError
 from draftline.text import one_line
-from draftline_billing import grants, promos
+from draftline.usage import receipts
+from draftline.usage.models import Receipt
+from draftline_billing import grants, guesses, promos, request_refunds
+from draftline_billing.campaigns import Terms
+from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, PromoCode
+from draftline_billing.money import format_usd
+
+MAX_REASON_LENGTH = 200  # what a grant's description holds
 
 
-@transaction.atomic
-def redeem(organisation: Organisation, code: str, actor: Actor) -> Grant:
-    grant = promos.redeem(organisation.wallet_id, code)
-    audit_log.record(actor, "promo.redeemed", organisation, code=promos.normalise(code), grant=grant.pk)
+def redeem(organisation: Organisation, code: str, actor: Actor, client_address: str | None = None) -> Grant:
+    person = redeemers.person(organisation, actor)
+    network = None if client_address is None else redeemers.network(client_address)
+    with guesses.limited(organisation.wallet_id, network):
+        grant = promos.redeem(organisation.wallet_id, code, person)
+        audit_log.record(actor, "promo.redeemed", organisation, code=promos.normalise(code), grant=grant.pk)
     return grant
+
+
+def announcement(grant: Grant) -> str:
+    expiry = f" It expires on {grant.expires_at:%Y-%m-%d} (UTC)." if grant.expires_at else ""
+    return f"{format_usd(grant.amount_nanos)} was added to your balance.{expiry}"
 
 
 @transaction.atomic
@@ -31,7 +46,7 @@ def grant(
     key: str | None = None,
 ) -> Grant:
     """Give credit as staff. A form passes a `key` of its own, so that sending it twice grants once."""
-    reason = one_line(reason, what="reason", max_length=200, param="reason")
+    reason = _reason(reason)
     granted, is_new = grants.add(
         organisation.wallet_id,
         amount_nanos,
@@ -46,9 +61,54 @@ def grant(
 
 
 @transaction.atomic
-def create_promo(
-    code: str, amount_nanos: int, actor: Actor, *, max_redemptions: int | None = None, ends_at: datetime | None = None
-) -> PromoCode:
-    promo = promos.create(code, amount_nanos, max_redemptions=max_redemptions, ends_at=ends_at)
-    audit_log.record(actor, "promo.created", None, code=promo.code, nanos=amount_nanos)
-    return promo
+def revoke(grant: Grant, actor: Actor, *, reason: str) -> None:
+    """Take back what is left of a grant. What was spent stays spent."""
+    reason = _reason(reason)
+    if not grants.revoke(grant):
+        raise BillingError("grant_ended", "This grant has already expired or been revoked.")
+    grant.refresh_from_db()
+    organisation = Organisation.objects.filter(wallet=grant.wallet_id).first()
+    audit_log.record(actor, "credit.revoked", organisation, grant=grant.pk, reason=reason)
+
+
+@transaction.atomic
+def refund(receipt: Receipt, actor: Actor, *, reason: str) -> list[Grant]:
+    """Give back what a request was charged, once."""
+    reason = _reason(reason)
+    organisation, request_id = receipt.organisation, receipt.request_id
+    description = f"Refund of {request_id}: {reason}"[:MAX_REASON_LENGTH]
+    given = request_refunds.refund(organisation.wallet_id, request_id, description=description)
+    audit_log.record(
+        actor,
+        "request.refunded",
+        organisation,
+        request=request_id,
+        grants=[each.pk for each in given],
+        nanos=sum(each.amount_nanos for each in given),
+        reason=reason,
+    )
+    return given
+
+
+def find_grant(grant_id: int) -> Grant:
+    found = Grant.objects.filter(pk=grant_id).first()
+    if found is None:
+        raise DraftlineError("There is no grant with that id.", status=404, code="not_found")
+    return found
+
+
+def find_receipt(organisation: Organisation, any_id: str) -> Receipt:
+    receipt = receipts.find(organisation, any_id)
+    if receipt is None:
+        message = f"{organisation.slug} has no finished request with that id. Give the `id` of a response."
+        raise DraftlineError(message, status=404, code="not_found", param="request")
+    return receipt
+
+
+def create_promo(code: str, amount_nanos: int, actor: Actor, *, max_redemptions: int | None = None) -> PromoCode:
+    """The plainest campaign: one shared code, open from now on."""
+    return campaigns.create(code, Terms(amount_nanos, max_redemptions=max_redemptions), actor).codes.get()
+
+
+def _reason(typed: str) -> str:
+    return one_line(typed, what="reason", max_length=MAX_REASON_LENGTH, param="reason")

@@ -25,7 +25,8 @@ def ensure_admin() -> User | None:
 def ensure_welcome_code() -> PromoCode | None:
     """The code made at the first start, while it can still be redeemed."""
     with exclusive_transaction("first start"):
-        promo = PromoCode.objects.filter(code__regex=rf"^{WELCOME_PREFIX}-[A-Z2-9]{{10}}$").order_by("pk").first()
+        shared = PromoCode.objects.filter(campaign__single_use=False)
+        promo = shared.filter(code__regex=rf"^{WELCOME_PREFIX}-[A-Z2-9]{{10}}$").order_by("pk").first()
         if promo is None:
             code = promos.random_code(WELCOME_PREFIX)
             promo = credit.create_promo(code, WELCOME_NANOS, None, max_redemptions=WELCOME_REDEMPTIONS)

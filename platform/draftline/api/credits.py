@@ -58,7 +58,8 @@ class RedeemView(KeyView):
     @extend_schema(request=Code, responses=in_data(Redeemed))
     def post(self, request: Request) -> Response:
         """Redeem a promo code."""
-        grant = credit.redeem(self.key.organisation, validated(Code, request.data)["code"], self.key)
+        code = validated(Code, request.data)["code"]
+        grant = credit.redeem(self.key.organisation, code, self.key, request.META["REMOTE_ADDR"])
         return Response({"data": {**Credits(wallets.read(grant.wallet_id)).data, "redeemed": GrantOut(grant).data}})
 
 

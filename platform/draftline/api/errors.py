@@ -10,8 +10,11 @@ from rest_framework.response import Response
 
 from draftline.errors import DraftlineError, database_unavailable, openai_envelope
 from draftline_billing.errors import BillingError
+from draftline_billing.guesses import TooManyGuesses
 
 _CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
+_CONFLICTS = {"promo_exists", "idempotency_conflict", "grant_ended", "already_refunded"}
+_FIELDS = {"invalid_promo": "code", "promo_exists": "code", "invalid_window": "ends_at", "invalid_expiry": "expires_at"}
 
 
 def handle(exception: Exception, context: dict[str, Any]) -> Response | None:
@@ -29,8 +32,12 @@ def _as_ours(exception: Exception) -> DraftlineError | None:
     match exception:
         case DraftlineError():
             return exception
-        case BillingError():
-            return DraftlineError(exception.message, code=exception.code)
+        case TooManyGuesses():
+            headers = {"retry-after": str(exception.retry_after_seconds)}
+            return DraftlineError(exception.message, status=429, code=exception.code, headers=headers)
+        case BillingError(code=code):
+            status = 409 if code in _CONFLICTS else 400
+            return DraftlineError(exception.message, status=status, code=code, param=_FIELDS.get(code))
         case Http404():
             return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
         case exceptions.ValidationError(detail=dict(details)):

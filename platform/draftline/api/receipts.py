@@ -1,6 +1,9 @@
+from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
+from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema, extend_schema_field
 from rest_framework import serializers
 from rest_framework.generics import ListAPIView
@@ -12,6 +15,8 @@ from draftline.api.fields import Shape, Usd, in_data, validated
 from draftline.errors import DraftlineError
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
+from draftline_billing import request_refunds
+from draftline_billing.money import to_usd
 
 
 class Prices(Shape):
@@ -42,6 +47,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
     prices = Prices(source="price")
     cost = Usd(source="cost_nanos")
     written_off = Usd(source="written_off_nanos")
+    refunded = serializers.SerializerMethodField(help_text="What staff gave back: all of the cost, or 0.")
     timing = Timing(source="*")
     speculation = serializers.SerializerMethodField()
 
@@ -51,8 +57,18 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
             *("id", "request_id", "model", "key", "streamed", "sampling", "admitted_at", "settled_at"),
             *("outcome", "finish_reason", "stopped_by", "error_code"),
             *("prompt_tokens", "cached_tokens", "completion_tokens", "estimated", "prices", "cost", "written_off"),
-            *("timing", "speculation"),
+            *("refunded", "timing", "speculation"),
         ]
+
+    @extend_schema_field(OpenApiTypes.DECIMAL)
+    def get_refunded(self, receipt: Receipt) -> Decimal:
+        return to_usd(receipt.cost_nanos if receipt.request_id in self._refunded_ids else 0)
+
+    @cached_property
+    def _refunded_ids(self) -> set[str]:
+        """One query for a whole page."""
+        shown: Any = self.root.instance
+        return request_refunds.refunded(each.request_id for each in ([shown] if isinstance(shown, Receipt) else shown))
 
     @extend_schema_field(Speculation(allow_null=True))
     def get_speculation(self, receipt: Receipt) -> dict[str, Any] | None:

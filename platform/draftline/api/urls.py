@@ -2,7 +2,7 @@ from django.urls import path, re_path
 from drf_spectacular.renderers import OpenApiJsonRenderer
 from drf_spectacular.views import SpectacularAPIView
 
-from draftline.api import catalogue, credits, errors, keys, receipts, usage
+from draftline.api import adjustments, audit_log, campaigns, catalogue, credits, errors, keys, receipts, usage
 
 # A last slash is optional on each of these: `asgi.py` drops it.
 urlpatterns = [
@@ -16,6 +16,15 @@ urlpatterns = [
     path("api/v1/ledger", credits.LedgerView.as_view()),
     path("api/v1/requests", receipts.RequestsView.as_view()),
     path("api/v1/usage", usage.UsageView.as_view()),
+    path("api/v1/campaigns", campaigns.CampaignsView.as_view()),
+    path("api/v1/campaigns/<int:pk>", campaigns.OneCampaignView.as_view()),
+    path("api/v1/campaigns/<int:pk>/codes", campaigns.CodesView.as_view()),
+    path("api/v1/campaigns/<int:pk>/codes.csv", campaigns.CodesFileView.as_view(), name="campaign_codes_file"),
+    path("api/v1/codes/<str:code>", campaigns.OneCodeView.as_view()),
+    path("api/v1/grants", adjustments.GrantsView.as_view()),
+    path("api/v1/grants/<int:pk>/revoke", adjustments.RevokeView.as_view()),
+    path("api/v1/refunds", adjustments.RefundsView.as_view()),
+    path("api/v1/audit-log", audit_log.AuditLogView.as_view()),
     path("api/v1/schema", SpectacularAPIView.as_view(renderer_classes=[OpenApiJsonRenderer])),
     re_path(r"^(?:(?:api/)?v1(?:/|$)|chat/completions/?$)", errors.unknown_route),
 ]

@@ -8,6 +8,7 @@ import typer
 from draftline import startup
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
+from draftline.errors import DraftlineError
 from draftline_billing.money import format_usd, parse_usd, to_usd
 
 app = typer.Typer(help="Manage organisations, credit, models and workers.", no_args_is_help=True)
@@ -18,6 +19,7 @@ Credit = Annotated[str, typer.Option("--credit", metavar="USD", help="An amount 
 PoolName = Annotated[str, typer.Option("--pool", help="The pool, which is created if it is new.")]
 Limit = Annotated[int | None, typer.Option(min=0, max=_MAX_INTEGER, help="0 means no limit.")]
 Price = Annotated[str, typer.Option(metavar="USD", help="For a million tokens.")]
+Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
 Days = Annotated[int | None, typer.Option(min=1, max=36_500, help="Days until it expires.", show_default="never")]
 
 
@@ -45,24 +47,85 @@ def create_org(name: str, credit: Credit = "0", data_dir: DataDir = None, as_jso
 
 @app.command()
 def create_promo(
-    code: str,
+    code: Annotated[str, typer.Argument(help="The shared code, or what each code of a batch begins with.")],
     credit: Credit,
     max_redemptions: Annotated[int | None, typer.Option(min=1, max=_MAX_INTEGER, show_default="no limit")] = None,
     expires_in_days: Days = None,
+    starts_at: Annotated[datetime | None, typer.Option(help="When it opens, in UTC.", show_default="now")] = None,
+    ends_at: Annotated[datetime | None, typer.Option(help="When it closes, in UTC.", show_default="never")] = None,
+    credit_days: Annotated[int | None, typer.Option(help="How long the credit lasts.", show_default="for ever")] = None,
+    new_organisations_only: Annotated[
+        bool, typer.Option("--new-organisations-only", help="Only for those that have never had credit.")
+    ] = False,
+    batch: Annotated[int | None, typer.Option(metavar="N", help="Make N single-use codes instead.")] = None,
+    name: Annotated[str, typer.Option(help="The campaign's name, for staff.", show_default="the code")] = "",
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Create a promo code, which each organisation can redeem once."""
+    """Create a campaign, which each organisation and each person can redeem once."""
     nanos = parse_usd(credit)
+    if ends_at and expires_in_days:
+        raise DraftlineError("Give --ends-at or --expires-in-days, not both.")
     startup.open_database()
-    from draftline.accounts import credit as credits
+    from draftline.accounts import campaigns
+    from draftline_billing.campaigns import Terms
 
-    promo = credits.create_promo(code, nanos, None, max_redemptions=max_redemptions, ends_at=_after(expires_in_days))
+    terms = Terms(
+        nanos,
+        starts_at=starts_at and starts_at.replace(tzinfo=UTC),
+        ends_at=ends_at.replace(tzinfo=UTC) if ends_at else _after(expires_in_days),
+        max_redemptions=max_redemptions,
+        credit_days=credit_days,
+        new_organisations_only=new_organisations_only,
+    )
+    campaign = campaigns.create(code, terms, None, name=name, batch=batch)
+    codes = list(campaign.codes.order_by("pk").values_list("code", flat=True))
+    facts = {"credit": to_usd(nanos), "max_redemptions": max_redemptions, "campaign": campaign.pk}
+    if campaign.single_use:
+        report(as_json, {"codes": codes, **facts}, "\n".join(codes))
+    else:
+        report(as_json, {"code": codes[0], **facts}, f"Created {codes[0]}, which gives {format_usd(nanos)}.")
+
+
+@app.command()
+def switch_promo(
+    code: str,
+    enabled: Annotated[bool, typer.Option("--on/--off")],
+    whole_campaign: Annotated[bool, typer.Option("--campaign", help="The code's whole campaign.")] = False,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Switch a promo code, or its campaign, on or off."""
+    startup.open_database()
+    from draftline.accounts import campaigns
+    from draftline_billing import promos
+
+    promo = promos.find(code)
+    target = promo.campaign if whole_campaign else promo
+    campaigns.switch(target, None, enabled=enabled)
     report(
         as_json,
-        {"code": promo.code, "credit": to_usd(nanos), "max_redemptions": max_redemptions},
-        f"Created {promo.code}, which gives {format_usd(nanos)}.",
+        {"code": promo.code, "enabled": promo.enabled, "campaign_enabled": promo.campaign.enabled},
+        f"The {'campaign' if whole_campaign else 'code'} {target} is switched {'on' if enabled else 'off'}.",
     )
+
+
+@app.command()
+def list_campaigns(data_dir: DataDir = None, as_json: Json = False) -> None:
+    """Show for each campaign: redeemed, spent, went on to pay."""
+    startup.open_database()
+    from draftline_billing import campaign_results
+    from draftline_billing.models import Campaign
+
+    names = dict(Campaign.objects.order_by("pk").values_list("pk", "name"))
+    rows, lines = [], []
+    for pk, results in campaign_results.of(names.keys()).items():
+        redeemed, spent_nanos, paid = results.redeemed, results.spent_nanos, results.went_on_to_pay
+        rows.append(
+            {"id": pk, "name": names[pk], "redeemed": redeemed, "spent": to_usd(spent_nanos), "went_on_to_pay": paid}
+        )
+        lines.append(f"{names[pk]}: {redeemed:,} redeemed, {format_usd(spent_nanos)} spent, {paid:,} went on to pay")
+    report(as_json, {"campaigns": rows}, "\n".join(lines) or "There are no campaigns. Make one with create-promo.")
 
 
 @app.command()
@@ -88,6 +151,50 @@ def grant(
         as_json,
         {"org": organisation.slug, "grant": granted.pk, "credit": to_usd(nanos), "balance": to_usd(balance_nanos)},
         f"Gave {organisation.slug} {format_usd(nanos)}. Its balance is {format_usd(balance_nanos)}.",
+    )
+
+
+@app.command()
+def revoke_grant(
+    grant_id: Annotated[int, typer.Argument(metavar="GRANT", help="The grant's id.")],
+    reason: Reason,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Take back what is left of a grant."""
+    startup.open_database()
+    from draftline.accounts import credit as credits
+    from draftline_billing import wallets
+
+    revoked = credits.find_grant(grant_id)
+    credits.revoke(revoked, None, reason=reason)
+    balance_nanos = wallets.read(revoked.wallet_id).balance_nanos
+    report(
+        as_json,
+        {"grant": revoked.pk, "balance": to_usd(balance_nanos)},
+        f"Revoked grant {revoked.pk}. The organisation's balance is {format_usd(balance_nanos)}.",
+    )
+
+
+@app.command()
+def refund(
+    org: Org,
+    request: Annotated[str, typer.Argument(help="A response's id, or its x-request-id.")],
+    reason: Reason,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Give an organisation back what one of its requests cost."""
+    startup.open_database()
+    from draftline.accounts import credit as credits
+    from draftline.accounts import organisations
+
+    receipt = credits.find_receipt(organisations.find(org), request)
+    given = credits.refund(receipt, None, reason=reason)
+    report(
+        as_json,
+        {"request": receipt.request_id, "refunded": to_usd(receipt.cost_nanos), "grants": [each.pk for each in given]},
+        f"Refunded {format_usd(receipt.cost_nanos)} to {receipt.organisation.slug}.",
     )
 
 

@@ -31,7 +31,7 @@ def text(
     if promo is None:
         lines["Promo code"] = "the first one has ended; make another with `draftline admin create-promo`"
     else:
-        lines["Promo code"] = f"{promo.code} gives {format_usd(promo.amount_nanos)}"
+        lines["Promo code"] = f"{promo.code} gives {format_usd(promo.campaign.amount_nanos)}"
     lines["Data"] = str(settings.DATA_DIR)
     table = "\n".join(f"  {name:<12}{value}" for name, value in lines.items())
     return f"\nDraftline is ready.\n\n{table}\n\nOpen the address and sign up. Ctrl-C stops everything."

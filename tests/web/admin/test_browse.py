@@ -9,7 +9,7 @@ from draftline.fleet import offers
 from draftline.usage.models import Receipt
 from draftline_billing import holds
 from draftline_billing.journal import open_journal
-from draftline_billing.models import Grant, Hold, LedgerEntry, PromoCode
+from draftline_billing.models import Campaign, Grant, Hold, LedgerEntry, PromoCode
 from tests.support.people import person
 
 TABLES = list(admin.site._registry)
@@ -56,7 +56,7 @@ def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, 
         assert staff.browser.post(empty_form).status_code in (200, 403)
 
 
-@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, PromoCode])
+@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, Campaign, PromoCode])
 def test_money_rows_cannot_be_edited_or_deleted(staff, table):
     fill_every_table(0)
     before, pk = list(table.objects.values()), table.objects.last().pk

@@ -7,14 +7,14 @@ from draftline_billing.money import parse_usd
 from tests.support.people import person
 from tests.web.reading import text
 
-ADD = "/admin/billing/promocode/add/"
+ADD = "/admin/billing/campaign/add/"
 FORM = {"code": " launch ", "amount": "$2.50", "max_redemptions": "10"}
 
 
 def test_a_new_code_can_be_redeemed(staff, owner):
     staff.browser.post(ADD, FORM)
     assert credit.redeem(owner.organisation, "LAUNCH", owner.user).amount_nanos == parse_usd("2.50")
-    assert PromoCode.objects.get().max_redemptions == 10
+    assert PromoCode.objects.get().campaign.max_redemptions == 10
     assert AuditEvent.objects.get(action="promo.created").actor == staff.user.email
 
 

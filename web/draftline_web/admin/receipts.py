@@ -1,7 +1,14 @@
 from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.urls import URLPattern, path
 
+from draftline.accounts import credit
 from draftline.usage.models import Receipt
-from draftline_web.admin.base import ReadOnlyAdmin, usd_column
+from draftline_billing import request_refunds
+from draftline_billing.money import format_usd
+from draftline_web.admin.adjustments import reason_page
+from draftline_web.admin.base import ReadOnlyAdmin, staff_member, usd_column
 
 
 @admin.register(Receipt)
@@ -12,6 +19,7 @@ class ReceiptAdmin(ReadOnlyAdmin):
     cached_input_price = staticmethod(usd_column("cached_input_price_nanos", "cached input price"))
     output_price = staticmethod(usd_column("output_price_nanos", "output price"))
 
+    change_form_template = "admin/receipt.html"
     list_display = ["settled_at", "organisation", "model", "outcome", "prompt_tokens", "completion_tokens", "cost"]
     list_filter = ["outcome"]
     list_select_related = ["organisation"]
@@ -24,9 +32,41 @@ class ReceiptAdmin(ReadOnlyAdmin):
         ("Outcome", {"fields": ["outcome", "finish_reason", "stopped_by", "error_code", "admitted_at", "settled_at"]}),
         (
             "Charge",
-            {"fields": ["prompt_tokens", "cached_tokens", "completion_tokens", "estimated", "cost", "written_off"]},
+            {
+                "fields": [
+                    "prompt_tokens",
+                    "cached_tokens",
+                    "completion_tokens",
+                    "estimated",
+                    "cost",
+                    "refunded",
+                    "written_off",
+                ]
+            },
         ),
         ("Prices, per million tokens", {"fields": ["input_price", "cached_input_price", "output_price"]}),
         ("Speed", {"fields": ["queue_ms", "first_token_ms", "tokens_per_second"]}),
         ("Speculation", {"fields": ["speculation_mode", "steps", "drafted", "accepted", "acceptance_length"]}),
     ]
+
+    def refunded(self, receipt: Receipt) -> str:
+        return format_usd(receipt.cost_nanos if request_refunds.refunded([receipt.request_id]) else 0)
+
+    def get_urls(self) -> list[URLPattern]:
+        refund = path("<int:pk>/refund/", self.admin_site.admin_view(self.refund), name="refund_request")
+        return [refund, *super().get_urls()]
+
+    def refund(self, request: HttpRequest, pk: int) -> HttpResponse:
+        receipt = get_object_or_404(Receipt, pk=pk)
+        what = f"{format_usd(receipt.cost_nanos)} to {receipt.organisation.name}"
+        return reason_page(
+            self,
+            request,
+            receipt,
+            lambda reason: credit.refund(receipt, staff_member(request), reason=reason),
+            permission="billing.add_grant",
+            title=f"Refund {what}",
+            help_text="The organisation sees this in its ledger.",
+            button="Refund request",
+            done=f"Refunded {what}.",
+        )

@@ -4,9 +4,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from draftline.accounts import credit
+from draftline.accounts import credit, sign_up_codes
 from draftline_billing.models import LedgerEntry
-from draftline_billing.money import format_usd
 from draftline_web.forms import refusals_beside
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in
@@ -24,11 +23,15 @@ class RedeemForm(forms.Form):
 @require_http_methods(["GET", "HEAD", "POST"])
 @signed_in
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = RedeemForm(request.POST if request.method == "POST" else None)
+    form = RedeemForm(
+        request.POST if request.method == "POST" else None, initial={"code": sign_up_codes.carried_by(request)}
+    )
     if form.is_valid():
         with refusals_beside(form, "code"):
-            grant = credit.redeem(viewer.organisation, form.cleaned_data["code"], viewer.user)
-            messages.success(request, f"{format_usd(grant.amount_nanos)} was added to your balance.")
+            grant = credit.redeem(
+                viewer.organisation, form.cleaned_data["code"], viewer.user, request.META["REMOTE_ADDR"]
+            )
+            messages.success(request, credit.announcement(grant))
             return redirect("credits")
     return render(request, "draftline/credits/page.html", {**live_context(request, viewer), "form": form})
 

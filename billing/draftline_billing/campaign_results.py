@@ -1,0 +1,40 @@
+"""What became of each campaign's credit."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from django.db.models import Exists, OuterRef
+
+from draftline_billing.database import snapshot
+from draftline_billing.models import Grant, LedgerEntry, Redemption
+
+
+@dataclass(slots=True)
+class Results:
+    redeemed: int = 0
+    spent_nanos: int = 0  # on requests: not what expired, was revoked or paid a debt
+    went_on_to_pay: int = 0  # organisations that bought credit after they redeemed
+
+
+def of(campaign_ids: Collection[int]) -> dict[int, Results]:
+    """Two queries, however many campaigns."""
+    results = {campaign_id: Results() for campaign_id in campaign_ids}
+    redemptions = Redemption.objects.filter(campaign__in=campaign_ids)
+    later_purchase = Grant.objects.filter(
+        wallet=OuterRef("wallet"), source=Grant.Source.PURCHASE, pk__gt=OuterRef("grant")
+    )
+    rows = redemptions.values_list("campaign", "grant", "grant__remaining_nanos", Exists(later_purchase))
+    # Charges are nearly all of a ledger. So add up the other entries: charges took what those put in and is gone.
+    others = LedgerEntry.objects.filter(wallet__in=redemptions.values("wallet")).exclude(kind=LedgerEntry.Kind.CHARGE)
+    by_grant: dict[int, Results] = {}
+    with snapshot():
+        for campaign_id, grant_id, remaining_nanos, paid in rows.iterator():
+            by_grant[grant_id] = result = results[campaign_id]
+            result.redeemed += 1
+            result.went_on_to_pay += paid
+            result.spent_nanos -= remaining_nanos
+        for shares in others.values_list("grant_shares", flat=True).iterator():
+            for grant_id, nanos in shares:
+                if grant_id in by_grant:
+                    by_grant[grant_id].spent_nanos += nanos
+    return results

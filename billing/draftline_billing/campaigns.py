@@ -1,0 +1,71 @@
+"""Making a campaign, with one shared code or a batch of single-use ones."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+
+from django.db import IntegrityError, transaction
+
+from draftline_billing import promos
+from draftline_billing.database import database_now
+from draftline_billing.errors import BillingError
+from draftline_billing.models import Campaign, PromoCode
+from draftline_billing.money import MAX_AMOUNT_USD, NANOS_PER_USD
+
+MAX_BATCH = 10_000
+MAX_CREDIT_DAYS = 36_500
+MAX_REDEMPTIONS = 2**31 - 1  # what the column holds on PostgreSQL
+MAX_PREFIX_LENGTH = 64 - len("-") - promos.RANDOM_CHARACTERS
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    amount_nanos: int
+    starts_at: datetime | None = None
+    ends_at: datetime | None = None
+    max_redemptions: int | None = None
+    credit_days: int | None = None
+    new_organisations_only: bool = False
+
+
+def create(typed: str, terms: Terms, *, name: str = "", batch: int | None = None) -> Campaign:
+    """`typed` is the shared code or, for a `batch` of that many single-use codes, what each begins with."""
+    code = promos.well_formed(typed)
+    if code is None:
+        raise BillingError("invalid_promo", "A promo code is 1 to 64 letters, digits, dashes or underscores.")
+    _check(terms)
+    codes = {code} if batch is None else _batch_of(code, batch)
+    try:
+        with transaction.atomic():
+            campaign = Campaign.objects.create(name=name or code, single_use=batch is not None, **asdict(terms))
+            PromoCode.objects.bulk_create(PromoCode(campaign=campaign, code=each) for each in sorted(codes))
+    except IntegrityError:
+        raise BillingError("promo_exists", f"The promo code {code} already exists. Choose another.") from None
+    return campaign
+
+
+def _check(terms: Terms) -> None:
+    if not 0 < terms.amount_nanos <= MAX_AMOUNT_USD * NANOS_PER_USD:
+        raise BillingError("invalid_amount", f"A campaign must give more than zero and at most ${MAX_AMOUNT_USD:,}.")
+    _check_count(terms.max_redemptions, MAX_REDEMPTIONS, "The number of redemptions")
+    _check_count(terms.credit_days, MAX_CREDIT_DAYS, "The number of days that the credit lasts")
+    if terms.ends_at is not None and terms.ends_at <= database_now():
+        raise BillingError("invalid_window", "That end has already passed. Choose a later one, or none.")
+    if terms.starts_at is not None and terms.ends_at is not None and terms.ends_at <= terms.starts_at:
+        raise BillingError("invalid_window", "A campaign must end after it starts.")
+
+
+def _check_count(count: int | None, most: int, what: str) -> None:
+    if count is not None and not 1 <= count <= most:
+        raise BillingError("invalid_terms", f"{what} must be from 1 to {most:,}.")
+
+
+def _batch_of(prefix: str, count: int) -> set[str]:
+    _check_count(count, MAX_BATCH, "The number of codes in a batch")
+    if len(prefix) > MAX_PREFIX_LENGTH:
+        raise BillingError(
+            "invalid_promo", f"The codes of a batch can begin with at most {MAX_PREFIX_LENGTH} characters."
+        )
+    codes: set[str] = set()
+    while len(codes) < count:
+        codes.add(promos.random_code(prefix))
+    return codes

@@ -1,0 +1,33 @@
+"""Running campaigns as staff: billing's rules, with who did it written to the audit log."""
+
+from django.db import transaction
+
+from draftline.accounts import audit_log
+from draftline.accounts.audit_log import Actor
+from draftline.text import one_line
+from draftline_billing import campaigns
+from draftline_billing.campaigns import Terms
+from draftline_billing.models import Campaign, PromoCode
+
+
+@transaction.atomic
+def create(code: str, terms: Terms, actor: Actor, *, name: str = "", batch: int | None = None) -> Campaign:
+    name = one_line(name, what="campaign's name", max_length=100) if name else ""
+    campaign = campaigns.create(code, terms, name=name, batch=batch)
+    # A batch's codes are as good as money, so the log says only how many there are.
+    codes = {"batch": batch} if batch else {"code": campaign.codes.get().code}
+    audit_log.record(actor, "promo.created", None, campaign=campaign.pk, nanos=terms.amount_nanos, **codes)
+    return campaign
+
+
+@transaction.atomic
+def switch(target: Campaign | PromoCode, actor: Actor, *, enabled: bool) -> None:
+    """Switch a campaign, or one code, on or off. Credit that was already redeemed stays."""
+    if type(target).objects.filter(pk=target.pk).exclude(enabled=enabled).update(enabled=enabled):
+        which = (
+            {"campaign": target.pk}
+            if isinstance(target, Campaign)
+            else {"campaign": target.campaign_id, "code_id": target.pk}
+        )
+        audit_log.record(actor, "promo.switched_on" if enabled else "promo.switched_off", None, **which)
+    target.enabled = enabled

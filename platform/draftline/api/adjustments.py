@@ -1,0 +1,107 @@
+"""Staff adjustments: grant credit, revoke a grant, refund a request."""
+
+import hashlib
+
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter, extend_schema, extend_schema_view
+from rest_framework import serializers, status
+from rest_framework.generics import ListAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from draftline.accounts import credit, organisations
+from draftline.api.authentication import user_of
+from draftline.api.credits import GrantOut
+from draftline.api.fields import Shape, Usd, in_data, validated
+from draftline.api.staff import OrganisationFilter, StaffOnly, TypedUsd
+from draftline_billing.models import Grant
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, OpenApiParameter.HEADER, description="Calls with the same key make one grant."
+)
+
+
+class StaffGrant(GrantOut):
+    organisation = serializers.CharField(source="wallet.organisation", help_text="Its slug.")
+
+    class Meta(GrantOut.Meta):
+        fields = [*GrantOut.Meta.fields, "revoked_at", "organisation"]
+
+
+class Reason(Shape):
+    reason = serializers.CharField()
+
+
+class NewGrant(Reason):
+    organisation = serializers.CharField(help_text="Its slug, its name or a member's address.")
+    amount = TypedUsd()
+    expires_at = serializers.DateTimeField(default=None, allow_null=True)
+
+
+class NewRefund(Reason):
+    organisation = serializers.CharField(help_text="Its slug, its name or a member's address.")
+    request = serializers.CharField(help_text="A response's `id`, or its `x-request-id`.")
+
+
+class RequestRefund(Shape):
+    request_id = serializers.CharField()
+    amount = Usd(source="amount_nanos")
+    grants = StaffGrant(many=True)
+
+
+@extend_schema_view(get=extend_schema(parameters=[OrganisationFilter]))
+class GrantsView(ListAPIView[Grant]):
+    """Staff: every organisation's grants, newest first."""
+
+    permission_classes = [StaffOnly]
+    needs = {"GET": "billing.view_grant", "POST": "billing.add_grant"}
+    serializer_class = StaffGrant
+    queryset = Grant.objects.none()  # for the schema
+
+    def get_queryset(self) -> QuerySet[Grant]:
+        grants = Grant.objects.select_related("wallet__organisation")
+        reference = validated(OrganisationFilter, self.request.query_params).get("organisation")
+        return grants.filter(wallet=organisations.find(reference).wallet_id) if reference else grants
+
+    @extend_schema(request=NewGrant, parameters=[IDEMPOTENCY_KEY], responses={201: in_data(StaffGrant)})
+    def post(self, request: Request) -> Response:
+        """Staff: give an organisation credit. It sees the reason in its ledger."""
+        given = validated(NewGrant, request.data)
+        key = request.headers.get(IDEMPOTENCY_KEY.name)
+        grant = credit.grant(
+            organisations.find(given["organisation"]),
+            given["amount"],
+            user_of(request),
+            reason=given["reason"],
+            expires_at=given["expires_at"],
+            # Hashed, so that any text fits the ledger and none shows in the organisation's view of it.
+            key=hashlib.sha256(key.encode()).hexdigest() if key else None,
+        )
+        return Response({"data": StaffGrant(grant).data}, status.HTTP_201_CREATED)
+
+
+class RevokeView(APIView):
+    permission_classes = [StaffOnly]
+    needs = {"POST": "billing.change_grant"}
+
+    @extend_schema(request=Reason, responses=in_data(StaffGrant))
+    def post(self, request: Request, pk: int) -> Response:
+        """Staff: take back what is left of a grant."""
+        grant = credit.find_grant(pk)
+        credit.revoke(grant, user_of(request), reason=validated(Reason, request.data)["reason"])
+        return Response({"data": StaffGrant(grant).data})
+
+
+class RefundsView(APIView):
+    permission_classes = [StaffOnly]
+    needs = {"POST": "billing.add_grant"}
+
+    @extend_schema(request=NewRefund, responses={201: in_data(RequestRefund)})
+    def post(self, request: Request) -> Response:
+        """Staff: give back what a request cost, once."""
+        given = validated(NewRefund, request.data)
+        receipt = credit.find_receipt(organisations.find(given["organisation"]), given["request"])
+        grants = credit.refund(receipt, user_of(request), reason=given["reason"])
+        refund = {"request_id": receipt.request_id, "amount_nanos": receipt.cost_nanos, "grants": grants}
+        return Response({"data": RequestRefund(refund).data}, status.HTTP_201_CREATED)
