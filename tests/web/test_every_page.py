@@ -22,6 +22,8 @@ FOR_MEMBERS = [
     "/",
     "/keys/",
     "/credits/",
+    "/limits/",
+    "/statements/",
     "/accounts/email/",
     "/accounts/logout/",
     "/accounts/password/change/",
@@ -56,7 +58,7 @@ def test_a_members_page_is_in_our_design_with_the_balance_in_its_header(owner, m
     assert text(page, "balance") == "$4.9998"
 
 
-@pytest.mark.parametrize(("address", "most"), [("/", 13), ("/keys/", 10), ("/credits/", 9)])
+@pytest.mark.parametrize(("address", "most"), [("/", 13), ("/keys/", 14), ("/limits/", 14), ("/credits/", 9)])
 def test_queries_do_not_grow_with_the_rows(owner, model, queries_of, address, most):
     def add_rows():
         owner.give("1")

@@ -51,6 +51,10 @@ def spender(key_id: int) -> str:
     return f"key:{key_id}"
 
 
+def id_of_spender(name: str) -> int:
+    return int(name.removeprefix("key:"))
+
+
 def hash_secret(secret: str) -> str:
     # A key is 192 random bits, so a slow hash would add nothing but delay.
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -9,7 +9,8 @@ from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import serializers
 from rest_framework.serializers import BaseSerializer
 
-from draftline_billing.money import to_usd
+from draftline_billing.errors import BillingError
+from draftline_billing.money import parse_usd, to_usd
 
 Shape = serializers.Serializer[Any]
 
@@ -20,6 +21,39 @@ class Usd(serializers.ReadOnlyField):
 
     def to_representation(self, value: int) -> Decimal:
         return to_usd(value)
+
+
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}]})
+class TypedUsd(serializers.Field[int, Any, Decimal, Any]):
+    """Dollars as a JSON number or as people type them, read into nano-dollars."""
+
+    def to_internal_value(self, data: Any) -> int:
+        # A float's shortest form is what was sent, but it may have an exponent.
+        typed = f"{Decimal(repr(data)):f}" if isinstance(data, float) else str(data)
+        try:
+            return parse_usd(typed)
+        except BillingError as refusal:
+            raise serializers.ValidationError(refusal.message) from None
+
+
+class Names(serializers.ListField):
+    child = serializers.CharField()
+
+    def run_child_validation(self, data: Any) -> Any:
+        try:
+            return super().run_child_validation(data)
+        except serializers.ValidationError:  # its detail is nested by index, which our envelope cannot show
+            raise serializers.ValidationError("Give a list of names.") from None
+
+
+class StrictShape(Shape):
+    """Refuses a field that it does not know: a misspelt limit must not pass as no limit."""
+
+    def to_internal_value(self, data: Any) -> Any:
+        if unknown := sorted(data.keys() - self.fields.keys()):
+            message = f"There is no such field. The fields are {', '.join(self.fields)}."
+            raise serializers.ValidationError({unknown[0][:100]: [message]})
+        return super().to_internal_value(data)
 
 
 @cache

@@ -5,7 +5,9 @@ from django.test import Client
 from draftline.accounts.models import ApiKey, AuditEvent
 
 
-@pytest.mark.parametrize("route", ["keys", "keys/1", "ledger", "requests", "usage"])
+@pytest.mark.parametrize(
+    "route", ["keys", "keys/1", "ledger", "requests", "usage", "limits", "notices", "statements", "statements/2027-01"]
+)
 def test_neither_a_visitor_nor_an_api_key_gets_in(owner, client, route):
     for caller in (client, owner.program):
         response = caller.get(f"/api/v1/{route}")

@@ -1,0 +1,98 @@
+"""A wallet's statement for each UTC month, read from the ledger. A month is named by its first day."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+
+from django.db.models import BigIntegerField, OuterRef, QuerySet, Subquery, Sum
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
+
+from draftline_billing import wallets
+from draftline_billing.budgets import span
+from draftline_billing.database import snapshot
+from draftline_billing.models import Budget, Grant, LedgerEntry
+from draftline_billing.spending import utc_today
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    month: date
+    is_open: bool  # the month has not ended, so its closing balance is the balance so far
+    opening_nanos: int
+    closing_nanos: int
+
+
+@dataclass(frozen=True, slots=True)
+class Statement(Summary):
+    """The opening balance plus every amount below is the closing balance. What took credit is negative."""
+
+    credits_by_source: dict[str, int]
+    others_by_kind: dict[str, int]  # each kind of ledger entry but grants
+
+
+def parse_month(text: str) -> date | None:
+    match = re.fullmatch(r"(2[0-9]{3})-(0[1-9]|1[0-2])", text)
+    return date(int(match[1]), int(match[2]), 1) if match else None
+
+
+def months(wallet_id: int) -> list[date]:
+    """Those that have a statement, newest first: from this one back to that of the wallet's first entry."""
+    found = [utc_today().replace(day=1)]
+    entries = LedgerEntry.objects.filter(wallet=wallet_id).order_by("created_at")
+    first_at = entries.values_list("created_at", flat=True).first()
+    while first_at and first_at < _start(found[-1]):
+        found.append((found[-1] - timedelta(days=1)).replace(day=1))
+    return found
+
+
+def summaries(wallet_id: int, wanted: Sequence[date]) -> list[Summary]:
+    """Balances alone, which cost an index look-up a month however long the ledger is."""
+    wallets.read(wallet_id)  # applies due expiries, so that an open month closes at the balance shown elsewhere
+    with snapshot():
+        today = utc_today()
+        balances = {edge: _last_before(wallet_id, edge)[1] for edge in {*wanted, *map(_next, wanted)}}
+    return [Summary(month, today < _next(month), balances[month], balances[_next(month)]) for month in wanted]
+
+
+def read(wallet_id: int, month: date) -> Statement:
+    wallets.read(wallet_id)
+    with snapshot():
+        opening_id, opening_nanos = _last_before(wallet_id, month)
+        closing_id, closing_nanos = _last_before(wallet_id, _next(month))
+        # Balances follow the order of ids. Cutting by id keeps the sum exact even if the clock stepped back.
+        entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__gt=opening_id, pk__lte=closing_id)
+        by_kind = dict(entries.values_list("kind").annotate(nanos=Sum("amount_nanos")))
+        by_source = _credits_by_source(entries)
+        is_open = utc_today() < _next(month)
+    return Statement(
+        month,
+        is_open,
+        opening_nanos,
+        closing_nanos,
+        {source: by_source.get(source, 0) for source in Grant.Source.values},
+        {kind: by_kind.get(kind, 0) for kind in LedgerEntry.Kind.values if kind != LedgerEntry.Kind.GRANT},
+    )
+
+
+def _credits_by_source(entries: QuerySet[LedgerEntry]) -> dict[str, int]:
+    credits = entries.filter(kind=LedgerEntry.Kind.GRANT).annotate(
+        grant_id=Cast(KT("grant_shares__0__0"), BigIntegerField()),
+        source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id")).values("source")),
+    )
+    return dict(credits.values_list("source").annotate(nanos=Sum("amount_nanos")))
+
+
+def _last_before(wallet_id: int, month: date) -> tuple[int, int]:
+    """The id of the last entry before a month, and the balance that it left."""
+    earlier = LedgerEntry.objects.filter(wallet=wallet_id, created_at__lt=_start(month))
+    return earlier.order_by("-created_at", "-pk").values_list("pk", "balance_after_nanos").first() or (0, 0)
+
+
+def _start(month: date) -> datetime:
+    return datetime.combine(month, time(), UTC)
+
+
+def _next(month: date) -> date:
+    return span(Budget.Period.MONTHLY, month)[1]

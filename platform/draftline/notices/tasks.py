@@ -1,0 +1,26 @@
+from celery import shared_task
+
+from draftline.notices import budget_use, grant_expiry, low_balance, sending
+
+
+@shared_task
+def notice_low_balances() -> None:
+    low_balance.sweep()
+
+
+@shared_task
+def notice_budget_use() -> None:
+    budget_use.sweep()
+
+
+@shared_task
+def notice_expiring_grants() -> None:
+    grant_expiry.sweep()
+
+
+@shared_task
+def send_notices() -> None:
+    sending.send_due()
+
+
+SCHEDULE_SECONDS = {notice_low_balances: 30, notice_budget_use: 30, notice_expiring_grants: 600, send_notices: 15}

@@ -1,0 +1,69 @@
+from datetime import UTC, datetime
+
+import pytest
+
+from draftline.accounts import key_limits, keys
+from draftline.accounts.key_limits import KeyLimits
+from draftline.accounts.models import ApiKey
+from tests.web.reading import element, once, text
+
+
+def create(person, **fields):
+    return person.browser.post("/keys/", {"name": "Laptop", "once": once(person.browser.get("/keys/")), **fields})
+
+
+def change(person, **fields):
+    return person.browser.post(f"/keys/{person.key.pk}/", fields, follow=True)
+
+
+def test_a_key_is_created_with_limits_and_listed_with_its_spend(owner, model):
+    create(owner, budget=" $1,000 ", budget_period="daily", expires_on="2100-01-02", allowed_models=["tiny"])
+    key = owner.organisation.keys.get(name="Laptop")
+    assert key_limits.read(key) == KeyLimits(1000 * 10**9, "daily", datetime(2100, 1, 2, tzinfo=UTC), ["tiny"])
+    owner.give("1")
+    owner.spend(key_id=key.pk)
+    listed = text(owner.browser.get("/keys/"), "keys")
+    for part in ("$0.0002 of $1,000.00 daily", "Expires 2100-01-02", "Only tiny", "$0.00 this month"):
+        assert part in listed
+
+
+@pytest.mark.parametrize("send", [create, change])
+@pytest.mark.parametrize(
+    ("field", "typed", "cause"),
+    [
+        ("budget", "1e30", "exponent"),
+        ("budget", "5\0", "not a number"),
+        ("budget_period", "\0", "valid choice"),
+        ("expires_on", "0001-01-01", "already passed"),
+        ("expires_on", "9999-12-31", "after the year"),
+        ("expires_on", "2100-02-30\0", "not a date"),
+        ("allowed_models", "a\0", "not on offer"),
+    ],
+)
+def test_a_bad_limit_is_refused_beside_its_field(owner, send, field, typed, cause):
+    assert cause in text(send(owner, **{field: typed}), f"id_{field}_error")
+    assert [key_limits.read(key) for key in owner.organisation.keys.all()] == [KeyLimits(allowed_models=[])]
+
+
+def test_a_new_budget_keeps_an_exact_expiry_and_a_model_that_left_the_offer(owner):
+    expires_at = datetime(2020, 1, 2, 15, 30, tzinfo=UTC)
+    ApiKey.objects.update(expires_at=expires_at, allowed_models=["retired"])
+    form = owner.browser.get(f"/keys/{owner.key.pk}/")
+    assert "checked" in element(form, "id_allowed_models_0")
+    page = change(owner, budget="2", expires_on=element(form, "id_expires_on")["value"], allowed_models=["retired"])
+    assert "Expired 2020-01-02 15:30" in text(page, "keys")
+    assert key_limits.read(ApiKey.objects.get()) == KeyLimits(2 * 10**9, "monthly", expires_at, ["retired"])
+
+
+def test_an_empty_form_removes_every_limit(owner, model):
+    change(owner, budget="2", expires_on="2100-01-01", allowed_models=["tiny"])
+    assert element(owner.browser.get(f"/keys/{owner.key.pk}/"), "id_budget")["value"] == "$2.00"
+    change(owner, budget="")
+    assert key_limits.read(ApiKey.objects.get()) == KeyLimits(allowed_models=[])
+
+
+def test_neither_a_strangers_key_nor_a_revoked_one_can_be_changed(owner, stranger):
+    assert stranger.browser.post(f"/keys/{owner.key.pk}/", {"budget": "1"}).status_code == 404
+    keys.revoke(owner.key, owner.user)
+    assert "cannot be changed" in text(change(owner, budget="1"))
+    assert key_limits.read(owner.key).budget_nanos is None
