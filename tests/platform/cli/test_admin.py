@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 from decimal import Decimal
 
@@ -5,6 +6,7 @@ import pytest
 import requests
 from typer.testing import CliRunner
 
+from draftline.accounts import credit
 from draftline.cli.main import app
 from draftline.errors import DraftlineError
 from draftline.fleet import offers
@@ -62,6 +64,9 @@ def test_each_command_reaches_a_running_gateway(environment):
         (["grant", "nobody", "--credit", "5"], "no organisation"),
         (["grant", "acme", "--credit", "-5"], "negative"),
         (["create-promo", "a b/c", "--credit", "5"], "letters"),
+        (["create-promo", "a", "--credit", "5", "--batch", "10001"], "from 1 to 10,000"),
+        (["create-promo", "a", "--credit", "5", "--ends-at", "2001-01-01"], "already passed"),
+        (["revoke-grant", "9" * 30, "--reason", "Abuse"], "no grant"),
         (["add-model", "two words", "--pool", "main", *TERMS], "model's name"),
         (["add-model", "tiny", "--pool", "", *TERMS], "pool's name"),
         *((["add-worker", url, "--pool", "main"], "looks like") for url in ["localhost:1", "http://", "http://a:b"]),
@@ -82,3 +87,19 @@ def test_a_worker_joins_once_and_only_a_pool_of_its_own_model(db):
         offers.add_worker(f" {url.upper()}/ ", "other", None)
     with pytest.raises(DraftlineError, match="the pool main serves one"):
         offers.add_worker(f"{url}/second", "main", None, serves=["two"])
+
+
+def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):
+    def admin(*arguments):
+        result = CliRunner().invoke(app, ["admin", *map(str, arguments), "--json"], catch_exceptions=False)
+        return json.loads(result.stdout)
+
+    monkeypatch.setattr("draftline.startup.open_database", lambda: None)
+    window = ["--starts-at", "2001-01-01", "--ends-at", "2999-01-01"]
+    code, other = admin("create-promo", "conf", "--credit", 5, "--batch", 2, "--credit-days", 30, *window)["codes"]
+    assert admin("switch-promo", other, "--off") == {"code": other, "enabled": False, "campaign_enabled": True}
+    grant = credit.redeem(owner.organisation, code, owner.user)
+    receipt = owner.spend()
+    assert admin("list-campaigns")["campaigns"][0]["spent"] == 0.0002
+    assert admin("refund", owner.user.email, receipt.request_id, "--reason", "Garbled")["refunded"] == 0.0002
+    assert admin("revoke-grant", grant.pk, "--reason", "Abuse")["balance"] == 0.0002

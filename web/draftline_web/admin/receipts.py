@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.contrib import admin
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404
@@ -51,6 +53,13 @@ class ReceiptAdmin(ReadOnlyAdmin):
 
     def refunded(self, receipt: Receipt) -> str:
         return format_usd(receipt.cost_nanos if request_refunds.refunded([receipt.request_id]) else 0)
+
+    def render_change_form(
+        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        receipt = context["original"]
+        context["refundable"] = receipt.cost_nanos > 0 and not request_refunds.refunded([receipt.request_id])
+        return super().render_change_form(request, context, *args, **kwargs)
 
     def get_urls(self) -> list[URLPattern]:
         refund = path("<int:pk>/refund/", self.admin_site.admin_view(self.refund), name="refund_request")
