@@ -3,6 +3,8 @@
 This stands alone because PostgreSQL will not alter a table in the transaction that changed its foreign keys.
 """
 
+from typing import Any
+
 from django.apps.registry import Apps
 from django.db import migrations
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
@@ -10,7 +12,8 @@ from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 def carry_over(apps: Apps, editor: BaseDatabaseSchemaEditor) -> None:
     campaigns = apps.get_model("billing", "Campaign").objects
-    for promo in apps.get_model("billing", "PromoCode").objects.order_by("pk"):
+    old_codes: Any = apps.get_model("billing", "PromoCode").objects  # with fields that the model no longer has
+    for promo in old_codes.order_by("pk"):
         promo.campaign = campaigns.create(
             name=promo.code,
             amount_nanos=promo.amount_nanos,

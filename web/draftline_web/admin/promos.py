@@ -77,7 +77,7 @@ class CampaignAdmin(SwitchedAdmin):
     amount = staticmethod(usd_column("amount_nanos", "amount"))
 
     change_form_template = "admin/campaign.html"
-    list_display = ["name", "amount", "enabled", "redeemed", "max_redemptions", "spent", "went_on_to_pay", "ends_at"]
+    list_display = ["name", "amount", "enabled", "redeemed", "spent", "went_on_to_pay", "ends_at"]
     search_fields = ["name", "=codes__code"]
     fieldsets = [
         (None, {"fields": ["name", "codes_made", "enabled", "created_at"]}),
