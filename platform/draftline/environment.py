@@ -27,6 +27,13 @@ def whole_number(name: str, default: int, *, least: int, most: int) -> int:
     return int(given)
 
 
+def switch(name: str) -> bool:
+    given = text(name, "off").lower()
+    if given not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
+        raise DraftlineError(f"{name} must be on or off.")
+    return given in ("on", "true", "yes", "1")
+
+
 def url(name: str, *schemes: str) -> SplitResult | None:
     if not text(name):
         return None
@@ -89,3 +96,15 @@ def smtp() -> dict[str, Any]:
         "EMAIL_USE_SSL": server.scheme == "smtps",
         "EMAIL_TIMEOUT": 10,
     }
+
+
+def stripe_keys() -> tuple[str, list[str]]:
+    """The secret key, and the webhook's signing secrets: two while one is being replaced. Empty while buying is off."""
+    key, secrets = text("DRAFTLINE_STRIPE_SECRET_KEY"), words("DRAFTLINE_STRIPE_WEBHOOK_SECRET")
+    if not key and not secrets:
+        return "", []
+    if not re.fullmatch(r"[sr]k_(test|live)_\w+", key, re.ASCII):
+        raise DraftlineError("DRAFTLINE_STRIPE_SECRET_KEY must be a secret or restricted key, which begins sk_ or rk_.")
+    if not secrets or not all(secret.startswith("whsec_") for secret in secrets):
+        raise DraftlineError("DRAFTLINE_STRIPE_WEBHOOK_SECRET must be the signing secret, which begins whsec_.")
+    return key, secrets

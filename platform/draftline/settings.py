@@ -55,6 +55,17 @@ EMAIL_BACKEND = "django.core.mail.backends.dummy.EmailBackend"
 DEFAULT_FROM_EMAIL = environment.text("DRAFTLINE_MAIL_FROM", f"noreply@{_public.hostname if _public else 'localhost'}")
 globals().update(_smtp)
 
+# Payments. docs/payments.md has their variables.
+
+STRIPE_SECRET_KEY, STRIPE_WEBHOOK_SECRETS = environment.stripe_keys()
+_stripe = environment.url("DRAFTLINE_STRIPE_API_URL", "https", "http")
+STRIPE_API_URL = _stripe.geturl().rstrip("/") if _stripe else ""
+STRIPE_TAX = environment.switch("DRAFTLINE_STRIPE_TAX")
+STRIPE_INVOICES = environment.switch("DRAFTLINE_STRIPE_INVOICES")
+# Stripe takes eight digits of cents, and tax must fit too.
+TOP_UP_MIN_USD = environment.whole_number("DRAFTLINE_TOP_UP_MIN_USD", 5, least=1, most=500_000)
+TOP_UP_MAX_USD = environment.whole_number("DRAFTLINE_TOP_UP_MAX_USD", 1000, least=TOP_UP_MIN_USD, most=500_000)
+
 # Django
 
 INSTALLED_APPS = [
@@ -62,8 +73,10 @@ INSTALLED_APPS = [
     "draftline.accounts",
     "draftline.fleet",
     "draftline.notices",
+    "draftline.payments",
     "draftline.usage",
     "draftline_billing",
+    "draftline_billing.payments",
     "django.contrib.admin",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -100,6 +113,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "draftline_web.context.site",
+                "draftline_web.views.payments.context",
             ]
         },
     }

@@ -1,0 +1,146 @@
+"""When a saved card may be charged. `charging` does the charging."""
+
+from datetime import UTC, datetime, timedelta
+
+from django.db.models import Exists, F, OuterRef, QuerySet
+from django.utils import timezone
+
+from draftline_billing.database import total
+from draftline_billing.errors import BillingError
+from draftline_billing.money import format_usd
+from draftline_billing.payments import amounts, customers, facts, stripe_api
+from draftline_billing.payments.models import AutoTopUp, Customer, News, Payment
+
+State = AutoTopUp.State
+
+RETRY_AFTER = timedelta(seconds=15)
+
+
+def of_wallet(wallet_id: int) -> AutoTopUp | None:
+    return AutoTopUp.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_api.is_live()).first()
+
+
+def turn_on(customer: Customer, *, threshold_nanos: int, amount_nanos: int, monthly_ceiling_nanos: int) -> AutoTopUp:
+    """Record the owner's consent to these terms. They apply at once, or as soon as a card is saved."""
+    amounts.check_top_up(amount_nanos)
+    if not 0 < threshold_nanos <= amounts.most_nanos():
+        most = format_usd(amounts.most_nanos())
+        raise BillingError("invalid_threshold", f"The threshold must be more than zero and at most {most}.")
+    if monthly_ceiling_nanos < amount_nanos:
+        raise BillingError(
+            "invalid_monthly_ceiling", f"The monthly ceiling must allow one top-up of {format_usd(amount_nanos)}."
+        )
+    with customers.locked(customer.pk):
+        if Payment.objects.filter(customer=customer).exclude(dispute_status__in=["", *facts.CLOSED_DISPUTES]).exists():
+            raise BillingError("dispute_open", "Auto top-up cannot be turned on while a payment is in dispute.")
+        terms = AutoTopUp.objects.filter(customer=customer).first() or AutoTopUp(customer=customer)
+        terms.threshold_nanos, terms.amount_nanos = threshold_nanos, amount_nanos
+        terms.monthly_ceiling_nanos, terms.at_ceiling_until = monthly_ceiling_nanos, None
+        terms.state, terms.reason = State.ON if terms.card_id else State.NEEDS_CARD, ""
+        terms.consented_at = timezone.now()
+        terms.save()
+    return terms
+
+
+def turn_off(wallet_id: int) -> bool:
+    """Returns whether this call turned it off."""
+    terms = of_wallet(wallet_id)
+    if terms is None:
+        return False
+    with customers.locked(terms.customer_id):
+        return bool(_of(terms.customer_id).exclude(state=State.OFF).update(state=State.OFF, reason=""))
+
+
+def due(now: datetime) -> QuerySet[AutoTopUp]:
+    """One query, cheap enough for every second. It is why the gateway need not know of top-ups."""
+    in_flight = Payment.objects.filter(customer=OuterRef("customer"), kind="auto", status__in=Payment.IN_FLIGHT)
+    return (
+        _below_threshold(AutoTopUp.objects.filter(state=State.ON, customer__livemode=stripe_api.is_live()))
+        .exclude(at_ceiling_until__gt=now)
+        .exclude(Exists(in_flight))
+    )
+
+
+def begin(customer_id: int, now: datetime) -> Payment | None:
+    """The row of a new attempt, if one is still due and the month's ceiling allows it."""
+    with customers.locked(customer_id):
+        terms = due(now).filter(customer=customer_id).first()
+        if terms is None:
+            return None
+        if bought_this_month_nanos(customer_id, now) + terms.amount_nanos > terms.monthly_ceiling_nanos:
+            _rest_until_next_month(terms, now)
+            return None
+        return Payment.objects.create(
+            customer_id=customer_id,
+            kind=Payment.Kind.AUTO,
+            credit_nanos=terms.amount_nanos,
+            card_id=terms.card_id,
+            created_at=now,
+            check_at=now + RETRY_AFTER,
+        )
+
+
+def bought_this_month_nanos(customer_id: int, now: datetime) -> int:
+    counted = [*Payment.IN_FLIGHT, Payment.Status.PAID]
+    top_ups = Payment.objects.filter(customer=customer_id, kind=Payment.Kind.AUTO, status__in=counted)
+    return total(top_ups.filter(created_at__gte=_month_of(now)), "credit_nanos")
+
+
+def still_allows(payment: Payment) -> bool:
+    same = _of(payment.customer_id).filter(card_id=payment.card_id, amount_nanos=payment.credit_nanos)
+    return same.filter(state=State.ON).exists()
+
+
+# The callers of the next four hold the customer's lock.
+
+
+def use_card(customer_id: int, card_id: str, card: str) -> None:
+    terms = _of(customer_id)
+    terms.exclude(state=State.STOPPED).update(card_id=card_id, card=card)
+    terms.filter(state__in=[State.NEEDS_CARD, State.PAUSED]).update(state=State.ON, reason="")
+
+
+def pause_if_using(customer_id: int, card_id: str, reason: str) -> None:
+    _pause(_of(customer_id).filter(card_id=card_id), customer_id, reason)
+
+
+def pause_if_due(customer_id: int, reason: str) -> None:
+    """So that the card is not charged again for the very money that was just sent back to it."""
+    _pause(_below_threshold(_of(customer_id)), customer_id, reason)
+
+
+def stop(customer_id: int, reason: str) -> None:
+    terms = _of(customer_id)
+    terms.update(card_id="", card="")
+    if terms.exclude(state__in=[State.OFF, State.STOPPED]).update(state=State.STOPPED, reason=reason):
+        body = f"{reason} Your card will not be charged again. You can set auto top-up up anew once that is closed."
+        News.objects.create(customer_id=customer_id, subject="Auto top-up has stopped", body=body)
+
+
+def _pause(terms: QuerySet[AutoTopUp], customer_id: int, reason: str) -> None:
+    if terms.filter(state=State.ON).update(state=State.PAUSED, reason=reason):
+        body = f"{reason} Your card will not be charged until you turn auto top-up on again or save another card."
+        News.objects.create(customer_id=customer_id, subject="Auto top-up is paused", body=body)
+
+
+def _rest_until_next_month(terms: AutoTopUp, now: datetime) -> None:
+    terms.at_ceiling_until = next_month = _month_of(_month_of(now) + timedelta(days=32))
+    terms.save(update_fields=["at_ceiling_until"])
+    body = (
+        f"Your balance is below {format_usd(terms.threshold_nanos)}, but another top-up would pass your monthly "
+        f"ceiling of {format_usd(terms.monthly_ceiling_nanos)}. Top-ups resume on {next_month:%Y-%m-%d} (UTC). "
+        "To go on before then, raise the ceiling or buy credit."
+    )
+    News.objects.create(customer_id=terms.customer_id, subject="Auto top-up has reached its ceiling", body=body)
+
+
+def _of(customer_id: int) -> QuerySet[AutoTopUp]:
+    return AutoTopUp.objects.filter(customer=customer_id)
+
+
+def _below_threshold(terms: QuerySet[AutoTopUp]) -> QuerySet[AutoTopUp]:
+    return terms.filter(customer__wallet__balance_nanos__lt=F("threshold_nanos"))
+
+
+def _month_of(moment: datetime) -> datetime:
+    return moment.astimezone(UTC).replace(day=1, hour=0, minute=0, second=0, microsecond=0)

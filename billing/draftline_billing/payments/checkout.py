@@ -1,0 +1,115 @@
+"""Sending someone to Stripe's own pages, to pay or to save a card."""
+
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from draftline_billing.errors import BillingError
+from draftline_billing.money import format_usd
+from draftline_billing.payments import amounts, customers, stripe_api
+from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
+
+if TYPE_CHECKING:
+    from stripe.params.checkout import SessionCreateParams
+
+ORDERS_AN_HOUR = 20  # of each kind, so that an account is of little use for trying stolen cards
+FIRST_CHECK = timedelta(seconds=30)
+PRODUCT = "Draftline credit"
+
+AnOrder = TypeVar("AnOrder", Payment, CardSetup)
+ReturnUrl = Callable[[UUID], str]  # from an order's reference
+
+
+def buy(customer: Customer, credit_nanos: int, *, once: str, return_url: ReturnUrl, cancel_url: str) -> Payment:
+    """A payment, with the address at which to pay it. The same `once` and amount give the same payment."""
+    amounts.check_top_up(credit_nanos)
+    payments = Payment.objects.filter(kind=Payment.Kind.CHECKOUT)
+    payment = _order(
+        payments, customer, f"{once}:{credit_nanos}", kind=Payment.Kind.CHECKOUT, credit_nanos=credit_nanos
+    )
+    if payment.session_id or payment.status != Payment.Status.OPEN:
+        return payment
+    params: SessionCreateParams = {
+        "mode": "payment",
+        "line_items": [
+            {
+                "quantity": 1,
+                "price_data": {
+                    "currency": "usd",
+                    "unit_amount": payment.credit_cents,
+                    "tax_behavior": "exclusive",
+                    "product_data": {"name": PRODUCT},
+                },
+            }
+        ],
+        "adaptive_pricing": {"enabled": False},
+        "invoice_creation": {"enabled": settings.STRIPE_INVOICES},
+        "payment_intent_data": {"description": PRODUCT, "metadata": {stripe_api.REFERENCE: str(payment.reference)}},
+    }
+    if settings.STRIPE_TAX:
+        params["automatic_tax"] = {"enabled": True}
+        params["tax_id_collection"] = {"enabled": True}
+        params["customer_update"] = {"address": "auto", "name": "auto"}
+    _open_session(payment, customer, params, return_url, cancel_url)
+    return payment
+
+
+def save_card(customer: Customer, *, once: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
+    """A visit that saves a card for auto top-up, whose terms must have been agreed first."""
+    terms = AutoTopUp.objects.filter(customer=customer).exclude(state__in=["off", "stopped"]).first()
+    if terms is None:
+        raise BillingError("auto_top_up_off", "A card is saved only for auto top-up. Turn that on first.")
+    setup = _order(CardSetup.objects.all(), customer, once)
+    if setup.session_id:
+        return setup
+    consent = (
+        f"This card will be charged {format_usd(terms.amount_nanos)} whenever your balance is below "
+        f"{format_usd(terms.threshold_nanos)}, up to {format_usd(terms.monthly_ceiling_nanos)} a month, plus any tax. "
+        "You can change this or turn it off at any time."
+    )
+    params: SessionCreateParams = {
+        "mode": "setup",
+        "currency": "usd",
+        "allowed_payment_method_types": ["card"],
+        "custom_text": {"submit": {"message": consent}},
+    }
+    if settings.STRIPE_TAX:  # the tax on a top-up that nobody attends follows the customer's stored address
+        params["billing_address_collection"] = "required"
+        params["customer_update"] = {"address": "auto"}
+    _open_session(setup, customer, params, return_url, cancel_url)
+    return setup
+
+
+def _order(orders: QuerySet[AnOrder], customer: Customer, once: str, **fields: Any) -> AnOrder:
+    now = timezone.now()
+    theirs = orders.filter(customer=customer)
+    with customers.locked(customer.pk):
+        if earlier := theirs.filter(once=once).first():
+            return earlier
+        if theirs.filter(created_at__gt=now - timedelta(hours=1)).exclude(session_id="").count() >= ORDERS_AN_HOUR:
+            raise BillingError(
+                "rate_limit_exceeded", f"You have opened Checkout {ORDERS_AN_HOUR} times in an hour. Try again later."
+            )
+        return orders.create(customer=customer, once=once, check_at=now + FIRST_CHECK, **fields)
+
+
+def _open_session(
+    order: Payment | CardSetup,
+    customer: Customer,
+    params: "SessionCreateParams",
+    return_url: ReturnUrl,
+    cancel_url: str,
+) -> None:
+    with customers.at_stripe(customer) as customer_id, stripe_api.calling() as stripe:
+        params["customer"] = customer_id
+        params["metadata"] = {stripe_api.REFERENCE: str(order.reference)}
+        params["success_url"], params["cancel_url"] = return_url(order.reference), cancel_url
+        session = stripe.v1.checkout.sessions.create(params, {"idempotency_key": f"session:{order.reference}"})
+    order.session_id, order.checkout_url = session.id, session.url or ""
+    order.check_at = timezone.now() + FIRST_CHECK
+    order.save(update_fields=["session_id", "checkout_url", "check_at"])

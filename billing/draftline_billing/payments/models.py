@@ -1,0 +1,166 @@
+import uuid
+
+from django.db import models
+from django.db.models import Q
+from django.utils import timezone
+
+from draftline_billing.models import Grant, Wallet
+from draftline_billing.money import NANOS_PER_CENT
+
+
+class Customer(models.Model):
+    """A wallet as Stripe knows it. Its row lock guards the rows below, and is taken before the wallet's."""
+
+    wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="customers")
+    livemode = models.BooleanField()  # nothing made with a test key exists for a live one
+    reference = models.UUIDField(default=uuid.uuid4)
+    stripe_id = models.CharField(max_length=255, blank=True)
+    name = models.CharField(max_length=100)
+    email = models.EmailField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["wallet", "livemode"], name="one_customer_a_wallet")]
+
+    def __str__(self) -> str:
+        return self.stripe_id or f"customer {self.pk}"
+
+
+class Order(models.Model):
+    """Something asked of Stripe. The row is committed before Stripe hears of it."""
+
+    customer = models.ForeignKey(Customer, models.PROTECT, related_name="%(class)ss")
+    # Its name in Stripe's metadata and idempotency keys. Being random, it is no other installation's.
+    reference = models.UUIDField(default=uuid.uuid4, unique=True)
+    once = models.CharField(max_length=64, blank=True)  # names the request for it, so that a repeat finds this row
+    session_id = models.CharField(max_length=255, blank=True)
+    checkout_url = models.TextField(blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    check_at = models.DateTimeField(null=True, blank=True, db_index=True)  # when the sweep next asks Stripe
+
+    class Meta:
+        abstract = True
+
+
+class Payment(Order):
+    class Kind(models.TextChoices):
+        CHECKOUT = "checkout"
+        AUTO = "auto", "Auto top-up"
+
+    class Status(models.TextChoices):
+        OPEN = "open", "Not paid yet"
+        PROCESSING = "processing"  # a bank debit can take days
+        PAID = "paid"
+        FAILED = "failed"
+        ABANDONED = "abandoned"
+
+    IN_FLIGHT = (Status.OPEN, Status.PROCESSING)
+
+    kind = models.CharField(max_length=16, choices=Kind)
+    status = models.CharField(max_length=16, choices=Status, default=Status.OPEN)
+    credit_nanos = models.PositiveBigIntegerField()  # whole cents, before tax
+    card_id = models.CharField(max_length=255, blank=True)  # of an auto top-up
+    intent_id = models.CharField(max_length=255, blank=True, db_index=True)
+    grant = models.OneToOneField(Grant, models.PROTECT, null=True, blank=True, related_name="payment")
+    # Money as Stripe moved it, tax included. The grant has the same in credit.
+    paid_nanos = models.PositiveBigIntegerField(default=0)
+    refunded_nanos = models.PositiveBigIntegerField(default=0)
+    disputed_nanos = models.PositiveBigIntegerField(default=0)
+    dispute_status = models.CharField(max_length=40, blank=True)  # in Stripe's words
+    failure = models.CharField(max_length=300, blank=True)
+    receipt_url = models.TextField(blank=True)
+    fetches_applied = models.PositiveIntegerField(default=0)
+    changed_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["customer", "once"], condition=~Q(once=""), name="payment_asked_once"),
+            models.UniqueConstraint(fields=["intent_id"], condition=~Q(intent_id=""), name="one_payment_an_intent"),
+            models.UniqueConstraint(
+                fields=["customer"],
+                condition=Q(kind="auto", status__in=["open", "processing"]),
+                name="one_auto_top_up_in_flight",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"payment {self.pk}"
+
+    @property
+    def credit_cents(self) -> int:
+        return self.credit_nanos // NANOS_PER_CENT
+
+
+class CardSetup(Order):
+    """A visit to Checkout that saves a card and charges nothing."""
+
+    saved = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["customer", "once"], name="card_setup_asked_once")]
+
+    def __str__(self) -> str:
+        return f"card set-up {self.pk}"
+
+
+class AutoTopUp(models.Model):
+    class State(models.TextChoices):
+        OFF = "off"
+        NEEDS_CARD = "needs_card", "Waiting for a card"
+        ON = "on"
+        PAUSED = "paused"  # it keeps its card
+        STOPPED = "stopped"  # by a dispute; the card is forgotten
+
+    customer = models.OneToOneField(Customer, models.PROTECT, related_name="auto_top_up")
+    state = models.CharField(max_length=16, choices=State, default=State.OFF, db_index=True)
+    reason = models.CharField(max_length=400, blank=True)  # why it is paused or stopped
+    threshold_nanos = models.PositiveBigIntegerField()
+    amount_nanos = models.PositiveBigIntegerField()
+    monthly_ceiling_nanos = models.PositiveBigIntegerField()
+    at_ceiling_until = models.DateTimeField(null=True, blank=True)
+    consented_at = models.DateTimeField()
+    card_id = models.CharField(max_length=255, blank=True)
+    card = models.CharField(max_length=60, blank=True)  # "Visa ending in 4242"
+
+    def __str__(self) -> str:
+        return f"auto top-up of {self.customer}"
+
+    @property
+    def is_at_ceiling(self) -> bool:
+        return self.at_ceiling_until is not None and self.at_ceiling_until > timezone.now()
+
+
+class Event(models.Model):
+    """A verified webhook about one of our orders. It is only a hint, so its body is not kept."""
+
+    stripe_id = models.CharField(max_length=255, unique=True)
+    type = models.CharField(max_length=100)
+    payment = models.ForeignKey(Payment, models.PROTECT, null=True, blank=True, related_name="events")
+    card_setup = models.ForeignKey(CardSetup, models.PROTECT, null=True, blank=True, related_name="events")
+    received_at = models.DateTimeField(default=timezone.now)
+    processed_at = models.DateTimeField(null=True, blank=True)
+    check_at = models.DateTimeField(null=True, blank=True, db_index=True)  # when the sweep next tries it
+
+    def __str__(self) -> str:
+        return self.stripe_id
+
+
+class News(models.Model):
+    """Something to tell a wallet's owner, written with the change itself. Whoever passes it on deletes it."""
+
+    customer = models.ForeignKey(Customer, models.PROTECT, related_name="news")
+    key = models.UUIDField(default=uuid.uuid4)
+    subject = models.CharField(max_length=200)
+    body = models.TextField()
+
+    def __str__(self) -> str:
+        return self.subject
+
+
+class Bookmark(models.Model):
+    """How far the sweep has read Stripe's lists of refunds and disputes."""
+
+    livemode = models.BooleanField(primary_key=True)
+    read_until = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return f"read until {self.read_until}"

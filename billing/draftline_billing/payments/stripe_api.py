@@ -1,0 +1,76 @@
+"""The way to Stripe, and what its failures become."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+import stripe
+from django.conf import settings
+from django.db import connection
+
+from draftline_billing.errors import BillingError
+
+API_VERSION = "2026-12-16.endive"
+CONNECT_SECONDS, READ_SECONDS = 3, 15
+RETRIES = 1
+REFERENCE = "draftline_reference"  # the metadata key that holds `Order.reference`
+
+log = logging.getLogger(__name__)
+
+
+class Unavailable(BillingError):
+    """Stripe gave no usable answer. What was asked may or may not have been done."""
+
+    def __init__(self, status: int | None) -> None:
+        super().__init__("stripe_unavailable", "We cannot reach Stripe, which takes our payments. Try again shortly.")
+        self.status = status
+
+
+class Refused(BillingError):
+    """Stripe understood, and said no."""
+
+    def __init__(self, error: stripe.CardError | stripe.InvalidRequestError) -> None:
+        super().__init__("stripe_refused", "Stripe refused the request. Try again, or tell an admin of this site.")
+        self.missing = error.param if error.code == "resource_missing" else None
+        # Only a card's error is written for its holder. The others can describe the operator's account.
+        self.card_message = error.user_message if isinstance(error, stripe.CardError) else None
+
+
+def is_on() -> bool:
+    return bool(settings.STRIPE_SECRET_KEY)
+
+
+def is_live() -> bool:
+    return settings.STRIPE_SECRET_KEY.startswith(("sk_live_", "rk_live_"))
+
+
+def require_on() -> None:
+    if not is_on():
+        raise BillingError("payments_off", "Buying credit is off on this site. Redeem a code, or ask an admin.")
+
+
+@contextmanager
+def calling() -> Iterator[stripe.StripeClient]:
+    require_on()
+    if connection.in_atomic_block:
+        raise RuntimeError("Stripe was called in a transaction, whose locks would make requests wait for it.")
+    try:
+        yield _client(settings.STRIPE_SECRET_KEY, settings.STRIPE_API_URL)
+    except (stripe.CardError, stripe.InvalidRequestError) as error:
+        log.warning("Stripe refused a request: %s", error)
+        raise Refused(error) from error
+    except stripe.StripeError as error:
+        log.warning("Stripe could not be used: %s", error)
+        raise Unavailable(error.http_status) from error
+
+
+@cache
+def _client(key: str, url: str) -> stripe.StripeClient:
+    return stripe.StripeClient(
+        key,
+        stripe_version=API_VERSION,
+        base_addresses={"api": url} if url else None,
+        max_network_retries=RETRIES,
+        http_client=stripe.RequestsClient(timeout=(CONNECT_SECONDS, READ_SECONDS)),
+    )

@@ -1,0 +1,96 @@
+"""Moves our state to match Stripe's. The return page, webhooks, auto top-up and the sweep all come here."""
+
+from dataclasses import asdict
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from draftline_billing import grants, reversals
+from draftline_billing.models import Grant
+from draftline_billing.money import format_usd
+from draftline_billing.payments import auto_top_up, customers, facts
+from draftline_billing.payments.models import News, Payment
+
+SOONEST_CHECK, LATEST_CHECK = timedelta(seconds=15), timedelta(hours=6)
+# A refund can fail, and a lost dispute be won, long after either seemed final.
+WATCH_REVERSALS_FOR = timedelta(days=120)
+
+
+def match(payment: Payment, now: datetime | None = None) -> Payment:
+    """Fetch a payment from Stripe, and make its row and the ledger agree. Returns the row as it then is.
+
+    No lock is held while fetching. So a fetch is applied only if no other was applied meanwhile: then it began after
+    the last one ended, and cannot be the older. Otherwise it is made again.
+    """
+    now = now or timezone.now()
+    this = Payment.objects.filter(pk=payment.pk)
+    payment = this.get()
+    # The second fetch to be applied from now began after this call did, so it has seen all that this call was told.
+    enough = payment.fetches_applied + 2
+    while payment.fetches_applied < enough:
+        fetched = facts.fetch(payment, now)
+        with customers.locked(payment.customer_id) as customer:
+            before, payment = payment, this.get()
+            if payment.fetches_applied == before.fetches_applied:
+                _apply(payment, fetched, customer.wallet_id, now)
+                break
+    return payment
+
+
+def _apply(payment: Payment, fetched: facts.Facts, wallet_id: int, now: datetime) -> None:
+    was = facts.Facts(**{name: getattr(payment, name) for name in asdict(fetched)})
+    # `charging` may have written these two since the fetch began.
+    noted = {"intent_id": fetched.intent_id or was.intent_id}
+    if fetched.status != Payment.Status.PAID:
+        noted["failure"] = fetched.failure or was.failure
+    for name, value in (asdict(fetched) | noted).items():
+        if getattr(payment, name) != value:
+            setattr(payment, name, value)
+            payment.changed_at = now
+    if payment.status == Payment.Status.PAID:
+        _move_credit(payment, wallet_id)
+    _draw_consequences(payment, was)
+    payment.fetches_applied += 1
+    payment.check_at = _next_check(payment, now)
+    written = [*asdict(fetched), "grant", "changed_at", "fetches_applied", "check_at"]
+    payment.save(update_fields=written)
+
+
+def _move_credit(payment: Payment, wallet_id: int) -> None:
+    description = "Auto top-up" if payment.kind == Payment.Kind.AUTO else "Top-up"
+    payment.grant, _ = grants.add(
+        wallet_id,
+        payment.credit_nanos,
+        Grant.Source.PURCHASE,
+        key=f"stripe:{payment.intent_id}",
+        description=description,
+    )
+    # What was paid includes tax and the credit does not, so credit goes back in proportion.
+    reversals.match(
+        payment.grant,
+        refunded_nanos=payment.credit_nanos * payment.refunded_nanos // payment.paid_nanos,
+        disputed_nanos=payment.credit_nanos * payment.disputed_nanos // payment.paid_nanos,
+    )
+
+
+def _draw_consequences(payment: Payment, was: facts.Facts) -> None:
+    amount = format_usd(payment.credit_nanos)
+    if (payment.dispute_status and not was.dispute_status) or payment.disputed_nanos > was.disputed_nanos:
+        auto_top_up.stop(payment.customer_id, f"A top-up of {amount} was disputed with the bank.")
+    elif payment.refunded_nanos > was.refunded_nanos:
+        auto_top_up.pause_if_due(payment.customer_id, "A refund took your balance below its threshold.")
+    elif payment.status == Payment.Status.FAILED != was.status:
+        failure = f"A top-up of {amount} failed. {payment.failure}".strip()
+        if payment.kind == Payment.Kind.AUTO:
+            auto_top_up.pause_if_using(payment.customer_id, payment.card_id, failure)
+        else:
+            body = f"{failure} No credit was added."
+            News.objects.create(customer_id=payment.customer_id, subject="Your payment failed", body=body)
+
+
+def _next_check(payment: Payment, now: datetime) -> datetime | None:
+    """The longer nothing has happened, the less often we ask. New refunds and disputes are found by `sweep`."""
+    quiet = now - payment.changed_at
+    unsettled = payment.status in Payment.IN_FLIGHT or payment.dispute_status not in ("", *facts.CLOSED_DISPUTES)
+    reversed_lately = (payment.refunded_nanos or payment.disputed_nanos) and quiet < WATCH_REVERSALS_FOR
+    return now + min(max(quiet / 4, SOONEST_CHECK), LATEST_CHECK) if unsettled or reversed_lately else None

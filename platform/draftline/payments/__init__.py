@@ -1,0 +1,1 @@
+"""Payments for organisations: where Stripe sends people back to, who is told, and who did what."""

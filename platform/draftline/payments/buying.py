@@ -1,0 +1,79 @@
+"""What an owner can do. Pages and routes both call these."""
+
+from dataclasses import dataclass
+from uuid import UUID
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import QuerySet
+from django.http import HttpRequest
+from django.urls import reverse
+
+from draftline.accounts import audit_log
+from draftline.accounts.models import Organisation, User
+from draftline_billing.payments import auto_top_up, checkout, customers
+from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
+
+
+@dataclass(frozen=True)
+class Buyer:
+    user: User
+    organisation: Organisation
+    site: str  # the address at which they reach us, and to which Stripe sends them back
+
+    @classmethod
+    def at(cls, request: HttpRequest, user: User, organisation: Organisation) -> "Buyer":
+        return cls(user, organisation, settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/"))
+
+    def customer(self) -> Customer:
+        return customers.of_wallet(self.organisation.wallet_id, name=self.organisation.name, email=self.user.email)
+
+    def link(self, page: str, *arguments: UUID) -> str:
+        return self.site + reverse(page, args=arguments)
+
+
+def payments_of(organisation: Organisation) -> QuerySet[Payment]:
+    return Payment.objects.filter(customer__wallet=organisation.wallet_id)
+
+
+def buy(buyer: Buyer, credit_nanos: int, *, once: UUID) -> Payment:
+    return checkout.buy(
+        buyer.customer(),
+        credit_nanos,
+        once=once.hex,
+        return_url=lambda reference: buyer.link("payment", reference),
+        cancel_url=buyer.link("credits"),
+    )
+
+
+def save_card(buyer: Buyer, *, once: UUID) -> CardSetup:
+    return checkout.save_card(
+        buyer.customer(),
+        once=once.hex,
+        return_url=lambda reference: buyer.link("card_saved", reference),
+        cancel_url=buyer.link("auto_top_up"),
+    )
+
+
+def portal_url(buyer: Buyer) -> str:
+    return customers.portal_url(buyer.customer(), return_url=buyer.link("credits"))
+
+
+@transaction.atomic
+def turn_on_auto_top_up(
+    buyer: Buyer, *, threshold_nanos: int, amount_nanos: int, monthly_ceiling_nanos: int
+) -> AutoTopUp:
+    agreed = {
+        "threshold_nanos": threshold_nanos,
+        "amount_nanos": amount_nanos,
+        "monthly_ceiling_nanos": monthly_ceiling_nanos,
+    }
+    terms = auto_top_up.turn_on(buyer.customer(), **agreed)
+    audit_log.record(buyer.user, "auto_top_up.agreed", buyer.organisation, **agreed)
+    return terms
+
+
+@transaction.atomic
+def turn_off_auto_top_up(buyer: Buyer) -> None:
+    if auto_top_up.turn_off(buyer.organisation.wallet_id):
+        audit_log.record(buyer.user, "auto_top_up.turned_off", buyer.organisation)

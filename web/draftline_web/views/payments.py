@@ -1,0 +1,203 @@
+"""Buying credit, auto top-up, and coming back from Stripe."""
+
+import uuid
+from functools import cache
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils import timezone
+from django.views.decorators.http import require_http_methods, require_POST, require_safe
+
+from draftline.payments import buying
+from draftline_billing.errors import BillingError
+from draftline_billing.money import format_usd, parse_usd
+from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync
+from draftline_billing.payments.models import AutoTopUp, CardSetup, Payment
+from draftline_web.forms import OnceForm, refusals_beside
+from draftline_web.paging import page_of
+from draftline_web.viewer import Viewer, signed_in, viewer_of
+
+_TERMS = ("threshold", "amount", "monthly_ceiling")
+
+
+class DollarsField(forms.CharField):
+    """Cleans to nano-dollars."""
+
+    def __init__(self, label: str, help_text: str = "") -> None:
+        widget = forms.TextInput({"inputmode": "decimal", "autocomplete": "off"})
+        missing = {"required": "Type an amount in dollars, such as 20."}
+        super().__init__(label=label, help_text=help_text, widget=widget, error_messages=missing)
+
+    def clean(self, value: Any) -> int:
+        try:
+            return parse_usd(super().clean(value))
+        except BillingError as refusal:
+            raise forms.ValidationError(refusal.message) from None
+
+
+class StripeForm(OnceForm):
+    def renew(self) -> None:
+        """Stripe replays a failure to the same key, so a form that is shown again gets a new token."""
+        if self.is_bound:
+            self.data = {name: self.data.get(name) for name in self.fields} | {"once": uuid.uuid4()}
+
+
+class BuyForm(StripeForm):
+    amount = DollarsField("Amount in US dollars")
+
+    def __init__(self, data: Any = None) -> None:
+        super().__init__(data, auto_id="buy_%s")
+        tax = " Tax is added at Checkout." if settings.STRIPE_TAX else ""
+        limits = f"From {format_usd(amounts.least_nanos())} to {format_usd(amounts.most_nanos())}."
+        self.fields["amount"].help_text = limits + tax
+
+
+class AutoTopUpForm(StripeForm):
+    threshold = DollarsField("When the balance is below")
+    amount = DollarsField("Buy this much credit")
+    monthly_ceiling = DollarsField("But in one month no more than", "Calendar months in UTC, before any tax.")
+    consent = forms.BooleanField(
+        label="Charge my saved card on these terms, without asking each time, until I turn this off.",
+        error_messages={"required": "Tick the box to let your card be charged."},
+    )
+
+
+def context(request: HttpRequest) -> dict[str, object]:
+    """What the buying card needs, on any page that includes it. Templates call these only if they use them."""
+
+    @cache
+    def terms() -> AutoTopUp | None:
+        viewer = viewer_of(request)
+        return auto_top_up.of_wallet(viewer.organisation.wallet_id) if viewer else None
+
+    return {"buying": {"is_on": stripe_api.is_on, "form": lambda: BuyForm(), "auto_top_up": terms}}
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in
+def buy(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    form = BuyForm(request.POST if request.method == "POST" else None)
+    if form.is_valid():
+        with refusals_beside(form, None, invalid_amount="amount"):
+            payment = buying.buy(_buyer(request, viewer), form.cleaned_data["amount"], once=form.cleaned_data["once"])
+            if payment.status != Payment.Status.OPEN:
+                return redirect("payment", payment.reference)
+            return _to_stripe(request, payment.checkout_url)
+    form.renew()
+    return render(request, "draftline/payments/buy.html", {"buy_form": form})
+
+
+@require_safe
+@signed_in
+def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
+    """Where Checkout sends the buyer. Arriving proves nothing, so Stripe is asked."""
+    payment = get_object_or_404(buying.payments_of(viewer.organisation), reference=reference)
+    try:
+        if payment.status in Payment.IN_FLIGHT:
+            payment = sync.match(payment)
+    except BillingError:
+        messages.warning(request, "We cannot reach Stripe just now. If you paid, your credit will arrive by itself.")
+        return redirect("credits")
+    amount = format_usd(payment.credit_nanos)
+    match payment.status:
+        case Payment.Status.PAID:
+            messages.success(request, f"Thank you. {amount} was added to your balance.")
+        case Payment.Status.PROCESSING:
+            messages.info(request, f"Your payment is on its way. {amount} will be added when your bank confirms it.")
+        case Payment.Status.FAILED:
+            messages.error(request, f"The payment failed, and no credit was added. {payment.failure}")
+        case _:
+            messages.warning(request, f"The top-up of {amount} has not been paid, so no credit was added.")
+    return redirect("credits")
+
+
+@require_safe
+@signed_in
+def history(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    shown = buying.payments_of(viewer.organisation).exclude(status=Payment.Status.ABANDONED)
+    sent = shown.exclude(status=Payment.Status.OPEN, session_id="", intent_id="")
+    return render(request, "draftline/payments/history.html", {"payments": page_of(sent, request)})
+
+
+@require_POST
+@signed_in
+def portal(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    try:
+        return _to_stripe(request, buying.portal_url(_buyer(request, viewer)))
+    except BillingError as refusal:
+        messages.error(request, refusal.message)
+        return redirect("credits")
+
+
+@require_http_methods(["GET", "HEAD", "POST"])
+@signed_in
+def auto_top_up_page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
+    initial = {name: format_usd(getattr(terms, f"{name}_nanos")) for name in _TERMS} if terms else {}
+    form = AutoTopUpForm(request.POST if request.method == "POST" else None, initial=initial)
+    if form.is_valid():
+        with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
+            buyer = _buyer(request, viewer)
+            terms = buying.turn_on_auto_top_up(buyer, **{f"{name}_nanos": form.cleaned_data[name] for name in _TERMS})
+            if terms.state == AutoTopUp.State.NEEDS_CARD:
+                return _to_stripe(request, buying.save_card(buyer, once=form.cleaned_data["once"]).checkout_url)
+            messages.success(request, "Auto top-up is on.")
+            return redirect("credits")
+    form.renew()
+    now = timezone.now()
+    shown = {
+        "form": form,
+        "terms": terms,
+        "bought_nanos": auto_top_up.bought_this_month_nanos(terms.customer_id, now) if terms else 0,
+        "card_form": OnceForm(auto_id="card_%s"),
+    }
+    return render(request, "draftline/payments/auto_top_up.html", shown)
+
+
+@require_POST
+@signed_in
+def turn_off(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    buying.turn_off_auto_top_up(_buyer(request, viewer))
+    messages.success(request, "Auto top-up is off.")
+    return redirect("credits")
+
+
+@require_POST
+@signed_in
+def change_card(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    form = OnceForm(request.POST)
+    if form.is_valid():
+        with refusals_beside(form, "once"):
+            setup = buying.save_card(_buyer(request, viewer), once=form.cleaned_data["once"])
+            return _to_stripe(request, setup.checkout_url)
+    messages.error(request, str(form.errors["once"][0]))
+    return redirect("auto_top_up")
+
+
+@require_safe
+@signed_in
+def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
+    setup = get_object_or_404(CardSetup, customer__wallet=viewer.organisation.wallet_id, reference=reference)
+    try:
+        if setup.saved or cards.match(setup).saved:
+            messages.success(request, "Your card was saved.")
+        else:
+            messages.warning(request, "No card was saved.")
+    except BillingError:
+        messages.warning(request, "We cannot reach Stripe just now. If you saved a card, it will appear by itself.")
+    return redirect("credits")
+
+
+def _buyer(request: HttpRequest, viewer: Viewer) -> buying.Buyer:
+    return buying.Buyer.at(request, viewer.user, viewer.organisation)
+
+
+def _to_stripe(request: HttpRequest, url: str) -> HttpResponse:
+    """A page that moves on by itself. `form-action 'self'` blocks a redirect, and Checkout can be on any domain."""
+    response = render(request, "draftline/payments/leaving.html", {"url": url})
+    response["refresh"] = f"0; url={url}"
+    return response
