@@ -24,7 +24,7 @@ class GrantOut(serializers.ModelSerializer[Grant]):
 class Credits(Shape):
     balance = Usd(source="balance_nanos")
     reserved = Usd(source="reserved_nanos", help_text="The part of the balance that running requests hold.")
-    total_credits = Usd(source="credited_nanos", help_text="All credit received, less what expired.")
+    total_credits = Usd(source="credited_nanos", help_text="All credit received, less what expired or was taken back.")
     total_usage = Usd(source="spent_nanos")
     grants = GrantOut(many=True, help_text="The grants that have credit left, in spending order.")
 

@@ -13,7 +13,7 @@ def jobs(
     ] = True,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the background jobs: usage roll-ups, and the sweep for expired credit."""
+    """Run the background jobs: roll-ups, expiry, retention, mail and top-ups."""
     import threading
     import warnings
 
