@@ -8,10 +8,12 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 run: $(VENV)/.run
 	@exec $(BIN)/draftline up $(ARGS)
 
-# Everything on the embedded stores, then all that touches a store again on PostgreSQL and Redis.
+# Everything on the embedded stores and, at the same time, all that touches a store on PostgreSQL and Redis.
 test: $(VENV)/.dev
-	$(BIN)/pytest
-	$(BIN)/pytest --stores=production tests/billing tests/platform tests/web
+	@trap 'kill $$second' INT TERM; log=$(VENV)/production-tests.log; \
+	$(BIN)/pytest --stores=production -p no:cacheprovider tests/billing tests/platform tests/web >$$log 2>&1 & \
+	second=$$!; $(BIN)/pytest; first=$$?; wait $$second; second=$$?; \
+	echo; echo "On PostgreSQL and Redis:"; cat $$log; exit $$((first || second))
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -101,11 +101,12 @@ def run(cluster, count, seed):
     unrolled = "SELECT 1 FROM usage_receipt WHERE NOT rolled_up LIMIT 1"
     wait_until(lambda: cluster.wait() or not cluster.sql(unrolled), "the roll-up", seconds=120)
 
-    ended_at = {call.number: call.ended_at for call in load.calls}
-    outlived = max(seen_at - ended_at.get(number, seen_at) for number, seen_at in load.hold_seen_at.items())
+    held = [call for call in load.calls if call.number in load.hold_seen_at]
+    last = max(held, key=lambda call: load.hold_seen_at[call.number] - call.ended_at)
+    outlived = load.hold_seen_at[last.number] - last.ended_at
     problems = [*faults.problems, *load.crashes, *_wrong_charges(cluster, load.calls)]
     if outlived >= HOLD_LIMIT_SECONDS:
-        problems.append(f"a hold outlived its request by {outlived:.0f} s")
+        problems.append(f"a hold outlived its request by {outlived:.0f} s: {last}")
     if (audit := cluster.audit()).returncode:
         problems.append(audit.stdout + audit.stderr)
     outcomes = cluster.sql("SELECT trim(outcome || ' ' || error_code), count(*) FROM usage_receipt GROUP BY 1")

@@ -20,6 +20,7 @@ from tests.support.calls import HELLO, Answer, Api, answer, events
 class Call:
     number: int  # sent as the seed, by which its hold and its receipt are found even if no response came
     ended_at: float = 0
+    stalled: bool = False  # such a request counts as ended from the start
     answer: Answer | None = None  # None if the connection broke, or the client left
 
     @property
@@ -43,7 +44,7 @@ class Load:
 
     def stall(self, url):
         """Ask for more than the sockets' buffers hold, and never read it."""
-        call = Call(next(self._numbers), time.time())
+        call = Call(next(self._numbers), time.time(), stalled=True)
         connection = http.client.HTTPConnection(url.removeprefix("http://"))
         connection.connect()
         connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)

@@ -11,8 +11,9 @@ from starlette.types import Receive, Scope, Send
 from draftline.errors import DraftlineError
 
 MAX_BODY_BYTES = 16 << 20
-# A client that neither sends nor reads for this long has hung up.
-STALL_SECONDS = 30.0
+# A client that neither sends nor reads for this long has hung up. If its gateway dies at the last moment, a lease and a
+# sweep come on top, and the three together must free the hold within a minute.
+STALL_SECONDS = 15.0
 
 Result = TypeVar("Result")
 _STREAM_HEADERS = {

@@ -5,7 +5,10 @@ import socket
 import pytest
 
 from draftline.fleet.models import Worker
+from draftline.gateway.client import STALL_SECONDS
+from draftline.gateway.services import SWEEP_SECONDS
 from draftline.usage.models import Receipt
+from draftline_billing.holds import LEASE_SECONDS
 from draftline_billing.models import Hold
 from tests.support.calls import HELLO, answer, events
 from tests.support.waiting import wait_until
@@ -86,3 +89,7 @@ def test_a_client_that_gives_up_on_a_frozen_worker_pays_nothing(api, monkeypatch
             connection.close()
             receipt = wait_until(Receipt.objects.first, "the receipt")
     assert (receipt.outcome, receipt.cost_nanos) == ("failed", 0)
+
+
+def test_a_stall_a_lease_and_a_sweep_in_a_row_fit_in_a_minute():
+    assert STALL_SECONDS + LEASE_SECONDS + SWEEP_SECONDS < 60
