@@ -49,7 +49,7 @@ class Shop:
     def __init__(self, owner, stand_in):
         self.owner, self.browser, self.stand_in, self.stripe = owner, owner.browser, stand_in, stand_in.account
         self.delivery = "twice"
-        self._delivered = []
+        self._held_back = []
         self._ahead = timedelta()
 
     def ask_to_buy(self, amount="20", once=None):
@@ -80,10 +80,12 @@ class Shop:
         if self.delivery == "never":
             return self.sweep(timedelta(hours=7))
         events, self.stripe.events = self.stripe.events, []
-        self._delivered += events
-        # Out of order, the newest comes first, and then a copy of every older one that we have not seen before.
-        stale = [event | {"id": f"evt_{uuid.uuid4().hex}"} for event in self._delivered[::-1]]
-        for event in events * 2 if self.delivery == "twice" else stale:
+        if self.delivery == "twice":
+            events *= 2
+        else:  # the newest first; and the oldest is held back until after the next news
+            late, self._held_back = self._held_back, events[:1] if len(events) > 1 else []
+            events = events[len(self._held_back) :][::-1] + late
+        for event in events:
             assert post_event(event).status_code == 200
         return None
 

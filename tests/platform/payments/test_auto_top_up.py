@@ -47,10 +47,17 @@ def test_a_failure_pauses_it_and_tells_the_owner_until_another_card_is_saved(sho
     assert cause in text(shop.browser.get("/credits/auto-top-up/"), "auto-top-up")
     back = shop.stripe.pay(session_of(shop.browser.post("/credits/auto-top-up/card/", {"once": uuid.uuid4()})))
     assert "Your card was saved" in text(shop.browser.get(back, follow=True))
-    shop.delivery = "out of order"
     shop.hear()
     shop.tick()
     assert (shop.balance(), shop.state()) == ("$10.00", "on")
+
+
+def test_late_news_of_an_earlier_card_does_not_replace_a_later_one(shop):
+    earlier = shop.stripe.pay(session_of(shop.agree()), DECLINED_LATER)
+    later = shop.stripe.pay(session_of(shop.agree()))
+    for back in (later, earlier):
+        shop.browser.get(back)
+    assert AutoTopUp.objects.get().card == "Visa ending in 4242"
 
 
 def test_a_card_removed_in_the_portal_pauses_it(shop):
