@@ -66,6 +66,7 @@ def test_a_bank_debit_is_credited_when_it_clears_and_not_if_it_fails(any_shop):
     cleared, bounced = shop.buy("20", BANK_DEBIT), shop.buy("30", BANK_DEBIT)
     shop.stripe.expire(session_of(shop.ask_to_buy("40")))
     shop.hear()
+    shop.hear()  # out of order, the first debit's only event comes now
     assert (shop.statuses(), shop.ledger()) == (["processing", "processing", "abandoned"], [])
     shop.stripe.settle_debit(cleared["id"], paid=True)
     shop.stripe.settle_debit(bounced["id"], paid=False)
