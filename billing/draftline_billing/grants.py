@@ -46,6 +46,8 @@ def add(
 
 def revoke(grant: Grant) -> bool:
     """Take what is left of a grant: at once, or as the holds on it close. Returns whether this call revoked it."""
+    if grant.source == Grant.Source.PURCHASE:  # a refund that followed would take the same credit again
+        raise BillingError("grant_purchased", "Purchased credit cannot be revoked. Refund its payment in Stripe.")
     with open_journal([grant.wallet_id]) as journal:
         grant = journal.grant(grant.pk)
         if grant.has_ended(journal.now):

@@ -13,6 +13,7 @@ from draftline_billing.payments.models import AutoTopUp, Customer, News, Payment
 
 State = AutoTopUp.State
 
+FAILURES_A_DAY = 3  # card networks penalise a merchant who keeps retrying declined cards
 RETRY_AFTER = timedelta(seconds=15)
 
 
@@ -67,6 +68,10 @@ def begin(customer_id: int, now: datetime) -> Payment | None:
         terms = due(now).filter(customer=customer_id).first()
         if terms is None:
             return None
+        failed = Payment.objects.filter(customer=customer_id, kind=Payment.Kind.AUTO, status=Payment.Status.FAILED)
+        if failed.filter(created_at__gt=now - timedelta(days=1)).count() >= FAILURES_A_DAY:
+            _pause(_of(customer_id), customer_id, f"{FAILURES_A_DAY} top-ups have failed in a day. Wait for a day.")
+            return None
         if bought_this_month_nanos(customer_id, now) + terms.amount_nanos > terms.monthly_ceiling_nanos:
             _rest_until_next_month(terms, now)
             return None
@@ -87,8 +92,10 @@ def bought_this_month_nanos(customer_id: int, now: datetime) -> int:
 
 
 def still_allows(payment: Payment) -> bool:
-    same = _of(payment.customer_id).filter(card_id=payment.card_id, amount_nanos=payment.credit_nanos)
-    return same.filter(state=State.ON).exists()
+    """An attempt can be held up for an hour, in which the terms, the card and the balance can all change."""
+    same = _of(payment.customer_id).filter(state=State.ON, card_id=payment.card_id, amount_nanos=payment.credit_nanos)
+    bought_nanos = bought_this_month_nanos(payment.customer_id, payment.created_at)  # with this attempt
+    return _below_threshold(same).filter(monthly_ceiling_nanos__gte=bought_nanos).exists()
 
 
 # The callers of the next four hold the customer's lock.

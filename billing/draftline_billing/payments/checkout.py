@@ -91,7 +91,9 @@ def _order(orders: QuerySet[AnOrder], customer: Customer, once: str, **fields: A
     with customers.locked(customer.pk):
         if earlier := theirs.filter(once=once).first():
             return earlier
-        if theirs.filter(created_at__gt=now - timedelta(hours=1)).exclude(session_id="").count() >= ORDERS_AN_HOUR:
+        # An order with no session counts only while it may be about to get one.
+        recent = theirs.filter(created_at__gt=now - timedelta(hours=1))
+        if recent.exclude(session_id="", created_at__lt=now - timedelta(minutes=1)).count() >= ORDERS_AN_HOUR:
             raise BillingError(
                 "rate_limit_exceeded", f"You have opened Checkout {ORDERS_AN_HOUR} times in an hour. Try again later."
             )

@@ -89,6 +89,10 @@ class Payment(Order):
     def credit_cents(self) -> int:
         return self.credit_nanos // NANOS_PER_CENT
 
+    def credit_for(self, money_nanos: int) -> int:
+        """What was paid includes tax and the credit does not, so credit goes back in proportion."""
+        return self.credit_nanos * money_nanos // self.paid_nanos
+
 
 class CardSetup(Order):
     """A visit to Checkout that saves a card and charges nothing."""

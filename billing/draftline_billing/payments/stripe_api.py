@@ -1,6 +1,7 @@
 """The way to Stripe, and what its failures become."""
 
 import logging
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -14,9 +15,12 @@ from draftline_billing.errors import BillingError
 API_VERSION = "2026-12-16.endive"
 CONNECT_SECONDS, READ_SECONDS = 3, 15
 RETRIES = 1
+# Half of the requests that a process gives Django at once, so that a slow Stripe cannot stall the site.
+CALLS_AT_ONCE, TURN_SECONDS = 8, 0.5
 REFERENCE = "draftline_reference"  # the metadata key that holds `Order.reference`
 
 log = logging.getLogger(__name__)
+_calls = threading.BoundedSemaphore(CALLS_AT_ONCE)
 
 
 class Unavailable(BillingError):
@@ -55,6 +59,9 @@ def calling() -> Iterator[stripe.StripeClient]:
     require_on()
     if connection.in_atomic_block:
         raise RuntimeError("Stripe was called in a transaction, whose locks would make requests wait for it.")
+    if not _calls.acquire(timeout=TURN_SECONDS):
+        log.warning("Stripe is slow: %d calls are already waiting for it.", CALLS_AT_ONCE)
+        raise Unavailable(None)
     try:
         yield _client(settings.STRIPE_SECRET_KEY, settings.STRIPE_API_URL)
     except (stripe.CardError, stripe.InvalidRequestError) as error:
@@ -63,6 +70,8 @@ def calling() -> Iterator[stripe.StripeClient]:
     except stripe.StripeError as error:
         log.warning("Stripe could not be used: %s", error)
         raise Unavailable(error.http_status) from error
+    finally:
+        _calls.release()
 
 
 @cache

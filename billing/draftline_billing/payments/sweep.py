@@ -24,10 +24,9 @@ def check_what_is_due(now: datetime | None = None) -> None:
     """Process the events that were left, and ask about the orders whose turn has come."""
     now = now or timezone.now()
     live = stripe_api.is_live()
-    with suppress(stripe_api.Unavailable):  # logged; the rest stay due
-        _each(Payment.objects.filter(customer__livemode=live), _check_payment, now)
-        _each(CardSetup.objects.filter(customer__livemode=live), cards.match, now)
-        _each(Event.objects.all(), webhooks.process, now)
+    _each(Payment.objects.filter(customer__livemode=live), _check_payment, now)
+    _each(CardSetup.objects.filter(customer__livemode=live), cards.match, now)
+    _each(Event.objects.all(), webhooks.process, now)
 
 
 def find_reversals(now: datetime | None = None) -> None:
@@ -68,3 +67,6 @@ def _each(rows: QuerySet[Row], check: Callable[[Row, datetime], object], now: da
                 check(row, now)
             except stripe_api.Refused:
                 this.update(check_at=now + RETRY_REFUSED_AFTER)
+            except stripe_api.Unavailable as failure:  # logged
+                if failure.status != 500:  # which is about this row alone. Otherwise the rest stay due.
+                    return

@@ -65,11 +65,10 @@ def _move_credit(payment: Payment, wallet_id: int) -> None:
         key=f"stripe:{payment.intent_id}",
         description=description,
     )
-    # What was paid includes tax and the credit does not, so credit goes back in proportion.
     reversals.match(
         payment.grant,
-        refunded_nanos=payment.credit_nanos * payment.refunded_nanos // payment.paid_nanos,
-        disputed_nanos=payment.credit_nanos * payment.disputed_nanos // payment.paid_nanos,
+        refunded_nanos=payment.credit_for(payment.refunded_nanos),
+        disputed_nanos=payment.credit_for(payment.disputed_nanos),
     )
 
 

@@ -2,9 +2,12 @@
 
 import hashlib
 import ipaddress
+import unicodedata
+from contextlib import suppress
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
+from django.utils.encoding import punycode
 
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import ApiKey, Membership, Organisation, User
@@ -38,7 +41,9 @@ def awaits_verification(user: User) -> bool:
 
 def mailbox(address: str) -> str:
     """One spelling for all the addresses that reach the same inbox."""
-    name, _, domain = address.lower().rpartition("@")
+    name, _, domain = unicodedata.normalize("NFKC", address).lower().rpartition("@")
+    with suppress(UnicodeError):  # as mail is sent: many spellings of a domain share one encoding
+        domain = punycode(domain).rstrip(".")
     name = name.replace("\\", "").strip('"').partition("+")[0]
     return f"{name.replace('.', '')}@{_GMAIL[0]}" if domain in _GMAIL else f"{name}@{domain}"
 

@@ -29,9 +29,9 @@ def sweep() -> None:
             limit_nanos=OuterRef("limit_nanos"),
             spent_nanos=OuterRef("spent_nanos"),
         )
-        # While under half is spent, what is left can pay for any of the period's requests again.
-        half_spent = spending.budgets_with_spend(period, today).filter(spent_nanos__gte=F("limit_nanos") / 2)
-        for budget in half_spent.filter(~Exists(unmoved)).select_related("wallet__organisation"):
+        spent = spending.budgets_with_spend(period, today)
+        nearly_spent = spent.filter(spent_nanos__gte=F("limit_nanos") / 100 * WARNING_PERCENT)
+        for budget in nearly_spent.filter(~Exists(unmoved)).select_related("wallet__organisation"):
             if standing := budgets.read(budget.wallet_id, budget.spender):
                 _look_at(budget.wallet.organisation, standing)
 
@@ -52,11 +52,12 @@ def _look_at(organisation: Organisation, standing: Standing) -> None:
 def _mark_reached(standing: Standing, receipts: QuerySet[Receipt]) -> int | None:
     """A budget seldom reaches its limit exactly: it ends when the next prompt and one token no longer fit."""
     limit_nanos, left_nanos = standing.budget.limit_nanos, standing.remaining_nanos
+    if standing.spent_nanos * 100 < limit_nanos * WARNING_PERCENT:
+        return None
     charged = (receipt for receipt in receipts.order_by("-pk")[:RECENT_REQUESTS] if receipt.cost_nanos)
     least_holds = (receipt.price.hold_nanos(Tokens(receipt.prompt_tokens, completion=1)) for receipt in charged)
-    if left_nanos * CRUMBS_PER_BUDGET <= limit_nanos or left_nanos < max(least_holds, default=0):
-        return 100
-    return WARNING_PERCENT if standing.spent_nanos * 100 >= limit_nanos * WARNING_PERCENT else None
+    is_used_up = left_nanos * CRUMBS_PER_BUDGET <= limit_nanos or left_nanos < min(least_holds, default=0)
+    return 100 if is_used_up else WARNING_PERCENT
 
 
 def _occasion(standing: Standing, percent: int) -> str:

@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from uuid import UUID
 
 from django.conf import settings
+from django.core.cache import cache
 from django.db import transaction
 from django.db.models import QuerySet
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.models import Organisation, User
+from draftline_billing.errors import BillingError
 from draftline_billing.payments import auto_top_up, checkout, customers
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
+
+QUESTIONS_A_MINUTE = 20
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,15 @@ class Buyer:
 
     def link(self, page: str, *arguments: UUID) -> str:
         return self.site + reverse(page, args=arguments)
+
+
+def count_question(organisation: Organisation) -> None:
+    """For pages that ask Stripe something at each reload. Its rate limit is shared by all of the site's customers."""
+    name = f"stripe-questions:{organisation.pk}:{timezone.now():%Y%m%d%H%M}"
+    asked = cache.get(name, 0)
+    if asked >= QUESTIONS_A_MINUTE:
+        raise BillingError("rate_limit_exceeded", "You have asked Stripe too often. Try again in a minute.")
+    cache.set(name, asked + 1, timeout=60)
 
 
 def payments_of(organisation: Organisation) -> QuerySet[Payment]:
@@ -56,6 +70,7 @@ def save_card(buyer: Buyer, *, once: UUID) -> CardSetup:
 
 
 def portal_url(buyer: Buyer) -> str:
+    count_question(buyer.organisation)
     return customers.portal_url(buyer.customer(), return_url=buyer.link("credits"))
 
 

@@ -17,6 +17,7 @@ from draftline_billing.database import snapshot, total
 from draftline_billing.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import LedgerEntry, Wallet
 from draftline_billing.money import format_usd
+from draftline_billing.payments.audit import check_payments
 
 MAX_FAULTS = 1000
 # Floats summed in two orders need not agree to the last bit.
@@ -38,7 +39,7 @@ def run() -> Findings:
             if wallet is None:
                 break
             organisation = Organisation.objects.filter(wallet=wallet).first()
-            faults = list(check_wallet(wallet))
+            faults = [*check_wallet(wallet), *check_payments(wallet)]
             if organisation is not None:
                 since = retention.kept_from()
                 faults += _check_charges(organisation, since)

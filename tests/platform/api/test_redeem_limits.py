@@ -29,6 +29,8 @@ def program_of(organisation, maker=None):
     ("first", "second", "expected"),
     [
         ("a+1@example.com", "A@example.com", "promo_already_redeemed"),
+        ("a.b@gmail.com", "ab@\uff47mail.com", "promo_already_redeemed"),
+        ("a@b\u00fccher.example", "a@xn--bcher-kva.example", "promo_already_redeemed"),
         ("a.b@gmail.com", "ab+x@googlemail.com", "promo_already_redeemed"),
         ("a@example.com", '"a"@example.com', "promo_already_redeemed"),
         ("a.b@example.com", "ab@example.com", "redeemed"),

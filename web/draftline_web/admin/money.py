@@ -55,7 +55,7 @@ class GrantAdmin(WalletRowAdmin):
             lambda reason: credit.revoke(grant, staff_member(request), reason=reason),
             permission="billing.change_grant",
             title=f"Revoke the {format_usd(grant.remaining_nanos)} left of {self.organisation(grant)}'s {grant}",
-            help_text="For the audit log. Revoking cannot be undone, and returns no payment.",
+            help_text="For the audit log. Revoking cannot be undone.",
             button="Revoke grant",
             done=f"Revoked {grant}.",
         )

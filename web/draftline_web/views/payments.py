@@ -98,6 +98,7 @@ def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Http
     payment = get_object_or_404(buying.payments_of(viewer.organisation), reference=reference)
     try:
         if payment.status in Payment.IN_FLIGHT:
+            buying.count_question(viewer.organisation)
             payment = sync.match(payment)
     except BillingError:
         messages.warning(request, "We cannot reach Stripe just now. If you paid, your credit will arrive by itself.")
@@ -183,6 +184,7 @@ def change_card(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
     setup = get_object_or_404(CardSetup, customer__wallet=viewer.organisation.wallet_id, reference=reference)
     try:
+        buying.count_question(viewer.organisation)
         if setup.saved or cards.match(setup).saved:
             messages.success(request, "Your card was saved.")
         else:
