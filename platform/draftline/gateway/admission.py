@@ -3,6 +3,8 @@
 import asyncio
 import time
 
+from django.conf import settings
+
 from draftline.errors import DraftlineError
 from draftline.gateway.client import Client, HungUp
 from draftline.gateway.limits import too_many
@@ -42,9 +44,10 @@ async def admit(meter: Meter, prompt: PromptSize, client: Client) -> None:
 
 def _out_of_credit(cover: Cover, client: Client) -> DraftlineError:
     if cover.budget is None:
+        how = "buy some" if settings.STRIPE_SECRET_KEY else "ask an admin"
         message = (
-            f"Your balance of {format_usd(cover.limit_nanos)} cannot pay for this request. To add credit, redeem a "
-            f"promo code at {client.site}/credits/ or with POST /v1/credits/redeem, or ask this site's admin."
+            f"Your balance of {format_usd(cover.limit_nanos)} cannot pay for this request. "
+            f"To add credit, {how} or redeem a promo code at {client.site}/credits/."
         )
     else:
         budget, resets_at = cover.budget.budget, cover.budget.resets_at

@@ -76,6 +76,17 @@ def test_a_budget_is_told_at_80_percent_and_when_no_request_fits(owner, news, le
     assert news() == ["The monthly budget of the key “First key” is used up"]
 
 
+def test_one_large_prompt_does_not_make_a_budget_look_used_up(owner, news):
+    owner.give("2")
+    monthly_cap.set_cap(owner.organisation, 10**9, owner.user)
+    owner.spend()
+    heard = []
+    for prompt_tokens in (550_000, 270_000, 179_400):
+        owner.spend(prompt_tokens=prompt_tokens)
+        heard.append(news())
+    assert heard == [[], ["Your monthly cap is 80% spent"], ["Your monthly cap is used up"]]
+
+
 def test_a_cap_that_is_spent_at_once_is_told_once_and_again_when_raised(owner, news):
     owner.give("1")
     monthly_cap.set_cap(owner.organisation, REQUEST_NANOS, owner.user)

@@ -10,6 +10,7 @@ from draftline.usage.models import Receipt
 from draftline_billing import holds
 from draftline_billing.journal import open_journal
 from draftline_billing.models import Campaign, Grant, Hold, LedgerEntry, PromoCode
+from draftline_billing.payments.models import Customer, Event, Payment
 from tests.support.people import person
 
 TABLES = list(admin.site._registry)
@@ -29,6 +30,9 @@ def fill_every_table(number):
     credit.create_promo(f"CODE{number}", 1, None)
     offers.offer_model(f"m{number}", f"p{number}", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     offers.add_worker(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
+    customer = Customer.objects.create(wallet_id=wallet_id, livemode=False, name="Member", email=member.user.email)
+    payment = Payment.objects.create(customer=customer, kind="checkout", credit_nanos=10**9)
+    Event.objects.create(stripe_id=f"evt_{number}", type="charge.refunded", payment=payment)
     Group.objects.create(name=f"Group {number}")
 
 
@@ -56,7 +60,7 @@ def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, 
         assert staff.browser.post(empty_form).status_code in (200, 403)
 
 
-@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, Campaign, PromoCode])
+@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, Campaign, PromoCode, Payment, Event])
 def test_money_rows_cannot_be_edited_or_deleted(staff, table):
     fill_every_table(0)
     before, pk = list(table.objects.values()), table.objects.last().pk
