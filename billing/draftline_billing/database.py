@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
+import msgspec
 from django.db import connection, connections, models, transaction
 
 
@@ -53,6 +54,27 @@ def exclusive_transaction(name: str) -> Iterator[None]:
 
 def total(rows: models.QuerySet[Any], field_name: str) -> int:
     return int(rows.aggregate(total=models.Sum(field_name, default=0))["total"])
+
+
+def insert_rows(rows: Sequence[models.Model]) -> None:
+    """Like `bulk_create`, for rows with every value set. Adapting them one by one would be most of settling's cost."""
+    if not rows:
+        return
+    meta, quote = rows[0]._meta, connection.ops.quote_name
+    if connection.vendor != "postgresql":
+        meta.model._default_manager.bulk_create(rows)
+        return
+    fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    records = [{field.column: getattr(row, field.attname) for field in fields} for row in rows]
+    table, columns = quote(meta.db_table), ", ".join(quote(str(field.column)) for field in fields)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {table} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s) "
+            f"RETURNING {quote(str(meta.pk.column))}",
+            [msgspec.json.encode(records).decode()],
+        )
+        for row, (pk,) in zip(rows, cursor.fetchall(), strict=True):
+            row.pk, row._state.adding, row._state.db = pk, False, connection.alias
 
 
 def update_rows(rows: Sequence[models.Model], field_names: Sequence[str]) -> None:

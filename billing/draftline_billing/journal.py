@@ -14,7 +14,7 @@ from django.db import models, transaction
 from django.db.models import Q
 
 from draftline_billing.budgets import Tally
-from draftline_billing.database import database_now, update_rows
+from draftline_billing.database import database_now, insert_rows, update_rows
 from draftline_billing.models import Grant, Hold, LedgerEntry, Wallet
 
 Kind = LedgerEntry.Kind
@@ -158,8 +158,8 @@ class Journal:
     def _write(self) -> None:
         if closed := self._stored_hold_ids - self.holds.keys():
             Hold.objects.filter(pk__in=closed).delete()
-        Hold.objects.bulk_create(hold for hold in self.holds.values() if hold.pk not in self._stored_hold_ids)
-        LedgerEntry.objects.bulk_create(self._entries)
+        insert_rows([hold for hold in self.holds.values() if hold.pk not in self._stored_hold_ids])
+        insert_rows(self._entries)
         self.budgets.write()
         self._hold_rows.write()
         self._grant_rows.write()

@@ -27,7 +27,7 @@ from tests.support.commands import DRAFTLINE
 from tests.support.stores import Postgres, Redis
 
 SIZES = (100_000, 1_000_000)
-ROUNDS = 3
+ROUNDS = 5
 SECONDS_A_ROUND = 4
 AT_ONCE = 200
 COST_NANOS = 34_000
@@ -134,7 +134,8 @@ def measure(clusters, pause):
         print(rows, figures[rows], file=sys.stderr)
         cluster.worker("tiny")
     if pause:
-        input("Press Enter to time the rest.")
+        print("Press Enter to time the rest.", file=sys.stderr)
+        input()
     gateways = {rows: cluster.gateway() for rows, cluster in clusters.items()}
     for cluster in clusters.values():
         cluster.wait()
@@ -142,8 +143,8 @@ def measure(clusters, pause):
     inside = f"import asyncio, sys; sys.path.append({str(ROOT)!r})\n"
     inside += "from tests.benchmarks.books import through_the_books; asyncio.run(through_the_books())"
     rates = {(rows, path): [] for rows in clusters for path in ("books", "http")}
-    for _ in range(ROUNDS):
-        for rows, cluster in clusters.items():
+    for number in range(ROUNDS):
+        for rows, cluster in sorted(clusters.items(), reverse=bool(number % 2)):
             rates[rows, "books"].append(int(cluster.python(inside)))
             rates[rows, "http"].append(asyncio.run(through_http(gateways[rows].url, keys[rows])))
     for (rows, path), runs in rates.items():

@@ -1,3 +1,4 @@
+import gc
 from contextlib import ExitStack
 from typing import Annotated
 
@@ -46,4 +47,5 @@ def serve(
         )
         if not children.is_child():
             print(f"Serving on {ports.local_url(host, port)}", flush=True)
+        gc.freeze()  # all that start-up made is here to stay, and need not be scanned again and again
         uvicorn.Server(config).run([listener])

@@ -5,6 +5,7 @@ from typing import Any
 
 from draftline.usage.models import Receipt
 from draftline_billing import holds, wallets
+from draftline_billing.database import insert_rows
 from draftline_billing.journal import Journal, open_journal
 from draftline_billing.models import Hold
 
@@ -20,7 +21,7 @@ def settle(journal: Journal, requests: Sequence[Facts]) -> list[Receipt]:
     closed = [facts["request_id"] for facts in requests if facts["request_id"] not in journal.holds]
     earlier = Receipt.objects.in_bulk(closed, field_name="request_id")
     receipts = [earlier.get(facts["request_id"]) or _settle_one(journal, facts) for facts in requests]
-    Receipt.objects.bulk_create(receipt for receipt in receipts if receipt.pk is None)
+    insert_rows([receipt for receipt in receipts if receipt.pk is None])
     return receipts
 
 

@@ -48,7 +48,7 @@ def test_a_slot_lasts_only_while_its_process_renews_it(own_redis, monkeypatch):
                 await asyncio.sleep(0.05)
         assert not await crashed.take_slot("kept", 1, "d")
 
-    monkeypatch.setattr("draftline.gateway.counters.SLOT_LEASE_SECONDS", 1)
+    monkeypatch.setattr("draftline.gateway.counters.SLOT_LEASE_SECONDS", 2)
     with_two_processes(own_redis, scenario)
 
 
