@@ -1,6 +1,12 @@
 from django.conf import settings
+from django.http import HttpRequest
 
 from draftline import data_dir
+
+
+def site(request: HttpRequest) -> str:
+    """The address at which whoever sent this request reaches us, with no last slash."""
+    return settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}"
 
 
 def absolute(path: str) -> str:

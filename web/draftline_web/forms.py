@@ -8,6 +8,7 @@ from django import forms
 
 from draftline.errors import DraftlineError
 from draftline_billing.errors import BillingError
+from draftline_billing.money import parse_usd
 
 
 class OnceForm(forms.Form):
@@ -18,6 +19,14 @@ class OnceForm(forms.Form):
         initial=uuid.uuid4,
         error_messages=dict.fromkeys(["required", "invalid"], "This form is incomplete. Open the page again."),
     )
+
+
+def clean_usd(typed: str, *, allow_zero: bool = False) -> int:
+    """`parse_usd` for a form's field."""
+    try:
+        return parse_usd(typed, allow_zero=allow_zero)
+    except BillingError as refusal:
+        raise forms.ValidationError(refusal.message) from None
 
 
 @contextmanager

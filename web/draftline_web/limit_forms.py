@@ -8,9 +8,9 @@ from django.http import QueryDict
 
 from draftline.accounts import key_limits
 from draftline.accounts.key_limits import KeyLimits
-from draftline_billing.errors import BillingError
 from draftline_billing.models import Budget
-from draftline_billing.money import format_usd, parse_usd
+from draftline_billing.money import format_usd
+from draftline_web.forms import clean_usd
 
 FIELD_BY_REFUSAL = {"invalid_expiry": "expires_on", "model_not_found": "allowed_models"}
 
@@ -26,10 +26,7 @@ class OptionalUsd(forms.Field):
         return format_usd(value) if isinstance(value, int) else value
 
     def to_python(self, value: str | None) -> int | None:
-        try:
-            return parse_usd(value) if value and value.strip() else None
-        except BillingError as refusal:
-            raise forms.ValidationError(refusal.message) from None
+        return clean_usd(value) if value and value.strip() else None
 
 
 class KeyLimitsForm(forms.Form):

@@ -13,8 +13,8 @@ from rest_framework.views import APIView
 from draftline.accounts import credit, organisations
 from draftline.api.authentication import user_of
 from draftline.api.credits import GrantOut
-from draftline.api.fields import Shape, Usd, in_data, validated
-from draftline.api.staff import OrganisationFilter, StaffOnly, TypedUsd
+from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
+from draftline.api.staff import OrganisationFilter, StaffOnly
 from draftline_billing.models import Grant
 
 IDEMPOTENCY_KEY = OpenApiParameter(

@@ -16,8 +16,8 @@ from rest_framework.views import APIView
 
 from draftline.accounts import campaigns, sign_up_codes
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, Usd, in_data, validated
-from draftline.api.staff import StaffOnly, TypedUsd
+from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
+from draftline.api.staff import StaffOnly
 from draftline.errors import DraftlineError
 from draftline_billing import campaign_results, promos
 from draftline_billing.campaigns import MAX_BATCH, MAX_CREDIT_DAYS, MAX_REDEMPTIONS, Terms

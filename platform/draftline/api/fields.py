@@ -23,7 +23,7 @@ class Usd(serializers.ReadOnlyField):
         return to_usd(value)
 
 
-@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}]})
+@extend_schema_field({"oneOf": [{"type": "number"}, {"type": "string"}], "example": "$1,000.00"})
 class TypedUsd(serializers.Field[int, Any, Decimal, Any]):
     """Dollars as a JSON number or as people type them, read into nano-dollars."""
 

@@ -2,8 +2,7 @@ import uuid
 from typing import Any
 
 from django.db.models import QuerySet
-from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status
 from rest_framework.generics import GenericAPIView, ListAPIView
 from rest_framework.request import Request
@@ -12,27 +11,15 @@ from rest_framework.views import APIView
 
 from draftline.accounts.models import Organisation
 from draftline.api.authentication import organisation_of, user_of
-from draftline.api.fields import Shape, Usd, in_data, validated
+from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
 from draftline.errors import DraftlineError
 from draftline.payments import buying
 from draftline_billing.errors import BillingError
-from draftline_billing.money import parse_usd
 from draftline_billing.payments import auto_top_up, webhooks
 from draftline_billing.payments.models import AutoTopUp, Payment
 
 _STATUSES = {"rate_limit_exceeded": 429, "stripe_refused": 502, "stripe_unavailable": 503}
 _PARAMS = {"invalid_amount": "amount", "invalid_threshold": "threshold", "invalid_monthly_ceiling": "monthly_ceiling"}
-
-
-@extend_schema_field(OpenApiTypes.DECIMAL)
-class TypedUsd(serializers.Field[int, Any, int, Any]):
-    """Dollars, as a number or as a person would type them."""
-
-    def to_internal_value(self, data: Any) -> int:
-        try:
-            return parse_usd(str(data))
-        except BillingError as refusal:
-            raise serializers.ValidationError(refusal.message) from None
 
 
 class PaymentOut(serializers.ModelSerializer[Payment]):

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from uuid import UUID
 
-from django.conf import settings
 from django.core.cache import cache
 from django.db import transaction
 from django.db.models import QuerySet
@@ -11,6 +10,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
+from draftline import links
 from draftline.accounts import audit_log
 from draftline.accounts.models import Organisation, User
 from draftline_billing.errors import BillingError
@@ -28,7 +28,7 @@ class Buyer:
 
     @classmethod
     def at(cls, request: HttpRequest, user: User, organisation: Organisation) -> "Buyer":
-        return cls(user, organisation, settings.PUBLIC_URL or request.build_absolute_uri("/").rstrip("/"))
+        return cls(user, organisation, links.site(request))
 
     def customer(self) -> Customer:
         return customers.of_wallet(self.organisation.wallet_id, name=self.organisation.name, email=self.user.email)

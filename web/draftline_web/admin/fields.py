@@ -3,8 +3,8 @@ from typing import Any
 
 from django import forms
 
-from draftline_billing.errors import BillingError
-from draftline_billing.money import format_usd, parse_usd
+from draftline_billing.money import format_usd
+from draftline_web.forms import clean_usd
 
 
 class UsdField(forms.Field):
@@ -18,10 +18,7 @@ class UsdField(forms.Field):
         return format_usd(value).removeprefix("$") if isinstance(value, int) else value
 
     def to_python(self, value: str | None) -> int | None:
-        try:
-            return parse_usd(value, allow_zero=self.allow_zero) if value else None
-        except BillingError as refusal:
-            raise forms.ValidationError(refusal.message) from None
+        return clean_usd(value, allow_zero=self.allow_zero) if value else None
 
 
 class LastDayField(forms.DateField):

@@ -1,9 +1,9 @@
-from django.conf import settings
 from django.contrib import admin
 from django.db.models import Model, QuerySet
 from django.forms import ModelForm
 from django.http import HttpRequest
 
+from draftline import links
 from draftline.accounts import admins, audit_log
 from draftline.accounts.models import Membership, User
 from draftline_web.admin.base import KeptAdmin, TabularInline, staff_member
@@ -48,6 +48,6 @@ class UserAdmin(KeptAdmin):
         """While mail is off, this is how someone who forgot their password gets back in."""
         for user in users:
             path = admins.set_password_path(user)
-            link = settings.PUBLIC_URL + path if settings.PUBLIC_URL else request.build_absolute_uri(path)
+            link = links.site(request) + path
             audit_log.record(staff_member(request), "user.password_link_made", None, email=user.email)
             self.message_user(request, f"Give this link to {user.email}. It works once: {link}")

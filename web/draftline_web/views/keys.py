@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
+from draftline import links
 from draftline.accounts import key_limits, keys
 from draftline.accounts.key_limits import KeyLimits
 from draftline.accounts.models import ApiKey
@@ -93,7 +94,7 @@ def _render(
     new_key: ApiKey | None = None,
     secret: str | None = None,
 ) -> HttpResponse:
-    base_url = (settings.PUBLIC_URL or f"{request.scheme}://{request.get_host()}") + "/v1"
+    base_url = links.site(request) + "/v1"
     model = offers.on_offer().first()
     listed = page_of(viewer.organisation.keys.all(), request)
     context = {

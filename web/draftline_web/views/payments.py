@@ -14,10 +14,10 @@ from django.views.decorators.http import require_http_methods, require_POST, req
 
 from draftline.payments import buying
 from draftline_billing.errors import BillingError
-from draftline_billing.money import format_usd, parse_usd
+from draftline_billing.money import format_usd
 from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Payment
-from draftline_web.forms import OnceForm, refusals_beside
+from draftline_web.forms import OnceForm, clean_usd, refusals_beside
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in, viewer_of
 
@@ -33,10 +33,7 @@ class DollarsField(forms.CharField):
         super().__init__(label=label, help_text=help_text, widget=widget, error_messages=missing)
 
     def clean(self, value: Any) -> int:
-        try:
-            return parse_usd(super().clean(value))
-        except BillingError as refusal:
-            raise forms.ValidationError(refusal.message) from None
+        return clean_usd(super().clean(value))
 
 
 class StripeForm(OnceForm):
