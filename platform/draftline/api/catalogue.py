@@ -56,6 +56,13 @@ class ModelOut(Shape):
         source="traits.is_reproducible",
         help_text="Greedy and seeded text does not depend on drafts, load or the cache.",
     )
+    same_text = serializers.ChoiceField(
+        ["exact", "up_to_near_tie"],
+        source="traits.same_text",
+        allow_null=True,
+        help_text="Whether greedy and seeded text is the same with and without the drafter: always, or except where "
+        "two tokens are so nearly tied that rounding decides. null promises neither.",
+    )
     aliases = Names(source="alias_names", help_text="Other names that a request can give for it.")
     price_changes = ComingPrices(source="coming_prices", many=True)
     retires_at = serializers.DateTimeField(allow_null=True)

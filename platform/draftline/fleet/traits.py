@@ -1,6 +1,6 @@
 """What a model does with a request: its defaults, the parameters that it honours, and how it is served."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -25,9 +25,10 @@ USUAL_PARAMETERS = (
     *("seed", "stop", "max_tokens", "n", "logit_bias", "logprobs", "echo", "continue_final_message"),
     *("tools", "tool_choice", "parallel_tool_calls", "response_format"),
 )
-# The last is a promise: greedy and seeded text is the same with and without the drafter, alone or in a batch, and with
-# a cold or a warm cache.
-PARAMETERS = (*USUAL_PARAMETERS, "speculation", "relaxed_speculation", "reproducible")
+# Two promises. Greedy and seeded text is the same with and without the drafter, alone or in a batch, and with a cold
+# or a warm cache: always, or except where two tokens are so nearly tied that rounding decides.
+EXACT, NEAR_TIE = PROMISES = ("reproducible", "reproducible_up_to_near_tie")
+PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxed_speculation", *PROMISES)
 USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such variable ignores it
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
@@ -46,11 +47,15 @@ class Traits:
 
     @property
     def is_reproducible(self) -> bool:
-        return "reproducible" in self.honoured
+        return EXACT in self.honoured
+
+    @property
+    def same_text(self) -> str | None:
+        return "exact" if self.is_reproducible else "up_to_near_tie" if NEAR_TIE in self.honoured else None
 
     @property
     def supported_parameters(self) -> list[str]:
-        honoured = [name for name in PARAMETERS if name in self.honoured and name != "reproducible"]
+        honoured = [name for name in PARAMETERS if name in self.honoured and name not in PROMISES]
         return [
             *honoured,
             *(other for name, other in _ALSO_KNOWN_AS.items() if name in self.honoured),
@@ -75,13 +80,22 @@ def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> Traits:
         honoured |= {"speculation"}
     return Traits(
         defaults=pools[0].default_parameters or {},
-        honoured=honoured - {"reproducible"} if len(reached) > 1 else honoured,  # two pools need not round alike
+        honoured=honoured.difference(PROMISES) | _promise(pools, reached),
         thinking_switch=pools[0].thinking_switch,
         reasoning_efforts=tuple(pools[0].reasoning_efforts or ()),
         quantization=", ".join(dict.fromkeys(pool.quantization for pool in pools if pool.quantization)),
         drafter=", ".join(dict.fromkeys(pool.drafter for pool in pools if pool.drafter)),
         always_drafts=any(pool.drafter and "speculation" not in pool.supported_parameters for pool in plain),
     )
+
+
+def _promise(pools: Sequence["Pool"], reached: Collection["Pool"]) -> set[str]:
+    """Several pools may hold other weights or draw in other ways. A pool and its twin only round differently."""
+    made = [set(PROMISES).intersection(pool.supported_parameters) for pool in reached]
+    if len(reached) == 1:
+        return made[0]
+    are_twins = len(pools) == 1 and len({pool.quantization for pool in reached}) == 1
+    return {NEAR_TIE} if are_twins and all(made) else set()
 
 
 def validate_defaults(defaults: Any) -> None:

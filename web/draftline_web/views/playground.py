@@ -63,4 +63,4 @@ def _about(listed: Listed) -> dict[str, Any]:
         why_no_race = "Its workers cannot switch a drafter off for one request, so there is nothing to compare with."
     else:
         why_no_race = "" if traits.drafter else "It is served without a drafter, so both runs would be the same."
-    return {"defaults": traits.defaults, "reproducible": traits.is_reproducible, "why_no_race": why_no_race}
+    return {"defaults": traits.defaults, "same_text": traits.same_text, "why_no_race": why_no_race}

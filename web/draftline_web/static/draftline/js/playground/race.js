@@ -2,6 +2,10 @@
 import { stream } from "./gateway.js";
 import { about, element } from "./text.js";
 
+const PROMISES = {
+  exact: "They should not: please tell us.",
+  up_to_near_tie: "On this model that happens only where two tokens are so nearly tied that rounding decides.",
+};
 const verdict = document.getElementById("verdict");
 const [drafted, plain] = ["drafted", "plain"].map((id) => {
   const part = (selector) => document.getElementById(id).querySelector(selector);
@@ -27,7 +31,7 @@ async function runIn(lane, body, signal) {
 function compareTexts(first, second, model) {
   if (first.text === second.text) return "The texts are identical.";
   if (first.usage.stopped_by || second.usage.stopped_by) return "The texts differ, as your credit ran out.";
-  const promise = model.reproducible ? "They should not: please tell us." : "This model promises the same distribution, not the same text.";
+  const promise = PROMISES[model.same_text] ?? "This model promises the same distribution, not the same text.";
   const others = [...second.text];
   const at = [...first.text, ""].findIndex((character, index) => character !== others[index]);
   return `The texts differ, from character ${at + 1}. ${promise}`;
