@@ -32,9 +32,12 @@ local function lease(name, holder, seconds)
     redis.call('ZADD', name, now + seconds, holder)
     redis.call('EXPIRE', name, math.ceil(seconds))
 end
+local function width_of(amount) return tonumber(string.match(amount, 'x(%d+)') or 1) end
+local function member(number) return number == 1 and ARGV[1] or ARGV[1] .. '+' .. number end
 """
 # The next three are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
 # The amount is empty for slots, and "line" for slots that processes take in turn: each is kept for one that is ahead.
+# A claim on several slots adds their number, as in "linex4".
 _TAKE = (
     _SHARED
     + b"""
@@ -42,9 +45,9 @@ local process, place = ARGV[3], tonumber(ARGV[4])
 local function ahead_in(line)
     local count, waiting = 0, redis.call('HGETALL', line)
     for at = 1, #waiting, 2 do
-        local theirs, ends = string.match(waiting[at + 1], '(%%S+) (%%S+)')
+        local theirs, ends, amount = string.match(waiting[at + 1], '(%%S+) (%%S+)(.*)')
         if tonumber(ends) < now then redis.call('HDEL', line, waiting[at])
-        elseif waiting[at] ~= process and tonumber(theirs) < place then count = count + 1 end
+        elseif waiting[at] ~= process and tonumber(theirs) < place then count = count + width_of(amount) end
     end
     return count
 end
@@ -57,20 +60,22 @@ for index, name in ipairs(KEYS) do
         redis.call('ZREMRANGEBYSCORE', name, '-inf', now)
         left[index] = size - redis.call('ZCARD', name) + (redis.call('ZSCORE', name, ARGV[1]) and 1 or 0)
     end
-    if amount == 'line' then
+    if string.find(amount, '^line') then
         left[index] = left[index] - ahead_in(name .. ' line')
         if taken and left[index] < 1 then
-            redis.call('HSET', name .. ' line', process, string.format('%%s %%.6f', ARGV[4], now + %g))
+            redis.call('HSET', name .. ' line', process, string.format('%%s %%.6f %%s', ARGV[4], now + %g, amount))
             redis.call('EXPIRE', name .. ' line', 60)
         end
     end
     taken = taken and left[index] >= 1
 end
 for index, name in ipairs(taken and KEYS or {}) do
-    local size, amount = tonumber(ARGV[2 * index + 3]), tonumber(ARGV[2 * index + 4])
-    left[index] = left[index] - (amount or 1)
-    if not amount then lease(name, ARGV[1], ARGV[2]) elseif amount > 0 then store(name, size, left[index]) end
-    if ARGV[2 * index + 4] == 'line' then redis.call('HDEL', name .. ' line', process) end
+    local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
+    left[index] = left[index] - (tonumber(amount) or width_of(amount))
+    if not tonumber(amount) then
+        for number = 1, width_of(amount) do lease(name, member(number), ARGV[2]) end
+    elseif tonumber(amount) > 0 then store(name, size, left[index]) end
+    if string.find(amount, '^line') then redis.call('HDEL', name .. ' line', process) end
 end
 return (taken and '1 ' or '0 ') .. table.concat(left, ' ')
 """
@@ -80,7 +85,8 @@ _FIRST_WITH_ROOM = (
     _SHARED
     + b"""
 for index, name in ipairs(KEYS) do
-    if redis.call('ZCOUNT', name, now, '+inf') < tonumber(ARGV[2 * index + 3]) then return tostring(index - 1) end
+    local wanted = redis.call('ZCOUNT', name, now, '+inf') + width_of(ARGV[2 * index + 4])
+    if wanted <= tonumber(ARGV[2 * index + 3]) then return tostring(index - 1) end
 end
 return ''
 """
@@ -90,7 +96,9 @@ _RELEASE = (
     + b"""
 for index, name in ipairs(KEYS) do
     local size, amount = tonumber(ARGV[2 * index + 3]), tonumber(ARGV[2 * index + 4])
-    if amount then store(name, size, level_of(name, size) - amount) else redis.call('ZREM', name, ARGV[1]) end
+    if amount then store(name, size, level_of(name, size) - amount) else
+        for number = 1, width_of(ARGV[2 * index + 4]) do redis.call('ZREM', name, member(number)) end
+    end
 end
 return 1
 """
@@ -100,12 +108,13 @@ _RENEW = _SHARED + b"for index, name in ipairs(KEYS) do lease(name, ARGV[index +
 
 
 class Claim(NamedTuple):
-    """On `amount` from a bucket that refills by `size` a minute or, with no amount, on one of `size` slots."""
+    """On `amount` from a bucket that refills by `size` a minute or, with no amount, on `width` of `size` slots."""
 
     name: str
     size: int
     amount: int | None = None
     in_turn: bool = False  # of slots: processes that wait for one form a line
+    width: int = 1
 
 
 class Outcome(NamedTuple):
@@ -147,6 +156,7 @@ class Counters:
     async def take(self, claims: Sequence[Claim], holder: str, place: float = 0) -> Outcome:
         """Meet all the claims if each has at least 1 left, and otherwise none. In a line, the lowest `place` is first.
 
+        So a bucket can go into debt, and a wide claim can overbook its slots.
         However this ends, even cancelled, `release` frees the slots that it took.
         """
         slots = {claim for claim in claims if claim.amount is None}
@@ -154,17 +164,22 @@ class Counters:
         outcome = await self._take_shared(claims, holder, place) or self._take_here(claims, holder)
         if outcome.taken:
             for slot in slots:
-                self._holders.setdefault(slot.name, set()).add(holder)
+                self._holders.setdefault(slot.name, set()).update(_members(holder, slot))
         else:
             self._asked[holder] -= slots
         return outcome
 
     async def first_with_room(self, slots: Sequence[Claim]) -> int | None:
-        """Its index. Nothing is taken."""
+        """The index of the first that has its whole width free. Nothing is taken."""
         reply = await self._run(_FIRST_WITH_ROOM, slots, "")
         if reply is None:
-            return next((index for index, slot in enumerate(slots) if self._left_here(slot, "") >= 1), None)
+            return next((index for index, slot in enumerate(slots) if self._fits_here(slot, slot.width)), None)
         return int(reply) if reply else None
+
+    async def is_overbooked(self, slot: Claim) -> bool:
+        """Whether a wide claim that has been met must still wait for earlier holders to leave."""
+        reply = await self._run(_FIRST_WITH_ROOM, [Claim(slot.name, max(slot.size, slot.width) + 1)], "")
+        return not (self._fits_here(slot, 0) if reply is None else reply)
 
     async def release(self, holder: str, used: Sequence[Claim] = ()) -> None:
         """Free every slot of this holder, and draw what it has `used` from those buckets, even into debt."""
@@ -208,7 +223,7 @@ class Counters:
             slots -= kept
         for slot in slots:
             holders = self._holders.get(slot.name, set())
-            holders.discard(holder)
+            holders.difference_update(_members(holder, slot))
             if not holders:
                 self._holders.pop(slot.name, None)
         return slots
@@ -227,7 +242,7 @@ class Counters:
         if min(left) < 1:
             return Outcome(False, left)
         self._draw_here(claims)
-        amounts = (1 if claim.amount is None else claim.amount for claim in claims)
+        amounts = (claim.width if claim.amount is None else claim.amount for claim in claims)
         return Outcome(True, [before - amount for before, amount in zip(left, amounts, strict=True)])
 
     def _left_here(self, claim: Claim, holder: str) -> float:
@@ -235,6 +250,10 @@ class Counters:
             return self._buckets.level(claim.name, claim.size)
         holders = self._holders.get(claim.name, ())
         return math.ceil(claim.size / self.processes) - len(holders) + (holder in holders)
+
+    def _fits_here(self, slot: Claim, more: int) -> bool:
+        """A claim that is wider than this process's share fits once it is alone."""
+        return len(self._holders.get(slot.name, ())) + more <= max(math.ceil(slot.size / self.processes), slot.width)
 
     def _draw_here(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
@@ -246,6 +265,12 @@ class Counters:
     ) -> asyncio.Future[bytes | None]:
         terms: list[str | float] = []
         for claim in claims:
-            terms += claim.size, claim.amount if claim.amount is not None else "line" if claim.in_turn else ""
+            amount = claim.amount if claim.amount is not None else "line" if claim.in_turn else ""
+            terms += claim.size, amount if claim.width == 1 else f"{amount}x{claim.width}"
         names = [claim.name for claim in claims]
         return self.redis.run(script, names, holder, SLOT_LEASE_SECONDS, self.process_id, place, *terms)
+
+
+def _members(holder: str, slot: Claim) -> Sequence[str]:
+    """A name for each slot that is held, as the scripts' `member` gives them."""
+    return (holder,) if slot.width == 1 else [holder, *(f"{holder}+{number}" for number in range(2, slot.width + 1))]

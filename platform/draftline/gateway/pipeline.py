@@ -150,7 +150,9 @@ class _Generation:
         conversation = conversation_of(request, self.client.headers, self.caller.cache_salt)
         self.route = None
         avoided, waited_seconds = after.url if after else "", (self.record.queue_ms or 0) / 1000
-        placed = self.services.router.worker_for(self.caller, self.offer, conversation, avoided, waited_seconds)
+        placed = self.services.router.worker_for(
+            self.caller, self.offer, conversation, avoided, waited_seconds, request.choices
+        )
         async with placed as (route, worker):
             if after:
                 metrics.RETRIES.labels(after.pool).inc()

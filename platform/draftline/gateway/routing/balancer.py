@@ -20,7 +20,7 @@ class Worker:
     """What this process knows of one."""
 
     listing: Listing
-    outstanding: int = 0
+    outstanding: int = 0  # the slots that this process's requests hold
     turns_over_bound: int = 0
     is_ejected: bool = False
     # For `health.py`

@@ -16,12 +16,12 @@ class Demand:
         self._used: set[Lane] = set()  # or requests shorter than a report's period would go unseen
         self._has_a_row = False
 
-    def move(self, before: set[Lane], after: set[Lane]) -> None:
-        """A request was load on those pools, and now is on these."""
+    def move(self, before: set[Lane], after: set[Lane], slots: int) -> None:
+        """A request for `slots` was load on those pools, and now is on these."""
         for lane in before - after:
-            self._now[lane] -= 1
+            self._now[lane] -= slots
         for lane in after - before:
-            self._now[lane] += 1
+            self._now[lane] += slots
             self._used.add(lane)
 
     async def report(self, lanes: Collection[Lane]) -> None:

@@ -61,10 +61,11 @@ class FairQueue(Generic[Ticket]):
         lines = sorted(first.values(), key=lambda line: (line.turn, not line.is_paying))
         return [next(ticket for ticket in line.tickets if ticket not in passed_over) for line in lines]
 
-    def serve(self, ticket: Ticket, paid_weight: int) -> None:
+    def serve(self, ticket: Ticket, paid_weight: int, slots: int = 1) -> None:
+        """Each slot costs its organisation a turn."""
         line = self._lines[self._owners[ticket]]
         self._clock = max(self._clock, line.turn)
-        line.turn = self._clock + 1 / (paid_weight if line.is_paying else 1)
+        line.turn = self._clock + slots / (paid_weight if line.is_paying else 1)
         self.discard(ticket)
 
     def least_deserving(self) -> Ticket:

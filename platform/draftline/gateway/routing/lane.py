@@ -29,6 +29,7 @@ class Ticket:
     """A request's wish for a worker. It can be in several queues at once."""
 
     caller: Caller
+    choices: int = 1  # a worker runs each as a sequence of its own
     preferred: str = ""  # the worker that has its conversation
     is_patient: bool = True
     avoided: str = ""  # the worker that has just failed it
@@ -42,6 +43,7 @@ class Lease:
     lane: "Lane"
     worker: Worker
     holder: str
+    slots: int
 
 
 class Lane:
@@ -71,6 +73,11 @@ class Lane:
         """Whether its requests can wait while it has none: it scales, or one is restarting for a roll-out."""
         return bool(self.pool.max_workers) or self._is_restarting
 
+    @property
+    def most_slots(self) -> int:
+        """Of any one worker, as scaling reckons them."""
+        return max((each.max_concurrency for each in self._listings), default=0) or self.pool.worker_concurrency
+
     def update(self, pool: Pool, listings: Sequence[Listing], *, is_restarting: bool = False) -> None:
         earlier, self.pool, self._is_restarting = self.pool, pool, is_restarting
         if listings != self._listings or pool.max_workers != earlier.max_workers:
@@ -94,7 +101,24 @@ class Lane:
         return len(self.balancer.in_rotation) > (ticket.avoided in self.balancer.in_rotation)
 
     async def take_now(self, ticket: Ticket) -> Lease | None:
-        return None if self.queue else await self._take(ticket)
+        return None if self.queue else await self._take(ticket, may_overbook=False)
+
+    async def wait_for_room(self, lease: Lease, deadline: float) -> Lease | None:
+        """A wide request books all its slots at its turn, so narrow ones cannot take each as it comes free.
+
+        This waits for the requests that still run in them. The lease is released if time runs out or the worker goes.
+        """
+        worker, has_room = lease.worker, False
+        try:
+            while worker.listing.max_concurrency and await self._counters.is_overbooked(_slot_of(worker, lease.slots)):
+                await asyncio.sleep(POLL_SECONDS)
+                if time.monotonic() > deadline or worker.url not in self.balancer.in_rotation:
+                    return None
+            has_room = True
+            return lease
+        finally:
+            if not has_room:
+                self.release(lease)
 
     def join(self, ticket: Ticket) -> Ticket | None:
         """Returns the ticket that this pushes out of a full queue, which may be itself."""
@@ -128,7 +152,7 @@ class Lane:
     async def _serve_one(self, passed_over: set[Ticket]) -> bool:
         """Returns whether it is worth going on at once."""
         for ticket in self.queue.fronts(passed_over):
-            lease = None if ticket.answer.done() else await self._take(ticket)
+            lease = None if ticket.answer.done() else await self._take(ticket, may_overbook=True)
             # Meanwhile its request may have left, or another pool may have taken it.
             if ticket.answer.done() or ticket not in self.queue:
                 self.queue.discard(ticket)
@@ -136,7 +160,7 @@ class Lane:
                     self._give_back(lease)
                 return True
             if lease:
-                self.queue.serve(ticket, self.pool.paid_weight)
+                self.queue.serve(ticket, self.pool.paid_weight, lease.slots)
                 ticket.answer.set_result(lease)
                 return True
             if ticket.avoided:  # the worker that it cannot use may have room for those behind it
@@ -144,20 +168,23 @@ class Lane:
                 return True
         return False
 
-    async def _take(self, ticket: Ticket) -> Lease | None:
+    async def _take(self, ticket: Ticket, *, may_overbook: bool) -> Lease | None:
         worker = self.balancer.keeping(ticket.preferred, is_patient=ticket.is_patient)
         worker = worker or next(self.balancer.by_load(but=ticket.avoided), None)
+        if worker and ticket.choices > 1:
+            worker = await self._one_with_room(ticket, first=worker) or (worker if may_overbook else None)
         for _ in range(_TRIES):
             if worker is None:
                 break
             # Counted at once, so that requests which choose while Redis answers see each other.
-            lease = Lease(self, worker, f"{self._counters.process_id}:{next(_lease_numbers)}")
+            slots = 1 if ticket.choices == 1 else self._slots_for(ticket, worker)
+            lease = Lease(self, worker, f"{self._counters.process_id}:{next(_lease_numbers)}", slots)
             self._leases.add(lease)
-            self.balancer.count(worker, 1)
+            self.balancer.count(worker, slots)
             if not worker.listing.max_concurrency:
                 return lease
             try:
-                claims = [*self._pool_claims(ticket), _slot_of(worker)]
+                claims = [*self._pool_claims(ticket, slots), _slot_of(worker, slots)]
                 taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
             except BaseException:
                 self.release(lease)
@@ -168,27 +195,41 @@ class Lane:
             self._give_back(lease)
             if min(left[:-1], default=1) < 1:
                 break
-            worker = await self._one_with_room(ticket)
+            worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
         return None
 
-    def _pool_claims(self, ticket: Ticket) -> list[Claim]:
+    def _slots_for(self, ticket: Ticket, worker: Worker) -> int:
+        """One for each choice, but no more than it could ever get."""
+        limits = worker.listing.max_concurrency, self.balancer.slots - self._kept_from(ticket)
+        return min([ticket.choices, *filter(None, limits)])
+
+    def _kept_from(self, ticket: Ticket) -> int:
+        """The pool's slots that it may not use, as they are for those who pay."""
+        if ticket.caller.is_paying or self.pool.dedicated_to_id:
+            return 0
+        return self.balancer.slots * self.pool.kept_for_paid_percent // 100
+
+    def _pool_claims(self, ticket: Ticket, width: int) -> list[Claim]:
         """A worker's own slots are the hard limit. The pool's decide whose turn it is."""
         pool, slots = self.pool, self.balancer.slots
         if not slots:
             return []
-        kept = 0 if pool.dedicated_to_id else slots * pool.kept_for_paid_percent // 100
-        for_promo = (
-            [Claim(f"promo:{pool.pk}", slots - kept, in_turn=True)] if kept and not ticket.caller.is_paying else []
-        )
-        return [*for_promo, Claim(f"pool:{pool.pk}", slots, in_turn=True)]
+        claims = [Claim(f"pool:{pool.pk}", slots, in_turn=True, width=width)]
+        if kept := self._kept_from(ticket):
+            # The promo share is never overbooked: one slot left of this size means that the whole width is free.
+            claims.insert(0, Claim(f"promo:{pool.pk}", slots - kept - (width - 1), in_turn=True, width=width))
+        return claims
 
-    async def _one_with_room(self, ticket: Ticket) -> Worker | None:
-        """Other processes have filled the worker that looked best from here."""
-        workers = list(self.balancer.by_load(but=ticket.avoided))
+    async def _one_with_room(
+        self, ticket: Ticket, *, first: Worker | None = None, is_any_enough: bool = False
+    ) -> Worker | None:
+        """Other processes may have filled the worker that looks best from here."""
+        workers = sorted(self.balancer.by_load(but=ticket.avoided), key=lambda worker: worker is not first)
         unlimited = next((worker for worker in workers if not worker.listing.max_concurrency), None)
         for start in range(0, 0 if unlimited else len(workers), _WORKERS_A_QUESTION):
             asked = workers[start : start + _WORKERS_A_QUESTION]
-            if (index := await self._counters.first_with_room([_slot_of(worker) for worker in asked])) is not None:
+            slots = [_slot_of(worker, 1 if is_any_enough else self._slots_for(ticket, worker)) for worker in asked]
+            if (index := await self._counters.first_with_room(slots)) is not None:
                 return asked[index]
         return unlimited
 
@@ -205,8 +246,8 @@ class Lane:
     def _give_back(self, lease: Lease) -> None:
         self._counters.release_soon(lease.holder)
         self._leases.remove(lease)
-        self.balancer.count(lease.worker, -1)
+        self.balancer.count(lease.worker, -lease.slots)
 
 
-def _slot_of(worker: Worker) -> Claim:
-    return Claim(f"worker:{worker.url}", worker.listing.max_concurrency)
+def _slot_of(worker: Worker, width: int = 1) -> Claim:
+    return Claim(f"worker:{worker.url}", worker.listing.max_concurrency, None, False, width)

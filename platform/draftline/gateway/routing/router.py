@@ -58,19 +58,21 @@ class Router:
         conversation: Conversation | None,
         avoided: str = "",
         waited_seconds: float = 0,
+        choices: int = 1,
     ) -> AsyncIterator[tuple[Route, Worker]]:
-        """Holds one of the worker's slots. Raises NoOtherWorker if the one to be `avoided` is the only one."""
+        """Holds a slot for each choice. Raises NoOtherWorker if the worker to be `avoided` is the only one."""
         lanes = await self._lanes_for(caller, offer)
         if sum(len(lane.workers) for lane in lanes) < 2:
             conversation = None
-        ticket = Ticket(caller, avoided=avoided)
+        ticket = Ticket(caller, choices, avoided=avoided)
+        demand = 1 if choices == 1 else min(choices, max((lane.most_slots for lane in lanes), default=1))
         if conversation and conversation.may_be_cached and not avoided:
             ticket.preferred = await self._affinity.worker_of(conversation)
             ticket.is_patient = not self._talking[conversation.digest]  # or it is many that share one name
         digest, loaded = conversation.digest if conversation else "", set[Lane]()
         self._talking[digest] += 1
         try:
-            lease = await self._lease(ticket, offer, lanes, loaded, MAX_WAIT_SECONDS - waited_seconds)
+            lease = await self._lease(ticket, offer, lanes, loaded, demand, MAX_WAIT_SECONDS - waited_seconds)
             try:
                 if conversation:
                     self._affinity.remember(conversation, lease.worker.url)
@@ -78,12 +80,12 @@ class Router:
                     placed = "same" if lease.worker.url == ticket.preferred else "moved"
                     metrics.FOLLOW_UP_TURNS.labels(lease.lane.pool.name, placed).inc()
                 route = offer.route(lease.lane.pool, lease.worker.listing)
-                async with self._watched(lease.lane, lease.worker, route):
+                async with self._watched(lease, route):
                     yield route, lease.worker
             finally:
                 lease.lane.release(lease)
         finally:
-            self._demand.move(loaded, set())
+            self._demand.move(loaded, set(), demand)
             self._talking[digest] -= 1
             if not self._talking[digest]:
                 del self._talking[digest]
@@ -119,12 +121,12 @@ class Router:
         await self._demand.report(self._lanes.values() if self._is_busy() else [])
 
     async def _lease(
-        self, ticket: Ticket, offer: Offer, lanes: Sequence[Lane], loaded: set[Lane], seconds: float
+        self, ticket: Ticket, offer: Offer, lanes: Sequence[Lane], loaded: set[Lane], demand: int, seconds: float
     ) -> Lease:
-        """`loaded` is kept as the pools whose demand counts this request."""
+        """`loaded` is kept as the pools that count this request's `demand`, which is in slots."""
 
         def load(*now: Lane | None) -> None:
-            self._demand.move(loaded, after := set(filter(None, now)))
+            self._demand.move(loaded, after := set(filter(None, now)), demand)
             loaded.clear()
             loaded.update(after)
 
@@ -146,6 +148,13 @@ class Router:
                         lanes = await self._lanes_for(ticket.caller, offer)
                     elif not (ticket.answer.done() and (lease := ticket.answer.result())):
                         raise _overloaded(offer, chosen[0])
+                if lease and lease.slots > 1:
+                    _requeue(ticket, queued, ())
+                    # If its worker goes meanwhile, the ticket starts again.
+                    booked, lease, ticket.answer = lease, None, asyncio.Future()
+                    lease = await booked.lane.wait_for_room(booked, deadline)
+                    if lease is None and time.monotonic() > deadline:
+                        raise _overloaded(offer, booked.lane)
             load(meant_for, lease.lane)
             return lease
         finally:
@@ -154,9 +163,9 @@ class Router:
                 unused.lane.release(unused)
 
     @asynccontextmanager
-    async def _watched(self, lane: Lane, worker: Worker, route: Route) -> AsyncIterator[None]:
-        began_at = time.monotonic()
-        if worker.outstanding == 1:  # an idle worker's silence meant nothing
+    async def _watched(self, lease: Lease, route: Route) -> AsyncIterator[None]:
+        lane, worker, began_at = lease.lane, lease.worker, time.monotonic()
+        if worker.outstanding == lease.slots:  # an idle worker's silence meant nothing
             worker.heard_at = began_at
         try:
             try:

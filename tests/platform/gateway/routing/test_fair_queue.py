@@ -50,6 +50,12 @@ def test_asking_one_at_a_time_wins_no_extra_turns():
     assert served == {"steady": 20, "sly": 20}
 
 
+def test_each_slot_of_a_wide_request_costs_a_turn():
+    queue = queue_of(wide=2, narrow=9)
+    queue.serve(("wide", 0), paid_weight=3, slots=4)
+    assert [name for name, _ in serve(queue, 5)] == ["narrow"] * 4 + ["wide"]
+
+
 def test_a_retry_goes_ahead_of_its_own_organisation_only():
     queue = queue_of(a=2, b=2)
     queue.add("retry", "b", is_paying=False, is_urgent=True)

@@ -7,6 +7,7 @@ from draftline.fleet.models import Pool, Worker
 from draftline_billing import grants, purchases
 from draftline_billing.models import Grant
 from tests.support.calls import Api, answer
+from tests.support.formats import COMPLETIONS
 from tests.support.scraping import METRICS_TOKEN, scrape
 from tests.support.waiting import wait_until
 
@@ -48,6 +49,67 @@ def test_some_slots_are_kept_for_those_who_pay(api, on_promo, worker, threads):
     worker.script.resume.set()
     assert {each.finish_reason for each in (answer(paid), *(future.result() for future in flood))} == {"stop"}
     assert worker.most_running == 4
+
+
+def test_a_request_takes_a_slot_for_each_choice(api, worker, threads):
+    Worker.objects.update(max_concurrency=5)
+    worker.script.pause_after = 1
+    wide = threads.submit(COMPLETIONS.ask, api, prompt=["a", "b"], n=2)
+    wait_for(running=1, queued=0)
+    narrow = [threads.submit(api.chat) for _ in range(2)]
+    wait_for(running=2, queued=1)
+    assert load.read().pools["main"].demand == 6
+    worker.script.resume.set()
+    assert [wide.result().status, *(each.result().status_code for each in narrow)] == [200] * 3
+
+
+def test_a_request_wider_than_its_worker_gets_all_of_it_before_later_ones(api, on_promo, worker, threads):
+    Worker.objects.update(max_concurrency=3)
+    worker.script.pause_after = 1
+    first = api.chat(stream=True)
+    wide = threads.submit(api.chat, n=9)
+    wait_for(running=2, queued=0)  # it has booked the slots
+    later = threads.submit(on_promo.chat)
+    wait_for(running=2, queued=1)
+    assert (len(worker.requests), load.read().pools["main"].demand) == (1, 1 + 3 + 1)
+    worker.script.resume.set()
+    assert (answer(first).status, len(wide.result().json()["choices"]), later.result().ok) == (200, 9, True)
+    assert ([body.get("n") for _, body in worker.requests], worker.most_running) == ([None, 9, None], 1)
+
+
+def test_a_wide_request_that_waits_too_long_gives_its_slots_back(api, worker, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.routing.router.MAX_WAIT_SECONDS", 0.3)
+    Worker.objects.update(max_concurrency=2)
+    worker.script.reply = lambda body: {"pause_after": 1} if body["max_tokens"] == 99 else {}
+    first = api.chat(stream=True, max_tokens=99)
+    assert [api.chat(n=n, max_tokens=9).status_code for n in (2, 1)] == [503, 200]
+    worker.script.resume.set()
+    assert answer(first).finish_reason == "stop"
+
+
+def test_a_wide_request_moves_on_when_the_worker_that_it_waits_for_is_drained(api, worker, add_worker, threads):
+    Worker.objects.update(max_concurrency=2)
+    worker.script.pause_after = 1
+    first, wide = api.chat(stream=True), threads.submit(api.chat, n=2)
+    wait_for(running=2, queued=0)
+    other = add_worker(max_concurrency=2)
+    Worker.objects.filter(url=worker.url).update(enabled=False)
+    assert (wide.result().status_code, len(other.requests)) == (200, 1)
+    worker.script.resume.set()
+    assert answer(first).finish_reason == "stop"
+
+
+def test_a_wide_request_on_promo_credit_leaves_the_kept_slots(api, on_promo, worker, threads):
+    Worker.objects.update(max_concurrency=4)
+    Pool.objects.update(kept_for_paid_percent=25)
+    worker.script.pause_after = 1
+    waiting = [threads.submit(on_promo.chat, n=8)]
+    wait_for(running=1, queued=0)
+    waiting.append(threads.submit(on_promo.chat))
+    wait_for(running=1, queued=1)
+    paid = api.chat(stream=True)
+    worker.script.resume.set()
+    assert answer(paid).finish_reason == "stop" and all(each.result().ok for each in waiting)
 
 
 def test_paying_means_any_credit_that_is_not_a_promo(owner, stranger):
