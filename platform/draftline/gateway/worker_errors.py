@@ -32,7 +32,7 @@ def broken(route: Route, error: Exception) -> WorkerFailed:
 def refusal(route: Route, status: int | None, body: bytes) -> DraftlineError:
     """`status` is None for an error inside a stream, which carries its own."""
     error = _error_of(body)
-    status = status or (400 if error.get("code") in (400, "invalid_request") else 500)
+    status = status or _status_in_stream(error.get("code"))
     if status in (429, 503):
         return unavailable("The worker is overloaded.")
     if status not in (400, 413, 422):
@@ -43,6 +43,13 @@ def refusal(route: Route, status: int | None, body: bytes) -> DraftlineError:
         return exceeded
     code = "unsupported_parameter" if error.get("code") == "unsupported_parameter" else "invalid_request"
     return DraftlineError(message, code=code, param=error["param"] if isinstance(error.get("param"), str) else None)
+
+
+def _status_in_stream(code: object) -> int:
+    """vLLM's code is the status that it would have sent, had its stream not begun. Draftline's worker gives a name."""
+    if isinstance(code, int):
+        return code
+    return {"invalid_request": 400, "overloaded": 503}.get(str(code), 500)
 
 
 def _error_of(body: bytes) -> dict[str, Any]:
