@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from huggingface_hub.utils.tqdm import tqdm
 
 from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED, SHIPPED_DRAFTER, served_name
 from draftline_inference.errors import InferenceError, first_line
-from draftline_inference.networks.config import read_drafter_config, read_json, read_target_config
+from draftline_inference.networks.config import MASK_EMBEDDING_FILE, read_drafter_config, read_json, read_target_config
 
 _CONNECT_SECONDS = 8
 _SHARD_INDEX = "model.safetensors.index.json"
@@ -25,6 +26,7 @@ _SMALL_FILES = (
     "generation_config.json",
     "card.json",
     "draft_vocabulary.json",
+    MASK_EMBEDDING_FILE,
 )
 
 
@@ -40,7 +42,10 @@ def find_target(source: str) -> Path:
 def find_drafter(source: str) -> Path:
     if source in (SHIPPED, SHIPPED_DRAFTER.name) and not Path(source).is_dir():
         return SHIPPED_DRAFTER
-    return _find(source, (), read_drafter_config)
+    folder = _find(source, (), read_drafter_config)
+    if not Path(source).expanduser().is_dir():
+        _fetch_if_unknown(source.partition("@")[0], folder.name, MASK_EMBEDDING_FILE)
+    return folder
 
 
 def revision_of(folder: Path) -> str | None:
@@ -100,6 +105,14 @@ def _download(repo: str, revision: str | None, check_config: Callable[[Path], ob
     for name in [name for name in names if name in _SMALL_FILES] + weights:
         _fetch(repo, revision, name)
     return folder
+
+
+def _fetch_if_unknown(repo: str, commit: str, name: str) -> None:
+    """A cache filled by an older release, or by another program, may lack a file that the repository has."""
+    if huggingface_hub.try_to_load_from_cache(repo, name, revision=commit) is None:
+        with suppress(Exception):  # the cache notes a file's absence too, and what it has must load without the hub
+            huggingface_hub.HfApi().model_info(repo, revision=commit, timeout=_CONNECT_SECONDS)
+            _fetch(repo, commit, name)
 
 
 def _fetch(repo: str, revision: str | None, name: str) -> Path:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import torch
 from llguidance import LLTokenizer
 
 from draftline_inference import hub, sizing
@@ -12,13 +13,16 @@ from draftline_inference.defaults import SHIPPED_DRAFTER, Precision
 from draftline_inference.devices import pick_device
 from draftline_inference.engine.drafting import Drafter
 from draftline_inference.errors import InferenceError
-from draftline_inference.networks.config import read_drafter_config, read_target_config
+from draftline_inference.networks.config import read_drafter_config, read_target_config, unsupported_drafter
+from draftline_inference.networks.mask_embedding import read_mask_embedding
 from draftline_inference.networks.memory import return_freed_memory
 from draftline_inference.networks.target import Target
+from draftline_inference.networks.weights import Weights
 from draftline_inference.token_table import build_token_table
 from draftline_inference.tokenizer import Tokenizer
 
 NO_DRAFTER = "none"
+_UNSUPPORTED_TENSORS = ("attention_sink_bias", "d2t", "mask_hidden")
 
 
 @dataclass(frozen=True)
@@ -72,7 +76,23 @@ def choose_drafter(source: str | None, target_source: str, target_folder: Path) 
             f"The drafter {source} was made for another target than {target_source}: {reason}. "
             "Name another, or go without. `draftline drafter train` makes a new one."
         )
+    _check_tensors(folder, target_folder)
+    read_mask_embedding(folder, read_drafter_config(folder))  # so that a bad one is refused before the target loads
     return folder
+
+
+def _check_tensors(drafter_folder: Path, target_folder: Path) -> None:
+    """Refuses tensors that would go unread. A mere copy of the target's embedding or head changes nothing."""
+    weights, config = Weights(drafter_folder), read_target_config(target_folder)
+    embedding, shape = "model.embed_tokens.weight", (config.vocab_size, config.hidden_size)
+    tables = {"embed_tokens": embedding, "lm_head": embedding if config.tie_word_embeddings else "lm_head.weight"}
+    for name in weights.names:
+        if any(part in name for part in _UNSUPPORTED_TENSORS):
+            raise unsupported_drafter(drafter_folder, f"the tensor {name}")
+        for theirs in (table for part, table in tables.items() if part in name):
+            own = weights.read(name, *shape)
+            if not torch.equal(own, Weights(target_folder).read(theirs, *shape).to(own.dtype)):
+                raise unsupported_drafter(drafter_folder, f"its own {name}")
 
 
 def _mismatch(drafter_folder: Path, target_folder: Path) -> str | None:

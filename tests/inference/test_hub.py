@@ -10,6 +10,7 @@ import pytest
 from draftline_inference import hub
 from draftline_inference.defaults import DEFAULT_MODEL
 from draftline_inference.errors import InferenceError
+from draftline_inference.hosting import fetching
 from tests.inference import tiny
 
 REPO = "acme/tiny"
@@ -37,12 +38,18 @@ def local_hub(use_hub, tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             content = None
-            if self.path.partition("?")[0] == f"/api/models/{REPO}":
+            path = folder / self.path.rpartition("/")[2]
+            if self.path.partition("?")[0].partition("/revision/")[0] == f"/api/models/{REPO}":
                 siblings = [{"rfilename": path.name} for path in folder.iterdir()]
                 content = json.dumps({"id": REPO, "sha": COMMIT, "siblings": siblings}).encode()
-            elif self.path.startswith(f"/{REPO}/resolve/"):
-                content = (folder / self.path.rpartition("/")[2]).read_bytes()
+            elif self.path.startswith(f"/{REPO}/resolve/") and path.exists():
+                content = path.read_bytes()
+            elif self.path.startswith(f"/api/models/{REPO}/tree/"):
+                files = [{"type": "file", "path": each.name, "size": 1, "oid": COMMIT} for each in folder.iterdir()]
+                content = json.dumps(files).encode()
             self.send_response(200 if content else 404)
+            if not content and self.path.startswith(f"/{REPO}/"):
+                self.send_header("X-Error-Code", "EntryNotFound")
             self.send_header("Content-Length", str(len(content or b"")))
             self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
             self.send_header("X-Repo-Commit", COMMIT)
@@ -77,6 +84,28 @@ def test_an_interrupted_download_is_completed(local_hub):
     weights.unlink()
     hub.find_target(REPO)
     assert weights.exists()
+
+
+def test_a_mask_embedding_comes_with_its_drafter_and_into_a_cache_that_lacks_it(local_hub, tmp_path):
+    (tiny.write_drafter(tmp_path / "published") / "mask_embedding.pt").write_bytes(b"mask")
+    path = hub.find_drafter(REPO) / "mask_embedding.pt"
+    path.resolve().unlink()
+    path.unlink()
+    assert (hub.find_drafter(REPO) / path.name).read_bytes() == b"mask"
+
+
+def test_a_cached_drafter_with_no_mask_embedding_does_not_need_the_hub(local_hub, tmp_path):
+    tiny.write_drafter(tmp_path / "published")
+    folder, requests = hub.find_drafter(REPO), local_hub.requests
+    assert (hub.find_drafter(REPO), local_hub.requests) == (folder, requests)
+
+
+def test_a_roll_out_from_the_hub_brings_the_mask_embedding_and_no_other_pickle(local_hub, tmp_path):
+    for name in ("mask_embedding.pt", "optimiser.pt"):
+        (tmp_path / "published" / name).write_text(name)
+    (folder := tmp_path / "version").mkdir()
+    fetching.from_hub(REPO, folder)
+    assert [path.read_text() for path in folder.glob("*.pt")] == ["mask_embedding.pt"]
 
 
 def test_an_unknown_id_is_told_apart_from_an_unreachable_hub(local_hub, use_hub):

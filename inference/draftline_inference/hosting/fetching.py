@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from draftline_inference.errors import InferenceError, first_line
 from draftline_inference.hosting.orders import File, Version
+from draftline_inference.networks.config import MASK_EMBEDDING_FILE
 
 TRIES = 3
 
@@ -53,7 +54,7 @@ def from_hub(hub_id: str, folder: Path) -> None:
         cached = huggingface_hub.snapshot_download(
             repo,
             revision=revision or None,
-            allow_patterns=["*.json", "*.safetensors"],
+            allow_patterns=["*.json", "*.safetensors", MASK_EMBEDDING_FILE],
             local_files_only=huggingface_hub.constants.HF_HUB_OFFLINE,  # or it asks the Hub to list a commit's files
         )
     except Exception as error:  # the hub's client lets its HTTP library's errors through

@@ -1,6 +1,8 @@
 """A checkpoint's config.json, parsed into typed values."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -11,6 +13,25 @@ from draftline_inference.errors import InferenceError, first_line
 TARGET_ARCHITECTURES = ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
 DRAFTER_ARCHITECTURE = "DFlash2DraftModel"
 FIRST_DRAFTER_ARCHITECTURE = "DFlashDraftModel"  # it has no convolutions and no selector
+MASK_EMBEDDING_FILE = "mask_embedding.pt"
+
+# Keys that change what a drafter computes in vLLM and that this engine lacks, each with the value that changes nothing.
+_UNSUPPORTED_DRAFTER_KEYS: dict[str, object] = {
+    "add_swa_attention_sink_bias": False,
+    "attention_bias": False,
+    "attention_sink_bias": False,
+    "attention_value_scale": 1,
+    "has_own_lm_head": False,
+    "is_neox_style": True,
+    "mlp_bias": False,
+    "no_rope_layers": [],
+    "partial_rotary_factor": 1,
+    "rotary_emb_fraction": 1,
+    "rotary_pct": 1,
+    "sample_from_anchor": False,
+    "use_aux_hidden_state": True,
+    "use_fope": False,
+}
 
 Size = Annotated[int, msgspec.Meta(gt=0)]
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -95,16 +116,18 @@ def read_target_config(folder: Path) -> TargetConfig:
 
 def read_drafter_config(folder: Path) -> DrafterConfig:
     raw = _read(folder, (DRAFTER_ARCHITECTURE, FIRST_DRAFTER_ARCHITECTURE), "drafter")
-    # Published checkpoints put some of these keys at the top level.
-    raw["dflash_config"] = {"block_size": 16} | raw | (raw.get("dflash_config") or {})
-    if raw["architectures"] == [FIRST_DRAFTER_ARCHITECTURE]:
-        raw["dflash_config"] |= {"conv_kernel_size": 0, "conv_group_size": 1, "selector_rank": 0, "selector_top_k": 16}
-    config = _parse(raw, DrafterConfig, folder)
-    if raw.get("attention_bias") or raw.get("mlp_bias") or config.hidden_size % config.dflash.conv_group_size:
-        raise InferenceError(
-            f"The drafter in {folder} has biases or uneven groups, which is unsupported. Choose another."
-        )
+    with _naming_bad_fields(folder):
+        config = _parse(raw | {"dflash_config": _dflash_config(raw)} | _attention(raw), DrafterConfig, folder)
+        if found := next(_unsupported(raw, config), None):
+            raise unsupported_drafter(folder, found)
     return config
+
+
+def unsupported_drafter(folder: Path, what: str) -> InferenceError:
+    return InferenceError(
+        f"The drafter in {folder} has {what}, which the torch engine does not support. "
+        "Serve it with --engine vllm, or choose another drafter."
+    )
 
 
 def drafter_config_json(config: DrafterConfig) -> str:
@@ -112,7 +135,50 @@ def drafter_config_json(config: DrafterConfig) -> str:
     stated = {key: value for key, value in msgspec.to_builtins(config).items() if value is not None}
     architecture = DRAFTER_ARCHITECTURE if config.dflash.selector_rank else FIRST_DRAFTER_ARCHITECTURE
     fixed = {"architectures": [architecture], "model_type": "qwen3", "dtype": "bfloat16", "hidden_act": "silu"}
+    if config.sliding_window:
+        stated["use_sliding_window"] = True  # without it, a Qwen3 config drops the window
     return json.dumps(fixed | stated, indent=2) + "\n"
+
+
+def _dflash_config(raw: dict[str, Any]) -> dict[str, Any]:
+    # Published checkpoints put some of these keys at the top level.
+    dflash: dict[str, Any] = {"block_size": 16} | raw | (raw.get("dflash_config") or {})
+    if raw["architectures"] == [FIRST_DRAFTER_ARCHITECTURE]:
+        dflash |= {"conv_kernel_size": 0, "conv_group_size": 1, "selector_rank": 0, "selector_top_k": 16}
+    if layers := raw.get("eagle_aux_hidden_state_layer_ids"):  # counted from 1, and vLLM prefers them
+        dflash["target_layer_ids"] = [layer - 1 for layer in layers]
+    return dflash
+
+
+def _attention(raw: dict[str, Any]) -> dict[str, Any]:
+    """The newer ways to ask for a window or for causal attention, in the three keys that every engine reads."""
+    dflash, kinds, layers = raw.get("dflash_config") or {}, raw.get("layer_types"), range(raw["num_hidden_layers"])
+    is_causal = dflash.get("causal") if raw.get("is_causal") is None else raw["is_causal"]
+    if kinds is None and raw.get("use_sliding_window") and raw.get("sliding_window"):
+        first = raw.get("max_window_layers", 28)  # Qwen3's default
+        kinds = ["sliding_attention" if layer >= first else "full_attention" for layer in layers]
+    if dflash.get("use_swa") and "sliding_attention" not in (kinds or ()):
+        kinds, is_causal = ["sliding_attention" for _ in layers], is_causal or False
+    window = dflash.get("swa_window_size", raw.get("sliding_window"))
+    return {"layer_types": kinds, "sliding_window": window, "is_causal": is_causal}
+
+
+def _unsupported(raw: dict[str, Any], config: DrafterConfig) -> Iterator[str]:
+    harmless = _UNSUPPORTED_DRAFTER_KEYS | {
+        "draft_vocab_size": config.vocab_size,
+        "target_hidden_size": config.hidden_size,
+        "rope_dim": config.head_size,
+        "rotary_emb_base": config.rope.rope_theta,
+    }
+    if raw["architectures"] == [FIRST_DRAFTER_ARCHITECTURE]:  # DFlash2's candidates are not scaled by it
+        harmless["logit_scale"] = 1
+    sections = "dflash_config", "eagle_config", "rope_parameters", "rope_scaling"
+    for section in (raw, *(raw.get(name) or {} for name in sections)):
+        for key, value in harmless.items():
+            if section.get(key) not in (None, value):
+                yield f'"{key}": {json.dumps(section[key])} in its config.json'
+    if config.hidden_size % config.dflash.conv_group_size:
+        yield "a conv_group_size that does not divide its hidden_size"
 
 
 def _read(folder: Path, architectures: tuple[str, ...], role: str) -> dict[str, Any]:
@@ -125,13 +191,19 @@ def _read(folder: Path, architectures: tuple[str, ...], role: str) -> dict[str, 
     return raw
 
 
-def _parse(raw: dict[str, Any], kind: type[Config], folder: Path) -> Config:
+@contextmanager
+def _naming_bad_fields(folder: Path) -> Iterator[None]:
     try:
-        config = msgspec.convert(raw | _implied(raw), kind)
-    except (msgspec.ValidationError, KeyError, TypeError, ZeroDivisionError) as error:
+        yield
+    except (msgspec.ValidationError, AttributeError, KeyError, TypeError, ZeroDivisionError) as error:
         raise InferenceError(
             f"{folder / 'config.json'} has a missing or bad field ({first_line(error)}). Correct it or copy it again."
         ) from None
+
+
+def _parse(raw: dict[str, Any], kind: type[Config], folder: Path) -> Config:
+    with _naming_bad_fields(folder):
+        config = msgspec.convert(raw | _implied(raw), kind)
     unsupported = ["quantization_config"] if raw.get("quantization_config") else []
     if raw.get("hidden_act", "silu") != "silu":
         unsupported.append(f"the activation {raw['hidden_act']}")

@@ -12,6 +12,7 @@ from draftline_inference.networks.config import DrafterConfig
 from draftline_inference.networks.drafter import Context, DrafterNetwork, Projection
 from draftline_inference.networks.extra_tokens import ExtraTokens
 from draftline_inference.networks.kernels import Kernels
+from draftline_inference.networks.mask_embedding import embed_blocks, read_mask_embedding
 from draftline_inference.networks.target import Target
 from draftline_inference.networks.weights import Weights
 
@@ -24,6 +25,7 @@ class TorchGuesser:
         self, config: DrafterConfig, weights: Weights, target: Target, kernels: Kernels, vocabulary: Tensor | None
     ) -> None:
         self._config, self._target = config, target
+        self._mask_embedding = read_mask_embedding(weights.folder, config)
         self._network = network = DrafterNetwork(config).requires_grad_(False)
         for name, parameter in network.named_parameters():
             parameter.copy_(weights.read(name, *parameter.shape))
@@ -44,7 +46,8 @@ class TorchGuesser:
     ) -> list[Guesses]:
         network = self._network
         tokens = torch.tensor([anchor.tokens[0] for anchor in anchors], device=self._target.device)
-        embedded = self._target.embed(network.block_tokens(tokens)[:, : max(lengths) + 1])
+        inputs = network.block_tokens(tokens)[:, : max(lengths) + 1]
+        embedded = embed_blocks(inputs, self._target, self._config, self._mask_embedding)
         hidden = network.forward(embedded, [self._context(anchor, store) for anchor in anchors])
         logits, candidates = self._likeliest(hidden, extras)
         predecessors = torch.cat([tokens[:, None, None].expand_as(candidates[:, :1]), candidates[:, :-1]], 1)

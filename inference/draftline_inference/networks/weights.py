@@ -13,7 +13,7 @@ from draftline_inference.networks.config import read_json
 
 class Weights:
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._file_of: dict[str, Path] = {}
         self.parameters = 0
         for path in sorted(folder.glob("model*.safetensors")):
@@ -31,6 +31,10 @@ class Weights:
             for name in read_json(index).get("weight_map") or ():
                 self._path_of(name)  # a missing shard is found now, and not after the others have loaded
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._file_of)
+
     def dtype_of(self, name: str) -> torch.dtype:
         with safe_open(self._path_of(name), "pt") as file:
             first_row: Tensor = file.get_slice(name)[:1]
@@ -42,12 +46,12 @@ class Weights:
             tensor: Tensor = file.get_tensor(name)
         if tensor.shape != shape:
             raise InferenceError(
-                f"{name} in {self._folder} has shape {list(tensor.shape)}, but config.json implies {list(shape)}. "
+                f"{name} in {self.folder} has shape {list(tensor.shape)}, but config.json implies {list(shape)}. "
                 "Download or copy the checkpoint again."
             )
         return tensor.clone()
 
     def _path_of(self, name: str) -> Path:
         if name not in self._file_of:
-            raise InferenceError(f"The checkpoint in {self._folder} lacks {name}. Download or copy it again.")
+            raise InferenceError(f"The checkpoint in {self.folder} lacks {name}. Download or copy it again.")
         return self._file_of[name]

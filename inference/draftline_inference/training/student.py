@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from draftline_inference.networks.config import DrafterConfig
 from draftline_inference.networks.drafter import Context, DrafterNetwork
+from draftline_inference.networks.mask_embedding import embed_blocks, read_mask_embedding
 from draftline_inference.networks.target import Target
 from draftline_inference.training import first_weights, head, hints
 from draftline_inference.training.answers import Example
@@ -50,6 +51,7 @@ class Student:
         squares = [example.features[1:].flatten(1).float().square().mean(0) for example in islice(corpus, 32)]
         self._feature_scale = torch.stack(squares).mean(0).clamp_min(1e-8).rsqrt().to(target.device, self.dtype)
         self.network = DrafterNetwork(config).to(target.device)
+        self.mask_embedding = read_mask_embedding(start, config) if start else None  # it is kept, not trained
         if start:
             first_weights.load(self.network, start)
             self.network.fc.weight.data /= self._feature_scale
@@ -82,7 +84,8 @@ class Student:
         labels = _Labels(*(part.to(device) for part in _labels(blocks, length)))
         contexts, texts = self.contexts(blocks, length)
         with hints.recorded_queries(network) as queries:
-            embedded = self._target.embed(network.block_tokens(labels.tokens[:, 0])[:, :length])
+            inputs = network.block_tokens(labels.tokens[:, 0])[:, :length]
+            embedded = embed_blocks(inputs, self._target, network.config, self.mask_embedding)
             hidden = network(embedded.to(self.dtype), contexts)
         guesses = hidden * network.config.dflash.output_multiplier
 

@@ -1,6 +1,7 @@
 """`draftline drafter train`, top to bottom: check, answer the prompts, fit, export."""
 
 import hashlib
+import io
 import json
 import random
 import time
@@ -20,7 +21,12 @@ from draftline_inference.card import CARD_FILE, VOCABULARY_FILE, Card, fingerpri
 from draftline_inference.engine.request import Request
 from draftline_inference.errors import InferenceError, first_line
 from draftline_inference.model import NO_DRAFTER, Model, choose_drafter, load_model
-from draftline_inference.networks.config import DrafterConfig, drafter_config_json, read_drafter_config
+from draftline_inference.networks.config import (
+    MASK_EMBEDDING_FILE,
+    DrafterConfig,
+    drafter_config_json,
+    read_drafter_config,
+)
 from draftline_inference.prompt_requests import request_for, usable
 from draftline_inference.prompts import Prompt, read_prompts
 from draftline_inference.training.answers import answer
@@ -253,6 +259,11 @@ def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:
 
 def _export(out: Path, student: Student, vocabulary: torch.Tensor, card: Card) -> None:
     write_whole(out / "model.safetensors", save(student.published_weights(), {"format": "pt"}))
+    if student.mask_embedding is None:
+        (out / MASK_EMBEDDING_FILE).unlink(missing_ok=True)  # that of a drafter which this one overwrites
+    else:
+        torch.save(student.mask_embedding, file := io.BytesIO())
+        write_whole(out / MASK_EMBEDDING_FILE, file.getbuffer())
     write_whole(out / VOCABULARY_FILE, msgspec.json.encode(vocabulary.tolist()) + b"\n")
     write_whole(out / CARD_FILE, msgspec.json.format(msgspec.json.encode(card)) + b"\n")
     write_whole(out / "config.json", drafter_config_json(student.network.config).encode())

@@ -1,5 +1,6 @@
 """Whether a folder holds a drafter, as far as can be told without loading it."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from draftline.errors import DraftlineError
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 OPTIONAL = ("card.json", "draft_vocabulary.json")
+MASK_EMBEDDING = "mask_embedding.pt"
 _MAX_JSON_BYTES = 16 << 20
 
 
@@ -26,6 +28,10 @@ def files_in(folder: Path) -> list[Path]:
     optional = [folder / name for name in OPTIONAL if (folder / name).is_file()]
     for path in optional:
         _json_in(path)
+    if (folder / MASK_EMBEDDING).is_file():
+        if not _is_saved_by_torch(folder / MASK_EMBEDDING):
+            raise _no_drafter(folder, f"its {MASK_EMBEDDING} is cut short or damaged")
+        optional.append(folder / MASK_EMBEDDING)
     return [folder / CONFIG, folder / WEIGHTS, *optional]
 
 
@@ -55,6 +61,12 @@ def _is_whole(weights: Path) -> bool:
             return bool(8 + length + end == weights.stat().st_size)
         except (ValueError, LookupError, TypeError, RecursionError):
             return False
+
+
+def _is_saved_by_torch(path: Path) -> bool:
+    """A zip archive, or in torch's older format a bare pickle. The control plane never unpickles it."""
+    with path.open("rb") as file:
+        return file.read(1) == b"\x80" or zipfile.is_zipfile(file)
 
 
 def _no_drafter(folder: Path, cause: str) -> DraftlineError:

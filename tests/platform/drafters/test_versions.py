@@ -1,4 +1,5 @@
 import tracemalloc
+import zipfile
 from datetime import timedelta
 
 import pytest
@@ -29,6 +30,16 @@ def test_a_versions_files_come_back_the_same_and_are_never_whole_in_memory(pool,
     finally:
         tracemalloc.stop()
     assert contents(tmp_path / "out") == expected
+
+
+def test_a_mask_embedding_is_kept_with_its_version_unless_it_is_damaged(add, folder, tmp_path):
+    with zipfile.ZipFile(path := folder / "mask_embedding.pt", "w") as archive:
+        archive.writestr("mask_embedding/data.pkl", "only a worker reads this")
+    versions.write_files(add(), tmp_path / "out")
+    assert contents(tmp_path / "out")[path.name] == path.read_bytes()
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(DraftlineError, match=r"mask_embedding\.pt is cut short"):
+        add()
 
 
 def test_versions_are_numbered_within_a_pool_logged_and_never_changed(add, folder):

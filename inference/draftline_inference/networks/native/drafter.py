@@ -16,6 +16,7 @@ from draftline_inference.networks.extra_tokens import ExtraTokens
 from draftline_inference.networks.guessing import Guesses
 from draftline_inference.networks.kernels import Kernels
 from draftline_inference.networks.layer import drafter_layer
+from draftline_inference.networks.mask_embedding import embed_blocks, read_mask_embedding
 from draftline_inference.networks.native import decoder
 from draftline_inference.networks.native.matrices import Matrix
 from draftline_inference.networks.target import Target
@@ -45,6 +46,7 @@ class NativeGuesser:
     ) -> None:
         assert kernels.native
         self._config, self._target, self._library = config, target, kernels.native
+        self._mask_embedding = read_mask_embedding(weights.folder, config)
         dflash, hidden, indices = config.dflash, config.hidden_size, range(config.num_hidden_layers)
         layers = [drafter_layer(weights, index, config, kernels) for index in indices]
         final_norm, self._context_norm = (
@@ -84,7 +86,8 @@ class NativeGuesser:
             anchor._replace(tokens=[*anchor.tokens, *[dflash.mask_token_id] * length])
             for anchor, length in zip(anchors, lengths, strict=True)
         ]
-        stream = self._target.embed(torch.tensor([token for span in spans for token in span.tokens]))
+        inputs = torch.tensor([token for span in spans for token in span.tokens])
+        stream = embed_blocks(inputs, self._target, self._config, self._mask_embedding)
         self._decoder.read(stream.mul_(dflash.input_embedding_scale), spans, store, ())
         starts = list(accumulate(lengths, initial=0))
         hidden = torch.from_numpy(np.delete(stream.numpy(), [at + n for n, at in enumerate(starts[:-1])], 0))
