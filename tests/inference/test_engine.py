@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import pytest
@@ -68,6 +69,20 @@ def test_a_request_that_breaks_the_pass_takes_no_other_with_it(tiny_model, reque
     while engine.busy:
         engine.step()
     assert [healthy.answer] == tiny.answers(engine, requests[0])
+
+
+def test_a_pass_that_runs_out_of_memory_frees_its_tensors_before_each_tries_alone(tiny_model, requests, monkeypatch):
+    read, held = tiny_model.target.read, weakref.WeakSet()
+
+    def read_if_there_is_room(spans, *others):
+        held.add(working_memory := torch.zeros(1))
+        if len(spans) > 1 or len(held) > 1:
+            raise torch.OutOfMemoryError(working_memory.shape)
+        return read(spans, *others)
+
+    expected = tiny.answers(Engine(tiny_model), *requests[:2])
+    monkeypatch.setattr(tiny_model.target, "read", read_if_there_is_room)
+    assert tiny.answers(Engine(tiny_model), *requests[:2]) == expected
 
 
 def test_a_request_that_fails_in_sampling_takes_no_other_with_it(tiny_model, requests):

@@ -117,6 +117,8 @@ class Engine:
         except Exception as error:
             if len(reads) == 1:
                 return dict.fromkeys(reads, failure(error))
+            verified = None  # the error holds the failed pass's tensors, so no retry may run while it is handled
+        if verified is None:
             # Nothing is committed yet, so each can try alone, and only the one at fault fails.
             for generation, count in reads.items():
                 updates |= self._advance({generation: count})

@@ -30,6 +30,8 @@ class Target:
     def __init__(self, folder: Path, device: torch.device, precision: Precision = "float32") -> None:
         self.config = config = read_target_config(folder)
         self.device = device
+        if device.type == "cuda":  # cuDNN's attention plans again for each new length, and every pass has one
+            torch.backends.cuda.enable_cudnn_sdp(False)
         weights = Weights(folder)
         table_shape = config.vocab_size, config.hidden_size
         # Both tables stay in the checkpoint's precision: only a few rows of them are read at a time.
