@@ -1,10 +1,6 @@
-from collections import Counter
-
 import numpy as np
 import pytest
 import torch
-from scipy.stats import chisquare
-from transformers import AutoModelForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from draftline_inference.engine import acceptance
 from draftline_inference.engine.engine import Engine
@@ -13,17 +9,7 @@ from draftline_inference.engine.request import GREEDY, Request, Sampling
 from draftline_inference.engine.sampling import chances
 from draftline_inference.model import load_model
 from tests.inference import tiny
-
-PROMPT = [3, 1, 4]
-SAMPLES = 1000
-TOKENS = 4
-SETTINGS = {"temperature": 0.9, "top_k": 4, "top_p": 0.9}
-
-
-def reference_chances(logits, temperature, top_k, top_p):
-    for warper in (TemperatureLogitsWarper(temperature), TopKLogitsWarper(top_k), TopPLogitsWarper(top_p)):
-        logits = warper(None, logits)
-    return logits.double().softmax(-1)
+from tests.inference.distribution import PROMPT, exact_chances, p_value, reference_chances
 
 
 @pytest.fixture(scope="module")
@@ -32,29 +18,7 @@ def six_tokens(tmp_path_factory):
     target = tiny.write_target(tmp_path_factory.mktemp("target"), vocab_size=6)
     dflash = {"mask_token_id": 5, "selector_top_k": 5, "output_multiplier": 0.3}
     drafter = tiny.write_drafter(tmp_path_factory.mktemp("drafter"), dflash, vocab_size=6)
-    reference = AutoModelForCausalLM.from_pretrained(target).requires_grad_(False)
-    exact = {(): 1.0}
-    for _ in range(TOKENS):
-        logits = reference(torch.tensor([PROMPT + list(answer) for answer in exact])).logits[:, -1]
-        exact = {
-            (*answer, token): chance * next_chance
-            for (answer, chance), row in zip(exact.items(), reference_chances(logits, **SETTINGS).tolist(), strict=True)
-            for token, next_chance in enumerate(row)
-            if next_chance
-        }
-    return load_model(str(target), str(drafter), "cpu"), exact
-
-
-def p_value(six_tokens, seeded, costs=None):
-    model, exact = six_tokens
-    requests = [Request(PROMPT, Sampling(**SETTINGS, seed=n if seeded else None), TOKENS) for n in range(SAMPLES)]
-    finished = tiny.run(Engine(model, max_running=32, cache_tokens=1024, seed=0, costs=costs), *requests)
-    speculations = [updates[-1].speculation for _, updates in finished]
-    assert sum(each.accepted for each in speculations) > SAMPLES / 4, "too few drafts are accepted to test anything"
-    seen = Counter(tuple(generation.answer) for generation, _ in finished)
-    common = [answer for answer, chance in exact.items() if chance * SAMPLES >= 5]
-    observed, expected = [seen[answer] for answer in common], [exact[answer] * SAMPLES for answer in common]
-    return chisquare([*observed, SAMPLES - sum(observed)], [*expected, SAMPLES - sum(expected)]).pvalue
+    return load_model(str(target), str(drafter), "cpu"), exact_chances(target)
 
 
 @pytest.mark.parametrize("seeded", [False, True])

@@ -4,7 +4,6 @@ import json
 
 import torch
 import transformers
-from dflash.model import DFlash2DraftModel
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import Qwen3Config
@@ -24,7 +23,7 @@ SHAPE = {
 }
 
 
-def write_target(folder, seed=0, ends=False, family="Llama", **overrides):
+def write_target(folder, seed=0, ends=False, family="Llama", dtype=torch.float32, **overrides):
     """A four-layer decoder over bytes. Unless it `ends`, it has no end-of-text token, and so runs to its limit."""
     torch.manual_seed(seed)
     settings = {"num_hidden_layers": 4, "initializer_range": 0.2, "bos_token_id": None}
@@ -35,7 +34,7 @@ def write_target(folder, seed=0, ends=False, family="Llama", **overrides):
     for name, parameter in model.named_parameters():
         if name.endswith(("bias", "q_norm.weight", "k_norm.weight")):  # they start at 0 or 1, which would hide them
             parameter.data += 0.3 * torch.randn_like(parameter)
-    model.save_pretrained(folder)
+    model.to(dtype).save_pretrained(folder)
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({character: token for token, character in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -46,8 +45,11 @@ def write_target(folder, seed=0, ends=False, family="Llama", **overrides):
     return folder
 
 
-def write_drafter(folder, dflash=None, kind=DFlash2DraftModel, **overrides):
+def write_drafter(folder, dflash=None, kind=None, **overrides):
     """Every weight is random, the gains and convolutions too, so that leaving any of them out shows."""
+    from dflash.model import DFlash2DraftModel  # the GPU check uses this module on hosts that lack dflash
+
+    kind = kind or DFlash2DraftModel
     torch.manual_seed(1)
     dflash_config = {
         "block_size": 5,
