@@ -120,6 +120,16 @@ def in_each(*wires):
     return pytest.mark.parametrize("wire", wires or WIRES, ids=lambda wire: wire.name)
 
 
+def choices_of(reply):
+    """The text and the finish reason of each choice of a chat or a plain completion."""
+    parts = [choice for event in reply.events if event != "[DONE]" for choice in event["choices"]]
+    choices = [("", None)] * (1 + max(part["index"] for part in parts))
+    for part in parts:
+        said, (text, end) = _read_choices({"id": reply.id, "choices": [part]}), choices[part["index"]]
+        choices[part["index"]] = text + (said["text"] or ""), said["end"] or end
+    return choices
+
+
 def last_sent(worker):
     return worker.requests[-1][1]
 

@@ -6,7 +6,7 @@ A prompt has a token for each word, and a chat five more for its template. Each 
 import json
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 TEMPLATE_TOKENS = 5
 THOUGHT = "hmm "
@@ -25,6 +25,8 @@ class Script:
     reply: Callable[[dict], dict] | None = None  # from a request's body, the fields of this script to change for it
     seconds_a_chunk: float = 0
     cached_tokens: int = 0
+    states_cached_early: bool = True  # in a chat's first chunk, as vLLM does from 0.35. Else only at the end.
+    has_reasoning_parser: bool = False
     context: int = 131_072
     counts: str = "running"  # or "at the end", "after each choice", or "never"
     is_llama_cpp: bool = False  # with its ways to count and to tokenize, in place of `counts` and vLLM's
@@ -46,6 +48,28 @@ def prompts_of(body):
     prompts = [given] if isinstance(given, str) or isinstance(given[0], int) else given
     texts = [each if isinstance(each, str) else "".join(f"<{token}> " for token in each) for each in prompts]
     return [(len(text.split()), text) for text in texts]
+
+
+def objection_to(script, body):
+    """Why a stock vLLM would answer 400, if it would."""
+    objections = {
+        "top_p must be in (0, 1].": body.get("top_p") == 0,
+        "n must be 1 when using greedy sampling.": body.get("temperature") == 0 and body.get("n", 1) > 1,
+        "Too many stop strings.": len(body.get("stop", ())) > 4,
+        "reasoning_config is not configured.": "thinking_token_budget" in body and not script.has_reasoning_parser,
+    }
+    return next((message for message, applies in objections.items() if applies and not script.is_llama_cpp), None)
+
+
+def as_asked(script, body):
+    """The script under a request's thinking budget and stop strings, which vLLM matches in reasoning too."""
+    thoughts = min(script.reasoning_tokens, body.get("thinking_token_budget", script.reasoning_tokens))
+    for stop in body.get("stop", ()):
+        if thoughts and stop in THOUGHT:
+            return replace(script, reasoning_tokens=1, tokens=0, text=None, calls=[], stop_reason=stop)
+        if stop in (script.text or ""):
+            script = replace(script, text=script.text.partition(stop)[0], stop_reason=stop)
+    return script if thoughts == script.reasoning_tokens else replace(script, reasoning_tokens=thoughts)
 
 
 def deltas(script, max_tokens):

@@ -9,7 +9,18 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from tests.support.scripted_answers import Script, as_llama_cpp, choice_of, deltas, envelope, event, prompts_of, usage
+from tests.support.scripted_answers import (
+    Script,
+    as_asked,
+    as_llama_cpp,
+    choice_of,
+    deltas,
+    envelope,
+    event,
+    objection_to,
+    prompts_of,
+    usage,
+)
 
 
 class ScriptedWorker:
@@ -85,6 +96,9 @@ class ScriptedWorker:
         max_tokens = body.get("max_tokens", max(1, script.context - longest) if "messages" in body else 16)
         if script.refusal:
             return web.json_response({"error": script.refusal[1]}, status=script.refusal[0])
+        if objection := objection_to(script, body):
+            return web.json_response({"error": {"message": objection, "code": 400}}, status=400)
+        script = as_asked(script, body)
         if longest + max_tokens > script.context:
             return self._too_long()
         if not body.get("stream"):
@@ -161,6 +175,8 @@ class ScriptedWorker:
                 yield as_llama_cpp(body, choice, prompt_tokens, sent, script.cached_tokens)
                 continue
             counts = usage(prompt_tokens, sent)
+            if number == 1 and script.states_cached_early and "messages" in body:
+                counts["prompt_tokens_details"] = {"cached_tokens": script.cached_tokens}
             if script.counts_reasoning:  # the marks round the reasoning count too
                 counts["completion_tokens_details"] = {"reasoning_tokens": min(sent, script.reasoning_tokens + 1)}
             data = event(choices=[choice], usage=counts if script.counts == "running" else None)

@@ -12,6 +12,8 @@ from draftline_billing.prices import Tokens
 
 Prompt = str | list[int]
 
+LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
+
 
 class ToolCall(Struct, frozen=True):
     id: str
@@ -55,6 +57,7 @@ class Request(Struct, frozen=True, kw_only=True):
     response_format: dict[str, Any] | None = None  # in the chat format's shape
 
     n: int = 1
+    copies: int = 1  # how many times the response repeats each choice
     max_tokens: int | None = None
     sampling: Mapping[str, float] = {}  # under the worker protocol's names
     stop: Sequence[str] = ()
@@ -62,6 +65,7 @@ class Request(Struct, frozen=True, kw_only=True):
     top_logprobs: int | None = None  # None asks for no logprobs at all
     thinking: bool | None = None
     effort: str = ""
+    thinking_budget: int | None = None  # in tokens, for each choice
     speculation_off: bool = False
     relaxed_top_k: int | None = None
     marks_drafts: bool = False
@@ -71,6 +75,10 @@ class Request(Struct, frozen=True, kw_only=True):
     @property
     def choices(self) -> int:
         return self.n * max(1, len(self.prompts))
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.sampling.get("temperature", 1) < LEAST_TEMPERATURE or self.sampling.get("top_p") == 0
 
 
 class Alternative(Struct):
@@ -110,6 +118,7 @@ class Event(Struct):
     finish_reason: str = ""
     stop_sequence: str | None = None
     tokens: Tokens | None = None  # the running counts
+    states_cached: bool = False  # or their `cached` is 0 only because the worker did not say
     reasoning_tokens: int = 0
     speculation: Speculation | None = None
 

@@ -37,6 +37,8 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
         "parallel_tool_calls": toolbox.tools and toolbox.parallel is False,
         "response_format": request.response_format,
         "relaxed_speculation": request.relaxed_top_k,
+        # In a chat the gateway can keep a budget itself. A plain completion's reasoning looks like any other text.
+        "thinking_token_budget": request.thinking_budget is not None and request.prompts and traits.thinking_switch,
     }
     for name, is_asked in asked.items():
         if is_asked and name not in traits.honoured:
@@ -44,7 +46,7 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
             raise unsupported(field, f"{offer.name} cannot honour `{field}`. GET /v1/models lists what each model can.")
     if request.speculation_off and traits.always_drafts:
         raise unsupported("speculation.mode", f"{offer.name} cannot run without its drafter. Leave `speculation` out.")
-    return replace(
+    request = replace(
         request,
         sampling={
             name: value for name, value in {**traits.defaults, **request.sampling}.items() if name in traits.honoured
@@ -52,14 +54,17 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
         thinking=request.thinking if traits.thinking_switch else None,
         effort=_nearest(request.effort, traits.reasoning_efforts) if request.thinking is not False else "",
     )
+    if request.n > 1 and request.is_greedy:  # vLLM refuses to generate the same answer several times
+        return replace(request, n=1, copies=request.n)
+    return request
 
 
 def for_receipt(request: Request) -> dict[str, Any]:
     """Stop strings, schemas and tools are the client's own text, so a receipt says only that they were there."""
-    toolbox = request.toolbox
+    toolbox, n = request.toolbox, request.n * request.copies
     settings = {
         "max_tokens": request.max_tokens,
-        "n": request.n if request.n > 1 else None,
+        "n": n if n > 1 else None,
         "stop_sequences": len(request.stop) or None,
         "biased_tokens": len(request.logit_bias) or None,
         "response_format": request.response_format and request.response_format["type"],
@@ -68,6 +73,7 @@ def for_receipt(request: Request) -> dict[str, Any]:
         "relaxed_top_k": request.relaxed_top_k,
         "thinking": request.thinking,
         "reasoning_effort": request.effort or None,
+        "thinking_token_budget": request.thinking_budget,
     }
     return {**request.sampling, **{name: value for name, value in settings.items() if value is not None}}
 

@@ -8,13 +8,16 @@ import time
 from contextlib import aclosing, suppress
 from functools import partial
 
+from msgspec.structs import replace
+
 from draftline import metrics
 from draftline.errors import DraftlineError
-from draftline.gateway import admission, parameters, worker_fields
+from draftline.gateway import admission, parameters, stop_strings, worker_fields
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Offer, Route
 from draftline.gateway.client import Client, HungUp
 from draftline.gateway.failures import explained
+from draftline.gateway.formats.copies import CopyingWriter
 from draftline.gateway.messages import End, Event, Format, Request, Writer
 from draftline.gateway.meter import Meter, hold_lost
 from draftline.gateway.prompt_size import PromptSize
@@ -43,6 +46,8 @@ async def serve(services: Services, wire: Format, client: Client) -> None:
         request, writer = await client.parsed(lambda body: wire.parse(body, client.request_id))
         offer = await services.catalogue.offer_for(caller, request.model, request.speculation_off)
         request = parameters.in_force(request, offer, wire.FIELD_NAMES)
+        if request.copies > 1:
+            writer = CopyingWriter(writer, request.copies)
         generation = _Generation(services, client, caller, offer, request, writer)
         try:
             client.more_headers = await services.limits.enter(caller, client.request_id)
@@ -75,7 +80,7 @@ class _Generation:
         self.tally: Tally | None = None
         self.events: list[Event] = []  # the answer so far, unless it is streamed
         self.kept_bytes = 0
-        self.has_streamed = False
+        self.has_streamed = self.was_cut = False
         self.ends: list[End] = []
         self.tokens = 0  # for the rate limits
         self.prompts = worker_fields.prompts(request, offer.traits.thinking_switch)
@@ -104,7 +109,7 @@ class _Generation:
         try:
             await self.client.unless_gone(self._route_and_relay())
             self.record.outcome = Receipt.Outcome.COMPLETED
-            await self._improve_estimates(was_cut=bool(self.record.stopped_by))
+            await self._improve_estimates(was_cut=self.was_cut or bool(self.record.stopped_by))
         except HungUp as hang_up:
             failure = hang_up
             await self._note_hang_up()
@@ -117,6 +122,8 @@ class _Generation:
         metrics.count_receipt(receipt)
         self.client.note_for_log(receipt)
         self.tokens = receipt.prompt_tokens + receipt.completion_tokens
+        if receipt.reasoning_tokens:
+            self.services.reasoners.add((self.offer.name, self.request.thinking))
         # A refusal that comes after output is free output, so it is rationed as a failure is.
         refused_late = receipt.outcome == Receipt.Outcome.REFUSED and receipt.completion_tokens > 0
         if refused_late or (isinstance(failure, WorkerFailed) and failure.reached):
@@ -146,7 +153,8 @@ class _Generation:
 
     async def _attempt(self, max_tokens: int | None, after: Route | None = None) -> None:
         request, context, workers = self.request, self.offer.context_length, self.services.workers
-        fields = worker_fields.generation(request, self.prompts, self.caller.cache_salt)
+        passed_on = self._for_worker() if request.stop or request.thinking_budget is not None else request
+        fields = worker_fields.generation(passed_on, self.prompts, self.caller.cache_salt)
         conversation = conversation_of(request, self.client.headers, self.caller.cache_salt)
         self.route = None
         avoided, waited_seconds = after.url if after else "", (self.record.queue_ms or 0) / 1000
@@ -165,13 +173,29 @@ class _Generation:
             self.transcript = Transcript(request, self.prompts) if self.caller.keeps_traffic else None
             # Told to generate nothing, vLLM still generates and counts one token.
             asked, told = (context if each is None else max(1, each) for each in (request.max_tokens, max_tokens))
-            self.tally = Tally(route, request, self.prompt, Lengths(context, asked, told))
-            relay = Relay(route, self.meter, self.tally, request.choices, self.arrived)
+            budget = request.thinking_budget if passed_on.thinking_budget is None else None
+            self.tally = Tally(route, request, self.prompt, Lengths(context, asked, told, budget))
+            matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
+            relay = Relay(route, self.meter, self.tally, request.choices, self.arrived, matchers)
             with self.client.kept_alive(request.stream and not after):
                 async with aclosing(workers.generate(route, request, fields)) as events:
                     self.ends = await relay.run(events, partial(self._deliver, worker))
+            self.was_cut = relay.was_cut
             if affordable and self.record.finish_reason == "length":
-                self.record.stopped_by = "credit"
+                self.record.stopped_by = self.record.stopped_by or "credit"
+
+    def _for_worker(self) -> Request:
+        """The request, less the stop strings and the thinking budget where the gateway must apply those itself."""
+        request, traits = self.request, self.offer.traits
+        keeps_budget = "thinking_token_budget" in traits.honoured
+        can_think = bool(traits.thinking_switch or traits.reasoning_efforts or keeps_budget)
+        has_reasoned = (self.offer.name, request.thinking) in self.services.reasoners
+        may_reason = has_reasoned or (can_think and request.thinking is not False)
+        return replace(
+            request,
+            stop=request.stop if stop_strings.are_left_to_worker(request, may_reason=may_reason) else (),
+            thinking_budget=request.thinking_budget if keeps_budget else None,
+        )
 
     async def _affordable_tokens(self) -> int | None:
         """A worker that counts only at the end cannot be stopped in time, so it is told at the start what is paid for.
@@ -201,7 +225,7 @@ class _Generation:
         for event in events:
             objects = 1 + sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
             self.kept_bytes += event.size + _BYTES_AN_OBJECT * objects
-        return self.kept_bytes < MAX_WHOLE_BYTES
+        return self.kept_bytes * self.request.copies < MAX_WHOLE_BYTES
 
     async def _max_tokens_for_worker(self) -> int | None:
         """To us `max_tokens` is a ceiling, but vLLM refuses one that does not fit.
@@ -247,6 +271,6 @@ class _Generation:
             with suppress(DraftlineError):
                 await self.prompt.count()
             record.prompt_tokens = self.tally.best_prompt_count
-        # vLLM says what it had cached only at the end of a stream.
-        if was_cut and not record.cached_tokens and price.cached_input_nanos < price.input_nanos:
-            record.estimated = True
+        # A worker may say what it had cached only at a stream's end. The customer gets the benefit of the doubt.
+        if was_cut and price.cached_input_nanos < price.input_nanos and (doubtful := self.tally.maybe_cached):
+            record.cached_tokens, record.estimated = min(record.cached_tokens + doubtful, record.prompt_tokens), True

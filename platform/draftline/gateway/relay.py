@@ -1,11 +1,12 @@
 """Passes a worker's output on for as long as it is paid for, and keeps the request's record."""
 
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import End, Event
 from draftline.gateway.meter import Meter
+from draftline.gateway.stop_strings import Matcher
 from draftline.gateway.tally import Tally
 from draftline.gateway.worker_errors import WorkerFailed
 from draftline_billing.prices import Tokens
@@ -18,13 +19,19 @@ Deliver = Callable[[list[Event]], Awaitable[bool]]  # says whether there is room
 
 
 class Relay:
-    def __init__(self, route: Route, meter: Meter, tally: Tally, choices: int, arrived: float) -> None:
+    def __init__(
+        self, route: Route, meter: Meter, tally: Tally, choices: int, arrived: float, matchers: Sequence[Matcher]
+    ) -> None:
+        """`matchers` has one for each choice, if stop strings are ours to apply."""
+        self.was_cut = True  # until the worker's stream has been read to its end
+        self._matchers = matchers
         self._route = route
         self._meter = meter
         self._record = meter.record
         self._tally = tally
         self._choices = choices
-        self._ends: dict[int, End] = {}  # in the order that the choices ended
+        self._ends: dict[int, End] = {}
+        self._last_ended: int | None = None  # by the worker
         self._cut: set[int] = set()  # those that we ended, and that the worker goes on with
         self._has_counted_a_choice = self._counts_after_each_choice = False
         self._arrived = arrived
@@ -42,7 +49,9 @@ class Relay:
             stops = False
             for event in events:
                 if await self._accept(event):
-                    if event.size or event.logprobs:
+                    if self._matchers:
+                        said += self._up_to_a_stop(event)
+                    elif event.size or event.logprobs:
                         said.append(event)
                 elif self._record.stopped_by:
                     stops = True
@@ -54,13 +63,32 @@ class Relay:
         else:
             if len(self._ends) < self._choices:
                 raise WorkerFailed(self._route, "ended its stream without finishing")
+            self.was_cut = False
+        if held := [event for matcher in self._matchers for event in matcher.flush()]:
+            await deliver(held)
+        if self._tally.ran_over_budget:
+            self._record.stopped_by = self._record.stopped_by or "thinking_budget"
         ends = [self._ends.get(index, _CUT) for index in range(self._choices)]
         self._record.finish_reason = min((end.reason for end in ends), key=FINISH_REASONS.index)
         return ends
 
+    def _up_to_a_stop(self, event: Event) -> list[Event]:
+        """What can be passed on now. A stop string ends its choice, and what the worker adds to that is free."""
+        if event.choice is None or not (event.size or event.logprobs):
+            return []
+        matcher = self._matchers[event.choice]
+        passed = matcher.add(event)
+        if matcher.found:
+            self._ends[event.choice] = End("stop", matcher.found)
+            if not event.finish_reason:
+                self._cut.add(event.choice)
+        return passed
+
     async def _accept(self, event: Event) -> bool:
         """Count an event in, unless it goes past a limit. Then it is dropped whole."""
         record, tally = self._record, self._tally
+        if event.finish_reason:
+            self._last_ended = event.choice
         if event.choice in self._cut:
             return False
         if event.choice in self._ends and (event.size or event.logprobs):
@@ -99,15 +127,18 @@ class Relay:
         if index is not None:
             is_last = bool(event.finish_reason) and len(ends) == self._choices - 1
             if count and is_last and not self._has_counted_a_choice:
-                self._tally.total(count, event.reasoning_tokens)
-                return True
+                if not self._cut:
+                    self._tally.total(count, event)
+                    return True
+                event.tokens = count = None  # the sum includes what came after our cuts
             self._has_counted_a_choice |= count is not None
             return self._tally.add(index, event, has_ended=index in ends)
         if count and len(ends) == self._choices and not self._counts_after_each_choice:
-            self._tally.total(count, event.reasoning_tokens)
-        elif count and ends and not self._has_counted_a_choice:
+            self._tally.total(count, event)
+        elif count and (last := self._last_ended) is not None and not self._has_counted_a_choice:
             self._counts_after_each_choice = True  # as llama.cpp does
-            self._tally.add(next(reversed(ends)), event, has_ended=True)
+            if last not in self._cut:
+                self._tally.add(last, event, has_ended=True)
         return True
 
     def _time(self, now: float) -> None:

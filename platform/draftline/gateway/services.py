@@ -36,6 +36,8 @@ class Services:
     router: Router
     workers: Workers
     running: set[asyncio.Task[Any]] = field(default_factory=set)
+    # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
+    reasoners: set[tuple[str, bool | None]] = field(default_factory=set)
 
 
 @asynccontextmanager

@@ -19,6 +19,7 @@ class Lengths(NamedTuple):
     context: int
     asked: int  # the client's `max_tokens`
     told: int  # the worker's
+    reasoning: int | None = None  # a thinking budget that the worker does not keep
 
 
 @dataclass(slots=True)
@@ -38,11 +39,12 @@ class Tally:
         self._sizes = prompt.each
         self._prompts = [0] * len(prompt.each)  # as the worker has counted them
         self._cached_of = [0] * len(prompt.each)
+        self._cached_unknown = set(range(len(prompt.each)))  # the prompts for which the worker has not said
         self._choices = [_Choice(-size.bytes * request.echo) for size in prompt.each for _ in range(request.n)]
         self._prompt_likely, self._prompt_at_most, self._cached = prompt.likely, prompt.at_most, 0
         self._counted = self._likely = self._at_most = 0
         self._reasoning = 0.0
-        self._has_total = False
+        self._has_total = self.ran_over_budget = False
 
     @property
     def likely(self) -> Tokens:
@@ -70,6 +72,11 @@ class Tally:
         """The stream's own counts where it had them, and else the best that has been learned since."""
         return sum(counted or size.likely for counted, size in zip(self._prompts, self._sizes, strict=True))
 
+    @property
+    def maybe_cached(self) -> int:
+        """The tokens of the prompts for which no cached count has come."""
+        return sum(self._prompts[index] or self._sizes[index].likely for index in self._cached_unknown)
+
     def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
         choice, count, told = self._choices[index], event.tokens, self._lengths.told
@@ -81,6 +88,8 @@ class Tally:
         else:
             self._check(count.completion, choice.counted, self._lengths.context)
             self._count_prompt(index // self._n, count)
+            if event.states_cached:
+                self._cached_unknown.discard(index // self._n)
             chunks = size = 0
             counted = likely = at_most = count.completion
         prompt = self._prompts[index // self._n] or self._sizes[index // self._n].likely
@@ -94,6 +103,9 @@ class Tally:
             return False
 
         reasoning = _reasoning_after(choice, event, likely)
+        if event.reasoning and (budget := self._lengths.reasoning) is not None and round(reasoning) > budget:
+            self.ran_over_budget = True
+            return False
         self._counted += counted - choice.counted
         self._likely += likely - choice.likely
         self._at_most += at_most - choice.at_most
@@ -102,15 +114,17 @@ class Tally:
         choice.uncounted_chunks, choice.uncounted_bytes = chunks, size
         return True
 
-    def total(self, count: Tokens, reasoning_tokens: int) -> None:
+    def total(self, count: Tokens, event: Event) -> None:
         """The worker's sum over several choices, once all have ended."""
         context = self._lengths.context
         self._check(count.completion, self._counted, context * len(self._choices))
         self._check(count.prompt, sum(self._prompts), context * len(self._prompts))
-        self._reasoning = reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
+        self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
         self._prompt_likely = self._prompt_at_most = count.prompt
         self._counted = self._likely = self._at_most = count.completion
         self._cached, self._has_total = max(self._cached, count.cached), True
+        if event.states_cached:
+            self._cached_unknown.clear()
 
     def _count_prompt(self, index: int, count: Tokens) -> None:
         earlier = self._prompts[index]

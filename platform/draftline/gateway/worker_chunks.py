@@ -158,12 +158,14 @@ class Reader:
             events.append(Event(None))
         last = events[-1]
         if usage := chunk.usage:
-            cached = (usage.prompt_tokens_details and usage.prompt_tokens_details.cached_tokens) or 0
+            cached = 0
+            if (details := usage.prompt_tokens_details) and details.cached_tokens is not None:
+                cached, last.states_cached = details.cached_tokens, True
             last.tokens = Tokens(usage.prompt_tokens, usage.completion_tokens or 0, min(cached, usage.prompt_tokens))
             if details := usage.completion_tokens_details:
                 last.reasoning_tokens = details.reasoning_tokens or 0
         elif chunk.timings:
-            last.tokens = chunk.timings.tokens
+            last.tokens, last.states_cached = chunk.timings.tokens, True
         if figures := chunk.metrics and chunk.metrics.speculative_decoding:
             last.speculation = Speculation(
                 figures.num_spec_steps, figures.num_draft_tokens, figures.num_accepted_draft_tokens

@@ -31,7 +31,8 @@ def generation(request: Request, prompts: list[Fields], cache_salt: str) -> Fiel
         "stream": True,
         "stream_options": {"include_usage": True, "continuous_usage_stats": True},
         "cache_salt": cache_salt,
-        **request.sampling,
+        **(request.sampling and _sampling(request)),
+        "thinking_token_budget": request.thinking_budget,
         "n": request.n if request.n > 1 else None,
         "stop": request.stop or None,
         "logit_bias": request.logit_bias or None,
@@ -58,6 +59,19 @@ def for_llama_cpp(fields: Fields) -> Fields:
         tools = [tool for tool in fields["tools"] if tool["function"].name == choice["function"]["name"]]
         fields.update(tools=tools, tool_choice="required", parallel_tool_calls=False)
     return fields
+
+
+def _sampling(request: Request) -> Fields:
+    """The same settings, in values that vLLM takes as they are meant."""
+    sampling = dict(request.sampling)
+    if request.is_greedy:  # it refuses a `top_p` of 0, and raises a tiny temperature to 0.01
+        sampling["temperature"] = 0
+        if sampling.get("top_p") == 0:
+            del sampling["top_p"]
+    # Each choice's seed is one more than the last one's. To vLLM -1 is no seed, and one past 64 bits stops its engine.
+    if (seed := sampling.get("seed")) and (seed < 0 <= seed + request.n or seed + request.n > 2**63):
+        sampling["seed"] = seed % (2**31 - 1)
+    return sampling
 
 
 def _message(message: Message) -> Fields:

@@ -6,15 +6,17 @@ import requests
 from draftline.fleet import offers
 from draftline.usage.models import Receipt
 from tests.support.calls import answer, events
+from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS
 from tests.support.waiting import wait_until
 
 LONG_WORD = "magnanimous "  # three times the usual bytes of a token
 
 
 def hang_up(response):
+    receipts = Receipt.objects.filter(outcome="hung_up", request_id=response.headers["x-request-id"])
     next(events(response))
     response.close()
-    return wait_until(Receipt.objects.filter(outcome="hung_up").first, "the receipt")
+    return wait_until(receipts.first, "the receipt")
 
 
 @pytest.mark.parametrize("max_tokens", [None, 32_000])
@@ -36,12 +38,44 @@ def test_a_hang_up_pays_for_prompts_as_the_worker_counts_them(api, worker, count
     assert (receipt.prompt_tokens, receipt.estimated) == (1800, True)
 
 
-def test_a_hang_up_before_the_worker_says_what_it_had_cached_is_marked_as_an_estimate(api, worker):
+@pytest.fixture
+def _cheap_when_cached(worker):
     prices = {"input_price_nanos": 10**9, "cached_input_price_nanos": 10**8, "output_price_nanos": 10**9}
     offers.offer_model("tiny", "main", None, context_length=8192, **prices)
-    worker.script.cached_tokens, worker.script.pause_after = 8, 1
+
+
+@pytest.mark.usefixtures("_cheap_when_cached")
+def test_a_hang_up_pays_the_cached_price_for_what_was_cached_or_may_have_been(api, worker):
+    worker.script.pause_after = 1
+    for wire, worker.script.states_cached_early, worker.script.cached_tokens, expected in [
+        *((wire, True, 8, (8, False, 5800)) for wire in CONVERSATIONS),
+        (CHAT, True, 0, (0, False, 13_000)),
+        (CHAT, False, 8, (10, True, 4000)),
+        (COMPLETIONS, True, 8, (10, True, 4000)),
+    ]:
+        receipt = hang_up(wire.send(api, stream=True))
+        assert (receipt.cached_tokens, receipt.estimated, receipt.cost_nanos) == expected
+
+
+@pytest.mark.usefixtures("_cheap_when_cached")
+def test_so_does_an_answer_that_the_gateway_cuts(penniless, owner, worker):
+    owner.give("0.0007")
+    worker.script.cached_tokens, worker.script.tokens = 8, 900
+    for fields, worker.script.states_cached_early, expected in [
+        ({"max_tokens": 3}, False, (8, False)),  # it ends by itself, so the count comes
+        ({"stop": "word"}, True, (8, False)),
+        ({"stop": "word"}, False, (10, True)),
+        ({}, False, (10, True)),  # out of credit
+    ]:
+        usage, receipt = answer(penniless.chat(**fields)).usage, Receipt.objects.latest("pk")
+        assert (usage["prompt_tokens_details"]["cached_tokens"], receipt.estimated) == expected
+    assert receipt.stopped_by == "credit"
+
+
+def test_no_cache_hit_is_made_up_where_it_would_not_change_the_price(api, worker):
+    worker.script.states_cached_early, worker.script.pause_after = False, 1
     receipt = hang_up(api.chat(stream=True))
-    assert (receipt.cached_tokens, receipt.estimated) == (0, True)
+    assert (receipt.cached_tokens, receipt.estimated) == (0, False)
 
 
 def test_endless_tool_calls_are_cut_and_what_was_delivered_is_charged(api, worker, monkeypatch):

@@ -27,6 +27,7 @@ Stops = Annotated[list[Stop], Meta(max_length=16)]
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
 TopLogprobs = Annotated[int, Meta(ge=0, le=20)]
 LogitBias = Annotated[dict[TokenId, Annotated[float, Meta(ge=-100, le=100)]], Meta(max_length=1024)]
+Budget = Annotated[int, Meta(ge=-1)]  # -1 is no limit
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 # vLLM's extensions would change the answer, and we do not honour them. Each is accepted with a value that asks for
@@ -59,11 +60,14 @@ class _TemplateVariables(Struct):
 
 class _Thinking(Struct):
     type: str | None = None
+    budget_tokens: Budget | None = None
 
 
 class Reasoning(Struct):
     effort: Effort | None = None
-    enabled: bool | None = None  # OpenRouter's
+    # OpenRouter's
+    enabled: bool | None = None
+    max_tokens: Budget | None = None
 
 
 class StreamOptions(Struct):
@@ -97,6 +101,7 @@ class Body(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
     reasoning: Reasoning | None = None
     thinking: bool | _Thinking | None = None
     enable_thinking: bool | None = None
+    thinking_token_budget: Budget | None = None
     chat_template_kwargs: _TemplateVariables | None = None
 
 
@@ -107,15 +112,16 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
     if (speculation.mode == "relaxed") != bool(speculation.top_k):
         message = '`speculation` needs `top_k` with the mode "relaxed", and takes it with no other.'
         raise DraftlineError(message, param="speculation.top_k")
-    thinking, effort = _thinking(given)
+    (thinking, effort), budget = _thinking(given), _thinking_budget(given)
     return Request(
         model=given.model,
         stream=bool(given.stream),
         max_tokens=max_tokens and min(max_tokens, _MAX_TOKENS),
         sampling={name: value for name in (*SAMPLING_RANGES, "seed") if (value := getattr(given, name)) is not None},
         conversation=given.prompt_cache_key or "",
-        thinking=thinking,
+        thinking=False if budget == 0 else thinking,
         effort=effort,
+        thinking_budget=budget,
         speculation_off=speculation.mode == "off",
         relaxed_top_k=speculation.top_k,
         marks_drafts=bool(speculation.marks),
@@ -165,6 +171,20 @@ def _thinking(given: Body) -> tuple[bool | None, str]:
         (thinking.type != "disabled" if thinking.type else None) if isinstance(thinking, _Thinking) else thinking,
         reasoning.enabled,
         effort != "none" if effort else None,
+        True if reasoning.max_tokens else None,
     )
     is_on = next((switch for switch in switches if switch is not None), None)
     return is_on, effort if effort and effort != "none" else ""
+
+
+def _thinking_budget(given: Body) -> int | None:
+    """Of several, the lowest."""
+    budget = given.thinking_token_budget
+    if budget is None and given.reasoning is None and given.thinking is None:
+        return None
+    budgets = (
+        budget,
+        given.reasoning.max_tokens if given.reasoning else None,
+        given.thinking.budget_tokens if isinstance(given.thinking, _Thinking) else None,
+    )
+    return min((min(each, _MAX_TOKENS) for each in budgets if each is not None and each >= 0), default=None)

@@ -11,6 +11,7 @@ from tests.support.formats import (
     MESSAGES,
     RESPONSES,
     WIRES,
+    choices_of,
     in_each,
     last_sent,
     turns,
@@ -37,9 +38,36 @@ def test_no_sampling_setting_is_added_or_altered(api, worker):
         assert settings_sent(worker, wire, api) == unasked
         assert settings_sent(worker, wire, api, **given) == {**given, **unasked}
     for wire in (CHAT, COMPLETIONS):
-        given = {"logit_bias": {"7": -100}, "stop": ["END"]}
-        assert settings_sent(worker, wire, api, **given) == given
-    assert settings_sent(worker, MESSAGES, api, stop_sequences=["END"])["stop"] == ["END"]
+        assert settings_sent(worker, wire, api, logit_bias={"7": -100}) == {"logit_bias": {"7": -100}}
+
+
+def test_greedy_settings_that_vllm_refuses_or_alters_are_sent_as_a_temperature_of_0(api, worker):
+    for wire in WIRES:
+        for given in ({"top_p": 0, "temperature": 0.7}, {"temperature": 1e-9}):
+            sent = settings_sent(worker, wire, api, **given)
+            assert (sent["temperature"], sent.get("top_p")) == (0, None)
+
+
+def test_no_choice_gets_a_seed_that_vllm_ignores_or_cannot_hold(api, worker):
+    for seed, n, is_kept in [
+        (-1, 1, False),
+        (-2, 2, False),
+        (2**63 - 1, 2, False),
+        (-2, 1, True),
+        (2**63 - 1, 1, True),
+    ]:
+        sent = settings_sent(worker, CHAT, api, seed=seed, n=n)["seed"]
+        assert (sent == seed) == is_kept
+        assert all(each != -1 and each < 2**63 for each in range(sent, sent + n))
+
+
+def test_greedy_choices_are_generated_and_charged_once(api, worker, stream):
+    reply = CHAT.ask(api, n=3, temperature=0, stream=stream)
+    assert (reply.usage["completion_tokens"], reply.usage["cost"], worker.generated) == (12, Decimal("0.000034"), 12)
+    assert api.get("/v1/generation", id=reply.id)["sampling"]["n"] == 3
+    assert choices_of(reply) == [("word " * 12, "stop")] * 3
+    reply = COMPLETIONS.ask(api, prompt=["a ", "b "], n=2, top_p=0, echo=True, max_tokens=1, stream=stream)
+    assert choices_of(reply) == [("a word ", "length")] * 2 + [("b word ", "length")] * 2
 
 
 def test_a_pools_defaults_are_published_sent_and_on_the_receipt(api, worker):

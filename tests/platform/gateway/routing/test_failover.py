@@ -21,6 +21,7 @@ COST = Decimal("0.000034")
 BEFORE_THE_FIRST_TOKEN = {
     "answers 500": {"refusal": (500, {"message": "boom"})},
     "answers 503": {"refusal": (503, {"message": "full"})},
+    "says 503 in its stream": {"pause_after": -1, "then": b'data: {"error": {"code": 503}}\n\n'},
     "dies in prefill": {"pause_after": -1, "then": b""},
     "dies having counted the prompt": {"pause_after": 0, "then": b""},
     "sends garbage": {"pause_after": -1, "then": b"data: {{\n\n"},
