@@ -84,7 +84,8 @@ _ALIKE = [
         api/v1/tunings/<int:pk> api/v1/tunings/<int:pk>/cancel api/v1/margins api/v1/site api/v1/site/logo
         api/v1/policies api/v1/incidents api/v1/incidents/<int:pk>/resolve api/v1/doctor api/v1/clusters
         api/v1/clusters/grants api/v1/clusters/revoke api/v1/models/<int:pk>/prices api/v1/pools/<int:pk>/checks
-        api/v1/models/<int:pk>/prices/<int:change_id> api/v1/aliases api/v1/aliases/<path:name> """,
+        api/v1/models/<int:pk>/prices/<int:change_id> api/v1/aliases api/v1/aliases/<path:name>
+        api/v1/pools/<int:pk>/worker-key """,
     ),
     (
         PROGRAMS_WITH_A_SECRET,

@@ -8,6 +8,7 @@ urlpatterns = [
     path("api/v1/pools", pools.PoolsView.as_view()),
     path("api/v1/pools/<int:pk>", pools.OnePoolView.as_view()),
     path("api/v1/pools/<int:pk>/token", pools.TokenView.as_view()),
+    path("api/v1/pools/<int:pk>/worker-key", pools.WorkerKeyView.as_view()),
     path("api/v1/pools/<int:pk>/drafters", drafters.DraftersView.as_view()),
     path("api/v1/pools/<int:pk>/roll-out", drafters.RollOutView.as_view()),
     path("api/v1/pools/<int:pk>/roll-back", drafters.RollBackView.as_view()),

@@ -11,7 +11,7 @@ from draftline import json_codec
 from draftline.drafters import checkpoints, turns
 from draftline.drafters.models import Rollout
 from draftline.errors import DraftlineError
-from draftline.fleet import join_tokens, joining, load
+from draftline.fleet import join_tokens, joining, load, worker_keys
 from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Worker
 from draftline.fleet.reports import Application, Heartbeat
 
@@ -66,9 +66,11 @@ def _standing(worker: Worker) -> Response:
         "drafter": turns.in_json(order),
         "silent_after_seconds": SILENT_AFTER.total_seconds(),
     }
+    if (keys := worker_keys.to_accept(worker)) is not None:
+        standing["keys"] = keys
     if worker.state in (Worker.State.LEAVING, Worker.State.RESTARTING):
         standing["running"] = load.read().running[worker.url]
-    return Response({"data": standing})
+    return Response({"data": standing}, headers={"cache-control": "no-store"})
 
 
 urlpatterns = [

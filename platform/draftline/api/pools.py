@@ -14,7 +14,8 @@ from draftline.api.authentication import user_of
 from draftline.api.fields import Names, Shape, StrictShape, Usd, in_data, validated
 from draftline.api.staff import StaffOnly
 from draftline.api.tiers import UsdOrZero
-from draftline.fleet import join_tokens, load, offers, overview, pools
+from draftline.errors import DraftlineError
+from draftline.fleet import join_tokens, load, offers, overview, pools, worker_keys
 from draftline.fleet.models import Pool
 
 
@@ -40,6 +41,7 @@ class _Settings(Shape):
     dedicated_to = serializers.CharField(
         required=False, allow_null=True, help_text="The one organisation that can use it. null: it is shared."
     )
+    share_cache = serializers.BooleanField(**_about("share_cache"))
     twin = serializers.CharField(allow_null=True, **_about("twin"))
     paid_weight = whole_number(**_about("paid_weight"))
     kept_for_paid_percent = whole_number(**_about("kept_for_paid_percent"))
@@ -69,6 +71,7 @@ class PoolOut(Shape):
     name = serializers.CharField(source="pool.name")
     models = serializers.ListField(source="pool.offered_models.all", child=serializers.CharField())
     has_join_token = serializers.SerializerMethodField()
+    has_worker_key = serializers.SerializerMethodField(help_text="false: it has the fleet's.")
     running = serializers.IntegerField()
     queued = serializers.IntegerField()
     workers = inline_serializer("WorkerCounts", {name: serializers.IntegerField() for name in load.STATUSES})
@@ -78,6 +81,23 @@ class PoolOut(Shape):
     @extend_schema_field(bool)
     def get_has_join_token(self, now: overview.PoolNow) -> bool:
         return now.pool.join_token_hash is not None
+
+    def get_has_worker_key(self, now: overview.PoolNow) -> bool:
+        return bool(now.pool.sealed_key)
+
+
+class GivenWorkerKey(StrictShape):
+    key = serializers.CharField(write_only=True)
+
+
+class MadeWorkerKey(Shape):
+    key = serializers.CharField(help_text="It is shown this once.")
+
+
+class DefaultWorkerKey(StrictShape):
+    trust_workers = serializers.BooleanField(
+        default=False, help_text="Its workers that were added by address may be sent the fleet's key."
+    )
 
 
 class JoinToken(Shape):
@@ -136,6 +156,32 @@ class TokenView(_Pools):
         token = join_tokens.rotate(self.get_object(), user_of(request))
         made = {"token": token, "command": pools.join_command(links.site(request), token)}
         return Response({"data": made}, status.HTTP_201_CREATED, headers={"cache-control": "no-store"})
+
+
+class WorkerKeyView(_Pools):
+    needs = dict.fromkeys(["POST", "PUT", "DELETE"], "fleet.change_pool")
+
+    @extend_schema(request=None, responses={201: in_data(MadeWorkerKey)})
+    def post(self, request: Request, pk: int) -> Response:
+        """Staff: make the pool a new worker key. Each worker is called with its former key until it takes this."""
+        pool = self.get_object()
+        if request.data:  # or a key that was meant for PUT would be replaced by one that no server knows
+            raise DraftlineError("POST makes a key, and takes no fields. To give one, use PUT.")
+        made = {"key": worker_keys.generate(pool, user_of(request))}
+        return Response({"data": made}, status.HTTP_201_CREATED, headers={"cache-control": "no-store"})
+
+    @extend_schema(request=GivenWorkerKey, responses=in_data(PoolOut))
+    def put(self, request: Request, pk: int) -> Response:
+        """Staff: give the pool a worker key, such as another company's."""
+        worker_keys.give(pool := self.get_object(), user_of(request), **validated(GivenWorkerKey, request.data))
+        return _shown(pool)
+
+    @extend_schema(parameters=[DefaultWorkerKey], responses={204: None})
+    def delete(self, request: Request, pk: int) -> Response:
+        """Staff: go back to DRAFTLINE_WORKER_API_KEY."""
+        pool = self.get_object()
+        worker_keys.use_default(pool, user_of(request), **validated(DefaultWorkerKey, request.query_params))
+        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 def _settings(shape: type[Shape], request: Request) -> dict[str, Any]:

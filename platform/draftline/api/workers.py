@@ -10,7 +10,7 @@ from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
 from draftline.api.pools import whole_number
 from draftline.api.staff import StaffOnly
-from draftline.fleet import draining, load, offers, overview, probe
+from draftline.fleet import adding, draining, load, offers, overview
 from draftline.fleet.models import Worker
 
 _CONCURRENCY = "Requests at once. 0 means no limit."
@@ -23,14 +23,22 @@ class WorkerOut(Shape):
     status = serializers.CharField(help_text=f"One of: {', '.join(load.STATUSES)}.")
     running = serializers.IntegerField(help_text="The requests that gateways have on it.")
     max_concurrency = serializers.IntegerField(source="worker.max_concurrency", help_text=_CONCURRENCY)
+    slots = serializers.IntegerField(
+        source="worker.slots", help_text="The requests that it is sent at once: fewer while its cache holds fewer."
+    )
+    on_former_key = serializers.SerializerMethodField(help_text="It is yet to take its pool's new worker key.")
     enabled = serializers.BooleanField(source="worker.enabled", help_text="false once staff have drained it.")
     joined = serializers.SerializerMethodField(help_text="With its pool's token, and not by its address.")
     engine = serializers.CharField(source="worker.engine")
     drafter = serializers.CharField(source="worker.drafter", allow_null=True, help_text="null if it does not say.")
+    drafts = serializers.BooleanField(source="worker.drafts", allow_null=True, help_text="null if nothing shows it.")
     gpus = serializers.IntegerField(source="worker.gpus", allow_null=True)
     last_seen_at = serializers.DateTimeField(source="worker.last_seen_at", allow_null=True)
     figures = serializers.DictField(source="worker.figures", help_text="What it last said of itself.")
     problem = serializers.CharField(source="worker.problem", help_text="Why its last test or probe failed.")
+
+    def get_on_former_key(self, now: overview.WorkerNow) -> bool:
+        return now.worker.sealed_former_key is not None
 
     def get_joined(self, now: overview.WorkerNow) -> bool:
         return now.worker.secret_hash is not None
@@ -69,10 +77,8 @@ class WorkersView(_Workers):
     def post(self, request: Request) -> Response:
         """Staff: add a worker by its address. It is asked which model it serves."""
         given = validated(NewWorker, request.data)
-        pool, url = offers.find_pool(given["pool"]), offers.clean_address(given["url"])
-        worker = offers.add_worker(
-            url, pool.name, user_of(request), max_concurrency=given["max_concurrency"], serves=probe.served_models(url)
-        )
+        pool = offers.find_pool(given["pool"])
+        worker, _ = adding.add_worker(given["url"], pool.name, user_of(request), given["max_concurrency"])
         return _shown(worker, status.HTTP_201_CREATED)
 
 

@@ -48,6 +48,12 @@ def _given(
     shared: Annotated[
         bool, typer.Option("--shared", help="Let every organisation use it.", rich_help_panel=_ROUTING)
     ] = False,
+    share_cache: Annotated[
+        bool | None,
+        typer.Option(
+            help="Take servers on which organisations can detect each other's prompts.", rich_help_panel=_ROUTING
+        ),
+    ] = None,
     twin: Annotated[
         str | None, _text(_ROUTING, "A pool with no drafter, for requests that switch it off. Empty: none.", "POOL")
     ] = None,
@@ -81,6 +87,7 @@ def _given(
         "reasoning_efforts": None if reasoning_efforts is None else _listed(reasoning_efforts),
         "weight": weight,
         "is_fallback": fallback,
+        "share_cache": share_cache,
         "paid_weight": paid_weight,
         "kept_for_paid_percent": kept_for_paid,
         "silence_seconds": silence_seconds,

@@ -1,6 +1,8 @@
 """`draftline admin`'s commands for pools."""
 
+import getpass
 import os
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -73,6 +75,42 @@ def rotate_token(
 
 
 @app.command()
+def set_worker_key(
+    name: Name,
+    generate: Annotated[bool, typer.Option("--generate", help="Make a key, and print it once.")] = False,
+    from_stdin: Annotated[bool, typer.Option("--from-stdin", help="Read the key from standard input.")] = False,
+    from_env: Annotated[str | None, typer.Option(metavar="VARIABLE", help="Read it from the environment.")] = None,
+    default: Annotated[bool, typer.Option("--default", help="Go back to DRAFTLINE_WORKER_API_KEY.")] = False,
+    trust_workers: Annotated[
+        bool, typer.Option("--trust-workers", help="With --default: send it to workers added by address too.")
+    ] = False,
+    data_dir: DataDir = None,
+    as_json: Json = False,
+) -> None:
+    """Give a pool's workers a key of their own, or rotate it. No request fails meanwhile."""
+    if generate + from_stdin + (from_env is not None) + default != 1:
+        raise DraftlineError("Give one of --generate, --from-stdin, --from-env and --default.")
+    startup.open_database()
+    from draftline.fleet import offers, worker_keys
+
+    pool, made = offers.find_pool(name), None
+    if generate:
+        made = worker_keys.generate(pool, None)
+    elif default:
+        worker_keys.use_default(pool, None, trust_workers=trust_workers)
+    else:
+        worker_keys.give(pool, None, _key_from(from_env))
+    text = f"The pool {pool} has {'the default' if default else 'its own'} worker key."
+    if behind := pool.workers.exclude(sealed_former_key=None).count():
+        text += (
+            f" Workers still on their former key: {behind}. Those that joined change by themselves; give the new key "
+            "to any that was added by address. list-workers shows who is left."
+        )
+    facts = {"pool": pool.name, "has_worker_key": not default, "on_former_key": behind, "key": made}
+    report(as_json, facts, f"{text}\nThe key is shown this once:\n{made}" if made else text)
+
+
+@app.command()
 def list_pools(data_dir: DataDir = None, as_json: Json = False) -> None:
     """Show each pool's models, workers and present load."""
     startup.open_database()
@@ -119,6 +157,14 @@ def _token_in(variable: str | None) -> str | None:
     raise DraftlineError("The variable that --token-from-env names is empty or not set. Put the join token in it.")
 
 
+def _key_from(variable: str | None) -> str:
+    if variable is None:
+        return getpass.getpass("Key: ") if sys.stdin.isatty() else sys.stdin.buffer.read(4096).decode(errors="replace")
+    if key := os.environ.get(variable, "").strip():
+        return key
+    raise DraftlineError("The variable that --from-env names is empty or not set. Put the key in it.")
+
+
 def _report_token(as_json: bool, facts: dict[str, Any], sentence: str, token: str | None) -> None:
     from draftline import links
     from draftline.fleet import pools
@@ -127,8 +173,9 @@ def _report_token(as_json: bool, facts: dict[str, Any], sentence: str, token: st
     if token:
         sentence += (
             f"\nIts token is shown this once. Start each worker so:\n{command}\n"
-            "WORKER_KEY is the control plane's DRAFTLINE_WORKER_API_KEY, and `draftline worker --list-presets` shows "
-            "each PRESET. --join takes the gateway's address on the private network, not the public one."
+            "WORKER_KEY is the pool's own worker key, or else the control plane's DRAFTLINE_WORKER_API_KEY. "
+            "`draftline worker --list-presets` shows each PRESET. --join takes the gateway's address on the private "
+            "network, not the public one."
         )
     report(as_json, {**facts, "token": token, "command": command}, sentence)
 

@@ -25,15 +25,14 @@ def add_worker(
 ) -> None:
     """Add a server that speaks the worker protocol to a pool."""
     startup.open_database()
-    from draftline.fleet import offers, probe
+    from draftline.fleet import adding
 
-    serves = probe.served_models(offers.clean_address(url))
-    worker = offers.add_worker(url, pool, None, max_concurrency=max_concurrency or 0, serves=serves)
+    worker, serves = adding.add_worker(url, pool, None, max_concurrency or 0)
     found = worker.problem or f"It serves {', '.join(serves)}."
     facts = {"url": worker.url, "pool": pool, "max_concurrency": worker.max_concurrency}
     report(
         as_json,
-        {**facts, "serves": list(serves), "problem": worker.problem},
+        {**facts, "serves": serves, "problem": worker.problem},
         f"Added {worker.url} to the pool {pool}. {found}",
     )
 
@@ -53,7 +52,7 @@ def list_workers(pool: OnlyPool = None, data_dir: DataDir = None, as_json: Json 
             "status": now.status,
             "running": now.running_in_words,
             "last seen": now.last_seen_in_words,
-            "figures": now.worker.problem or now.worker.drafter_problem or now.figures_in_words,
+            "figures": now.remark or now.figures_in_words,
         }
         for now in workers
     ]

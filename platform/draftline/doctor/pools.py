@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from draftline.doctor.findings import Broken, Noted
-from draftline.fleet import fit, load, offers, probe
+from draftline.fleet import fit, load, offers, probe, sealing, worker_keys
 from draftline.fleet.models import Pool, Worker
 
 
@@ -13,6 +13,11 @@ def none() -> NoReturn:
 
 def serves(pool: Pool) -> str:
     """Each worker that is meant to take requests is asked, from this host and with its worker key."""
+    if pool.sealed_key and sealing.unseal(pool.sealed_key) is None:
+        raise Broken(
+            "Its worker key was stored under another DRAFTLINE_SECRET_KEY.",
+            f"Put that one back, or run `draftline admin set-worker-key {pool}` again.",
+        )
     now, every = load.read(), list(pool.workers.order_by("url"))
     statuses = {worker: now.status(worker) for worker in every}
     in_service = [worker for worker in every if statuses[worker] not in ("draining", "drained")]
@@ -28,6 +33,8 @@ def serves(pool: Pool) -> str:
         worker, cause = next(iter(faults.items()))
         remedy = f"Start it or mend it, or remove it with `draftline admin remove-worker {worker}`."
         raise Broken(f"{len(faults)} of its {len(in_service)} workers cannot serve. {worker}: {cause}", remedy)
+    if behind := [worker for worker in asked if worker.sealed_former_key is not None]:
+        raise Noted(f"Workers that answer: {len(asked)}. Still on their former key: {', '.join(map(str, behind))}.")
     if asked:
         return f"Workers that answer: {len(asked)}."
     if not offers.on_offer().filter(pools__in=[pool, *pool.twin_of.all()]).exists():
@@ -42,5 +49,8 @@ def serves(pool: Pool) -> str:
 
 
 async def _listings(workers: Sequence[Worker]) -> list[probe.Listing]:
-    async with probe.new_session() as session:
-        return await asyncio.gather(*(probe.list_models(session, worker.url) for worker in workers))
+    async def ask(worker: Worker) -> probe.Listing:
+        async with probe.new_session(worker_keys.of(worker)) as session:
+            return await probe.list_models(session, worker.url)
+
+    return await asyncio.gather(*map(ask, workers))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from draftline.drafters import rollouts, versions
 from draftline.drafters.models import DrafterVersion, Rollout, name_of
 from draftline.errors import DraftlineError
+from draftline.fleet import traits
 from draftline.fleet.models import Pool, Worker
 
 STEPS = ("current", "waiting", "restarting", "loading", "absent", "failed", "held", "manual")
@@ -89,7 +90,7 @@ def drafters_in_force(pools: Iterable[Pool]) -> str:
     names: list[str] = []
     for pool in sorted(pools, key=lambda pool: pool.pk):
         if (last := rollouts.latest(pool)) is None:
-            names.append(pool.drafter)
+            names.append(traits.drafter_of(pool))
             continue
         serving = pool.workers.filter(state=Worker.State.READY, enabled=True).order_by("pk")
         # Staff may have given the workers' own drafter another name to publish.

@@ -1,16 +1,19 @@
 """The worker that `draftline up` runs or fronts. Its address can change; its model keeps what an admin set."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
 from draftline.drafters import turns
 from draftline.drafters.models import DrafterVersion
 from draftline.errors import DraftlineError
-from draftline.fleet import offers
-from draftline.fleet.models import Model, Worker
+from draftline.fleet import fit, inspection, offers, probe
+from draftline.fleet.inspection import Inspection
+from draftline.fleet.models import Model, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
 from draftline_billing.money import parse_usd
 
@@ -25,7 +28,6 @@ def check_name(name: str) -> None:
         raise DraftlineError(f"{name!r} cannot name a model. {error.messages[0]} Choose one with --name.") from None
 
 
-@transaction.atomic
 def register(
     url: str,
     name: str,
@@ -37,14 +39,40 @@ def register(
     version: DrafterVersion | None = None,
 ) -> Model:
     """`described` is the worker's entry at /v1/models, with what else is known of it."""
-    withdraw()
-    if known := Worker.objects.filter(url=url).first():
+    if known := Worker.objects.filter(url=url, embedded=False).first():
         raise DraftlineError(f"The worker {url} is already in the pool {known.pool}. Use --no-worker, or remove it.")
-    pool, traits = offers.pool_named(pool_name(name)), offers.traits_in(described)
-    if version:  # a pool's `drafter` is its workers' own
-        traits.pop("drafter", None)
-    efforts = {"reasoning_efforts": described["reasoning_efforts"] or []} if "reasoning_efforts" in described else {}
-    offers.describe_pool(pool, None, served_model=described["id"], **(traits | efforts))
+    seen = Inspection(probe.Listing({described["id"]: dict(described)}))
+    if not takes_drafters:  # a server that `up` only fronts
+        asked = inspection.run(url, settings.WORKER_API_KEY, described["id"], described["max_model_len"])
+        if asked.failure and (asked.failure.refuses_key or asked.listing):
+            raise DraftlineError(str(asked.failure))
+        seen = replace(asked, listing=seen.listing)
+    with transaction.atomic():
+        withdraw()
+        pool, traits = offers.pool_named(pool_name(name)), offers.traits_in(described)
+        if cause := fit.shared_cache(pool, seen.leaks_prompts):
+            raise DraftlineError(f"{url} cannot serve. {cause}")
+        if version:  # a pool's `drafter` is its workers' own
+            traits.pop("drafter", None)
+        offers.learn(pool, None, {}, but=["drafter"] if version else [], served_model=described["id"], **traits)
+        model = _offer(name, pool, described["max_model_len"], context_length)
+        worker = Worker.objects.create(
+            pool=pool,
+            url=url,
+            max_concurrency=max_concurrency,
+            embedded=True,
+            takes_drafters=takes_drafters,
+            drafter_version_id=version.pk if version else None,
+        )
+        try:
+            turns.admit(worker, pool, offers.drafter_in(described))
+        except ProbeFailed:
+            raise DraftlineError(f"{version} was withdrawn while it loaded. Start `draftline up` again.") from None
+        Worker.objects.filter(pk=worker.pk).update(**seen.worker_fields(described["id"]))
+    return model
+
+
+def _offer(name: str, pool: Pool, own_length: int, given_length: int | None) -> Model:
     model = Model.objects.filter(name__iexact=name).first()
     if model is None:
         model, _ = offers.offer_model(
@@ -53,24 +81,12 @@ def register(
             None,
             input_price_nanos=FIRST_INPUT_PRICE_NANOS,
             output_price_nanos=FIRST_OUTPUT_PRICE_NANOS,
-            context_length=described["max_model_len"],
+            context_length=own_length,
         )
     # What an admin set stays, unless it promises more than this worker takes.
-    model.context_length = context_length or min(model.context_length, described["max_model_len"])
+    model.context_length = given_length or min(model.context_length, own_length)
     model.save(update_fields=["context_length"])
     model.pools.add(pool)
-    worker = Worker.objects.create(
-        pool=pool,
-        url=url,
-        max_concurrency=max_concurrency,
-        embedded=True,
-        takes_drafters=takes_drafters,
-        drafter_version_id=version.pk if version else None,
-    )
-    try:
-        turns.admit(worker, pool, offers.drafter_in(described))
-    except ProbeFailed:
-        raise DraftlineError(f"{version} was withdrawn while it loaded. Start `draftline up` again.") from None
     return model
 
 

@@ -51,10 +51,20 @@ def broken_promise(pool: Pool, described: Mapping[str, Any]) -> str:
         )
     if "reproducible" in pool.supported_parameters and isinstance(honoured, list) and "reproducible" not in honoured:
         return (
-            f"The pool {pool} promises reproducible text, which this worker cannot give. It needs a CPU and a C "
-            "compiler. Or take `reproducible` out of the pool's supported parameters with set-pool."
+            f"The pool {pool} promises reproducible text, which this worker cannot give. The built-in engine needs a "
+            "CPU and a C compiler, and vLLM batch invariance. Or take `reproducible` out of the pool's supported "
+            "parameters with set-pool."
         )
     return ""
+
+
+def shared_cache(pool: Pool, leaks_prompts: bool | None) -> str:
+    if not (leaks_prompts and pool.keeps_caches_apart):
+        return ""
+    return (
+        "It ignores cache_salt, so organisations could detect each other's prompts. Turn its prompt cache off "
+        f"(llama.cpp: --cache-ram 0), or run: draftline admin add-pool {pool} --dedicate-to ORG (or --share-cache)"
+    )
 
 
 def models_of(pool: Pool) -> list[Model]:

@@ -39,7 +39,7 @@ class _Pools(Collector):
             ready, busy = [worker for worker in workers if now.status(worker) == "ready"], now.pools[pool.name]
             values = {
                 "wanted_workers": load.wanted_workers(pool, workers, busy.demand),
-                "slots": sum(worker.max_concurrency for worker in ready),
+                "slots": sum(worker.slots for worker in ready),
                 "running": busy.running,
                 "queued": busy.queued,
                 **_means(ready),

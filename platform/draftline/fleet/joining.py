@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.drafters import turns
 from draftline.errors import DraftlineError
-from draftline.fleet import fit, offers, probe, sightings, trial
+from draftline.fleet import fit, inspection, offers, probe, sightings, trial, worker_keys
 from draftline.fleet.join_tokens import hash_of
 from draftline.fleet.models import SILENT_AFTER, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
@@ -87,15 +87,12 @@ def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
         if problem != worker.problem:
             row.update(problem=problem)
             worker.problem = problem
+        _catch_up(worker, heartbeat.serves)
         return worker
     elif _TRIALS_AT_ONCE.acquire(blocking=False):
         try:
-            _admit(
-                worker,
-                heartbeat.serves,
-                trial.run(worker.url, heartbeat.serves.model),
-                is_back=is_restarting and bool(drafter.failed),
-            )
+            described = _test(worker, heartbeat.serves.model)
+            _admit(worker, heartbeat.serves, described, is_back=is_restarting and bool(drafter.failed))
         except ProbeFailed as failure:
             # One that fails even after going back to its former drafter must not keep the turn for ever.
             state = Worker.State.LOADING if drafter.failed else worker.state
@@ -107,6 +104,39 @@ def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
 
 def forget_silent() -> None:
     Worker.objects.filter(secret_hash__isnull=False, last_seen_at__lt=database_now() - FORGOTTEN_AFTER).delete()
+
+
+def _test(worker: Worker, model: str) -> dict[str, Any]:
+    if (coming := worker_keys.coming_for(worker)) is not None:
+        try:
+            return trial.run(worker.url, model, coming)
+        except ProbeFailed as failure:
+            if not failure.refuses_key:
+                raise
+    return trial.run(worker.url, model, worker_keys.of(worker))
+
+
+def _catch_up(worker: Worker, serves: Serves) -> None:
+    """Asks a serving worker whether it takes its pool's new key, and what it honours if its record lacks that.
+
+    `worker` keeps its former key, so the answer to this heartbeat still names that, while gateways change over.
+    """
+    coming = worker_keys.coming_for(worker)
+    is_due = worker.state == Worker.State.READY and (coming is not None or worker.honours is None)
+    if not (is_due and _TRIALS_AT_ONCE.acquire(blocking=False)):
+        return
+    try:
+        listing = probe.served_models(worker.url, worker_keys.of(worker) if coming is None else coming)
+    finally:
+        _TRIALS_AT_ONCE.release()
+    if serves.model in listing:
+        _note_conduct(worker, _fields_in(serves.traits) | listing[serves.model])
+        if coming is not None:
+            worker_keys.note_moved(worker)
+
+
+def _note_conduct(worker: Worker, described: dict[str, Any]) -> None:
+    Worker.objects.filter(pk=worker.pk).update(**inspection.conduct_in(described))
 
 
 def _known(worker: Worker | None) -> Worker:
@@ -152,6 +182,7 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
     pool = _locked(worker.pool_id)
     if not Worker.objects.filter(pk=worker.pk, state=worker.state).update(state=Worker.State.READY, problem=""):
         return
+    actor = f"worker {worker.url}"
     fields: dict[str, Any] = {"served_model": serves.model}
     if worker.max_concurrency:
         fields["worker_concurrency"] = worker.max_concurrency
@@ -160,13 +191,16 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
     try:
         # Again, as another worker may have been first since this one joined, and the engine now says its context.
         _check_fit(pool, serves.model, None if is_back else described.get("max_model_len", serves.context_length))
+        told = _fields_in(msgspec.convert(described, Traits)) | _fields_in(serves.traits)
+        if _teaches(pool, worker):
+            # A pool's `drafter` is its workers' own.
+            offers.learn(pool, actor, told, but=["drafter"] if worker.drafter_version_id else [], **fields)
+        else:
+            offers.describe_pool(pool, actor, **fields)
         if not is_back and (cause := fit.broken_promise(pool, described)):
             raise ProbeFailed(cause)
-        told = _fields_in(msgspec.convert(described, Traits)) | _fields_in(serves.traits)
         turns.admit(worker, pool, offers.drafter_in(told))
-        if worker.drafter_version_id:  # a pool's `drafter` is its workers' own
-            told.pop("drafter", None)
-        offers.describe_pool(pool, f"worker {worker.url}", **fields, **_to_learn(pool, worker, told))
+        _note_conduct(worker, told | described)
     except msgspec.ValidationError as error:
         raise ProbeFailed(f"Its /v1/models is malformed: {error}") from None
     except DraftlineError as error:
@@ -180,13 +214,10 @@ def _locked(pool_id: int) -> Pool:
 
 
 def _fields_in(traits: Traits) -> dict[str, Any]:
-    given = msgspec.to_builtins(traits)
-    efforts = {"reasoning_efforts": given["reasoning_efforts"] or []} if "reasoning_efforts" in given else {}
-    return offers.traits_in(given) | efforts
+    return offers.traits_in(msgspec.to_builtins(traits))
 
 
-def _to_learn(pool: Pool, worker: Worker, told: dict[str, Any]) -> dict[str, Any]:
-    """A pool learns from a worker that is its first or its only one, and never over a trait that is set."""
-    others = pool.workers.filter(state=Worker.State.READY).exclude(pk=worker.pk)
-    is_first = not pool.served_model or offers.has_no_traits(pool) or not others.exists()
-    return offers.still_unset(pool, told) if is_first else {}
+def _teaches(pool: Pool, worker: Worker) -> bool:
+    """A pool learns from a worker that is its first or its only one."""
+    others = pool.workers.filter(state__in=offers.SERVING).exclude(pk=worker.pk)
+    return not pool.served_model or offers.has_no_traits(pool) or not others.exists()

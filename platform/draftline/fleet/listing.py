@@ -1,5 +1,6 @@
 """The models on offer, as one caller sees them."""
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -25,7 +26,13 @@ def for_caller(standing: access.Standing) -> list[Listed]:
     """One that is private to others, or whose pools are all for others, is left out."""
     drafters_of, listed = cache(progress.drafters_in_force), []
     every = list(offers.on_offer().prefetch_related(_POOLS, "private_to"))
+    conduct = defaultdict(list)
+    for pool_id, *fields in offers.live_workers(offers.SERVING).values_list("pool", *traits.Conduct._fields):
+        conduct[pool_id].append(traits.Conduct(*fields))
     for model in every:
+        for pool in model.pools.all():
+            for each in filter(None, [pool, pool.twin]):
+                each.conduct = conduct[each.pk]
         pools = tuple(access.pools_for(model.pools.all(), standing))
         if access.may_see(model, standing.organisation_id) and (pools or not model.pools.all()):
             its_traits = traits.of(pools, access.without_drafter(pools, standing))

@@ -73,6 +73,6 @@ def read() -> Load:
 
 def wanted_workers(pool: Pool, workers: Iterable[Worker], demand: int) -> int:
     """Enough for `demand` to fill the target share of their slots, within the pool's bounds."""
-    sizes = [worker.max_concurrency for worker in workers if worker.max_concurrency] or [pool.worker_concurrency]
+    sizes = [worker.slots for worker in workers if worker.slots] or [pool.worker_concurrency]
     needed = -(-100 * demand * len(sizes) // (sum(sizes) * pool.target_load_percent))
     return max(pool.min_workers, min(needed, pool.max_workers))

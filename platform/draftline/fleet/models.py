@@ -9,7 +9,7 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 
 from draftline.accounts.models import ApiKey, Organisation
-from draftline.fleet import traits
+from draftline.fleet import slots, traits
 from draftline.fleet.addresses import validate_address
 from draftline_billing.prices import Price
 
@@ -58,6 +58,10 @@ class Pool(models.Model):
     )
 
     join_token_hash = models.CharField(max_length=64, unique=True, null=True, blank=True, editable=False)
+    # Its workers' key, encrypted. Empty if they have the fleet's.
+    sealed_key = models.TextField(blank=True, default="", db_default="", editable=False)
+    # The traits that a worker gave, and that the next may so replace. Those that staff set stay.
+    learnt_traits = models.JSONField(null=True, blank=True, editable=False)
 
     weight = models.PositiveIntegerField(
         default=100,
@@ -74,6 +78,11 @@ class Pool(models.Model):
         blank=True,
         related_name="dedicated_pools",
         help_text="No other organisation can use it.",
+    )
+    share_cache = models.BooleanField(
+        default=False,
+        db_default=False,
+        help_text="Take servers that ignore cache_salt. Organisations can then detect each other's prompts.",
     )
     twin = models.ForeignKey(
         "self",
@@ -116,8 +125,15 @@ class Pool(models.Model):
     )
     gpu_hour_cost_nanos = models.PositiveBigIntegerField(default=0)
 
+    # Of each worker that can get a request. Set for working out a model's traits, by `listing` and by gateways.
+    conduct: Sequence[traits.Conduct] = ()
+
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def keeps_caches_apart(self) -> bool:
+        return not (self.dedicated_to_id or self.share_cache)
 
     def clean(self) -> None:
         if None not in (self.min_workers, self.max_workers) and self.min_workers > self.max_workers:
@@ -269,6 +285,17 @@ class Worker(models.Model):
     problem = models.CharField(max_length=300, blank=True, editable=False)  # why its last test or probe failed
     # The drafter's name for receipts, as of its last test or probe. Empty if it has none, and None if it does not say.
     drafter = models.CharField(max_length=200, null=True, blank=True, editable=False)
+    drafts = models.BooleanField(null=True, blank=True, editable=False)  # None if nothing shows whether it does
+    # The parameters that its /v1/models lists. Empty if it lists none, and None until it has been asked.
+    honours = models.JSONField(null=True, blank=True, editable=False)
+    # Whether one organisation could detect another's prompt on it. None until it has been tested.
+    leaks_prompts = models.BooleanField(null=True, blank=True, editable=False)
+    cache_tested_at = models.DateTimeField(null=True, blank=True, editable=False)
+    # The key that it had when its pool's changed, as `Pool.sealed_key`. None once it takes the pool's.
+    sealed_former_key = models.TextField(null=True, blank=True, editable=False)
+    # The two parts of a `slots.Fit`.
+    cache_limit = models.PositiveIntegerField(default=0, db_default=0, editable=False)
+    pressed_readings = models.PositiveSmallIntegerField(default=0, db_default=0, editable=False)
     takes_drafters = models.BooleanField(default=False, db_default=False, editable=False)  # a roll-out can restart it
     # The drafter version that its engine has or is loading, by its own word. None is its own drafter.
     drafter_version_id = models.BigIntegerField(null=True, blank=True, editable=False)
@@ -283,6 +310,11 @@ class Worker(models.Model):
 
     def __str__(self) -> str:
         return self.url
+
+    @property
+    def slots(self) -> int:
+        """The requests that it is sent at once: fewer than it states while its cache holds fewer. 0 is no limit."""
+        return slots.effective(self.max_concurrency, self.cache_limit)
 
     @property
     def is_silent(self) -> bool:

@@ -15,8 +15,9 @@ from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
 from draftline.drafters import privacy
 from draftline.errors import DraftlineError
-from draftline.fleet import fit, price_history, probe
+from draftline.fleet import fit, price_history, probe, traits
 from draftline.fleet.addresses import normalise_address
+from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Alias, Model, Pool, Worker
 from draftline.notices import model_news
 from draftline_billing.database import exclusive_transaction
@@ -29,8 +30,9 @@ _TRAITS: dict[str, Any] = {
     "thinking_switch": "",
     "default_parameters": {},
     "supported_parameters": [],
+    "reasoning_efforts": [],
 }
-_LEARNT = (*_TRAITS, "reasoning_efforts")
+SERVING = (Worker.State.READY, Worker.State.RESTARTING)
 
 
 def live_workers(states: Collection[str] = (Worker.State.READY,)) -> QuerySet[Worker]:
@@ -154,29 +156,37 @@ def add_worker(
     actor: Actor,
     *,
     max_concurrency: int = 0,
-    serves: Mapping[str, Mapping[str, Any]] | None = None,
+    seen: Inspection | None = None,
 ) -> Worker:
-    """`serves` is what the worker says of its models, where it could be asked. A pool learns from its first."""
+    """`seen` is what was found on asking it, as `adding.add_worker` does. A pool learns from its only worker."""
     pool = pool_named(pool_name, actor)
     worker = Worker(pool=pool, url=clean_address(address), max_concurrency=max_concurrency)
     check_fields(worker)
-    if known := Worker.objects.filter(url=worker.url).first():
-        raise DraftlineError(f"The worker {worker.url} is already in the pool {known.pool}.", param="url")
-    if serves:
+    check_address_is_free(worker.url)
+    if seen and (serves := seen.listing):
         name = pool.served_model or (next(iter(serves)) if len(serves) == 1 else "")
         described = serves.get(name, {})
         if cause := fit.wrong_model(pool, serves) or fit.short_context(pool, described.get("max_model_len")):
             raise DraftlineError(cause)
-        if cause := fit.broken_promise(pool, described):
-            raise DraftlineError(cause)
         if not pool.served_model or not pool.workers.exists():
-            describe_pool(pool, actor, served_model=name, **still_unset(pool, traits_in(described)))
+            learn(pool, actor, traits_in(described), served_model=name)
+        if cause := fit.broken_promise(pool, described) or fit.shared_cache(pool, seen.leaks_prompts):
+            raise DraftlineError(cause)
         worker.problem, worker.drafter = probe.as_problem(fit.unnamed_model(pool, serves)), drafter_in(described)
-    elif isinstance(serves, probe.Listing):
-        worker.problem = str(serves.failure)
+    if seen:
+        vars(worker).update(seen.worker_fields(pool.served_model))
+        if failure := seen.failure:
+            worker.problem = str(failure)
+            if failure.refuses_key or seen.listing:  # then its cache is yet to be tested
+                worker.state = Worker.State.LOADING
     worker.save()
     audit_log.record(actor, "worker.added", None, url=worker.url, pool=pool.name)
     return worker
+
+
+def check_address_is_free(url: str) -> None:
+    if known := Worker.objects.filter(url=url).first():
+        raise DraftlineError(f"The worker {url} is already in the pool {known.pool}.", param="url")
 
 
 @transaction.atomic
@@ -206,11 +216,27 @@ def describe_pool(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         check_dedication(pool, fields["dedicated_to"])
     if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
         # Its traits were another model's, and its workers passed their test as that one.
-        fields = _blank_traits() | fields
+        fields, pool.learnt_traits = _blank_traits() | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
     if changes := _apply(pool, fields):
-        pool.save(update_fields=list(changes))
+        pool.learnt_traits = [name for name in pool.learnt_traits or () if name not in changes]
+        pool.save(update_fields=[*changes, "learnt_traits"])
         audit_log.record(actor, "pool.changed", None, name=pool.name, changes=changes)
+    if changes.keys() & {"dedicated_to", "share_cache"} and (cause := fit.shared_cache(pool, leaks_prompts=True)):
+        # Now, and not at the next probe.
+        pool.workers.filter(leaks_prompts=True).update(state=Worker.State.LOADING, problem=probe.as_problem(cause))
+
+
+@transaction.atomic
+def learn(pool: Pool, actor: NamedActor, told: Mapping[str, Any], *, but: Collection[str] = (), **fields: Any) -> None:
+    """Take the traits that a worker has `told` of, in place of an earlier worker's. `fields` are set regardless."""
+    lock(pool)
+    taken = {name: value for name, value in to_learn(pool, told).items() if name not in but}
+    describe_pool(pool, actor, **(taken | fields))
+    learnt = sorted({*(pool.learnt_traits or ()), *(name for name in _TRAITS if name in taken or name in fields)})
+    if learnt != pool.learnt_traits:
+        pool.learnt_traits = learnt
+        pool.save(update_fields=["learnt_traits"])
 
 
 def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
@@ -229,7 +255,10 @@ def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
 
 def traits_in(described: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a pool that are in a worker's entry at /v1/models. Draftline's own worker gives them."""
-    return {name: described[name] or empty for name, empty in _TRAITS.items() if name in described}
+    told = {name: described[name] or empty for name, empty in _TRAITS.items() if name in described}
+    if isinstance(listed := told.get("supported_parameters"), list):  # a newer worker, or another host, knows more
+        told["supported_parameters"] = [name for name in listed if name in traits.PARAMETERS]
+    return told
 
 
 def drafter_in(described: Mapping[str, Any]) -> str | None:
@@ -239,10 +268,12 @@ def drafter_in(described: Mapping[str, Any]) -> str | None:
     return probe.as_problem(str(described["drafter"] or ""))[:200]
 
 
-def still_unset(pool: Pool, told: Mapping[str, Any]) -> dict[str, Any]:
-    """The traits that a pool may take from a worker: never one over what it has."""
+def to_learn(pool: Pool, told: Mapping[str, Any]) -> dict[str, Any]:
+    """The traits that a pool takes from a worker: never one that staff set. What only an earlier one told of goes."""
     return {
-        name: told[name] for name, blank in _blank_traits().items() if name in told and getattr(pool, name) == blank
+        name: told.get(name, blank)
+        for name, blank in _blank_traits().items()
+        if name in (pool.learnt_traits or ()) or (name in told and getattr(pool, name) == blank)
     }
 
 
@@ -252,7 +283,7 @@ def has_no_traits(pool: Pool) -> bool:
 
 def _blank_traits() -> dict[str, Any]:
     blank = Pool()
-    return {name: getattr(blank, name) for name in _LEARNT}
+    return {name: getattr(blank, name) for name in _TRAITS}
 
 
 def find_pool(name: str) -> Pool:

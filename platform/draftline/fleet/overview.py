@@ -55,7 +55,15 @@ class WorkerNow:
 
     @property
     def running_in_words(self) -> str:
-        return f"{self.running} of {self.worker.max_concurrency}" if self.worker.max_concurrency else str(self.running)
+        slots, stated = self.worker.slots, self.worker.max_concurrency
+        why = "" if slots == stated else f" (its cache cannot hold {stated or 'more'})"
+        return f"{self.running} of {slots}{why}" if slots else str(self.running)
+
+    @property
+    def remark(self) -> str:
+        worker = self.worker
+        is_behind = worker.sealed_former_key is not None
+        return worker.problem or worker.drafter_problem or ("It is still on its former key." if is_behind else "")
 
     @property
     def last_seen_in_words(self) -> str:

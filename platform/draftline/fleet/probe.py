@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 
 TIMEOUT_SECONDS = 3
 MAX_ANSWER_BYTES = 4 << 20  # vLLM's /metrics, for many engines, is the longest
+KEY_REFUSALS = (401, 403)
 
 
 class ProbeFailed(Exception):
     """Its message is one line that fits `Worker.problem`, whatever a worker put into it."""
 
-    def __init__(self, cause: str, *, refuses_key: bool = False) -> None:
+    def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(as_problem(cause))
-        self.refuses_key = refuses_key
+        self.status = status
+        self.refuses_key = status in KEY_REFUSALS
 
 
 class Listing(dict[str, dict[str, Any]]):
@@ -32,14 +34,15 @@ def as_problem(cause: str) -> str:
     return "".join(each if each.isprintable() else " " for each in cause[:300])
 
 
-def worker_headers() -> dict[str, str]:
-    return {"authorization": f"Bearer {settings.WORKER_API_KEY}"} if settings.WORKER_API_KEY else {}
+def worker_headers(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def new_session() -> "ClientSession":
+def new_session(key: str) -> "ClientSession":
+    """For one worker, as it sends that worker's key."""
     import aiohttp
 
-    return aiohttp.ClientSession(headers=worker_headers(), cookie_jar=aiohttp.DummyCookieJar())
+    return aiohttp.ClientSession(headers=worker_headers(key), cookie_jar=aiohttp.DummyCookieJar())
 
 
 async def fetch(session: "ClientSession", url: str, body: object = None, seconds: float | None = None) -> bytes:
@@ -62,9 +65,20 @@ async def fetch(session: "ClientSession", url: str, body: object = None, seconds
     except (aiohttp.ClientError, ValueError) as error:
         raise ProbeFailed(f"{url} gave no usable answer ({type(error).__name__}).") from None
     if response.status != 200:
-        cause = f"{url} answered {response.status}. {_explain(response.status, content)}".strip()
-        raise ProbeFailed(cause, refuses_key=response.status in (401, 403))
+        cause = f"{url} answered {response.status}. {_explain(response.status, content, session)}"
+        raise ProbeFailed(cause.strip(), response.status)
     return bytes(content)
+
+
+async def is_llama_cpp(session: "ClientSession", address: str) -> bool:
+    """As a gateway tells, so that both treat a server behind a proxy alike."""
+    import aiohttp
+
+    try:
+        async with asyncio.timeout(TIMEOUT_SECONDS), session.get(f"{address}/health", allow_redirects=False) as answer:
+            return answer.headers.get("server") == "llama.cpp"
+    except (aiohttp.ClientError, TimeoutError, ValueError):
+        return False
 
 
 def object_in(content: bytes | bytearray) -> dict[str, Any] | None:
@@ -89,10 +103,10 @@ def models_in(answer: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
 
 
 def get_json(url: str) -> dict[str, Any] | None:
-    """The object that a worker answers with, or None if it gives none."""
+    """The object that a worker with the fleet's key answers with, or None if it gives none."""
 
     async def get() -> bytes:
-        async with new_session() as session:
+        async with new_session(settings.WORKER_API_KEY) as session:
             return await fetch(session, url)
 
     try:
@@ -112,17 +126,26 @@ async def list_models(session: "ClientSession", address: str) -> Listing:
     return listing
 
 
-def served_models(address: str) -> Listing:
+def served_models(address: str, key: str | None = None) -> Listing:
+    """With no `key`, it is sent the fleet's."""
+
     async def ask() -> Listing:
-        async with new_session() as session:
+        async with new_session(settings.WORKER_API_KEY if key is None else key) as session:
             return await list_models(session, address)
 
     return asyncio.run(ask())
 
 
-def _explain(status: int, content: bytearray) -> str:
+def _explain(status: int, content: bytearray, session: "ClientSession") -> str:
     if 300 <= status < 400:
         return "A worker's redirect is never followed: give its own address."
-    if status in (401, 403):
-        return "Give the worker and the control plane the same DRAFTLINE_WORKER_API_KEY."
-    return error_in(object_in(content))
+    key = session.headers.get("authorization", "").removeprefix("Bearer ")
+    if status in KEY_REFUSALS and key == settings.WORKER_API_KEY:
+        return (
+            "Give the worker and the control plane the same DRAFTLINE_WORKER_API_KEY, or give its pool the worker's "
+            "key with `draftline admin set-worker-key`."
+        )
+    if status in KEY_REFUSALS:
+        return "Give the worker its pool's key, or give the pool the worker's with `draftline admin set-worker-key`."
+    message = error_in(object_in(content))
+    return message.replace(key, "[key]") if key else message  # a server may quote the request

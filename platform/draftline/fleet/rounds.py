@@ -1,59 +1,87 @@
-"""A worker that was added by address sends no heartbeat, so a job asks after it."""
+"""Health probes for workers added by address, which send no heartbeat."""
 
 import asyncio
 import time
 from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
 
 from django.core.cache import cache
 from django.db import transaction
+from django.utils import timezone
 
 from draftline.errors import DraftlineError
-from draftline.fleet import figures, fit, offers, probe, sightings
+from draftline.fleet import cache_test, figures, fit, inspection, offers, probe, sightings, worker_keys
 from draftline.fleet.figures import Reading
-from draftline.fleet.models import Pool, Worker
-from draftline.fleet.probe import Listing, ProbeFailed
+from draftline.fleet.inspection import Inspection
+from draftline.fleet.models import Worker
+from draftline.fleet.probe import ProbeFailed
 
 PROBES_AT_ONCE = 100
+# A server may be restarted with other flags between two probes. One that failed is tested sooner, to let it back.
+CACHE_TEST_AFTER, FAILED_CACHE_TEST_AFTER = timedelta(hours=1), timedelta(minutes=2)
 _LAST_READINGS = "fleet:readings"  # losing them costs one round's speed figures
 
 
-_Outcome = tuple[Reading, Listing] | ProbeFailed
+class _Answer(NamedTuple):
+    seen: Inspection
+    at: float
+    has_moved: bool  # to its pool's new key
 
 
 def probe_workers() -> None:
     added = Worker.objects.filter(secret_hash=None).select_related("pool")
-    added = added.prefetch_related("pool__offered_models", "pool__twin_of__offered_models")
+    added = added.prefetch_related("pool__offered_models", "pool__twin_of__offered_models", "pool__workers")
     if not (workers := list(added)):
         return
-    outcomes = asyncio.run(_ask_all(workers, cache.get(_LAST_READINGS, {})))
-    readings = {}
-    for worker, outcome in zip(workers, outcomes, strict=True):
+    last, readings = cache.get(_LAST_READINGS, {}), dict[int, Reading]()
+    for worker, outcome in zip(workers, asyncio.run(_ask_all(workers)), strict=True):
         # `draftline up` may be restarting its own.
         row = Worker.objects.filter(pk=worker.pk).exclude(state=Worker.State.RESTARTING)
         if isinstance(outcome, ProbeFailed):
-            row.update(problem=str(outcome), figures={})
+            held = {"state": Worker.State.LOADING} if outcome.refuses_key else {}
+            row.update(problem=str(outcome), figures={}, cache_tested_at=None, **held)
             continue
-        reading, listing = outcome
-        if sightings.record(worker.pk, reading.figures):
-            readings[worker.pk] = reading
-            problem, is_held = _judge(worker, listing)
-            # `draftline up` vouches for its own worker.
-            state = Worker.State.LOADING if is_held and not worker.embedded else Worker.State.READY
-            if (problem, state) != (worker.problem, worker.state):
-                row.update(problem=probe.as_problem(problem), state=state)
-            if not listing.failure and not worker.takes_drafters:
-                drafter = offers.drafter_in(listing.get(worker.pool.served_model, {}))
-                row.exclude(drafter=drafter).update(drafter=drafter)
-            if not problem and not worker.drafter_version_id:
-                _teach(worker.pool, listing)
+        seen, reading = outcome.seen, figures.read(outcome.seen.metrics, outcome.at, last.get(worker.pk))
+        if not sightings.record(worker.pk, reading.figures):
+            continue
+        readings[worker.pk] = reading
+        if outcome.has_moved:
+            worker_keys.note_moved(worker)
+        found = seen.worker_fields(worker.pool.served_model) if seen.listing else {}
+        if seen.listing and not worker.takes_drafters:
+            found["drafter"] = offers.drafter_in(seen.listing.get(worker.pool.served_model, {}))
+            _teach(worker, seen.listing)
+        elif found.get("drafts") is None:
+            found.pop("drafts", None)  # `up` knows what it started
+        problem, is_held = _judge(worker, seen)
+        found |= {
+            "problem": probe.as_problem(problem),
+            "state": Worker.State.LOADING if is_held else Worker.State.READY,
+        }
+        if changes := {name: value for name, value in found.items() if getattr(worker, name) != value}:
+            # A verdict on a pool that has changed hands meanwhile is left to the next round.
+            pool = worker.pool
+            row.filter(pool__dedicated_to=pool.dedicated_to_id, pool__share_cache=pool.share_cache).update(**changes)
     cache.set(_LAST_READINGS, readings, sightings.LONGEST_GAP.total_seconds())
 
 
-def _judge(worker: Worker, listing: Listing) -> tuple[str, bool]:
+def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
     """Its problem, and whether it is to get no traffic."""
+    if seen.failure and seen.failure.refuses_key and not worker.takes_drafters:  # `up` gave its own the key
+        return str(seen.failure), True
+    if cause := fit.shared_cache(
+        worker.pool, worker.leaks_prompts if seen.leaks_prompts is None else seen.leaks_prompts
+    ):
+        return cause, True
+    problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
+    if seen.failure and not is_held:  # a slow answer says nothing of what it serves
+        return problem or str(seen.failure), worker.state == Worker.State.LOADING
+    return problem, is_held and not worker.embedded  # `draftline up` vouches for its own worker's model
+
+
+def _judge_model(worker: Worker, listing: probe.Listing) -> tuple[str, bool]:
     pool, was_held = worker.pool, worker.state == Worker.State.LOADING
-    if listing.failure:  # a slow answer says nothing of what it serves
-        return str(listing.failure), was_held or listing.failure.refuses_key
     if cause := fit.wrong_model(pool, listing):
         return cause, True
     if cause := fit.unnamed_model(pool, listing):  # some servers answer to any name
@@ -68,28 +96,68 @@ def _judge(worker: Worker, listing: Listing) -> tuple[str, bool]:
     return "", False
 
 
-def _teach(pool: Pool, listing: Listing) -> None:
-    if offers.has_no_traits(pool) and (told := offers.traits_in(listing.get(pool.served_model, {}))):
+def _teach(worker: Worker, listing: probe.Listing) -> None:
+    """A pool learns from a worker that is its first or its only one."""
+    pool, served_model = worker.pool, worker.pool.served_model
+    if served_model not in listing or not (offers.has_no_traits(pool) or len(pool.workers.all()) == 1):
+        return
+    told = offers.traits_in(listing[served_model])
+    if any(getattr(pool, name) != value for name, value in offers.to_learn(pool, told).items()):
         with suppress(DraftlineError), transaction.atomic():  # malformed traits must not end the round
-            served_model = pool.served_model
-            offers.lock(pool)
-            if pool.served_model == served_model:
-                offers.describe_pool(pool, None, **offers.still_unset(pool, told))
+            if (fresh := offers.find_pool(pool.name)).served_model == served_model:
+                offers.learn(fresh, None, told)
+                vars(pool).update({name: getattr(fresh, name) for name in offers.to_learn(pool, told)})
 
 
-async def _ask_all(workers: list[Worker], last: dict[int, Reading]) -> list[_Outcome]:
+def _is_cache_test_due(worker: Worker) -> bool:
+    if worker.takes_drafters:  # `up` started it, and it honours the salt
+        return False
+    if worker.cache_tested_at is None:
+        return True
+    wait = FAILED_CACHE_TEST_AFTER if worker.leaks_prompts else CACHE_TEST_AFTER
+    return worker.pool.keeps_caches_apart and worker.cache_tested_at < timezone.now() - wait
+
+
+async def _ask_all(workers: list[Worker]) -> list[_Answer | ProbeFailed]:
     turns = asyncio.Semaphore(PROBES_AT_ONCE)  # a probe's time starts with its turn
 
-    async def ask(pk: int, address: str) -> _Outcome:
+    async def ask(worker: Worker) -> _Answer | ProbeFailed:
         async with turns:
             try:
-                await probe.fetch(session, f"{address}/health")
+                return await _ask(worker)
             except ProbeFailed as failure:
                 return failure
-            listing, metrics = await probe.list_models(session, address), b""
-            with suppress(ProbeFailed):  # a worker need not have any
-                metrics = await probe.fetch(session, f"{address}/metrics")
-            return figures.read(metrics.decode(errors="replace"), time.time(), last.get(pk)), listing
 
-    async with probe.new_session() as session:
-        return await asyncio.gather(*(ask(worker.pk, worker.url) for worker in workers))
+    return await asyncio.gather(*map(ask, workers))
+
+
+async def _ask(worker: Worker) -> _Answer:
+    pool, key, coming = worker.pool, worker_keys.of(worker), worker_keys.coming_for(worker)
+    models = fit.models_of(pool)
+    model = pool.served_model or next((each.name for each in models), "")
+    has_moved = False
+    if coming is not None:
+        failure = await _failure_to_complete(worker.url, coming, model)
+        has_moved = failure is None
+        if not (failure and failure.refuses_key):  # one that is only busy may have dropped its former key
+            key = coming
+    async with probe.new_session(key) as session:
+        try:
+            await probe.fetch(session, f"{worker.url}/health")
+        except ProbeFailed as ill:
+            if ill.status != 404:  # another company's endpoint need not have the route
+                raise
+        context_length = min((each.context_length for each in models), default=None)
+        seen = await inspection.inspect(session, worker.url, model, context_length, _is_cache_test_due(worker))
+    return _Answer(seen, time.time(), has_moved)
+
+
+async def _failure_to_complete(address: str, key: str, model: str) -> ProbeFailed | None:
+    """Only a completion shows that a key is taken, as some servers list their models to anyone."""
+    async with probe.new_session(key) as session:
+        try:
+            model = model or next(iter(await probe.list_models(session, address)), "")
+            await cache_test.complete(session, address, model, "Hello", probe.TIMEOUT_SECONDS)
+        except ProbeFailed as failure:
+            return failure
+    return None

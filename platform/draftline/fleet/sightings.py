@@ -6,6 +6,7 @@ from datetime import UTC, date, timedelta
 from django.db import transaction
 from django.db.models import F
 
+from draftline.fleet import slots
 from draftline.fleet.models import Uptime, Worker
 from draftline_billing.database import database_now
 
@@ -24,7 +25,9 @@ def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
     if worker.last_seen_at and timedelta(0) < (gap := now - worker.last_seen_at) <= LONGEST_GAP:
         _add_uptime(worker, now.astimezone(UTC).date(), gap.total_seconds())
     worker.last_seen_at, worker.figures = now, dict(figures)
-    worker.save(update_fields=["last_seen_at", "figures"])
+    fit = slots.Fit(worker.cache_limit, worker.pressed_readings)
+    worker.cache_limit, worker.pressed_readings = slots.adjust(fit, worker.max_concurrency, figures)
+    worker.save(update_fields=["last_seen_at", "figures", "cache_limit", "pressed_readings"])
     return worker
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
@@ -29,10 +29,22 @@ USUAL_PARAMETERS = (
 # or a warm cache: always, or except where two tokens are so nearly tied that rounding decides.
 EXACT, NEAR_TIE = PROMISES = ("reproducible", "reproducible_up_to_near_tie")
 PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxed_speculation", *PROMISES)
+# A server ignores these without a word unless it is Draftline's, so they count only from a worker that lists them.
+_OUR_OWN = ("speculation", "relaxed_speculation", *PROMISES)
+UNNAMED_DRAFTER = "unnamed"
 USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such variable ignores it
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 _ALSO_KNOWN_AS = {"max_tokens": "max_completion_tokens", "logprobs": "top_logprobs"}
+
+
+class Conduct(NamedTuple):
+    """What one worker was seen to do. These are fields of its record."""
+
+    honours: Sequence[str] | None
+    drafts: bool | None
+    drafter: str | None
+    engine: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,29 +85,60 @@ def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> Traits:
         return Traits({}, frozenset(), "", (), "", "")
     pools = sorted(pools, key=lambda pool: pool.pk)
     reached = {*pools, *plain}
-    honoured = frozenset(PARAMETERS).intersection(*(pool.supported_parameters or USUAL_PARAMETERS for pool in reached))
+    by_pool = {pool: honoured_by(pool) for pool in reached}
+    honoured = frozenset(PARAMETERS).intersection(*by_pool.values()).difference(PROMISES)
     # A request that asks for relaxed speculation never goes to a twin.
-    honoured |= {"relaxed_speculation"}.intersection(*(pool.supported_parameters for pool in pools))
-    if all(pool not in pools or "speculation" in pool.supported_parameters for pool in plain):
+    honoured |= {"relaxed_speculation"}.intersection(*(by_pool[pool] for pool in pools))
+    always_drafts = any("speculation" not in by_pool[pool] and _may_draft(pool) for pool in plain)
+    if not always_drafts and all(pool not in pools or "speculation" in by_pool[pool] for pool in plain):
         honoured |= {"speculation"}
     return Traits(
         defaults=pools[0].default_parameters or {},
-        honoured=honoured.difference(PROMISES) | _promise(pools, reached),
+        honoured=honoured | _promise(by_pool, is_one_pool=len(pools) == 1),
         thinking_switch=pools[0].thinking_switch,
         reasoning_efforts=tuple(pools[0].reasoning_efforts or ()),
         quantization=", ".join(dict.fromkeys(pool.quantization for pool in pools if pool.quantization)),
-        drafter=", ".join(dict.fromkeys(pool.drafter for pool in pools if pool.drafter)),
-        always_drafts=any(pool.drafter and "speculation" not in pool.supported_parameters for pool in plain),
+        drafter=", ".join(dict.fromkeys(filter(None, map(drafter_of, pools)))),
+        always_drafts=always_drafts,
     )
 
 
-def _promise(pools: Sequence["Pool"], reached: Collection["Pool"]) -> set[str]:
-    """Several pools may hold other weights or draw in other ways. A pool and its twin only round differently."""
-    made = [set(PROMISES).intersection(pool.supported_parameters) for pool in reached]
-    if len(reached) == 1:
-        return made[0]
-    are_twins = len(pools) == 1 and len({pool.quantization for pool in reached}) == 1
-    return {NEAR_TIE} if are_twins and all(made) else set()
+def honoured_by(pool: "Pool") -> frozenset[str]:
+    """Staff can take parameters away from those of its workers, but add none."""
+    lists = [each.honours for each in pool.conduct if each.honours is not None]
+    honoured = _with_implied(pool.supported_parameters or (PARAMETERS if lists and all(lists) else USUAL_PARAMETERS))
+    for listed in lists:
+        honoured = honoured & _with_implied(listed) if listed else honoured.difference(_OUR_OWN)
+    return honoured
+
+
+def drafter_of(pool: "Pool") -> str:
+    """Staff can name the drafter of its workers, but cannot say whether they have one."""
+    if pool.conduct and all(each.drafts is False and not each.drafter for each in pool.conduct):
+        return ""
+    names = (each.drafter or (UNNAMED_DRAFTER if each.drafts else "") for each in pool.conduct)
+    return pool.drafter or ", ".join(dict.fromkeys(filter(None, names)))
+
+
+def may_draft(pool: "Pool", worker: Conduct) -> bool:
+    """One that was asked, and gave no sign either way, may."""
+    return bool(worker.drafter or (pool.drafter if worker.honours is None else worker.drafts is not False))
+
+
+def _may_draft(pool: "Pool") -> bool:
+    return any(may_draft(pool, each) for each in pool.conduct) if pool.conduct else bool(pool.drafter)
+
+
+def _with_implied(names: Collection[str]) -> frozenset[str]:
+    return frozenset([*names, NEAR_TIE] if EXACT in names else names)
+
+
+def _promise(by_pool: Mapping["Pool", frozenset[str]], *, is_one_pool: bool) -> frozenset[str]:
+    """Other pools may hold other weights, and other engines draw in other ways. A twin only rounds differently."""
+    engines = {each.engine for pool in by_pool for each in pool.conduct if each.engine}
+    if not is_one_pool or len(engines) > 1 or len({pool.quantization for pool in by_pool}) > 1:
+        return frozenset()
+    return frozenset(PROMISES if len(by_pool) == 1 else [NEAR_TIE]).intersection(*by_pool.values())
 
 
 def validate_defaults(defaults: Any) -> None:

@@ -10,12 +10,12 @@ from draftline.fleet.probe import ProbeFailed
 COMPLETION_SECONDS = 8
 
 
-def run(address: str, model: str) -> dict[str, Any]:
+def run(address: str, model: str, key: str) -> dict[str, Any]:
     """Returns what the worker's /v1/models says of the model, or raises `ProbeFailed`."""
-    return asyncio.run(_run(address, model))
+    return asyncio.run(_run(address, model, key))
 
 
-async def _run(address: str, model: str) -> dict[str, Any]:
+async def _run(address: str, model: str, key: str) -> dict[str, Any]:
     # A plain completion, as a base model has no chat template.
     request = {
         "model": model,
@@ -25,7 +25,7 @@ async def _run(address: str, model: str) -> dict[str, Any]:
         "stream": True,
         "stream_options": {"include_usage": True, "continuous_usage_stats": True},
     }
-    async with probe.new_session() as session:
+    async with probe.new_session(key) as session:
         served = probe.models_in(probe.object_in(await probe.fetch(session, f"{address}/v1/models")))
         if model not in served:
             raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")

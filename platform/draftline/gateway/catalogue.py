@@ -12,9 +12,9 @@ from django.utils import timezone
 
 from draftline.accounts import keys, suspension
 from draftline.errors import DraftlineError, model_not_found
-from draftline.fleet import access, aliases, offers, price_history, traits
+from draftline.fleet import access, aliases, offers, price_history, slots, traits, worker_keys
 from draftline.fleet.models import SILENT_AFTER, Model, Pool, PriceChange, Worker
-from draftline.fleet.traits import Traits
+from draftline.fleet.traits import UNNAMED_DRAFTER, Conduct, Traits
 from draftline.gateway.books import Books
 from draftline.gateway.callers import Caller, load_caller
 from draftline_billing.database import execute, select_rows
@@ -36,6 +36,10 @@ class Route:
     context_length: int
     silence_seconds: float
     drafter: str
+    key: str = field(default="", repr=False)
+    keeps_caches_apart: bool = True
+    may_draft: bool = False
+    can_switch_drafts_off: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,20 +54,33 @@ class Offer:
     is_plain: bool = False  # for a request that has switched speculation off
 
     def route(self, pool: Pool, worker: "Listing") -> Route:
-        served_model, drafter = pool.served_model or self.name, worker.drafter
+        conduct, drafter = worker.conduct, worker.conduct.drafter
         if drafter is None:
-            drafter = pool.drafter
-        return Route(worker.url, pool.name, served_model, self.context_length, pool.silence_seconds, drafter)
+            drafter = "" if conduct.drafts is False else pool.drafter or (UNNAMED_DRAFTER if conduct.drafts else "")
+        honours = pool.supported_parameters if conduct.honours is None else conduct.honours
+        return Route(
+            worker.url,
+            pool.name,
+            pool.served_model or self.name,
+            self.context_length,
+            pool.silence_seconds,
+            drafter,
+            worker_keys.opened(worker.sealed_key),
+            pool.keeps_caches_apart,
+            traits.may_draft(pool, conduct),
+            "speculation" in honours,
+        )
 
 
 class Listing(NamedTuple):
     """A worker that is meant to get requests."""
 
     url: str
-    max_concurrency: int
+    max_concurrency: int  # its slots now, which may be fewer than it states
     has_joined: bool
     is_silent: bool
-    drafter: str | None = None  # None if it does not say
+    conduct: Conduct = Conduct(None, None, None, "")
+    sealed_key: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -149,17 +166,23 @@ class Catalogue:
 def load_fleet() -> Fleet:
     pools: dict[int, tuple[Pool, list[Listing]]] = {pool.pk: (pool, []) for pool in select_rows(Pool, "TRUE")}
     is_silent = Q(secret_hash__isnull=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
-    columns: Any = "pool", "state", "url", "max_concurrency", Q(secret_hash__isnull=False), is_silent, "drafter"
+    columns: Any = (
+        *("pool", "state", "url", "max_concurrency", "cache_limit", Q(secret_hash__isnull=False), is_silent),
+        *("embedded", "sealed_former_key", *Conduct._fields),
+    )
     restarting: dict[int, list[str]] = {}
+    conduct: dict[int, list[Conduct]] = defaultdict(list)
     # In one query, or a worker that is just back could be missed as both.
-    workers = offers.live_workers([Worker.State.READY, Worker.State.RESTARTING])
-    for pool_id, state, *fields in workers.order_by("pk").values_list(*columns):
-        listing = Listing(*fields)
+    rows = offers.live_workers(offers.SERVING).order_by("pk").values_list(*columns)
+    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, *seen in rows:
+        conduct[pool_id].append(its_conduct := Conduct(*seen))
         if state == Worker.State.RESTARTING:
-            if not listing.is_silent:
-                restarting.setdefault(pool_id, []).append(listing.url)
+            if not silent:
+                restarting.setdefault(pool_id, []).append(url)
         elif pool_id in pools:  # or it was made between the two queries
-            pools[pool_id][1].append(listing)
+            pool, listings = pools[pool_id]
+            key = worker_keys.sealed_for(pool, former_key, is_embedded=is_embedded)
+            listings.append(Listing(url, slots.effective(stated, limit), has_joined, silent, its_conduct, key))
     links = execute(f"SELECT model_id, pool_id FROM {Model.pools.through._meta.db_table} ORDER BY pool_id")
     pools_of: dict[int, list[Pool]] = defaultdict(list)
     for model_id, pool_id in links:
@@ -167,6 +190,7 @@ def load_fleet() -> Fleet:
             pools_of[model_id].append(pools[pool_id][0])
     for pool, _ in pools.values():
         pool.twin = pools[pool.twin_id][0] if pool.twin_id else None
+        pool.conduct = conduct[pool.pk]
     price_changes = price_history.unapplied()  # before the models, or one that a job applied in between would be missed
     offered = {model.pk: model for model in select_rows(Model, "enabled")}
     return Fleet(

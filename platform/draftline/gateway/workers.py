@@ -3,13 +3,16 @@
 import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing, suppress
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated
 
 import aiohttp
 import msgspec
+from django.db import DatabaseError, connection
 
-from draftline.errors import ContextExceeded, DraftlineError
-from draftline.fleet.probe import worker_headers
+from draftline.errors import ContextExceeded, DraftlineError, unsupported
+from draftline.fleet import worker_keys
+from draftline.fleet.probe import KEY_REFUSALS, worker_headers
 from draftline.gateway import worker_fields
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Event, Message, Request
@@ -52,7 +55,7 @@ class Workers:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-            headers={"content-type": "application/json", **worker_headers()},
+            headers={"content-type": "application/json"},
             cookie_jar=aiohttp.DummyCookieJar(),
             read_bufsize=READ_BUFFER_BYTES,
         )
@@ -93,7 +96,7 @@ class Workers:
         try:
             if await self._is_llama_cpp(route):
                 return await self._count_with_llama_cpp(route, prompt)
-            async with asyncio.timeout(QUESTION_SECONDS), self._post(route, "/tokenize", prompt) as response:
+            async with asyncio.timeout(QUESTION_SECONDS), await self._post(route, "/tokenize", prompt) as response:
                 answer = await response.read()
             if response.status == 400 and isinstance(error := refusal(route, 400, answer), ContextExceeded):
                 raise error
@@ -107,10 +110,16 @@ class Workers:
         """Yield the events that arrive together. Closing this closes the connection, which stops the worker."""
         path = "/v1/completions" if request.prompts else "/v1/chat/completions"
         reader, has_spoken = Reader(route, request), False
+        # This worker may have come, or been restarted with a drafter, since the request was let in.
+        must_not_draft = request.speculation_off and not route.can_switch_drafts_off
+        if must_not_draft and route.may_draft:
+            raise _drafts(request)
         try:
             async with asyncio.timeout(route.silence_seconds):
                 if await self._is_llama_cpp(route):
                     fields = worker_fields.for_llama_cpp(fields)
+                    if route.keeps_caches_apart:  # it ignores `cache_salt`
+                        fields = {**fields, "cache_prompt": False}
                 response = await self._post(route, path, fields)
             self._note_server(route.url, response)
             async with response:
@@ -119,6 +128,8 @@ class Workers:
                         raise refusal(route, response.status, await body.read_up_to(MAX_ERROR_BYTES))
                     while not reader.is_done and (data := await body.read()):
                         events = reader.read(data)
+                        if must_not_draft and any(each.speculation and each.speculation.drafted for each in events):
+                            raise _drafts(request)
                         if not has_spoken and (spoken := next((event for event in events if event.size), None)):
                             has_spoken = True
                             (self.late_counters.discard if spoken.tokens else self.late_counters.add)(route.url)
@@ -146,14 +157,35 @@ class Workers:
         """Its /tokenize takes only text, and to any other field answers that there are no tokens."""
         async with asyncio.timeout(QUESTION_SECONDS):
             if (text := prompt.get("prompt")) is None:
-                async with self._post(route, "/apply-template", prompt) as response:
+                async with await self._post(route, "/apply-template", prompt) as response:
                     text = msgspec.json.decode(await response.read(), type=_Templated).prompt
-            async with self._post(route, "/tokenize", {"content": text, "add_special": True}) as response:
+            async with await self._post(route, "/tokenize", {"content": text, "add_special": True}) as response:
                 return len(msgspec.json.decode(await response.read(), type=_Tokens).tokens)
 
-    def _post(self, route: Route, path: str, fields: Fields) -> Any:
+    async def _post(self, route: Route, path: str, fields: Fields) -> aiohttp.ClientResponse:
+        """In a rotation, a worker can change keys before its route does. It is then asked again with the other."""
         body = msgspec.json.encode({"model": route.served_model, **fields})
-        return self._session.post(route.url + path, data=body, allow_redirects=False)
+        post = partial(self._session.post, route.url + path, data=body, allow_redirects=False)
+        response = await post(headers=worker_headers(route.key))
+        if response.status in KEY_REFUSALS:
+            for key in await asyncio.to_thread(_keys_now, route):
+                if key != route.key and response.status in KEY_REFUSALS:
+                    response.release()
+                    response = await post(headers=worker_headers(key))
+        return response
+
+
+def _keys_now(route: Route) -> list[str]:
+    try:
+        return worker_keys.at(route.url, route.pool)
+    except DatabaseError:
+        return []
+    finally:
+        connection.close()  # this thread's
+
+
+def _drafts(request: Request) -> DraftlineError:
+    return unsupported("speculation.mode", f"{request.model} cannot run without its drafter. Leave `speculation` out.")
 
 
 async def _read_to_the_end(response: aiohttp.ClientResponse) -> None:

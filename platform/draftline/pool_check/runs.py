@@ -13,7 +13,7 @@ from draftline import json_codec
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.errors import DraftlineError
-from draftline.fleet import load, offers, probe, traits
+from draftline.fleet import load, offers, probe, traits, worker_keys
 from draftline.fleet.models import Pool, PoolCheck, Worker
 from draftline.gateway.catalogue import Route
 from draftline.gateway.workers import Workers
@@ -78,9 +78,11 @@ def report_of(check: PoolCheck) -> Report | None:
 
 def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show) -> Report:
     worker, notes = _worker_for(pool, plan), []
-    if not (served := probe.served_models(worker.url)):
+    key = worker_keys.of(worker)
+    if not (served := probe.served_models(worker.url, key)):
         raise DraftlineError(str(served.failure))
-    route = Route(worker.url, pool.name, pool.served_model or next(iter(served)), 0, pool.silence_seconds, "")
+    model = pool.served_model or next(iter(served))
+    route = Route(worker.url, pool.name, model, 0, pool.silence_seconds, "", key)
     hour_cost_nanos = pool.gpu_hour_cost_nanos * (pool.gpus_per_worker if worker.gpus is None else worker.gpus)
     honoured = pool.supported_parameters or traits.USUAL_PARAMETERS
     needs: dict[Literal["auto", "required"], str] = {"required": "tool_choice", "auto": "tools"}

@@ -10,6 +10,8 @@ from draftline.accounts import credit
 from draftline.cli.main import app
 from draftline.errors import DraftlineError
 from draftline.fleet import offers
+from draftline.fleet.inspection import Inspection
+from draftline.fleet.probe import Listing
 from draftline_billing.errors import BillingError
 from tests.support.calls import Api, answer
 from tests.support.commands import run_json, serving
@@ -86,11 +88,11 @@ def test_a_mistake_is_refused_with_its_cause(db, monkeypatch, arguments, cause):
 
 def test_a_worker_joins_once_and_only_a_pool_of_its_own_model(db):
     url = f"http://127.0.0.1:{free_port()}"
-    offers.add_worker(url, "main", None, serves={"one": {}})
+    offers.add_worker(url, "main", None, seen=Inspection(Listing(one={})))
     with pytest.raises(DraftlineError, match="already in the pool main"):
         offers.add_worker(f" {url.upper()}/ ", "other", None)
     with pytest.raises(DraftlineError, match="pool main serves one"):
-        offers.add_worker(f"{url}/second", "main", None, serves={"two": {}})
+        offers.add_worker(f"{url}/second", "main", None, seen=Inspection(Listing(two={})))
 
 
 def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):

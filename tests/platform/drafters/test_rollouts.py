@@ -11,7 +11,9 @@ from draftline.drafters import progress, turns, versions
 from draftline.drafters.rollouts import roll_back, roll_out
 from draftline.errors import DraftlineError
 from draftline.fleet import offers
+from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Worker
+from draftline.fleet.probe import Listing
 from tests.platform.fleet.test_joining import Joiner
 from tests.support.metered_worker import MeteredWorker
 
@@ -188,7 +190,7 @@ def test_a_private_version_serves_only_its_organisation(pool, add, join, owner, 
 
 
 def test_a_worker_added_by_address_is_said_to_keep_its_own(pool, add, owner):
-    offers.add_worker("http://gpu-1.test:8001", "main", None, serves={"tiny": {"drafter": "theirs"}})
+    offers.add_worker("http://gpu-1.test:8001", "main", None, seen=Inspection(Listing(tiny={"drafter": "theirs"})))
     roll_out(pool, add(), None)
     assert "cannot restart" in progress.of(pool).in_words
     assert (steps(pool), published(owner)) == (["manual"], "theirs")

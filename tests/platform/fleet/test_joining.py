@@ -1,7 +1,6 @@
 """The routes that a worker calls, with the test playing its supervisor."""
 
 import json
-import secrets
 from contextlib import closing
 from datetime import timedelta
 
@@ -12,30 +11,8 @@ from draftline.accounts.models import AuditEvent
 from draftline.errors import DraftlineError
 from draftline.fleet import join_tokens, load, offers, pools, probe, tasks, trial
 from draftline.fleet.models import Pool, Worker
+from tests.support.joiner import Joiner
 from tests.support.metered_worker import MeteredWorker
-
-
-class Joiner:
-    def __init__(self, client, url, pool="main", **serves):
-        self.client, self.url, self.secret = client, url, secrets.token_hex(16)
-        self.token = join_tokens.rotate(offers.pool_named(pool), None, f"{pool:-<32}")
-        self.serves = {"model": "scripted", **serves}
-
-    def post(self, route, bearer, body):
-        data = body if isinstance(body, bytes) else json.dumps(body)
-        headers = {"authorization": f"Bearer {bearer}"}
-        return self.client.post(f"/api/v1/fleet/{route}", data, "application/json", headers=headers)
-
-    def join(self, **changes):
-        body = {"url": self.url, "secret": self.secret, "engine": "vllm", "max_concurrency": 32, "gpus": 2}
-        return self.post("join", self.token, {**body, "serves": self.serves, **changes})
-
-    def beat(self, state="serving", **changes):
-        return self.post("heartbeat", self.secret, {"state": state, "serves": self.serves, **changes})
-
-    def serve(self):
-        assert self.join().status_code == 200
-        return self.beat().json()["data"]
 
 
 @pytest.fixture
@@ -110,17 +87,20 @@ def test_a_worker_that_hangs_or_cannot_be_reached_fails_its_test(joiner, engine,
     assert "Cannot connect" in joiner.beat().json()["data"]["problem"]
 
 
-def test_a_pool_learns_from_its_first_worker_and_keeps_its_sizes_in_step(client, db, engine):
+def test_a_pool_learns_from_its_only_worker_but_keeps_what_staff_set(client, db, engine):
     entry = {"id": "scripted", "drafter": "from-models", "thinking_switch": None}
     engine.instead["/v1/models"] = {"text": json.dumps({"data": [entry]})}
     traits = {"quantization": "fp8", "default_parameters": {"top_k": 20}, "reasoning_efforts": ["low", "high"]}
     first = Joiner(client, engine.url, traits=traits)
     first.serve()
+    learnt = {"served_model": "scripted", "drafter": "from-models", "thinking_switch": "", **traits}
+    assert Pool.objects.values(*learnt).get() == learnt
+    offers.describe_pool(Pool.objects.get(), None, default_parameters={"top_k": 5})
     first.beat("left")
     second = Joiner(client, engine.url, traits={"quantization": "nvfp4"})
     second.join(max_concurrency=4, gpus=1)
     second.beat()
-    learnt = {"served_model": "scripted", "drafter": "from-models", "thinking_switch": "", **traits}
+    learnt |= {"quantization": "nvfp4", "default_parameters": {"top_k": 5}, "reasoning_efforts": []}
     assert Pool.objects.values(*learnt).get() == learnt
     assert Pool.objects.values_list("worker_concurrency", "gpus_per_worker").get() == (4, 1)
 

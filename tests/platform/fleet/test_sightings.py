@@ -10,7 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from draftline.errors import DraftlineError
-from draftline.fleet import figures, offers, probe, sightings, tasks
+from draftline.fleet import adding, figures, offers, sightings, tasks
 from draftline.fleet.models import Pool, Uptime, Worker
 from draftline_inference.hosting.meter import Meter
 from tests.support.metered_worker import MeteredWorker
@@ -161,9 +161,9 @@ def test_a_doubt_is_shown_but_takes_no_worker_out(engine):
 def test_adding_a_worker_refuses_a_short_context_and_records_a_wrong_key(engine):
     engine.script.context = 4096
     with pytest.raises(DraftlineError, match="published with 8,192"):
-        offers.add_worker(engine.url, "main", None, serves=probe.served_models(engine.url))
+        adding.add_worker(engine.url, "main", None)
     engine.instead["/v1/models"] = {"status": 401}
-    offers.add_worker(engine.url, "main", None, serves=probe.served_models(engine.url))
+    adding.add_worker(engine.url, "main", None)
     assert "DRAFTLINE_WORKER_API_KEY" in Worker.objects.get().problem
 
 
@@ -174,10 +174,10 @@ def test_adding_a_worker_refuses_a_short_context_and_records_a_wrong_key(engine)
 def test_a_worker_that_cannot_keep_its_pools_promise_gets_no_traffic(engine, says, cause):
     promises = {"quantization": "bfloat16", "supported_parameters": ["seed", "reproducible"]}
     offers.describe_pool(Pool.objects.get(), None, served_model="scripted", **promises)
-    worker = offers.add_worker(engine.url, "main", None, serves=probe.served_models(engine.url))
+    worker, _ = adding.add_worker(engine.url, "main", None)
     engine.instead["/v1/models"] = {"text": f'{{"data": [{{"id": "scripted", {says}}}]}}'}  # as after a restart
     tasks.probe_workers()
     assert not offers.live_workers() and cause in Worker.objects.get().problem
     worker.delete()
     with pytest.raises(DraftlineError, match=cause):
-        offers.add_worker(engine.url, "main", None, serves=probe.served_models(engine.url))
+        adding.add_worker(engine.url, "main", None)

@@ -30,7 +30,7 @@ _SERVED = [
     "reasoning_efforts",
 ]
 _SETTINGS: list[Any] = [
-    ("Routing", {"fields": ["weight", "is_fallback", "dedicated_to", "twin", "silence_seconds"]}),
+    ("Routing", {"fields": ["weight", "is_fallback", "dedicated_to", "share_cache", "twin", "silence_seconds"]}),
     ("Queue", {"fields": ["paid_weight", "kept_for_paid_percent"]}),
     ("Scaling", {"fields": ["min_workers", "max_workers", "target_load_percent", "worker_concurrency"]}),
     ("Cost", {"fields": ["gpu_hour_cost_nanos", "gpus_per_worker"]}),

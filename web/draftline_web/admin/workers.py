@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from draftline.accounts.models import User
-from draftline.fleet import draining, offers, overview, probe
+from draftline.fleet import adding, draining, offers, overview
 from draftline.fleet.models import Pool, Worker
 from draftline_web.admin.base import ModelForm, form_page, staff_member
 from draftline_web.admin.fleet import FleetAdmin
@@ -25,11 +25,7 @@ class NewWorkerForm(forms.Form):
 
     def add(self, staff: User) -> Worker:
         given = self.cleaned_data
-        url = offers.clean_address(given["url"])
-        serves = probe.served_models(url)
-        return offers.add_worker(
-            url, given["pool"].name, staff, max_concurrency=given["max_concurrency"], serves=serves
-        )
+        return adding.add_worker(given["url"], given["pool"].name, staff, given["max_concurrency"])[0]
 
 
 @admin.register(Worker)

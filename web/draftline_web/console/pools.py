@@ -10,7 +10,7 @@ from django.urls import reverse
 from draftline import links
 from draftline.accounts.models import User
 from draftline.drafters import progress, versions
-from draftline.fleet import join_tokens, offers, overview, pools
+from draftline.fleet import join_tokens, offers, overview, pools, worker_keys
 from draftline.fleet.models import Pool
 from draftline.traffic import tunings
 from draftline_web.admin.base import ModelForm
@@ -27,6 +27,25 @@ class NewPoolForm(forms.Form):
     gpu_hour_cost_nanos = UsdField(
         label="Cost of a GPU-hour (USD)", allow_zero=True, initial=0, help_text="For its margin."
     )
+
+
+class WorkerKeyForm(OnceForm):
+    source = forms.ChoiceField(
+        label="Its key",
+        choices=[("generate", "Make a new one"), ("given", "The one below"), ("default", "The fleet's default")],
+    )
+    key = forms.CharField(
+        required=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Such as the API key of another company's endpoint. It is stored encrypted, and never shown.",
+    )
+    trust_workers = forms.BooleanField(
+        required=False, label="With the default: workers that were added by address may be sent it"
+    )
+
+    def clean(self) -> None:
+        if self.cleaned_data.get("key") and self.cleaned_data.get("source") != "given":
+            self.add_error("source", "To use a key that you type, choose “The one below”, and type it again.")
 
 
 class SettingsForm(ModelForm):
@@ -91,6 +110,32 @@ def new_token(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         return redirect(back)
     says = "The present token, which cannot be shown again, stops working. Workers that have joined stay."
     return form_page(request, form, title=f"A new join command for {pool}", button="Make it", back=back, says=says)
+
+
+@staff_who("fleet.change_pool", FORM)
+def worker_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    pool, form = get_object_or_404(Pool, pk=pk), WorkerKeyForm(sent(request))
+    back = reverse("console:pool", args=[pk])
+    if form.is_valid():
+        with refusals_beside(form, "key"), transaction.atomic():
+            given = form.cleaned_data
+            if not form.claim():  # a reload must not replace a key that has just been copied
+                messages.info(request, "The key has been changed already, and was kept.")
+                return redirect(back)
+            if given["source"] == "generate":
+                context = {"pool": pool, "key": worker_keys.generate(pool, staff)}
+                return render(request, "draftline/console/worker_key.html", context)
+            if given["source"] == "given":
+                worker_keys.give(pool, staff, given["key"])
+            else:
+                worker_keys.use_default(pool, staff, trust_workers=given["trust_workers"])
+            messages.success(request, "The pool's worker key is saved.")
+            return redirect(back)
+    says = (
+        f"It has {'its own key' if pool.sealed_key else 'the default, DRAFTLINE_WORKER_API_KEY'}. After a change, each "
+        "worker is called with its former key until it takes the new one, so no request fails."
+    )
+    return form_page(request, form, title=f"The worker key of {pool}", button="Change key", back=back, says=says)
 
 
 def _join_page(request: HttpRequest, pool: Pool, token: str) -> HttpResponse:

@@ -26,6 +26,7 @@ urlpatterns = [
     path("fleet/pools/new/", pools.create, name="new_pool"),
     path("fleet/pools/<int:pk>/", pools.page, name="pool"),
     path("fleet/pools/<int:pk>/token/", pools.new_token, name="new_token"),
+    path("fleet/pools/<int:pk>/worker-key/", pools.worker_key, name="worker_key"),
     path("fleet/pools/<int:pk>/tune/", drafters.tune, name="tune"),
     path("fleet/pools/<int:pk>/add-drafter/", drafters.add, name="add_drafter"),
     path("fleet/pools/<int:pk>/roll-back/", drafters.roll_back, name="roll_back"),

@@ -1,0 +1,18 @@
+"""Adding a worker by its address."""
+
+from draftline.accounts.audit_log import Actor
+from draftline.fleet import fit, inspection, offers, worker_keys
+from draftline.fleet.models import Pool, Worker
+
+
+def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int = 0) -> tuple[Worker, list[str]]:
+    """Inspects the server with its pool's key, and adds it. Returns it, and the models that it serves."""
+    url = offers.clean_address(address)
+    offers.check_fields(Pool(name=pool_name))
+    offers.check_address_is_free(url)  # first, or another pool's worker would be sent this pool's key
+    key, model, context_length = worker_keys.opened(""), "", None
+    if pool := Pool.objects.filter(name=pool_name).first():
+        key, model = worker_keys.opened(pool.sealed_key), pool.served_model
+        context_length = min((each.context_length for each in fit.models_of(pool)), default=None)
+    seen = inspection.run(url, key, model, context_length)
+    return offers.add_worker(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)

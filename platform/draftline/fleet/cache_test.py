@@ -1,0 +1,99 @@
+"""Finds out, by its behaviour, whether a server lets one organisation detect another's prompt."""
+
+import random
+import secrets
+import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from draftline.fleet import probe
+from draftline.fleet.probe import ProbeFailed
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+SECONDS = 45
+# Each is one token in common vocabularies.
+_WORDS = (
+    *("time", "year", "way", "day", "man", "world", "life", "hand", "part", "child"),
+    *("eye", "place", "work", "week", "case", "point", "house", "water", "room", "book"),
+)
+_SHORT_WORDS, _LONG_WORDS, _LLAMA_CPP_WORDS = 200, 2000, 30
+_QUICK_SECONDS = 1  # a server that reads the short prompt in this time is given the long one too
+_SHARED_TOKENS = 16  # more than two fresh prompts have in common by chance
+_SAVED_SECONDS = 0.02
+# A busy server's times vary, so a verdict by timing takes this many rounds.
+_QUICKER_ROUNDS, _EVEN_ROUNDS = 8, 2
+
+
+class _Reply(NamedTuple):
+    cached_tokens: int
+    seconds: float
+
+
+async def shares_prompts(session: "ClientSession", address: str, model: str, context_length: int) -> bool:
+    """One prompt is sent under two salts. Some servers cache only long ones."""
+    short, long = (min(words, context_length // 2) for words in (_SHORT_WORDS, _LONG_WORDS))
+    shares, seconds = await _shares_at(session, address, model, short)
+    if not shares and seconds < _QUICK_SECONDS and long > short:
+        shares, _ = await _shares_at(session, address, model, long)
+    return shares
+
+
+async def llama_cpp_keeps_prompts(session: "ClientSession", address: str, model: str, slots: int) -> bool:
+    """Whether a prompt comes back from host memory after each slot has held another.
+
+    `cache_prompt: false` stops its reuse, but not the copying, whose time depends on what others have sent.
+    """
+
+    async def cached(prompt: str) -> int:
+        body = {"model": model, "prompt": prompt, "cache_prompt": True}
+        return (await _timed(session, f"{address}/v1/completions", body)).cached_tokens
+
+    # A slot whose prompt begins alike would be chosen over the one that has been idle longest.
+    openings = random.sample([f"{one} {two}" for one in _WORDS for two in _WORDS], min(slots, 256) + 1)
+    first, *others = (f"{opening} {_prompt(_LLAMA_CPP_WORDS)}" for opening in openings)
+    fresh = await cached(first)
+    for other in others:
+        await cached(other)
+    return await cached(first) - fresh >= _SHARED_TOKENS
+
+
+async def complete(session: "ClientSession", address: str, model: str, prompt: str, seconds: float = SECONDS) -> _Reply:
+    """One token, under a new salt. A base model has no chat template, and some hosts have only chat."""
+    body = {"model": model, "cache_salt": secrets.token_hex(16)}
+    try:
+        messages = [{"role": "user", "content": prompt}]
+        return await _timed(session, f"{address}/v1/chat/completions", {**body, "messages": messages}, seconds)
+    except ProbeFailed as failure:
+        if failure.status not in (400, 404):
+            raise
+    return await _timed(session, f"{address}/v1/completions", {**body, "prompt": prompt}, seconds)
+
+
+async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> tuple[bool, float]:
+    """A server need not report what it had cached, so second readings that are far quicker count too."""
+    quicker = even = 0
+    while quicker < _QUICKER_ROUNDS and even < _EVEN_ROUNDS:
+        prompt = _prompt(words)
+        first, second = [await complete(session, address, model, prompt) for _ in range(2)]
+        if second.cached_tokens - first.cached_tokens >= _SHARED_TOKENS:
+            return True, first.seconds
+        is_quicker = first.seconds - second.seconds >= max(_SAVED_SECONDS, first.seconds / 2)
+        quicker, even = quicker + is_quicker, even + (not is_quicker)
+    return quicker == _QUICKER_ROUNDS, first.seconds
+
+
+async def _timed(session: "ClientSession", url: str, body: dict[str, Any], most_seconds: float = SECONDS) -> _Reply:
+    started = time.perf_counter()
+    answer = probe.object_in(await probe.fetch(session, url, {**body, "max_tokens": 1}, most_seconds))
+    seconds = time.perf_counter() - started
+    match answer:
+        case {"usage": {"prompt_tokens_details": {"cached_tokens": int(cached)}}} | {
+            "timings": {"cache_n": int(cached)}
+        }:
+            return _Reply(cached, seconds)
+    return _Reply(0, seconds)
+
+
+def _prompt(words: int) -> str:
+    return " ".join(random.choices(_WORDS, k=words))

@@ -1,0 +1,100 @@
+"""Finds out what a server does: what it serves, whether it drafts, and whether its cache keeps organisations apart."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from django.utils import timezone
+
+from draftline.fleet import cache_test, probe, traits
+from draftline.fleet.probe import Listing, ProbeFailed
+
+if TYPE_CHECKING:
+    from aiohttp import ClientSession
+
+_ASSUMED_CONTEXT = 1024
+
+
+class _Slot(msgspec.Struct):
+    speculative: bool
+
+
+@dataclass(slots=True)
+class Inspection:
+    listing: Listing
+    metrics: str = ""
+    drafts: bool | None = None  # by the signs that a server gives which names no drafter
+    leaks_prompts: bool | None = None  # None if it was not tested, or the test failed
+    failure: ProbeFailed | None = None
+
+    def worker_fields(self, served_model: str) -> dict[str, Any]:
+        """What its record is to hold."""
+        fields = conduct_in(self.listing.get(served_model, {}))
+        if fields["drafts"] is None:
+            fields["drafts"] = self.drafts
+        if self.leaks_prompts is not None:
+            fields |= {"leaks_prompts": self.leaks_prompts, "cache_tested_at": timezone.now()}
+        elif self.failure and self.failure.refuses_key:  # only the test may show when its key is right again
+            fields["cache_tested_at"] = None
+        return fields
+
+
+def conduct_in(described: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a worker's record that are in its entry at /v1/models. Draftline's own workers give them."""
+    listed = described.get("supported_parameters")
+    return {
+        "honours": [name for name in traits.PARAMETERS if name in listed] if isinstance(listed, list) else [],
+        "drafts": bool(described["drafter"]) if "drafter" in described else None,
+    }
+
+
+def run(address: str, key: str, model: str, context_length: int | None) -> Inspection:
+    async def ask() -> Inspection:
+        async with probe.new_session(key) as session:
+            return await inspect(session, address, model, context_length, tests_cache=True)
+
+    return asyncio.run(ask())
+
+
+async def inspect(
+    session: "ClientSession", address: str, model: str, context_length: int | None, tests_cache: bool
+) -> Inspection:
+    listing = await probe.list_models(session, address)
+    seen = Inspection(listing, failure=listing.failure)
+    with suppress(ProbeFailed):  # a worker need not have any
+        seen.metrics = (await probe.fetch(session, f"{address}/metrics")).decode(errors="replace")
+    if "vllm:num_requests_running" in seen.metrics:
+        seen.drafts = "vllm:spec_decode_" in seen.metrics  # vLLM has these from its start, if it has a drafter
+    if not listing:
+        return seen
+    model = model if model in listing else next(iter(listing))
+    if not (isinstance(length := listing[model].get("max_model_len"), int) and length > 1):
+        length = context_length or _ASSUMED_CONTEXT
+    try:
+        async with asyncio.timeout(cache_test.SECONDS):
+            if await probe.is_llama_cpp(session, address):
+                await _inspect_llama_cpp(session, address, model, seen, tests_cache)
+            elif tests_cache:
+                seen.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
+    except ProbeFailed as failure:
+        seen.failure = failure
+    except TimeoutError:
+        seen.failure = ProbeFailed(f"{address} did not finish a few short completions in {cache_test.SECONDS} s.")
+    return seen
+
+
+async def _inspect_llama_cpp(
+    session: "ClientSession", address: str, model: str, seen: Inspection, tests_cache: bool
+) -> None:
+    # It lists its models to anyone, so this is also what shows a wrong key.
+    slots = (probe.object_in(await probe.fetch(session, f"{address}/props")) or {}).get("total_slots")
+    with suppress(ProbeFailed, msgspec.DecodeError, ValueError, RecursionError):  # with --no-slots, nothing shows it
+        listed = msgspec.json.decode(await probe.fetch(session, f"{address}/slots"), type=list[_Slot])
+        seen.drafts = any(slot.speculative for slot in listed)
+    if tests_cache:
+        if not (isinstance(slots, int) and slots > 0):
+            raise ProbeFailed(f"{address}/props does not say how many slots it has, so its cache cannot be tested.")
+        seen.leaks_prompts = await cache_test.llama_cpp_keeps_prompts(session, address, model, slots)
