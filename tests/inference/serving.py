@@ -61,7 +61,7 @@ def serving(model):
     workers = []
 
     async def main():
-        workers.append(Worker(model, "tiny", max_concurrency=2, api_key="secret"))
+        workers.append(Worker(model, "tiny", max_concurrency=2, keys=lambda: ["secret"]))
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:

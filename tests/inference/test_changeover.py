@@ -66,7 +66,7 @@ def test_a_drafter_that_fails_its_tests_is_given_up_until_another_roll_out_and_i
 @pytest.mark.parametrize(
     ("preset", "options", "tokens", "by_batch"),
     [
-        ("qwen3.5-4b", {"arguments": ["-sc.revision", "abc"]}, 5, [[1, 4, 5], [5, 12, 5], [13, 13, 3]]),
+        ("qwen3.5-4b", {"arguments": ["-sc.revision", "abc"]}, 5, [[1, 4, 5], [5, 5, 5]]),
         ("qwen3.5-4b", {"drafter": "none"}, 5, [[1, 8, 5], [9, 16, 5], [17, 17, 3]]),
         ("deepseek-v4.1-flash", {}, 5, [[1, 8, 5], [9, 16, 5], [17, 17, 3]]),
     ],

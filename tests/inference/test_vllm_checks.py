@@ -18,7 +18,7 @@ INDEX = "model.safetensors.index.json"
 def check(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def check(arguments="", *, target=None, drafter=FITS, version="0.35.0", files=None):
+    def check(arguments="", *, target=None, drafter=FITS, version="0.36.0", files=None):
         monkeypatch.setenv("DRAFTLINE_VLLM", str(stand_in_vllm.install(tmp_path, version)) if version else "absent")
         write(tmp_path / "target", target or qwen(), **files or {})
         write(tmp_path / "drafter", drafter)
@@ -87,7 +87,7 @@ def test_what_extra_arguments_put_in_its_place_is_what_is_checked(check, tmp_pat
 def test_a_quantized_head_needs_a_vllm_that_takes_it(check, quantization, files):
     target = qwen(quantization_config=quantization)
     check(target=target, files=files, version="0.35.1+cu130")
-    with pytest.raises(InferenceError, match=r"quantized lm_head.*0\.28\.0\. Upgrade to vLLM 0\.35\.0"):
+    with pytest.raises(InferenceError, match=r"quantized lm_head.*0\.28\.0\. Upgrade to vLLM 0\.36\.0"):
         check(target=target, files=files, version="0.28.0")
 
 
@@ -97,5 +97,5 @@ def test_an_old_vllm_may_serve_a_quantized_target_whose_head_is_not(check):
 
 
 def test_a_missing_vllm_is_named_with_its_remedy(check):
-    with pytest.raises(InferenceError, match=r"Install vllm==0\.35\.0.*DRAFTLINE_VLLM"):
+    with pytest.raises(InferenceError, match=r"Install vllm==0\.36\.0.*DRAFTLINE_VLLM"):
         check(version=None)

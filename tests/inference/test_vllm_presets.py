@@ -3,14 +3,16 @@
 import json
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
 from draftline.fleet import traits
 from draftline_inference.errors import InferenceError
 from draftline_inference.vllm import plan, preset
+from tests.support import checkpoint_configs as configs
 
-NAMES = ["deepseek-v4.1-flash", "qwen3.5-4b", "qwen3.8-27b", "qwen3.8-27b-fp8", "qwen3.8-27b-nvfp4"]
+NAMES = ["deepseek-v4.1-flash", "qwen3.5-4b", "qwen3.8-27b", "qwen3.8-27b-fp8", "qwen3.8-27b-nvfp4", "smollm2-135m"]
 SAMPLE = (preset.SHIPPED / "qwen3.8-27b.toml").read_text()
 
 
@@ -28,13 +30,18 @@ def speculation_of(launch):
     return json.loads(value_of(launch, "--speculative-config"))
 
 
+def drafter_in(folder, block_size):
+    return str(configs.write(folder, configs.drafter_for(configs.qwen(), block_size=block_size)))
+
+
 def test_the_shipped_presets_describe_themselves_in_terms_that_a_pool_takes():
     assert list(preset.files()) == NAMES
     for name in NAMES:
         told = launch_of(name=name).traits
         traits.validate_defaults(told["default_parameters"])
         traits.validate_efforts(told["reasoning_efforts"])
-        assert told["thinking_switch"] and told["drafter"] and told["quantization"]
+        assert told["drafter"] and told["quantization"]
+        assert bool(told["thinking_switch"]) == (name != "smollm2-135m")
 
 
 @pytest.mark.parametrize(
@@ -50,6 +57,8 @@ def test_the_shipped_presets_describe_themselves_in_terms_that_a_pool_takes():
         ("gpus = 1", "gpus = 2", "gpus is 2, but [parallelism] uses 1"),
         ("gpus = 1", "gpus 1", "line 4"),
         ('model = "Qwen/Qwen3.8-27B"', "", "missing required field `model`"),
+        ("gpus = 1", 'chat_template = "absent.jinja"', "absent.jinja is not a file"),
+        ("draft_tokens = 7", 'method = "mtp"', "mtp needs speculation.draft_tokens"),
         ("[[9, 5], [17, 3]]", "[[17, 3], [9, 5]]", "under_load is out of order"),
     ],
 )
@@ -60,7 +69,7 @@ def test_a_preset_with_a_typo_is_refused_with_the_cause(tmp_path, right, wrong, 
 
 
 def test_an_admins_folder_adds_presets_and_replaces_shipped_ones(tmp_path, monkeypatch):
-    (tmp_path / "Mine.toml").write_text(SAMPLE.replace("= 32", "= 5"), encoding="utf-8-sig", newline="\r\n")
+    (tmp_path / "Mine.toml").write_text(SAMPLE.replace("= 24", "= 5"), encoding="utf-8-sig", newline="\r\n")
     (tmp_path / "qwen3.5-4b.toml").write_text('model = "/weights"')
     monkeypatch.setenv("DRAFTLINE_PRESETS_DIR", str(tmp_path))
     assert launch_of(name="mine").max_concurrency == launch_of(name=str(tmp_path / "Mine.toml")).max_concurrency == 5
@@ -70,10 +79,56 @@ def test_an_admins_folder_adds_presets_and_replaces_shipped_ones(tmp_path, monke
         preset.files()
 
 
-def test_the_key_goes_by_the_environment(monkeypatch):
+def test_the_plugin_is_loaded_last_from_a_folder_that_holds_nothing_else(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", "/theirs")
+    monkeypatch.setenv("VLLM_USE_RUST_FRONTEND", "1")
+    launch = launch_of("--middleware a.b --logits-processors c:D")
+    words = shlex.join(launch.command)
+    assert "--middleware a.b --middleware draftline_vllm.middleware.WorkerRoutes" in words
+    assert "--logits-processors c:D draftline_vllm.sampling:SeededDraw" in words
+    ours, theirs = launch.environment["PYTHONPATH"].split(":")
+    assert ([each.name for each in Path(ours).glob("[!_]*")], theirs) == (["draftline_vllm"], "/theirs")
+    assert launch.environment["VLLM_USE_RUST_FRONTEND"] == "0"
+    assert "--logits-processors" not in launch_of(drafter="none").command
+
+
+def test_without_the_plugin_vllm_checks_the_key_itself(monkeypatch):
     monkeypatch.setenv("DRAFTLINE_WORKER_API_KEY", "hush")
-    launch = launch_of(name="deepseek-v4.1-flash")
-    assert launch.environment == {"VLLM_API_KEY": "hush", "VLLM_ENGINE_READY_TIMEOUT_S": "3600"}
+    launch = launch_of(has_plugin=False)
+    assert (launch.environment["VLLM_API_KEY"], launch.rereads_keys) == ("hush", False)
+    assert not re.search("draftline_vllm|hush", shlex.join(launch.command))
+
+
+def test_vllm_finds_its_own_programs_reports_nothing_and_takes_every_stop_string(tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/vllm").touch(mode=0o755)
+    (tmp_path / "link").symlink_to(tmp_path / "bin/vllm")
+    monkeypatch.setenv("DRAFTLINE_VLLM", str(tmp_path / "link"))
+    monkeypatch.setenv("VLLM_LOGGING_STREAM", "ext://sys.stdout")
+    variables = launch_of(name="deepseek-v4.1-flash").environment
+    assert variables["PATH"].startswith(f"{tmp_path}/bin:")
+    names = ("VLLM_NO_USAGE_STATS", "VLLM_MAX_STOP_STRINGS", "VLLM_ENGINE_READY_TIMEOUT_S", "VLLM_LOGGING_STREAM")
+    assert [variables.get(name) for name in names] == ["1", "16", "3600", None]
+
+
+def test_the_small_preset_drafts_the_shipped_drafters_whole_block():
+    launch = launch_of(name="smollm2-135m")
+    assert (speculation_of(launch)["num_speculative_tokens"], launch.traits["drafter"]) == (11, "smollm2-135m-dflash2")
+    assert Path(value_of(launch, "--chat-template")).is_file()
+
+
+@pytest.mark.parametrize(("block_size", "by_load"), [(16, [15, 5, 3]), (5, [4, 4, 3])])
+def test_without_a_preset_the_draft_length_follows_each_drafters_block(tmp_path, block_size, by_load):
+    def planned(drafter):
+        return plan.make(preset.Preset(model="target"), name="m", host="", port=1, drafter=drafter)
+
+    drafter = drafter_in(tmp_path / "new", block_size)
+    rolled_out = [plan.with_drafter(planned(own), Path(drafter)) for own in (None, drafter_in(tmp_path / "old", 8))]
+    for each in (planned(drafter), *rolled_out):
+        speculation = speculation_of(each.launch)
+        assert speculation["num_speculative_tokens"] == block_size - 1
+        assert [tokens for *_, tokens in speculation["num_speculative_tokens_per_batch_size"]] == by_load
+        assert "draftline_vllm.sampling:SeededDraw" in each.launch.command
 
 
 def test_extra_arguments_replace_the_presets_and_the_pool_is_told():
@@ -92,13 +147,14 @@ def test_repeated_arguments_add_up_where_they_do_in_vllm():
 
 def test_a_change_to_one_speculative_setting_keeps_the_others():
     changed = speculation_of(launch_of("--speculative-config.num_speculative_tokens 4"))
-    assert changed == {**speculation_of(launch_of()), "num_speculative_tokens": 4}
+    assert (changed["model"], changed["num_speculative_tokens"]) == ("incoai/Qwen3.8-27B-DFlash2", 4)
+    assert changed["num_speculative_tokens_per_batch_size"] == [[1, 8, 4], [9, 16, 4], [17, 17, 3]]
 
 
-def test_another_method_inherits_nothing():
+def test_another_method_inherits_nothing(tmp_path):
     mtp = {"method": "mtp", "num_speculative_tokens": 3}
     assert speculation_of(launch_of(f"-sc '{json.dumps(mtp)}'")) == mtp
-    switched = launch_of(name="deepseek-v4.1-flash", drafter="/private/ours")
+    switched = launch_of(name="deepseek-v4.1-flash", drafter=drafter_in(tmp_path / "ours", block_size=8))
     assert speculation_of(switched)["method"] == "dflash"
     assert "enable_adaptive_verification" not in speculation_of(switched)
     assert switched.traits["drafter"] == "ours"
@@ -138,6 +194,7 @@ def test_lossy_acceptance_is_refused_however_it_is_spelled(arguments, tmp_path, 
         ("--speculative-c.rejection_sample_method fly", "in full, as in --speculative-config"),
         ("--spec-model a/b", "--drafter"),
         ("--api-key hush", "Set DRAFTLINE_WORKER_API_KEY"),
+        ("--logprobs-mode processed_logprobs", "and not the model's"),
         ("--port 9", "Draftline's own --port"),
         ("-sc {method:mtp}", "is not JSON"),
         ("-sc mtp", "takes one JSON object"),

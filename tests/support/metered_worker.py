@@ -1,6 +1,7 @@
 """A scripted worker that also has vLLM's /metrics, and whose routes a test can replace."""
 
 import json
+import os
 import signal
 import sys
 import threading
@@ -27,6 +28,7 @@ class MeteredWorker(ScriptedWorker):
             return web.Response(**self.instead[request.path])
         routes = {
             "/health": self._health,
+            "/health_generate": self._health,
             "/metrics": self._metrics,
             "/v1/models": self._models,
             "/tokenize": self._tokenize,
@@ -43,9 +45,10 @@ class MeteredWorker(ScriptedWorker):
         return web.Response(text="".join(f'vllm:{name}{{engine="0"}} {value}\n' for name, value in values.items()))
 
 
-if __name__ == "__main__":  # as an engine: PORT '{"tokens": 100}'. SIGUSR1 resumes it, and SIGUSR2 makes it ill.
+if __name__ == "__main__":  # as an engine: PORT '{"tokens": 100}'. SIGUSR1 resumes it, and SIGUSR2 hangs it.
     signal.signal(signal.SIGUSR1, lambda *_: worker.script.resume.set())
-    signal.signal(signal.SIGUSR2, lambda *_: worker.instead.update({"/health": {"status": 503}}))
+    signal.signal(signal.SIGUSR2, lambda *_: worker.instead.update({"/health_generate": {"status": 503}}))
+    signal.signal(signal.SIGHUP, lambda *_: os._exit(0))  # as vLLM's server does when its engine has died
     worker = MeteredWorker(int(sys.argv[1]), **json.loads(sys.argv[2]))
     while not threading.Event().wait(0.05):  # a signal that reaches the other thread is handled only as this one wakes
         pass

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 
-def install(folder, version="0.35.0"):
+def install(folder, version="0.36.0"):
     """Returns the program. Once it serves, `started.json` beside it holds its pid, arguments and variables."""
     program = folder / "vllm"
     run = shlex.join([sys.executable, "-m", __name__, str(folder), version])
@@ -21,7 +21,8 @@ def install(folder, version="0.35.0"):
 def _serve(folder, words):
     from aiohttp import web
 
-    from tests.support.scripted_worker import ScriptedWorker
+    from draftline_inference.vllm.plugin.draftline_vllm import keys
+    from tests.support.metered_worker import MeteredWorker
 
     parser = argparse.ArgumentParser(allow_abbrev=False)
     for flag in ("--port", "--served-model-name", "--max-model-len", "--per-request-spec-decode-metrics"):
@@ -34,9 +35,9 @@ def _serve(folder, words):
     if "error" in script:
         raise RuntimeError(script["error"])
 
-    class Vllm(ScriptedWorker):
+    class Vllm(MeteredWorker):
         async def _models(self, request):
-            if request.headers.get("authorization") != f"Bearer {os.environ['VLLM_API_KEY']}":
+            if not keys.is_authorised(request.headers.get("authorization", "").encode(), keys.accepted_keys()):
                 raise web.HTTPUnauthorized
             return web.json_response({"data": [{"id": given.served_model_name, "max_model_len": self.script.context}]})
 

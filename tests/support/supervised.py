@@ -4,8 +4,9 @@ import json
 import sys
 from pathlib import Path
 
-from draftline_inference.hosting import supervisor
+from draftline_inference.hosting import engine_client, supervisor
 from draftline_inference.hosting.launch import Launch
+from draftline_inference.vllm import failures
 
 if __name__ == "__main__":
     port, options = sys.argv[1], json.loads(sys.argv[2])
@@ -19,10 +20,12 @@ if __name__ == "__main__":
         served_model=options.get("model", "scripted"),
         max_concurrency=4,
         gpus=0,
+        remedy_for=failures.remedy_for,
     )
     supervisor.UNHEALTHY_SECONDS = options.get("unhealthy_seconds", supervisor.UNHEALTHY_SECONDS)
-    join_url, drain_seconds = options.get("join_url"), options.get("drain_seconds", 60)
+    supervisor.SUSPECT_SECONDS = options.get("suspect_seconds", supervisor.SUSPECT_SECONDS)
+    supervisor.MOST_RESTARTS = options.get("most_restarts", supervisor.MOST_RESTARTS)
+    engine_client.FORWARD_PASS_PERIOD_SECONDS = 0
     ready_file = Path(options["ready_file"]) if "ready_file" in options else None
-    sys.exit(
-        supervisor.run(launch, join_url=join_url, advertise=None, drain_seconds=drain_seconds, ready_file=ready_file)
-    )
+    terms = {name: options[name] for name in ("join_url", "drain_seconds", "needs_key") if name in options}
+    sys.exit(supervisor.run(launch, supervisor.Terms(**terms, ready_file=ready_file)))

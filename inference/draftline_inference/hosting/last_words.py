@@ -5,8 +5,10 @@ import re
 import threading
 from contextlib import suppress
 
-_KEPT_BYTES = 8192
-_CAUSE = re.compile(r"^draftline: (.+)|\b(\w+(?:Error|Exception): .+)", re.MULTILINE)
+_KEPT_BYTES = 1 << 16  # vLLM follows the cause with several long tracebacks
+_MOST_CHARACTERS = 400
+# Our own line, argparse's and pydantic's, and then any Python error.
+_CAUSE = re.compile(r"(?:^draftline: |: error: |  Value error, )(.+)|\b(\w+(?:Error|Exception): .+)", re.MULTILINE)
 
 
 class LastWords:
@@ -21,9 +23,9 @@ class LastWords:
         """Of a child that has ended: its last error, or else its last line."""
         self._thread.join(1)  # its own children may keep the pipe open
         text = self._end.decode(errors="replace").strip()
-        causes = [ours or python for ours, python in _CAUSE.findall(text)]
+        causes = [worded or python for worded, python in _CAUSE.findall(text)]
         own_words = [cause for cause in causes if " above" not in cause]  # and not "see the cause above"
-        return (own_words or causes or text.splitlines() or [""])[-1].strip()
+        return (own_words or causes or text.splitlines() or [""])[-1].strip()[:_MOST_CHARACTERS]
 
     def _pass_on(self, reading: int) -> None:
         while data := os.read(reading, _KEPT_BYTES):

@@ -3,6 +3,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+NO_KEY = (
+    "With no key, a worker on {host} would serve anyone, unmetered. "
+    "Set DRAFTLINE_WORKER_API_KEY to the control plane's, or use --host 127.0.0.1."
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
@@ -19,5 +24,8 @@ class Launch:
     gpus: int | None = None  # None if it is not known
     # What the server's own /v1/models does not say, under the names that the torch worker uses there.
     traits: Mapping[str, Any] = field(default_factory=dict)
+    # From the error of an engine that stopped before it had served, to what to do about it.
+    remedy_for: Callable[[str], str] = field(default=lambda _: "", compare=False)
+    rereads_keys: bool = True  # if not, it knows only DRAFTLINE_WORKER_API_KEY
     # The same with the drafter in a folder, for a roll-out. It raises InferenceError for one that cannot work.
     with_drafter: "Callable[[Path], Launch] | None" = field(default=None, compare=False)

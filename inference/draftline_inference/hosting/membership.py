@@ -34,6 +34,7 @@ class Standing(msgspec.Struct, frozen=True):
     silent_after_seconds: float
     running: int = 0  # by the gateways' count, once it is leaving or restarting
     drafter: Order | None = None  # None if it is to keep the one that it has
+    keys: tuple[str, ...] = ()  # the pool's own, which the worker is to accept. An empty one stands for the worker's
 
 
 class _Error(msgspec.Struct):

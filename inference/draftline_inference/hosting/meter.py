@@ -38,6 +38,12 @@ def load_in(metrics: str) -> dict[str, float]:
     return _load(_samples(metrics))
 
 
+def tokens_in(metrics: str) -> float:
+    """All that the engine has read and written since it started."""
+    samples = _samples(metrics)
+    return sum(samples["prompt_tokens_total"] + samples["generation_tokens_total"])
+
+
 def _load(samples: dict[str, list[float]]) -> dict[str, float]:
     return {figure: int(sum(samples[name])) for figure, name in _GAUGES.items() if name in samples}
 

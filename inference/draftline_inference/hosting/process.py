@@ -1,31 +1,41 @@
 """The engine's processes, and the promise that none of them outlives the supervisor."""
 
+import json
 import os
+import shutil
 import signal
 import subprocess
-from contextlib import nullcontext, suppress
+import tempfile
+from contextlib import suppress
+from pathlib import Path
 
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting.last_words import LastWords
 from draftline_inference.hosting.launch import Launch
+from draftline_inference.vllm.plugin.draftline_vllm.keys import FILE_VARIABLE
 
 TOKEN_VARIABLE = "DRAFTLINE_JOIN_TOKEN"
-# Its input is a pipe from us, which closes even if we are killed outright. It then kills its whole process group.
-# A parent-death signal would reach only the engine's first process, and vLLM's others would keep the GPUs.
-_GUARD = ["/bin/sh", "-c", "trap '' HUP INT TERM; read _; kill -KILL 0"]
+# Its input is a pipe from us, which closes even if we are killed outright. It then removes the keys, and kills its
+# whole process group. A parent-death signal would reach only the engine's first process, and vLLM's others would
+# keep the GPUs.
+_GUARD = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read _; /bin/rm -rf -- "$0"; kill -KILL 0']
 
 
 class EngineProcess:
-    def __init__(self, launch: Launch, *, quoted: bool = False) -> None:
-        """An engine that is `quoted` has `last_words`."""
-        self._last_words = LastWords() if quoted else None
-        environment = {**os.environ, **launch.environment}
-        environment.pop(TOKEN_VARIABLE, None)  # the engine may run a checkpoint's own code
+    def __init__(self, launch: Launch, keys: list[str]) -> None:
+        self._last_words = LastWords()
+        self._keys_file = Path(tempfile.mkdtemp(prefix="draftline-keys-")) / "keys.json"
+        self._keys: list[str] | None = None
         # In a group of its own, so that Ctrl-C reaches only the supervisor, which drains first.
-        self._guard = subprocess.Popen(_GUARD, stdin=subprocess.PIPE, process_group=0, env={})
+        self._guard = subprocess.Popen(
+            [*_GUARD, self._keys_file.parent], stdin=subprocess.PIPE, process_group=0, env={}
+        )
+        self.accept(keys)
+        environment = {**os.environ, **launch.environment, FILE_VARIABLE: str(self._keys_file)}
+        environment.pop(TOKEN_VARIABLE, None)  # the engine may run a checkpoint's own code
         try:
             # Its input stays open: under `draftline up`, a command takes the end of it for its parent's death.
-            with self._last_words.pipe if self._last_words else nullcontext() as errors:
+            with self._last_words.pipe as errors:
                 self._engine = subprocess.Popen(
                     launch.command, env=environment, stdin=subprocess.PIPE, stderr=errors, process_group=self._guard.pid
                 )
@@ -38,11 +48,27 @@ class EngineProcess:
         """How it ended, or None while it runs."""
         if (status := self._engine.poll()) is None:
             return None
+        if status == 0:  # as vLLM's server does when the process that runs the model has died
+            return "crashed"
         return f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
 
     @property
     def last_words(self) -> str:
-        return self._last_words.read() if self._last_words else ""
+        return self._last_words.read()
+
+    def accept(self, keys: list[str]) -> None:
+        """The engine reads these for each request. A file that a cleaner of old files has removed is put back."""
+        if keys == self._keys and self._keys_file.exists():
+            return
+        try:
+            self._keys_file.parent.mkdir(mode=0o700, exist_ok=True)
+            (written := self._keys_file.with_suffix(".new")).write_text(json.dumps(keys))
+            written.replace(self._keys_file)
+        except OSError as error:
+            raise InferenceError(
+                f"Cannot store the worker's keys: {error.strerror}. Make room, or set TMPDIR."
+            ) from None
+        self._keys = keys
 
     def ask_to_stop(self) -> None:
         self._engine.terminate()
@@ -53,3 +79,4 @@ class EngineProcess:
         self._engine.kill()  # in case it has left the group
         self._engine.communicate()
         self._guard.communicate()
+        shutil.rmtree(self._keys_file.parent, ignore_errors=True)

@@ -9,9 +9,9 @@ from draftline_inference.errors import InferenceError, first_line
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.vllm import checkpoints, options
 from draftline_inference.vllm.checkpoints import Config
+from draftline_inference.vllm.failures import INSTALL, VLLM_VERSION
 from draftline_inference.vllm.plan import Plan, with_drafter
 
-VLLM_VERSION = "0.35.0"  # the release that the presets are tested against
 QUANTIZED_HEAD_SINCE = (0, 35)  # the first builds with DFlash2 refused one, and no release in between was checked
 VERSION_SECONDS = 180  # vLLM imports torch before it answers
 
@@ -20,8 +20,7 @@ def before_loading(plan: Plan) -> None:
     program = plan.launch.command[0]
     if not shutil.which(program):
         raise InferenceError(
-            f"Cannot find the program {program}. Install vllm=={VLLM_VERSION} in an environment of its own, "
-            "then put its `vllm` on PATH or name it in DRAFTLINE_VLLM."
+            f"Cannot find the program {program}. {INSTALL}, then put its `vllm` on PATH or name it in DRAFTLINE_VLLM."
         )
     speculation = plan.options.get("speculative-config", {})
     # With no method, vLLM guesses it from the drafter.

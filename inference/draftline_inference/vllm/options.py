@@ -75,6 +75,12 @@ def merged(below: Mapping[str, Any], above: Mapping[str, Any]) -> Options:
     return result
 
 
+def with_item(options: Mapping[str, Any], name: str, item: str) -> Options:
+    """One more at the end of an option that takes a list."""
+    given = options.get(name) or []
+    return {**options, name: [*(given if isinstance(given, list) else [given]), item]}
+
+
 def to_words(options: Mapping[str, Any]) -> list[str]:
     words = []
     for name, value in options.items():

@@ -1,4 +1,4 @@
-"""From a preset and an admin's changes to the command that starts vLLM. Nothing here uses the network."""
+"""From a preset and an admin's changes to the command that starts vLLM."""
 
 import math
 import os
@@ -11,13 +11,15 @@ from typing import Any
 
 import msgspec
 
+from draftline_inference.defaults import SHIPPED, SHIPPED_DRAFTER
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.vllm import options, rules
+from draftline_inference.vllm import environment, failures, options, rules
 from draftline_inference.vllm.options import Options
 from draftline_inference.vllm.preset import Preset, Speculation
 
-USUAL_DRAFT_TOKENS = 7  # a block of 8
+USUAL_DRAFT_TOKENS = 7  # for a drafter that does not state its block
+_WHOLE_BLOCK = 2**31  # stands for the draft length until the drafter's block is known
 _BY_BATCH = "num_speculative_tokens_per_batch_size"
 
 _SECRET = re.compile(r'("[^"]*(?:secret|password|credential)[^"]*":|"[^"]*(?:token|key)":)"(?:[^"\\]|\\.)*"', re.I)
@@ -28,6 +30,8 @@ class Plan:
     launch: Launch
     target: str
     options: Options
+    speculation_asked: Options  # before the draft length was fitted to the drafter's block
+    has_plugin: bool
 
     @property
     def printable(self) -> str:
@@ -45,7 +49,9 @@ def make(
     drafter: str | None = None,
     max_concurrency: int | None = None,
     arguments: Sequence[str] = (),
+    has_plugin: bool = True,
 ) -> Plan:
+    """It uses the network only to read the block of a drafter on the Hub, where no draft length is stated."""
     of_preset, extra = options.from_table(preset.vllm), options.from_words(arguments)
     rules.check_own(of_preset)
     rules.check_own(extra)
@@ -53,21 +59,17 @@ def make(
         raise InferenceError("--max-concurrency sets vLLM's --max-num-seqs. Give only one of them.")
     changes = extra.pop("speculative-config", {})
     speculation = _speculation(preset.speculation, of_preset.pop("speculative-config", {}), drafter, changes)
+    program, target = _expanded(os.environ.get("DRAFTLINE_VLLM") or "vllm"), _expanded(preset.model)
     chosen = options.merged(_basics(preset, name, host, port), of_preset)
     if speculation:
         rules.check_speculation(speculation)
-        # Without a drafter, vLLM refuses the second.
-        chosen |= {"speculative-config": speculation, "per-request-spec-decode-metrics": "summary"}
+        is_open = speculation.get("num_speculative_tokens") == _WHOLE_BLOCK
+        chosen |= _speculating(speculation, (_block_of(speculation, target) or USUAL_DRAFT_TOKENS) if is_open else None)
     chosen = options.merged(chosen, {**extra, "max-num-seqs": max_concurrency} if max_concurrency else extra)
-    key = os.environ.get("DRAFTLINE_WORKER_API_KEY")
-    target = _expanded(preset.model)
     launch = Launch(
         engine="vllm",
-        command=[_expanded(os.environ.get("DRAFTLINE_VLLM") or "vllm"), "serve", target, *options.to_words(chosen)],
-        environment={
-            **{variable: value for variable, value in preset.environment.items() if variable not in os.environ},
-            **({"VLLM_API_KEY": key} if key else {}),
-        },
+        command=_command(program, target, chosen, has_plugin),
+        environment=environment.for_vllm(program, preset.environment, has_plugin),
         host=host,
         port=port,
         served_model=name,
@@ -76,28 +78,57 @@ def make(
         context_length=int(length) if (length := str(chosen.get("max-model-len"))).isdecimal() else None,
         gpus=math.prod(_count(chosen, size) for size in rules.PARALLEL_SIZES),
         traits=_traits(preset, chosen),
+        remedy_for=failures.remedy_for,
+        rereads_keys=has_plugin,
     )
-    return Plan(launch, target, chosen)
+    return Plan(launch, target, chosen, speculation, has_plugin)
 
 
 def with_drafter(plan: Plan, folder: Path) -> Plan:
     """For a roll-out: the folder's drafter in place of whatever it had, drafting no more than its block holds."""
-    from draftline_inference.vllm import checkpoints  # the hub's client is slow to load
-
     # These chose the former drafter's files.
     dropped = ("revision", "code_revision", "subfolder", "quantization")
-    former = {name: value for name, value in plan.options.get("speculative-config", {}).items() if name not in dropped}
+    former = {name: value for name, value in plan.speculation_asked.items() if name not in dropped}
     speculation = _speculation(None, former, str(folder), {})
+    unstated = USUAL_DRAFT_TOKENS if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK else None
+    chosen = plan.options | _speculating(speculation, _block_of(speculation, plan.target) or unstated)
+    command = _command(plan.launch.command[0], plan.target, chosen, plan.has_plugin)
+    return replace(plan, launch=replace(plan.launch, command=command), options=chosen, speculation_asked=speculation)
+
+
+def _command(program: str, target: str, chosen: Options, has_plugin: bool) -> list[str]:
+    if has_plugin:
+        # Ours come last: the outermost middleware, and the final say on the logits.
+        chosen = options.with_item(chosen, "middleware", "draftline_vllm.middleware.WorkerRoutes")
+        if "speculative-config" in chosen:
+            rules.check_raw_logprobs(chosen)
+            chosen = options.with_item(chosen, "logits-processors", "draftline_vllm.sampling:SeededDraw")
+    return [program, "serve", target, *options.to_words(chosen)]
+
+
+def _block_of(speculation: Options, target: str) -> int | None:
+    """The most tokens that the drafter can draft, if it says."""
+    from draftline_inference.vllm import checkpoints  # the hub's client is slow to load
+
+    source = str(speculation.get("model") or target)
+    config = checkpoints.config_of(source, speculation.get("revision"), speculation.get("subfolder"))
     try:
-        if most := checkpoints.most_draft_tokens(checkpoints.drafter(checkpoints.config_of(str(folder)))):
-            speculation["num_speculative_tokens"] = min(most, speculation.get("num_speculative_tokens", most))
-            if steps := speculation.get(_BY_BATCH):
-                speculation[_BY_BATCH] = [[start, end, min(most, tokens)] for start, end, tokens in steps]
+        return checkpoints.most_draft_tokens(checkpoints.drafter(config))
     except (TypeError, ValueError):
-        raise InferenceError("The drafter's config.json is malformed. Correct it, and add it again.") from None
-    chosen = {"per-request-spec-decode-metrics": "summary"} | plan.options | {"speculative-config": speculation}
-    command = [plan.launch.command[0], "serve", plan.target, *options.to_words(chosen)]
-    return Plan(replace(plan.launch, command=command), plan.target, chosen)
+        raise InferenceError("The drafter's config.json is malformed. Correct it, or download it again.") from None
+
+
+def _speculating(speculation: Options, most: int | None) -> Options:
+    """vLLM's options for this speculation, with no draft longer than `most`."""
+    fitted = dict(speculation)
+    try:
+        if most:
+            fitted["num_speculative_tokens"] = min(most, fitted.get("num_speculative_tokens", most))
+        if (steps := fitted.get(_BY_BATCH)) and (longest := fitted.get("num_speculative_tokens")):
+            fitted[_BY_BATCH] = [[start, end, min(longest, tokens)] for start, end, tokens in steps]
+    except (TypeError, ValueError):
+        raise InferenceError("vLLM's --speculative-config has a draft length that is no number. Correct it.") from None
+    return {"speculative-config": fitted, "per-request-spec-decode-metrics": "summary"}
 
 
 def _basics(preset: Preset, name: str, host: str, port: int) -> Options:
@@ -115,6 +146,8 @@ def _basics(preset: Preset, name: str, host: str, port: int) -> Options:
         "generation-config": "vllm",
         "enable-prefix-caching": True,
         "enable-prompt-tokens-details": True,
+        "disable-uvicorn-access-log": True,  # it would have a line for each health check
+        "chat-template": preset.chat_template,
         "reasoning-parser": preset.parsers.reasoning,
         **({"enable-auto-tool-choice": True, "tool-call-parser": preset.parsers.tools} if preset.parsers.tools else {}),
     }
@@ -127,22 +160,21 @@ def _speculation(stated: Speculation | None, of_preset: Options, drafter: str | 
         return {}
     config = options.merged(_stated(stated) if stated else {}, of_preset)
     if drafter:
-        changes = {**changes, "method": "dflash", "model": _expanded(drafter)}
+        changes = {**changes, "method": "dflash", "model": _drafter_source(drafter)}
     if changes.get("method", config.get("method")) != config.get("method"):
         # One method's settings are wrong for another.
         is_dflash = changes["method"] == "dflash"
-        config = (
-            _stated(Speculation(draft_tokens=USUAL_DRAFT_TOKENS, under_load=((9, 5), (17, 3)))) if is_dflash else {}
-        )
+        config = _stated(Speculation(under_load=((9, 5), (17, 3)))) if is_dflash else {}
     return options.merged(config, changes)
 
 
 def _stated(speculation: Speculation) -> Options:
-    config: Options = {"method": speculation.method, "num_speculative_tokens": speculation.draft_tokens}
+    draft_tokens = speculation.draft_tokens or _WHOLE_BLOCK
+    config: Options = {"method": speculation.method, "num_speculative_tokens": draft_tokens}
     if speculation.drafter:
-        config["model"] = _expanded(speculation.drafter)
+        config["model"] = _drafter_source(speculation.drafter)
     if speculation.under_load:
-        steps = [(1, speculation.draft_tokens), *speculation.under_load]
+        steps = [(1, draft_tokens), *speculation.under_load]
         # vLLM carries the last range on to the largest batch.
         ends = [start - 1 for start, _ in steps[1:]] + [steps[-1][0]]
         config[_BY_BATCH] = [[start, end, tokens] for (start, tokens), end in zip(steps, ends, strict=True)]
@@ -168,6 +200,10 @@ def _count(chosen: Options, name: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise InferenceError(f"vLLM's --{name} is {text}. Give a whole number of 1 or more.")
     return int(text)
+
+
+def _drafter_source(name: str) -> str:
+    return str(SHIPPED_DRAFTER) if name == SHIPPED and not Path(name).is_dir() else _expanded(name)
 
 
 def _expanded(source: str) -> str:

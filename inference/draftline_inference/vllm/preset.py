@@ -1,6 +1,7 @@
 """A preset is one TOML file that says how vLLM serves one model."""
 
 import difflib
+import math
 import os
 import re
 import tomllib
@@ -52,7 +53,7 @@ class Parsers(msgspec.Struct, frozen=True, kw_only=True):
 class Speculation(msgspec.Struct, frozen=True, kw_only=True):
     method: Text = "dflash"
     drafter: Text | None = None
-    draft_tokens: Count
+    draft_tokens: Count | None = None  # None is all that the drafter's block holds
     # From this many running requests on, draft this many tokens.
     under_load: tuple[tuple[Annotated[int, Meta(ge=2)], Annotated[int, Meta(ge=0)]], ...] = ()
 
@@ -64,6 +65,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     gpus: Count = 1
     context_length: Annotated[int, Meta(ge=2)] | None = None
     max_concurrency: Count = 32
+    chat_template: Text | None = None  # a file, from the preset's own folder
     parallelism: Parallelism = Parallelism()
     parsers: Parsers = Parsers()
     sampling: Sampling = Sampling()
@@ -109,6 +111,10 @@ def load(path: Path) -> Preset:
         _check_keys(table, Preset, "")
         preset = msgspec.convert(table, Preset)
         _check_agreement(preset)
+        if preset.chat_template:
+            if not (template := path.parent.absolute() / Path(preset.chat_template).expanduser()).is_file():
+                raise InferenceError(f"its chat_template {template} is not a file. Correct it.")
+            preset = msgspec.structs.replace(preset, chat_template=str(template))
     except msgspec.ValidationError as error:
         raise InferenceError(f"The preset {path}: {str(error).replace('`$.', '`')}. Correct it.") from None
     except InferenceError as error:
@@ -133,8 +139,10 @@ def _check_agreement(preset: Preset) -> None:
     if used != preset.gpus:
         raise InferenceError(f"gpus is {preset.gpus}, but [parallelism] uses {used}. Make them agree.")
     if speculation := preset.speculation:
-        starts = [start for start, _ in speculation.under_load]
-        if starts != sorted(set(starts)) or any(size > speculation.draft_tokens for _, size in speculation.under_load):
+        if speculation.method != "dflash" and not speculation.draft_tokens:
+            raise InferenceError(f"the method {speculation.method} needs speculation.draft_tokens. Add it.")
+        starts, most = [start for start, _ in speculation.under_load], speculation.draft_tokens or math.inf
+        if starts != sorted(set(starts)) or any(size > most for _, size in speculation.under_load):
             raise InferenceError(
                 "speculation.under_load is out of order, or drafts more than draft_tokens. "
                 "Give [requests, tokens] pairs with rising requests, as in [[9, 5], [17, 3]]."

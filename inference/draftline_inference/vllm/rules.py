@@ -33,6 +33,7 @@ WATCHED = (
     *RESERVED,
     *PARALLEL_SIZES,
     *("speculative-config", "hf-overrides", "hf-config-path", "revision", "max-num-seqs", "quantization"),
+    *("middleware", "logits-processors", "logprobs-mode"),
 )
 
 
@@ -44,6 +45,14 @@ def check_own(options: Options) -> None:
             raise InferenceError(f"vLLM's --{name} is an abbreviation. Write it in full, as in --{whole[0]}.")
         if name in ("speculative-config", "hf-overrides") and not isinstance(value, dict):
             raise InferenceError(f"vLLM's --{name} takes one JSON object. Check its quotes.")
+
+
+def check_raw_logprobs(options: Options) -> None:
+    if str(options.get("logprobs-mode")).startswith("processed"):
+        raise InferenceError(
+            "With --logprobs-mode processed, a seeded request's logprobs would show the plug-in's one token, "
+            "and not the model's. Leave it out, or use --no-plugin."
+        )
 
 
 def check_speculation(speculation: Options) -> None:

@@ -1,7 +1,6 @@
 """The worker's routes."""
 
 import asyncio
-import hmac
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, nullcontext
@@ -16,6 +15,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from draftline_inference.model import Model
+from draftline_inference.vllm.plugin.draftline_vllm.keys import is_authorised
 from draftline_inference.worker.bodies import Body, StreamOptions, parse_body
 from draftline_inference.worker.choices import Json
 from draftline_inference.worker.description import describe
@@ -28,9 +28,11 @@ from draftline_inference.worker.runner import Runner
 
 MAX_BODY_BYTES = 16 * 2**20
 
+Keys = Callable[[], list[str]]  # those that are accepted now
 
-def create_app(model: Model, runner: Runner, name: str, api_key: str | None) -> Starlette:
-    routes = _Routes(model, runner, name, api_key)
+
+def create_app(model: Model, runner: Runner, name: str, keys: Keys) -> Starlette:
+    routes = _Routes(model, runner, name, keys)
     return Starlette(
         routes=[
             Route("/health", routes.health),
@@ -45,11 +47,11 @@ def create_app(model: Model, runner: Runner, name: str, api_key: str | None) -> 
 
 
 class _Routes:
-    def __init__(self, model: Model, runner: Runner, name: str, api_key: str | None) -> None:
+    def __init__(self, model: Model, runner: Runner, name: str, keys: Keys) -> None:
         self._model = model
         self._runner = runner
         self._name = name
-        self._api_key = api_key
+        self._keys = keys
         self._started = int(time.time())
         self._tokenizing = asyncio.Lock()  # one prompt at a time bounds the memory that long ones take
         self._compiling = asyncio.Lock()  # a large schema takes seconds, and only other schemas should wait for it
@@ -109,8 +111,7 @@ class _Routes:
         return body
 
     def _authorise(self, request: Request) -> None:
-        offered = request.headers.get("authorization", "")
-        if self._api_key and not hmac.compare_digest(offered.encode(), f"Bearer {self._api_key}".encode()):
+        if not is_authorised(request.headers.get("authorization", "").encode("latin-1"), self._keys()):
             raise ApiError(401, "invalid_api_key", "Send the worker's API key as a Bearer token.")
 
 

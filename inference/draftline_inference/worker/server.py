@@ -10,7 +10,8 @@ from draftline_inference.engine import timing
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.pacing import Costs
 from draftline_inference.model import Model
-from draftline_inference.worker.app import create_app
+from draftline_inference.vllm.plugin.draftline_vllm.keys import accepted_keys
+from draftline_inference.worker.app import Keys, create_app
 from draftline_inference.worker.port import start_listening
 from draftline_inference.worker.runner import Runner
 
@@ -22,12 +23,10 @@ _SHUTDOWN_SECONDS = 2
 class Worker(uvicorn.Server):
     """Made, and run, inside an event loop."""
 
-    def __init__(
-        self, model: Model, name: str, max_concurrency: int, api_key: str | None, costs: Costs | None = None
-    ) -> None:
+    def __init__(self, model: Model, name: str, max_concurrency: int, keys: Keys, costs: Costs | None = None) -> None:
         self._runner = Runner(Engine(model, max_concurrency, costs=costs))
         config = uvicorn.Config(
-            create_app(model, self._runner, name, api_key),
+            create_app(model, self._runner, name, keys),
             lifespan="off",
             log_level="error",
             access_log=False,
@@ -53,12 +52,10 @@ class Worker(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(
-    model: Model, listener: socket.socket, name: str, max_concurrency: int, api_key: str | None, *, adapts: bool
-) -> None:
+def serve(model: Model, listener: socket.socket, name: str, max_concurrency: int, *, adapts: bool) -> None:
     costs = timing.measure(model.target, model.drafter) if adapts and model.drafter else None
 
     async def main() -> None:
-        await Worker(model, name, max_concurrency, api_key, costs).serve_on(listener)
+        await Worker(model, name, max_concurrency, accepted_keys, costs).serve_on(listener)
 
     asyncio.run(main())

@@ -9,6 +9,9 @@ from draftline_inference.vllm import preset
 PresetName = Annotated[
     str | None, typer.Option("--preset", metavar="NAME|FILE", help="Serve with vLLM, as this preset says.")
 ]
+NoPlugin = Annotated[
+    bool, typer.Option("--no-plugin", help="Run vLLM without Draftline's plug-in, and so without its promises.")
+]
 VllmArguments = Annotated[
     list[str] | None, typer.Argument(metavar="[-- VLLM_ARGUMENTS]", help="Passed to vLLM.", show_default=False)
 ]

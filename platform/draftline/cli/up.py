@@ -36,6 +36,7 @@ def up(
     device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
     precision: PrecisionOption = "auto",
     preset: presets.PresetName = None,
+    no_plugin: presets.NoPlugin = False,
     worker_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Start no worker; offer the model of this running server.")
     ] = None,
@@ -54,7 +55,7 @@ def up(
             served_model = model if conflicts.typed(context, "model") else None
             return up_worker.running(worker_url, served_model, name, max_concurrency, context_length)
         if preset is not None:
-            return up_worker.vllm(preset, drafter, name, max_concurrency, vllm_arguments or ())
+            return up_worker.vllm(preset, drafter, name, max_concurrency, vllm_arguments or (), no_plugin)
         return None if no_worker else up_worker.torch(model, drafter, device, precision, name, max_concurrency)
 
     if not no_worker and worker_url is None and not os.environ.get("DRAFTLINE_WORKER_API_KEY"):
@@ -90,7 +91,9 @@ def _refuse_conflicts(context: typer.Context) -> None:
     if not conflicts.typed(context, "worker_url"):
         conflicts.refuse(context, ["context_length"], "is only for --worker-url. Other workers say their own.")
     if not conflicts.typed(context, "preset"):
-        conflicts.refuse(context, ["vllm_arguments"], "can only be for vLLM. Choose a --preset, or leave it out.")
+        conflicts.refuse(
+            context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
+        )
 
 
 def _interrupt(number: int, frame: FrameType | None) -> NoReturn:
@@ -138,6 +141,8 @@ def _run(
             own.wait_for_first_drafter()
         entry = _wait_for(lambda: probe.served_models(worker.url).get(worker.served_model), children)
         device = worker.device or _wait_for(lambda: probe.get_json(f"{worker.url}/health"), children)["device"]
+        if worker.arguments and entry.get("device") == "cpu":  # as vLLM's plug-in says
+            device = "vLLM on the CPU"
         described = {**entry, **worker.described, "device": device}
         model = embedded.register(
             worker.url,

@@ -41,7 +41,12 @@ def torch(
 
 
 def vllm(
-    preset: str, drafter: str | None, name: str | None, max_concurrency: int | None, arguments: Sequence[str]
+    preset: str,
+    drafter: str | None,
+    name: str | None,
+    max_concurrency: int | None,
+    arguments: Sequence[str],
+    no_plugin: bool,
 ) -> UpWorker:
     port, (default_name, chosen) = ports.free_port(), presets.chosen(preset)
     name = name or default_name
@@ -53,6 +58,7 @@ def vllm(
         drafter=drafter,
         max_concurrency=max_concurrency,
         arguments=arguments,
+        has_plugin=not no_plugin,
     )
     launch = planned.launch
 
@@ -70,7 +76,7 @@ def vllm(
         name=name,
         served_model=name,
         max_concurrency=launch.max_concurrency,
-        arguments=["worker", *options, "--", *arguments],
+        arguments=["worker", *options, *(["--no-plugin"] if no_plugin else []), "--", *arguments],
         described=launch.traits,
         check_drafter=check_drafter,
         device=f"vLLM on {launch.gpus} GPU{'' if launch.gpus == 1 else 's'}",

@@ -1,13 +1,12 @@
 """`draftline worker`: serve one model, with the torch engine or vLLM."""
 
-import os
 import shlex
 import signal
 import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, NoReturn
+from typing import Annotated, Any, Literal, NamedTuple, NoReturn
 
 import typer
 
@@ -18,9 +17,10 @@ from draftline.errors import DraftlineError
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name
 from draftline_inference.hosting.address import is_loopback
-from draftline_inference.hosting.launch import Launch
+from draftline_inference.hosting.launch import NO_KEY, Launch
 from draftline_inference.networks.config import read_drafter_config
 from draftline_inference.vllm import plan
+from draftline_inference.vllm.plugin.draftline_vllm.keys import own_key
 from draftline_inference.vllm.preset import Preset
 from draftline_inference.worker.port import claim_port
 
@@ -58,6 +58,7 @@ def worker(
     vllm_arguments: presets.VllmArguments = None,
     engine: Annotated[Literal["torch", "vllm"] | None, typer.Option(show_default="torch; vllm with a preset")] = None,
     preset: presets.PresetName = None,
+    no_plugin: presets.NoPlugin = False,
     model: Target = DEFAULT_MODEL,
     drafter: Annotated[
         str | None,
@@ -100,8 +101,11 @@ def worker(
         conflicts.refuse(context, ["advertise", "ready_file"], "is for a worker that joins a pool. Add --join URL.")
     elif not join.strip():
         raise DraftlineError("--join is empty. Give the site's address, as in http://gateway:8000.")
-    if not dry_run:
-        _refuse_if_open(host)
+    needs_key = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production" and not is_loopback(host)
+    if needs_key and not (dry_run or join or own_key()):  # one that joins may be given its pool's key
+        raise DraftlineError(NO_KEY.format(host=host or "every address"))
+    terms = {"join_url": join, "advertise": advertise, "drain_seconds": drain_seconds, "ready_file": ready_file}
+    supervise = partial(_supervise, **terms, needs_key=needs_key)
 
     if engine == "vllm" or (engine is None and preset is not None):
         default_name, chosen = _vllm_preset(context, preset, model)
@@ -113,6 +117,7 @@ def worker(
             drafter=drafter,
             max_concurrency=max_concurrency,
             arguments=vllm_arguments or (),
+            has_plugin=not no_plugin,
         )
         if rolled_out:
             planned = plan.with_drafter(planned, rolled_out)
@@ -123,27 +128,20 @@ def worker(
 
         checks.before_loading(planned)
         launch = replace(planned.launch, with_drafter=partial(checks.launch_with_drafter, planned))
-        _supervise(launch, join, advertise, drain_seconds, ready_file)
+        supervise(launch)
 
     conflicts.refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
-    conflicts.refuse(context, ["vllm_arguments"], "can only be for vLLM. Choose a --preset, or leave it out.")
+    conflicts.refuse(
+        context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
+    )
     options = _TorchOptions(model, str(rolled_out) if rolled_out else drafter, device, precision, drafts, cache_tokens)
     launch = _torch_launch(options, name or served_name(model), host, port, max_concurrency or TORCH_CONCURRENCY)
     if dry_run:
         print(shlex.join(launch.command))
     elif join:
-        _supervise(launch, join, advertise, drain_seconds, ready_file)
+        supervise(launch)
     else:
         _serve_with_torch(launch, options)
-
-
-def _refuse_if_open(host: str) -> None:
-    is_production = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production"
-    if is_production and not is_loopback(host) and not environment.text("DRAFTLINE_WORKER_API_KEY"):
-        raise DraftlineError(
-            f"With no key, a worker on {host or 'every address'} would serve anyone, unmetered. "
-            "Set DRAFTLINE_WORKER_API_KEY to the control plane's, or use --host 127.0.0.1."
-        )
 
 
 def _vllm_preset(context: typer.Context, preset: str | None, model: str) -> tuple[str, Preset]:
@@ -184,17 +182,14 @@ def _serve_with_torch(launch: Launch, options: _TorchOptions) -> None:
         from draftline_inference.model import load_model
         from draftline_inference.worker.server import serve
 
-        key = os.environ.get("DRAFTLINE_WORKER_API_KEY")
         model = load_model(options.model, options.drafter, options.device, options.precision, options.cache_tokens)
-        serve(model, listener, launch.served_model, launch.max_concurrency, key, adapts=options.drafts == "adaptive")
+        serve(model, listener, launch.served_model, launch.max_concurrency, adapts=options.drafts == "adaptive")
 
 
-def _supervise(
-    launch: Launch, join: str | None, advertise: str | None, drain_seconds: int, ready_file: Path | None
-) -> NoReturn:
+def _supervise(launch: Launch, **terms: Any) -> NoReturn:
     from draftline_inference.hosting import supervisor
 
+    # `up` restarts its worker itself, as it must know of a drafter that kills the engine.
+    restarts = not children.is_child()
     children.keep_mark_from_children()
-    raise typer.Exit(
-        supervisor.run(launch, join_url=join, advertise=advertise, drain_seconds=drain_seconds, ready_file=ready_file)
-    )
+    raise typer.Exit(supervisor.run(launch, supervisor.Terms(**terms, restarts=restarts)))

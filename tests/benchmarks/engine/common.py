@@ -68,7 +68,7 @@ def worker(model):
     costs, workers = timing.measure(model.target, model.drafter), []
 
     async def main():
-        workers.append(Worker(model, SERVED_NAME, MOST_AT_ONCE, "secret", costs))
+        workers.append(Worker(model, SERVED_NAME, MOST_AT_ONCE, lambda: ["secret"], costs))
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:

@@ -110,13 +110,13 @@ def test_the_list_of_presets_says_what_each_needs(invoke):
 
 def test_a_torch_worker_that_joins_runs_one_that_does_not(invoke, monkeypatch):
     calls = []
-    monkeypatch.setattr(supervisor, "run", lambda launch, **options: calls.append((launch, options)) or 0)
+    monkeypatch.setattr(supervisor, "run", lambda *given: calls.append(given) or 0)
     monkeypatch.setenv("DRAFTLINE_CHILD", "1")
     monkeypatch.setenv("DRAFTLINE_WORKER_URL", "http://127.0.0.1:9")
     invoke("worker --join http://127.0.0.1:8 --port 9 --drafter none --max-concurrency 3 --ready-file ready")
-    [(launch, options)] = calls
-    assert options.pop("ready_file").name == "ready"
-    assert options == {"join_url": "http://127.0.0.1:8", "advertise": "http://127.0.0.1:9", "drain_seconds": 300}
+    [(launch, terms)] = calls
+    assert (terms.join_url, terms.advertise) == ("http://127.0.0.1:8", "http://127.0.0.1:9")
+    assert (terms.ready_file.name, terms.drain_seconds, terms.restarts) == ("ready", 300, False)
     assert (launch.engine, launch.served_model, launch.port, launch.max_concurrency) == ("torch", "smollm2-135m", 9, 3)
     assert "DRAFTLINE_CHILD" not in os.environ
     assert "--join" not in launch.command
@@ -133,6 +133,7 @@ def test_a_torch_worker_that_joins_runs_one_that_does_not(invoke, monkeypatch):
         ("worker --preset qwen3.5-4b --device cpu", "--device is for the torch engine"),
         ("worker -- --enforce-eager", "'--enforce-eager' can only be for vLLM"),
         ("worker --advertise http://127.0.0.1:9", "Add --join"),
+        ("worker --no-plugin", "--no-plugin can only be for vLLM"),
         ("worker --join ''", "--join is empty"),
         ("up --preset qwen3.5-4b --no-worker", "--preset conflicts with --no-worker"),
         ("up --preset qwen3.5-4b --worker-url http://127.0.0.1:9", "--preset conflicts with --worker-url"),
@@ -183,7 +184,7 @@ def test_a_server_that_is_already_in_a_pool_is_not_fronted_again(db):
 def test_in_production_a_worker_that_others_can_reach_needs_a_key(invoke, monkeypatch, engine):
     started = []
     monkeypatch.setattr("draftline.cli.worker._serve_with_torch", lambda launch, *_: started.append(launch.host))
-    monkeypatch.setattr(supervisor, "run", lambda launch, **_: started.append(launch.host) or 0)
+    monkeypatch.setattr(supervisor, "run", lambda launch, _: started.append(launch.host) or 0)
     monkeypatch.setattr("draftline_inference.vllm.checks.before_loading", lambda _: None)
     monkeypatch.setenv("DRAFTLINE_ENV", "production")
     monkeypatch.setenv("DRAFTLINE_WORKER_API_KEY", " ")

@@ -167,9 +167,13 @@ def test_sigterm_in_mid_stream_loses_nothing(site, start):
     assert (worker.ends(), site.states()) == (0, [])
 
 
-def test_the_death_of_the_engine_ends_the_worker_and_its_record(site, start):
-    worker = start(join_url=site.api.url)
+def test_an_engine_that_dies_is_restarted_until_it_has_done_so_too_often(site, start):
+    worker = start(join_url=site.api.url, most_restarts=1)
     worker.says("Serving")
+    worker.engine().send_signal(signal.SIGHUP)
+    worker.says("The vllm engine crashed. Its own messages above say why. Starting it again.")
+    worker.says("Serving", times=2)
+    assert site.stream()() == ("word " * 12, None)
     worker.engine().kill()
     assert (worker.ends(), site.states()) == (1, [])
     worker.says("The vllm engine was killed by signal 9")
@@ -231,12 +235,53 @@ def test_a_taken_port_a_missing_engine_and_another_kind_of_server_are_named(star
             worker.says(cause)
 
 
-def test_an_engine_that_stays_unhealthy_is_stopped(start):
-    worker = start(unhealthy_seconds=1)
-    worker.says("is up")
-    worker.engine().send_signal(signal.SIGUSR2)
+def test_an_engine_that_hangs_behind_a_passing_health_route_loses_its_traffic_and_is_restarted(site, start):
+    worker = start(join_url=site.api.url, suspect_seconds=1.5, unhealthy_seconds=3)
+    worker.says("Serving")
+    (hung := worker.engine()).send_signal(signal.SIGUSR2)
+    wait_until(lambda: site.states() == ["loading"], "it to be withdrawn")
+    assert _is_alive(hung)
+    worker.says("failed its health check for 3 s. Starting it again.")
+    worker.says("Serving", times=2)
+    assert not _is_alive(hung)
+
+
+@pytest.mark.parametrize(
+    ("printed", "told"),
+    [
+        ("vllm serve: error: unrecognized arguments: --x", "unrecognized arguments: --x. Check the preset"),
+        ("RuntimeError: Failed to infer device type", "device type. vLLM needs an NVIDIA GPU"),
+        (
+            "(APIServer pid=1) RuntimeError: Failed to load 0th LogitsProcessor plugin",
+            "cannot take Draftline's plug-in",
+        ),
+        ("OSError: Could not find nvcc\nRuntimeError: See root cause above.", "nvcc. Run `vllm download-kernels`"),
+    ],
+)
+def test_an_engine_that_cannot_start_is_one_line_with_the_cause_and_the_remedy(start, printed, told):
+    worker = start(command=["sh", "-c", 'echo "$0" >&2; exit 1', printed])
     assert worker.ends() == 1
-    worker.says("failed its health check")
+    [line] = [line for line in worker.log.read_text().splitlines() if line.startswith("draftline: ")]
+    assert told in line
+
+
+def test_the_keys_on_disk_are_private_are_put_back_and_go_with_the_worker(start, monkeypatch):
+    monkeypatch.setenv("DRAFTLINE_WORKER_API_KEY", "hush")
+    worker = start()
+    keys = Path(worker.engine().environ()["DRAFTLINE_WORKER_KEYS_FILE"])
+    assert keys.parent.stat().st_mode & 0o777 == 0o700
+    keys.unlink()
+    wait_until(keys.exists, "the keys")
+    assert json.loads(keys.read_text()) == ["hush"]
+    worker.process.kill()
+    worker.ends()
+    assert not keys.parent.exists()
+
+
+def test_a_worker_that_needs_a_key_and_is_given_none_by_its_pool_does_not_start(site, start, tmp_path):
+    worker = start(join_url=site.api.url, needs_key=True, command=["touch", str(tmp_path / "started")])
+    assert (worker.ends(), site.states(), (tmp_path / "started").exists()) == (1, [], False)
+    worker.says("would serve anyone, unmetered. Set DRAFTLINE_WORKER_API_KEY")
 
 
 @pytest.mark.parametrize("how", ["a second signal", "the limit"])
