@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.engines.servers import LLAMA_CPP, started
 from tests.engines.shop import ask, ask_warm, opened
 from tests.support.calls import Api
@@ -21,12 +23,13 @@ def test_a_shared_pool_reuses_no_prompt_and_a_dedicated_one_does(tmp_path):
         wait_until(lambda: ask(owner, prompt=SECRET, max_tokens=1).counts.cached > 10, "a cached prompt")
 
 
-def test_its_cache_in_host_memory_its_drafter_and_a_wrong_key_are_all_found(tmp_path):
+@pytest.mark.parametrize(("cache_ram", "drafter"), [("512", "ngram-simple"), ("0", "ngram-mod")])
+def test_what_it_keeps_between_requests_its_drafter_and_a_wrong_key_are_all_found(tmp_path, cache_ram, drafter):
     environment = embedded_environment(tmp_path / "data")
     environment.pop("DJANGO_SETTINGS_MODULE", None)
     run_json(environment, "migrate")
     engine = replace(LLAMA_CPP, variables={**LLAMA_CPP.variables, "LLAMA_API_KEY": "its-own-long-key"})
-    with started(engine, tmp_path / "log", "--cache-ram", "512", "--spec-type", "ngram-mod") as server:
+    with started(engine, tmp_path / "log", "--cache-ram", cache_ram, "--spec-type", drafter) as server:
         add = ("admin", "add-worker", server.url, "--pool", "main")
         assert "answered 401" in run_json(environment, *add)["problem"]
         assert run_json(environment, "admin", "list-workers")["workers"][0]["status"] == "loading"

@@ -12,7 +12,6 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
     offers.check_address_is_free(url)  # first, or another pool's worker would be sent this pool's key
     key, model, context_length = worker_keys.opened(""), "", None
     if pool := Pool.objects.filter(name=pool_name).first():
-        key, model = worker_keys.opened(pool.sealed_key), pool.served_model
-        context_length = min((each.context_length for each in fit.models_of(pool)), default=None)
+        key, (model, context_length) = worker_keys.opened(pool.sealed_key), fit.asked_for(pool)
     seen = inspection.run(url, key, model, context_length)
     return offers.add_worker(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)

@@ -33,10 +33,15 @@ class _Reply(NamedTuple):
 async def shares_prompts(session: "ClientSession", address: str, model: str, context_length: int) -> bool:
     """One prompt is sent under two salts. Some servers cache only long ones."""
     short, long = (min(words, context_length // 2) for words in (_SHORT_WORDS, _LONG_WORDS))
-    shares, seconds = await _shares_at(session, address, model, short)
-    if not shares and seconds < _QUICK_SECONDS and long > short:
-        shares, _ = await _shares_at(session, address, model, long)
-    return shares
+    prompt, salt = _prompt(short), secrets.token_hex(16)
+    first, other, same = [await complete(session, address, model, prompt, salt=each) for each in (salt, "", salt)]
+    if _has_more_cached(other, first):
+        return True
+    if _has_more_cached(same, first):  # it has a cache, and reports it, and the salt kept it apart
+        return False
+    if await _shares_at(session, address, model, short):
+        return True
+    return other.seconds < _QUICK_SECONDS and long > short and await _shares_at(session, address, model, long)
 
 
 async def llama_cpp_keeps_prompts(session: "ClientSession", address: str, model: str, slots: int) -> bool:
@@ -58,9 +63,11 @@ async def llama_cpp_keeps_prompts(session: "ClientSession", address: str, model:
     return await cached(first) - fresh >= _SHARED_TOKENS
 
 
-async def complete(session: "ClientSession", address: str, model: str, prompt: str, seconds: float = SECONDS) -> _Reply:
-    """One token, under a new salt. A base model has no chat template, and some hosts have only chat."""
-    body = {"model": model, "cache_salt": secrets.token_hex(16)}
+async def complete(
+    session: "ClientSession", address: str, model: str, prompt: str, seconds: float = SECONDS, salt: str = ""
+) -> _Reply:
+    """One token, under a new salt unless one is given. A base model has no chat, and some hosts have only that."""
+    body = {"model": model, "cache_salt": salt or secrets.token_hex(16)}
     try:
         messages = [{"role": "user", "content": prompt}]
         return await _timed(session, f"{address}/v1/chat/completions", {**body, "messages": messages}, seconds)
@@ -70,17 +77,21 @@ async def complete(session: "ClientSession", address: str, model: str, prompt: s
     return await _timed(session, f"{address}/v1/completions", {**body, "prompt": prompt}, seconds)
 
 
-async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> tuple[bool, float]:
+async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> bool:
     """A server need not report what it had cached, so second readings that are far quicker count too."""
     quicker = even = 0
     while quicker < _QUICKER_ROUNDS and even < _EVEN_ROUNDS:
         prompt = _prompt(words)
         first, second = [await complete(session, address, model, prompt) for _ in range(2)]
-        if second.cached_tokens - first.cached_tokens >= _SHARED_TOKENS:
-            return True, first.seconds
+        if _has_more_cached(second, first):
+            return True
         is_quicker = first.seconds - second.seconds >= max(_SAVED_SECONDS, first.seconds / 2)
         quicker, even = quicker + is_quicker, even + (not is_quicker)
-    return quicker == _QUICKER_ROUNDS, first.seconds
+    return quicker == _QUICKER_ROUNDS
+
+
+def _has_more_cached(later: _Reply, first: _Reply) -> bool:
+    return later.cached_tokens - first.cached_tokens >= _SHARED_TOKENS
 
 
 async def _timed(session: "ClientSession", url: str, body: dict[str, Any], most_seconds: float = SECONDS) -> _Reply:

@@ -63,8 +63,16 @@ def shared_cache(pool: Pool, leaks_prompts: bool | None) -> str:
         return ""
     return (
         "It ignores cache_salt, so organisations could detect each other's prompts. Turn its prompt cache off "
-        f"(llama.cpp: --cache-ram 0), or run: draftline admin add-pool {pool} --dedicate-to ORG (or --share-cache)"
+        "(llama.cpp: --cache-ram 0, no ngram-mod), "
+        f"or run: draftline admin add-pool {pool} --dedicate-to ORG (or --share-cache)"
     )
+
+
+def asked_for(pool: Pool) -> tuple[str, int | None]:
+    """A name that gateways ask its workers for, and a context that all its models have."""
+    models = models_of(pool)
+    name = pool.served_model or next((each.name for each in models), "")
+    return name, min((each.context_length for each in models), default=None)
 
 
 def models_of(pool: Pool) -> list[Model]:

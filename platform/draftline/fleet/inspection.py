@@ -20,6 +20,7 @@ _ASSUMED_CONTEXT = 1024
 
 class _Slot(msgspec.Struct):
     speculative: bool
+    params: dict[str, Any] = {}  # of its last request
 
 
 @dataclass(slots=True)
@@ -29,6 +30,8 @@ class Inspection:
     drafts: bool | None = None  # by the signs that a server gives which names no drafter
     leaks_prompts: bool | None = None  # None if it was not tested, or the test failed
     failure: ProbeFailed | None = None
+    is_complete: bool = True  # all that was asked was answered, if only by a server that has no list of models
+    was_slow: bool = False  # so that a missing sign of drafts means nothing
 
     def worker_fields(self, served_model: str) -> dict[str, Any]:
         """What its record is to hold."""
@@ -63,15 +66,14 @@ async def inspect(
     session: "ClientSession", address: str, model: str, context_length: int | None, tests_cache: bool
 ) -> Inspection:
     listing = await probe.list_models(session, address)
-    seen = Inspection(listing, failure=listing.failure)
-    with suppress(ProbeFailed):  # a worker need not have any
-        seen.metrics = (await probe.fetch(session, f"{address}/metrics")).decode(errors="replace")
+    seen = Inspection(listing, failure=listing.failure, is_complete=False)
+    seen.metrics = (await _optional(session, f"{address}/metrics", seen)).decode(errors="replace")
     if "vllm:num_requests_running" in seen.metrics:
         seen.drafts = "vllm:spec_decode_" in seen.metrics  # vLLM has these from its start, if it has a drafter
-    if not listing:
+    if listing.failure and not (model and listing.failure.status == 404):
         return seen
-    model = model if model in listing else next(iter(listing))
-    if not (isinstance(length := listing[model].get("max_model_len"), int) and length > 1):
+    model = model if model in listing else next(iter(listing), model)
+    if not (isinstance(length := listing.get(model, {}).get("max_model_len"), int) and length > 1):
         length = context_length or _ASSUMED_CONTEXT
     try:
         async with asyncio.timeout(cache_test.SECONDS):
@@ -79,6 +81,7 @@ async def inspect(
                 await _inspect_llama_cpp(session, address, model, seen, tests_cache)
             elif tests_cache:
                 seen.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
+        seen.is_complete = True
     except ProbeFailed as failure:
         seen.failure = failure
     except TimeoutError:
@@ -91,10 +94,21 @@ async def _inspect_llama_cpp(
 ) -> None:
     # It lists its models to anyone, so this is also what shows a wrong key.
     slots = (probe.object_in(await probe.fetch(session, f"{address}/props")) or {}).get("total_slots")
-    with suppress(ProbeFailed, msgspec.DecodeError, ValueError, RecursionError):  # with --no-slots, nothing shows it
-        listed = msgspec.json.decode(await probe.fetch(session, f"{address}/slots"), type=list[_Slot])
-        seen.drafts = any(slot.speculative for slot in listed)
     if tests_cache:
         if not (isinstance(slots, int) and slots > 0):
             raise ProbeFailed(f"{address}/props does not say how many slots it has, so its cache cannot be tested.")
         seen.leaks_prompts = await cache_test.llama_cpp_keeps_prompts(session, address, model, slots)
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):  # with --no-slots, nothing shows these
+        listed = msgspec.json.decode(await _optional(session, f"{address}/slots", seen), type=list[_Slot])
+        seen.drafts = any(slot.speculative for slot in listed)
+        # This drafter learns from every request, so its speed tells of others' text.
+        if tests_cache and any("ngram-mod" in str(slot.params.get("speculative.types")) for slot in listed):
+            seen.leaks_prompts = True
+
+
+async def _optional(session: "ClientSession", url: str, seen: Inspection) -> bytes:
+    try:
+        return await probe.fetch(session, url)
+    except ProbeFailed as failure:
+        seen.was_slow |= failure.status is None
+        return b""

@@ -170,15 +170,16 @@ def add_worker(
             raise DraftlineError(cause)
         if not pool.served_model or not pool.workers.exists():
             learn(pool, actor, traits_in(described), served_model=name)
-        if cause := fit.broken_promise(pool, described) or fit.shared_cache(pool, seen.leaks_prompts):
+        if cause := fit.broken_promise(pool, described):
             raise DraftlineError(cause)
         worker.problem, worker.drafter = probe.as_problem(fit.unnamed_model(pool, serves)), drafter_in(described)
     if seen:
+        if cause := fit.shared_cache(pool, seen.leaks_prompts):
+            raise DraftlineError(cause)
         vars(worker).update(seen.worker_fields(pool.served_model))
-        if failure := seen.failure:
-            worker.problem = str(failure)
-            if failure.refuses_key or seen.listing:  # then its cache is yet to be tested
-                worker.state = Worker.State.LOADING
+        worker.problem = str(seen.failure or worker.problem)
+        if not seen.is_complete:  # a probe lets it in, once its key and its cache have been tested
+            worker.state = Worker.State.LOADING
     worker.save()
     audit_log.record(actor, "worker.added", None, url=worker.url, pool=pool.name)
     return worker

@@ -56,7 +56,7 @@ class WorkerNow:
     @property
     def running_in_words(self) -> str:
         slots, stated = self.worker.slots, self.worker.max_concurrency
-        why = "" if slots == stated else f" (its cache cannot hold {stated or 'more'})"
+        why = "" if slots == stated else f" (cut from {stated or 'no limit'})"
         return f"{self.running} of {slots}{why}" if slots else str(self.running)
 
     @property

@@ -48,12 +48,12 @@ def probe_workers() -> None:
         readings[worker.pk] = reading
         if outcome.has_moved:
             worker_keys.note_moved(worker)
-        found = seen.worker_fields(worker.pool.served_model) if seen.listing else {}
+        found = seen.worker_fields(worker.pool.served_model) if seen.listing or seen.is_complete else {}
+        if found.get("drafts") is None and (seen.was_slow or worker.takes_drafters):
+            found.pop("drafts", None)
         if seen.listing and not worker.takes_drafters:
             found["drafter"] = offers.drafter_in(seen.listing.get(worker.pool.served_model, {}))
             _teach(worker, seen.listing)
-        elif found.get("drafts") is None:
-            found.pop("drafts", None)  # `up` knows what it started
         problem, is_held = _judge(worker, seen)
         found |= {
             "problem": probe.as_problem(problem),
@@ -76,7 +76,7 @@ def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
         return cause, True
     problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
     if seen.failure and not is_held:  # a slow answer says nothing of what it serves
-        return problem or str(seen.failure), worker.state == Worker.State.LOADING
+        return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.is_complete
     return problem, is_held and not worker.embedded  # `draftline up` vouches for its own worker's model
 
 
@@ -132,9 +132,8 @@ async def _ask_all(workers: list[Worker]) -> list[_Answer | ProbeFailed]:
 
 
 async def _ask(worker: Worker) -> _Answer:
-    pool, key, coming = worker.pool, worker_keys.of(worker), worker_keys.coming_for(worker)
-    models = fit.models_of(pool)
-    model = pool.served_model or next((each.name for each in models), "")
+    key, coming = worker_keys.of(worker), worker_keys.coming_for(worker)
+    model, context_length = fit.asked_for(worker.pool)
     has_moved = False
     if coming is not None:
         failure = await _failure_to_complete(worker.url, coming, model)
@@ -147,7 +146,6 @@ async def _ask(worker: Worker) -> _Answer:
         except ProbeFailed as ill:
             if ill.status != 404:  # another company's endpoint need not have the route
                 raise
-        context_length = min((each.context_length for each in models), default=None)
         seen = await inspection.inspect(session, worker.url, model, context_length, _is_cache_test_due(worker))
     return _Answer(seen, time.time(), has_moved)
 

@@ -175,6 +175,17 @@ def test_a_server_is_tested_again_once_it_has_been_away(started):
     assert "/v1/chat/completions" not in server.paths
 
 
+@pytest.mark.parametrize("honours_salt", [True, False])
+def test_a_server_that_was_down_and_lists_no_models_gets_no_traffic_before_its_test(started, honours_salt):
+    server = started(CachingWorker(honours_salt=honours_salt))
+    server.instead["/v1/models"] = {"status": 503}
+    add(server)
+    assert not offers.live_workers()
+    server.instead["/v1/models"] = server.instead["/health"] = {"status": 404}
+    tasks.probe_workers()
+    assert bool(offers.live_workers()) == honours_salt
+
+
 def test_up_does_not_front_a_server_that_leaks_prompts(started):
     with pytest.raises(DraftlineError, match="add-pool local-m --dedicate-to"):
         embedded.register(started(LlamaCpp(cache_ram=True)).url, "m", {"id": "scripted", "max_model_len": 64}, 0)
