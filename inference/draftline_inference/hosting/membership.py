@@ -34,7 +34,7 @@ class Standing(msgspec.Struct, frozen=True):
     silent_after_seconds: float
     running: int = 0  # by the gateways' count, once it is leaving or restarting
     drafter: Order | None = None  # None if it is to keep the one that it has
-    keys: tuple[str, ...] = ()  # the pool's own, which the worker is to accept. An empty one stands for the worker's
+    keys: tuple[str, ...] | None = None  # None if it is to keep those that it has
 
 
 class _Error(msgspec.Struct):
@@ -77,6 +77,7 @@ def say(line: str) -> None:
 
 class Membership:
     standing: Standing  # the latest, once it has joined
+    keys: tuple[str, ...] = ()  # the pool's, which the worker is to accept. An empty one stands for its own
 
     def __init__(self, session: aiohttp.ClientSession, launch: Launch, join_url: str, advertise: str | None) -> None:
         self._session, self._launch, self._advertise = session, launch, advertise
@@ -91,6 +92,7 @@ class Membership:
             "context_length": launch.context_length,
         }
         self._url = self._last_said = ""
+        self._has_served = False
 
     async def join(self) -> None:
         """Waits out a control plane that is down. Raises InferenceError if it refuses."""
@@ -194,7 +196,10 @@ class Membership:
         if answer.data is None:
             raise _NotOurs(response.status)
         self.standing = answer.data
-        self._say_once(_in_words(answer.data))
+        if answer.data.keys is not None:
+            self.keys = answer.data.keys
+        self._say_once(_in_words(answer.data, self._has_served))
+        self._has_served |= answer.data.state == "ready"
 
     def _say_once(self, line: str) -> None:
         if line != self._last_said:
@@ -202,7 +207,7 @@ class Membership:
         self._last_said = line
 
 
-def _in_words(standing: Standing) -> str:
+def _in_words(standing: Standing, has_served: bool) -> str:
     place = f"the pool {standing.pool} as {standing.url}"
     if standing.state == "leaving":
         return f"Leaving the pool {standing.pool}."
@@ -212,6 +217,8 @@ def _in_words(standing: Standing) -> str:
         return f"The control plane's test failed, and will be tried again. {standing.problem}"
     if standing.state == "restarting":
         return f"It is this worker's turn to change its drafter. It gets no traffic from the pool {standing.pool}."
+    if standing.state == "loading" and has_served:
+        return f"Getting no traffic from the pool {standing.pool} until it passes a test completion again."
     if standing.state == "loading":
         return f"Joined {place}. Traffic comes after a test completion."
     return f"Serving in {place}." if standing.enabled else f"In {place}, but drained by staff: it gets no traffic."

@@ -116,7 +116,7 @@ class _Supervisor:
 
     def _keys(self) -> list[str]:
         """The pool's, or else the worker's own. An empty one lets anyone in."""
-        of_pool = self._membership.standing.keys if self._membership and self._launch.rereads_keys else ()
+        of_pool = self._membership.keys if self._membership and self._launch.rereads_keys else ()
         keys = [key or own_key() for key in of_pool or [""]]
         return [key for key in keys if key or not self._terms.needs_key]
 

@@ -18,7 +18,7 @@ from draftline_inference.vllm import environment, failures, options, rules
 from draftline_inference.vllm.options import Options
 from draftline_inference.vllm.preset import Preset, Speculation
 
-USUAL_DRAFT_TOKENS = 7  # for a drafter that does not state its block
+USUAL_DRAFT_TOKENS = 7  # for a drafter whose block is not known
 _WHOLE_BLOCK = 2**31  # stands for the draft length until the drafter's block is known
 _BY_BATCH = "num_speculative_tokens_per_batch_size"
 
@@ -50,8 +50,9 @@ def make(
     max_concurrency: int | None = None,
     arguments: Sequence[str] = (),
     has_plugin: bool = True,
+    is_offline: bool = False,
 ) -> Plan:
-    """It uses the network only to read the block of a drafter on the Hub, where no draft length is stated."""
+    """Where no draft length is stated it reads the drafter's block, from the Hub too unless it `is_offline`."""
     of_preset, extra = options.from_table(preset.vllm), options.from_words(arguments)
     rules.check_own(of_preset)
     rules.check_own(extra)
@@ -63,8 +64,11 @@ def make(
     chosen = options.merged(_basics(preset, name, host, port), of_preset)
     if speculation:
         rules.check_speculation(speculation)
-        is_open = speculation.get("num_speculative_tokens") == _WHOLE_BLOCK
-        chosen |= _speculating(speculation, (_block_of(speculation, target) or USUAL_DRAFT_TOKENS) if is_open else None)
+        most = None
+        if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK:
+            can_read = not is_offline or Path(speculation.get("model") or target).is_dir()
+            most = (can_read and _block_of(speculation, target)) or USUAL_DRAFT_TOKENS
+        chosen |= _speculating(speculation, most)
     chosen = options.merged(chosen, {**extra, "max-num-seqs": max_concurrency} if max_concurrency else extra)
     launch = Launch(
         engine="vllm",

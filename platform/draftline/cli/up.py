@@ -52,6 +52,7 @@ def up(
 
     def choose_worker() -> up_worker.UpWorker | None:
         if worker_url is not None:
+            up_worker.refuse_if_in_a_pool(worker_url)
             served_model = model if conflicts.typed(context, "model") else None
             return up_worker.running(worker_url, served_model, name, max_concurrency, context_length)
         if preset is not None:

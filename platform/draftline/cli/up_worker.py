@@ -83,6 +83,15 @@ def vllm(
     )
 
 
+def refuse_if_in_a_pool(address: str) -> None:
+    """Before it is sent the default key: that pool may have its own. Django must be set up."""
+    from draftline import startup
+    from draftline.fleet import embedded, offers
+
+    startup.migrate()
+    embedded.check_address(offers.clean_address(address))
+
+
 def running(
     address: str, model: str | None, name: str | None, max_concurrency: int | None, context_length: int | None
 ) -> UpWorker:

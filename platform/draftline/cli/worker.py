@@ -118,6 +118,7 @@ def worker(
             max_concurrency=max_concurrency,
             arguments=vllm_arguments or (),
             has_plugin=not no_plugin,
+            is_offline=dry_run,
         )
         if rolled_out:
             planned = plan.with_drafter(planned, rolled_out)

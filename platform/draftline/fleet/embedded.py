@@ -28,6 +28,11 @@ def check_name(name: str) -> None:
         raise DraftlineError(f"{name!r} cannot name a model. {error.messages[0]} Choose one with --name.") from None
 
 
+def check_address(url: str) -> None:
+    if known := Worker.objects.filter(url=url, embedded=False).first():
+        raise DraftlineError(f"The worker {url} is already in the pool {known.pool}. Use --no-worker, or remove it.")
+
+
 def register(
     url: str,
     name: str,
@@ -39,8 +44,7 @@ def register(
     version: DrafterVersion | None = None,
 ) -> Model:
     """`described` is the worker's entry at /v1/models, with what else is known of it."""
-    if known := Worker.objects.filter(url=url, embedded=False).first():
-        raise DraftlineError(f"The worker {url} is already in the pool {known.pool}. Use --no-worker, or remove it.")
+    check_address(url)
     seen = Inspection(probe.Listing({described["id"]: dict(described)}))
     if not takes_drafters:  # a server that `up` only fronts
         asked = inspection.run(url, settings.WORKER_API_KEY, described["id"], described["max_model_len"])

@@ -192,6 +192,12 @@ class Counters:
         if slots := self._release_here(holder, but):
             self._release_shared(holder, slots)
 
+    def release_one_soon(self, holder: str, slot: Claim) -> None:
+        if slot in self._asked.get(holder, ()):
+            self._asked[holder].remove(slot)
+            self._forget(holder, {slot})
+            self._release_shared(holder, {slot})
+
     async def renew(self) -> None:
         """Extend this process's leases, and learn how many processes would share the slots if Redis went down."""
         if gateways := await self._take_shared([Claim("gateways", _MOST_PROCESSES)], self.process_id):
@@ -221,12 +227,15 @@ class Counters:
         if kept := {slot for slot in slots if slot.name == but}:
             self._asked[holder] = kept
             slots -= kept
+        self._forget(holder, slots)
+        return slots
+
+    def _forget(self, holder: str, slots: set[Claim]) -> None:
         for slot in slots:
             holders = self._holders.get(slot.name, set())
             holders.difference_update(_members(holder, slot))
             if not holders:
                 self._holders.pop(slot.name, None)
-        return slots
 
     async def _take_shared(self, claims: Sequence[Claim], holder: str, place: float = 0) -> Outcome | None:
         while self._missed_releases and not self.redis.is_down:

@@ -253,8 +253,7 @@ class _Generation:
             self.record.forget_answer()
         elif not self.record.prompt_tokens:
             try:
-                if self.prompt.is_exact:
-                    await self.services.workers.check_alive(self.route)
+                await self.services.workers.check_alive(self.route)
                 await self.prompt.count(again=True)
             except DraftlineError as error:
                 self.record.fail(error)

@@ -116,7 +116,9 @@ class Relay:
             mode = "relaxed" if "relaxed_top_k" in record.sampling else "exact"
             record.speculation_mode = mode if figures.drafted else "off"
             record.drafter = self._route.drafter if figures.drafted else ""
-            record.steps, record.drafted, record.accepted = figures.steps, figures.drafted, figures.accepted
+            record.steps, record.drafted = figures.steps, figures.drafted
+            # vLLM also counts the drafts that it accepted past the answer's end.
+            record.accepted = min(figures.accepted, max(0, record.completion_tokens - figures.steps))
         return True
 
     def _count(self, event: Event) -> bool:

@@ -63,10 +63,10 @@ class Workers:
     async def close(self) -> None:
         await self._session.close()
 
-    async def is_alive(self, url: str) -> bool | None:
+    async def is_alive(self, url: str, path: str = "/health") -> bool | None:
         """None if it does not say in time. A server that has no such route is alive enough to say so."""
         try:
-            async with asyncio.timeout(CONNECT_SECONDS), self._session.get(f"{url}/health", allow_redirects=False) as r:
+            async with asyncio.timeout(CONNECT_SECONDS), self._session.get(url + path, allow_redirects=False) as r:
                 return bool(r.status < 500)
         except TimeoutError:
             return None
@@ -88,7 +88,8 @@ class Workers:
         return False
 
     async def check_alive(self, route: Route) -> None:
-        if not await self.is_alive(route.url):
+        """vLLM's /health passes while its engine hangs."""
+        if not (await self.is_alive(route.url) and await self.is_alive(route.url, "/health_generate")):
             raise WorkerFailed(route, "does not answer", reached=False)
 
     async def count_prompt(self, route: Route, prompt: Fields) -> int | None:

@@ -6,6 +6,7 @@ from itertools import cycle, islice
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from draftline.gateway.messages import Message, Tool, Toolbox
 from draftline.pool_check.asking import Answer, Asker
@@ -62,10 +63,12 @@ _PROMPTS = (
 
 async def measure(asker: Asker, choice: Literal["auto", "required"], count: int) -> Calls:
     turns = asyncio.Semaphore(_AT_ONCE)
+    # vLLM holds arguments to their schema only in a strict tool.
+    tools = [replace(tool, strict=True) for tool in _TOOLS] if choice == "required" else _TOOLS
 
     async def fault_in_one(prompt: str) -> str:
         async with turns:
-            return _fault(await asker.ask([Message("user", prompt)], _MAX_TOKENS, Toolbox(_TOOLS, choice)))
+            return _fault(await asker.ask([Message("user", prompt)], _MAX_TOKENS, Toolbox(tools, choice)))
 
     faults = await asyncio.gather(*map(fault_in_one, islice(cycle(_PROMPTS), count)))
     return Calls(choice, count, dict(Counter(filter(None, faults)).most_common()))

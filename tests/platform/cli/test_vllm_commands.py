@@ -103,6 +103,11 @@ def test_a_dry_run_needs_nothing_and_shows_no_secret(environment, tmp_path):
     assert not (tmp_path / "absent").exists()
 
 
+def test_a_dry_run_does_not_ask_the_hub_for_a_drafters_block(invoke, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", None)
+    assert '"num_speculative_tokens":7' in invoke("worker --engine vllm --model a/b --drafter c/d --dry-run")
+
+
 def test_the_list_of_presets_says_what_each_needs(invoke):
     [row] = [line for line in invoke("worker --list-presets").splitlines() if line.startswith("deepseek-v4.1-flash ")]
     assert "4 x H200" in row

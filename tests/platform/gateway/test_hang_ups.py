@@ -1,6 +1,7 @@
 import http.client
 import json
 import socket
+from contextlib import closing
 
 import pytest
 
@@ -11,6 +12,7 @@ from draftline.usage.models import Receipt
 from draftline_billing.holds import LEASE_SECONDS
 from draftline_billing.models import Hold
 from tests.support.calls import HELLO, answer, events
+from tests.support.metered_worker import MeteredWorker
 from tests.support.waiting import wait_until
 
 
@@ -82,13 +84,23 @@ def test_a_client_that_stops_reading_is_cut_off_and_charged(api, worker, monkeyp
 
 
 def test_a_client_that_gives_up_on_a_frozen_worker_pays_nothing(api, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.workers.QUESTION_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.gateway.workers.CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         Worker.objects.update(url=f"http://127.0.0.1:{frozen.getsockname()[1]}")
         connection = send(api)
         with frozen.accept()[0]:
             connection.close()
             receipt = wait_until(Receipt.objects.first, "the receipt")
+    assert (receipt.outcome, receipt.cost_nanos) == ("failed", 0)
+
+
+def test_nor_does_one_that_gives_up_on_a_vllm_whose_engine_hangs_behind_its_health_route(api):
+    with closing(MeteredWorker(pause_after=-1)) as hung:
+        hung.instead["/health_generate"] = {"status": 503}
+        Worker.objects.update(url=hung.url)
+        with closing(send(api)):
+            wait_until(lambda: hung.requests, "the request")
+        receipt = wait_until(Receipt.objects.first, "the receipt")
     assert (receipt.outcome, receipt.cost_nanos) == ("failed", 0)
 
 

@@ -115,6 +115,8 @@ class Lane:
                 if time.monotonic() > deadline or worker.url not in self.balancer.in_rotation:
                     return None
             has_room = True
+            self._counters.release_one_soon(lease.holder, _booking_of(worker))
+            self._changed.set()
             return lease
         finally:
             if not has_room:
@@ -184,7 +186,8 @@ class Lane:
             if not worker.listing.max_concurrency:
                 return lease
             try:
-                claims = [*self._pool_claims(ticket, slots), _slot_of(worker, slots)]
+                of_pool, booking = self._pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
+                claims = [*of_pool, *booking, _slot_of(worker, slots)]
                 taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
             except BaseException:
                 self.release(lease)
@@ -193,7 +196,7 @@ class Lane:
                 self._note_served(ticket)
                 return lease
             self._give_back(lease)
-            if min(left[:-1], default=1) < 1:
+            if min(left[: len(of_pool)], default=1) < 1:
                 break
             worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
         return None
@@ -247,6 +250,11 @@ class Lane:
         self._counters.release_soon(lease.holder)
         self._leases.remove(lease)
         self.balancer.count(lease.worker, -lease.slots)
+
+
+def _booking_of(worker: Worker) -> Claim:
+    """A worker has one wide request waiting for room at a time. Two would each wait for the other's slots."""
+    return Claim(f"booking:{worker.url}", 1)
 
 
 def _slot_of(worker: Worker, width: int = 1) -> Claim:

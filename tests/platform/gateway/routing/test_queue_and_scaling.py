@@ -1,3 +1,4 @@
+import random
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -75,6 +76,18 @@ def test_a_request_wider_than_its_worker_gets_all_of_it_before_later_ones(api, o
     worker.script.resume.set()
     assert (answer(first).status, len(wide.result().json()["choices"]), later.result().ok) == (200, 9, True)
     assert ([body.get("n") for _, body in worker.requests], worker.most_running) == ([None, 9, None], 1)
+
+
+@pytest.mark.parametrize("widths", [[5, 5, 5], random.Random(0).choices([1, 2, 3, 5, 8], k=16)], ids=["alike", "mixed"])
+def test_wide_requests_never_wait_for_each_others_bookings(api, worker, threads, monkeypatch, widths):
+    monkeypatch.setattr("draftline.gateway.routing.router.MAX_WAIT_SECONDS", 10)
+    Worker.objects.update(max_concurrency=8)
+    worker.script.pause_after = 1
+    asked = [threads.submit(api.chat, n=n) for n in widths]
+    wait_until(lambda: (now := load.read().pools["main"]).running + now.queued == len(widths), "all to arrive")
+    assert 0 < sum(body.get("n", 1) for _, body in worker.requests) <= 8
+    worker.script.resume.set()
+    assert [each.result().status_code for each in asked] == [200] * len(widths)
 
 
 def test_a_wide_request_that_waits_too_long_gives_its_slots_back(api, worker, monkeypatch):
