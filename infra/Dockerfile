@@ -5,7 +5,7 @@
 # All run as 2000:0, the user that vLLM's image is prepared for, so one cache volume suits either worker.
 
 ARG PYTHON_IMAGE=python:3.11.14-slim-bookworm
-ARG VLLM_IMAGE=vllm/vllm-openai:v0.35.0
+ARG VLLM_IMAGE=vllm/vllm-openai:v0.36.0
 
 
 FROM ${PYTHON_IMAGE} AS wheel
@@ -42,6 +42,8 @@ CMD ["worker", "--host", "0.0.0.0", "--port", "8001"]
 
 
 FROM ${VLLM_IMAGE} AS gpu-worker
+# Or FlashInfer would compile its kernels at each first start. `vllm download-kernels` does the same, but needs a GPU.
+RUN python3 -m flashinfer download-kernels && command -v ninja
 # An environment of its own, off the PATH, leaves vLLM's packages as its makers pinned them.
 COPY requirements/control-plane.txt /tmp/
 RUN uv venv --python "$(command -v python3)" /opt/draftline \
@@ -51,6 +53,7 @@ RUN uv venv --python "$(command -v python3)" /opt/draftline \
 RUN --mount=from=wheel,source=/wheel,target=/wheel uv pip install --python /opt/draftline --no-cache --no-deps /wheel/*.whl
 # Compiled kernels are kept beside the weights, as they too take minutes to make again.
 ENV HOME=/home/vllm XDG_CACHE_HOME=/cache HF_HOME=/cache/huggingface VLLM_CACHE_ROOT=/cache/vllm \
+    TRITON_CACHE_DIR=/cache/triton FLASHINFER_WORKSPACE_BASE=/cache/flashinfer \
     PYTHONUNBUFFERED=1 DRAFTLINE_ENV=production DRAFTLINE_DATA_DIR=/tmp/draftline
 USER 2000:0
 WORKDIR /home/vllm

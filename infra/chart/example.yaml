@@ -12,12 +12,12 @@ pools:
     preset: qwen3.8-27b-fp8
     minWorkers: 1
     maxWorkers: 8
-    workerConcurrency: 32
+    workerConcurrency: 16
     gpuHourCost: "2.50"
   small:
     preset: qwen3.5-4b
     maxWorkers: 2
-    workerConcurrency: 16
+    workerConcurrency: 8
     gpuHourCost: "0.80"
 
 models:

@@ -26,6 +26,10 @@ class Site:
     def output(self):
         return self._log.read_text()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def start(self, *options):
         command = [self._program, "up", "--port", str(self.port), *options]
         with self._log.open("w") as log:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.e2e.conftest import browser, complaints, new_page  # noqa: F401
 from tests.engines.servers import LLAMA_CPP, VLLM, started
 from tests.engines.shop import opened
 from tests.support.calls import Api
@@ -14,7 +15,8 @@ def server(request, tmp_path_factory):
 @pytest.fixture(scope="module")
 def shop(server, tmp_path_factory):
     """Its books are audited after the last test."""
-    with opened(server, tmp_path_factory.mktemp("data")) as shop:
+    pool_options = ["--share-cache"] if server.engine is LLAMA_CPP else []  # or it would be told to keep no prompt
+    with opened(server, tmp_path_factory.mktemp("data"), *pool_options) as shop:
         yield shop
 
 

@@ -14,6 +14,7 @@ from tests.support.calls import Api, events
 from tests.support.commands import embedded_environment, run, run_json, serving
 
 INPUT_PRICE, CACHED_PRICE, OUTPUT_PRICE = 3, 1, 100  # dollars for a million tokens
+PRICES = ["--input-price", INPUT_PRICE, "--cached-input-price", CACHED_PRICE, "--output-price", OUTPUT_PRICE]
 
 
 class Counts(NamedTuple):
@@ -100,7 +101,7 @@ def ask_warm(api, **fields):
 
 @dataclass
 class Shop:
-    server: Server
+    server: Server | None
     environment: dict
     url: str
 
@@ -110,15 +111,20 @@ class Shop:
 
 
 @contextmanager
-def opened(server, folder):
+def opened(server, folder, *pool_options):
     environment = embedded_environment(folder)
     environment.pop("DJANGO_SETTINGS_MODULE", None)
-    prices = ["--input-price", INPUT_PRICE, "--cached-input-price", CACHED_PRICE, "--output-price", OUTPUT_PRICE]
     run_json(environment, "migrate")
-    run_json(environment, "admin", "add-model", MODEL, "--pool", "main", "--context-length", CONTEXT, *prices)
+    run_json(environment, "admin", "add-model", MODEL, "--pool", "main", "--context-length", CONTEXT, *PRICES)
+    run_json(environment, "admin", "add-pool", "main", *pool_options)
     run_json(environment, "admin", "add-worker", server.url, "--pool", "main")
     run_json(environment, "admin", "set-pool", "main", *server.engine.pool_options)
-    with serving(environment) as gateway:
+    with serving(environment) as gateway, audited(environment):
         yield Shop(server, environment, gateway.url)
-        audit = run(environment, "audit")
-        assert audit.returncode == 0, audit.stdout + audit.stderr
+
+
+@contextmanager
+def audited(environment):
+    yield
+    audit = run(environment, "audit")
+    assert audit.returncode == 0, audit.stdout + audit.stderr

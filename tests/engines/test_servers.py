@@ -117,9 +117,9 @@ def test_several_prompts(server, api, direct, stream):
 
 @pytest.mark.parametrize("asked", [{"messages": QUESTION}, {"prompt": ENDLESS}], ids=["chat", "plain"])
 def test_several_choices(api, direct, asked, stream):
-    asked = {**asked, "max_tokens": 3}  # when it samples, this build of vLLM puts a wrong token after a rejected draft
+    asked = {**asked, "max_tokens": 6}
     one = ask_warm(direct, **asked)
-    reply = charged(api, **asked, n=2, temperature=0.01, stream=stream)  # vLLM refuses n at a temperature of 0
+    reply = charged(api, **asked, n=2, temperature=0.01, stream=stream)  # greedy choices are made only once
     assert reply.choices == one.choices * 2
     assert reply.counts == one.counts._replace(completion=2 * one.counts.completion)
 
@@ -265,7 +265,7 @@ def test_whether_organisations_share_a_cached_prefix(server, shop, api):
     messages = long_question()
     assert ask_warm(api, messages=messages, max_tokens=1).counts.cached >= 128
     cached = ask(shop.customer(), messages=messages, max_tokens=1).counts.cached
-    assert cached == 0 if server.engine is VLLM else cached >= 128  # llama.cpp ignores `cache_salt`
+    assert cached == 0 if server.engine is VLLM else cached >= 128  # as its pool has --share-cache
 
 
 def test_speculation_figures(server, api, direct, stream):
@@ -277,7 +277,7 @@ def test_speculation_figures(server, api, direct, stream):
         theirs, ours = ask(direct, **asked).last["metrics"]["speculative_decoding"], usage["speculation"]
         assert (ours["mode"], ours["steps"]) == ("exact", theirs["num_spec_steps"])
         assert ours["drafted"] == theirs["num_draft_tokens"]
-        assert ours["accepted"] == theirs["num_accepted_draft_tokens"] > 0
+        assert 0 < ours["accepted"] == min(theirs["num_accepted_draft_tokens"], 16 - ours["steps"])
 
 
 def test_the_published_defaults_are_the_servers_own(server, api, direct):

@@ -9,14 +9,15 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from draftline_inference.vllm import checks, options, preset, rules
+from draftline_inference.vllm import failures, options, preset, rules
 from tests.support import checkpoint_configs as configs
 from tests.support.commands import embedded_environment, run
 
 pytestmark = pytest.mark.timeout(900)  # the first import of vLLM compiles it
 
 PYTHON = Path(__file__).parents[2] / ".tools/vllm/bin/python"
-PRESETS = {name: preset.load(path) for name, path in preset.files().items()}
+# `make test-engines` runs the small one whole.
+PRESETS = {name: preset.load(path) for name, path in preset.files().items() if name != "smollm2-135m"}
 TARGETS = {
     "Qwen/Qwen3.8-27B": configs.qwen(),
     "Qwen/Qwen3.8-27B-FP8": configs.qwen(),
@@ -91,7 +92,7 @@ def accepted(vllm, words):
 
 def test_the_installed_vllm_is_the_one_that_the_launcher_names():
     code = "from importlib.metadata import version; print(version('vllm'))"
-    assert subprocess.check_output([PYTHON, "-I", "-c", code], text=True).strip() == checks.VLLM_VERSION
+    assert subprocess.check_output([PYTHON, "-I", "-c", code], text=True).strip() == failures.VLLM_VERSION
 
 
 @pytest.mark.parametrize("name", PRESETS)

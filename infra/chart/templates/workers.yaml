@@ -58,7 +58,7 @@ spec:
             {{- end }}
           ports:
             - {name: http, containerPort: 8001}
-          # There is no liveness probe: the launcher exits by itself when its engine stays unhealthy.
+          # There is no liveness probe: the launcher restarts an engine that hangs, and exits if that goes on.
           startupProbe:
             httpGet: {path: /health, port: http}
             periodSeconds: 10
