@@ -76,10 +76,13 @@ class Relay:
         """What can be passed on now. A stop string ends its choice, and what the worker adds to that is free."""
         if event.choice is None or not (event.size or event.logprobs):
             return []
-        matcher = self._matchers[event.choice]
+        matcher, size = self._matchers[event.choice], event.size
         passed = matcher.add(event)
         if matcher.found:
             self._ends[event.choice] = End("stop", matcher.found)
+            self._tally.waive(event.choice, matcher.bytes_after / size)
+            self._record.count(self._tally.likely)
+            self._record.estimated = self._tally.is_estimate
             if not event.finish_reason:
                 self._cut.add(event.choice)
         return passed

@@ -30,6 +30,7 @@ class Matcher:
 
     def __init__(self, stops: Sequence[str], echoed_characters: int = 0) -> None:
         self.found: str | None = None
+        self.bytes_after = 0  # of the text that came after it
         self._stops = stops
         self._initials = {stop[0] for stop in stops}
         self._longest = max(map(len, stops))
@@ -47,6 +48,7 @@ class Matcher:
             # As in vLLM, the one that ends first wins, so the answer does not depend on how it was cut into chunks.
             if matches := [stop for stop in self._stops if stop in text]:
                 self.found = min(matches, key=lambda stop: text.index(stop) + len(stop))
+                self.bytes_after = len(text.partition(self.found)[2].encode())
                 return passed + _without_ending(self.flush(), text[text.index(self.found) :])
             self._tail = self._open_end(text[-self._longest :])
         if event.calls or (event.reasoning and not event.text):

@@ -28,6 +28,7 @@ class _Choice:
     uncounted_chunks: int = 0
     counted: int = 0
     likely: int = 0
+    in_last_chunk: int = 0
     at_most: int = 0
     reasoning: float = 0
     bytes: int = 0
@@ -42,14 +43,14 @@ class Tally:
         self._cached_unknown = set(range(len(prompt.each)))  # the prompts for which the worker has not said
         self._choices = [_Choice(-size.bytes * request.echo) for size in prompt.each for _ in range(request.n)]
         self._prompt_likely, self._prompt_at_most, self._cached = prompt.likely, prompt.at_most, 0
-        self._counted = self._likely = self._at_most = 0
+        self._counted = self._likely = self._at_most = self._waived = 0
         self._reasoning = 0.0
         self._has_total = self.ran_over_budget = False
 
     @property
     def likely(self) -> Tokens:
         """What is charged if no better count follows."""
-        return Tokens(self._prompt_likely, self._likely, self._cached)
+        return Tokens(self._prompt_likely, self._likely - self._waived, self._cached)
 
     @property
     def at_most(self) -> Tokens:
@@ -57,11 +58,11 @@ class Tally:
 
     @property
     def reasoning_tokens(self) -> int:
-        return min(round(self._reasoning), self._likely)
+        return min(round(self._reasoning), self._likely - self._waived)
 
     @property
     def is_estimate(self) -> bool:
-        return self.lacks_prompt_counts or (not self._has_total and self._likely != self._counted)
+        return self.lacks_prompt_counts or self._waived > 0 or (not self._has_total and self._likely != self._counted)
 
     @property
     def lacks_prompt_counts(self) -> bool:
@@ -106,6 +107,7 @@ class Tally:
         if event.reasoning and (budget := self._lengths.reasoning) is not None and round(reasoning) > budget:
             self.ran_over_budget = True
             return False
+        choice.in_last_chunk = counted - choice.counted if not choice.uncounted_chunks else 0
         self._counted += counted - choice.counted
         self._likely += likely - choice.likely
         self._at_most += at_most - choice.at_most
@@ -113,6 +115,11 @@ class Tally:
         choice.counted, choice.likely, choice.at_most, choice.reasoning = counted, likely, at_most, reasoning
         choice.uncounted_chunks, choice.uncounted_bytes = chunks, size
         return True
+
+    def waive(self, index: int, share: float) -> None:
+        """This share of the text of a choice's last chunk came after a stop string. Only a drafter put it there."""
+        tokens = self._choices[index].in_last_chunk
+        self._waived += max(0, min(int(share * tokens), tokens - 1))
 
     def total(self, count: Tokens, event: Event) -> None:
         """The worker's sum over several choices, once all have ended."""

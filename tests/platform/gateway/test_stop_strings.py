@@ -25,16 +25,23 @@ def test_sixteen_work_on_a_stock_vllm_which_is_stopped_and_charged_only_so_far(a
         (MESSAGES, "stop_sequences", "stop_sequence"),
     ]:
         reply = wire.ask(api, stream=stream, **{field: [*UNUSED, "ee fo"]})
-        assert (reply.text, reply.end, reply.usage["cost"]) == ("one two thr", end, Decimal("0.000022"))
+        assert (reply.text, reply.end, reply.usage["cost"]) == ("one two thr", end, Decimal("0.000018"))
     assert "ee fo" in [event.get("delta", event).get("stop_sequence") for event in reply.events]
     wait_until(lambda: worker.dropped == 3, "the worker to stop")
+
+
+def test_what_a_draft_added_after_the_stop_string_is_free(api, worker):
+    worker.script.text, counts = TEXT, []
+    for worker.script.tokens_a_chunk in (1, 2, 3, 4, 100):
+        counts.append(CHAT.ask(api, stop=[*UNUSED, "ee fo"]).usage["completion_tokens"])
+    assert counts == [4] * 5
 
 
 def test_reasoning_is_not_searched(api, worker, stream):
     worker.script.text, worker.script.reasoning_tokens = "one hmm two", 4
     assert CHAT.ask(api, stream=stream, stop="hmm").text == "one "
     reply = MESSAGES.ask(api, stream=stream, stop_sequences=["hmm"], **THINKING)
-    assert (reply.text, reply.end, reply.usage["output_tokens"]) == ("one ", "stop_sequence", 7)
+    assert (reply.text, reply.end, reply.usage["output_tokens"]) == ("one ", "stop_sequence", 6)
 
 
 def test_they_are_left_to_the_worker_only_where_it_would_be_right(api, worker):
