@@ -29,3 +29,15 @@ class Launch:
     rereads_keys: bool = True  # if not, it knows only DRAFTLINE_WORKER_API_KEY
     # The same with the drafter in a folder, for a roll-out. It raises InferenceError for one that cannot work.
     with_drafter: "Callable[[Path], Launch] | None" = field(default=None, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Terms:
+    """How the supervisor is to run an engine."""
+
+    join_url: str | None = None
+    advertise: str | None = None
+    drain_seconds: int = 300
+    ready_file: Path | None = None
+    restarts: bool = True  # if not, its own parent does
+    needs_key: bool = False  # it must never serve without one

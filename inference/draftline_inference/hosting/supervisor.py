@@ -9,8 +9,6 @@ import signal
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -19,7 +17,7 @@ from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import address, gpus
 from draftline_inference.hosting.changeover import Changeover
 from draftline_inference.hosting.engine_client import EngineClient
-from draftline_inference.hosting.launch import NO_KEY, Launch
+from draftline_inference.hosting.launch import NO_KEY, Launch, Terms
 from draftline_inference.hosting.membership import RETRY_SECONDS, Membership, Standing, say
 from draftline_inference.hosting.meter import Meter, load_in
 from draftline_inference.hosting.orders import Report
@@ -38,16 +36,6 @@ GATEWAYS_KNOW_SECONDS = 2.25
 _HEALTH_SECONDS = 1
 _POLL_SECONDS = 0.25
 _FAREWELL_SECONDS = 2
-
-
-@dataclass(frozen=True, kw_only=True)
-class Terms:
-    join_url: str | None = None
-    advertise: str | None = None
-    drain_seconds: int = 300
-    ready_file: Path | None = None
-    restarts: bool = True  # if not, its own parent does
-    needs_key: bool = False  # it must never serve without one
 
 
 def run(launch: Launch, terms: Terms) -> int:

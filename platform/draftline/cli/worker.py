@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, NoReturn
+from typing import Annotated, Literal, NamedTuple, NoReturn
 
 import typer
 
@@ -17,7 +17,7 @@ from draftline.errors import DraftlineError
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name
 from draftline_inference.hosting.address import is_loopback
-from draftline_inference.hosting.launch import NO_KEY, Launch
+from draftline_inference.hosting.launch import NO_KEY, Launch, Terms
 from draftline_inference.networks.config import read_drafter_config
 from draftline_inference.vllm import plan
 from draftline_inference.vllm.plugin.draftline_vllm.keys import own_key
@@ -104,8 +104,14 @@ def worker(
     needs_key = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production" and not is_loopback(host)
     if needs_key and not (dry_run or join or own_key()):  # one that joins may be given its pool's key
         raise DraftlineError(NO_KEY.format(host=host or "every address"))
-    terms = {"join_url": join, "advertise": advertise, "drain_seconds": drain_seconds, "ready_file": ready_file}
-    supervise = partial(_supervise, **terms, needs_key=needs_key)
+    terms = Terms(
+        join_url=join,
+        advertise=advertise,
+        drain_seconds=drain_seconds,
+        ready_file=ready_file,
+        restarts=not children.is_child(),  # `up` does so itself, as it must know of a drafter that kills the engine
+        needs_key=needs_key,
+    )
 
     if engine == "vllm" or (engine is None and preset is not None):
         default_name, chosen = _vllm_preset(context, preset, model)
@@ -129,7 +135,7 @@ def worker(
 
         checks.before_loading(planned)
         launch = replace(planned.launch, with_drafter=partial(checks.launch_with_drafter, planned))
-        supervise(launch)
+        _supervise(launch, terms)
 
     conflicts.refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
     conflicts.refuse(
@@ -140,7 +146,7 @@ def worker(
     if dry_run:
         print(shlex.join(launch.command))
     elif join:
-        supervise(launch)
+        _supervise(launch, terms)
     else:
         _serve_with_torch(launch, options)
 
@@ -187,10 +193,8 @@ def _serve_with_torch(launch: Launch, options: _TorchOptions) -> None:
         serve(model, listener, launch.served_model, launch.max_concurrency, adapts=options.drafts == "adaptive")
 
 
-def _supervise(launch: Launch, **terms: Any) -> NoReturn:
+def _supervise(launch: Launch, terms: Terms) -> NoReturn:
     from draftline_inference.hosting import supervisor
 
-    # `up` restarts its worker itself, as it must know of a drafter that kills the engine.
-    restarts = not children.is_child()
     children.keep_mark_from_children()
-    raise typer.Exit(supervisor.run(launch, supervisor.Terms(**terms, restarts=restarts)))
+    raise typer.Exit(supervisor.run(launch, terms))
