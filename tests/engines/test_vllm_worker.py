@@ -233,6 +233,14 @@ def test_a_thinking_budget_ends_the_reasoning_and_a_stop_string_does_not(fleet, 
         assert message(thinking_token_budget=8, stop=[word]) == bounded
 
 
+def test_the_plugin_gives_the_plain_draw_with_every_exact_way_of_accepting_and_leaves_other_requests_alone():
+    printed = subprocess.check_output([VLLM_PROGRAM, ROOT / "tests/engines/draw_in_vllm.py"], text=True)
+    found = json.loads(printed.splitlines()[-1])
+    assert found["mixed"] == {"unseeded_is_untouched": True, "seeded_tokens": 1}
+    ours, plain = zip(*found["verified"], strict=True)
+    assert ours == plain and [len(tokens) for tokens in ours] == [1, 2, 3, 4] * 4
+
+
 def test_the_gpu_check_times_the_plugin(tmp_path):
     command = [sys.executable, "-m", "tests.benchmarks.gpu", "--vllm-python", VLLM_PROGRAM, "--out", tmp_path / "json"]
     subprocess.run(command, cwd=ROOT, check=True)

@@ -94,6 +94,8 @@ def test_the_plugin_is_loaded_last_from_a_folder_that_holds_nothing_else(monkeyp
 
 def test_without_the_plugin_vllm_checks_the_key_itself(monkeypatch):
     monkeypatch.setenv("DRAFTLINE_WORKER_API_KEY", "hush")
+    monkeypatch.setenv("VLLM_API_KEY", "the host's")
+    assert launch_of().environment["VLLM_API_KEY"] == ""
     launch = launch_of(has_plugin=False)
     assert (launch.environment["VLLM_API_KEY"], launch.rereads_keys) == ("hush", False)
     assert not re.search("draftline_vllm|hush", shlex.join(launch.command))

@@ -25,6 +25,7 @@ if __name__ == "__main__":
     supervisor.UNHEALTHY_SECONDS = options.get("unhealthy_seconds", supervisor.UNHEALTHY_SECONDS)
     supervisor.SUSPECT_SECONDS = options.get("suspect_seconds", supervisor.SUSPECT_SECONDS)
     supervisor.MOST_RESTARTS = options.get("most_restarts", supervisor.MOST_RESTARTS)
+    supervisor.LEAST_START_SECONDS = options.get("start_seconds", supervisor.LEAST_START_SECONDS)
     engine_client.FORWARD_PASS_PERIOD_SECONDS = 0
     ready_file = Path(options["ready_file"]) if "ready_file" in options else None
     terms = {name: options[name] for name in ("join_url", "drain_seconds", "needs_key") if name in options}

@@ -15,7 +15,7 @@ import aiohttp
 
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import address, gpus
-from draftline_inference.hosting.changeover import Changeover
+from draftline_inference.hosting.changeover import LEAST_START_SECONDS, Changeover
 from draftline_inference.hosting.engine_client import EngineClient
 from draftline_inference.hosting.launch import NO_KEY, Launch, Terms
 from draftline_inference.hosting.membership import RETRY_SECONDS, Membership, Standing, say
@@ -76,6 +76,7 @@ class _Supervisor:
         self._ready_file, self._is_healthy, self._healthy_at = ReadyFile(terms.ready_file), False, -math.inf
         self._engine: EngineProcess | None = None
         self._restarted_at: list[float] = []
+        self._start_seconds = math.inf  # a first start has no limit: it may be a long download
         self._changeover = changeover
         self._preparer = Preparer(launch, membership, changeover) if membership and launch.with_drafter else None
 
@@ -165,10 +166,13 @@ class _Supervisor:
         raise _EngineFailed(f"{ended} as it started. {cause}. {self._launch.remedy_for(cause)}")
 
     async def _watch_health(self) -> None:
+        started_at = time.monotonic()
         while (health := await self._client.get("/health")) is None:
-            if cause := self._changeover.overdue():  # a first start has no limit: it may be a long download
-                raise _EngineFailed(cause)
+            if time.monotonic() - started_at > self._start_seconds:
+                raise _EngineFailed(f"The {self._launch.engine} engine was not up after {self._start_seconds:.0f} s.")
             await asyncio.sleep(_POLL_SECONDS)
+        if self._start_seconds == math.inf:
+            self._start_seconds = max(LEAST_START_SECONDS, 3 * (time.monotonic() - started_at))
         self._first_health, self._is_healthy, self._healthy_at = health, True, time.monotonic()
         self._has_served.set()
         say(f"The {self._launch.engine} engine is up at {address.local_url(self._launch)}.")

@@ -27,6 +27,6 @@ def for_vllm(program: str, of_preset: Mapping[str, str], has_plugin: bool) -> di
     if has_plugin:
         put_first("PYTHONPATH", Path(plugin.__file__).parent)
         variables["VLLM_USE_RUST_FRONTEND"] = "0"  # that server runs no middleware, so it would ask for no key
-    elif own_key():
-        variables["VLLM_API_KEY"] = own_key()
+    if own_key():  # beside the plug-in's guard, vLLM's own would refuse a key that has been rotated
+        variables["VLLM_API_KEY"] = "" if has_plugin else own_key()
     return variables

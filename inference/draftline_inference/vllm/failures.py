@@ -13,7 +13,10 @@ _REMEDIES = {
         "vLLM needs an NVIDIA GPU, with a driver for CUDA 13. Check nvidia-smi, or use the built-in engine."
     ),
     r"\bnvcc\b|\bninja\b": "Run `vllm download-kernels` in vLLM's environment.",
-    r"memory|KV cache": "Free the GPU, lower --max-concurrency, or add -- --max-model-len with a shorter context.",
+    r"/dev/shm|shared memory segment": "Give it more shared memory, as with the chart's sharedMemory.",
+    r"out of memory|free memory|available memory|KV cache": (
+        "Free the GPU, lower --max-concurrency, or add -- --max-model-len with a shorter context."
+    ),
 }
 
 

@@ -1,6 +1,7 @@
 """Adding a worker by its address."""
 
 from draftline.accounts.audit_log import Actor
+from draftline.errors import DraftlineError
 from draftline.fleet import fit, inspection, offers, worker_keys
 from draftline.fleet.models import Pool, Worker
 
@@ -13,5 +14,8 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
     key, model, context_length = worker_keys.opened(""), "", None
     if pool := Pool.objects.filter(name=pool_name).first():
         key, (model, context_length) = worker_keys.opened(pool.sealed_key), fit.asked_for(pool)
+    elif Pool.objects.exclude(sealed_key="").exists():  # a misspelt name would send the fleet's key to a stranger
+        message = f"There is no pool {pool_name}. Check its name, or make it first with add-pool."
+        raise DraftlineError(message, status=404, code="not_found", param="pool")
     seen = inspection.run(url, key, model, context_length)
     return offers.add_worker(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)

@@ -20,6 +20,7 @@ _WORDS = (
 _SHORT_WORDS, _LONG_WORDS, _LLAMA_CPP_WORDS = 200, 2000, 30
 _QUICK_SECONDS = 1  # a server that reads the short prompt in this time is given the long one too
 _SHARED_TOKENS = 16  # more than two fresh prompts have in common by chance
+_MORE_SALTS = 3
 _SAVED_SECONDS = 0.02
 # A busy server's times vary, so a verdict by timing takes this many rounds.
 _QUICKER_ROUNDS, _EVEN_ROUNDS = 8, 2
@@ -37,8 +38,10 @@ async def shares_prompts(session: "ClientSession", address: str, model: str, con
     first, other, same = [await complete(session, address, model, prompt, salt=each) for each in (salt, "", salt)]
     if _has_more_cached(other, first):
         return True
-    if _has_more_cached(same, first):  # it has a cache, and reports it, and the salt kept it apart
-        return False
+    if _has_more_cached(same, first):  # it has a cache, and reports it
+        # The salt kept it apart, or else the second went to another machine behind the same address.
+        more = [await complete(session, address, model, prompt) for _ in range(_MORE_SALTS)]
+        return any(_has_more_cached(each, first) for each in more)
     if await _shares_at(session, address, model, short):
         return True
     return other.seconds < _QUICK_SECONDS and long > short and await _shares_at(session, address, model, long)

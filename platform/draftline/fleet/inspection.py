@@ -15,7 +15,10 @@ from draftline.fleet.probe import Listing, ProbeFailed
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
+    from draftline.fleet.models import Pool
+
 _ASSUMED_CONTEXT = 1024
+_ENGINES = {"draftline": "torch", "vllm": "vllm"}  # by `owned_by` at /v1/models
 
 
 class _Slot(msgspec.Struct):
@@ -32,10 +35,15 @@ class Inspection:
     failure: ProbeFailed | None = None
     is_complete: bool = True  # all that was asked was answered, if only by a server that has no list of models
     was_slow: bool = False  # so that a missing sign of drafts means nothing
+    has_timed_out: bool = False  # in the test of its cache
+
+    def suffices_for(self, pool: "Pool") -> bool:
+        return self.is_complete or (self.has_timed_out and not pool.keeps_caches_apart)
 
     def worker_fields(self, served_model: str) -> dict[str, Any]:
         """What its record is to hold."""
-        fields = conduct_in(self.listing.get(served_model, {}))
+        described = self.listing.get(served_model, {})
+        fields = conduct_in(described) | {"engine": _ENGINES.get(str(described.get("owned_by")), "")}
         if fields["drafts"] is None:
             fields["drafts"] = self.drafts
         if self.leaks_prompts is not None:
@@ -85,6 +93,7 @@ async def inspect(
     except ProbeFailed as failure:
         seen.failure = failure
     except TimeoutError:
+        seen.has_timed_out = True
         seen.failure = ProbeFailed(f"{address} did not finish a few short completions in {cache_test.SECONDS} s.")
     return seen
 

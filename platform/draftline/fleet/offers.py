@@ -178,7 +178,7 @@ def add_worker(
             raise DraftlineError(cause)
         vars(worker).update(seen.worker_fields(pool.served_model))
         worker.problem = str(seen.failure or worker.problem)
-        if not seen.is_complete:  # a probe lets it in, once its key and its cache have been tested
+        if not seen.suffices_for(pool):  # a probe lets it in, once its key and its cache have been tested
             worker.state = Worker.State.LOADING
     worker.save()
     audit_log.record(actor, "worker.added", None, url=worker.url, pool=pool.name)

@@ -20,6 +20,7 @@ from draftline.fleet.probe import ProbeFailed
 PROBES_AT_ONCE = 100
 # A server may be restarted with other flags between two probes. One that failed is tested sooner, to let it back.
 CACHE_TEST_AFTER, FAILED_CACHE_TEST_AFTER = timedelta(hours=1), timedelta(minutes=2)
+_TESTING = "fleet:cache-test:"
 _LAST_READINGS = "fleet:readings"  # losing them costs one round's speed figures
 
 
@@ -35,12 +36,17 @@ def probe_workers() -> None:
     if not (workers := list(added)):
         return
     last, readings = cache.get(_LAST_READINGS, {}), dict[int, Reading]()
-    for worker, outcome in zip(workers, asyncio.run(_ask_all(workers)), strict=True):
+    # A slow test outlasts a round. It has one job at a time, and if it does not finish it waits before the next.
+    pause = FAILED_CACHE_TEST_AFTER.total_seconds()
+    due = {worker for worker in workers if _is_cache_test_due(worker)}
+    tested = {worker for worker in due if cache.add(f"{_TESTING}{worker.pk}", True, pause)}
+    for worker, outcome in zip(workers, asyncio.run(_ask_all(workers, tested)), strict=True):
+        if worker in tested and (isinstance(outcome, ProbeFailed) or not outcome.seen.has_timed_out):
+            cache.delete(f"{_TESTING}{worker.pk}")
         # `draftline up` may be restarting its own.
         row = Worker.objects.filter(pk=worker.pk).exclude(state=Worker.State.RESTARTING)
         if isinstance(outcome, ProbeFailed):
-            held = {"state": Worker.State.LOADING} if outcome.refuses_key else {}
-            row.update(problem=str(outcome), figures={}, cache_tested_at=None, **held)
+            row.update(problem=str(outcome), figures={}, cache_tested_at=None)
             continue
         seen, reading = outcome.seen, figures.read(outcome.seen.metrics, outcome.at, last.get(worker.pk))
         if not sightings.record(worker.pk, reading.figures):
@@ -55,6 +61,8 @@ def probe_workers() -> None:
             found["drafter"] = offers.drafter_in(seen.listing.get(worker.pool.served_model, {}))
             _teach(worker, seen.listing)
         problem, is_held = _judge(worker, seen)
+        if worker in due - tested and worker.state == Worker.State.LOADING and worker.pool.keeps_caches_apart:
+            continue  # it waits for its test
         found |= {
             "problem": probe.as_problem(problem),
             "state": Worker.State.LOADING if is_held else Worker.State.READY,
@@ -76,7 +84,7 @@ def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
         return cause, True
     problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
     if seen.failure and not is_held:  # a slow answer says nothing of what it serves
-        return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.is_complete
+        return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.suffices_for(worker.pool)
     return problem, is_held and not worker.embedded  # `draftline up` vouches for its own worker's model
 
 
@@ -118,20 +126,20 @@ def _is_cache_test_due(worker: Worker) -> bool:
     return worker.pool.keeps_caches_apart and worker.cache_tested_at < timezone.now() - wait
 
 
-async def _ask_all(workers: list[Worker]) -> list[_Answer | ProbeFailed]:
+async def _ask_all(workers: list[Worker], tested: set[Worker]) -> list[_Answer | ProbeFailed]:
     turns = asyncio.Semaphore(PROBES_AT_ONCE)  # a probe's time starts with its turn
 
     async def ask(worker: Worker) -> _Answer | ProbeFailed:
         async with turns:
             try:
-                return await _ask(worker)
+                return await _ask(worker, tests_cache=worker in tested)
             except ProbeFailed as failure:
                 return failure
 
     return await asyncio.gather(*map(ask, workers))
 
 
-async def _ask(worker: Worker) -> _Answer:
+async def _ask(worker: Worker, *, tests_cache: bool) -> _Answer:
     key, coming = worker_keys.of(worker), worker_keys.coming_for(worker)
     model, context_length = fit.asked_for(worker.pool)
     has_moved = False
@@ -144,9 +152,9 @@ async def _ask(worker: Worker) -> _Answer:
         try:
             await probe.fetch(session, f"{worker.url}/health")
         except ProbeFailed as ill:
-            if ill.status != 404:  # another company's endpoint need not have the route
+            if not 400 <= (ill.status or 0) < 500:  # another company's endpoint need not have the route, or allow it
                 raise
-        seen = await inspection.inspect(session, worker.url, model, context_length, _is_cache_test_due(worker))
+        seen = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
     return _Answer(seen, time.time(), has_moved)
 
 

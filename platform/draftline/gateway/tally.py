@@ -118,8 +118,10 @@ class Tally:
 
     def waive(self, index: int, share: float) -> None:
         """This share of the text of a choice's last chunk came after a stop string. Only a drafter put it there."""
-        tokens = self._choices[index].in_last_chunk
-        self._waived += max(0, min(int(share * tokens), tokens - 1))
+        choice = self._choices[index]
+        self._waived += max(0, min(int(share * choice.in_last_chunk), choice.in_last_chunk - 1))
+        # A count that would have come at the end now never will. Each chunk held a token, and no more is certain.
+        self._waived += max(0, choice.likely - choice.counted - choice.uncounted_chunks)
 
     def total(self, count: Tokens, event: Event) -> None:
         """The worker's sum over several choices, once all have ended."""

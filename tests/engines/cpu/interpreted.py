@@ -21,17 +21,22 @@ def patch():
 
     InterpreterBuilder.binary_op = typed
 
+    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)  # its checks double the time
+
     import vllm.v1.worker.cpu.shm  # noqa: F401 - it must come before the runner's modules
-    from vllm.platforms import cpu
     from vllm.v1.sample.ops import topk_topp_sampler
-    from vllm.v1.worker.gpu.sample import gumbel, min_p
-    from vllm.v1.worker.gpu.spec_decode import rejection_sampler_utils
 
     # The top-k and top-p kernel does not run on the interpreter, and the compiled operators are too old to have one.
     topk_topp_sampler.HAS_TRITON = False
     topk_topp_sampler.apply_top_k_top_p_cpu = topk_topp_sampler.apply_top_k_top_p_pytorch
 
-    # The rest is only for speed. The interpreter pays for each block, so a row of logits is taken as one.
+
+def widen_blocks():
+    """Only for speed: the interpreter pays for each block, so a row of logits is taken as one."""
+    from vllm.platforms import cpu
+    from vllm.v1.worker.gpu.sample import gumbel, min_p
+    from vllm.v1.worker.gpu.spec_decode import rejection_sampler_utils
+
     for sizes in getattr(cpu, "_TRITON_CPU_KERNEL_HEURISTICS", {}).values():
         sizes["BLOCK_SIZE"] = 1 << 16
     for launcher in (
@@ -42,7 +47,6 @@ def patch():
     ):
         constants = tuple(1 << 16 if each in (1024, 8192) else each for each in launcher.__code__.co_consts)
         launcher.__code__ = launcher.__code__.replace(co_consts=constants)
-    interpreter_builder.options = InterpreterOptions(sanitize_overflow=False)
 
 
 if __name__ == "__main__" and sys.argv[1].endswith(".py"):  # in place of vLLM's Python
@@ -55,3 +59,4 @@ elif __name__ == "__main__":
     main()
 elif __name__ == "__mp_main__":
     patch()
+    widen_blocks()

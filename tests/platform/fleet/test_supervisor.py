@@ -246,6 +246,17 @@ def test_an_engine_that_hangs_behind_a_passing_health_route_loses_its_traffic_an
     assert not _is_alive(hung)
 
 
+def test_a_restart_that_never_comes_up_ends_the_worker(start, tmp_path):
+    port, only_once = free_port(), 'mkdir "$0" && exec "$@"; exec sleep 600'
+    server = [sys.executable, "-m", "http.server", "--bind", "127.0.0.1", "--directory", str(tmp_path), str(port)]
+    (tmp_path / "health").touch()
+    worker = start(port=port, start_seconds=1, command=["sh", "-c", only_once, str(tmp_path / "once"), *server])
+    worker.says("is up")
+    next(each for each in worker.process.children() if "http.server" in each.cmdline()).kill()
+    assert worker.ends() == 1
+    worker.says("engine was not up after")
+
+
 @pytest.mark.parametrize(
     ("printed", "told"),
     [
@@ -255,6 +266,7 @@ def test_an_engine_that_hangs_behind_a_passing_health_route_loses_its_traffic_an
             "(APIServer pid=1) RuntimeError: Failed to load 0th LogitsProcessor plugin",
             "cannot take Draftline's plug-in",
         ),
+        ("RuntimeError: CUDA error: an illegal memory access", "memory access. Check the preset"),
         ("OSError: Could not find nvcc\nRuntimeError: See root cause above.", "nvcc. Run `vllm download-kernels`"),
     ],
 )

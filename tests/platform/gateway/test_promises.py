@@ -186,6 +186,45 @@ def test_a_server_that_was_down_and_lists_no_models_gets_no_traffic_before_its_t
     assert bool(offers.live_workers()) == honours_salt
 
 
+def test_a_leak_is_found_behind_a_load_balancer(started):
+    class TwoMachines(CachingWorker):
+        async def _complete(self, request):
+            self._cache, self.other = self.other, self._cache
+            return await super()._complete(request)
+
+    (server := started(TwoMachines(honours_salt=False))).other = set()
+    with pytest.raises(DraftlineError, match="share-cache"):
+        add(server)
+
+
+@pytest.mark.parametrize(("share_cache", "state"), [(False, "loading"), (True, "ready")])
+def test_a_slow_server_is_held_only_by_a_shared_pool_and_not_tested_in_every_round(
+    started, monkeypatch, share_cache, state
+):
+    monkeypatch.setattr("draftline.fleet.cache_test.SECONDS", 0.3)
+    Pool.objects.update(share_cache=share_cache)
+    add(server := started(CachingWorker(honours_salt=True, reading_seconds=0.2)))
+    tasks.probe_workers()
+    asked = server.paths.count("/v1/chat/completions")
+    tasks.probe_workers()
+    assert (Worker.objects.get(url=server.url).state, server.paths.count("/v1/chat/completions")) == (state, asked)
+
+
+def test_an_endpoint_that_forbids_its_health_route_serves(started):
+    (server := started(CachingWorker(honours_salt=True))).instead["/health"] = {"status": 403}
+    add(server)
+    tasks.probe_workers()
+    assert Worker.objects.filter(url=server.url, state="ready", problem="").exists()
+
+
+@pytest.mark.parametrize(("other", "same_text"), [("vllm", "up_to_near_tie"), ("draftline", None)])
+def test_two_engines_draw_in_two_ways_however_they_were_added(api, started, other, same_text):
+    for owner in ("vllm", other):
+        (server := started(GuardedWorker())).describe(supported_parameters=[NEAR_TIE], drafter="d", owned_by=owner)
+        add(server)
+    assert listed(api)["same_text"] == same_text
+
+
 def test_up_does_not_front_a_server_that_leaks_prompts(started):
     with pytest.raises(DraftlineError, match="add-pool local-m --dedicate-to"):
         embedded.register(started(LlamaCpp(cache_ram=True)).url, "m", {"id": "scripted", "max_model_len": 64}, 0)

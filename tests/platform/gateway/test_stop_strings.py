@@ -37,6 +37,12 @@ def test_what_a_draft_added_after_the_stop_string_is_free(api, worker):
     assert counts == [4] * 5
 
 
+def test_a_server_that_counts_only_at_its_end_is_not_paid_for_more_than_it_made(api, worker):
+    worker.script.counts, worker.script.tokens_a_chunk = "at the end", 1
+    worker.script.text = "internationalisation " * 20 + "END more words"
+    assert CHAT.ask(api, stop="END").usage["completion_tokens"] == 21
+
+
 def test_reasoning_is_not_searched(api, worker, stream):
     worker.script.text, worker.script.reasoning_tokens = "one hmm two", 4
     assert CHAT.ask(api, stream=stream, stop="hmm").text == "one "

@@ -117,6 +117,7 @@ def test_a_worker_added_by_address_is_rotated_under_traffic(api, pool, started, 
 def test_a_pools_key_goes_to_its_own_workers_and_no_other_key_does(api, pool, started):
     ours, theirs = started(GuardedWorker(FLEET)), started(GuardedWorker(FIRST))
     worker_keys.give(pool, None, FIRST)
+    admin("add-pool", "other")
     admin("add-worker", ours.url, "--pool", "other")
     admin("add-worker", theirs.url, "--pool", "main")
     for server, name in ((theirs, "other"), (theirs, "new"), (ours, "main")):
@@ -145,6 +146,14 @@ def test_a_worker_with_another_key_is_never_ready_and_is_not_sent_the_wrong_one_
     worker_keys.give(pool, None, FIRST)
     tasks.probe_workers()
     assert offers.live_workers() and engine.keys_seen == {FIRST, SECOND}
+
+
+def test_a_misspelt_pool_does_not_send_the_fleets_key_to_another_pools_server(pool, started):
+    worker_keys.generate(pool, None)
+    server = started(GuardedWorker("its-own"))
+    with pytest.raises(DraftlineError, match="There is no pool mian"):
+        adding.add_worker(server.url, "mian", None)
+    assert server.paths == []
 
 
 def test_ups_own_worker_keeps_the_default_key(pool):

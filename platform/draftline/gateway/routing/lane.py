@@ -154,7 +154,7 @@ class Lane:
     async def _serve_one(self, passed_over: set[Ticket]) -> bool:
         """Returns whether it is worth going on at once."""
         for ticket in self.queue.fronts(passed_over):
-            lease = None if ticket.answer.done() else await self._take(ticket, may_overbook=True)
+            lease = None if ticket.answer.done() else await self._take(ticket, may_overbook=self._may_book(ticket))
             # Meanwhile its request may have left, or another pool may have taken it.
             if ticket.answer.done() or ticket not in self.queue:
                 self.queue.discard(ticket)
@@ -200,6 +200,10 @@ class Lane:
                 break
             worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
         return None
+
+    def _may_book(self, ticket: Ticket) -> bool:
+        """A booking keeps slots idle, which promo credit must not do to those who pay. It waits in its line instead."""
+        return ticket.choices == 1 or ticket.caller.is_paying or bool(self.pool.dedicated_to_id)
 
     def _slots_for(self, ticket: Ticket, worker: Worker) -> int:
         """One for each choice, but no more than it could ever get."""

@@ -125,6 +125,17 @@ def test_a_wide_request_on_promo_credit_leaves_the_kept_slots(api, on_promo, wor
     assert answer(paid).finish_reason == "stop" and all(each.result().ok for each in waiting)
 
 
+def test_a_wide_request_on_promo_credit_keeps_no_slot_from_those_who_pay(api, on_promo, worker, threads):
+    Worker.objects.update(max_concurrency=4)
+    worker.script.pause_after = 1
+    first, wide = api.chat(stream=True), threads.submit(on_promo.chat, n=4)
+    wait_for(running=1, queued=1)
+    second = api.chat(stream=True)
+    assert len(worker.requests) == 2
+    worker.script.resume.set()
+    assert [answer(first).status, answer(second).status, wide.result().status_code] == [200] * 3
+
+
 def test_paying_means_any_credit_that_is_not_a_promo(owner, stranger):
     grants.add(owner.organisation.wallet_id, 10**9, Grant.Source.PROMO, key="promo")
     assert purchases.has_only_promo_credit(owner.organisation.wallet_id)

@@ -22,8 +22,10 @@ class SeededDraw(LogitsProcessor):  # type: ignore[misc]
         try:
             self._set_up(vllm_config, req_states)
             self._try_one_row(req_states.vocab_size, req_states.device)
-        except (ImportError, AttributeError, TypeError) as error:
-            raise RuntimeError(f"{__package__} does not fit this vLLM's sampler: {error}") from None
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:  # the launcher knows the package's name, and gives the remedy
+            raise RuntimeError(f"{__package__} does not fit this vLLM's sampler: {error!r}") from error
 
     def _set_up(self, config: VllmConfig, req_states: Any) -> None:
         # The API server loads this class too, and must not load Triton's kernels.
