@@ -199,6 +199,6 @@ def test_over_many_seeds_drafted_tokens_follow_the_targets_distribution(fleet, a
 
 def test_verify_passes(fleet, api):
     options = ["--url", f"{fleet.url}/v1", "--model", MODEL, "--reference", DEFAULT_MODEL, "--key", api.secret]
-    result = run(fleet.environment, "verify", *options)
+    result = run(fleet.environment, "verify", *options, "--concurrency", 1)  # or an answer outlasts its patience
     print(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
