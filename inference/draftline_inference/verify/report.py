@@ -42,7 +42,8 @@ def lines(report: Report) -> Iterator[str]:
         f"Each limit allows {report.tolerance} for rounding."
     )
     yield f"\nGreedy text: {_strays(report.greedy)}"
-    yield f"\nDrafter on and off (the host {'promises' if report.reproducible else 'does not promise'} the same text):"
+    promises = "promises" if report.reproducible else "does not promise"
+    yield f"\nDrafter on and off (the host {promises} exactly the same text):"
     for repeat in report.repeats:
         outcome = f"{repeat.identical} of {repeat.pairs} pairs identical"
         yield f"  {repeat.kind}  {outcome if repeat.pairs else 'not compared: the host refused the request'}"
