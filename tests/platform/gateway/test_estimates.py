@@ -63,8 +63,8 @@ def test_so_does_an_answer_that_the_gateway_cuts(penniless, owner, worker):
     worker.script.cached_tokens, worker.script.tokens = 8, 900
     for fields, worker.script.states_cached_early, expected in [
         ({"max_tokens": 3}, False, (8, False)),  # it ends by itself, so the count comes
-        ({"stop": "word"}, True, (8, False)),
-        ({"stop": "word"}, False, (10, True)),
+        ({"stop": "word " * 3}, True, (8, False)),
+        ({"stop": "word " * 3}, False, (10, True)),
         ({}, False, (10, True)),  # out of credit
     ]:
         usage, receipt = answer(penniless.chat(**fields)).usage, Receipt.objects.latest("pk")
