@@ -10,7 +10,7 @@ pools:
     loadSeconds: 5400 # the preset allows vLLM 3,600 s, and the rest is for a first download
     sharedMemory: 32Gi
     cache:
-      size: 700Gi # 511 GB of weights, and compiled kernels
+      size: 800Gi # 511 GB of weights, and compiled kernels
     resources:
       requests: {cpu: "16", memory: 256Gi} # up to 200 GB of Engram tables, the shared memory, and vLLM itself
 
