@@ -42,7 +42,7 @@ CMD ["worker", "--host", "0.0.0.0", "--port", "8001"]
 
 
 FROM ${VLLM_IMAGE} AS gpu-worker
-# Or FlashInfer would compile its kernels at each first start. `vllm download-kernels` does the same, but needs a GPU.
+# Fetch FlashInfer's kernels, so that no container has to compile them. `vllm download-kernels` would need a GPU.
 RUN python3 -m flashinfer download-kernels && command -v ninja
 # An environment of its own, off the PATH, leaves vLLM's packages as its makers pinned them.
 COPY requirements/control-plane.txt /tmp/

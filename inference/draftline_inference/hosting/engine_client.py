@@ -45,7 +45,7 @@ class EngineClient:
     async def _runs_the_model(self) -> bool:
         if (status := (await self._ask("/health_generate", _FORWARD_PASS_SECONDS)).status) != 404:
             return status == 200
-        # An older vLLM is asked for one token. That would queue behind a full batch, whose progress says as much.
+        # An older vLLM is alive if its token count has moved. Else ask for one token, which a busy one would queue.
         earlier, self._tokens = self._tokens, tokens_in(await self.get("/metrics") or "")
         request = {"model": self._launch.served_model, "prompt": "One", "max_tokens": 1}
         return (

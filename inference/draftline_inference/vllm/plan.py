@@ -67,7 +67,7 @@ def make(
         most = None
         if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK:
             can_read = not is_offline or Path(speculation.get("model") or target).is_dir()
-            most = (can_read and _block_of(speculation, target)) or USUAL_DRAFT_TOKENS
+            most = (can_read and _longest_draft(speculation, target)) or USUAL_DRAFT_TOKENS
         chosen |= _speculating(speculation, most)
     chosen = options.merged(chosen, {**extra, "max-num-seqs": max_concurrency} if max_concurrency else extra)
     launch = Launch(
@@ -95,7 +95,7 @@ def with_drafter(plan: Plan, folder: Path) -> Plan:
     former = {name: value for name, value in plan.speculation_asked.items() if name not in dropped}
     speculation = _speculation(None, former, str(folder), {})
     unstated = USUAL_DRAFT_TOKENS if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK else None
-    chosen = plan.options | _speculating(speculation, _block_of(speculation, plan.target) or unstated)
+    chosen = plan.options | _speculating(speculation, _longest_draft(speculation, plan.target) or unstated)
     command = _command(plan.launch.command[0], plan.target, chosen, plan.has_plugin)
     return replace(plan, launch=replace(plan.launch, command=command), options=chosen, speculation_asked=speculation)
 
@@ -110,7 +110,7 @@ def _command(program: str, target: str, chosen: Options, has_plugin: bool) -> li
     return [program, "serve", target, *options.to_words(chosen)]
 
 
-def _block_of(speculation: Options, target: str) -> int | None:
+def _longest_draft(speculation: Options, target: str) -> int | None:
     """The most tokens that the drafter can draft, if it says."""
     from draftline_inference.vllm import checkpoints  # the hub's client is slow to load
 
@@ -132,6 +132,7 @@ def _speculating(speculation: Options, most: int | None) -> Options:
             fitted[_BY_BATCH] = [[start, end, min(longest, tokens)] for start, end, tokens in steps]
     except (TypeError, ValueError):
         raise InferenceError("vLLM's --speculative-config has a draft length that is no number. Correct it.") from None
+    # The metrics flag is set here, as vLLM refuses it without a drafter.
     return {"speculative-config": fitted, "per-request-spec-decode-metrics": "summary"}
 
 

@@ -38,7 +38,7 @@ class WorkerOut(Shape):
     problem = serializers.CharField(source="worker.problem", help_text="Why its last test or probe failed.")
 
     def get_on_former_key(self, now: overview.WorkerNow) -> bool:
-        return now.worker.sealed_former_key is not None
+        return now.worker.is_on_former_key
 
     def get_joined(self, now: overview.WorkerNow) -> bool:
         return now.worker.secret_hash is not None

@@ -149,20 +149,20 @@ def remove_pool(name: Name, data_dir: DataDir = None, as_json: Json = False) -> 
 
 
 def _token_in(variable: str | None) -> str | None:
-    if variable is None:
-        return None
-    if token := os.environ.get(variable, "").strip():
-        return token
-    # Its name is not repeated, as it may be the token itself.
-    raise DraftlineError("The variable that --token-from-env names is empty or not set. Put the join token in it.")
+    return None if variable is None else _secret_in(variable, "--token-from-env", "join token")
 
 
 def _key_from(variable: str | None) -> str:
     if variable is None:
         return getpass.getpass("Key: ") if sys.stdin.isatty() else sys.stdin.buffer.read(4096).decode(errors="replace")
-    if key := os.environ.get(variable, "").strip():
-        return key
-    raise DraftlineError("The variable that --from-env names is empty or not set. Put the key in it.")
+    return _secret_in(variable, "--from-env", "key")
+
+
+def _secret_in(variable: str, flag: str, kind: str) -> str:
+    if secret := os.environ.get(variable, "").strip():
+        return secret
+    # Its name is not repeated, as it may be the secret itself.
+    raise DraftlineError(f"The variable that {flag} names is empty or not set. Put the {kind} in it.")
 
 
 def _report_token(as_json: bool, facts: dict[str, Any], sentence: str, token: str | None) -> None:

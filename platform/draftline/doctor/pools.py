@@ -33,7 +33,7 @@ def serves(pool: Pool) -> str:
         worker, cause = next(iter(faults.items()))
         remedy = f"Start it or mend it, or remove it with `draftline admin remove-worker {worker}`."
         raise Broken(f"{len(faults)} of its {len(in_service)} workers cannot serve. {worker}: {cause}", remedy)
-    if behind := [worker for worker in asked if worker.sealed_former_key is not None]:
+    if behind := [worker for worker in asked if worker.is_on_former_key]:
         raise Noted(f"Workers that answer: {len(asked)}. Still on their former key: {', '.join(map(str, behind))}.")
     if asked:
         return f"Workers that answer: {len(asked)}."

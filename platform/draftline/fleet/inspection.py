@@ -30,7 +30,7 @@ class _Slot(msgspec.Struct):
 class Inspection:
     listing: Listing
     metrics: str = ""
-    drafts: bool | None = None  # by the signs that a server gives which names no drafter
+    drafts: bool | None = None  # inferred from a server's answers, where it names no drafter
     leaks_prompts: bool | None = None  # None if it was not tested, or the test failed
     failure: ProbeFailed | None = None
     is_complete: bool = True  # all that was asked was answered, if only by a server that has no list of models

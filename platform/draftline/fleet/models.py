@@ -317,6 +317,10 @@ class Worker(models.Model):
         return slots.effective(self.max_concurrency, self.cache_limit)
 
     @property
+    def is_on_former_key(self) -> bool:
+        return self.sealed_former_key is not None
+
+    @property
     def is_silent(self) -> bool:
         """Its heartbeats have stopped."""
         return bool(self.secret_hash and self.last_seen_at and self.last_seen_at < timezone.now() - SILENT_AFTER)

@@ -62,8 +62,8 @@ class WorkerNow:
     @property
     def remark(self) -> str:
         worker = self.worker
-        is_behind = worker.sealed_former_key is not None
-        return worker.problem or worker.drafter_problem or ("It is still on its former key." if is_behind else "")
+        about_its_key = "It is still on its former key." if worker.is_on_former_key else ""
+        return worker.problem or worker.drafter_problem or about_its_key
 
     @property
     def last_seen_in_words(self) -> str:

@@ -8,7 +8,7 @@ from django.conf import settings
 
 # Every command loads this module, and few ask a worker anything. Importing aiohttp would be a fifth of their time.
 if TYPE_CHECKING:
-    from aiohttp import ClientSession
+    from aiohttp import ClientResponse, ClientSession
 
 TIMEOUT_SECONDS = 3
 MAX_ANSWER_BYTES = 4 << 20  # vLLM's /metrics, for many engines, is the longest
@@ -70,13 +70,17 @@ async def fetch(session: "ClientSession", url: str, body: object = None, seconds
     return bytes(content)
 
 
+def is_from_llama_cpp(answer: "ClientResponse") -> bool:
+    """Probes and gateways use the same test, so that they agree about a server behind a proxy."""
+    return answer.headers.get("server") == "llama.cpp"
+
+
 async def is_llama_cpp(session: "ClientSession", address: str) -> bool:
-    """As a gateway tells, so that both treat a server behind a proxy alike."""
     import aiohttp
 
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS), session.get(f"{address}/health", allow_redirects=False) as answer:
-            return answer.headers.get("server") == "llama.cpp"
+            return is_from_llama_cpp(answer)
     except (aiohttp.ClientError, TimeoutError, ValueError):
         return False
 

@@ -77,7 +77,7 @@ def of(worker: Worker) -> str:
 
 def coming_for(worker: Worker) -> str | None:
     """Its pool's key, if it is still on a former one."""
-    return None if worker.sealed_former_key is None else opened(worker.pool.sealed_key)
+    return opened(worker.pool.sealed_key) if worker.is_on_former_key else None
 
 
 def at(url: str, pool_name: str) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from draftline.errors import unsupported
+from draftline.errors import DraftlineError, unsupported
 from draftline.fleet.traits import EFFORTS
 from draftline.gateway.catalogue import Offer
 from draftline.gateway.messages import Request
@@ -45,7 +45,7 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
             field = "speculation.mode" if name == "relaxed_speculation" else field_names.get(name, name)
             raise unsupported(field, f"{offer.name} cannot honour `{field}`. GET /v1/models lists what each model can.")
     if request.speculation_off and traits.always_drafts:
-        raise unsupported("speculation.mode", f"{offer.name} cannot run without its drafter. Leave `speculation` out.")
+        raise needs_its_drafter(offer.name)
     request = replace(
         request,
         sampling={
@@ -57,6 +57,10 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
     if request.n > 1 and request.is_greedy:  # vLLM refuses to generate the same answer several times
         return replace(request, n=1, copies=request.n)
     return request
+
+
+def needs_its_drafter(model: str) -> DraftlineError:
+    return unsupported("speculation.mode", f"{model} cannot run without its drafter. Leave `speculation` out.")
 
 
 def for_receipt(request: Request) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class Tally:
         return True
 
     def waive(self, index: int, share: float) -> None:
-        """This share of the text of a choice's last chunk came after a stop string. Only a drafter put it there."""
+        """Leave unbilled the share of a choice's last chunk that follows a stop string: speculation ran past it."""
         choice = self._choices[index]
         self._waived += max(0, min(int(share * choice.in_last_chunk), choice.in_last_chunk - 1))
         # A count that would have come at the end now never will. Each chunk held a token, and no more is certain.

@@ -48,9 +48,11 @@ def generation(request: Request, prompts: list[Fields], cache_salt: str) -> Fiel
     return _given(fields)
 
 
-def for_llama_cpp(fields: Fields) -> Fields:
+def for_llama_cpp(fields: Fields, *, keep_caches_apart: bool) -> Fields:
     """A generation's fields as llama.cpp's server takes them. It ignores what it does not know, without a word."""
     fields = {**fields, "timings_per_token": True}  # its running counts
+    if keep_caches_apart:  # it ignores `cache_salt`
+        fields["cache_prompt"] = False
     if "repetition_penalty" in fields:
         fields["repeat_penalty"] = fields.pop("repetition_penalty")
     if "prompt" in fields and fields.get("logprobs") == 0:  # to it, that means none at all

@@ -10,12 +10,13 @@ import aiohttp
 import msgspec
 from django.db import DatabaseError, connection
 
-from draftline.errors import ContextExceeded, DraftlineError, unsupported
+from draftline.errors import ContextExceeded, DraftlineError
 from draftline.fleet import worker_keys
-from draftline.fleet.probe import KEY_REFUSALS, worker_headers
+from draftline.fleet.probe import KEY_REFUSALS, is_from_llama_cpp, worker_headers
 from draftline.gateway import worker_fields
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Event, Message, Request
+from draftline.gateway.parameters import needs_its_drafter
 from draftline.gateway.watched_body import WatchedBody
 from draftline.gateway.worker_chunks import Reader
 from draftline.gateway.worker_errors import WorkerFailed, broken, refusal
@@ -114,13 +115,11 @@ class Workers:
         # This worker may have come, or been restarted with a drafter, since the request was let in.
         must_not_draft = request.speculation_off and not route.can_switch_drafts_off
         if must_not_draft and route.may_draft:
-            raise _drafts(request)
+            raise needs_its_drafter(request.model)
         try:
             async with asyncio.timeout(route.silence_seconds):
                 if await self._is_llama_cpp(route):
-                    fields = worker_fields.for_llama_cpp(fields)
-                    if route.keeps_caches_apart:  # it ignores `cache_salt`
-                        fields = {**fields, "cache_prompt": False}
+                    fields = worker_fields.for_llama_cpp(fields, keep_caches_apart=route.keeps_caches_apart)
                 response = await self._post(route, path, fields)
             self._note_server(route.url, response)
             async with response:
@@ -130,7 +129,7 @@ class Workers:
                     while not reader.is_done and (data := await body.read()):
                         events = reader.read(data)
                         if must_not_draft and any(each.speculation and each.speculation.drafted for each in events):
-                            raise _drafts(request)
+                            raise needs_its_drafter(request.model)
                         if not has_spoken and (spoken := next((event for event in events if event.size), None)):
                             has_spoken = True
                             (self.late_counters.discard if spoken.tokens else self.late_counters.add)(route.url)
@@ -152,7 +151,7 @@ class Workers:
         return self._llama_cpp[route.url]
 
     def _note_server(self, url: str, response: aiohttp.ClientResponse) -> None:
-        self._llama_cpp[url] = response.headers.get("server") == "llama.cpp"
+        self._llama_cpp[url] = is_from_llama_cpp(response)
 
     async def _count_with_llama_cpp(self, route: Route, prompt: Fields) -> int:
         """Its /tokenize takes only text, and to any other field answers that there are no tokens."""
@@ -183,10 +182,6 @@ def _keys_now(route: Route) -> list[str]:
         return []
     finally:
         connection.close()  # this thread's
-
-
-def _drafts(request: Request) -> DraftlineError:
-    return unsupported("speculation.mode", f"{request.model} cannot run without its drafter. Leave `speculation` out.")
 
 
 async def _read_to_the_end(response: aiohttp.ClientResponse) -> None:

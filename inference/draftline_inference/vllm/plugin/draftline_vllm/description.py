@@ -26,7 +26,7 @@ def describe(config: VllmConfig, arguments: Namespace) -> dict[str, Any]:
         supported.append("thinking_token_budget")
     processors = config.model_config.logits_processors or ()
     draws_plainly = config.speculative_config is None or f"{__package__}.sampling:SeededDraw" in processors
-    if draws_plainly and getattr(config, "use_v2_model_runner", True):  # the V1 runner draws by other numbers
+    if draws_plainly and getattr(config, "use_v2_model_runner", True):  # the seeded draw needs the V2 runner
         # Without batch invariance, a logit's last bits depend on how many rows were computed with it.
         is_exact = envs.VLLM_BATCH_INVARIANT and current_platform.is_cuda()
         supported.append("reproducible" if is_exact else "reproducible_up_to_near_tie")
