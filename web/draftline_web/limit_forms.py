@@ -12,6 +12,7 @@ from draftline.accounts.key_limits import KeyLimits
 from draftline.accounts.models import Organisation
 from draftline.accounts.rates import MAX_RATE, Rates
 from draftline_billing.models import Budget
+from draftline_web.editing import EditForm
 from draftline_web.forms import UsdField
 
 _NO_LIMITS = KeyLimits()
@@ -42,7 +43,7 @@ class OptionalRate(forms.IntegerField):
         return super().to_python(re.sub(r",(?=[0-9]{3}\b)", "", value or "").strip()) or 0
 
 
-class KeyLimitsForm(forms.Form):
+class KeyLimitsForm(EditForm):
     budget = UsdField(required=False, label="Budget", placeholder="No budget", help_text="US dollars.")
     budget_period = forms.ChoiceField(
         label="Period", choices=Budget.Period.choices, required=False, help_text="Days and months are UTC."
@@ -66,7 +67,6 @@ class KeyLimitsForm(forms.Form):
     concurrent_requests = OptionalRate(label="Requests at once", help_text="A stream counts until it ends.")
 
     def __init__(self, data: QueryDict | None, organisation: Organisation, current: KeyLimits = _NO_LIMITS) -> None:
-        self._current = current
         initial = {
             "budget": current.budget_nanos,
             "budget_period": current.budget_period,
@@ -80,19 +80,18 @@ class KeyLimitsForm(forms.Form):
 
     def changes(self) -> dict[str, Any]:
         """As `key_limits.change` takes them."""
-        changes = {
-            "budget_nanos": self.cleaned_data["budget"],
-            "budget_period": self.cleaned_data["budget_period"] or self._current.budget_period,
-            "allowed_models": self.cleaned_data["allowed_models"],
-            **{name: self.cleaned_data[name] for name in Rates._fields},
-        }
-        if "expires_on" in self.changed_data:  # otherwise a time of day that the API set is kept
-            day = self.cleaned_data["expires_on"]
+        changes = super().changes()
+        if changes.keys() & {"budget", "budget_period"}:
+            changes.pop("budget", None)
+            changes["budget_nanos"] = self.cleaned_data["budget"]
+            changes["budget_period"] = self.cleaned_data["budget_period"] or self.initial["budget_period"]
+        if "expires_on" in changes:
+            day = changes.pop("expires_on")
             changes["expires_at"] = datetime.combine(day, time(), UTC) if day else None
         return changes
 
 
-class OrganisationLimitsForm(forms.Form):
+class OrganisationLimitsForm(EditForm):
     monthly_cap = UsdField(
         required=False,
         label="Monthly cap",

@@ -9,6 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
+from draftline import rows
 from draftline.accounts import monthly_cap, rate_limits
 from draftline.accounts.rates import MAX_RATE
 from draftline.accounts.roles import Ability
@@ -89,6 +90,7 @@ class LimitsView(APIView):
         """Change the limits that are given, and keep the others."""
         organisation, changes = organisation_of(request), validated(LimitChanges, request.data)
         with transaction.atomic():
+            rows.lock(organisation)
             if "monthly_cap" in changes:
                 monthly_cap.set_cap(organisation, changes["monthly_cap"], user_of(request))
             if "low_balance_threshold" in changes:

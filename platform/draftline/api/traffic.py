@@ -20,7 +20,7 @@ class TrafficChoice(StrictShape):
     days = serializers.IntegerField(
         min_value=1, max_value=MAX_DAYS, allow_null=True, help_text="null stops keeping, and deletes what is kept."
     )
-    shares = serializers.BooleanField(default=False, help_text="Whether it may train drafters that serve others.")
+    shares = serializers.BooleanField(required=False, help_text="Whether it may train drafters that serve others.")
 
 
 class TrafficOut(Shape):
@@ -43,7 +43,7 @@ class TrafficView(APIView):
 
     @extend_schema(request=TrafficChoice, responses=in_data(TrafficOut))
     def put(self, request: Request) -> Response:
-        """Owners: choose."""
+        """Owners: choose. `shares` stays as it is if it is left out."""
         consent.choose(organisation_of(request), user_of(request), **validated(TrafficChoice, request.data))
         return self.get(request)
 

@@ -1,5 +1,7 @@
 """An owner's choice of whether the organisation's prompts and answers are kept, and for how long."""
 
+from typing import Any
+
 from django.db import transaction
 
 from draftline.accounts import audit_log
@@ -15,15 +17,17 @@ def of(organisation: Organisation) -> Consent:
     return found or Consent(organisation=organisation, kept_from=database_now())
 
 
-def choose(organisation: Organisation, owner: User, *, days: int | None, shares: bool = False) -> Consent:
-    """With no days, keeping stops and what was kept is deleted."""
+def choose(organisation: Organisation, owner: User, **choice: Any) -> Consent:
+    """Set `days` or `shares`, and keep the other. With no days, keeping stops and what was kept is deleted."""
     require_owner(organisation, owner)
-    if days is not None and not 1 <= days <= MAX_DAYS:
-        raise DraftlineError(f"Text can be kept for 1 to {MAX_DAYS} days.", param="days")
-    if shares and days is None:
-        raise DraftlineError("Only text that is kept can be shared. Give the days to keep it for.", param="shares")
     with transaction.atomic():
         consent = _locked(organisation)
+        days = choice.get("days", consent.days)
+        shares = choice.get("shares", consent.shares and days is not None)
+        if days is not None and not 1 <= days <= MAX_DAYS:
+            raise DraftlineError(f"Text can be kept for 1 to {MAX_DAYS} days.", param="days")
+        if shares and days is None:
+            raise DraftlineError("Only text that is kept can be shared. Give the days to keep it for.", param="shares")
         if (consent.days, consent.shares) == (days, shares):
             return consent
         is_narrower = (consent.days or 0) > (days or 0) or (consent.shares and not shares)

@@ -199,7 +199,9 @@ def test_a_shared_drafter_is_not_first_rolled_out_after_a_source_stops_sharing(o
         owner.organisation
     )
     privacy.check_roll_out(version, busy_pool)
-    choose(owner, days=7)
+    choose(owner, days=7)  # what is not named stays
+    privacy.check_roll_out(version, busy_pool)
+    choose(owner, days=7, shares=False)
     with pytest.raises(DraftlineError, match="no longer shares"):
         privacy.check_roll_out(version, busy_pool)
 

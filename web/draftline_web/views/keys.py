@@ -15,6 +15,7 @@ from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
 from draftline.fleet import access, listing
 from draftline_web import snippets
+from draftline_web.editing import editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
 from draftline_web.limit_forms import FIELD_BY_REFUSAL, KeyLimitsForm
 from draftline_web.paging import page_of
@@ -71,12 +72,13 @@ def change_limits(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse
     if key.revoked_at:
         messages.info(request, f"The key “{key.name}” is revoked, so its limits cannot be changed.")
         return redirect("keys")
-    form = KeyLimitsForm(sent(request), viewer.organisation, key_limits.read(key))
-    if form.is_valid():
-        with refusals_beside(form, None, **FIELD_BY_REFUSAL):
-            key_limits.change(key, viewer.user, **form.changes())
-            messages.success(request, f"The limits of the key “{key.name}” are saved.")
-            return redirect("keys")
+    with editing(request, key):
+        form = KeyLimitsForm(sent(request), viewer.organisation, key_limits.read(key))
+        if form.is_valid():
+            with refusals_beside(form, None, **FIELD_BY_REFUSAL):
+                key_limits.change(key, viewer.user, **form.changes())
+                messages.success(request, f"The limits of the key “{key.name}” are saved.")
+                return redirect("keys")
     [shown] = key_limits.with_spending(viewer.organisation, [key])
     return render(request, "draftline/keys/limits.html", {"key": key, "spending": shown.spending, "limits_form": form})
 

@@ -1,11 +1,12 @@
 from django.contrib import messages
-from django.db import transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from draftline.accounts import monthly_cap, rate_limits, roles
 from draftline.notices import low_balance, sending
+from draftline_web.editing import editing
+from draftline_web.forms import sent
 from draftline_web.limit_forms import OrganisationLimitsForm
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in
@@ -15,17 +16,17 @@ from draftline_web.viewer import Viewer, signed_in
 @signed_in
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     organisation = viewer.organisation
-    cap, threshold_nanos = monthly_cap.read(organisation), low_balance.threshold_of(organisation)
-    current = {"monthly_cap": cap.budget.limit_nanos if cap.budget else None, "low_balance_threshold": threshold_nanos}
-    form = OrganisationLimitsForm(request.POST if request.method == "POST" else None, initial=current)
-    if form.is_bound:
-        roles.require(viewer.member, roles.Ability.PAY)
-    if form.is_valid():
-        with transaction.atomic():
+    with editing(request, organisation):
+        cap, threshold_nanos = monthly_cap.read(organisation), low_balance.threshold_of(organisation)
+        current = {"monthly_cap": cap.budget and cap.budget.limit_nanos, "low_balance_threshold": threshold_nanos}
+        form = OrganisationLimitsForm(sent(request), initial=current)
+        if form.is_bound:
+            roles.require(viewer.member, roles.Ability.PAY)
+        if form.is_valid():
             monthly_cap.set_cap(organisation, form.cleaned_data["monthly_cap"], viewer.user)
             low_balance.set_threshold(organisation, form.cleaned_data["low_balance_threshold"], viewer.user)
-        messages.success(request, "Your limits are saved.")
-        return redirect("limits")
+            messages.success(request, "Your limits are saved.")
+            return redirect("limits")
     context = {
         "form": form,
         "standing": rate_limits.standing(organisation),

@@ -10,12 +10,17 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from draftline.accounts import organisations, workplace
 from draftline.accounts.roles import Ability
+from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
 from draftline_web.viewer import Viewer, members_who, signed_in
 
 
 class NameForm(OnceForm):
     name = forms.CharField(max_length=100, widget=forms.TextInput({"autocomplete": "organization"}))
+
+
+class RenameForm(EditForm):
+    name = NameForm.declared_fields["name"]
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -43,9 +48,10 @@ def choose(request: HttpRequest, viewer: Viewer, slug: str) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 @members_who(Ability.OWN)
 def rename(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = NameForm(sent(request), initial={"name": viewer.organisation.name})
-    if form.is_valid():
-        with refusals_beside(form, "name"):
-            organisations.rename(viewer.organisation, form.cleaned_data["name"], viewer.user)
-            return redirect("team")
+    with editing(request, viewer.organisation):
+        form = RenameForm(sent(request), initial={"name": viewer.organisation.name})
+        if form.is_valid():
+            with refusals_beside(form, "name"):
+                organisations.rename(viewer.organisation, form.cleaned_data["name"], viewer.user)
+                return redirect("team")
     return form_page(request, form, title="Rename the organisation", button="Save name", back=reverse("team"))

@@ -9,17 +9,19 @@ from draftline.accounts import roles, takeout
 from draftline.accounts.roles import Ability
 from draftline.traffic import consent, exchanges, exports
 from draftline.traffic.models import MAX_DAYS
+from draftline_web.editing import EditForm
+from draftline_web.forms import refusals_beside, sent
 from draftline_web.viewer import Viewer, members_who, signed_in
 
-_SUGGESTED_DAYS = 30
 
-
-class KeepingForm(forms.Form):
+class KeepingForm(EditForm):
     days = forms.IntegerField(
         label="Days to keep each request",
         min_value=1,
         max_value=MAX_DAYS,
         help_text=f"From 1 to {MAX_DAYS}. After that it is deleted.",
+        error_messages={"required": "Nothing is kept now. To turn this on, give the days."},
+        widget=forms.NumberInput({"placeholder": "Such as 30"}),
     )
     shares = forms.BooleanField(label="Also let it train drafters that serve other organisations", required=False)
 
@@ -28,14 +30,14 @@ class KeepingForm(forms.Form):
 @signed_in
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     given = consent.of(viewer.organisation)
-    current = {"days": given.days or _SUGGESTED_DAYS, "shares": given.shares}
-    form = KeepingForm(request.POST if request.method == "POST" else None, initial=current)
+    form = KeepingForm(sent(request), initial={"days": given.days, "shares": given.shares})
     if form.is_bound:
         roles.require(viewer.member, Ability.OWN)
     if form.is_valid():
-        consent.choose(viewer.organisation, viewer.user, **form.cleaned_data)
-        messages.success(request, "Your choice is saved.")
-        return redirect("privacy")
+        with refusals_beside(form, None):
+            consent.choose(viewer.organisation, viewer.user, **form.changes())
+            messages.success(request, "Your choice is saved.")
+            return redirect("privacy")
     context = {"form": form, "consent": given, "kept": exchanges.kept([given]).count()}
     return render(request, "draftline/privacy/page.html", context)
 

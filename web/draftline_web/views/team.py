@@ -13,6 +13,7 @@ from draftline.accounts import invitations, keys, roles, team, workplace
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
 from draftline_web import events
+from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, members_who, signed_in, viewer_of
@@ -26,7 +27,7 @@ class InviteForm(OnceForm):
     role = forms.ChoiceField(choices=Role.choices, initial=Role.DEVELOPER)
 
 
-class RoleForm(forms.Form):
+class RoleForm(EditForm):
     role = forms.ChoiceField(choices=Role.choices, help_text=ROLES_IN_WORDS)
 
 
@@ -57,13 +58,14 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 @members_who(Ability.OWN)
 def change_role(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
-    member = get_object_or_404(viewer.organisation.memberships, pk=pk)
-    form, email = RoleForm(sent(request), initial={"role": member.role}), member.user.email
-    if form.is_valid():
-        with refusals_beside(form, "role"):
-            team.set_role(viewer.member, member, form.cleaned_data["role"])
-            messages.success(request, f"{email} now has the role {member.role}.")
-            return redirect("team")
+    with editing(request, viewer.organisation):
+        member = get_object_or_404(viewer.organisation.memberships, pk=pk)
+        form, email = RoleForm(sent(request), initial={"role": member.role}), member.user.email
+        if form.is_valid():
+            with refusals_beside(form, "role"):
+                team.set_role(viewer.member, member, form.cleaned_data["role"])
+                messages.success(request, f"{email} now has the role {member.role}.")
+                return redirect("team")
     says = _about_their_keys(member, "With the role billing, the keys that they made are revoked")
     return form_page(request, form, title=f"Role of {email}", button="Save role", back=reverse("team"), says=says)
 
