@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef
 
+from draftline_billing import purchases
 from draftline_billing.database import snapshot
 from draftline_billing.models import Grant, LedgerEntry, Redemption
 
@@ -20,7 +21,7 @@ def of(campaign_ids: Collection[int]) -> dict[int, Results]:
     """Two queries, however many campaigns."""
     results = {campaign_id: Results() for campaign_id in campaign_ids}
     redemptions = Redemption.objects.filter(campaign__in=campaign_ids)
-    later_purchase = Grant.objects.filter(
+    later_purchase = purchases.paid_grants().filter(
         wallet=OuterRef("wallet"), source=Grant.Source.PURCHASE, pk__gt=OuterRef("grant")
     )
     rows = redemptions.values_list("campaign", "grant", "grant__remaining_nanos", Exists(later_purchase))

@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet, Sum
 
+from draftline_billing import purchases
 from draftline_billing.database import database_now
 from draftline_billing.models import Grant, Redemption
 
@@ -48,9 +49,9 @@ def largest() -> list[Cluster]:
 def unspent_grants(trait: str, value: str) -> QuerySet[Grant]:
     """A cluster's grants that revoking would take something from. Each says whether its wallet `has_paid`."""
     its_redemptions = _recent().filter(**{trait: value}).exclude(**{trait: ""})
-    purchases = Grant.objects.filter(wallet=OuterRef("wallet"), source=Grant.Source.PURCHASE)
+    paid = purchases.paid_grants().filter(wallet=OuterRef("wallet"))
     unspent = Grant.objects.filter(redemption__in=its_redemptions, remaining_nanos__gt=0, revoked_at=None)
-    return unspent.annotate(has_paid=Exists(purchases)).order_by("pk")
+    return unspent.annotate(has_paid=Exists(paid)).order_by("pk")
 
 
 def _recent() -> QuerySet[Redemption]:

@@ -16,6 +16,8 @@ def add(
     key: str,
     description: str = "",
     expires_at: datetime | None = None,
+    is_request_refund: bool = False,
+    is_play_money: bool = False,
 ) -> tuple[Grant, bool]:
     """Add credit, once for each `key`. Returns the grant, and whether this call made it."""
     if not 0 < amount_nanos <= MAX_AMOUNT_USD * NANOS_PER_USD:
@@ -37,6 +39,8 @@ def add(
             remaining_nanos=0,  # the ledger entry fills it
             created_at=journal.now,
             expires_at=expires_at,
+            is_request_refund=is_request_refund,
+            is_play_money=is_play_money,
         )
         grant = journal.grant(grant.pk)
         journal.credit(wallet, LedgerEntry.Kind.GRANT, amount_nanos, grant, key=key, description=description)
@@ -46,7 +50,7 @@ def add(
 
 def revoke(grant: Grant) -> bool:
     """Take what is left of a grant: at once, or as the holds on it close. Returns whether this call revoked it."""
-    if grant.source == Grant.Source.PURCHASE:  # a refund that followed would take the same credit again
+    if grant.is_purchase:  # a refund that followed would take the same credit again
         raise BillingError("grant_purchased", "Purchased credit cannot be revoked. Refund its payment in Stripe.")
     with open_journal([grant.wallet_id]) as journal:
         grant = journal.grant(grant.pk)

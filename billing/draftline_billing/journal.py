@@ -99,6 +99,9 @@ class Journal:
 
         Call it again whenever credit comes free.
         """
+        for grant in self._grants[wallet.pk].values():
+            if grant.is_void and not grant.has_ended(self.now):
+                grant.revoked_at = self.now
         kept_nanos = 0
         for grant in self.grants(wallet):
             if not grant.has_ended(self.now):

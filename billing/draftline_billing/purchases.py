@@ -1,21 +1,36 @@
-"""What a wallet's owner has paid: purchased credit, less what refunds and disputes have taken back."""
+"""Who has paid, and how much. The rule is SQL, so that a query on a hot path can embed it at no cost."""
 
+from django.db.models import BooleanField, QuerySet
+from django.db.models.expressions import RawSQL
+
+from draftline_billing import play_money
 from draftline_billing.database import execute
 from draftline_billing.models import Grant
 
-# Its one parameter is the wallet's id. It is SQL so that a query on a hot path can embed it at no cost.
-PAID_NANOS_SQL = f"""
-    SELECT COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0) FROM {Grant._meta.db_table}
-    WHERE wallet_id = %s AND source = '{Grant.Source.PURCHASE.value}'
-"""
+_OF_A_WALLET = f"FROM {Grant._meta.db_table} WHERE wallet_id = %s"
 
 
-def paid_nanos(wallet_id: int) -> int:
-    return int(execute(PAID_NANOS_SQL, wallet_id)[0][0])
+def paid_grants() -> QuerySet[Grant]:
+    """A wallet has paid if it has one of these."""
+    return Grant.objects.filter(RawSQL(_is_paid(), [], BooleanField()))
 
 
 def has_only_promo_credit(wallet_id: int) -> bool:
+    return not execute(f"SELECT 1 {_OF_A_WALLET} AND {_is_paid()} LIMIT 1", wallet_id)
+
+
+def paid_nanos(wallet_id: int) -> int:
+    return int(execute(paid_nanos_sql(), wallet_id)[0][0])
+
+
+def paid_nanos_sql() -> str:
+    """Purchased credit, less what refunds and disputes have taken back. Its one parameter is the wallet's id."""
+    kept = "COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0)"
+    return f"SELECT {kept} {_OF_A_WALLET} AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
+
+
+def _is_paid() -> str:
     """Credit that staff have granted counts as paid: that is how a customer who pays by invoice gets it."""
-    not_free = "source <> %s AND revoked_at IS NULL AND amount_nanos > refunded_nanos + disputed_nanos"
-    query = f"SELECT 1 FROM {Grant._meta.db_table} WHERE wallet_id = %s AND {not_free} LIMIT 1"
-    return not execute(query, wallet_id, Grant.Source.PROMO.value)
+    is_kept = "revoked_at IS NULL AND amount_nanos > refunded_nanos + disputed_nanos"
+    is_real = "NOT is_play_money" if play_money.is_void() else "TRUE"
+    return f"source <> '{Grant.Source.PROMO}' AND NOT is_request_refund AND {is_kept} AND {is_real}"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 from django.db import transaction
 
@@ -14,23 +15,36 @@ from draftline_billing.models import Grant, LedgerEntry, Wallet
 LEAST_LIFETIME = timedelta(days=7)  # a refund that had already expired would be none
 
 
+class _Kind(NamedTuple):
+    source: Grant.Source
+    expires_at: datetime | None = None
+    is_play_money: bool = False
+
+
 @transaction.atomic
 def refund(wallet_id: int, request_id: str, *, description: str) -> list[Grant]:
-    """Refund a request, once. The credit expires when the credit that paid would have.
+    """Refund a request, once. The credit is of the kind that paid, and expires when that would have.
 
-    So a refund neither makes a promo last for ever nor puts an expiry on a purchase, and a charge that was paid from
-    grants with different expiries comes back as one grant for each.
+    So a refund neither makes a promo paid credit nor puts an expiry on a purchase, and a charge that was paid from
+    different kinds of credit comes back as one grant for each.
     """
     Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
     if not (payers := charges.payers(wallet_id, request_id)):
         raise BillingError("nothing_to_refund", "This request was free, so there is nothing to refund.")
     if refunded([request_id]):
         raise BillingError("already_refunded", "This request has already been refunded.")
+    if not (parts := _nanos_by_kind(payers)):
+        raise BillingError("nothing_to_refund", "This request was paid with a test card's credit, which is void.")
     return [
         grants.add(
-            wallet_id, nanos, Grant.Source.ADMIN, key=_key(request_id, part), description=description, expires_at=expiry
+            wallet_id,
+            nanos,
+            key=_key(request_id, part),
+            description=description,
+            is_request_refund=True,
+            **kind._asdict(),
         )[0]
-        for part, (expiry, nanos) in enumerate(_nanos_by_expiry(payers).items())
+        for part, (kind, nanos) in enumerate(parts.items())
     ]
 
 
@@ -51,10 +65,13 @@ def _key(request_id: str, part: int) -> str:
     return f"refund:{request_id}:{part}"
 
 
-def _nanos_by_expiry(payers: list[tuple[Grant | None, int]]) -> Counter[datetime | None]:
+def _nanos_by_kind(payers: list[tuple[Grant | None, int]]) -> Counter[_Kind]:
     earliest = database_now() + LEAST_LIFETIME
-    parts: Counter[datetime | None] = Counter()
+    parts: Counter[_Kind] = Counter()
     for grant, nanos in payers:
-        ends_at = (grant.revoked_at or grant.expires_at) if grant else None  # debt has no expiry
-        parts[max(ends_at, earliest) if ends_at else None] += nanos
+        if grant is None:  # debt, which only a purchase that was taken back can cause
+            parts[_Kind(Grant.Source.PURCHASE)] += nanos
+        elif not grant.is_void:
+            ends_at = grant.revoked_at or grant.expires_at
+            parts[_Kind(Grant.Source(grant.source), ends_at and max(ends_at, earliest), grant.is_play_money)] += nanos
     return parts

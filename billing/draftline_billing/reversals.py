@@ -33,7 +33,8 @@ def _move(journal: Journal, grant: Grant, kind: LedgerEntry.Kind, taken_nanos: i
     key = f"{kind}:{grant.pk}:{uuid.uuid4().hex}"
     if taken_nanos > 0:
         wallet.taken_back_nanos += taken_nanos
-        payers = sorted(journal.grants(wallet), key=lambda each: each is not grant)
+        # Its own credit goes first, then other paid credit, and free credit last.
+        payers = sorted(journal.grants(wallet), key=lambda each: (each is not grant, each.source != grant.source))
         journal.debit(wallet, kind, taken_nanos, payers, key=key, description=grant.description)
     else:
         journal.credit(wallet, kind, -taken_nanos, grant, key=key, description=f"Given back: {grant.description}"[:200])

@@ -29,6 +29,7 @@ class Statement(Summary):
     """The opening balance plus every amount below is the closing balance. What took credit is negative."""
 
     credits_by_source: dict[str, int]
+    request_refunds_by_source: dict[str, int]  # a part of those credits, so not to be added again
     others_by_kind: dict[str, int]  # each kind of ledger entry but grants
 
 
@@ -74,24 +75,27 @@ def as_stored(wallet_id: int, month: date) -> Statement:
         entries = entries.exclude(kind=LedgerEntry.Kind.CHARGE)
         by_kind = dict(entries.values_list("kind").annotate(nanos=Sum("amount_nanos")))
         by_kind[LedgerEntry.Kind.CHARGE] = closing_nanos - opening_nanos - sum(by_kind.values())
-        by_source = _credits_by_source(entries)
+        credits = entries.filter(kind=LedgerEntry.Kind.GRANT)
+        added, given_back = by_source(credits), by_source(credits, is_request_refund=True)
         is_open = utc_today() < month_after(month)
     return Statement(
         month,
         is_open,
         opening_nanos,
         closing_nanos,
-        {source: by_source.get(source, 0) for source in Grant.Source.values},
+        {source: added.get(source, 0) for source in Grant.Source.values},
+        {source: given_back.get(source, 0) for source in Grant.Source.values},
         {kind: by_kind.get(kind, 0) for kind in LedgerEntry.Kind.values if kind != LedgerEntry.Kind.GRANT},
     )
 
 
-def _credits_by_source(entries: QuerySet[LedgerEntry]) -> dict[str, int]:
-    credits = entries.filter(kind=LedgerEntry.Kind.GRANT).annotate(
+def by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
+    """The sums of entries that each moved one grant, of those grants that meet the conditions."""
+    sourced = entries.annotate(
         grant_id=Cast(KT("grant_shares__0__0"), BigIntegerField()),
-        source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id")).values("source")),
+        source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id"), **conditions).values("source")),
     )
-    return dict(credits.values_list("source").annotate(nanos=Sum("amount_nanos")))
+    return dict(sourced.values_list("source").annotate(nanos=Sum("amount_nanos")))
 
 
 def last_before(wallet_id: int, month: date) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from draftline_billing import play_money
 from draftline_billing.database import database_now, snapshot
 from draftline_billing.journal import open_journal
 from draftline_billing.models import Grant, Hold, Wallet
@@ -35,7 +36,7 @@ def read(wallet_id: int) -> Balance:
         now = database_now()
         wallet = Wallet.objects.get(pk=wallet_id)
         grants = sorted(wallet.grants.filter(remaining_nanos__gt=0), key=Grant.spending_order)
-        due = any(grant.has_ended(now) for grant in grants) or (
+        due = any(grant.has_ended(now) or grant.is_void for grant in grants) or (
             wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
         )
     if due:
@@ -51,7 +52,8 @@ def apply_what_is_due() -> None:
     # A revoked grant needs no sweep: what is left of it goes as its holds close or lapse.
     expired = Grant.objects.filter(remaining_nanos__gt=0, expires_at__lte=now)
     overdue = Hold.objects.filter(lapsed=False, lease_ends_at__lte=now)
-    for due in (overdue, expired):
+    void = Grant.objects.filter(remaining_nanos__gt=0, is_play_money=True)
+    for due in (overdue, expired, void if play_money.is_void() else void.none()):
         if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
             with open_journal(wallet_ids):
                 pass

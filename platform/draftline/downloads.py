@@ -56,6 +56,11 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator
         line.truncate()
 
 
+def unguarded(cell: str) -> str:
+    """A cell of one of our CSV files, without the apostrophe that `as_csv` put before it."""
+    return cell[1:] if _cell(cell[1:]) == cell else cell
+
+
 def _cell(value: object) -> object:
     if isinstance(value, str):
         return f"'{value}" if value.lstrip(" ").startswith(_FORMULA_STARTS) else value

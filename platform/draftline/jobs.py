@@ -4,12 +4,14 @@ from collections.abc import Collection
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from urllib.parse import urlsplit
 
 from celery import Celery
 from django.apps import apps
 from django.conf import settings
 
 ROUTINE_QUEUE, TUNING_QUEUE = "draftline", "tuning"
+REDIS_TIMEOUT_SECONDS = 10
 _QUEUE_OF = {"draftline.traffic.tasks.tune_drafters": TUNING_QUEUE}
 
 
@@ -44,7 +46,14 @@ def _schedule() -> dict[str, float]:
 
 def _broker() -> dict[str, Any]:
     if settings.REDIS_URL:
-        return {"broker_url": settings.REDIS_URL}
+        timeouts = {"socket_timeout": REDIS_TIMEOUT_SECONDS, "socket_connect_timeout": REDIS_TIMEOUT_SECONDS}
+        # Left to itself, Celery checks no certificate. TLS options in the URL replace these, and then it does.
+        tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True}
+        return {
+            "broker_url": settings.REDIS_URL,
+            "broker_use_ssl": tls if urlsplit(settings.REDIS_URL).scheme == "rediss" else False,
+            "broker_transport_options": {**timeouts, "socket_keepalive": True},
+        }
     folder = settings.DATA_DIR / "broker"
     (folder / "messages").mkdir(parents=True, exist_ok=True)
     for message in (folder / "messages").iterdir():

@@ -132,7 +132,10 @@ class Billing(RuleBasedStateMachine):
         refunded = min(refunded, grant.row.amount_nanos)
         disputed = min(disputed, grant.row.amount_nanos - refunded)
         for change in sorted([refunded - grant.refunded, disputed - grant.disputed]):
-            self.pay_out(change, lambda other: other is not grant) if change > 0 else self.pay_in(grant, -change)
+            if change > 0:
+                self.pay_out(change, lambda other: (other is not grant, other.row.source != "purchase"))
+            else:
+                self.pay_in(grant, -change)
         grant.refunded, grant.disputed, self.ever_reversed = refunded, disputed, True
 
     @invariant()

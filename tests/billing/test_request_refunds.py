@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline_billing import request_refunds
+from draftline_billing import purchases, request_refunds, reversals, wallets
 from draftline_billing.errors import BillingError
 
 
@@ -18,7 +18,10 @@ def test_each_part_of_a_refund_lives_as_long_as_the_credit_that_paid_it(purse):
     purse.add(30, "promo", expires_at=next_month)
     purse.add(100, "purchase")
     given = charge_and_refund(purse, 50)
-    assert [(grant.amount_nanos, grant.expires_at) for grant in given] == [(30, next_month), (20, None)]
+    assert [(each.amount_nanos, each.source, each.expires_at) for each in given] == [
+        (30, "promo", next_month),
+        (20, "purchase", None),
+    ]
     with pytest.raises(BillingError, match="already been refunded"):
         request_refunds.refund(purse.id, "request", description="Again")
     assert purse.read() == (130, 0)
@@ -28,6 +31,25 @@ def test_credit_that_is_about_to_expire_comes_back_for_a_week(purse):
     purse.add(50, "promo", expires_at=timezone.now() + timedelta(hours=1))
     [grant] = charge_and_refund(purse, 50)
     assert round((grant.expires_at - grant.created_at) / timedelta(days=1)) == 7
+
+
+def test_a_refund_is_no_payment(purse):
+    purse.add(30, "promo")
+    charge_and_refund(purse, 10)
+    assert purchases.has_only_promo_credit(purse.id)
+
+
+def test_a_refund_of_paid_credit_is_not_paid_for_twice_and_goes_with_its_purchase(purse):
+    purse.add(30, "promo")
+    bought = purse.add(100, "purchase")
+    assert [(each.source, each.amount_nanos) for each in charge_and_refund(purse, 50)] == [
+        ("promo", 30),
+        ("purchase", 20),
+    ]
+    assert purchases.paid_nanos(purse.id) == 100
+    reversals.match(bought, refunded_nanos=100, disputed_nanos=0)
+    assert [(each.source, each.remaining_nanos) for each in wallets.read(purse.id).grants] == [("promo", 30)]
+    assert purchases.has_only_promo_credit(purse.id)
 
 
 def test_a_free_request_has_nothing_to_refund(purse):

@@ -32,6 +32,6 @@ def chromium():
 
 def require(program, name):
     """Skip a test whose program is missing. In CI, that is a failure."""
-    if program is None:
+    if not program:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
     return program

@@ -51,6 +51,7 @@ _ALIKE = [
         PAYERS,
         """ statements/ statements/<str:month>/ credits/buy/ credits/payments/ credits/portal/ credits/auto-top-up/
         credits/auto-top-up/off/ credits/auto-top-up/card/ api/v1/statements api/v1/statements/<str:month>
+        credits/auto-top-up/card/remove/
         api/v1/payments api/v1/payments/portal api/v1/auto-top-up api/v1/auto-top-up/card credits/card/
         statements/details/ statements/<str:month>.pdf statements/<str:month>.csv api/v1/billing-details
         api/v1/statements/<str:month>.pdf api/v1/statements/<str:month>.csv """,

@@ -11,7 +11,7 @@ from draftline.traffic.models import Exchange
 from draftline.usage import audit, rollups
 from draftline_billing import reversals
 from tests.support.people import PASSWORD
-from tests.support.traffic import keep
+from tests.support.traffic import keep, places_with
 from tests.web.reading import downloaded, elements, text
 
 
@@ -47,6 +47,15 @@ def test_closing_an_account_ends_its_keys_and_text_and_leaves_the_books_whole(ow
     assert not User.objects.exists() and not Exchange.objects.exists()
     assert owner.program.get("/v1/key").status_code == 401
     assert owner.balance().balance_nanos == 4_999_800_000 and audit.run().faults == []
+
+
+@pytest.mark.parametrize("what", ["organisation", "account"])
+def test_closing_leaves_no_kept_text_on_the_disk(transactional_db, owner, what):
+    consent.choose(owner.organisation, owner.user, days=1)
+    keep(owner, prompt := f"a secret of this {what}")
+    assert places_with(prompt)
+    close(owner, what, owner.user.email if what == "account" else owner.organisation.name)
+    assert places_with(prompt) == []
 
 
 def test_a_member_who_closes_their_account_leaves_the_organisation_running(owner, developer):

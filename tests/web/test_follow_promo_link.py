@@ -1,9 +1,11 @@
 import re
 
 import pytest
+from allauth.account.models import EmailAddress
 from django.test import Client
 
-from draftline.accounts import credit
+from draftline.accounts import credit, organisations
+from draftline.accounts.models import User
 from draftline_billing.models import Grant
 from tests.web.reading import element, elements, text
 
@@ -37,6 +39,16 @@ def test_with_mail_on_it_is_redeemed_once_the_address_is_verified(client, mail, 
     assert "HELLO was redeemed" in text((client if same_browser else Client()).post(link, follow=True))
     later = Client().post("/accounts/login/", SIGN_IN, follow=True)
     assert text(later, "balance") == "$5.00" and "The promo code" not in text(later)
+
+
+def test_production_without_mail_grants_only_to_an_address_that_a_provider_has_verified(client, settings):
+    settings.PRODUCTION = True
+    page = sign_up(client, client.get("/signup?promo=HELLO", follow=True))
+    assert "HELLO was not redeemed. A promo code needs a verified address. This site sends no mail" in text(page)
+    assert not Grant.objects.exists()
+    EmailAddress.objects.update(verified=True)
+    user = User.objects.get()
+    assert credit.redeem(organisations.of_user(user), "HELLO", user).amount_nanos == 5 * 10**9
 
 
 def test_a_wrong_code_still_signs_up_and_says_why_it_gave_nothing(client):

@@ -79,6 +79,7 @@ urlpatterns = [
     path("credits/auto-top-up/", payments.auto_top_up_page, name="auto_top_up"),
     path("credits/auto-top-up/off/", payments.turn_off, name="auto_top_up_off"),
     path("credits/auto-top-up/card/", payments.change_card, name="change_card"),
+    path("credits/auto-top-up/card/remove/", payments.remove_card, name="remove_card"),
     path("credits/auto-top-up/card/<uuid:reference>/", payments.card_saved, name="card_saved"),
     path("live/", live.changes, name="live"),
     path("console/", include("draftline_web.console.urls")),

@@ -3,6 +3,8 @@ from datetime import UTC, datetime
 from django.db import models
 from django.db.models import F, Q
 
+from draftline_billing import play_money
+
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -48,6 +50,9 @@ class Grant(models.Model):
     revoked_at = models.DateTimeField(null=True, blank=True)
     refunded_nanos = models.PositiveBigIntegerField(default=0)
     disputed_nanos = models.PositiveBigIntegerField(default=0)
+    # It gives back what a request was charged, so it has the source of the credit that paid, and is no new payment.
+    is_request_refund = models.BooleanField(default=False, db_default=False)
+    is_play_money = models.BooleanField(default=False, db_default=False)  # it came from a test card
 
     class Meta:
         constraints = [
@@ -63,6 +68,14 @@ class Grant(models.Model):
 
     def __str__(self) -> str:
         return f"grant {self.pk}"
+
+    @property
+    def is_purchase(self) -> bool:
+        return self.source == Grant.Source.PURCHASE and not self.is_request_refund
+
+    @property
+    def is_void(self) -> bool:
+        return self.is_play_money and play_money.is_void()
 
     @property
     def ends_at(self) -> datetime:

@@ -7,14 +7,16 @@ from django.utils import timezone
 
 from draftline_billing.database import total
 from draftline_billing.errors import BillingError
+from draftline_billing.models import Wallet
 from draftline_billing.money import format_usd
 from draftline_billing.payments import amounts, customers, facts, stripe_api
-from draftline_billing.payments.models import AutoTopUp, Customer, News, Payment
+from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, News, Payment
 
 State = AutoTopUp.State
 
 FAILURES_A_DAY = 3  # card networks penalise a merchant who keeps retrying declined cards
 RETRY_AFTER = timedelta(seconds=15)
+_NO_CARD = {"card_setup": None, "card_id": "", "card": ""}
 
 
 def of_wallet(wallet_id: int) -> AutoTopUp | None:
@@ -52,14 +54,14 @@ def turn_off(wallet_id: int) -> bool:
         return bool(_of(terms.customer_id).exclude(state=State.OFF).update(state=State.OFF, reason=""))
 
 
-def forget_card(wallet_id: int, reason: str) -> None:
-    if (terms := of_wallet(wallet_id)) is None:
-        return
-    with customers.locked(terms.customer_id):
-        _of(terms.customer_id).update(card_id="", card="")
-        if turn_off(wallet_id):
+def forget_card(customer_id: int, setups: QuerySet[CardSetup], reason: str) -> None:
+    """If it has the card of one of these. The caller holds the customer's lock. With no reason, nobody is mailed."""
+    terms = _of(customer_id)
+    if terms.filter(card_setup__in=setups).update(**_NO_CARD):
+        was_on = terms.exclude(state=State.OFF).update(state=State.OFF, reason="")
+        if was_on and reason:
             body = f"{reason} The card will not be charged again. Turn auto top-up on again with another."
-            News.objects.create(customer_id=terms.customer_id, subject="Auto top-up is off", body=body)
+            News.objects.create(customer_id=customer_id, subject="Auto top-up is off", body=body)
 
 
 def due(now: datetime) -> QuerySet[AutoTopUp]:
@@ -82,13 +84,13 @@ def begin(customer_id: int, now: datetime) -> Payment | None:
         if failed.filter(created_at__gt=now - timedelta(days=1)).count() >= FAILURES_A_DAY:
             _pause(_of(customer_id), customer_id, f"{FAILURES_A_DAY} top-ups have failed in a day. Wait for a day.")
             return None
-        if bought_this_month_nanos(customer_id, now) + terms.amount_nanos > terms.monthly_ceiling_nanos:
+        if not (credit_nanos := _nanos_to_buy(terms, bought_this_month_nanos(customer_id, now))):
             _rest_until_next_month(terms, now)
             return None
         return Payment.objects.create(
             customer_id=customer_id,
             kind=Payment.Kind.AUTO,
-            credit_nanos=terms.amount_nanos,
+            credit_nanos=credit_nanos,
             card_id=terms.card_id,
             created_at=now,
             check_at=now + RETRY_AFTER,
@@ -103,17 +105,19 @@ def bought_this_month_nanos(customer_id: int, now: datetime) -> int:
 
 def still_allows(payment: Payment) -> bool:
     """An attempt can be held up for an hour, in which the terms, the card and the balance can all change."""
-    same = _of(payment.customer_id).filter(state=State.ON, card_id=payment.card_id, amount_nanos=payment.credit_nanos)
-    bought_nanos = bought_this_month_nanos(payment.customer_id, payment.created_at)  # with this attempt
-    return _below_threshold(same).filter(monthly_ceiling_nanos__gte=bought_nanos).exists()
+    terms = _of(payment.customer_id).filter(state=State.ON, card_id=payment.card_id).first()
+    if terms is None or payment.credit_nanos % terms.amount_nanos:
+        return False
+    others_nanos = bought_this_month_nanos(payment.customer_id, payment.created_at) - payment.credit_nanos
+    return payment.credit_nanos <= _nanos_to_buy(terms, others_nanos)
 
 
 # The callers of the next four hold the customer's lock.
 
 
-def use_card(customer_id: int, card_id: str, card: str) -> None:
-    terms = _of(customer_id)
-    terms.exclude(state=State.STOPPED).update(card_id=card_id, card=card)
+def use_card(setup: CardSetup, card_id: str, card: str) -> None:
+    terms = _of(setup.customer_id)
+    terms.exclude(state=State.STOPPED).update(card_setup=setup, card_id=card_id, card=card)
     terms.filter(state__in=[State.NEEDS_CARD, State.PAUSED]).update(state=State.ON, reason="")
 
 
@@ -128,7 +132,7 @@ def pause_if_due(customer_id: int, reason: str) -> None:
 
 def stop(customer_id: int, reason: str) -> None:
     terms = _of(customer_id)
-    terms.update(card_id="", card="")
+    terms.update(**_NO_CARD)
     if terms.exclude(state__in=[State.OFF, State.STOPPED]).update(state=State.STOPPED, reason=reason):
         body = f"{reason} Your card will not be charged again. You can set auto top-up up anew once that is closed."
         News.objects.create(customer_id=customer_id, subject="Auto top-up has stopped", body=body)
@@ -149,6 +153,14 @@ def _rest_until_next_month(terms: AutoTopUp, now: datetime) -> None:
         "To go on before then, raise the ceiling or buy credit."
     )
     News.objects.create(customer_id=terms.customer_id, subject="Auto top-up has reached its ceiling", body=body)
+
+
+def _nanos_to_buy(terms: AutoTopUp, bought_nanos: int) -> int:
+    """The amount, as many times over as it takes to reach the threshold, so that the card is charged only once."""
+    lacking_nanos = terms.threshold_nanos - Wallet.objects.get(customers=terms.customer_id).balance_nanos
+    needed = -(-lacking_nanos // terms.amount_nanos)
+    allowed_nanos = min(terms.monthly_ceiling_nanos - bought_nanos, max(amounts.most_nanos(), terms.amount_nanos))
+    return max(0, min(needed, allowed_nanos // terms.amount_nanos)) * terms.amount_nanos
 
 
 def _of(customer_id: int) -> QuerySet[AutoTopUp]:

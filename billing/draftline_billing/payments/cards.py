@@ -1,36 +1,59 @@
-"""Taking the card that a visit to Checkout saved."""
+"""Taking the card that a visit to Checkout saved, and forgetting it."""
 
 from datetime import datetime
 
+from django.db.models import QuerySet
 from django.utils import timezone
 from stripe import PaymentMethod
 
-from draftline_billing.payments import auto_top_up, customers, facts, stripe_api, sync
+from draftline_billing.payments import auto_top_up, checkout, customers, facts, stripe_api, sync
 from draftline_billing.payments.models import CardSetup
 
 
 def match(setup: CardSetup, now: datetime | None = None) -> CardSetup:
     """Ask Stripe how the visit ended. Its card is taken once, whoever asks and however often."""
     now = now or timezone.now()
-    unsaved = CardSetup.objects.filter(pk=setup.pk, saved=False)
+    this = CardSetup.objects.filter(pk=setup.pk)
+    setup = this.get()
+    if setup.is_forgotten and setup.session_id and not setup.saved:
+        checkout.expire(setup.session_id)
     age = now - setup.created_at
     may_yet_save, card = _fetch(setup.session_id) if setup.session_id else (age < facts.UNSENT_LIFETIME, None)
     if card is None:
-        unsaved.update(check_at=now + max(age / 4, sync.SOONEST_CHECK) if may_yet_save else None)
+        this.filter(saved=False).update(check_at=now + sync.wait_after(age) if may_yet_save else None)
+    elif setup.is_forgotten:
+        if card.customer:
+            with stripe_api.calling() as stripe:
+                stripe.v1.payment_methods.detach(card.id)
+        this.update(check_at=None)
     else:
         with customers.locked(setup.customer_id):
             # News of an earlier visit can come after that of a later one.
             later = CardSetup.objects.filter(customer=setup.customer_id, saved=True, pk__gt=setup.pk)
             is_for_top_ups = not setup.is_for_promo and not later.filter(is_for_promo=False).exists()
             fingerprint = getattr(getattr(card, "card", None), "fingerprint", None) or ""
-            if unsaved.update(saved=True, check_at=None, fingerprint=fingerprint) and is_for_top_ups:
-                auto_top_up.use_card(setup.customer_id, card.id, _name(card))
-    return CardSetup.objects.get(pk=setup.pk)
+            awaited = this.filter(saved=False, is_forgotten=False)
+            if awaited.update(saved=True, check_at=None, fingerprint=fingerprint) and is_for_top_ups:
+                auto_top_up.use_card(setup, card.id, _name(card))
+    return this.get()
+
+
+def forget(setups: QuerySet[CardSetup], reason: str = "") -> None:
+    """These cards are not charged again, even one that is still being typed in. The sweep removes them at Stripe."""
+    for customer_id in sorted(set(setups.values_list("customer", flat=True))):
+        with customers.locked(customer_id):
+            theirs = setups.filter(customer=customer_id)
+            theirs.filter(is_forgotten=False).update(is_forgotten=True, check_at=timezone.now())
+            auto_top_up.forget_card(customer_id, theirs, reason)
+
+
+def of_wallet(wallet_id: int) -> QuerySet[CardSetup]:
+    return CardSetup.objects.filter(customer__wallet=wallet_id)
 
 
 def fingerprint_of(wallet_id: int) -> str:
     """Of the card that was saved last, if any."""
-    setups = CardSetup.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_api.is_live())
+    setups = of_wallet(wallet_id).filter(customer__livemode=stripe_api.is_live())
     return setups.exclude(fingerprint="").order_by("pk").values_list("fingerprint", flat=True).last() or ""
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 from django.utils import timezone
 
-from draftline_billing.payments import auto_top_up, checkout, customers, stripe_api, sync
+from draftline_billing.payments import auto_top_up, checkout, customers, rights, stripe_api, sync
 from draftline_billing.payments.models import Payment
 
 if TYPE_CHECKING:
@@ -56,8 +56,9 @@ def _create_intent(payment: Payment) -> None:
         "receipt_email": payment.customer.email,
         "metadata": {stripe_api.REFERENCE: str(payment.reference)},
     }
+    rights.require()
     try:
-        with stripe_api.calling() as stripe:
+        with customers.at_stripe(payment.customer), stripe_api.calling() as stripe:
             if settings.STRIPE_TAX:
                 taxed = stripe.v1.tax.calculations.create(
                     {

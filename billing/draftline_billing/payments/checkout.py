@@ -1,6 +1,7 @@
 """Sending someone to Stripe's own pages, to pay or to save a card."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
@@ -11,7 +12,7 @@ from django.utils import timezone
 
 from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
-from draftline_billing.payments import amounts, customers, stripe_api
+from draftline_billing.payments import amounts, customers, rights, stripe_api
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def buy(customer: Customer, credit_nanos: int, *, once: str, return_url: ReturnU
     return payment
 
 
-def save_card(customer: Customer, *, once: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
+def save_card(customer: Customer, *, person: int, once: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
     """A visit that saves a card for auto top-up, whose terms must have been agreed first."""
     terms = AutoTopUp.objects.filter(customer=customer).exclude(state__in=["off", "stopped"]).first()
     if terms is None:
@@ -67,15 +68,25 @@ def save_card(customer: Customer, *, once: str, return_url: ReturnUrl, cancel_ur
     consent = (
         f"This card will be charged {format_usd(terms.amount_nanos)} whenever your balance is below "
         f"{format_usd(terms.threshold_nanos)}, up to {format_usd(terms.monthly_ceiling_nanos)} a month, plus any tax. "
+        "If that is too little to get back there, the one charge is for as many times that amount as it takes. "
         "You can change this or turn it off at any time."
     )
-    return _save(_order(CardSetup.objects.all(), customer, once), customer, consent, return_url, cancel_url)
+    setup = _order(CardSetup.objects.all(), customer, f"{once}:{person}", person=person)
+    return _save(setup, customer, consent, return_url, cancel_url)
 
 
-def save_card_for_promo(customer: Customer, *, once: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
-    setup = _order(CardSetup.objects.all(), customer, f"promo:{once}", is_for_promo=True)
+def save_card_for_promo(
+    customer: Customer, *, person: int, once: str, return_url: ReturnUrl, cancel_url: str
+) -> CardSetup:
+    setup = _order(CardSetup.objects.all(), customer, f"promo:{once}:{person}", person=person, is_for_promo=True)
     consent = "This card is saved only so that you can redeem a promo code. It will not be charged."
     return _save(setup, customer, consent, return_url, cancel_url)
+
+
+def expire(session_id: str) -> None:
+    """Shut a Checkout page, unless it has already ended."""
+    with suppress(stripe_api.Refused), stripe_api.calling() as stripe:
+        stripe.v1.checkout.sessions.expire(session_id)
 
 
 def _save(setup: CardSetup, customer: Customer, consent: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
@@ -116,8 +127,11 @@ def _open_session(
     return_url: ReturnUrl,
     cancel_url: str,
 ) -> None:
+    rights.require()
     with customers.at_stripe(customer) as customer_id, stripe_api.calling() as stripe:
         params["customer"] = customer_id
+        # Some accounts have it on by default. Stripe would then be the seller, add tax, and ask for a tax code.
+        params["managed_payments"] = {"enabled": False}
         params["metadata"] = {stripe_api.REFERENCE: str(order.reference)}
         params["success_url"], params["cancel_url"] = return_url(order.reference), cancel_url
         session = stripe.v1.checkout.sessions.create(params, {"idempotency_key": f"session:{order.reference}"})

@@ -16,7 +16,8 @@ class Customer(models.Model):
     reference = models.UUIDField(default=uuid.uuid4)
     stripe_id = models.CharField(max_length=255, blank=True)
     name = models.CharField(max_length=100)
-    email = models.EmailField()
+    person = models.BigIntegerField(null=True, blank=True, db_index=True)  # the id of the user who gets its receipts
+    email = models.EmailField()  # theirs
     email_has_changed = models.BooleanField(default=False, db_default=False)  # and Stripe is yet to be told
 
     class Meta:
@@ -98,7 +99,10 @@ class Payment(Order):
 class CardSetup(Order):
     """A visit to Checkout that saves a card and charges nothing."""
 
+    person = models.BigIntegerField(null=True, blank=True)  # the id of the user whose card it is
     saved = models.BooleanField(default=False)
+    # Its card is never used again, and the sweep removes it at Stripe.
+    is_forgotten = models.BooleanField(default=False, db_default=False)
     is_for_promo = models.BooleanField(default=False, db_default=False)  # so auto top-up may not charge its card
     fingerprint = models.CharField(max_length=100, blank=True, default="", db_default="")
 
@@ -125,6 +129,7 @@ class AutoTopUp(models.Model):
     monthly_ceiling_nanos = models.PositiveBigIntegerField()
     at_ceiling_until = models.DateTimeField(null=True, blank=True)
     consented_at = models.DateTimeField()
+    card_setup = models.ForeignKey(CardSetup, models.PROTECT, null=True, blank=True, related_name="+")
     card_id = models.CharField(max_length=255, blank=True)
     card = models.CharField(max_length=60, blank=True)  # "Visa ending in 4242"
 
@@ -168,6 +173,7 @@ class Bookmark(models.Model):
 
     livemode = models.BooleanField(primary_key=True)
     read_until = models.DateTimeField()
+    check_at = models.DateTimeField(null=True, blank=True)  # when the sweep next reads them
 
     def __str__(self) -> str:
         return f"read until {self.read_until}"

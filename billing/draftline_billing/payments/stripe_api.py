@@ -10,6 +10,7 @@ import stripe
 from django.conf import settings
 from django.db import connection
 
+from draftline_billing import play_money
 from draftline_billing.errors import BillingError
 
 API_VERSION = "2026-12-16.endive"
@@ -27,7 +28,10 @@ class Unavailable(BillingError):
     """Stripe gave no usable answer. What was asked may or may not have been done."""
 
     def __init__(self, status: int | None) -> None:
-        super().__init__("stripe_unavailable", "We cannot reach Stripe, which takes our payments. Try again shortly.")
+        message = "We cannot reach Stripe, which takes our payments. Try again shortly."
+        if status in (401, 403):
+            message = "This site's Stripe key is not set up to take payments. Tell an admin of this site."
+        super().__init__("stripe_unavailable", message)
         self.status = status
 
 
@@ -46,7 +50,7 @@ def is_on() -> bool:
 
 
 def is_live() -> bool:
-    return settings.STRIPE_SECRET_KEY.startswith(("sk_live_", "rk_live_"))
+    return play_money.is_void()
 
 
 def require_on() -> None:

@@ -14,6 +14,9 @@ from draftline_billing.payments.models import Bookmark, CardSetup, Event, Paymen
 ROWS_A_SWEEP = 100
 RETRY_AFTER = timedelta(minutes=1)
 RETRY_REFUSED_AFTER = timedelta(hours=6)
+RETRY_FORBIDDEN_AFTER = timedelta(minutes=30)  # someone must mend the key first
+# Stripe allows a quiet account 10,000 reads a month, and this takes 1,500 of them. Webhooks bring the news sooner.
+LIST_EVERY = timedelta(hours=1)
 # Stripe's clock is not ours, and an object can join its list a little after its `created`.
 OVERLAP = timedelta(minutes=10)
 
@@ -38,6 +41,8 @@ def find_reversals(now: datetime | None = None) -> None:
     if first is None:
         return
     bookmark, _ = Bookmark.objects.get_or_create(livemode=live, defaults={"read_until": first.created_at})
+    if not Bookmark.objects.filter(pk=live).exclude(check_at__gt=now).update(check_at=now + LIST_EVERY):
+        return
     since = int((bookmark.read_until - OVERLAP).timestamp())
     started_at = timezone.now()
     with suppress(stripe_api.Unavailable), stripe_api.calling() as stripe:
@@ -48,7 +53,7 @@ def find_reversals(now: datetime | None = None) -> None:
                 if reversal.payment_intent:
                     payments.filter(intent_id=reversal.payment_intent).update(check_at=now)
         bookmark.read_until = started_at
-        bookmark.save()
+        bookmark.save(update_fields=["read_until"])
 
 
 def _check_payment(payment: Payment, now: datetime) -> None:
@@ -68,5 +73,7 @@ def _each(rows: QuerySet[Row], check: Callable[[Row, datetime], object], now: da
             except stripe_api.Refused:
                 this.update(check_at=now + RETRY_REFUSED_AFTER)
             except stripe_api.Unavailable as failure:  # logged
-                if failure.status != 500:  # which is about this row alone. Otherwise the rest stay due.
+                if failure.status == 403:
+                    this.update(check_at=now + RETRY_FORBIDDEN_AFTER)
+                elif failure.status != 500:  # which is about this row alone. Otherwise the rest stay due.
                     return

@@ -9,9 +9,11 @@ from draftline_billing import grants, reversals
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
 from draftline_billing.payments import auto_top_up, customers, facts
-from draftline_billing.payments.models import News, Payment
+from draftline_billing.payments.models import Customer, News, Payment
 
 SOONEST_CHECK, LATEST_CHECK = timedelta(seconds=15), timedelta(hours=6)
+# Stripe allows about 500 reads for each payment, and a look at a paid one takes four.
+LATEST_CHECK_ONCE_PAID = timedelta(days=4)
 # A refund can fail, and a lost dispute be won, long after either seemed final.
 WATCH_REVERSALS_FOR = timedelta(days=120)
 
@@ -32,12 +34,12 @@ def match(payment: Payment, now: datetime | None = None) -> Payment:
         with customers.locked(payment.customer_id) as customer:
             before, payment = payment, this.get()
             if payment.fetches_applied == before.fetches_applied:
-                _apply(payment, fetched, customer.wallet_id, now)
+                _apply(payment, fetched, customer, now)
                 break
     return payment
 
 
-def _apply(payment: Payment, fetched: facts.Facts, wallet_id: int, now: datetime) -> None:
+def _apply(payment: Payment, fetched: facts.Facts, customer: Customer, now: datetime) -> None:
     was = facts.Facts(**{name: getattr(payment, name) for name in asdict(fetched)})
     # `charging` may have written these two since the fetch began.
     noted = {"intent_id": fetched.intent_id or was.intent_id}
@@ -48,7 +50,7 @@ def _apply(payment: Payment, fetched: facts.Facts, wallet_id: int, now: datetime
             setattr(payment, name, value)
             payment.changed_at = now
     if payment.status == Payment.Status.PAID:
-        _move_credit(payment, wallet_id)
+        _move_credit(payment, customer)
     _draw_consequences(payment, was)
     payment.fetches_applied += 1
     payment.check_at = _next_check(payment, now)
@@ -56,14 +58,15 @@ def _apply(payment: Payment, fetched: facts.Facts, wallet_id: int, now: datetime
     payment.save(update_fields=written)
 
 
-def _move_credit(payment: Payment, wallet_id: int) -> None:
+def _move_credit(payment: Payment, customer: Customer) -> None:
     description = "Auto top-up" if payment.kind == Payment.Kind.AUTO else "Top-up"
     payment.grant, _ = grants.add(
-        wallet_id,
+        customer.wallet_id,
         payment.credit_nanos,
         Grant.Source.PURCHASE,
         key=f"stripe:{payment.intent_id}",
         description=description,
+        is_play_money=not customer.livemode,
     )
     reversals.match(
         payment.grant,
@@ -87,9 +90,16 @@ def _draw_consequences(payment: Payment, was: facts.Facts) -> None:
             News.objects.create(customer_id=payment.customer_id, subject="Your payment failed", body=body)
 
 
+def wait_after(quiet: timedelta, longest: timedelta = LATEST_CHECK) -> timedelta:
+    """The longer nothing has happened, the less often we ask."""
+    return min(max(quiet / 2, SOONEST_CHECK), longest)
+
+
 def _next_check(payment: Payment, now: datetime) -> datetime | None:
-    """The longer nothing has happened, the less often we ask. New refunds and disputes are found by `sweep`."""
+    """New refunds and disputes are found by `sweep`."""
     quiet = now - payment.changed_at
-    unsettled = payment.status in Payment.IN_FLIGHT or payment.dispute_status not in ("", *facts.CLOSED_DISPUTES)
+    if payment.status in Payment.IN_FLIGHT:
+        return now + wait_after(quiet)
+    is_disputed = payment.dispute_status not in ("", *facts.CLOSED_DISPUTES)
     reversed_lately = (payment.refunded_nanos or payment.disputed_nanos) and quiet < WATCH_REVERSALS_FOR
-    return now + min(max(quiet / 4, SOONEST_CHECK), LATEST_CHECK) if unsettled or reversed_lately else None
+    return now + wait_after(quiet, LATEST_CHECK_ONCE_PAID) if is_disputed or reversed_lately else None

@@ -7,21 +7,48 @@ from draftline.accounts import audit_log, keys, roles, suspension, team
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
+from draftline.notices import sending
+from draftline.statements import details
 from draftline.traffic import consent
 from draftline_billing import wallets
 from draftline_billing.money import format_usd
-from draftline_billing.payments import auto_top_up
-from draftline_billing.payments.models import Payment
+from draftline_billing.payments import auto_top_up, cancelling, cards
+
+
+def close_organisation(by: Membership) -> None:
+    roles.require(by, Ability.OWN)
+    _cancel_checkouts(by.organisation)
+    _close(by)
+
+
+def close_account(user: User) -> None:
+    """The organisations in which they are alone close with it. They leave the others."""
+    if user.is_staff:
+        raise DraftlineError("A staff account cannot be closed. First ask another admin to take away its staff status.")
+    memberships = user.memberships.select_related("organisation").order_by("organisation")
+    for member in filter(is_alone, memberships):
+        _cancel_checkouts(member.organisation)
+    with transaction.atomic():
+        for member in memberships.all():
+            roles.lock_team(member.organisation)
+            if is_alone(member):
+                _close(member)
+            else:
+                team.remove(member, member)
+        audit_log.record(user, "account.closed", None)
+        user.delete()
 
 
 @transaction.atomic
-def close_organisation(by: Membership) -> None:
+def _close(by: Membership) -> None:
     organisation = roles.locked(by, Ability.OWN).organisation
     _check_nothing_is_open(organisation)
     for key in organisation.keys.filter(revoked_at=None):
         keys.revoke(key, by.user)
     auto_top_up.turn_off(organisation.wallet_id)
+    cards.forget(cards.of_wallet(organisation.wallet_id))
     consent.choose(organisation, by.user, days=None)
+    details.add_contacts(organisation, sending.addresses_of(organisation.pk))  # for the last statement
     organisation.invitations.all().delete()
     organisation.tokens.all().delete()
     organisation.memberships.all().delete()
@@ -30,19 +57,12 @@ def close_organisation(by: Membership) -> None:
     audit_log.record(by.user, "organisation.closed", organisation)
 
 
-@transaction.atomic
-def close_account(user: User) -> None:
-    """The organisations in which they are alone close with it. They leave the others."""
-    if user.is_staff:
-        raise DraftlineError("A staff account cannot be closed. First ask another admin to take away its staff status.")
-    for member in user.memberships.select_related("organisation").order_by("organisation"):
-        roles.lock_team(member.organisation)
-        if is_alone(member):
-            close_organisation(member)
-        else:
-            team.remove(member, member)
-    audit_log.record(user, "account.closed", None)
-    user.delete()
+def _cancel_checkouts(organisation: Organisation) -> None:
+    """It calls Stripe, so it comes before the transaction."""
+    if paid := cancelling.cancel_checkouts(organisation.wallet_id):
+        amount = format_usd(sum(payment.credit_nanos for payment in paid))
+        message = f"A top-up of {amount} has just reached {organisation.name}. Nothing was closed, in case you want it."
+        raise DraftlineError(message, status=409)
 
 
 def _check_nothing_is_open(organisation: Organisation) -> None:
@@ -50,9 +70,8 @@ def _check_nothing_is_open(organisation: Organisation) -> None:
     suspension.check(organisation.suspended_for)
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
         raise DraftlineError(f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first.", status=409)
-    payments = Payment.objects.filter(customer__wallet=organisation.wallet_id, status__in=Payment.IN_FLIGHT)
-    if payments.exclude(session_id="", intent_id="").exists():
-        message = f"A payment for {organisation.name} is under way. Wait for it: an unpaid Checkout lapses in a day."
+    if cancelling.under_way(organisation.wallet_id).exists():
+        message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
         raise DraftlineError(message, status=409)
 
 

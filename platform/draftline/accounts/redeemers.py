@@ -33,10 +33,11 @@ def person(organisation: Organisation, actor: Actor) -> Person | None:
     if (user := _redeemer(organisation, actor)) is None:
         return None
     if awaits_verification(user):
+        remedy = "Follow the link that was mailed, then try again."
+        if not settings.MAIL_ENABLED:
+            remedy = "This site sends no mail, so it cannot verify yours. Ask its staff for the credit."
         raise DraftlineError(
-            "A promo code needs a verified address. Follow the link that was mailed, then try again.",
-            status=403,
-            code="address_not_verified",
+            f"A promo code needs a verified address. {remedy}", status=403, code="address_not_verified"
         )
     return Person(account_hash=_hash(f"account:{user.pk}"), mailbox_hash=_hash(f"mailbox:{mailbox(user.email)}"))
 
@@ -63,8 +64,9 @@ def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
 
 
 def awaits_verification(user: User) -> bool:
+    """Only a local site without mail takes an address on trust. GitHub and Google can vouch for one too."""
     verified = EmailAddress.objects.filter(user=user, email__iexact=user.email, verified=True)
-    return bool(settings.MAIL_ENABLED) and not verified.exists()
+    return bool(settings.MAIL_ENABLED or settings.PRODUCTION) and not verified.exists()
 
 
 def mailbox(address: str) -> str:

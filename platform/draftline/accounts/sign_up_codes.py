@@ -1,5 +1,6 @@
 """The promo code of a sign-up link. It waits in SQL, because the address may be verified in another browser."""
 
+from django.conf import settings
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import QuerySet
@@ -45,7 +46,11 @@ def redeem_waiting(request: HttpRequest, user: User, organisation: Organisation 
     untried = organisation is None  # at a sign-in, one that waits for a card is not tried again
     organisation = organisation or organisations.of_user(user)
     waiting = waiting_in(organisation).first()
-    if waiting is None or (untried and waiting.needs) or redeemers.awaits_verification(user):
+    if (
+        waiting is None
+        or (untried and waiting.needs)
+        or (settings.MAIL_ENABLED and redeemers.awaits_verification(user))
+    ):
         return
     with transaction.atomic():
         deleted, _ = waiting.delete()

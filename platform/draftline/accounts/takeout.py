@@ -1,5 +1,6 @@
 """All that is stored about an organisation, as lines of JSON. Each has a `type`. No secret or hash is among them."""
 
+import base64
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from draftline import json_codec
 from draftline.accounts import audit_log, roles
 from draftline.accounts.models import Membership, Organisation
 from draftline.accounts.rates import Rates
+from draftline.statements import issuing
 from draftline.statements.models import Details
 from draftline.traffic import consent, exchanges
 from draftline.traffic import exports as kept_text
@@ -24,6 +26,7 @@ FILE_NAME = "organisation.jsonl"
 
 def for_owner(member: Membership) -> Iterator[bytes]:
     roles.require(member, roles.Ability.OWN)
+    issuing.catch_up(member.organisation)
     audit_log.record(member.user, "organisation.exported", member.organisation)
     return _lines(member.organisation)
 
@@ -35,10 +38,21 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
         for row in in_batches(rows, *columns.split()):
             values = (to_usd(value) if money else value for value, money in zip(row, is_money, strict=True))
             yield _line(kind, dict(zip(names, values, strict=True)))
+    yield from _statements(organisation)
     for receipt in exports.rows(organisation, organisation.receipts.all()):
         yield _line("request", dict(zip(exports.COLUMNS, receipt, strict=True)))
     for line in kept_text.whole(exchanges.kept([consent.of(organisation)])):
         yield b'{"type":"kept_text",' + line.removeprefix(b"{")
+
+
+def _statements(organisation: Organisation) -> Iterator[bytes]:
+    columns = "number", "month", "issued_at", "charges_nanos", "closing_nanos", "csv", "pdf"
+    for number, month, issued_at, charges, closing, csv, pdf in in_batches(
+        organisation.statements.all(), *columns, size=5
+    ):
+        figures = {"charges": to_usd(charges), "closing": to_usd(closing)}
+        files = {"csv": bytes(csv).decode("utf-8-sig"), "pdf_base64": base64.b64encode(pdf).decode()}
+        yield _line("statement", {"number": number, "month": month, "issued_at": issued_at, **figures, **files})
 
 
 def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
@@ -54,7 +68,6 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         ("key", organisation.keys.all(), f"id name hint created_at expires_at revoked_at allowed_models {rates}"),
         ("management_token", organisation.tokens.all(), "name hint scopes created_at expires_at"),
         ("billing_details", Details.objects.filter(organisation=organisation), "legal_name address tax_id contacts"),
-        ("statement", organisation.statements.all(), "number month issued_at charges_nanos closing_nanos"),
         (
             "redemption",
             Redemption.objects.filter(wallet=wallet_id),
@@ -74,7 +87,7 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         (
             "auto_top_up",
             AutoTopUp.objects.filter(customer__wallet=wallet_id),
-            "state threshold_nanos amount_nanos monthly_ceiling_nanos",
+            "state threshold_nanos amount_nanos monthly_ceiling_nanos card",
         ),
         ("notice", organisation.notices.all(), "subject body delivery created_at"),
         ("audit_event", organisation.events.all(), "actor action details created_at"),

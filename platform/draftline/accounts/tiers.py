@@ -17,7 +17,7 @@ TERMS = ("name", *rates.Rates._fields, "from_paid_nanos")
 
 # Gateways ask this twice a second for each active key, and the ORM takes longer to build it than SQL to answer.
 _TIER_OF = f"""
-    SELECT * FROM {Tier._meta.db_table} WHERE id = %s OR from_paid_nanos <= ({purchases.PAID_NANOS_SQL})
+    SELECT * FROM {Tier._meta.db_table} WHERE id = %s OR from_paid_nanos <= ({{paid_nanos}})
     ORDER BY CASE WHEN id = %s THEN 0 ELSE 1 END, from_paid_nanos DESC LIMIT 1
 """
 
@@ -25,7 +25,8 @@ _TIER_OF = f"""
 def of(organisation: Organisation) -> Tier | None:
     """The tier that it is pinned to, or else the highest that it has paid for."""
     pinned = organisation.pinned_tier_id
-    return next(iter(Tier.objects.raw(_TIER_OF, [pinned, organisation.wallet_id, pinned])), None)
+    query = _TIER_OF.format(paid_nanos=purchases.paid_nanos_sql())
+    return next(iter(Tier.objects.raw(query, [pinned, organisation.wallet_id, pinned])), None)
 
 
 def in_order() -> QuerySet[Tier]:

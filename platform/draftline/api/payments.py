@@ -169,6 +169,12 @@ class CardView(_BuyingView):
         setup = buying.save_card(self.buyer, once=_once(validated(Repeatable, request.data)))
         return Response({"data": {"url": setup.checkout_url}})
 
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request) -> Response:
+        """Remove the saved card, here and at Stripe. Auto top-up goes off."""
+        buying.remove_card(self.buyer)
+        return Response(status=status.HTTP_204_NO_CONTENT)
+
 
 class WebhookView(APIView):
     authentication_classes = []  # the signature is checked instead

@@ -103,7 +103,7 @@ class StatementView(APIView):
     @extend_schema(responses=in_data(Itemised))
     def get(self, request: Request, month: str) -> Response:
         """One month's movements, and its charges by key, model, kind of token and price."""
-        found = lines.read(organisation_of(request), _month(request, month))
+        _, found = issuing.shown(organisation_of(request), _month(request, month))
         itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
         return Response({"data": {**Statement(found.statement).data, **itemised}})
 

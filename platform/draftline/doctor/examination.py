@@ -19,7 +19,7 @@ def run() -> list[Finding]:
         _finding("mail", partial(mail.server, has_tables=migrations.state == "ok")),
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
-        keys := _finding("stripe keys", payments.keys),
+        keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
         _finding("stripe webhook", payments.webhook, after=keys),
         _finding("statements", statements.can_be_issued, after=migrations),
     ]

@@ -12,7 +12,10 @@ from draftline.doctor.findings import TIMEOUT_SECONDS, Broken, Noted
 def server(*, has_tables: bool) -> str:
     """It signs in and names the sender, and sends nothing."""
     if not settings.MAIL_ENABLED:
-        raise Noted("Off, so addresses are not verified and nothing is mailed. Set DRAFTLINE_SMTP_URL to have it.")
+        promos = " Promo codes are refused for an address that is not verified." if settings.PRODUCTION else ""
+        raise Noted(
+            f"Off, so addresses are not verified and nothing is mailed.{promos} Set DRAFTLINE_SMTP_URL to have it."
+        )
     waiting = UnsentVerification.objects.count() if has_tables else 0
     stranded = f" New users who wait for their first mail: {waiting:,}." if waiting else ""
     where, sender = f"{settings.EMAIL_HOST}:{settings.EMAIL_PORT}", parseaddr(settings.DEFAULT_FROM_EMAIL)[1]

@@ -6,21 +6,24 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.utils import timezone
-from stripe import StripeClient
 
 from draftline.doctor.findings import Broken, Noted
-from draftline_billing.payments import stripe_api, webhooks
+from draftline_billing.payments import rights, stripe_api, webhooks
 
 _WEBHOOK_PATH = "/api/v1/stripe/webhook"
 _DELIVERY_TAKES, _LOOKS_BACK = timedelta(minutes=5), timedelta(days=1)
 
 
-def keys() -> str:
+def keys(*, has_tables: bool) -> str:
     if not stripe_api.is_on():
         raise Noted("Off, so nobody can buy credit. Set DRAFTLINE_STRIPE_SECRET_KEY to have it.")
-    lacks = Broken("The key may not read Checkout Sessions.", "Use a secret key, or give this one more permissions.")
-    with _asking(if_forbidden=lacks) as stripe:
-        stripe.v1.checkout.sessions.list({"limit": 1})
+    if has_tables and rights.is_test_key_on_a_live_site():
+        raise Broken("Nobody can pay, as this is a test key and the site has taken real payments.", "Use the live key.")
+    with _explaining():
+        missing = rights.lacking()
+    if missing:
+        cause = f"Nobody can pay, as the key may not read {', '.join(missing)}."
+        raise Broken(cause, "Use a secret key, or give this one those permissions.")
     return (
         "Stripe takes the live key." if stripe_api.is_live() else "Stripe takes the key. In test mode no money moves."
     )
@@ -30,7 +33,7 @@ def webhook() -> str:
     if not settings.PUBLIC_URL:
         raise Noted("Not checked: with no DRAFTLINE_PUBLIC_URL, its address is not known.")
     url, now = settings.PUBLIC_URL + _WEBHOOK_PATH, timezone.now()
-    with _asking(if_forbidden=Noted("Not checked: the key may not read webhook endpoints and events.")) as stripe:
+    with _explaining(), stripe_api.calling() as stripe:
         every = stripe.v1.webhook_endpoints.list({"limit": 100}).auto_paging_iter()
         ours = [each for each in every if each.url.rstrip("/") == url and each.status == "enabled"]
         since, until = (int((now - ago).timestamp()) for ago in (_LOOKS_BACK, _DELIVERY_TAKES))
@@ -51,13 +54,12 @@ def webhook() -> str:
 
 
 @contextmanager
-def _asking(*, if_forbidden: Exception) -> Iterator[StripeClient]:
+def _explaining() -> Iterator[None]:
     try:
-        with stripe_api.calling() as stripe:
-            yield stripe
+        yield
     except (stripe_api.Unavailable, stripe_api.Refused) as failure:
         if (status := getattr(failure, "status", None)) == 403:
-            raise if_forbidden from None
+            raise Noted("Not checked: the key may not read webhook endpoints and events.") from None
         if status == 401:
             raise Broken("Stripe does not take the key.", "Set DRAFTLINE_STRIPE_SECRET_KEY to a current one.") from None
         raise Broken("Stripe gave no usable answer.", "Check that this host can reach it. The log has more.") from None

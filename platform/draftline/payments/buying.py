@@ -13,9 +13,8 @@ from django.utils import timezone
 from draftline import links
 from draftline.accounts import audit_log, suspension, workplace
 from draftline.accounts.models import Organisation, User
-from draftline.payments import payers
 from draftline_billing.errors import BillingError
-from draftline_billing.payments import auto_top_up, checkout, customers, invoices
+from draftline_billing.payments import auto_top_up, cards, checkout, customers, invoices
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
 
 QUESTIONS_A_MINUTE = 20
@@ -32,7 +31,8 @@ class Buyer:
         return cls(user, organisation, links.site(request))
 
     def customer(self) -> Customer:
-        return customers.of_wallet(self.organisation.wallet_id, name=self.organisation.name, email=self.user.email)
+        organisation, user = self.organisation, self.user
+        return customers.of_wallet(organisation.wallet_id, name=organisation.name, person=user.pk, email=user.email)
 
     def link(self, page: str, *arguments: UUID) -> str:
         return self.site + reverse(page, args=arguments, query={workplace.FIELD: self.organisation.slug})
@@ -66,11 +66,12 @@ def save_card(buyer: Buyer, *, once: UUID) -> CardSetup:
     suspension.check(buyer.organisation.suspended_for)
     setup = checkout.save_card(
         buyer.customer(),
+        person=buyer.user.pk,
         once=once.hex,
         return_url=lambda reference: buyer.link("card_saved", reference),
         cancel_url=buyer.link("auto_top_up"),
     )
-    audit_log.record(buyer.user, payers.CARD_ASKED, buyer.organisation)
+    audit_log.record(buyer.user, "auto_top_up.card_asked", buyer.organisation)
     return setup
 
 
@@ -78,6 +79,7 @@ def save_card_for_promo(buyer: Buyer, *, once: UUID) -> CardSetup:
     suspension.check(buyer.organisation.suspended_for)
     return checkout.save_card_for_promo(
         buyer.customer(),
+        person=buyer.user.pk,
         once=once.hex,
         return_url=lambda reference: buyer.link("card_saved", reference),
         cancel_url=buyer.link("credits"),
@@ -105,7 +107,7 @@ def turn_on_auto_top_up(
         "monthly_ceiling_nanos": monthly_ceiling_nanos,
     }
     terms = auto_top_up.turn_on(buyer.customer(), **agreed)
-    audit_log.record(buyer.user, payers.AGREED, buyer.organisation, **agreed)
+    audit_log.record(buyer.user, "auto_top_up.agreed", buyer.organisation, **agreed)
     return terms
 
 
@@ -113,3 +115,12 @@ def turn_on_auto_top_up(
 def turn_off_auto_top_up(buyer: Buyer) -> None:
     if auto_top_up.turn_off(buyer.organisation.wallet_id):
         audit_log.record(buyer.user, "auto_top_up.turned_off", buyer.organisation)
+
+
+@transaction.atomic
+def remove_card(buyer: Buyer) -> None:
+    """Auto top-up's card, whoever saved it."""
+    terms = auto_top_up.of_wallet(buyer.organisation.wallet_id)
+    if terms and terms.card_setup_id:
+        cards.forget(CardSetup.objects.filter(pk=terms.card_setup_id))
+        audit_log.record(buyer.user, "auto_top_up.card_removed", buyer.organisation, card=terms.card)

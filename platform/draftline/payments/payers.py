@@ -1,18 +1,32 @@
-"""Someone who no longer pays for an organisation is no longer charged for it, or sent its receipts."""
+"""Whose card is charged, and who gets the receipts. Both follow a person, whatever becomes of their address."""
 
-from draftline.accounts.models import Membership
-from draftline_billing.payments import auto_top_up, customers
-from draftline_billing.payments.models import Customer
+from django.db.models import QuerySet
 
-AGREED, CARD_ASKED = "auto_top_up.agreed", "auto_top_up.card_asked"
+from draftline.accounts.models import Membership, User
+from draftline_billing.payments import auto_top_up, cards, customers
+from draftline_billing.payments.models import CardSetup, Customer
+
+
+def card_of(member: Membership) -> str:
+    """The name of auto top-up's card, if it is one that `forget` would take."""
+    terms = auto_top_up.of_wallet(member.organisation.wallet_id)
+    is_theirs = terms and terms.card_setup_id and _setups_of(member).filter(pk=terms.card_setup_id).exists()
+    return terms.card if terms and is_theirs else ""
 
 
 def forget(member: Membership) -> None:
-    organisation, email = member.organisation, member.user.email
-    events = organisation.events.order_by("-pk").values_list("actor", flat=True)
-    if email in [events.filter(action=action).first() for action in (AGREED, CARD_ASKED)]:
-        auto_top_up.forget_card(organisation.wallet_id, f"{email}, who set it up, no longer manages payments here.")
+    """Someone who no longer pays for an organisation is no longer charged for it, or sent its receipts."""
+    organisation, user = member.organisation, member.user
+    cards.forget(_setups_of(member), f"{user.email}, who saved its card, no longer manages payments here.")
     others = organisation.memberships.filter(role=Membership.Role.OWNER).exclude(pk=member.pk).order_by("pk")
     if owner := others.first():
-        for customer in Customer.objects.filter(wallet=organisation.wallet_id, email=email):
-            customers.readdress(customer, owner.user.email)
+        theirs = Customer.objects.filter(wallet=organisation.wallet_id, person=user.pk)
+        customers.readdress(theirs, owner.user.pk, owner.user.email)
+
+
+def follow_address(user: User) -> None:
+    customers.readdress(Customer.objects.filter(person=user.pk), user.pk, user.email)
+
+
+def _setups_of(member: Membership) -> QuerySet[CardSetup]:
+    return cards.of_wallet(member.organisation.wallet_id).filter(person=member.user_id)

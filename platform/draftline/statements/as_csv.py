@@ -1,12 +1,14 @@
 """A statement as one table. Within a `section`, `amount` is exact and `rounded` is in cents."""
 
+import csv
+import io
 from collections.abc import Iterator
 from decimal import Decimal
 
 from draftline import downloads
-from draftline.statements.document import ROUNDING, SOURCES, Document
-from draftline.statements.lines import to_cents
-from draftline_billing.money import to_usd
+from draftline.statements.document import ROUNDING, SOURCES, Document, Party
+from draftline.statements.lines import Line, to_cents
+from draftline_billing.money import NANOS_PER_USD, to_usd
 
 COLUMNS = (
     *("section", "description", "text", "source", "key", "key_name", "model", "kind", "tokens"),
@@ -16,6 +18,21 @@ COLUMNS = (
 
 def write(document: Document) -> bytes:
     return b"".join(downloads.as_csv(COLUMNS, ([row.get(name) for name in COLUMNS] for row in _rows(document))))
+
+
+def read(content: bytes) -> tuple[Party, list[Line]]:
+    """The buyer and the charges of an issued statement. Their names may have changed since."""
+    table = csv.DictReader(io.StringIO(content.decode("utf-8-sig")))
+    rows = [{name: downloads.unguarded(cell) for name, cell in row.items()} for row in table]
+    buyer = Party(**{row["description"]: row["text"] for row in rows if row["section"] == "buyer"})
+    return buyer, [_line(row) for row in rows if row["section"] == "charges" and row["amount"]]
+
+
+def _line(row: dict[str, str]) -> Line:
+    nanos, price_nanos = (int(Decimal(row[name] or 0) * NANOS_PER_USD) for name in ("amount", "price_per_million"))
+    if not row["tokens"]:
+        return Line(nanos, row["description"])
+    return Line(nanos, "", int(row["key"]), row["key_name"], row["model"], row["kind"], int(row["tokens"]), price_nanos)
 
 
 def _rows(document: Document) -> Iterator[dict[str, object]]:

@@ -4,7 +4,7 @@ from datetime import date, timedelta
 from importlib.resources import files
 
 from draftline.statements import lines, typesetting
-from draftline.statements.document import ROUNDING, SOURCES, Document
+from draftline.statements.document import ROUNDING, SOURCES, Document, what_is_due
 from draftline.statements.lines import Line, to_cents
 from draftline_billing import sources, statements
 from draftline_billing.money import format_usd, to_usd
@@ -28,6 +28,7 @@ def write(document: Document, logo: bytes) -> bytes:
         "issued": _day(document.issued_at.date()),
         "seller": document.seller._asdict(),
         "buyer": document.buyer._asdict(),
+        "due": what_is_due(document.itemised.statement.closing_nanos),
         "sources": [SOURCES[source] for source in shown],
         "balance": [
             [what, *(_exact(row[source]) for source in shown), _exact(row.total()), _cents(row.total())]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from allauth.account.models import EmailAddress
 from django.db import transaction
 
 from draftline.accounts import audit_log, roles
@@ -32,8 +33,16 @@ def change(by: Membership, **given: Any) -> None:
         audit_log.record(by.user, "billing_details.changed", by.organisation, **changes)
 
 
+def add_contacts(organisation: Organisation, addresses: list[str]) -> None:
+    if addresses:
+        details = of(organisation)
+        details.contacts = sorted({*details.contacts, *addresses})
+        details.save()
+
+
 def forget_contact(member: Membership) -> None:
     details = of(member.organisation)
-    if member.user.email in details.contacts:
-        details.contacts.remove(member.user.email)
+    verified = EmailAddress.objects.filter(user=member.user, verified=True).values_list("email", flat=True)
+    if theirs := {member.user.email, *verified} & set(details.contacts):
+        details.contacts = sorted(set(details.contacts) - theirs)
         details.save()

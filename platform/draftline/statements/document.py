@@ -17,6 +17,7 @@ from draftline.statements import details, lines
 from draftline.statements.lines import Itemised, to_cents
 from draftline_billing import sources, statements
 from draftline_billing.models import Grant, LedgerEntry
+from draftline_billing.money import format_usd
 
 SOURCES = {
     Grant.Source.PURCHASE.value: "Paid credit",
@@ -75,18 +76,29 @@ class Document:
 
 
 def compose(organisation: Organisation, month: date) -> Document:
-    site, buyer = profile.read(), details.of(organisation)
+    site = profile.read()
     return Document(
         number=f"{month:%Y-%m}-{organisation.pk:06d}",
         issued_at=timezone.now(),
         site_name=site.name,
         support_email=site.support_email,
         seller=Party(site.legal_name or site.name, site.address, site.tax_id),
-        buyer=Party(buyer.legal_name or organisation.name, buyer.address, buyer.tax_id),
+        buyer=buyer_now(organisation),
         balance={_MOVEMENTS[name]: row for name, row in sources.movements(organisation.wallet_id, month).items()},
         itemised=lines.read(organisation, month),
         purchases=_purchases(organisation, month),
     )
+
+
+def buyer_now(organisation: Organisation) -> Party:
+    buyer = details.of(organisation)
+    return Party(buyer.legal_name or organisation.name, buyer.address, buyer.tax_id)
+
+
+def what_is_due(closing_nanos: int) -> str:
+    if closing_nanos >= 0:
+        return "Credit is prepaid, so nothing is due."
+    return f"{format_usd(-closing_nanos)} is owed, after a refund or a dispute. The next credit pays that first."
 
 
 def link_to(organisation: Organisation, page: str, argument: object) -> str:

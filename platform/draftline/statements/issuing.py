@@ -13,7 +13,7 @@ from draftline.accounts.models import Organisation
 from draftline.errors import DraftlineError
 from draftline.notices import outbox
 from draftline.site import logo, profile
-from draftline.statements import as_csv, document
+from draftline.statements import as_csv, document, lines
 from draftline.statements.lines import to_cents
 from draftline.statements.models import Issued
 from draftline_billing import statements
@@ -76,6 +76,22 @@ def issue(organisation: Organisation, month: date) -> Issued:
     return issued
 
 
+def catch_up(organisation: Organisation) -> None:
+    """Issue every month that has ended with movement, and that the jobs have missed."""
+    if not _awaits_a_seller():
+        for month in statements.months(organisation.wallet_id)[1:]:
+            if _with_movement(month).filter(pk=organisation.pk).exists():
+                issue(organisation, month)
+
+
+def shown(organisation: Organisation, month: date) -> tuple[document.Party, lines.Itemised]:
+    """A month's buyer and charges: as they were issued, or else as they would be now."""
+    if (content := organisation.statements.filter(month=month).values_list("csv", flat=True).first()) is None:
+        return document.buyer_now(organisation), lines.read(organisation, month)
+    buyer, charges = as_csv.read(bytes(content))
+    return buyer, lines.Itemised(statements.as_stored(organisation.wallet_id, month), charges)
+
+
 def download(organisation: Organisation, month: date, form: str) -> HttpResponse:
     file = issue(organisation, month).files()[form]
     headers = {"content-disposition": f'attachment; filename="{file.name}"', "cache-control": "no-store"}
@@ -89,14 +105,20 @@ def _awaits_a_seller() -> bool:
 
 def _mail(issued: Issued) -> None:
     organisation, month = issued.organisation, issued.month
+    link = document.link_to(organisation, "statements", f"{month:%Y-%m}")
+    where = (
+        "The organisation is closed, so keep the attached files."
+        if organisation.closed_at
+        else f"The statement: {link}"
+    )
     outbox.queue(
         organisation,
         key=f"statement:{issued.pk}",
         subject=f"Your statement for {month:%B %Y}",
         body=(
             f"In {month:%B %Y}, {organisation.name} was charged {format_usd(to_cents(issued.charges_nanos))}, and its "
-            f"balance closed at {format_usd(to_cents(issued.closing_nanos))}. Credit is prepaid, so nothing is due.\n\n"
-            f"The statement: {document.link_to(organisation, 'statements', f'{month:%Y-%m}')}\n"
+            f"balance closed at {format_usd(to_cents(issued.closing_nanos))}. "
+            f"{document.what_is_due(issued.closing_nanos)}\n\n{where}\n"
         ),
         statement=issued,
     )

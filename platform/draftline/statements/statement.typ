@@ -46,9 +46,12 @@
 )
 #v(12pt)
 #grid(columns: (1fr, 1fr), gutter: 20pt, party("From", data.seller), party("To", data.buyer))
+#if sys.inputs.has_codes == "yes" {
+  note[A code such as \[U+4E2D\] stands for a Unicode character that our fonts lack. The CSV file has every name as it is written.]
+}
 
 = Balance
-#note[In US dollars. Credit is prepaid, so nothing is due on this statement. Tax is on each payment's invoice.]
+#note[In US dollars. #data.due Tax is on each payment's invoice.]
 #figures(
   (1fr, ..(auto,) * (data.sources.len() + 2)), 1, ("", ..data.sources, "Total", "Rounded"),
   ..data.balance.slice(0, -1).flatten(),

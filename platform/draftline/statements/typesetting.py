@@ -3,6 +3,7 @@
 They are PDF/A, which embeds its fonts and allows no character that none of them has.
 """
 
+import logging
 import re
 from collections.abc import Sequence
 from contextlib import suppress
@@ -18,17 +19,19 @@ import typst
 _PIECES = (r"[^\x00-\x7f]", r".[^\x00-\x7f]+")
 _ONLY_ITS_TEXT = b'#json(bytes(sys.inputs.data)).join(" ")'
 
+logger = logging.getLogger(__name__)
+
 
 def pdf(template: bytes, data: Any, logo: bytes = b"") -> bytes:
     """What is in `data` is only ever text. A character that no font has is printed as its code, such as [U+4E2D]."""
-    text = msgspec.json.encode(data).decode()
+    text = whole = msgspec.json.encode(data).decode()
     for piece in _PIECES:
         with suppress(typst.TypstError):
-            return _compile(template, text, logo)
+            return _compile(template, text, logo, has_codes=text != whole)
         text = _spelt_out(text, piece)
     with suppress(typst.TypstError):
-        return _compile(template, text, logo)
-    return _compile(template, _as_codes(text), logo)
+        return _compile(template, text, logo, has_codes=True)
+    return _compile(template, _as_codes(text), logo, has_codes=True)
 
 
 def _spelt_out(text: str, piece: str) -> str:
@@ -49,12 +52,15 @@ def without_a_font(texts: Sequence[str]) -> list[str]:
     return []
 
 
-def _compile(template: bytes, data: str, logo: bytes = b"") -> bytes:
+def _compile(template: bytes, data: str, logo: bytes = b"", *, has_codes: bool = False) -> bytes:
+    inputs = {"data": data, "has_codes": "yes" if has_codes else "no"}  # the template explains the codes
     with TemporaryDirectory() as root:  # all that the template can read
         Path(root, "logo.png").write_bytes(logo)
-        compiler = typst.Compiler(template, root=root, font_paths=installed_fonts(), sys_inputs={"data": data})
+        compiler = typst.Compiler(template, root=root, font_paths=installed_fonts(), sys_inputs=inputs)
         made = compiler.compile(format="pdf", pdf_standards="a-2b")
     assert isinstance(made, bytes)
+    if has_codes:
+        logger.warning("A PDF has codes in place of characters that no font here prints. Run `draftline doctor`.")
     return made
 
 

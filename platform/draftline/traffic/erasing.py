@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 
 from django.conf import settings
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import F, Q, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
@@ -33,7 +33,7 @@ def erase(consent: Consent) -> None:
         deleted += Exchange.objects.filter(pk__in=batch).delete()[0]
     remove_stale_folders()
     if deleted:
-        _empty_the_log()
+        transaction.on_commit(_empty_the_log)
 
 
 def sweep() -> None:
@@ -42,7 +42,7 @@ def sweep() -> None:
         erase(consent)
     remove_stale_folders()
     if _log_mark().exists():
-        _empty_the_log()
+        transaction.on_commit(_empty_the_log)
 
 
 def cancel_tunings(organisation: Organisation) -> None:
@@ -83,7 +83,7 @@ def _log_mark() -> Path:
 
 def _empty_the_log() -> None:
     """SQLite zeroes what is deleted, but its log would hold the old pages until they happened to be overwritten."""
-    if connection.vendor != "sqlite" or connection.in_atomic_block:
+    if connection.vendor != "sqlite":
         return
     _log_mark().touch()  # a reader can be in the way, and then the sweep tries again
     with connection.cursor() as cursor:

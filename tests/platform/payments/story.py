@@ -13,7 +13,7 @@ from draftline.usage import audit
 from draftline_billing import wallets
 from draftline_billing.money import NANOS_PER_CENT, format_usd, parse_usd
 from draftline_billing.payments import auto_top_up, stripe_api, sweep
-from draftline_billing.payments.models import CardSetup, Payment
+from draftline_billing.payments.models import Bookmark, CardSetup, Payment
 from tests.support.stripe_stand_in.account import DECLINED_LATER, DISPUTED_CARD, GOOD_CARD
 
 PATIENCE_SECONDS = 900  # a person has to pay, and Stripe takes minutes to close a test dispute
@@ -69,8 +69,9 @@ class Story:
                 raise SystemExit(f"FAILED: {what}. The balance is {self.balance()}.")
             time.sleep(self.pause_seconds)
             tasks.top_up_wallets()
+            Bookmark.objects.update(check_at=None)  # nothing waits for its turn
             sweep.find_reversals()
-            for orders in (Payment.objects, CardSetup.objects):  # nothing waits for its turn
+            for orders in (Payment.objects, CardSetup.objects):
                 orders.exclude(check_at=None).update(check_at=timezone.now())
             sweep.check_what_is_due()
         if faults := audit.run().faults:

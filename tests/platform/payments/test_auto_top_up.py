@@ -28,6 +28,16 @@ def test_it_charges_once_when_the_balance_falls_below_the_threshold(any_shop, se
     assert "Visa ending in 4242" in text(shop.browser.get("/credits/"), "auto-top-up")
 
 
+@pytest.mark.parametrize(("ceiling", "charged"), [("1000", 80), ("52", 50)])
+def test_an_amount_far_below_the_threshold_is_one_charge(shop, ceiling, charged):
+    shop.owner.give("20")
+    shop.set_up_auto_top_up(threshold="100", amount="5", monthly_ceiling=ceiling)
+    for _ in range(3):
+        shop.tick()
+    assert [intent["amount"] for intent in shop.stripe.all("payment_intent")] == [charged * 100]
+    assert shop.balance() == f"${20 + charged}.00"
+
+
 def test_it_rests_at_the_ceiling_until_the_next_month(shop):
     shop.set_up_auto_top_up(threshold="50", monthly_ceiling="29.99")
     for _ in range(4):
@@ -35,7 +45,7 @@ def test_it_rests_at_the_ceiling_until_the_next_month(shop):
     assert (shop.balance(), shop.mail()) == ("$20.00", ["Auto top-up has reached its ceiling"])
     assert "At its ceiling" in text(shop.browser.get("/credits/"))
     charging.top_up_due_wallets(timezone.now() + timedelta(days=32))
-    assert shop.balance() == "$30.00"
+    assert shop.balance() == "$40.00"
 
 
 @pytest.mark.parametrize(("card", "cause"), [(DECLINED_LATER, "was declined"), (NEEDS_APPROVAL, "approve")])

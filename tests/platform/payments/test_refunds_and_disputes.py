@@ -1,7 +1,10 @@
 from datetime import timedelta
 
+import pytest
+
 from draftline_billing.payments.models import Payment
 from tests.support.stripe_stand_in.account import DISPUTED_CARD
+from tests.web.reading import text
 
 
 def test_refunds_take_credit_in_proportion_to_tax_and_a_failed_one_gives_it_back(any_shop, settings):
@@ -68,3 +71,15 @@ def test_the_sweep_stops_asking_about_what_is_settled(shop):
     assert Payment.objects.exclude(check_at=None).count() == 1
     shop.sweep(timedelta(days=121))
     assert not Payment.objects.exclude(check_at=None).exists()
+
+
+@pytest.mark.parametrize(
+    ("cents", "said"),
+    [(2000, "$20.00 was refunded. That leaves $0.00"), (500, "$5.00 was refunded. That leaves $15.00")],
+)
+def test_the_return_page_says_what_became_of_the_payment(shop, cents, said):
+    session = shop.buy("20")
+    shop.refund(session, cents)
+    shop.hear()
+    page = text(shop.browser.get(shop.stripe.asked[session["id"]]["success_url"], follow=True))
+    assert said in page and "was added" not in page

@@ -1,13 +1,16 @@
+import base64
 import json
 import random
+import re
 from datetime import timedelta
 from decimal import Decimal
 
 import pytest
+import typst
 from allauth.account.models import EmailAddress
 from django.db import IntegrityError, transaction
 
-from draftline.accounts import credit, keys
+from draftline.accounts import closing, credit, keys
 from draftline.notices import sending
 from draftline.notices.models import Notice
 from draftline.site import profile
@@ -17,11 +20,10 @@ from draftline.usage import audit, retention, rollups
 from draftline.usage.models import MonthlyCharge, Receipt
 from draftline_billing import reversals
 from draftline_billing.money import to_usd
-from tests.support import programs
 from tests.support.past import LAST_MONTH, THIS_MONTH, on_day
 from tests.support.statements import pdf_text, section, total
 from tests.web.conftest import mail  # noqa: F401
-from tests.web.reading import submit, text
+from tests.web.reading import downloaded, submit, text
 
 MONTH, NAME = LAST_MONTH.date(), f"{LAST_MONTH:%Y-%m}"
 
@@ -68,7 +70,8 @@ def test_the_lines_add_up_to_the_ledger_and_their_rounding_is_shown(owner, spent
     assert total(movements, "amount") == Decimal(closing["amount"]) == 50 - spent
     assert total([*movements, rounding], "rounded") == Decimal(closing["rounded"])
 
-    assert f"Total {spent:.9f} {spent:.2f}" in pdf_text(file_of(owner, "pdf"))
+    printed = pdf_text(file_of(owner, "pdf"))
+    assert f"Total {spent:.9f} {spent:.2f}" in printed and "nothing is due" in printed and "U+" not in printed
     routed = json.loads(owner.browser.get(f"/api/v1/statements/{NAME}").content, parse_float=Decimal)["data"]
     assert sum(line["amount"] for line in routed["lines"]) == -routed["charges"] == spent
     assert f"Total ${spent} ${spent:.2f}" in text(owner.browser.get(f"/statements/{NAME}/"), "charges")
@@ -136,6 +139,60 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
     }
 
 
+def test_a_refund_takes_paid_credit_before_promo_credit(owner):
+    credit.create_promo("HELLO", 5 * 10**9, None)
+    with on_day(1):
+        bought = owner.buy("10")
+        owner.spend(prompt_tokens=10**7, completion_tokens=0)
+        owner.buy("20")
+        credit.redeem(owner.organisation, "HELLO", None)
+        reversals.match(bought, refunded_nanos=10**9, disputed_nanos=0)
+    rows = section(file_of(owner, "csv"), "balance_by_source")
+    assert [(row["source"], Decimal(row["amount"])) for row in rows if row["description"] == "Refunded"] == [
+        ("Paid credit", -1)
+    ]
+
+
+def test_a_month_that_ends_owing_says_so(owner):
+    with on_day(1):
+        bought = owner.buy("20")
+        owner.spend(prompt_tokens=14 * 10**6, completion_tokens=0)
+        reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+    page = text(owner.browser.get(f"/statements/{NAME}/"))
+    for said in (pdf_text(file_of(owner, "pdf")), Notice.objects.get().body, page):
+        assert "$14.00 is owed" in said and "nothing is due" not in said
+
+
+def test_the_page_and_the_route_show_what_was_issued(owner, spent):
+    def shown():
+        page = owner.browser.get(f"/statements/{NAME}/")
+        return text(page, "statement"), text(page, "charges"), owner.browser.get(f"/api/v1/statements/{NAME}").json()
+
+    details.change(owner.member, legal_name="=Old Ltd", address="1 High Street\nTown", tax_id="GB1")
+    before = shown()
+    issuing.sweep()
+    details.change(owner.member, legal_name="New Ltd", tax_id="GB2")
+    owner.organisation.keys.update(name="Renamed")
+    assert shown() == before and "To =Old Ltd, tax id GB1" in before[0]
+    assert "To New Ltd" in text(owner.browser.get("/statements/"), "details")
+
+
+def test_the_export_has_the_files(owner, spent):
+    records = map(json.loads, downloaded(owner.browser.get("/privacy/export-all/")).splitlines())
+    [statement] = [each for each in records if each["type"] == "statement"]
+    assert base64.b64decode(statement["pdf_base64"]) == file_of(owner, "pdf")
+    assert statement["csv"] == file_of(owner, "csv").decode("utf-8-sig")
+
+
+def test_the_last_one_is_mailed_after_the_account_has_closed(owner, spent, mail):  # noqa: F811
+    EmailAddress.objects.create(user=owner.user, email=owner.user.email, verified=True, primary=True)
+    closing.close_account(owner.user)
+    issuing.sweep()
+    sending.send_due()
+    [last] = [each for each in mail if each.attachments]
+    assert last.to == ["owner@example.com"] and "is closed" in last.body
+
+
 def test_the_jobs_mail_it_once_to_the_billing_contacts(owner, developer, bookkeeper, stranger, spent, mail):  # noqa: F811
     for each in (owner, developer, bookkeeper, stranger):
         EmailAddress.objects.create(user=each.user, email=each.user.email, verified=True, primary=True)
@@ -152,13 +209,20 @@ def test_the_jobs_mail_it_once_to_the_billing_contacts(owner, developer, bookkee
     assert Issued.objects.count() == 1
 
 
-def test_names_in_any_script_stay_text(owner, spent):
+@pytest.mark.parametrize("has_the_machines_fonts", [True, False])
+def test_names_in_any_script_stay_text(owner, spent, monkeypatch, caplog, has_the_machines_fonts):
     names = ["株式会社テスト", "Ωμέγα Żółć", "«Ромашка»", "테스트 주식회사", "भारत", "บริษัท", "שלום", "شركة"]
-    programs.require(not typesetting.without_a_font(names), "Noto's fonts")
+    if not has_the_machines_fonts:
+        monkeypatch.setattr(typesetting, "installed_fonts", lambda: typst.Fonts(include_system_fonts=False))
+    unprintable = typesetting.without_a_font(names)
+    assert has_the_machines_fonts or "테스트 주식회사" in unprintable
     profile.change(None, legal_name='#panic("x") *bold* <a>', address="\n".join(names[:4]), tax_id="DE123")
     details.change(owner.member, legal_name="=cmd|' /c calc'!A1 \U0010fffd", address="\n".join(names[4:]), tax_id="@1")
     printed, file = pdf_text(file_of(owner, "pdf")), file_of(owner, "csv")
-    assert [name for name in names if name not in printed and name[::-1] not in printed] == []
+    decoded = re.sub(r"\[U\+(\w+)\]", lambda code: chr(int(code[1], 16)), printed).replace(" ", "")
+    assert [name for name in names if name not in printed and name[::-1] not in printed] == unprintable
+    assert all(name.replace(" ", "") in decoded for name in unprintable)
+    assert "stands for a Unicode character" in printed and "no font here prints" in caplog.text
     assert '#panic("x") *bold* <a>' in printed and "calc'!A1 [U+10FFFD]" in printed
     buyer = [row["text"] for row in section(file, "buyer")]
     assert buyer == ["'=cmd|' /c calc'!A1 \U0010fffd", "\n".join(names[4:]), "'@1"]

@@ -68,6 +68,9 @@ class Account:
 
     def create_session(self, params):
         customer = self.get(params["customer"], "customer")
+        # It is a new account, which has Managed Payments on unless a Session turns it off.
+        if params.get("managed_payments", {}).get("enabled", True):
+            raise Refusal("Managed Payments needs a tax code on each product, and has no set-up mode.")
         taxed = params.get("automatic_tax", {}).get("enabled")
         if taxed and not (customer["address"] or params.get("customer_update", {}).get("address") == "auto"):
             raise Refusal("Automatic tax needs the customer's address.", code="customer_tax_location_invalid")
@@ -85,6 +88,18 @@ class Account:
         session = self._make("checkout.session", "cs", params, amount_total=total, mode=params["mode"], **fields)
         session["url"] = f"{self.url}/pay/{session['id']}"
         return session
+
+    def expire_session(self, params, identifier):
+        if self.get(identifier)["status"] != "open":
+            raise Refusal("Only an open Checkout Session can be expired.")
+        self.expire(identifier)
+        return self.get(identifier)
+
+    def detach_method(self, params, identifier):
+        if not self.get(identifier)["customer"]:
+            raise Refusal("The PaymentMethod is not attached to a Customer.")
+        self.get(identifier)["customer"] = None
+        return self.get(identifier)
 
     def calculate_tax(self, params):
         if not self.get(params["customer"], "customer")["address"]:

@@ -8,7 +8,7 @@ import threading
 import time
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs
+from urllib.parse import parse_qs, parse_qsl
 
 import stripe
 from stripe import params
@@ -19,6 +19,7 @@ from tests.support.stripe_stand_in.parameters import Refusal
 
 SECRET_KEY = "sk_test_standin"
 WEBHOOK_SECRET = "whsec_standin"
+READS_A_TRANSACTION, LEAST_READS_A_MONTH = 500, 10_000
 PAY_PAGE = """<!DOCTYPE html><title>Checkout</title><link rel="icon" href="data:,">
 <form method="post"><label>Card number <input name="number"></label><button>Pay</button></form>"""
 
@@ -33,6 +34,9 @@ class StandIn(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.account = Account(self.url)
+        self.key = SECRET_KEY
+        self.unreadable = set()  # the kinds of object that the key may not read, as in "refund"
+        self.reads = 0  # a test never outlasts the month that these count for
         self.down = False
         self.lose_answers_to = None  # the end of a path: the work is done, and the caller told of an error
         self.before_answering = lambda path: None  # runs when the answer is already fixed
@@ -56,8 +60,10 @@ class StandIn(ThreadingHTTPServer):
     def answer(self, method, path, form, headers):
         if self.down:
             return _error(Refusal("Down.", 503, "api_error"))
-        if headers["authorization"] != f"Bearer {SECRET_KEY}":
+        if headers["authorization"] != f"Bearer {self.key}":
             return _error(Refusal("Invalid API key.", 401))
+        if method == "GET" and (refusal := self._refusal_to_read(path, form)):
+            return _error(refusal)
         key = headers["idempotency-key"] if method == "POST" else None
         with self.lock:
             request, answer = self.remembered.get(key) or ((path, form), self._run(method, path, form, headers))
@@ -70,6 +76,17 @@ class StandIn(ThreadingHTTPServer):
         if self.lose_answers_to and path.endswith(self.lose_answers_to):
             return _error(Refusal("Gateway timeout.", 504, "api_error"))
         return answer
+
+    def _refusal_to_read(self, path, query):
+        kind = re.match(r"/v1/(checkout/session|\w+)s\b", path)[1].replace("/", ".")
+        expanded = {value.removeprefix("latest_") for name, value in parse_qsl(query) if name.startswith("expand")}
+        if forbidden := self.unreadable & {kind, *expanded}:
+            return Refusal(f"The key does not have the permissions to read: {forbidden}", 403)
+        with self.lock:
+            self.reads += 1
+            if self.reads > max(LEAST_READS_A_MONTH, READS_A_TRANSACTION * len(self.account.all("charge"))):
+                return Refusal("The account has used its allowance of reads.", 429, code="rate_limit")
+        return None
 
     def _run(self, method, path, form, headers):
         try:
@@ -98,6 +115,13 @@ def _routes(account):
         ("POST /v1/checkout/sessions", params.checkout.SessionCreateParams, account.create_session),
         ("GET /v1/checkout/sessions/ID", params.checkout.SessionRetrieveParams, account.retrieve),
         ("GET /v1/checkout/sessions", params.checkout.SessionListParams, partial(account.list, "checkout.session")),
+        ("POST /v1/checkout/sessions/ID/expire", params.checkout.SessionExpireParams, account.expire_session),
+        ("GET /v1/payment_intents", params.PaymentIntentListParams, partial(account.list, "payment_intent")),
+        ("GET /v1/charges", params.ChargeListParams, partial(account.list, "charge")),
+        ("GET /v1/invoices", params.InvoiceListParams, partial(account.list, "invoice")),
+        ("GET /v1/setup_intents", params.SetupIntentListParams, partial(account.list, "setup_intent")),
+        ("GET /v1/payment_methods", params.PaymentMethodListParams, partial(account.list, "payment_method")),
+        ("POST /v1/payment_methods/ID/detach", params.PaymentMethodDetachParams, account.detach_method),
         ("GET /v1/webhook_endpoints", params.WebhookEndpointListParams, partial(account.list, "webhook_endpoint")),
         ("GET /v1/events", params.EventListParams, account.list_events),
         ("POST /v1/tax/calculations", params.tax.CalculationCreateParams, account.calculate_tax),

@@ -10,6 +10,7 @@ from draftline.fleet import margins
 from draftline.usage import audit_runs
 from draftline_billing import position
 from draftline_billing.models import Grant
+from draftline_billing.sources import DEBT
 from draftline_web.console.access import ACT, READ, staff_who
 
 DAYS = (1, 7, 30, 365)
@@ -19,15 +20,17 @@ DAYS = (1, 7, 30, 365)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     days = next((each for each in DAYS if str(each) == request.GET.get("days")), margins.DEFAULT_DAYS)
     report = margins.report(days=days)
-    now = position.since(datetime.combine(report.start, time(), UTC))
+    now = position.read()
+    columns = now.given, now.spent, now.expired, now.revoked, now.refunded, now.outstanding
+    names = dict(Grant.Source.choices) | ({DEBT: "Owed to the site"} if now.outstanding[DEBT] else {})
     context = {
         "days": days,
         "choices": DAYS,
         "report": report,
-        "position": now,
-        "sources": [
-            (source.label, now.given_by_source[source], now.outstanding_by_source[source]) for source in Grant.Source
-        ],
+        "sold_nanos": position.sold_since(datetime.combine(report.start, time(), UTC)),
+        "unspent_nanos": now.unspent_nanos,
+        "sources": [(name, [column[source] for column in columns]) for source, name in names.items()],
+        "totals": [column.total() for column in columns],
         "audit": audit_runs.latest(),
         "pending": audit_runs.pending(),
     }

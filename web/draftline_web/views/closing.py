@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from allauth.account.decorators import reauthentication_required
 from django import forms
+from django.conf import settings
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
@@ -15,6 +16,7 @@ from draftline.accounts.models import Organisation
 from draftline.accounts.roles import Ability
 from draftline_billing import wallets
 from draftline_billing.money import format_usd
+from draftline_billing.payments import stripe_api
 from draftline_web.forms import form_page, refusals_beside, sent
 from draftline_web.viewer import View, Viewer, members_who, signed_in
 
@@ -45,8 +47,8 @@ def organisation(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             workplace.forget(request)
             messages.success(request, f"{name} is closed.")
             return redirect("home")
-    effect = "Its keys stop working, its members lose access, auto top-up ends, and any kept text is deleted."
-    says = " ".join([effect, _about_credit(viewer.organisation), _KEPT])
+    effect = "Its keys stop working, its members lose access, and any kept text is deleted."
+    says = " ".join([effect, _about_money(viewer.organisation), _KEPT])
     return form_page(
         request, form, title=f"Close {name}?", button="Close it", back=reverse("privacy"), says=says, is_grave=True
     )
@@ -63,14 +65,21 @@ def account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             messages.success(request, "Your account is closed.")
             return redirect("home")
     alone = [each.organisation for each in viewer.memberships if closing.is_alone(each)]
-    closed = [f"{each.name} closes with it. {_about_credit(each)}" for each in alone]
+    closed = [f"{each.name} closes with it. {_about_money(each)}" for each in alone]
     says = " ".join(["Your sign-in is deleted, and the keys that you made stop working.", *closed, _KEPT])
     return form_page(
         request, form, title="Close your account?", button="Close it", back=reverse("privacy"), says=says, is_grave=True
     )
 
 
-def _about_credit(organisation: Organisation) -> str:
-    balance_nanos = wallets.read(organisation.wallet_id).balance_nanos
-    remedy = "For a refund of credit that you bought, ask the staff of this site first."
-    return f"Its balance of {format_usd(balance_nanos)} can no longer be spent. {remedy}" if balance_nanos > 0 else ""
+def _about_money(organisation: Organisation) -> str:
+    said = []
+    if stripe_api.is_on():
+        said.append("Any saved card is removed, and any unpaid Checkout is cancelled.")
+    if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) > 0:
+        said.append(f"Its balance of {format_usd(balance_nanos)} can no longer be spent.")
+        said.append("For a refund of credit that you bought, ask the staff of this site first.")
+    said.append("Its statements are in the export on the Privacy page.")
+    if settings.MAIL_ENABLED:
+        said.append("The last one is mailed when this month ends.")
+    return " ".join(said)

@@ -19,6 +19,7 @@ from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
 from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Payment
+from draftline_web.editing import EditForm
 from draftline_web.forms import OnceForm, UsdField, refusals_beside
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, members_who, viewer_of
@@ -43,9 +44,12 @@ class BuyForm(StripeForm):
         self.fields["amount"].help_text = limits + tax
 
 
-class AutoTopUpForm(StripeForm):
+class AutoTopUpForm(EditForm, StripeForm):
     threshold = UsdField(label="When the balance is below")
-    amount = UsdField(label="Buy this much credit")
+    amount = UsdField(
+        label="Buy this much credit",
+        help_text="If that is too little to get back to the threshold, one charge buys it as many times as it takes.",
+    )
     monthly_ceiling = UsdField(
         label="But in one month no more than", help_text="Calendar months in UTC, before any tax."
     )
@@ -94,6 +98,13 @@ def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Http
         return redirect("credits")
     amount = format_usd(payment.credit_nanos)
     match payment.status:
+        case Payment.Status.PAID if payment.refunded_nanos or payment.disputed_nanos:
+            taken = {"refunded": payment.refunded_nanos, "disputed with the bank": payment.disputed_nanos}
+            fate = " and ".join(f"{format_usd(nanos)} was {what}" for what, nanos in taken.items() if nanos)
+            kept = format_usd(max(0, payment.credit_nanos - payment.credit_for(sum(taken.values()))))
+            messages.info(request, f"Of this payment, {fate}. That leaves {kept} of the {amount} that it bought.")
+        case Payment.Status.PAID if payment.grant and payment.grant.is_void:
+            messages.info(request, f"This top-up of {amount} was paid with a test card, so its credit is void.")
         case Payment.Status.PAID:
             messages.success(request, f"Thank you. {amount} was added to your balance.")
         case Payment.Status.PROCESSING:
@@ -139,7 +150,7 @@ def portal(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @members_who(Ability.PAY)
 def auto_top_up_page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
-    initial = {name: format_usd(getattr(terms, f"{name}_nanos")) for name in _TERMS} if terms else {}
+    initial = {name: terms and getattr(terms, f"{name}_nanos") for name in _TERMS}
     form = AutoTopUpForm(request.POST if request.method == "POST" else None, initial=initial)
     if form.is_valid():
         with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
@@ -170,6 +181,14 @@ def turn_off(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @require_POST
 @members_who(Ability.PAY)
+def remove_card(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    buying.remove_card(_buyer(request, viewer))
+    messages.success(request, "The card is removed, and auto top-up is off.")
+    return redirect("credits")
+
+
+@require_POST
+@members_who(Ability.PAY)
 def change_card(request: HttpRequest, viewer: Viewer, is_for_promo: bool = False) -> HttpResponse:
     form = OnceForm(request.POST)
     if form.is_valid():
@@ -187,7 +206,7 @@ def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Ht
     setup = get_object_or_404(CardSetup, customer__wallet=viewer.organisation.wallet_id, reference=reference)
     try:
         buying.count_question(viewer.organisation)
-        if setup.saved or cards.match(setup).saved:
+        if not setup.is_forgotten and (setup.saved or cards.match(setup).saved):
             messages.success(request, "Your card was saved.")
             sign_up_codes.redeem_waiting(request, viewer.user, viewer.organisation)
         else:

@@ -9,9 +9,10 @@ from django.urls import reverse
 from django.views.decorators.http import require_GET, require_http_methods, require_safe
 
 from draftline.accounts.roles import Ability
-from draftline.statements import details, issuing, lines
+from draftline.statements import details, document, issuing, lines
 from draftline_billing import statements
 from draftline_billing.models import Grant, LedgerEntry
+from draftline_web.editing import EditForm, editing
 from draftline_web.forms import PostalIdentityForm, form_page, refusals_beside, sent
 from draftline_web.viewer import Viewer, members_who
 
@@ -28,7 +29,7 @@ LINE_NAMES: dict[str, str] = {
 MOST_LINES = 200
 
 
-class DetailsForm(PostalIdentityForm):
+class DetailsForm(EditForm, PostalIdentityForm):
     contacts = forms.CharField(
         label="Also mail statements to",
         required=False,
@@ -44,9 +45,14 @@ class DetailsForm(PostalIdentityForm):
 def page(request: HttpRequest, viewer: Viewer, month: str | None = None) -> HttpResponse:
     organisation = viewer.organisation
     months = statements.months(organisation.wallet_id)
-    itemised = lines.read(organisation, months[0] if month is None else _among(months, month))
+    buyer, itemised = issuing.shown(organisation, months[0] if month is None else _among(months, month))
     statement, is_long = itemised.statement, len(itemised.lines) > MOST_LINES
-    amounts = [*statement.credits_by_source.items(), *statement.others_by_kind.items()]
+    given_back = statement.request_refunds_by_source
+    amounts = [
+        *((source, nanos - given_back[source]) for source, nanos in statement.credits_by_source.items()),
+        ("refunded requests", sum(given_back.values())),
+        *statement.others_by_kind.items(),
+    ]
     context = {
         "statement": statement,
         "lines": [(LINE_NAMES.get(name, name.capitalize()), nanos) for name, nanos in amounts],
@@ -54,7 +60,9 @@ def page(request: HttpRequest, viewer: Viewer, month: str | None = None) -> Http
         "rounded_nanos": lines.to_cents(itemised.charges_nanos),
         "is_long": is_long,
         "summaries": statements.summaries(organisation.wallet_id, months),
-        "details": details.of(organisation),
+        "buyer": buyer,
+        "due": document.what_is_due(statement.closing_nanos),
+        "contacts": details.of(organisation).contacts,
         "retention_days": settings.RETENTION_DAYS,
     }
     return render(request, "draftline/statements/page.html", context)
@@ -69,16 +77,15 @@ def file(request: HttpRequest, viewer: Viewer, month: str, form: str) -> HttpRes
 @require_http_methods(["GET", "HEAD", "POST"])
 @members_who(Ability.PAY)
 def change_details(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    now = details.of(viewer.organisation)
-    form, back = (
-        DetailsForm(sent(request), initial=vars(now) | {"contacts": ", ".join(now.contacts)}),
-        reverse("statements"),
-    )
-    if form.is_valid():
-        with refusals_beside(form, None):
-            details.change(viewer.member, **form.cleaned_data)
-            messages.success(request, "Your billing details are saved.")
-            return redirect(back)
+    back = reverse("statements")
+    with editing(request, viewer.organisation):
+        now = details.of(viewer.organisation)
+        form = DetailsForm(sent(request), initial=vars(now) | {"contacts": ", ".join(now.contacts)})
+        if form.is_valid():
+            with refusals_beside(form, None):
+                details.change(viewer.member, **form.changes())
+                messages.success(request, "Your billing details are saved.")
+                return redirect(back)
     says = "They go on statements from now on. One that has been issued never changes."
     return form_page(request, form, title="Billing details", button="Save details", back=back, says=says)
 

@@ -12,6 +12,7 @@ from draftline import links
 from draftline.accounts import invitations, keys, roles, team, workplace
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
+from draftline.payments import payers
 from draftline_web import events
 from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
@@ -67,6 +68,8 @@ def change_role(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
                 messages.success(request, f"{email} now has the role {member.role}.")
                 return redirect("team")
     says = _about_their_keys(member, "With the role billing, the keys that they made are revoked")
+    if card := payers.card_of(member):
+        says += f" With the role developer, their {card} is removed, and auto top-up goes off."
     return form_page(request, form, title=f"Role of {email}", button="Save role", back=reverse("team"), says=says)
 
 
@@ -95,6 +98,8 @@ def _removal(request: HttpRequest, viewer: Viewer, member: Membership) -> HttpRe
     title, button = (f"Leave {name}?", "Leave") if is_leaving else (f"Remove {member.user.email}?", "Remove")
     revoked = _about_their_keys(member, f"The keys that {'you' if is_leaving else 'they'} made are revoked")
     says = f"Access ends at once. {revoked}"
+    if card := payers.card_of(member):
+        says += f" {'Your' if is_leaving else 'Their'} {card} is removed, and auto top-up goes off."
     return form_page(request, form, title=title, button=button, back=reverse("team"), says=says, is_grave=True)
 
 
