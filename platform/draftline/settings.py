@@ -187,6 +187,7 @@ ACCOUNT_EMAIL_VERIFICATION = "mandatory" if MAIL_ENABLED else "none"
 ACCOUNT_SIGNUP_FORM_CLASS = "draftline.site.sign_up_form.AcceptingForm"
 ACCOUNT_LOGIN_ON_EMAIL_CONFIRMATION = True
 ACCOUNT_LOGIN_ON_PASSWORD_RESET = True
+ACCOUNT_EMAIL_NOTIFICATIONS = True  # of a changed password, address, second factor or provider
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme if _public else "http"
 MFA_ADAPTER = "draftline.accounts.adapter.SecondFactorAdapter"

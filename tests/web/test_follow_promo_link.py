@@ -51,6 +51,19 @@ def test_production_without_mail_grants_only_to_an_address_that_a_provider_has_v
     assert credit.redeem(organisations.of_user(user), "HELLO", user).amount_nanos == 5 * 10**9
 
 
+def test_the_code_is_remembered_while_the_visitor_looks_around(client):
+    client.get("/signup?promo=hello", follow=True)
+    client.get("/models/")
+    assert text(sign_up(client, client.get("/accounts/signup/")), "balance") == "$5.00"
+
+
+def test_someone_who_signs_in_later_is_offered_it(client, owner):
+    client.get("/signup?promo=hello", follow=True)
+    page = client.post("/accounts/login/", SIGN_IN | {"login": owner.user.email}, follow=True)
+    [link] = [each["href"] for each in elements(page) if each["text"] == "Use it"]
+    assert (element(client.get(link), "id_code")["value"], text(page, "balance")) == ("HELLO", "$0.00")
+
+
 def test_a_wrong_code_still_signs_up_and_says_why_it_gave_nothing(client):
     page = sign_up(client, client.get("/signup?promo=NOPE", follow=True))
     assert "NOPE was not redeemed. There is no such promo code." in text(page)

@@ -1,16 +1,19 @@
 import time
-from urllib.parse import parse_qs, urlsplit
+from contextlib import closing
+from urllib.parse import urlsplit
 
 import pytest
 from allauth.mfa.models import Authenticator
 from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from allauth.socialaccount.providers.github.views import GitHubOAuth2Adapter
+from allauth.socialaccount.providers.google.views import GoogleOAuth2Adapter
+from django.test import Client
 
 from draftline import environment
 from draftline.accounts import admins, credit
 from draftline.errors import DraftlineError
-from tests.support.github_stand_in import serving_github
 from tests.support.people import PASSWORD
+from tests.support.sign_in_providers import CLIENT_ID, CLIENT_SECRET, Providers
 from tests.web.reading import element, elements, text
 
 
@@ -61,39 +64,57 @@ def test_whoever_had_an_address_before_it_was_made_an_admins_keeps_no_way_in(own
 
 @pytest.fixture
 def github(db, settings, monkeypatch):
-    monkeypatch.setenv("DRAFTLINE_GITHUB_CLIENT_ID", "an id")
-    monkeypatch.setenv("DRAFTLINE_GITHUB_CLIENT_SECRET", "a secret")
+    """Both providers are set up, and the person is octo@example.com at each."""
+    for name in ("GITHUB", "GOOGLE"):
+        monkeypatch.setenv(f"DRAFTLINE_{name}_CLIENT_ID", CLIENT_ID)
+        monkeypatch.setenv(f"DRAFTLINE_{name}_CLIENT_SECRET", CLIENT_SECRET)
     settings.SOCIALACCOUNT_PROVIDERS = environment.sign_in_providers("github", "google")
-    with serving_github("octo@example.com") as url:
-        for name, path in (
-            ("access_token", "login/oauth/access_token"),
-            ("profile", "user"),
-            ("emails", "user/emails"),
+    with closing(Providers("octo@example.com")) as providers:
+        for adapter, name, path in (
+            (GitHubOAuth2Adapter, "access_token", "login/oauth/access_token"),
+            (GitHubOAuth2Adapter, "profile", "user"),
+            (GitHubOAuth2Adapter, "emails", "user/emails"),
+            (GoogleOAuth2Adapter, "access_token", "token"),
         ):
-            monkeypatch.setattr(GitHubOAuth2Adapter, f"{name}_url", f"{url}/{path}")
-        yield
+            monkeypatch.setattr(adapter, f"{name}_url", f"{providers.url}/{path}")
+        monkeypatch.setattr(Client, "providers", providers, raising=False)
+        yield providers
 
 
-def through_github(client, page):
-    [action] = [each["action"] for each in elements(page) if each["tag"] == "form" and "GitHub" in each["text"]]
-    away = urlsplit(client.post(action).url)
-    assert f"https://{away.netloc}" in page["content-security-policy"].partition("form-action")[2]
-    back = {"code": "a code", "state": parse_qs(away.query)["state"]}
-    return client.get("/accounts/github/login/callback/", back, follow=True)
+def through_github(client, page, provider="GitHub"):
+    [action] = [each["action"] for each in elements(page) if each["tag"] == "form" and provider in each["text"]]
+    away = client.post(action).url
+    assert f"https://{urlsplit(away).netloc}" in page["content-security-policy"].partition("form-action")[2]
+    return client.get(client.providers.consent(away), follow=True)
 
 
-def test_a_promo_link_and_github_give_an_account_with_its_credit(client, github, mail):
+each_provider = pytest.mark.parametrize("provider", ["GitHub", "Google"])
+
+
+@each_provider
+@pytest.mark.parametrize("then", ["/accounts/signup/", "/accounts/login/"])
+def test_a_promo_link_and_a_provider_give_an_account_with_its_credit(client, github, mail, provider, then):
     credit.create_promo("LAUNCH", 5 * 10**9, None)
-    page = client.get("/signup?promo=launch", follow=True)
-    assert "Google" not in text(page)
-    overview = through_github(client, page)
+    client.get("/signup?promo=launch", follow=True)
+    overview = through_github(client, client.get(then), provider)
     assert (text(overview, "balance"), overview.request["PATH_INFO"], mail) == ("$5.00", "/", [])
+    assert "Use it" not in text(overview)
+    again = Client()
+    assert text(through_github(again, again.get("/accounts/login/"), provider), "balance") == "$5.00"
 
 
-def test_github_does_not_open_an_account_that_merely_has_the_same_address(client, github, owner):
+@each_provider
+def test_an_address_that_the_provider_has_not_verified_is_verified_by_mail(client, github, mail, provider):
+    github.is_verified = False
+    through_github(client, client.get("/accounts/login/"), provider)
+    assert client.get("/keys/").status_code == 302 and [each.to for each in mail] == [["octo@example.com"]]
+
+
+@each_provider
+def test_a_provider_does_not_open_an_account_that_merely_has_the_same_address(client, github, owner, provider):
     owner.user.email = "octo@example.com"
     owner.user.save()
-    through_github(client, client.get("/accounts/login/"))
+    through_github(client, client.get("/accounts/login/"), provider)
     assert client.get("/keys/").status_code == 302
 
 

@@ -6,6 +6,7 @@ from functools import cached_property, wraps
 from typing import Any
 from urllib.parse import urlsplit
 
+from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.cache import add_never_cache_headers
@@ -14,6 +15,7 @@ from draftline.accounts import roles, workplace
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
+from draftline.notices import outbox
 from draftline.usage import pulse
 from draftline_billing import wallets
 
@@ -78,6 +80,9 @@ def members_who(ability: Ability) -> Callable[[View], View]:
                 raise viewer.refusal
             else:
                 roles.require(viewer.member, ability)
+                if request.method == "GET" and "hx-request" not in request.headers:
+                    for news in outbox.take_unshown(viewer.user):
+                        messages.warning(request, news)
                 response = view(request, viewer, **arguments)
             add_never_cache_headers(response)
             return response

@@ -11,8 +11,10 @@ from django.core.exceptions import ValidationError
 from django.db import IntegrityError, transaction
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.html import format_html
 
-from draftline.accounts import organisations, playground, sign_up_codes, unsent_mail
+from draftline.accounts import invitations, organisations, playground, sign_up_codes, unsent_mail
 from draftline.accounts.models import User
 from draftline.mail import is_refused_address
 from draftline.site import profile
@@ -20,6 +22,7 @@ from draftline.text import is_mailable
 
 # The last goes to an address that has an account, and its failure must not show that.
 _SIGN_UP_MAILS = ("email_confirmation", "email_confirmation_signup", "account_already_exists")
+_AWAITED_MAILS = (*_SIGN_UP_MAILS, "password_reset_key", "unknown_account")
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             super().send_mail(template_prefix, email, context | {"current_site": site})
         except (OSError, ValueError) as error:
             logger.error("A mail to a user could not be sent: %r", error)
+            if not template_prefix.endswith(_AWAITED_MAILS):  # news of a change, which stands whether or not they hear
+                return
             unverified = EmailAddress.objects.filter(email__iexact=email, verified=False)
             is_refused, is_verification = is_refused_address(error), template_prefix.endswith(_SIGN_UP_MAILS)
             if is_verification and not is_refused and (address := unverified.last()):
@@ -53,6 +58,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             with transaction.atomic():
                 user.save()
                 sign_up_codes.keep(sign_up_codes.carried_by(request), organisations.of_user(user))
+                sign_up_codes.forget(request)
         except IntegrityError:  # the same form, sent twice at once
             messages.info(request, "That address has just been signed up. Sign in with it.")
             raise ImmediateHttpResponse(redirect("account_login")) from None
@@ -66,6 +72,16 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def post_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse:
         sign_up_codes.redeem_waiting(request, user)  # where mail is off, there is no confirming
         response: HttpResponse = super().post_login(request, user, **options)
+        # They may have come by a link, and since wandered off or moved to another browser.
+        next_page = response.get("location", "")
+        if (code := sign_up_codes.forget(request)) and not sign_up_codes.carried_in(next_page):
+            _offer(
+                request, f"You came with the promo code {code}.", reverse("credits", query={"promo": code}), "Use it"
+            )
+        if not next_page.startswith(reverse("invitation", args=["-"]).removesuffix("-/")):
+            for made in invitations.waiting_for(user):
+                news = f"{made.invitation.invited_by.email} has invited you to {made.invitation.organisation.name}."
+                _offer(request, news, made.link, "Open the invitation")
         return response
 
     def logout(self, request: HttpRequest) -> None:
@@ -75,7 +91,8 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def set_password(self, user: User, password: str) -> None:
         playground.end_tokens_of(user)
-        super().set_password(user, password)
+        user.set_password(password)
+        user.save(update_fields=["password"])  # hashing is slow, and a superuser may have changed the rest meanwhile
 
     def clean_email(self, email: str) -> str:
         if not is_mailable(email):
@@ -85,6 +102,10 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def get_client_ip(self, request: HttpRequest) -> str:
         # The server has already applied X-Forwarded-For, and only from a trusted proxy.
         return str(request.META["REMOTE_ADDR"])
+
+
+def _offer(request: HttpRequest, news: str, link: str, label: str) -> None:
+    messages.info(request, format_html('{} <a href="{}">{}</a>', news, link, label))
 
 
 class SecondFactorAdapter(DefaultMFAAdapter):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from draftline.accounts import audit_log, keys, roles, suspension, team
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
-from draftline.notices import sending
+from draftline.notices import outbox, sending
 from draftline.statements import details
 from draftline.traffic import consent
 from draftline_billing import wallets
@@ -49,6 +49,9 @@ def _close(by: Membership) -> None:
     cards.forget(cards.of_wallet(organisation.wallet_id))
     consent.choose(organisation, by.user, days=None)
     details.add_contacts(organisation, sending.addresses_of(organisation.pk))  # for the last statement
+    for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
+        body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."
+        outbox.tell(member.user, f"“{organisation.name}” is closed", body)
     organisation.invitations.all().delete()
     organisation.tokens.all().delete()
     organisation.memberships.all().delete()

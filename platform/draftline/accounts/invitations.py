@@ -7,9 +7,10 @@ from datetime import timedelta
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
-from django.core import mail
+from django.core import mail, signing
 from django.core.cache import cache
 from django.db import transaction
+from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -84,8 +85,26 @@ def cancel(by: Membership, invitation: Invitation) -> None:
 
 
 def find(token: str) -> Invitation | None:
-    open_ones = Invitation.objects.filter(expires_at__gt=timezone.now()).select_related("organisation", "invited_by")
-    return open_ones.filter(token_hash=keys.hash_secret(token)).first()
+    try:
+        token_hash = _signer().unsign(token)
+    except signing.BadSignature:
+        token_hash = keys.hash_secret(token)
+    return _open().filter(token_hash=token_hash).first()
+
+
+def waiting_for(user: User) -> list[Made]:
+    """Those to a person's verified addresses. The mailed link is not stored, so each gets a signed one."""
+    addresses = EmailAddress.objects.filter(user=user, verified=True).values("email")
+    theirs = _open().filter(email__in=addresses).exclude(organisation__memberships__user=user).order_by("pk")
+    return [Made(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]
+
+
+def _open() -> QuerySet[Invitation]:
+    return Invitation.objects.filter(expires_at__gt=timezone.now()).select_related("organisation", "invited_by")
+
+
+def _signer() -> signing.Signer:
+    return signing.Signer(salt="invitation")
 
 
 def is_for(invitation: Invitation, user: User) -> bool:

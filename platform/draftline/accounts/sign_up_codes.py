@@ -17,8 +17,21 @@ PARAMETER = "promo"
 
 
 def carried_by(request: HttpRequest) -> str | None:
-    """The code in a link or in the sign-up form. It is not looked up: that would be a guess with no limit."""
-    return promos.well_formed(request.POST.get(PARAMETER) or request.GET.get(PARAMETER, ""))
+    """The code in the sign-up form or in a link, which is remembered while the visitor looks around.
+
+    It is not looked up: that would be a guess with no limit.
+    """
+    if not (typed := request.POST.get(PARAMETER) or request.GET.get(PARAMETER)):
+        return request.session.get(PARAMETER)
+    if code := promos.well_formed(typed):
+        request.session[PARAMETER] = code
+    return code
+
+
+def forget(request: HttpRequest) -> str | None:
+    """Returns the code that was remembered."""
+    code: str | None = request.session.pop(PARAMETER, None)
+    return code
 
 
 def carried_in(address: str) -> str | None:
@@ -28,7 +41,7 @@ def carried_in(address: str) -> str | None:
 
 def keep(code: str | None, organisation: Organisation) -> None:
     if code:
-        WaitingCode.objects.create(wallet_id=organisation.wallet_id, code=code)
+        WaitingCode.objects.update_or_create(wallet_id=organisation.wallet_id, defaults={"code": code})
 
 
 def keep_if_it_lacks_something(code: str, organisation: Organisation, refusal: BillingError | DraftlineError) -> None:

@@ -25,7 +25,10 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     @transaction.atomic
     def save_user(self, request: HttpRequest, sociallogin: SocialLogin, form: Any = None) -> User:
         user: User = super().save_user(request, sociallogin, form)
-        if code := sign_up_codes.carried_in(sociallogin.state.get("next", "")):
+        in_next_page = sign_up_codes.carried_in(sociallogin.state.get("next", ""))
+        remembered = sign_up_codes.forget(request)
+        if code := in_next_page or remembered:
             sign_up_codes.keep(code, organisations.of_user(user))
+        if in_next_page:
             del sociallogin.state["next"]  # that page would offer the code again
         return user

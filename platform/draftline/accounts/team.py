@@ -6,6 +6,7 @@ from draftline.accounts import audit_log, keys, roles, suspension, tokens
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
 from draftline.errors import DraftlineError
+from draftline.notices import outbox
 from draftline.payments import payers
 from draftline.statements import details
 
@@ -34,6 +35,10 @@ def remove(by: Membership, member: Membership) -> None:
     audit_log.record(by.user, action, member.organisation, email=member.user.email)
     _withdraw_what_needs(member, by, *Ability)
     Membership.objects.filter(pk=member.pk).delete()
+    if not is_leaving:
+        name = member.organisation.name
+        body = f"{by.user.email} removed you from the organisation “{name}”. The keys that you made there are revoked."
+        outbox.tell(member.user, f"You were removed from “{name}”", body)
 
 
 def require_another_owner(member: Membership) -> None:

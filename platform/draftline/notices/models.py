@@ -2,12 +2,15 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from draftline.accounts.models import Organisation
+from draftline.accounts.models import Organisation, User
 from draftline_billing.models import Budget
 
 
 class Notice(models.Model):
-    """A mail to those who pay for an organisation. It is stored first and sent by a job, so a crash loses none."""
+    """A mail to those who pay for an organisation, or to one person.
+
+    It is stored first and sent by a job, so a crash loses none.
+    """
 
     class Delivery(models.TextChoices):
         WAITING = "waiting", "Waiting to be mailed"
@@ -16,7 +19,9 @@ class Notice(models.Model):
         NO_ADDRESS = "no_address", "Not mailed: no verified address"
         FAILED = "failed", "Could not be mailed"
 
-    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="notices")
+    organisation = models.ForeignKey(Organisation, models.PROTECT, null=True, blank=True, related_name="notices")
+    user = models.ForeignKey(User, models.CASCADE, null=True, blank=True, related_name="notices")
+    is_shown = models.BooleanField(default=False, db_default=False)  # a person's is also shown on their next page
     key = models.CharField(max_length=200, unique=True)  # names the occasion, so that it is mailed once
     subject = models.CharField(max_length=200)
     body = models.TextField()

@@ -52,20 +52,25 @@ def send_due() -> None:
 
 
 def addresses_of(organisation_id: int, ability: Ability = Ability.PAY) -> list[str]:
-    """One verified address for each member who has an ability: their primary one, if that is verified."""
-    verified = EmailAddress.objects.filter(
-        verified=True,
-        user__is_active=True,
-        user__memberships__organisation=organisation_id,
-        user__memberships__role__in=ROLES_WITH[ability],
-    )
+    """Those of the members who have an ability."""
+    return _addresses(user__memberships__organisation=organisation_id, user__memberships__role__in=ROLES_WITH[ability])
+
+
+def _addresses(**whose: object) -> list[str]:
+    """One verified address for each person: their primary one, if that is verified."""
+    verified = EmailAddress.objects.filter(verified=True, user__is_active=True, **whose)
     return sorted(dict(verified.order_by("primary", "-pk").values_list("user", "email")).values())
 
 
+def _recipients(notice: Notice) -> list[str]:
+    if notice.organisation is None:
+        return _addresses(user=notice.user_id)
+    members = addresses_of(notice.organisation.pk, Ability.SEE if notice.to_everyone else Ability.PAY)
+    return sorted({*members, *details.of(notice.organisation).contacts}) if notice.statement_id else members
+
+
 def _send(notice: Notice) -> None:
-    addresses = addresses_of(notice.organisation_id, Ability.SEE if notice.to_everyone else Ability.PAY)
-    if notice.statement_id:
-        addresses = sorted({*addresses, *details.of(notice.organisation).contacts})
+    addresses = _recipients(notice)
     for address in addresses:
         if address not in notice.finished_addresses:
             _send_copy(notice, address)
