@@ -7,5 +7,6 @@
   if (!zone || isKnown()) return;
   document.cookie = `${cookie}; path=/; max-age=${YEAR_SECONDS}; samesite=lax${location.protocol === "https:" ? "; secure" : ""}`;
   const shown = document.querySelector("[data-zone]")?.dataset.zone;
-  if (shown && shown !== zone && isKnown()) location.reload();
+  const hasMessage = document.querySelector('.notice[role="status"]'); // it is shown once, so a reload would lose it
+  if (shown && shown !== zone && isKnown() && !hasMessage) location.reload();
 })();
