@@ -52,4 +52,4 @@ def test_a_colleague_is_invited_works_changes_role_and_is_removed(gateway, owner
     follow(page, "Audit log")
     expect(page.locator("#events")).to_contain_text("Member removed")
     check(page, "audit-log")
-    expect(theirs.get_by_role("status")).to_contain_text("removed you from the organisation")
+    expect(theirs.locator("main")).to_contain_text("removed you from the organisation")

@@ -7,6 +7,6 @@
   if (!zone || isKnown()) return;
   document.cookie = `${cookie}; path=/; max-age=${YEAR_SECONDS}; samesite=lax${location.protocol === "https:" ? "; secure" : ""}`;
   const shown = document.querySelector("[data-zone]")?.dataset.zone;
-  const hasMessage = document.querySelector('.notice[role="status"]'); // it is shown once, so a reload would lose it
+  const hasMessage = document.querySelector('.notice[role="status"]:not(.incident)'); // it is shown once, so a reload would lose it
   if (shown && shown !== zone && isKnown() && !hasMessage) location.reload();
 })();
