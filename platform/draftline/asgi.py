@@ -5,6 +5,7 @@ import time
 from contextlib import closing
 
 from django.core.handlers.asgi import ASGIHandler
+from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
@@ -44,7 +45,9 @@ class Application:
         started, status = time.perf_counter(), access_log.CLIENT_LEFT
         request_id = new_request_id()
         logs.request_id.set(request_id)
-        path = scope["path"].rstrip("/") if scope["path"].startswith(_API_PREFIXES) else scope["path"]
+        # Clients join a base URL that ends in a slash to a path that begins with one.
+        tidy = "/" + "/".join(filter(None, scope["path"].split("/")))
+        path = tidy if tidy.startswith(_API_PREFIXES) else scope["path"]
         # Only a response's start is changed on its way out, so a stream's chunks can go straight to the server.
         scope.update(path=path, request_id=request_id, log_fields={}, send_body=send, is_stopping=self.is_stopping)
         # Anthropic's SDKs look for it under a name of their own.
@@ -79,8 +82,8 @@ class Application:
         except DraftlineError as error:
             await client.respond(error.status, json_codec.encode(openai_envelope(error)))
             return
-        if "content-length" not in client.headers:  # DRF takes a chunked body for an empty one
-            scope["headers"] = [*scope["headers"], (b"content-length", b"%d" % len(body))]
+        # Django reads as much as this says, and the body may have come packed or in chunks.
+        MutableHeaders(scope=scope)["content-length"] = str(len(body))
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive_body() -> Message:

@@ -26,8 +26,7 @@ encode = msgspec.json.Encoder(decimal_format="number").encode
 
 def decode(body: bytes, shape: type[Shape]) -> Shape:
     body = body.removeprefix(_BYTE_ORDER_MARK)
-    # With these two escapes blanked, every quote opens or closes a string, and every byte keeps its place.
-    plain = body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    plain = _plain(body)
     _check_structure(plain)
     try:
         body.isascii() or body.decode()  # msgspec does not look inside the fields that it skips
@@ -46,6 +45,18 @@ def convert(value: Any, shape: type[Shape], param: str) -> Shape:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
         raise _misfit(error, param) from None
+
+
+def without_lone_surrogates(body: bytes) -> bytes:
+    mended = bytearray(body)
+    for lone in _LONE_SURROGATE.finditer(_plain(body)):
+        mended[lone.start() : lone.start() + 6] = rb"\ufffd"
+    return bytes(mended)
+
+
+def _plain(body: bytes) -> bytes:
+    """With these two escapes blanked, every quote opens or closes a string, and every byte keeps its place."""
+    return body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
 
 
 def _decode_counts_leniently(body: bytes, shape: type[Shape]) -> Shape:

@@ -93,7 +93,8 @@ async def through_the_books():
     from draftline_billing.prices import Price, Tokens
 
     books, price = Books(), Price(10**9, 10**9, 2 * 10**9)
-    terms = {"organisation_id": 1, "key_id": 1, "model": "tiny", "user": "", "streamed": True, "sampling": {}}
+    terms = {"organisation_id": 1, "key_id": 1, "model_id": 1, "model": "tiny", "user": "", "streamed": True}
+    terms["sampling"] = {}
     terms |= {"input_price_nanos": 10**9, "cached_input_price_nanos": 10**9, "output_price_nanos": 2 * 10**9}
 
     async def one_request():

@@ -35,13 +35,13 @@ def fill(cluster, requests, days=DAYS, until="now()"):
              finish_reason, stopped_by, error_code, prompt_tokens, cached_tokens, completion_tokens, estimated,
              input_price_nanos, cached_input_price_nanos, output_price_nanos, cost_nanos, written_off_nanos, queue_ms,
              first_token_ms, decode_ms, decode_tokens, speculation_mode, drafter, steps, drafted, accepted,
-             admitted_at, settled_at, rolled_up, itemised, tag)
+             admitted_at, settled_at, rolled_up, itemised, tag, model_id)
         SELECT 'req_' || id, 'chatcmpl-' || id, 1, 1 + n % {KEYS}, 'model-' || model, 'pool-' || model, true,
             '{{"temperature": 0.6}}', 'user-' || n % 1000, CASE WHEN fails THEN 'failed' ELSE 'completed' END, 'stop',
             '', CASE WHEN fails THEN 'worker_failed' ELSE '' END, input, 0, output, false, 1e8, 1e8, 4e8,
             CASE WHEN fails THEN 0 ELSE 100 * input + 400 * output END, 0, 5, 60 * exp(2 * random()),
             output * 4 * exp(random()), output - 1, 'exact', 'pool-' || model || ':v1', output / 3, 2 * output,
-            output - output / 3 - 1, at, at, true, true, 'tag-' || n % 7
+            output - output / 3 - 1, at, at, true, true, 'tag-' || n % 7, 1000 + model
         FROM (
             SELECT n, lpad(to_hex(n), 32, '0') AS id,
                 floor(random() * {MODELS}) * sign(n % {KEYS}) AS model,
@@ -67,11 +67,11 @@ def fill(cluster, requests, days=DAYS, until="now()"):
         SELECT 1, date_trunc('month', settled_at, 'UTC')::date, key_id, model, {_PRICES}, count(*),
             {", ".join(f"sum({it})" for it in _SUMS[:5])}
         FROM usage_receipt WHERE outcome = 'completed' GROUP BY 2, 3, 4, 5, 6, 7;
-        INSERT INTO usage_attribution (organisation_id, period, starts_on, key_id, model, "user", tag, requests,
-            {", ".join(_SUMS[:4])})
-        SELECT 1, period, date_trunc(period, settled_at, 'UTC')::date, key_id, model, "user", tag, count(*),
+        INSERT INTO usage_attribution (organisation_id, period, starts_on, key_id, model, "user", tag, model_id,
+            requests, {", ".join(_SUMS[:4])})
+        SELECT 1, period, date_trunc(period, settled_at, 'UTC')::date, key_id, model, "user", tag, model_id, count(*),
             {", ".join(f"sum({it})" for it in _SUMS[:4])}
-        FROM usage_receipt, unnest(array['day', 'month']) AS period GROUP BY 2, 3, 4, 5, 6, 7;
+        FROM usage_receipt, unnest(array['day', 'month']) AS period GROUP BY 2, 3, 4, 5, 6, 7, 8;
         ANALYZE""")
 
 
@@ -82,12 +82,13 @@ def _rollups(period):
 
     return f"""
         INSERT INTO usage_rollup (period, starts_at, organisation_id, key_id, model, pool, drafter, requests, errors,
-            {", ".join(_SUMS)}, first_token_histogram, speed_histogram)
+            {", ".join(_SUMS)}, first_token_histogram, speed_histogram, model_id)
         SELECT '{period}', at, 1, key_id, model, pool, drafter, requests, errors, {", ".join(_SUMS)},
-            {histogram("firsts")}, {histogram("speeds")}
+            {histogram("firsts")}, {histogram("speeds")}, model_id
         FROM (
             SELECT date_trunc('{period}', settled_at, 'UTC') AS at, key_id, model, pool, drafter, count(*) AS requests,
                 count(*) FILTER (WHERE outcome = 'failed') AS errors, {", ".join(f"sum({it}) AS {it}" for it in _SUMS)},
-                array_agg(first_token_ms) AS firsts, array_agg(1000 * decode_tokens / decode_ms) AS speeds
-            FROM usage_receipt GROUP BY 1, 2, 3, 4, 5
+                array_agg(first_token_ms) AS firsts, array_agg(1000 * decode_tokens / decode_ms) AS speeds,
+                model_id
+            FROM usage_receipt GROUP BY 1, 2, 3, 4, 5, model_id
         ) cells ORDER BY at;"""

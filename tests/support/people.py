@@ -5,6 +5,7 @@ from django.test import Client
 
 from draftline.accounts import credit, keys, organisations
 from draftline.accounts.models import ApiKey, Organisation, User
+from draftline.fleet.models import Model
 from draftline.request_ids import new_request_id
 from draftline.usage import settling
 from draftline_billing import grants, holds, wallets
@@ -46,6 +47,7 @@ class Person:
             "response_id": request_id.replace("req_", "chatcmpl-"),
             "organisation_id": self.organisation.pk,
             "key_id": self.key.pk,
+            "model_id": model_id(facts.get("model", "tiny")),
             "model": "tiny",
             "pool": "main",
             "outcome": "completed",
@@ -73,6 +75,11 @@ class Person:
                 spender=spender,
             )
             return settling.settle(journal, [facts])[0]
+
+
+def model_id(name):
+    """0 stands for a model that has been removed."""
+    return Model.objects.filter(name=name).values_list("pk", flat=True).first() or 0
 
 
 def person(email, joins=None, role="developer", **fields):

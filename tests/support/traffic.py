@@ -9,13 +9,19 @@ from django.db import connection
 
 from draftline.request_ids import new_request_id
 from draftline.traffic import exchanges
+from tests.support.people import model_id
 
 
 def keep(person, *texts, model="tiny", **fields):
     for text in texts:
         request = json.dumps({"messages": [{"role": "user", "content": text}], **fields}).encode()
         exchanges.keep(
-            person.organisation.pk, new_request_id(), model, request, b'{"role": "assistant", "content": "Yes"}'
+            person.organisation.pk,
+            new_request_id(),
+            model_id(model),
+            model,
+            request,
+            b'{"role": "assistant", "content": "Yes"}',
         )
 
 

@@ -48,7 +48,7 @@ def test_a_bad_limit_is_refused_beside_its_field(owner, send, field, typed, caus
 
 def test_a_new_budget_keeps_an_exact_expiry_and_a_model_that_left_the_offer(owner):
     expires_at = datetime(2020, 1, 2, 15, 30, tzinfo=UTC)
-    ApiKey.objects.update(expires_at=expires_at, allowed_models=["retired"])
+    ApiKey.objects.update(expires_at=expires_at, allowed_models={"retired": 7})
     form = owner.browser.get(f"/keys/{owner.key.pk}/")
     assert "checked" in element(form, "id_allowed_models_0")
     page = change(owner, budget="2", expires_on=element(form, "id_expires_on")["value"], allowed_models=["retired"])

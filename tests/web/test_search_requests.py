@@ -138,7 +138,7 @@ def test_on_sqlite_a_search_reads_an_index_in_order(owner, made):
         "": "receipt_by_organisation",
         f"key={owner.key.pk}": "receipt_by_key",
         f"key={owner.key.pk}&outcome=failed": "receipt_by_outcome",
-        "model=big": "receipt_by_model",
+        "model=big": "receipt_by_model_id",
         "q=ann": "receipt_by_user",
         "outcome=refused": "receipt_by_outcome",
         "start=2026-03-02": "receipt_by_organisation",

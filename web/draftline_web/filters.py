@@ -3,7 +3,7 @@
 from datetime import date, datetime, timedelta
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import unquote, urlencode
 from zoneinfo import ZoneInfo, available_timezones
 
 from django import forms
@@ -11,6 +11,7 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
+from draftline.usage import model_names
 from draftline.usage.models import Receipt, Rollup
 from draftline.usage.search import Search
 from draftline_web import ranges
@@ -19,12 +20,21 @@ ZONE = "tz"  # a parameter, or else a cookie that the page's script sets
 FIRST_DAY = date(2020, 1, 1)
 _MOST_KEYS = 200  # in the list. Any other can be named in the URL
 
+# Those of any page or route. One that a page cannot apply must not pass for applied.
+_ALL_FILTERS = ("q", "key", "model", "outcome", "tag", "user", "owner", "drafter", "range", "start", "end")
+
 _known_zones = cache(lambda: available_timezones() - {"Factory", "localtime"})  # which no browser knows
 
 
 def zone_of(request: HttpRequest) -> ZoneInfo:
     names = request.GET.get(ZONE, ""), unquote(request.COOKIES.get(ZONE, ""))
     return ZoneInfo(next((name for name in names if name and name in _known_zones()), "UTC"))
+
+
+def refuse_other_filters(form: forms.Form) -> None:
+    for name in _ALL_FILTERS:
+        if name not in form.fields and form.data.get(name):
+            form.add_error(None, f"This page cannot filter by {name}.")
 
 
 def _day(label: str) -> forms.DateField:
@@ -53,13 +63,14 @@ class _Filters(forms.Form):
         self.today = timezone.now().astimezone(self.zone).date()
         fields: Any = self.fields
         fields["key"].choices = [("", "All keys"), *_keys(organisation, request.GET.get("key", ""))]
-        fields["model"].choices = [("", "All models"), *((name, name) for name in _models(organisation))]
+        fields["model"].choices = [("", "All models"), *((name, name) for name in model_names.used_by(organisation))]
         self.full_clean()
 
     def clean_key(self) -> int | None:
         return int(self.cleaned_data["key"]) if self.cleaned_data["key"] else None
 
     def clean(self) -> None:
+        refuse_other_filters(self)
         for name in ("start", "end"):
             if (day := self.cleaned_data.get(name)) and not FIRST_DAY <= day <= self.today + timedelta(days=366):
                 self.add_error(name, f"Choose a day from {FIRST_DAY.year} to a year from now.")
@@ -94,9 +105,14 @@ class ChartFilters(_Filters):
         data["range"] = shown.slug
         return shown.period, shown.edges(timezone.now(), self.zone)
 
+    def for_log(self) -> str:
+        """The same filters as a query for the request log, which takes whole days."""
+        kept = ("key", "model", ZONE, *(("start", "end") if self.data["range"] == ranges.CUSTOM else ()))
+        return urlencode({name: self.data[name] for name in kept if self.data.get(name) and name not in self.errors})
+
 
 class LogFilters(_Filters):
-    field_order = ["q", "key", "model", "outcome"]
+    field_order = ["q", "key", "model", "tag", "outcome"]
 
     q = forms.CharField(
         label="Search",
@@ -104,6 +120,7 @@ class LogFilters(_Filters):
         max_length=512,
         widget=forms.TextInput({"type": "search", "placeholder": "An id, or a user", "autocomplete": "off"}),
     )
+    tag = forms.CharField(required=False, max_length=64, widget=forms.TextInput({"size": 8, "autocomplete": "off"}))
     outcome = _choice("Outcome", "There is no such outcome.", [("", "All outcomes"), *Receipt.Outcome.choices])
 
     def search(self) -> Search:
@@ -113,6 +130,7 @@ class LogFilters(_Filters):
             text=given.get("q", ""),
             key=given.get("key"),
             model=given.get("model", ""),
+            tag=given.get("tag", ""),
             outcome=given.get("outcome", ""),
             start=start and ranges.midnights(start, start, self.zone)[0],
             end=end and ranges.midnights(end, end, self.zone)[1],
@@ -125,9 +143,3 @@ def _keys(organisation: Organisation, asked: str) -> list[tuple[int, str]]:
     if len(found) == _MOST_KEYS and asked.isascii() and asked.isdecimal() and len(asked) < 19:
         found += newest.filter(pk=int(asked), pk__lt=found[-1][0])
     return [(pk, f"{name} (revoked)" if revoked_at else name) for pk, name, revoked_at in found]
-
-
-def _models(organisation: Organisation) -> list[str]:
-    rolled_up = organisation.rollups.filter(period=Rollup.Period.DAY).values_list("model", flat=True)
-    unrolled = organisation.receipts.filter(rolled_up=False).values_list("model", flat=True)
-    return sorted(rolled_up.union(unrolled))

@@ -6,14 +6,14 @@ from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.db.models import OuterRef, Q, Subquery
+from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 
-from draftline.accounts import audit_log, keys, rates
+from draftline.accounts import allowed_models, audit_log, keys, rates
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
 from draftline.accounts.rates import Rates
 from draftline.errors import DraftlineError
-from draftline.fleet import offers
+from draftline.usage import model_names
 from draftline.usage.models import Receipt, newest_with
 from draftline_billing import budgets, spending
 from draftline_billing.models import Budget
@@ -35,6 +35,7 @@ class KeyLimits:
 @dataclass(frozen=True, slots=True)
 class KeyWithSpending:
     key: ApiKey
+    allowed_models: list[str]
     spending: Spending
     last_used_at: datetime | None  # as far back as receipts are kept
     old_secret_expires_at: datetime | None  # while the one from before a rotation still works
@@ -48,11 +49,15 @@ def with_spending(organisation: Organisation, its_keys: Sequence[ApiKey]) -> lis
     times = {
         pk: rest for pk, *rest in rows.values_list("pk", Subquery(newest[:1]), Subquery(old.values("expires_at")[:1]))
     }
-    return [KeyWithSpending(key, found[keys.spender(key.pk)], *times[key.pk]) for key in its_keys]
+    names = model_names.present()
+    return [
+        KeyWithSpending(key, list(allowed_models.shown(key, names)), found[keys.spender(key.pk)], *times[key.pk])
+        for key in its_keys
+    ]
 
 
 def read(key: ApiKey) -> KeyLimits:
-    limits = KeyLimits(expires_at=key.expires_at, allowed_models=key.allowed_models, **key.rates._asdict())
+    limits = KeyLimits(expires_at=key.expires_at, allowed_models=list(allowed_models.shown(key)), **key.rates._asdict())
     budget = Budget.objects.filter(wallet=key.organisation.wallet_id, spender=keys.spender(key.pk)).first()
     return replace(limits, budget_nanos=budget.limit_nanos, budget_period=budget.period) if budget else limits
 
@@ -78,33 +83,22 @@ def change(key: ApiKey, user: User | None, **changes: Any) -> None:
         raise DraftlineError("A period alone limits nothing. Give a budget with it.", param="budget")
     if new.expires_at and new.expires_at != old.expires_at:  # an expired key can keep its expiry
         keys.check_expiry(new.expires_at)
-    new = replace(
-        new, allowed_models=_as_offered(new.allowed_models, model_choices(key.organisation, old.allowed_models))
-    )
+    if "allowed_models" in changes:
+        key.allowed_models = allowed_models.chosen(key, new.allowed_models)
+        new = replace(new, allowed_models=list(key.allowed_models))
     if _for_the_log(new) == _for_the_log(old):
         return
-    on_the_key = ["expires_at", "allowed_models", *Rates._fields]
+    on_the_key = ["expires_at", *Rates._fields]
     for name in on_the_key:
         setattr(key, name, getattr(new, name))
-    key.save(update_fields=on_the_key)
+    key.save(update_fields=[*on_the_key, "allowed_models"])
     period = Budget.Period(new.budget_period)
     budgets.set_budget(key.organisation.wallet_id, keys.spender(key.pk), period, new.budget_nanos)
     audit_log.record(user, "key.limits_set", key.organisation, key=key.pk, name=key.name, **_for_the_log(new))
 
 
 def model_choices(organisation: Organisation, already_allowed: Collection[str] = ()) -> list[str]:
-    """A model that has left the offer stays a choice: dropping a key's last model would allow it every one."""
-    offered = offers.on_offer().filter(Q(is_private=False) | Q(private_to=organisation))
-    return sorted({*offered.values_list("name", flat=True), *already_allowed})
-
-
-def _as_offered(names: Sequence[str], allowed: Collection[str]) -> list[str]:
-    choices = {name.lower(): name for name in allowed}
-    for name in names:
-        if name.lower() not in choices:
-            message = f"There is no model named {name[:100]!r}. GET /v1/models lists the models on offer."
-            raise DraftlineError(message, code="model_not_found", param="allowed_models")
-    return sorted({choices[name.lower()] for name in names})
+    return sorted({*allowed_models.choices(organisation), *already_allowed})
 
 
 def _for_the_log(limits: KeyLimits) -> dict[str, object]:

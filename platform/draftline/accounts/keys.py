@@ -16,6 +16,7 @@ from draftline.text import one_line
 from draftline_billing.database import execute
 
 PREFIX = "dl-"
+TOKEN_PREFIX = "dlm-"  # of management tokens
 MAX_OVERLAP = timedelta(days=7)
 LAST_EXPIRY_YEAR = 2200
 
@@ -41,10 +42,9 @@ def rotate(key: ApiKey, user: User, overlap: timedelta = timedelta()) -> str:
     key.refresh_from_db(from_queryset=ApiKey.objects.select_for_update(no_key=True))
     if key.revoked_at:
         raise DraftlineError("This key is revoked, so it cannot be rotated. Make a new one.")
-    key.temporary_secrets.all().delete()
-    if overlap:
-        ends_at = timezone.now() + overlap
-        key.temporary_secrets.create(secret_hash=key.secret_hash, holder=key.created_by, expires_at=ends_at)
+    now = timezone.now()
+    key.temporary_secrets.filter(expires_at__gt=now).update(expires_at=now)
+    key.temporary_secrets.create(secret_hash=key.secret_hash, holder=key.created_by, expires_at=now + overlap)
     secret = new_secret()
     key.secret_hash, key.hint, key.created_by = hash_secret(secret), hint_of(secret), user
     key.save(update_fields=["secret_hash", "hint", "created_by"])
@@ -72,14 +72,30 @@ def listed(organisation: Organisation) -> QuerySet[ApiKey]:
     return organisation.keys.filter(is_playground=False)
 
 
-def opened_by(secret_hash: str, *related: str) -> ApiKey | None:
-    found = usable().select_related(*related)
-    return (
-        found.filter(secret_hash=secret_hash).first()
-        or found.filter(
-            temporary_secrets__secret_hash=secret_hash, temporary_secrets__expires_at__gt=timezone.now()
-        ).first()
-    )
+def opened_by(secret_hash: str, *related: str) -> ApiKey | str:
+    """The key that a secret opens, or else why it opens none."""
+    if key := ApiKey.objects.select_related(*related).filter(secret_hash=secret_hash).first():
+        return why_unusable(key) or key
+    others = TemporarySecret.objects.select_related(*(f"key__{each}" for each in related))
+    if (other := others.filter(secret_hash=secret_hash).first()) is None:
+        return "There is no such API key. Check that you copied all of it, or make a new one on the Keys page."
+    if other.expires_at > timezone.now() or other.key.revoked_at:
+        return why_unusable(other.key) or other.key
+    if other.key.is_playground:
+        return "The playground's token has expired. Reload the page."
+    return f"This key was rotated, and this secret stopped working on {_moment(other.expires_at)}. Use its new secret."
+
+
+def why_unusable(key: ApiKey) -> str:
+    if key.revoked_at:
+        return f"This API key was revoked on {_moment(key.revoked_at)}. Make a new one on the Keys page."
+    if key.expires_at and key.has_expired:
+        return f"This API key expired on {_moment(key.expires_at)}. Give it a later expiry on the Keys page."
+    return ""
+
+
+def _moment(at: datetime) -> str:
+    return f"{at:%Y-%m-%d at %H:%M} UTC"
 
 
 def usable() -> QuerySet[ApiKey]:
@@ -101,10 +117,6 @@ def check_expiry(expires_at: datetime) -> None:
     if expires_at <= timezone.now():
         message = "That expiry has already passed. Choose a later one, or none."
         raise DraftlineError(message, code="invalid_expiry", param="expires_at")
-
-
-def allows(allowed_models: Collection[str], model: str) -> bool:
-    return not allowed_models or model.lower() in map(str.lower, allowed_models)
 
 
 def spender(key_id: int) -> str:
@@ -132,13 +144,16 @@ def hash_secret(secret: str) -> str:
 def hash_from_headers(headers: Mapping[str, str]) -> str:
     """The hash of the key that a request presents."""
     scheme, _, bearer = headers.get("authorization", "").strip().partition(" ")
-    secret = (bearer.strip() if scheme.lower() == "bearer" else "") or headers.get("x-api-key", "").strip()
-    if not secret:
-        raise invalid_key("No API key was sent. Send one in the header `Authorization: Bearer KEY`.")
+    secret = (bearer if scheme.lower() == "bearer" else "") or headers.get("x-api-key") or headers.get("api-key", "")
+    if not (secret := secret.strip()):
+        problem = "The Authorization header does not hold `Bearer` and a key." if scheme else "No API key was sent."
+        raise invalid_key(f"{problem} Send one in the header `Authorization: Bearer KEY`.")
+    if secret.startswith(TOKEN_PREFIX):
+        raise invalid_key("That is a management token, which cannot call models. Make an API key on the Keys page.")
+    if not secret.startswith(PREFIX):
+        raise invalid_key(f"That is not one of this service's API keys, which begin with `{PREFIX}`.")
     return hash_secret(secret)
 
 
-def invalid_key(
-    message: str = "This API key is wrong, has expired or has been revoked. Make a new one on the Keys page.",
-) -> DraftlineError:
+def invalid_key(message: str) -> DraftlineError:
     return DraftlineError(message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"})

@@ -129,7 +129,8 @@ class ApiKey(RateLimited):
     created_at = models.DateTimeField(auto_now_add=True)
     revoked_at = models.DateTimeField(null=True, blank=True)
     expires_at = models.DateTimeField(null=True, blank=True)
-    allowed_models = models.JSONField(default=list, blank=True)  # names; empty allows every model
+    # From each model's name, as it was when it was chosen, to its id. Empty allows every model.
+    allowed_models = models.JSONField(default=dict, blank=True)
     # A member's own, for the playground. It takes limits, and is reached only through temporary secrets.
     is_playground = models.BooleanField(default=False, db_default=False)
 
@@ -143,9 +144,18 @@ class ApiKey(RateLimited):
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
+    @property
+    def limited_to(self) -> dict[str, int]:
+        """Names with no ids, as a release that is being replaced may still store them, allow no model."""
+        stored = self.allowed_models
+        return stored if isinstance(stored, dict) else dict.fromkeys(stored, 0)
+
 
 class TemporarySecret(models.Model):
-    """Another secret that opens a key for a while: the one that it had before a rotation, or a playground's token."""
+    """Another secret that opens a key for a while: the one that it had before a rotation, or a playground's token.
+
+    One from before a rotation stays when it has expired, so that whoever still sends it can be told why it fails.
+    """
 
     key = models.ForeignKey(ApiKey, models.CASCADE, related_name="temporary_secrets")
     secret_hash = models.CharField(max_length=64, unique=True)

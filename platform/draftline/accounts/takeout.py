@@ -7,14 +7,14 @@ from typing import Any
 from django.db.models import QuerySet
 
 from draftline import json_codec
-from draftline.accounts import audit_log, roles
-from draftline.accounts.models import Membership, Organisation
+from draftline.accounts import allowed_models, audit_log, roles
+from draftline.accounts.models import ApiKey, Membership, Organisation
 from draftline.accounts.rates import Rates
 from draftline.statements import issuing
 from draftline.statements.models import Details
 from draftline.traffic import consent, exchanges
 from draftline.traffic import exports as kept_text
-from draftline.usage import exports, totals
+from draftline.usage import exports, model_names, totals
 from draftline.usage.models import Rollup
 from draftline_billing.database import in_batches
 from draftline_billing.models import Budget, Grant, LedgerEntry, Redemption
@@ -38,11 +38,22 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
         for row in in_batches(rows, *columns.split()):
             values = (to_usd(value) if money else value for value, money in zip(row, is_money, strict=True))
             yield _line(kind, dict(zip(names, values, strict=True)))
+    yield from _keys(organisation)
     yield from _statements(organisation)
     for receipt in exports.rows(organisation, organisation.receipts.all()):
         yield _line("request", dict(zip(exports.COLUMNS, receipt, strict=True)))
     for line in kept_text.whole(exchanges.kept([consent.of(organisation)])):
         yield b'{"type":"kept_text",' + line.removeprefix(b"{")
+
+
+def _keys(organisation: Organisation) -> Iterator[bytes]:
+    columns, names = (
+        ("id", "name", "hint", "created_at", "expires_at", "revoked_at", *Rates._fields),
+        model_names.present(),
+    )
+    for *row, allowed in in_batches(organisation.keys.all(), *columns, "allowed_models"):
+        shown = allowed_models.shown(ApiKey(allowed_models=allowed), names)
+        yield _line("key", {**dict(zip(columns, row, strict=True)), "allowed_models": list(shown)})
 
 
 def _statements(organisation: Organisation) -> Iterator[bytes]:
@@ -56,7 +67,7 @@ def _statements(organisation: Organisation) -> Iterator[bytes]:
 
 
 def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
-    wallet_id, rates = organisation.wallet_id, " ".join(Rates._fields)
+    wallet_id = organisation.wallet_id
     return [
         (
             "organisation",
@@ -65,7 +76,6 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         ),
         ("member", organisation.memberships.all(), "user__email role"),
         ("invitation", organisation.invitations.all(), "email role expires_at"),
-        ("key", organisation.keys.all(), f"id name hint created_at expires_at revoked_at allowed_models {rates}"),
         ("management_token", organisation.tokens.all(), "name hint scopes created_at expires_at"),
         ("billing_details", Details.objects.filter(organisation=organisation), "legal_name address tax_id contacts"),
         (

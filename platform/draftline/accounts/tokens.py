@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from enum import StrEnum
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from draftline.accounts import audit_log, keys, roles
@@ -15,7 +15,6 @@ from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
 from draftline.text import one_line
 
-PREFIX = "dlm-"
 _USE_NOTED_EVERY = timedelta(minutes=1)
 
 
@@ -53,7 +52,7 @@ def create(
         roles.require(by, SCOPES[Scope(scope)][1])
     if expires_at:
         keys.check_expiry(expires_at)
-    secret = PREFIX + secrets.token_hex(24)
+    secret = keys.TOKEN_PREFIX + secrets.token_hex(24)
     token = by.organisation.tokens.create(
         name=one_line(name, what="token's name", max_length=100),
         secret_hash=keys.hash_secret(secret),
@@ -86,12 +85,13 @@ def revoke_those_of(member: Membership, by: Membership, lost: Collection[Ability
 
 def opened_by(secret: str) -> tuple[ManagementToken, Membership]:
     now = timezone.now()
-    unexpired = ManagementToken.objects.filter(Q(expires_at=None) | Q(expires_at__gt=now))
-    token = unexpired.filter(secret_hash=keys.hash_secret(secret), created_by__is_active=True).first()
+    token = ManagementToken.objects.filter(secret_hash=keys.hash_secret(secret), created_by__is_active=True).first()
     members = Membership.objects.select_related("organisation", "user")
     member = token and members.filter(organisation=token.organisation_id, user=token.created_by_id).first()
     if not (token and member):
-        raise keys.invalid_key("This token is wrong, has expired or has been revoked. Make a new one on the Keys page.")
+        raise keys.invalid_key("There is no such token. A revoked one is deleted: make a new one on the Keys page.")
+    if token.expires_at and token.expires_at <= now:
+        raise keys.invalid_key(f"This token expired on {token.expires_at:%Y-%m-%d}. Make a new one on the Keys page.")
     if token.last_used_at is None or token.last_used_at < now - _USE_NOTED_EVERY:
-        unexpired.filter(pk=token.pk).update(last_used_at=now)
+        ManagementToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token, member

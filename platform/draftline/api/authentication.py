@@ -16,8 +16,8 @@ class WithApiKey(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, ApiKey]:
         secret_hash = keys.hash_from_headers(request.headers)
         key = keys.opened_by(secret_hash, "organisation")
-        if key is None:
-            raise keys.invalid_key()
+        if isinstance(key, str):
+            raise keys.invalid_key(key)
         suspension.check(key.organisation.suspended_for)
         return None, key
 

@@ -6,11 +6,11 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts import keys
+from draftline.accounts import allowed_models
 from draftline.accounts.models import ApiKey
 from draftline.api.authentication import KeyView
-from draftline.api.fields import Names, Shape
-from draftline.errors import model_not_found
+from draftline.api.fields import Names, Shape, validated
+from draftline.errors import DraftlineError, model_not_found
 from draftline.fleet import access, listing
 from draftline.fleet.models import Model
 from draftline.gateway.catalogue import load_fleet
@@ -80,15 +80,29 @@ class ModelOut(Shape):
 class ModelList(Shape):
     object = serializers.CharField(default="list")
     data = ModelOut(many=True)  # type: ignore[assignment]
-    has_more = serializers.BooleanField(default=False)
+    has_more = serializers.BooleanField()
+    first_id = serializers.CharField(allow_null=True)
+    last_id = serializers.CharField(allow_null=True)
+
+
+class ModelsQuery(Shape):
+    """Anthropic's way to page. Without it, all come at once."""
+
+    limit = serializers.IntegerField(required=False, min_value=1, max_value=1000)
+    after_id = serializers.CharField(required=False, help_text="The `last_id` of the page before.")
+    before_id = serializers.CharField(required=False, help_text="The `first_id` of the page after.")
+    # Coding agents and SDKs add these to every call. They ask for nothing.
+    beta = serializers.CharField(required=False, help_text="Ignored.")
+    client_version = serializers.CharField(required=False, help_text="Ignored.")
 
 
 class ModelsView(KeyView):
-    @extend_schema(responses=ModelList, operation_id="v1_models_list")
+    @extend_schema(parameters=[ModelsQuery], responses=ModelList, operation_id="v1_models_list")
     def get(self, request: Request) -> Response:
         """The models on offer that this key may use."""
-        models = [model for model in _as_seen_by(self.key) if keys.allows(self.key.allowed_models, model.name)]
-        return Response(ModelList({"data": models}).data)
+        allowed = self.key.limited_to.values()
+        models = [model for model in _as_seen_by(self.key) if allowed_models.allows(allowed, model.pk)]
+        return Response(ModelList(_page(models, validated(ModelsQuery, request.query_params))).data)
 
 
 class ModelView(KeyView):
@@ -99,6 +113,18 @@ class ModelView(KeyView):
         if (found := next((model for model in _as_seen_by(self.key) if model.name == offer.name), None)) is None:
             raise model_not_found(name)
         return Response(ModelOut(found).data)
+
+
+def _page(models: list[Model], query: dict[str, Any]) -> dict[str, Any]:
+    places = {model.name: place for place, model in enumerate(models)}
+    for param in ("after_id", "before_id"):
+        if param in query and query[param] not in places:
+            raise DraftlineError(f"`{param}` names no model in this list.", param=param)
+    within = models[places.get(query.get("after_id", ""), -1) + 1 : places.get(query.get("before_id", ""))]
+    limit = query.get("limit", len(within))
+    page = within[-limit:] if "before_id" in query else within[:limit]
+    first, last = (page[0].name, page[-1].name) if page else (None, None)
+    return {"data": page, "has_more": len(page) < len(within), "first_id": first, "last_id": last}
 
 
 def _as_seen_by(key: ApiKey) -> list[Model]:

@@ -42,7 +42,7 @@ class Key(Shape):
     revoked_at = serializers.DateTimeField(source="key.revoked_at", allow_null=True)
     last_used_at = serializers.DateTimeField(allow_null=True)
     expires_at = serializers.DateTimeField(source="key.expires_at", allow_null=True)
-    allowed_models = Names(source="key.allowed_models", help_text="Empty allows every model.")
+    allowed_models = Names(help_text="Empty allows every model.")
     requests_per_minute = rate(source="key.requests_per_minute")
     tokens_per_minute = rate(source="key.tokens_per_minute")
     concurrent_requests = rate(source="key.concurrent_requests")

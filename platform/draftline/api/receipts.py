@@ -16,7 +16,7 @@ from draftline.api.authentication import KeyView, organisation_of
 from draftline.api.fields import Shape, Usd, in_data, moment, validated
 from draftline.api.permissions import FOR_USAGE
 from draftline.errors import DraftlineError
-from draftline.usage import exports, receipts, search
+from draftline.usage import exports, receipts, refusals, search
 from draftline.usage.models import Receipt
 from draftline_billing import request_refunds
 from draftline_billing.money import to_usd
@@ -51,6 +51,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
     cost = Usd(source="cost_nanos")
     written_off = Usd(source="written_off_nanos")
     refunded = serializers.SerializerMethodField(help_text="What staff gave back: all of the cost, or 0.")
+    cause = serializers.SerializerMethodField(help_text="Why it was refused, if that was before it ran.")
     timing = Timing(source="*")
     speculation = serializers.SerializerMethodField()
 
@@ -58,7 +59,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
         model = Receipt
         fields = [
             *("id", "request_id", "model", "key", "user", "tag", "streamed", "sampling", "admitted_at", "settled_at"),
-            *("outcome", "finish_reason", "stopped_by", "error_code"),
+            *("outcome", "finish_reason", "stopped_by", "error_code", "cause"),
             *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
             *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
         ]
@@ -66,6 +67,9 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
     @extend_schema_field(OpenApiTypes.DECIMAL)
     def get_refunded(self, receipt: Receipt) -> Decimal:
         return to_usd(receipt.cost_nanos if receipt.request_id in self._refunded_ids else 0)
+
+    def get_cause(self, receipt: Receipt) -> str | None:
+        return self.context.get("cause")
 
     @cached_property
     def _refunded_ids(self) -> set[str]:
@@ -95,8 +99,12 @@ class GenerationView(KeyView):
     @extend_schema(parameters=[ReceiptQuery], responses=in_data(ReceiptOut))
     def get(self, request: Request) -> Response:
         """One request's receipt. It exists by the time the response's last event is sent."""
-        receipt = receipts.find(self.key.organisation, validated(ReceiptQuery, request.query_params)["id"])
-        if receipt is None:
+        any_id = validated(ReceiptQuery, request.query_params)["id"]
+        if (receipt := receipts.find(self.key.organisation, any_id)) is None:
+            if refusal := refusals.find(self.key.organisation, any_id):
+                return Response(
+                    {"data": ReceiptOut(refusals.as_receipt(refusal), context={"cause": refusal.cause}).data}
+                )
             message = "Your organisation has no finished request with that id. Give the `id` of a response."
             raise DraftlineError(message, status=404, code="not_found", param="id")
         return Response({"data": ReceiptOut(receipt).data})
@@ -106,6 +114,7 @@ class SearchQuery(Shape):
     q = serializers.CharField(source="text", required=False, help_text="An id, or the whole of a request's `user`.")
     key = serializers.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
     model = serializers.CharField(required=False)
+    tag = serializers.CharField(required=False)
     outcome = serializers.ChoiceField(Receipt.Outcome.values, required=False)
     start = moment()
     end = moment()
@@ -116,8 +125,12 @@ class SearchQuery(Shape):
         return attrs
 
 
+def search_in(request: Request) -> search.Search:
+    return search.Search(**validated(SearchQuery, request.query_params))
+
+
 def _matching(request: Request) -> QuerySet[Receipt]:
-    return search.matching(organisation_of(request), search.Search(**validated(SearchQuery, request.query_params)))
+    return search.matching(organisation_of(request), search_in(request))
 
 
 @extend_schema_view(get=extend_schema(parameters=[SearchQuery]))

@@ -8,7 +8,8 @@ from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.renderers import OpenApiJsonRenderer
 from drf_spectacular.views import SpectacularAPIView
 
-from draftline.gateway.formats import anthropic, chat, completions, responses
+from draftline.api.generating_schema import ANSWERS, FIELDS
+from draftline.gateway.formats import anthropic, chat, completions, fields, responses
 
 Json = dict[str, Any]
 
@@ -30,6 +31,7 @@ class _Generator(SchemaGenerator):
         schema: Json = super().get_schema(request, public)  # type: ignore[no-untyped-call]
         for prefix, body in _FORMATS.items():
             _, shapes = msgspec.json.schema_components([body], ref_template="{name}")
+            shapes["Body"]["properties"] = _described(shapes["Body"]["properties"], fields.refused_by(body))
             named = {_name(prefix, name): _in_openapi(shape, prefix) for name, shape in shapes.items()}
             schema["components"]["schemas"].update(named)
         schema["paths"].update({path: {"post": _operation(path, *about)} for path, about in _ROUTES.items()})
@@ -47,8 +49,13 @@ class SchemaView(SpectacularAPIView):
     renderer_classes = [OpenApiJsonRenderer]
 
 
+def _described(properties: Json, refused: list[str]) -> Json:
+    taken = sorted(properties.keys() - set(refused), key=list(FIELDS).index)
+    return {name: {**properties[name], "description": FIELDS[name]} for name in taken}
+
+
 def _operation(path: str, prefix: str, description: str) -> Json:
-    whole = {"application/json": {"schema": {"type": "object"}}}
+    whole, error = ({"application/json": {"schema": shape}} for shape in (ANSWERS[path], {"type": "object"}))
     streamed = {} if path == _COUNT_TOKENS else {"text/event-stream": {"schema": {"type": "string"}}}
     body = {"application/json": {"schema": {"$ref": f"{_REFERENCE}{prefix}Body"}}}
     return {
@@ -59,7 +66,7 @@ def _operation(path: str, prefix: str, description: str) -> Json:
         "requestBody": {"required": True, "content": body},
         "responses": {
             "200": {"description": "The answer, as the format's maker describes it.", "content": whole | streamed},
-            "default": {"description": "An error, in the format's own envelope.", "content": whole},
+            "default": {"description": "An error, in the format's own envelope.", "content": error},
         },
     }
 
@@ -76,7 +83,7 @@ def _in_openapi(shape: Json, prefix: str) -> Json:
             written[key] = _REFERENCE + _name(prefix, value)
         elif key == "properties":
             written[key] = {name: _in_openapi(each, prefix) for name, each in value.items()}
-        elif key in ("items", "additionalProperties"):
+        elif key in ("items", "additionalProperties") and isinstance(value, dict):
             written[key] = _in_openapi(value, prefix)
         elif key == "anyOf":
             written[key] = [_in_openapi(each, prefix) for each in value if each != {"type": "null"}]

@@ -8,14 +8,14 @@ from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 
-from draftline.accounts import audit_log, roles, tokens, workplace
+from draftline.accounts import audit_log, keys, roles, tokens, workplace
 from draftline.accounts.models import ManagementToken, User
 
 
 class WithToken(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ManagementToken] | None:
         scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip().startswith(tokens.PREFIX):
+        if scheme.lower() != "bearer" or not secret.strip().startswith(keys.TOKEN_PREFIX):
             return None
         token, member = tokens.opened_by(secret.strip())
         if request.headers.get(workplace.HEADER, member.organisation.slug) != member.organisation.slug:

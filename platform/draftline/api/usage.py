@@ -23,6 +23,8 @@ _GROUP_BY = "Any of key, model and drafter, or of key, model, owner, user and ta
 
 
 class UsageQuery(Shape):
+    is_by_who = False
+
     period = serializers.ChoiceField(
         Rollup.Period.values, required=False, help_text="By default hour, or day for who spent it."
     )
@@ -43,7 +45,7 @@ class UsageQuery(Shape):
         return names
 
     def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
-        by_who = self.context.get("by_who") or not set(attrs.get("group_by", ())) <= set(reports.Group._fields)
+        by_who = self.is_by_who or not set(attrs.get("group_by", ())) <= set(reports.Group._fields)
         period = Rollup.Period(attrs.get("period") or (Rollup.Period.DAY if by_who else Rollup.Period.HOUR))
         if by_who and (period != Rollup.Period.DAY or "drafter" in [*attrs, *attrs.get("group_by", ())]):
             message = "Who spent it is known by day, and not by drafter. Give period=day, and no drafter."
@@ -53,6 +55,10 @@ class UsageQuery(Shape):
         if end < start:
             raise serializers.ValidationError({"end": "The range ends before it starts. Swap `start` and `end`."})
         return attrs | {"period": period, "start": start, "end": end, "by_who": by_who}
+
+
+class SpendQuery(UsageQuery):
+    is_by_who = True
 
 
 class Spend(Shape):
@@ -145,9 +151,7 @@ class UsageFileView(APIView):
     @extend_schema(parameters=[UsageQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
     def get(self, request: Request) -> StreamingHttpResponse:
         """Who spent it, over whole UTC days: a row for each group. By default the groups are keys."""
-        given = UsageQuery(data=request.query_params, context={"by_who": True})
-        given.is_valid(raise_exception=True)
-        query = {"group_by": ["key"], **given.validated_data}
+        query = {"group_by": ["key"], **validated(SpendQuery, request.query_params)}
         return attribution.download(request, _who_spent_it(request, query), query["group_by"])
 
 

@@ -70,6 +70,7 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
 
     from draftline import logs
     from draftline.asgi import Application
+    from draftline.http_protocol import Http1Protocol
 
     application = Application()
 
@@ -95,6 +96,7 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
         access_log=False,
         server_header=False,
         lifespan="on",
+        http=Http1Protocol,
         ws="none",
         proxy_headers=bool(settings.TRUSTED_PROXIES),
         forwarded_allow_ips=settings.TRUSTED_PROXIES,

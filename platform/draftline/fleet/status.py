@@ -17,7 +17,7 @@ from draftline.usage import sums, totals
 from draftline.usage.models import Receipt, Rollup
 
 HISTORY_DAYS, SPEED_DAYS = 30, 7
-_FRESH_SECONDS = 60
+_CACHED_AS, _FRESH_SECONDS = "records-by-model-id", 60
 _UNWELL = ("ejected", "silent")
 
 
@@ -50,29 +50,29 @@ def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
     return "asleep" if not is_unwell and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
 
 
-def records() -> dict[str, Record]:
-    """By model. Any visitor can ask, so it is worked out once a minute."""
-    found: dict[str, Record] | None = cache.get("model-records")
+def records() -> dict[int, Record]:
+    """By each model's id. Any visitor can ask, so it is worked out once a minute."""
+    found: dict[int, Record] | None = cache.get(_CACHED_AS)
     if found is None:
         today = totals.period_start(timezone.now(), Rollup.Period.DAY)
-        cache.set("model-records", found := _records(today), _FRESH_SECONDS)
+        cache.set(_CACHED_AS, found := _records(today), _FRESH_SECONDS)
     return found
 
 
-def _records(today: datetime) -> dict[str, Record]:
+def _records(today: datetime) -> dict[int, Record]:
     since, private = today - timedelta(days=HISTORY_DAYS - 1), Pool.objects.exclude(dedicated_to=None).values("name")
     days = Rollup.objects.filter(period=Rollup.Period.DAY, starts_at__gte=since).exclude(pool__in=private)
     failed = Receipt.objects.filter(outcome=Receipt.Outcome.FAILED, settled_at__gte=since, rolled_up=True)
-    by_day = failed.exclude(pool__in=private).values_list("model", TruncDate("settled_at")).annotate(Count("pk"))
+    by_day = failed.exclude(pool__in=private).values_list("model_id", TruncDate("settled_at")).annotate(Count("pk"))
     failures = Counter({(model, day): count for model, day, count in by_day})
-    found: dict[str, Record] = defaultdict(Record)
-    asked, served = Counter[str](), Counter[str]()
-    for model, starts_at, requests in days.values_list("model", "starts_at").annotate(Sum("requests")):
+    found: dict[int, Record] = defaultdict(Record)
+    asked, served = Counter[int](), Counter[int]()
+    for model, starts_at, requests in days.values_list("model_id", "starts_at").annotate(Sum("requests")):
         good = max(0, requests - failures[model, starts_at.date()])
         found[model].served[starts_at.date()] = good / requests
         asked[model], served[model] = asked[model] + requests, served[model] + good
         found[model].served_share = served[model] / asked[model]
-    for (model,), lately in sums.by(days.filter(starts_at__gt=today - timedelta(days=SPEED_DAYS)), "model"):
+    for (model,), lately in sums.by(days.filter(starts_at__gt=today - timedelta(days=SPEED_DAYS)), "model_id"):
         record = found[model]
         record.tokens_per_second, record.first_token_ms = lately.median_tokens_per_second, lately.median_first_token_ms
         record.acceptance_length = lately.acceptance_length

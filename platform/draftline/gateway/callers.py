@@ -1,5 +1,6 @@
 """Who is calling: what the gateway needs to know of a key and its organisation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from django.utils.crypto import salted_hmac
@@ -17,7 +18,7 @@ class Caller:
     wallet_id: int
     organisation_rates: Rates
     key_rates: Rates
-    allowed_models: tuple[str, ...]
+    allowed_models: Mapping[str, int]  # as `ApiKey` has them
     standing: access.Standing
     is_paying: bool
     cache_salt: str  # keeps tenants from sharing, and so from timing, each other's cached prefixes
@@ -25,10 +26,11 @@ class Caller:
     suspended_for: str = ""
 
 
-def load_caller(secret_hash: str) -> Caller | None:
+def load_caller(secret_hash: str) -> Caller | str:
+    """Or else why the secret opens no key."""
     key = keys.opened_by(secret_hash, "organisation__consent")
-    if key is None:
-        return None
+    if isinstance(key, str):
+        return key
     organisation = key.organisation
     return Caller(
         key_id=key.pk,
@@ -36,7 +38,7 @@ def load_caller(secret_hash: str) -> Caller | None:
         wallet_id=organisation.wallet_id,
         organisation_rates=rate_limits.in_force(organisation),
         key_rates=key.rates,
-        allowed_models=tuple(key.allowed_models),
+        allowed_models=key.limited_to,
         standing=access.standing_of(key),
         is_paying=not purchases.has_only_promo_credit(organisation.wallet_id),
         cache_salt=salted_hmac("cache salt", str(organisation.pk), algorithm="sha256").hexdigest(),

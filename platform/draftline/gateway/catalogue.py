@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 from django.db.models import Q
 from django.utils import timezone
 
-from draftline.accounts import keys, suspension
+from draftline.accounts import allowed_models, keys
 from draftline.errors import DraftlineError, model_not_found
 from draftline.fleet import access, aliases, offers, price_history, slots, traits, worker_keys
 from draftline.fleet.models import SILENT_AFTER, Model, Pool, PriceChange, Worker
@@ -40,12 +40,14 @@ class Route:
     keeps_caches_apart: bool = True
     may_draft: bool = False
     can_switch_drafts_off: bool = False
+    is_draftline: bool = False  # the built-in worker, or vLLM with the plug-in
 
 
 @dataclass(frozen=True, slots=True)
 class Offer:
     """A model, from the pools that one caller reaches."""
 
+    model_id: int
     name: str
     price: Price
     context_length: int
@@ -69,6 +71,7 @@ class Offer:
             pool.keeps_caches_apart,
             traits.may_draft(pool, conduct),
             "speculation" in honours,
+            bool(conduct.honours),
         )
 
 
@@ -93,19 +96,23 @@ class Fleet:
     price_changes: Mapping[int, Sequence[PriceChange]]
     _offers: dict[tuple[object, ...], Offer] = field(default_factory=dict)
 
-    def offer(self, name: str, standing: access.Standing, is_plain: bool = False) -> Offer:
+    def offer(
+        self, name: str, standing: access.Standing, is_plain: bool = False, allowed: Collection[int] = ()
+    ) -> Offer:
         model, pools = self._reach(self.aliases.get(name.lower(), name), standing)
         if model is None:
             raise model_not_found(name)
         if model.has_retired:
-            raise self._retired(model, standing)
+            raise self._retired(model, standing, allowed)
         changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, standing)
         price = price_history.in_force(model, changes, timezone.now()) if changes else None
         alike = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
         if alike not in self._offers:
             its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
             price = price or model.price
-            self._offers[alike] = Offer(model.name, price, model.context_length, its_traits, reached, is_plain)
+            self._offers[alike] = Offer(
+                model.pk, model.name, price, model.context_length, its_traits, reached, is_plain
+            )
         return self._offers[alike]
 
     def _reach(self, name: str, standing: access.Standing) -> tuple[Model | None, Sequence[Pool]]:
@@ -114,11 +121,13 @@ class Fleet:
         is_hidden = model and model.is_private and (model.pk, standing.organisation_id) not in self.audiences
         return (None, ()) if is_hidden or (all_pools and not pools) else (model, pools)
 
-    def _retired(self, model: Model, standing: access.Standing) -> DraftlineError:
+    def _retired(self, model: Model, standing: access.Standing, allowed: Collection[int]) -> DraftlineError:
         names, successor = {each.pk: each.name for each, _ in self.models.values()}, cast(Model | None, model)
         while successor and successor.has_retired:
             successor, _ = self._reach(names.get(successor.successor_id or 0, ""), standing)
         remedy = f"Use its successor, {successor}." if successor else "GET /v1/models lists the models on offer."
+        if successor and not allowed_models.allows(allowed, successor.pk):
+            remedy = f"This key is limited to other models: allow it the successor, {successor}, on the Keys page."
         message = f"{model} was retired on {model.retires_at:%Y-%m-%d}. {remedy}"
         return DraftlineError(message, status=404, code="model_not_found", param="model")
 
@@ -131,19 +140,22 @@ class Catalogue:
     async def caller(self, headers: Mapping[str, str]) -> Caller:
         secret_hash = keys.hash_from_headers(headers)
         caller = await self._remembered(secret_hash, partial(load_caller, secret_hash))
-        if caller is None:
-            raise keys.invalid_key()
-        suspension.check(caller.suspended_for)
+        if isinstance(caller, str):
+            raise keys.invalid_key(caller)
         return caller
 
     async def fleet(self) -> Fleet:
         return await self._remembered("fleet", load_fleet)
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
-        offer = (await self.fleet()).offer(name, caller.standing, is_plain)
-        if not keys.allows(caller.allowed_models, offer.name):
+        fleet, allowed = await self.fleet(), caller.allowed_models.values()
+        offer = fleet.offer(name, caller.standing, is_plain, allowed)
+        if not allowed_models.allows(allowed, offer.model_id):
+            usable = [model.name for model, _ in fleet.models.values() if model.pk in allowed and not model.has_retired]
             message = (
-                f"This key may use only {', '.join(caller.allowed_models)}. Name one of those, or use another key."
+                f"This key may use only {', '.join(sorted(usable))}. Name one of those, or use another key."
+                if usable
+                else "This key is limited to models that are no longer on offer. Change its limits on the Keys page."
             )
             raise DraftlineError(message, status=403, code="permission_denied", param="model")
         return offer
@@ -157,7 +169,7 @@ class Catalogue:
         return value
 
     def _forget_soon(self, name: str, query: asyncio.Task[Any]) -> None:
-        if query.cancelled() or query.exception() or not query.result():
+        if query.cancelled() or query.exception() or isinstance(query.result(), str):
             del self._recent[name]
         else:
             query.get_loop().call_later(FRESH_SECONDS, self._recent.pop, name)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import zlib
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
@@ -38,6 +39,7 @@ class HungUp(Exception):
 class Client:
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.request_id: str = scope["request_id"]
+        self.route: str = scope["path"]
         self.headers = Headers(scope=scope)
         self.more_headers: Mapping[str, str] = {}  # for the response
         self.log_fields: dict[str, Any] = scope["log_fields"]
@@ -56,12 +58,15 @@ class Client:
 
     async def parsed(self, parse: Callable[[bytes], Result]) -> Result:
         body = await self.body()
+        kind = self.headers.get("content-type", "").lower().replace('"', "")
+        if kind.startswith("multipart/") or "charset=utf-16" in kind or "charset=utf-32" in kind:
+            raise _unsupported_media(f"The body is {kind[:100]}. Send JSON in UTF-8.")
         return await asyncio.to_thread(parse, body) if len(body) > LARGE_BODY_BYTES else parse(body)
 
     async def body(self, limit_bytes: int = MAX_BODY_BYTES) -> bytes:
         declared = self.headers.get("content-length", "")
         too_large = declared.isdecimal() and int(declared) > limit_bytes
-        body = bytearray()
+        body: bytes | bytearray = bytearray()
         while not too_large:
             try:
                 async with asyncio.timeout(STALL_SECONDS):
@@ -74,7 +79,9 @@ class Client:
             body += message.get("body", b"")
             too_large = len(body) > limit_bytes
             if not (too_large or message.get("more_body")):
-                return bytes(body)
+                body = _unpacked(body, self.headers, limit_bytes)
+                if not (too_large := len(body) > limit_bytes):
+                    return bytes(body)
         cause = f"The body is over {limit_bytes >> 20} MiB. Send less."
         raise DraftlineError(cause, status=413, code="request_too_large")
 
@@ -161,3 +168,22 @@ class Client:
             (name.encode(), value.encode()) for name, value in {**headers, **self.more_headers, **(more or {})}.items()
         ]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
+
+
+def _unpacked(body: bytes | bytearray, headers: Headers, limit_bytes: int) -> bytes | bytearray:
+    """No more than a byte past the limit is made, however well the body was packed."""
+    coding = headers.get("content-encoding", "identity").strip().lower()
+    if coding in ("identity", "", "utf-8") or not body:  # some clients put the character set here
+        return body
+    if coding not in ("gzip", "x-gzip", "deflate"):
+        raise _unsupported_media(f"The body's Content-Encoding is {coding[:50]}. Send it plain, or as gzip or deflate.")
+    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
+    with suppress(zlib.error):
+        unpacked = unpacker.decompress(body, limit_bytes + 1)
+        if len(unpacked) > limit_bytes or (unpacker.eof and not unpacker.unused_data):
+            return unpacked
+    raise DraftlineError(f"The body's Content-Encoding is {coding}, but it is not one whole gzip or zlib stream.")
+
+
+def _unsupported_media(message: str) -> DraftlineError:
+    return DraftlineError(message, status=415, code="unsupported_media_type")

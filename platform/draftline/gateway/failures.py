@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 def explained(cause: BaseException, client: Client, wire: Format | None = None) -> DraftlineError:
-    """With `wire`, a field that a worker has named gets the name that it has in that format."""
+    """With `wire`, a field that was named after parsing, as by a worker, gets the name that it has in that format."""
     if isinstance(cause, DraftlineError):
         error = cause
     elif isinstance(cause, asyncio.CancelledError):

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, Protocol
 
+import msgspec
 from msgspec import Struct
 
 from draftline.errors import DraftlineError
@@ -19,6 +20,15 @@ class ToolCall(Struct, frozen=True):
     id: str
     name: str
     arguments: str  # JSON, unless a model wrote it badly
+
+
+def is_json_object(written: str) -> bool:
+    """It is checked without being built, which for megabytes of brackets would take seconds."""
+    try:
+        written = written.strip(" \t\r\n")
+        return written[:1] + written[-1:] == "{}" and bool(msgspec.json.decode(written, type=msgspec.Raw))
+    except (msgspec.DecodeError, RecursionError):
+        return False
 
 
 class Message(Struct, frozen=True):
@@ -66,6 +76,7 @@ class Request(Struct, frozen=True, kw_only=True):
     thinking: bool | None = None
     effort: str = ""
     thinking_budget: int | None = None  # in tokens, for each choice
+    hides_reasoning: bool = False
     speculation_off: bool = False
     relaxed_top_k: int | None = None
     marks_drafts: bool = False
@@ -115,9 +126,10 @@ class Event(Struct):
     logprobs: Sequence[Logprob] = ()
     overflows: bool = False  # it would take its choice past a bound of ours, so the choice ends before it
     size: int = 0  # the bytes of text, reasoning and calls
-    finish_reason: str = ""
+    finish_reason: str = ""  # one of `End`'s
+    is_mid_call: bool = False  # it finished, but the arguments of one of its calls are not whole
     stop_sequence: str | None = None
-    tokens: Tokens | None = None  # the running counts
+    tokens: Tokens | None = None  # the running counts, of which 0 may stand for none
     states_cached: bool = False  # or their `cached` is 0 only because the worker did not say
     reasoning_tokens: int = 0
     speculation: Speculation | None = None

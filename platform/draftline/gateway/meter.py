@@ -15,6 +15,7 @@ from draftline.gateway.orders import Admit, Resize, Settle
 from draftline.gateway.record import Record
 from draftline.usage.models import Receipt
 from draftline_billing.holds import LEASE_SECONDS, Cover
+from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.prices import Price, Tokens
 
 # How far a hold runs ahead of each choice. It grows when half is left, and shrinks when it is four times too far.
@@ -35,6 +36,7 @@ class Meter:
     def __init__(self, books: Books, wallet_id: int, price: Price, record: Record, request: Request) -> None:
         self.price = price
         self.record = record
+        self.tightest = "balance"  # of the limits on the hold, when it was last resized
         self._books = books
         self._wallet_id = wallet_id
         self._choices = request.choices
@@ -93,6 +95,8 @@ class Meter:
     async def settle(self) -> Receipt:
         if self._renewal is not None:
             self._renewal.cancel()
+        if self.record.stopped_by == "credit":
+            self.record.ran_out = self.tightest
         order = Settle(self._wallet_id, self.record.facts())
         try:
             return await _through_an_outage(lambda: self._books.settle(order))
@@ -143,6 +147,8 @@ class Meter:
             self._lost = True
         else:
             self._held_nanos = cover.held_nanos
+            spender = cover.budget and cover.budget.budget.spender
+            self.tightest = "balance" if spender is None else "cap" if spender == WHOLE_WALLET else "budget"
         return cover
 
     def _renew_later(self) -> None:

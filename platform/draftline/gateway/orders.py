@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from draftline.accounts import keys
+from draftline.accounts.models import ApiKey
 from draftline.errors import DraftlineError
 from draftline.usage import settling
 from draftline.usage.models import Receipt
@@ -80,7 +81,12 @@ def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineE
         return []
     # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
     usable = keys.usable_among({order.facts["key_id"] for order in orders})
-    return [_take(journal, order) if order.facts["key_id"] in usable else keys.invalid_key() for order in orders]
+    return [_take(journal, order) if order.facts["key_id"] in usable else _unusable(order) for order in orders]
+
+
+def _unusable(order: Admit) -> DraftlineError:
+    key = ApiKey.objects.get(pk=order.facts["key_id"])
+    return keys.invalid_key(keys.why_unusable(key) or "This API key had expired. Try again.")
 
 
 def _take(journal: Journal, order: Admit) -> Cover:

@@ -11,6 +11,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from draftline import metrics
+from draftline.accounts import suspension
 from draftline.errors import DraftlineError
 from draftline.gateway import admission, parameters, stop_strings, worker_fields
 from draftline.gateway.callers import Caller
@@ -40,9 +41,10 @@ _BYTES_AN_OBJECT = 200
 
 
 async def serve(services: Services, wire: Format, client: Client) -> None:
-    writer = None
+    caller = offer = writer = generation = None
     try:
         caller = await services.catalogue.caller(client.headers)
+        suspension.check(caller.suspended_for)
         request, writer = await client.parsed(lambda body: wire.parse(body, client.request_id))
         offer = await services.catalogue.offer_for(caller, request.model, request.speculation_off)
         request = parameters.in_force(request, offer, wire.FIELD_NAMES)
@@ -62,7 +64,9 @@ async def serve(services: Services, wire: Format, client: Client) -> None:
     except HungUp:
         pass
     except (Exception, asyncio.CancelledError) as cause:
-        error = explained(cause, client, wire)
+        error = explained(cause, client, wire if writer else None)
+        if caller and not (generation and generation.is_admitted):  # it has no receipt to tell of it
+            services.refusals.note(caller, offer, client, error)
         if client.is_streaming and writer is not None:
             await client.end_stream(writer.stream_error(error))
         else:
@@ -80,7 +84,7 @@ class _Generation:
         self.tally: Tally | None = None
         self.events: list[Event] = []  # the answer so far, unless it is streamed
         self.kept_bytes = 0
-        self.has_streamed = self.was_cut = False
+        self.is_admitted = self.has_streamed = self.was_cut = False
         self.ends: list[End] = []
         self.tokens = 0  # for the rate limits
         self.prompts = worker_fields.prompts(request, offer.traits.thinking_switch)
@@ -91,6 +95,7 @@ class _Generation:
             response_id=writer.response_id,
             organisation_id=caller.organisation_id,
             key_id=caller.key_id,
+            model_id=offer.model_id,
             model=offer.name,
             user=request.user,
             tag=labels.tag_in(client.headers.get(labels.TAG_HEADER, "")),
@@ -105,6 +110,7 @@ class _Generation:
 
     async def run(self) -> Receipt:
         await admission.admit(self.meter, self.prompt, self.client)
+        self.is_admitted = True
         failure: HungUp | DraftlineError | None = None
         try:
             await self.client.unless_gone(self._route_and_relay())
@@ -123,7 +129,7 @@ class _Generation:
         self.client.note_for_log(receipt)
         self.tokens = receipt.prompt_tokens + receipt.completion_tokens
         if receipt.reasoning_tokens:
-            self.services.reasoners.add((self.offer.name, self.request.thinking))
+            self.services.reasoners.add((self.offer.model_id, self.request.thinking))
         # A refusal that comes after output is free output, so it is rationed as a failure is.
         refused_late = receipt.outcome == Receipt.Outcome.REFUSED and receipt.completion_tokens > 0
         if refused_late or (isinstance(failure, WorkerFailed) and failure.reached):
@@ -174,7 +180,7 @@ class _Generation:
             # Told to generate nothing, vLLM still generates and counts one token.
             asked, told = (context if each is None else max(1, each) for each in (request.max_tokens, max_tokens))
             budget = request.thinking_budget if passed_on.thinking_budget is None else None
-            self.tally = Tally(route, request, self.prompt, Lengths(context, asked, told, budget))
+            self.tally = Tally(request, self.prompt, Lengths(context, asked, told, budget))
             matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
             relay = Relay(route, self.meter, self.tally, request.choices, self.arrived, matchers)
             with self.client.kept_alive(request.stream and not after):
@@ -189,7 +195,7 @@ class _Generation:
         request, traits = self.request, self.offer.traits
         keeps_budget = "thinking_token_budget" in traits.honoured
         can_think = bool(traits.thinking_switch or traits.reasoning_efforts or keeps_budget)
-        has_reasoned = (self.offer.name, request.thinking) in self.services.reasoners
+        has_reasoned = (self.offer.model_id, request.thinking) in self.services.reasoners
         may_reason = has_reasoned or (can_think and request.thinking is not False)
         return replace(
             request,
@@ -214,6 +220,8 @@ class _Generation:
         worker.heard_at = time.monotonic()
         if self.transcript:
             self.transcript.hear(events)
+        if self.request.hides_reasoning and not (events := _without_reasoning(events)):
+            return True
         if not self.request.stream:
             self.events += events
         else:
@@ -273,3 +281,9 @@ class _Generation:
         # A worker may say what it had cached only at a stream's end. The customer gets the benefit of the doubt.
         if was_cut and price.cached_input_nanos < price.input_nanos and (doubtful := self.tally.maybe_cached):
             record.cached_tokens, record.estimated = min(record.cached_tokens + doubtful, record.prompt_tokens), True
+
+
+def _without_reasoning(events: list[Event]) -> list[Event]:
+    """Logprobs that come with reasoning would spell it out."""
+    shown = (replace(each, reasoning="", logprobs=()) if each.reasoning else each for each in events)
+    return [each for each in shown if each.text or each.calls or each.logprobs]

@@ -15,6 +15,7 @@ class Record(msgspec.Struct, kw_only=True):
     response_id: str
     organisation_id: int
     key_id: int
+    model_id: int
     model: str
     user: str
     streamed: bool
@@ -28,6 +29,7 @@ class Record(msgspec.Struct, kw_only=True):
     outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
     finish_reason: str = ""
     stopped_by: str = ""
+    ran_out: str = ""
     error_code: str = ""
     prompt_tokens: int = 0
     cached_tokens: int = 0
@@ -43,6 +45,7 @@ class Record(msgspec.Struct, kw_only=True):
     steps: int = 0
     drafted: int = 0
     accepted: int = 0
+    is_input_final: bool = False  # no later count will lower the uncached input. This is not on the receipt.
 
     @property
     def tokens(self) -> Tokens:
@@ -56,11 +59,14 @@ class Record(msgspec.Struct, kw_only=True):
         self.count(Tokens())
         self.reasoning_tokens = self.decode_tokens = self.steps = self.drafted = self.accepted = 0
         self.first_token_ms, self.decode_ms = None, 0
-        self.estimated, self.stopped_by, self.drafter = False, "", ""
+        self.estimated = self.is_input_final = False
+        self.stopped_by = self.ran_out = self.drafter = ""
 
     def fail(self, error: DraftlineError) -> None:
         self.outcome = Receipt.Outcome.FAILED if error.status >= 500 else Receipt.Outcome.REFUSED
         self.error_code, self.finish_reason = error.code, ""
 
     def facts(self) -> Facts:
-        return msgspec.structs.asdict(self)
+        facts = msgspec.structs.asdict(self)
+        del facts["is_input_final"]
+        return facts

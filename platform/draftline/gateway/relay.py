@@ -32,6 +32,7 @@ class Relay:
         self._choices = choices
         self._ends: dict[int, End] = {}
         self._last_ended: int | None = None  # by the worker
+        self._mid_call: set[int] = set()
         self._cut: set[int] = set()  # those that we ended, and that the worker goes on with
         self._has_counted_a_choice = self._counts_after_each_choice = False
         self._arrived = arrived
@@ -68,6 +69,9 @@ class Relay:
             await deliver(held)
         if self._tally.ran_over_budget:
             self._record.stopped_by = self._record.stopped_by or "thinking_budget"
+        for index in self._mid_call:  # vLLM says `tool_calls` of a call that its limit has cut
+            if self._tally.may_have_run_out(index):
+                self._ends[index] = _CUT
         ends = [self._ends.get(index, _CUT) for index in range(self._choices)]
         self._record.finish_reason = min((end.reason for end in ends), key=FINISH_REASONS.index)
         return ends
@@ -94,8 +98,12 @@ class Relay:
             self._last_ended = event.choice
         if event.choice in self._cut:
             return False
-        if event.choice in self._ends and (event.size or event.logprobs):
-            raise WorkerFailed(self._route, "went on after it had finished")
+        if event.choice in self._ends and (event.size or event.logprobs or event.finish_reason):
+            if self._matchers and self._matchers[event.choice].found:
+                event.text, event.reasoning, event.calls, event.logprobs, event.size = "", "", (), (), 0
+                event.finish_reason = ""
+            elif event.size:
+                del self._ends[event.choice]  # it goes on after all, so the limits apply again
         fits = not event.overflows and self._count(event)
         record.estimated = tally.is_estimate
         is_paid_for = fits and await self._meter.cover(tally.at_most)
@@ -111,9 +119,10 @@ class Relay:
             return False
         record.count(tally.likely)
         record.reasoning_tokens = tally.reasoning_tokens
+        if tally.knows_cached and (record.cached_tokens or self._route.is_draftline):
+            record.is_input_final = True  # other servers may say 0 until they know
         if event.finish_reason and event.choice is not None:
-            if event.finish_reason not in FINISH_REASONS:
-                raise WorkerFailed(self._route, "gave up on its answer")
+            (self._mid_call.add if event.is_mid_call else self._mid_call.discard)(event.choice)
             self._ends[event.choice] = End(event.finish_reason, event.stop_sequence)
         if figures := event.speculation:
             mode = "relaxed" if "relaxed_top_k" in record.sampling else "exact"
@@ -132,11 +141,12 @@ class Relay:
         if index is not None:
             is_last = bool(event.finish_reason) and len(ends) == self._choices - 1
             if count and is_last and not self._has_counted_a_choice:
-                if not self._cut:
+                event.tokens = None
+                fits = self._tally.add(index, event, has_ended=not self._cut)
+                if not self._cut:  # or the sum includes what came after our cuts
                     self._tally.total(count, event)
-                    return True
-                event.tokens = count = None  # the sum includes what came after our cuts
-            self._has_counted_a_choice |= count is not None
+                return fits
+            self._has_counted_a_choice |= bool(count and (count.prompt or count.completion))
             return self._tally.add(index, event, has_ended=index in ends)
         if count and len(ends) == self._choices and not self._counts_after_each_choice:
             self._tally.total(count, event)

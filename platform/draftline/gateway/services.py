@@ -3,18 +3,20 @@
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
 
+from draftline.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.books import Books, is_outage
 from draftline.gateway.catalogue import Catalogue
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.limits import Limits
 from draftline.gateway.pulses import Pulses
+from draftline.gateway.refusals import WRITE_SECONDS, Refusals
 from draftline.gateway.routing.router import Router
 from draftline.gateway.workers import Workers
 from draftline.usage import settling
@@ -33,11 +35,12 @@ class Services:
     counters: Counters
     limits: Limits
     pulses: Pulses
+    refusals: Refusals
     router: Router
     workers: Workers
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
-    reasoners: set[tuple[str, bool | None]] = field(default_factory=set)
+    reasoners: set[tuple[int, bool | None]] = field(default_factory=set)
 
 
 @asynccontextmanager
@@ -45,13 +48,14 @@ async def start_services() -> AsyncIterator[Services]:
     books, counters, workers = Books(), Counters(settings.REDIS_URL), Workers()
     catalogue = Catalogue(books)
     router = Router(books, catalogue, counters, workers)
-    services = Services(books, catalogue, counters, Limits(counters), Pulses(books), router, workers)
+    services = Services(books, catalogue, counters, Limits(counters), Pulses(books), Refusals(books), router, workers)
     async with AsyncExitStack() as stack:
         for part in (books, counters, workers, router):
             stack.push_async_callback(part.close)
         for seconds, chore in (
             (SWEEP_SECONDS, lambda: books.run(settling.sweep)),
             (SLOT_LEASE_SECONDS / 3, counters.renew),
+            (WRITE_SECONDS, services.refusals.write),
             (WATCH_SECONDS, router.watch_workers),
             (load.REPORT_SECONDS, router.report_load),
         ):
@@ -59,6 +63,8 @@ async def start_services() -> AsyncIterator[Services]:
         yield services
         if services.running:  # the server has cancelled these, and they are settling
             await asyncio.wait(services.running, timeout=LAST_SETTLING_SECONDS)
+        with suppress(DraftlineError, TimeoutError):
+            await asyncio.wait_for(services.refusals.write(), LAST_SETTLING_SECONDS)
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:

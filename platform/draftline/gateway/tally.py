@@ -1,16 +1,17 @@
 """A request's running token counts, over all of its choices: the worker's where it gives them, and else estimates."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Event, Request
 from draftline.gateway.prompt_size import TYPICAL_BYTES_A_TOKEN, PromptSize, check_fits
-from draftline.gateway.worker_errors import WorkerFailed
 from draftline_billing.prices import Tokens
 
-# Far more than any tokenizer's longest token. It bounds the text of a worker whose counts stand still.
+# Far more than any tokenizer's longest token, and than the chunks that a parser cuts one into.
+# A count too low for these, such as 0 beside text or one that stands still, is no count.
 MAX_BYTES_A_TOKEN = 1024
+MAX_CHUNKS_A_TOKEN = 4
 
 
 class Lengths(NamedTuple):
@@ -31,12 +32,14 @@ class _Choice:
     in_last_chunk: int = 0
     at_most: int = 0
     reasoning: float = 0
-    bytes: int = 0
+    bytes: int = 0  # of all its output
+    chunks: int = 0
+    has_begun: bool = False
 
 
 class Tally:
-    def __init__(self, route: Route, request: Request, prompt: PromptSize, lengths: Lengths) -> None:
-        self._route, self._lengths, self._n, self._echo = route, lengths, request.n, request.echo
+    def __init__(self, request: Request, prompt: PromptSize, lengths: Lengths) -> None:
+        self._lengths, self._n, self._echo = lengths, request.n, request.echo
         self._sizes = prompt.each
         self._prompts = [0] * len(prompt.each)  # as the worker has counted them
         self._cached_of = [0] * len(prompt.each)
@@ -45,7 +48,7 @@ class Tally:
         self._prompt_likely, self._prompt_at_most, self._cached = prompt.likely, prompt.at_most, 0
         self._counted = self._likely = self._at_most = self._waived = 0
         self._reasoning = 0.0
-        self._has_total = self.ran_over_budget = False
+        self._has_prompt_total = self.ran_over_budget = False
 
     @property
     def likely(self) -> Tokens:
@@ -62,11 +65,15 @@ class Tally:
 
     @property
     def is_estimate(self) -> bool:
-        return self.lacks_prompt_counts or self._waived > 0 or (not self._has_total and self._likely != self._counted)
+        return self.lacks_prompt_counts or self._waived > 0 or self._likely != self._counted
 
     @property
     def lacks_prompt_counts(self) -> bool:
-        return not self._has_total and 0 in self._prompts
+        return not self._has_prompt_total and 0 in self._prompts
+
+    @property
+    def knows_cached(self) -> bool:
+        return not self._cached_unknown
 
     @property
     def best_prompt_count(self) -> int:
@@ -81,26 +88,28 @@ class Tally:
     def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
         choice, count, told = self._choices[index], event.tokens, self._lengths.told
-        if count is None:
+        if count and count.prompt:
+            self._count_prompt(index // self._n, count)
+            if event.states_cached:
+                self._cached_unknown.discard(index // self._n)
+        if event.size:
+            if choice.has_begun or not self._echo:  # an echoed prompt comes first, and is no output
+                choice.bytes, choice.chunks = choice.bytes + event.size, choice.chunks + 1
+            choice.has_begun = True
+        if count is None or not _is_credible(count.completion, [choice], self._lengths.context):
+            event.tokens = None
             chunks, size = choice.uncounted_chunks + bool(event.size), choice.uncounted_bytes + event.size
             counted = choice.counted
             likely = max(counted, min(counted + max(chunks, size // TYPICAL_BYTES_A_TOKEN), told))
             at_most = max(likely, min(counted + size, told))
         else:
-            self._check(count.completion, choice.counted, self._lengths.context)
-            self._count_prompt(index // self._n, count)
-            if event.states_cached:
-                self._cached_unknown.discard(index // self._n)
             chunks = size = 0
             counted = likely = at_most = count.completion
-        prompt = self._prompts[index // self._n] or self._sizes[index // self._n].likely
-        choice.bytes += event.size
-        if choice.bytes > MAX_BYTES_A_TOKEN * (likely + 1 + prompt * self._echo):
-            raise WorkerFailed(self._route, "sent text that it did not count")
         # A count that follows a choice's end is of tokens that have been passed on already.
         # Only what is certain can show that the context is full: each chunk held at least one token.
         is_full = self._prompts[index // self._n] + counted + chunks > self._lengths.context
-        if (likely > self._lengths.asked or is_full) and not has_ended:
+        is_endless = choice.bytes > MAX_BYTES_A_TOKEN * told
+        if (likely > self._lengths.asked or is_full or is_endless) and not has_ended:
             return False
 
         reasoning = _reasoning_after(choice, event, likely)
@@ -116,6 +125,11 @@ class Tally:
         choice.uncounted_chunks, choice.uncounted_bytes = chunks, size
         return True
 
+    def may_have_run_out(self, index: int) -> bool:
+        """Whether a choice may have used all the tokens that its worker would give it."""
+        prompt = self._prompts[index // self._n] or self._sizes[index // self._n].likely
+        return self._choices[index].at_most >= min(self._lengths.told, self._lengths.context - prompt)
+
     def waive(self, index: int, share: float) -> None:
         """Leave unbilled the share of a choice's last chunk that follows a stop string: speculation ran past it."""
         choice = self._choices[index]
@@ -126,32 +140,34 @@ class Tally:
     def total(self, count: Tokens, event: Event) -> None:
         """The worker's sum over several choices, once all have ended."""
         context = self._lengths.context
-        self._check(count.completion, self._counted, context * len(self._choices))
-        self._check(count.prompt, sum(self._prompts), context * len(self._prompts))
-        self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
-        self._prompt_likely = self._prompt_at_most = count.prompt
-        self._counted = self._likely = self._at_most = count.completion
-        self._cached, self._has_total = max(self._cached, count.cached), True
-        if event.states_cached:
-            self._cached_unknown.clear()
+        if max(1, sum(self._prompts)) <= count.prompt <= context * len(self._prompts):
+            self._prompt_likely = self._prompt_at_most = count.prompt
+            self._cached, self._has_prompt_total = max(self._cached, count.cached), True
+            if event.states_cached:
+                self._cached_unknown.clear()
+        if _is_credible(count.completion, self._choices, context):
+            self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
+            self._counted = self._likely = self._at_most = count.completion
 
     def _count_prompt(self, index: int, count: Tokens) -> None:
         earlier = self._prompts[index]
-        if count.prompt != earlier:
+        if count.prompt > earlier:
             check_fits(count.prompt, self._lengths.context)
-            self._check(count.prompt, earlier, self._lengths.context)
             self._prompt_likely += count.prompt - (earlier or self._sizes[index].likely)
             self._prompt_at_most += count.prompt - (earlier or self._sizes[index].at_most)
             self._prompts[index] = count.prompt
-        if count.cached > self._cached_of[index]:
+        # A prompt's later choices may find more of it cached. One choice's figure may have been passed on, and stands.
+        if count.cached > self._cached_of[index] and (self._n > 1 or not self._cached_of[index]):
             self._cached_of[index] = count.cached
             self._cached = max(self._cached, sum(self._cached_of))
 
-    def _check(self, count: int, earlier: int, room: int) -> None:
-        if count < earlier:
-            raise WorkerFailed(self._route, "sent counts that fell")
-        if count > room:
-            raise WorkerFailed(self._route, "counted more tokens than the context holds")
+
+def _is_credible(count: int, choices: Sequence[_Choice], context: int) -> bool:
+    counted = size = chunks = 0
+    for each in choices:
+        counted, size, chunks = counted + each.counted, size + each.bytes, chunks + each.chunks
+    is_enough = size <= MAX_BYTES_A_TOKEN * count and chunks <= MAX_CHUNKS_A_TOKEN * count
+    return is_enough and counted <= count <= context * len(choices)
 
 
 def _reasoning_after(choice: _Choice, event: Event, likely: int) -> float:

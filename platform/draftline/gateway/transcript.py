@@ -40,9 +40,8 @@ class Transcript:
         """The request has been paid for, so it is answered whatever happens here."""
         try:
             request, answer = (msgspec.json.encode(part) for part in (self._asked(), self._answered()))
-            await books.run(
-                partial(exchanges.keep, record.organisation_id, record.request_id, record.model, request, answer)
-            )
+            of = record.organisation_id, record.request_id, record.model_id, record.model
+            await books.run(partial(exchanges.keep, *of, request, answer))
         except Exception as error:  # its message might quote the text
             logger.warning("The request's text could not be kept (%s).", type(error).__name__)
 

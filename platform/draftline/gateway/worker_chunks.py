@@ -1,80 +1,98 @@
-"""Reads a worker's stream into events."""
+"""Reads a worker's stream into events, and mends what it can. docs/formats.md lists what clients may then rely on."""
 
-import secrets
+import re
 from collections import defaultdict
-from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 from msgspec import Struct
 
 from draftline.errors import DraftlineError
 from draftline.gateway.catalogue import Route
-from draftline.gateway.messages import Alternative, CallDelta, Event, Logprob, Request, Speculation
+from draftline.gateway.messages import Alternative, Event, Logprob, Request, Speculation
+from draftline.gateway.worker_calls import Calls, Fragment
 from draftline.gateway.worker_errors import WorkerFailed, refusal
 from draftline_billing.prices import Tokens
 
 MAX_LINE_BYTES = 1 << 20
 # One line can hold a whole echoed prompt, or all the logprobs that vLLM gathered while a reader was slow.
 MAX_LONG_LINE_BYTES = 32 << 20
-MAX_CALLS = 1024
+LEAST_LOGPROB = -9999.0  # OpenAI's figure for a token that has no chance
 
-_Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+# Servers' words for each of ours. Any other, such as `abort`, may be a failure, and is taken for one.
+_FINISH_REASONS = {
+    word: reason
+    for reason, words in {
+        "stop": "stop eos eos_token end end_turn end_of_turn stop_sequence stop_token complete completed finished "
+        "tool_calls tool_call tool_use function_call",  # whether there was a call is seen from the calls themselves
+        "length": "length max_tokens max_new_tokens max_output_tokens max_length model_length limit repetition",
+        "content_filter": "content_filter safety refusal recitation",
+    }.items()
+    for word in words.split()
+}
+# Python's `json` writes these, and JSON has no word for them. The first branch steps over strings.
+_NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*+")|-?Infinity|NaN')
+
+_Number = int | float | str | None
 
 
-class _Function(Struct):
-    name: str | None = None
-    arguments: str | None = None
-
-
-class _Call(Struct):
-    index: int | None = None
-    id: str | None = None
-    function: _Function | None = None
+class _Part(Struct):
+    text: str
 
 
 class _Delta(Struct):
-    content: str | None = None
-    accepted_text: str = ""
+    content: str | list[_Part] | None = None
+    accepted_text: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[Fragment] | None = None
+
+
+class _Alternative(Struct):
+    token: str
+    logprob: float | None = None
+    bytes: list[int] | None = None
+
+
+class _Logprob(_Alternative):
+    top_logprobs: list[_Alternative] | None = None
 
 
 class _Logprobs(Struct):
-    content: list[Logprob] | None = None
+    content: list[_Logprob] | None = None
     # A plain completion's
-    tokens: list[str] = []
-    token_logprobs: list[float | None] = []
+    tokens: list[str] | None = None
+    token_logprobs: list[float | None] | None = None
     top_logprobs: list[dict[str, float] | None] | None = None
 
 
 class _Choice(Struct):
-    index: _Count = 0
+    index: int | None = None
     delta: _Delta | None = None
+    message: _Delta | None = None
     text: str | None = None
     logprobs: _Logprobs | None = None
     finish_reason: str | None = None
-    stop_reason: str | int | None = None
+    stop_reason: Any = None
 
 
 class _Details(Struct):
-    cached_tokens: _Count | None = None
-    reasoning_tokens: _Count | None = None
+    cached_tokens: _Number = None
+    reasoning_tokens: _Number = None
 
 
 class _Usage(Struct):
-    prompt_tokens: _Count
-    completion_tokens: _Count | None = None
+    prompt_tokens: _Number = None
+    completion_tokens: _Number = None
     prompt_tokens_details: _Details | None = None
     completion_tokens_details: _Details | None = None
 
 
 class _Speculation(Struct):
-    num_spec_steps: _Count
-    num_draft_tokens: _Count
-    num_accepted_draft_tokens: _Count
+    num_spec_steps: _Number = None
+    num_draft_tokens: _Number = None
+    num_accepted_draft_tokens: _Number = None
 
 
 class _Metrics(Struct):
@@ -103,28 +121,37 @@ class _Chunk(Struct):
     error: Any = None
 
 
-_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+_decode = msgspec.json.Decoder(_Chunk | None).decode
 
 
 class Reader:
     def __init__(self, route: Route, request: Request) -> None:
         self.is_done = False
         self.error: DraftlineError | None = None  # it comes after the events that were read with it
-        self._route = route
+        self._route, self._request = route, request
         self._choices = request.choices
-        self._top_logprobs = request.top_logprobs or 0
+        self._ended: dict[int, tuple[str, str | None]] = {}  # each with its reason and any stop string
         self._last_ended: int | None = None
         has_long_lines = request.echo or request.top_logprobs is not None
         self._max_line_bytes = MAX_LONG_LINE_BYTES if has_long_lines else MAX_LINE_BYTES
         self._unfinished = bytearray()
-        self._calls: dict[int, _Calls] = defaultdict(_Calls)
+        self._unread = b""  # an event's data so far, which may go on in its next line
+        self._calls: dict[int, Calls] = defaultdict(self._new_calls)
 
     def read(self, data: bytes) -> list[Event]:
+        """`data` is empty at the stream's end."""
         events: list[Event] = []
         try:
-            for line in self._lines(data):
-                if line.startswith(b"data:") and not self.is_done:
-                    self._read_chunk(line[5:].strip(), events)
+            for line in self._lines(data or b"\n\n"):
+                if self.is_done:
+                    break
+                if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
+                    self._read_data(self._unread + line.partition(b":")[2].strip(), events)
+                elif line.startswith(b'{"'):  # a whole answer, from a worker that does not stream
+                    self._read_data(line, events)
+                elif self._unread and not line.strip():
+                    raise WorkerFailed(self._route, "sent a chunk that cannot be read")
+            self.is_done |= not data
         except DraftlineError as error:
             self.error = error
         return events
@@ -135,20 +162,26 @@ class Reader:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
         self._unfinished += rest
-        if len(self._unfinished) > self._max_line_bytes:
+        if len(self._unfinished) + len(self._unread) > self._max_line_bytes:
             raise WorkerFailed(self._route, "sent an endless line")
         return lines
 
-    def _read_chunk(self, data: bytes, events: list[Event]) -> None:
-        if data == b"[DONE]":
-            self.is_done = True
+    def _read_data(self, data: bytes, events: list[Event]) -> None:
+        if data in (b"[DONE]", b""):
+            self.is_done = bool(data)
             return
         try:
-            chunk = _decode_chunk(data)
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            raise WorkerFailed(self._route, "sent a chunk that cannot be read") from None
-        if chunk.error is not None:
-            raise refusal(self._route, None, data)
+            chunk, self._unread = _decoded(data), b""
+            if chunk is not None:
+                if chunk.error:
+                    raise refusal(self._route, None, data)
+                self._read_chunk(chunk, events)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            if "truncated" not in str(error):
+                raise WorkerFailed(self._route, "sent a chunk that cannot be read") from None
+            self._unread = data + b"\n"
+
+    def _read_chunk(self, chunk: _Chunk, events: list[Event]) -> None:
         choices = chunk.choices or ()
         for choice in choices:
             events.append(self._event(choice))
@@ -158,81 +191,90 @@ class Reader:
             events.append(Event(None))
         last = events[-1]
         if usage := chunk.usage:
-            cached = 0
-            if (details := usage.prompt_tokens_details) and details.cached_tokens is not None:
-                cached, last.states_cached = details.cached_tokens, True
-            last.tokens = Tokens(usage.prompt_tokens, usage.completion_tokens or 0, min(cached, usage.prompt_tokens))
+            prompt, cached = _count(usage.prompt_tokens), 0
+            if prompt and (details := usage.prompt_tokens_details) and details.cached_tokens is not None:
+                cached, last.states_cached = min(_count(details.cached_tokens), prompt), True
+            last.tokens = Tokens(prompt, _count(usage.completion_tokens), cached)
             if details := usage.completion_tokens_details:
-                last.reasoning_tokens = details.reasoning_tokens or 0
+                last.reasoning_tokens = _count(details.reasoning_tokens)
         elif chunk.timings:
             last.tokens, last.states_cached = chunk.timings.tokens, True
         if figures := chunk.metrics and chunk.metrics.speculative_decoding:
-            last.speculation = Speculation(
-                figures.num_spec_steps, figures.num_draft_tokens, figures.num_accepted_draft_tokens
-            )
+            last.speculation = Speculation(*map(_count, msgspec.structs.astuple(figures)))
 
     def _event(self, choice: _Choice) -> Event:
-        if choice.index >= self._choices:
+        index = choice.index or 0
+        if not 0 <= index < self._choices:
             raise WorkerFailed(self._route, "sent a choice that was not asked for")
-        event = Event(choice.index, choice.text or "")
-        if delta := choice.delta:
-            event.text, event.reasoning = delta.content or "", delta.reasoning or delta.reasoning_content or ""
-            event.accepted_text = delta.accepted_text[: len(event.text)]
-            if delta.tool_calls:
-                calls = self._calls[choice.index]
-                event.calls = [part for call in delta.tool_calls if (part := calls.delta(call))]
-                event.size = sum(len((part.name + part.arguments).encode()) for part in event.calls)
+        event = Event(index, choice.text or "")
+        if delta := choice.delta or choice.message:
+            said = delta.content or ""
+            event.text = said if isinstance(said, str) else "".join(part.text for part in said)
+            event.reasoning = delta.reasoning or delta.reasoning_content or ""
+            if delta.accepted_text:
+                event.accepted_text = delta.accepted_text[: len(event.text)]
+            if delta.tool_calls and not self._request.prompts:
+                calls = self._calls[index]
+                event.calls = [part for fragment in delta.tool_calls for part in calls.add(fragment)]
                 event.overflows = calls.is_unbounded
-        event.size += len((event.text + event.reasoning).encode())
-        if choice.logprobs:
-            for logprob in choice.logprobs.content or ():
-                del logprob.top_logprobs[self._top_logprobs :]  # llama.cpp gives at least one
-            event.logprobs = choice.logprobs.content or _plain_logprobs(choice.logprobs)
-        if choice.finish_reason:
-            self._last_ended = choice.index
-            event.finish_reason = choice.finish_reason
-            event.stop_sequence = choice.stop_reason if isinstance(choice.stop_reason, str) else None
+        if choice.logprobs and (top := self._request.top_logprobs) is not None:
+            event.logprobs = _chat_logprobs(choice.logprobs, top) or _plain_logprobs(choice.logprobs)
+        if (word := choice.finish_reason) and word != "null":
+            if (reason := _FINISH_REASONS.get(word.lower())) is None:
+                raise WorkerFailed(self._route, "gave up on its answer")
+            self._ended[index] = reason, choice.stop_reason if choice.stop_reason in self._request.stop else None
+            self._finish(index, event)
+        elif index in self._ended and (event.text or event.reasoning or (delta and delta.tool_calls)):
+            self._finish(index, event)  # it had said too soon that it was done
+        event.size = len((event.text + event.reasoning).encode())
+        for part in event.calls:
+            event.size += len((part.name + part.arguments).encode())
         return event
 
+    def _finish(self, index: int, event: Event) -> None:
+        self._last_ended = index
+        event.finish_reason, event.stop_sequence = self._ended[index]
+        if calls := self._calls.get(index):
+            event.calls = [*event.calls, *calls.flush()]
+            if event.finish_reason == "stop" and calls.has_nameless:
+                raise WorkerFailed(self._route, "sent a call that names no tool")
+            if event.finish_reason == "stop" and calls.has_any:
+                event.finish_reason, event.stop_sequence, event.is_mid_call = "tool_calls", None, not calls.are_whole
 
-@dataclass(slots=True)
-class _CallSoFar:
-    id: str
-    number: int | None = None  # given once it has a name
-    unsent: str = ""
+    def _new_calls(self) -> Calls:
+        earlier_ids = [call.id for message in self._request.messages for call in message.calls]
+        return Calls(earlier_ids, is_parallel=self._request.toolbox.parallel is not False)
 
 
-class _Calls:
-    """One choice's calls. SDKs join the fields of a call's deltas, so its id and name must be passed on just once."""
+def _decoded(data: bytes) -> _Chunk | None:
+    try:
+        chunk: _Chunk | None = _decode(data)
+    except msgspec.DecodeError:
+        chunk = _decode(_NOT_A_NUMBER.sub(lambda found: found[1] or b"%.1f" % LEAST_LOGPROB, data))
+    return chunk
 
-    def __init__(self) -> None:
-        self.is_unbounded = False
-        self._by_index: dict[int | None, _CallSoFar] = {}
-        self._ids: set[str] = set()
 
-    def delta(self, sent: _Call) -> CallDelta | None:
-        if self.is_unbounded:
-            return None
-        function = sent.function or _Function()
-        call = self._by_index.get(sent.index)
-        # Some workers give every call the same index, or none.
-        if call is None or (function.name and sent.id and call.number is not None and sent.id != call.id):
-            call = self._by_index[sent.index] = _CallSoFar(sent.id or "")
-        if call.number is not None:
-            return CallDelta(call.number, function.arguments) if function.arguments else None
-        call.id, call.unsent = sent.id or call.id, call.unsent + (function.arguments or "")
-        self.is_unbounded |= len(self._by_index) > MAX_CALLS or len(call.unsent) > MAX_LINE_BYTES
-        if not function.name:
-            return None
-        self.is_unbounded |= len(self._ids) >= MAX_CALLS
-        is_usable = 0 < len(call.id) <= 128 and call.id not in self._ids
-        call.number, call_id = len(self._ids), call.id if is_usable else "call_" + secrets.token_hex(12)
-        self._ids.add(call_id)
-        return CallDelta(call.number, call.unsent, call_id, function.name)
+def _count(sent: _Number) -> int:
+    """0 for what cannot be a count."""
+    if isinstance(sent, str):
+        return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
+    return int(sent) if sent and 0 < sent < 2**31 else 0
+
+
+def _chat_logprobs(sent: _Logprobs, top: int) -> list[Logprob]:
+    """llama.cpp gives an alternative when none is asked for, and null for no chance."""
+
+    def scored(each: _Alternative) -> tuple[str, float, list[int] | None]:
+        return each.token, LEAST_LOGPROB if each.logprob is None else each.logprob, each.bytes
+
+    return [
+        Logprob(*scored(each), [Alternative(*scored(other)) for other in (each.top_logprobs or ())[:top]])
+        for each in sent.content or ()
+    ]
 
 
 def _plain_logprobs(sent: _Logprobs) -> list[Logprob]:
     return [
         Logprob(token or "", logprob, top_logprobs=[Alternative(*each) for each in (top or {}).items()])
-        for token, logprob, top in zip_longest(sent.tokens, sent.token_logprobs, sent.top_logprobs or ())
+        for token, logprob, top in zip_longest(sent.tokens or (), sent.token_logprobs or (), sent.top_logprobs or ())
     ]

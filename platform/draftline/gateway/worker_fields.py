@@ -1,11 +1,10 @@
 """A request in the worker protocol. It is built field by field, as vLLM also takes fields meant for its operator."""
 
-from contextlib import suppress
 from typing import Any
 
 import msgspec
 
-from draftline.gateway.messages import Message, Request, Toolbox
+from draftline.gateway.messages import Message, Request, Toolbox, is_json_object
 
 Fields = dict[str, Any]
 
@@ -82,7 +81,7 @@ def _message(message: Message) -> Fields:
         fields["reasoning"] = fields["reasoning_content"] = message.reasoning
     if message.calls:
         fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _object(call.arguments)}}
+            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": as_object(call.arguments)}}
             for call in message.calls
         ]
     if message.call_id:
@@ -92,20 +91,10 @@ def _message(message: Message) -> Fields:
     return fields
 
 
-def arguments_of(written: str) -> dict[str, Any]:
-    """A call's arguments as an object. What a model wrote badly is kept, under a name that says so."""
-    try:
-        return msgspec.json.decode(written.strip() or "{}", type=dict[str, Any])
-    except (msgspec.DecodeError, RecursionError):
-        return {"INVALID_JSON": written}
-
-
-def _object(written: str) -> str:
-    """Workers parse earlier calls for their chat template. One bad call must not end a conversation for good."""
-    with suppress(msgspec.DecodeError, RecursionError):
-        # It is checked without being built, which for megabytes of brackets would take seconds.
-        if written.lstrip().startswith("{") and msgspec.json.decode(written, type=msgspec.Raw):
-            return written
+def as_object(written: str) -> str:
+    """Chat templates and Anthropic's clients parse a call's arguments. One bad call must not end a conversation."""
+    if is_json_object(written):
+        return written
     return msgspec.json.encode({"INVALID_JSON": written} if written.strip() else {}).decode()
 
 

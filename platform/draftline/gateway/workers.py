@@ -126,13 +126,14 @@ class Workers:
                 with closing(WatchedBody(response.content, route.silence_seconds)) as body:
                     if response.status != 200:
                         raise refusal(route, response.status, await body.read_up_to(MAX_ERROR_BYTES))
-                    while not reader.is_done and (data := await body.read()):
-                        events = reader.read(data)
+                    while not reader.is_done:
+                        events = reader.read(await body.read())
                         if must_not_draft and any(each.speculation and each.speculation.drafted for each in events):
                             raise needs_its_drafter(request.model)
                         if not has_spoken and (spoken := next((event for event in events if event.size), None)):
                             has_spoken = True
-                            (self.late_counters.discard if spoken.tokens else self.late_counters.add)(route.url)
+                            is_counted = spoken.tokens and (spoken.tokens.completion or request.echo)
+                            (self.late_counters.discard if is_counted else self.late_counters.add)(route.url)
                         if events:
                             yield events
                         if reader.error:

@@ -18,6 +18,7 @@ from draftline_billing.money import format_usd
 from draftline_billing.prices import Price
 
 USED_WITHIN = timedelta(days=30)
+_LIMITED_KEYS = "A key that is limited to certain models must be allowed it, on the Keys page."
 _KINDS = {"input_nanos": "Input", "cached_input_nanos": "Cached input", "output_nanos": "Output"}
 
 
@@ -50,8 +51,8 @@ def withdraw(occasion: str, subject: str) -> None:
 
 
 def users_of(model: Model, now: datetime) -> QuerySet[Organisation]:
-    days = Rollup.objects.filter(period=Rollup.Period.DAY, starts_at__gte=now - USED_WITHIN, model=model.name)
-    unrolled = Receipt.objects.filter(rolled_up=False, model=model.name)
+    days = Rollup.objects.filter(period=Rollup.Period.DAY, starts_at__gte=now - USED_WITHIN, model_id=model.pk)
+    unrolled = Receipt.objects.filter(rolled_up=False, model_id=model.pk)
     has_used = Q(pk__in=days.values("organisation")) | Q(pk__in=unrolled.values("organisation"))
     return Organisation.objects.filter(has_used, closed_at=None)
 
@@ -80,7 +81,8 @@ def _tell_of_retirement(model: Model, now: datetime) -> None:
         successor = model.successor if model.successor and _is_open_to(model.successor, organisation) else None
         body = (
             f"{model} {retires} on {_moment(model.retires_at)}. From then on, requests for it get 404."
-            f"{f' Its successor is {successor}.' if successor else ''}\n\nEvery model: {links.absolute('/models/')}\n"
+            f"{f' Its successor is {successor}. {_LIMITED_KEYS}' if successor else ''}\n\n"
+            f"Every model: {links.absolute('/models/')}\n"
         )
         outbox.queue(organisation, key=f"{occasion}{organisation.pk}", subject=subject, body=body, to_everyone=True)
 

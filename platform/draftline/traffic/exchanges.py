@@ -17,13 +17,19 @@ MAX_BYTES = 256 << 10  # of a request and its answer. A larger exchange is not k
 _PAGE_ROWS = 100
 
 
-def keep(organisation_id: int, request_id: str, model: str, request: bytes, answer: bytes) -> None:
+def keep(organisation_id: int, request_id: str, model_id: int, model: str, request: bytes, answer: bytes) -> None:
     """Safe to repeat. A gateway's word on consent is a moment old, so it is checked again here, under its lock."""
     if (size := len(request) + len(answer)) > MAX_BYTES:
         return
     with transaction.atomic():
         if Consent.objects.select_for_update().filter(organisation=organisation_id, days__isnull=False).first():
-            fields = {"request_id": request_id, "model": model, "request": request, "answer": answer}
+            fields = {
+                "request_id": request_id,
+                "model_id": model_id,
+                "model": model,
+                "request": request,
+                "answer": answer,
+            }
             row = Exchange(organisation_id=organisation_id, size=size, created_at=database_now(), **fields)
             Exchange.objects.bulk_create([row], ignore_conflicts=True)
 
@@ -45,7 +51,7 @@ def consents_for(pool: Pool) -> QuerySet[Consent]:
 
 
 def for_pool(pool: Pool, consents: Iterable[Consent], lasting: timedelta = timedelta()) -> QuerySet[Exchange]:
-    return kept(consents, lasting).filter(model__in=list(pool.offered_models.values_list("name", flat=True)))
+    return kept(consents, lasting).filter(model_id__in=list(pool.offered_models.values_list("pk", flat=True)))
 
 
 def newest_first(exchanges: QuerySet[Exchange]) -> Iterator[Exchange]:

@@ -31,7 +31,8 @@ class Exchange(models.Model):
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="exchanges", db_index=False)
     request_id = models.CharField(max_length=64, unique=True)
-    model = models.CharField(max_length=100)
+    model_id = models.BigIntegerField(default=0, db_default=0)
+    model = models.CharField(max_length=100)  # its name at the time
     request = models.BinaryField()  # what shapes the answer, in OpenAI's chat format
     answer = models.BinaryField()  # the first choice, as a message
     size = models.PositiveIntegerField()  # the bytes of both

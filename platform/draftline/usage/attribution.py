@@ -12,7 +12,7 @@ from django.http import HttpRequest, StreamingHttpResponse
 from draftline import downloads
 from draftline.accounts.models import Organisation
 from draftline.errors import DraftlineError
-from draftline.usage import itemising, labels, retention
+from draftline.usage import itemising, labels, model_names, retention
 from draftline.usage.models import Rollup
 from draftline_billing import statements
 from draftline_billing.database import snapshot
@@ -26,15 +26,24 @@ Row = dict[str, Any]
 
 
 def groups(
-    organisation: Organisation, first: date, last: date, group_by: Sequence[str], **only: int | str
+    organisation: Organisation,
+    first: date,
+    last: date,
+    group_by: Sequence[str],
+    key: int | None = None,
+    model: str | None = None,
 ) -> list[Row]:
-    """The dearest first. A row has the groupings, `SUMS` and any `key_name`. `only` takes a key and a model."""
+    """The dearest first. A row has the groupings, `SUMS` and any `key_name`."""
     columns = list(dict.fromkeys("key" if name == "owner" else name for name in group_by))
+    columns += ["model_id"] if "model" in columns else []
+    named, names = model_names.find(organisation, model) if model else None, model_names.present()
     sums: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     with snapshot():
         _require_kept(organisation, first)
         keys = {pk: rest for pk, *rest in organisation.keys.values_list("pk", "name", "created_by__email")}
-        for part in _parts(organisation, first, last, columns, only):
+        for part in _parts(organisation, first, last, columns, key, named):
+            if "model" in part:
+                part["model"] = names.get(part["model_id"], part["model"])
             part["owner"] = keys[part["key"]][1] or "" if "key" in part else ""
             sums[tuple(part[name] for name in group_by)].update({name: part[f"sum_{name}"] for name in SUMS})
     rows = [dict(zip(group_by, group, strict=True)) | dict(its_sums) for group, its_sums in sorted(sums.items())]
@@ -58,21 +67,28 @@ def _require_kept(organisation: Organisation, first: date) -> None:
 
 
 def _parts(
-    organisation: Organisation, first: date, last: date, columns: Sequence[str], only: dict[str, int | str]
+    organisation: Organisation,
+    first: date,
+    last: date,
+    columns: Sequence[str],
+    key: int | None,
+    named: model_names.Named | None,
 ) -> Iterator[Row]:
     asked = {f"sum_{name}": Sum(name) for name in SUMS}
-    stored = organisation.attributions.filter(_covering(first, last), **only)
+    only = {} if key is None else {"key": key}
+    stored = organisation.attributions.filter(_covering(first, last), named.rows if named else Q(), **only)
     yield from stored.values(*columns).annotate(**asked)
     namer, span = labels.Namer(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
     for receipts in reversed(itemising.pending(organisation)):
         within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
-            *{*columns, *only}, month=TruncMonth("settled_at", output_field=DateField())
+            *{*columns, *only, *(model_names.COLUMNS if named else ())},
+            month=TruncMonth("settled_at", output_field=DateField()),
         )
         # Filtered here, or SQLite would search all of a key's receipts for these few.
         for part in within.annotate(**asked | {"sum_requests": Count("pk"), "first": Min("pk")}).order_by("first"):
-            if only.items() <= part.items():
-                named = (kind for kind in labels.LONGEST if kind in part)
-                yield part | {kind: namer.name(organisation.pk, part["month"], kind, part[kind]) for kind in named}
+            if only.items() <= part.items() and (not named or named.covers(part["model_id"], part["model"])):
+                kinds = (kind for kind in labels.LONGEST if kind in part)
+                yield part | {kind: namer.name(organisation.pk, part["month"], kind, part[kind]) for kind in kinds}
 
 
 def _covering(first: date, last: date) -> Q:

@@ -16,7 +16,7 @@ from draftline_billing.database import add_to_rows
 PRICED_BY = ("key_id", "model", "input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
 SUMS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_nanos")
 CHARGE_SUMS = (*SUMS, "written_off_nanos")
-_ATTRIBUTED_BY = ("organisation_id", "period", "starts_on", "key_id", "model", "user", "tag")
+_ATTRIBUTED_BY = ("organisation_id", "period", "starts_on", "key_id", "model_id", "model", "user", "tag")
 
 
 def add(receipts: Sequence[Receipt]) -> None:
@@ -31,7 +31,7 @@ def add(receipts: Sequence[Receipt]) -> None:
             charges[whose, month, *(getattr(receipt, name) for name in PRICED_BY)].update(sums)
         user, tag = (namer.name(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
         for period, starts_on in (("day", day), ("month", month)):
-            shares[whose, period, starts_on, receipt.key_id, receipt.model, user, tag].update(sums)
+            shares[whose, period, starts_on, receipt.key_id, receipt.model_id, receipt.model, user, tag].update(sums)
     add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
     add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *SUMS), shares)
     namer.save()

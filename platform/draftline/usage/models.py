@@ -21,7 +21,8 @@ class Receipt(models.Model):
     response_id = models.CharField(max_length=64)
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="receipts", db_index=False)
     key = models.ForeignKey(ApiKey, models.PROTECT, related_name="receipts", db_index=False)
-    # Names, not references: a receipt outlives the model and the pool.
+    # No references: a receipt outlives the model and the pool. The names are those of the time.
+    model_id = models.BigIntegerField(default=0, db_default=0)
     model = models.CharField(max_length=100)
     pool = models.CharField(max_length=100, blank=True)
     streamed = models.BooleanField(default=False)
@@ -35,6 +36,8 @@ class Receipt(models.Model):
     outcome = models.CharField(max_length=16, choices=Outcome)
     finish_reason = models.CharField(max_length=32, blank=True)
     stopped_by = models.CharField(max_length=16, blank=True)
+    # With `stopped_by` "credit": "balance", "budget" (the key's) or "cap" (the organisation's), where that is known.
+    ran_out = models.CharField(max_length=8, blank=True, default="", db_default="")
     error_code = models.CharField(max_length=32, blank=True)
 
     prompt_tokens = models.PositiveIntegerField(default=0)
@@ -84,8 +87,8 @@ class Receipt(models.Model):
             ),
             # For searching. Each slows settling a little, so the rare cases have partial ones.
             models.Index(fields=["organisation", "settled_at", "id"], name="receipt_by_time"),
-            models.Index(fields=["organisation", "model", "id"], name="receipt_by_model"),
-            models.Index(fields=["key", "model", "id"], name="receipt_by_key_and_model"),
+            models.Index(fields=["organisation", "model_id", "id"], name="receipt_by_model_id"),
+            models.Index(fields=["key", "model_id", "id"], name="receipt_by_key_and_model_id"),
             models.Index(fields=["organisation", "user", "id"], condition=HAS_USER, name="receipt_by_user"),
             models.Index(fields=["organisation", "outcome", "id"], condition=IS_UNUSUAL, name="receipt_by_outcome"),
             models.Index(fields=["settled_at", "model"], condition=Q(outcome="failed"), name="receipt_failed"),
@@ -123,6 +126,7 @@ class Rollup(models.Model):
     starts_at = models.DateTimeField()
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="rollups", db_index=False)
     key = models.ForeignKey(ApiKey, models.PROTECT, related_name="rollups")
+    model_id = models.BigIntegerField(default=0, db_default=0)
     model = models.CharField(max_length=100)
     pool = models.CharField(max_length=100, blank=True)
     drafter = models.CharField(max_length=200, blank=True, default="", db_default="")
@@ -146,7 +150,7 @@ class Rollup(models.Model):
         verbose_name = "roll-up"
         constraints = [
             models.UniqueConstraint(
-                fields=["organisation", "period", "starts_at", "key", "model", "pool", "drafter"],
+                fields=["organisation", "period", "starts_at", "key", "model", "pool", "drafter", "model_id"],
                 name="one_rollup_a_cell",
             )
         ]
@@ -198,6 +202,7 @@ class Attribution(_Counted):
     """The requests of one UTC day or month, for one key, model, user and tag."""
 
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="attributions", db_index=False)
+    model_id = models.BigIntegerField(default=0, db_default=0)
     period = models.CharField(max_length=8)  # "day" or "month"
     starts_on = models.DateField(db_index=True)
     user = models.CharField(max_length=128, blank=True)
@@ -206,13 +211,61 @@ class Attribution(_Counted):
     class Meta:
         constraints = [
             models.UniqueConstraint(
-                fields=["organisation", "period", "starts_on", "key", "model", "user", "tag"],
+                fields=["organisation", "period", "starts_on", "key", "model", "user", "tag", "model_id"],
                 name="one_attribution_a_cell",
             )
         ]
 
     def __str__(self) -> str:
         return f"{self.period} from {self.starts_on}"
+
+
+class _Refused(models.Model):
+    key = models.ForeignKey(ApiKey, models.PROTECT, related_name="+", db_index=False)
+    # 0 and blank where the request was refused before its model was known.
+    model_id = models.BigIntegerField()
+    model = models.CharField(max_length=100, blank=True)
+
+    class Meta:
+        abstract = True
+
+
+class Refusal(_Refused):
+    """One of an organisation's latest requests that were refused before they had a hold. It has none of their text."""
+
+    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="refusals", db_index=False)
+    request_id = models.CharField(max_length=64, unique=True)
+    route = models.CharField(max_length=64)
+    status = models.PositiveSmallIntegerField()
+    error_code = models.CharField(max_length=32)
+    cause = models.CharField(max_length=500)
+    refused_at = models.DateTimeField()
+
+    class Meta:
+        indexes = [models.Index(fields=["organisation", "id"], name="refusal_by_organisation")]
+
+    def __str__(self) -> str:
+        return self.request_id
+
+
+class RefusalCount(_Refused):
+    """How many there were in one UTC minute or hour, for one key and model."""
+
+    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="refusal_counts", db_index=False)
+    period = models.CharField(max_length=8, choices=Rollup.Period)
+    starts_at = models.DateTimeField()
+    count = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["organisation", "period", "starts_at", "key", "model_id", "model"],
+                name="one_refusal_count_a_cell",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.period} from {self.starts_at:%Y-%m-%d %H:%M}"
 
 
 class Labels(models.Model):

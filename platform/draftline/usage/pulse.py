@@ -14,6 +14,7 @@ _SALT = "pulse"
 _QUERY = """
     SELECT o.id, w.balance_nanos, w.reserved_nanos, w.spent_nanos,
         (SELECT MAX(id) FROM usage_receipt WHERE organisation_id = o.id),
+        (SELECT MAX(id) FROM usage_refusal WHERE organisation_id = o.id),
         (SELECT MAX(id) FROM accounts_auditevent WHERE organisation_id = o.id)
     FROM accounts_organisation o JOIN billing_wallet w ON w.id = o.wallet_id WHERE o.id IN %s
 """

@@ -2,15 +2,17 @@
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from django.db.models import Q
 
 from draftline.accounts.models import Organisation
 from draftline.errors import DraftlineError
-from draftline.usage import runs, sums, totals
+from draftline.usage import model_names, refusals, runs, sums, totals
 from draftline.usage.models import Rollup
 from draftline.usage.runs import Run
 from draftline.usage.totals import Totals
@@ -72,8 +74,24 @@ def between(
     edges = [edge.astimezone(UTC) for edge in edges]
     buckets = {edge: Totals() for edge in edges[:-1]}
     groups: dict[Group, Totals] = defaultdict(Totals)
-    filters = {name: value for name, value in only._asdict().items() if value is not None}
-    grouped = [name for name in Group._fields if name in group_by]
+    filters = {name: value for name in ("key", "drafter") if (value := getattr(only, name)) is not None}
+    named = None if only.model is None else model_names.find(organisation, only.model)
+    of_model, names = named.rows if named else Q(), model_names.present() if "model" in group_by else {}
+    grouped = [name for name in (*Group._fields, "model_id") if name.removesuffix("_id") in group_by]
+
+    def group_of(values: Iterable[Any]) -> Group:
+        facts = dict(zip(grouped, values, strict=True))
+        if "model" in facts:
+            facts["model"] = names.get(facts.pop("model_id"), facts["model"])
+        return Group(**facts)
+
+    def add(moment: datetime, facts: dict[str, Any], part: Totals) -> None:
+        """Filtered here, or SQLite would search all of a key's receipts for the few that are not rolled up."""
+        if filters.items() <= facts.items() and (not named or named.covers(facts["model_id"], facts["model"])):
+            totals.add(buckets[edges[bisect_right(edges, moment) - 1]], part)
+            if grouped:
+                totals.add(groups[group_of(facts[name] for name in grouped)], part)
+
     # For each run of roll-ups that is needed, the buckets that it is added to or taken from.
     uses: dict[Run, list[tuple[datetime, int]]] = defaultdict(list)
     for start, end in pairwise(edges):
@@ -83,25 +101,22 @@ def between(
     whole = runs.joined({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
 
     with snapshot():
-        rollups = organisation.rollups.filter(**filters)
+        rollups = organisation.rollups.filter(of_model, **filters)
         for run, _, part in sums.by_run(rollups, uses):
             for start, sign in uses[run]:
                 totals.add(buckets[start], part, sign)
         for run, values, part in sums.by_run(rollups, whole, *grouped):
-            totals.add(groups[Group(**dict(zip(grouped, values, strict=True)))], part, whole[run])
+            totals.add(groups[group_of(values)], part, whole[run])
         unrolled = organisation.receipts.filter(rolled_up=False, settled_at__gte=edges[0], settled_at__lt=edges[-1])
-        # Filtered here, or SQLite would search all of a key's receipts for the few that are not rolled up.
         for receipt in unrolled.iterator():
-            facts = {"key": receipt.key_id, "model": receipt.model, "drafter": receipt.drafter}
-            if filters.items() <= facts.items():
-                part = totals.of_receipt(receipt)
-                totals.add(buckets[edges[bisect_right(edges, receipt.settled_at) - 1]], part)
-                if grouped:
-                    totals.add(groups[Group(**{name: facts[name] for name in grouped})], part)  # type: ignore[arg-type]
+            facts = {"key": receipt.key_id, "model_id": receipt.model_id, "model": receipt.model}
+            add(receipt.settled_at, facts | {"drafter": receipt.drafter}, totals.of_receipt(receipt))
+        for refused in refusals.counted(organisation, edges):
+            add(refused["starts_at"], refused | {"drafter": ""}, Totals(errors=refused["count"]))
     total = Totals()
     for bucket in buckets.values():
         totals.add(total, bucket)
-    used = ((group, its_sums) for group, its_sums in groups.items() if its_sums.requests)
+    used = ((group, its_sums) for group, its_sums in groups.items() if its_sums.requests or its_sums.errors)
     return Report(buckets, total, dict(sorted(used, key=_most_output_first)))
 
 

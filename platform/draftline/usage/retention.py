@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import QuerySet
 
 from draftline.usage import totals
-from draftline.usage.models import Attribution, Labels, Receipt, Retention, Rollup
+from draftline.usage.models import Attribution, Labels, Receipt, RefusalCount, Retention, Rollup
 from draftline_billing.database import database_now, exclusive_transaction
 
 BATCH_ROWS = 2000
@@ -34,7 +34,13 @@ def delete_old_usage() -> None:
         Receipt.objects.filter(pk__in=old).delete()
     fine = Rollup.objects.filter(period__in=[Rollup.Period.MINUTE, Rollup.Period.HOUR], starts_at__lt=cutoff)
     month = cutoff.date().replace(day=1)  # a month's sums stay whole until all of it is past
-    for rows in (fine, Attribution.objects.filter(starts_on__lt=month), Labels.objects.filter(month__lt=month)):
+    refused = RefusalCount.objects.filter(period=Rollup.Period.MINUTE, starts_at__lt=cutoff)
+    for rows in (
+        fine,
+        refused,
+        Attribution.objects.filter(starts_on__lt=month),
+        Labels.objects.filter(month__lt=month),
+    ):
         _delete_in_batches(rows)
 
 

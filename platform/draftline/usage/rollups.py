@@ -22,6 +22,7 @@ class _Cell(NamedTuple):
     starts_at: datetime
     organisation_id: int
     key_id: int
+    model_id: int
     model: str
     pool: str
     drafter: str
@@ -46,9 +47,7 @@ def _roll_up_batch() -> int:
         minutes: dict[_Cell, Totals] = defaultdict(Totals)
         for receipt in receipts:
             starts_at = totals.period_start(receipt.settled_at, Rollup.Period.MINUTE)
-            cell = _Cell(
-                "", starts_at, receipt.organisation_id, receipt.key_id, receipt.model, receipt.pool, receipt.drafter
-            )
+            cell = _Cell("", starts_at, *(getattr(receipt, name) for name in _Cell._fields[2:]))
             totals.add(minutes[cell], totals.of_receipt(receipt))
         additions: dict[_Cell, Totals] = defaultdict(Totals)
         for (cell, addition), period in product(minutes.items(), Rollup.Period):

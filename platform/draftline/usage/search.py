@@ -1,4 +1,4 @@
-"""Finding receipts among millions. Each filter has an index that gives its matches newest first."""
+"""Finding receipts among millions. Each filter but `tag` has an index that gives its matches newest first."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import Q, QuerySet
 
 from draftline.accounts.models import Organisation
-from draftline.usage import receipts
+from draftline.usage import model_names, receipts
 from draftline.usage.models import HAS_USER, IS_UNUSUAL, Receipt, newest_with
 
 
@@ -15,6 +15,7 @@ class Search:
     text: str = ""  # a request's or a response's id, or the whole of a `user`
     key: int | None = None
     model: str = ""
+    tag: str = ""
     outcome: str = ""
     start: datetime | None = None
     end: datetime | None = None  # the first moment after it
@@ -32,11 +33,14 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
         wanted &= Q(pk=found.pk)
     elif search.text:
         wanted &= HAS_USER & Q(user=search.text)
+    if search.tag:
+        wanted &= Q(tag=search.tag)
     if search.model:
-        wanted &= Q(model=search.model)
-    if search.model and search.key is not None:  # each may be common, and the pair rare
-        pairs = newest_with(Receipt.objects.filter(key=search.key), "model", search.model).values_list("pk", flat=True)
-        wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else Q(pk__in=[])
+        wanted &= (named := model_names.find(organisation, search.model)).rows
+        if search.key is not None and len(ids := [*named.present_ids, *named.removed_ids]) == 1:
+            # Each may be common, and the pair rare.
+            pairs = newest_with(Receipt.objects.filter(key=search.key), "model_id", ids[0]).values_list("pk", flat=True)
+            wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else Q(pk__in=[])
     if search.outcome:
         wanted &= Q(outcome=search.outcome) & (Q() if search.outcome == Receipt.Outcome.COMPLETED else IS_UNUSUAL)
     # An organisation's requests settle in turn, under its wallet's lock, so their ids follow their times.

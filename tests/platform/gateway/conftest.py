@@ -10,6 +10,7 @@ import uvicorn
 from draftline.accounts.models import Tier
 from draftline.asgi import Application
 from draftline.fleet import offers
+from draftline.http_protocol import Http1Protocol
 from draftline.usage import audit
 from draftline_billing.models import Hold
 from tests.support.calls import Api
@@ -34,7 +35,8 @@ def gateway(worker, request):
     if request.config.getoption("--stores") == "production":
         request.config.redis.flush()
     listener = socket.create_server(("127.0.0.1", 0), backlog=2048)
-    server = uvicorn.Server(uvicorn.Config(Application(), log_config=None, ws="none", timeout_graceful_shutdown=1))
+    config = uvicorn.Config(Application(), log_config=None, http=Http1Protocol, ws="none", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
     server.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     thread = threading.Thread(target=server.run, args=([listener],))
     thread.start()

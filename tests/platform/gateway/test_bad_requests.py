@@ -6,7 +6,7 @@ import pytest
 import requests
 from django.utils import timezone
 
-from draftline.accounts import keys
+from draftline.accounts import key_limits, keys
 from draftline.accounts.models import ApiKey
 from draftline.fleet import offers
 from draftline.usage.models import Receipt
@@ -127,6 +127,6 @@ def test_an_expired_key_is_a_401_at_once(api, monkeypatch):
 
 def test_a_key_sees_and_uses_only_its_allowed_models(api):
     offers.offer_model("other", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
-    ApiKey.objects.update(allowed_models=["Other"])
+    key_limits.change(ApiKey.objects.get(), None, allowed_models=["Other"])
     assert (answer(api.chat()).error["code"], api.chat(model="other").status_code) == ("permission_denied", 200)
     assert [model["id"] for model in api.get("/v1/models")] == ["other"]

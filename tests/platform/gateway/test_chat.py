@@ -72,7 +72,7 @@ def test_ids_are_ours_whatever_the_client_and_the_worker_send(api):
 
 
 def test_the_worker_gets_only_listed_fields_and_none_of_the_clients_headers(api, worker):
-    fields = {"temperature": 0, "max_completion_tokens": 5, "user": "a\0b", "chat_template": "{{ x }}"}
+    fields = {"temperature": 0, "max_completion_tokens": 5, "user": "a\0b", "kv_transfer_params": {"x": 1}}
     assert answer(api.chat(**fields)).finish_reason == "length"
     [(headers, body)] = worker.requests
     assert "authorization" not in headers

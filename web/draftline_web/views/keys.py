@@ -9,7 +9,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
 from draftline import links
-from draftline.accounts import key_limits, keys, roles
+from draftline.accounts import allowed_models, key_limits, keys, roles
 from draftline.accounts.models import ApiKey
 from draftline.accounts.roles import Ability
 from draftline.errors import DraftlineError
@@ -116,6 +116,11 @@ def _create_once(viewer: Viewer, form: KeyForm, limits_form: KeyLimitsForm) -> t
     return key_limits.create_key(viewer.organisation, form.cleaned_data["name"], viewer.user, **limits_form.changes())
 
 
+def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
+    listed = page_of(viewer.organisation.keys.exclude(is_playground=True, revoked_at__isnull=False), request)
+    return {"keys": listed, "rows": key_limits.with_spending(viewer.organisation, listed.rows)}
+
+
 def _render(
     request: HttpRequest,
     viewer: Viewer,
@@ -125,14 +130,13 @@ def _render(
     secret: str | None = None,
 ) -> HttpResponse:
     base_url = links.site(request) + "/v1"
-    offered = [each.model.name for each in listing.for_caller(access.standing_in(viewer.organisation.pk))]
-    model = next((name for name in offered if not new_key or keys.allows(new_key.allowed_models, name)), None)
-    listed = page_of(viewer.organisation.keys.exclude(is_playground=True, revoked_at__isnull=False), request)
+    offered = [each.model for each in listing.for_caller(access.standing_in(viewer.organisation.pk))]
+    allowed = new_key.limited_to.values() if new_key else ()
+    model = next((each.name for each in offered if allowed_models.allows(allowed, each.pk)), None)
     context = {
         "form": form,
         "limits_form": limits_form,
-        "keys": listed,
-        "rows": key_limits.with_spending(viewer.organisation, listed.rows),
+        **live_context(request, viewer),
         "new_key": new_key,
         "secret": secret,
         "base_url": base_url,

@@ -6,10 +6,15 @@ from django.utils import timezone
 from django.views.decorators.http import require_safe
 
 from draftline_web.viewer import Viewer, signed_in
-from draftline_web.views import credits, overview, requests
+from draftline_web.views import credits, keys, overview, requests
 
 # The pages that have live parts beside the header's balance.
-LIVE_CONTEXTS = {"overview": overview.live_context, "credits": credits.live_context, "requests": requests.live_context}
+LIVE_CONTEXTS = {
+    "keys": keys.live_context,
+    "overview": overview.live_context,
+    "credits": credits.live_context,
+    "requests": requests.live_context,
+}
 
 
 @require_safe

@@ -73,4 +73,4 @@ def offered_to(request: HttpRequest) -> list[Listed]:
 
 def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.Record]]:
     records = status.records()
-    return [(each, records.get(each.model.name, status.Record())) for each in listed]
+    return [(each, records.get(each.model.pk, status.Record())) for each in listed]

@@ -1,19 +1,21 @@
 """The request log, each request's receipt, and their export."""
 
 import json
+from urllib.parse import urlencode
 
 from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_safe
 
 from draftline.accounts import workplace
-from draftline.usage import exports, receipts, search
+from draftline.usage import exports, receipts, refusals, search
 from draftline.usage.models import Receipt
 from draftline_billing import charges, request_refunds
-from draftline_web.filters import LogFilters
+from draftline_web.filters import ZONE, LogFilters
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in
 
+LATEST_REFUSALS = 3
 _WHY_FAILED = {
     "worker_failed": "a worker broke off or could not be reached",
     "overloaded": "no worker had room, or the service was unavailable",
@@ -30,7 +32,20 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
     filters = LogFilters(request, viewer.organisation)
     found = search.matching(viewer.organisation, wanted := filters.search()).prefetch_related("key")
-    return {"filters": filters, "log": page_of(found, request), "is_filtered": wanted != search.Search()}
+    is_about_refusals = bool(wanted.text) or wanted.outcome == Receipt.Outcome.REFUSED
+    most = 0 if request.GET.get("before") else refusals.KEPT if is_about_refusals else LATEST_REFUSALS
+    refused = list(refusals.matching(viewer.organisation, wanted).select_related("key").order_by("-pk")[: most + 1])
+    kept = {name: value for name in (*filters.fields, ZONE) if (value := request.GET.get(name))}
+    return {
+        "filters": filters,
+        "exports": {"Export CSV": "requests_csv", "Export JSON": "requests_json"},
+        "log": page_of(found, request),
+        "is_filtered": wanted != search.Search(),
+        "refusals": refused[:most],
+        "refusals_kept": refusals.KEPT,
+        "has_more_refusals": len(refused) > most,
+        "all_refusals": urlencode(kept | {"outcome": Receipt.Outcome.REFUSED}),
+    }
 
 
 @require_GET
@@ -46,8 +61,11 @@ def export(request: HttpRequest, viewer: Viewer, form: str) -> HttpResponseBase:
 @signed_in
 def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
     if (receipt := receipts.find(viewer.organisation, any_id)) is None:
-        if elsewhere := next((each for each in viewer.memberships if receipts.find(each.organisation, any_id)), None):
-            return redirect(f"{request.path}?{workplace.FIELD}={elsewhere.organisation.slug}")
+        if refusal := refusals.find(viewer.organisation, any_id):
+            return render(request, "draftline/requests/refusal.html", {"refusal": refusal})
+        for other in (each.organisation for each in viewer.memberships):
+            if receipts.find(other, any_id) or refusals.find(other, any_id):
+                return redirect(f"{request.path}?{workplace.FIELD}={other.slug}")
         raise Http404
     price, tokens = receipt.price, receipt.tokens
     lines = [

@@ -10,6 +10,7 @@ from django.views.decorators.http import require_GET, require_safe
 
 from draftline.usage import attribution, labels
 from draftline_billing import statements
+from draftline_web.filters import refuse_other_filters
 from draftline_web.viewer import Viewer, signed_in
 
 MOST_SHOWN = 100
@@ -27,6 +28,9 @@ class SpendFilters(forms.Form):
         month: Any = self.fields["month"]
         month.choices = {name: f"{first_day:%B %Y}" for name, first_day in self._months.items()}
 
+    def clean(self) -> None:
+        refuse_other_filters(self)
+
     def asked(self) -> tuple[date, date, list[str]]:
         first, given = self._months[self.cleaned_data["month"]], self.cleaned_data
         group_by = list(dict.fromkeys(filter(None, [given["by"], given["then"]])))
@@ -37,7 +41,7 @@ class SpendFilters(forms.Form):
 @signed_in
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     filters = SpendFilters(request, viewer)
-    context: dict[str, Any] = {"filters": filters, "labels": vars(labels)}
+    context: dict[str, Any] = {"filters": filters, "labels": vars(labels), "exports": {"Export CSV": "spend_csv"}}
     if filters.is_valid():
         rows, group_by = attribution.groups(viewer.organisation, *filters.asked()), filters.asked()[2]
         context |= {

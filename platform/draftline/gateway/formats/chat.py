@@ -6,27 +6,17 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from draftline import json_codec
 from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.choices import Choice, Envelope, by_choice
 from draftline.gateway.formats.choices import error_body as error_body
-from draftline.gateway.formats.conversation import Part, result_text, text_of
+from draftline.gateway.formats.conversation import Part, text_of
 from draftline.gateway.formats.pieces import Sequencer, Step, pieces_of
 from draftline.gateway.messages import End, Event, Logprob, Message, Request, Tool, Toolbox, ToolCall
 from draftline.gateway.record import Record
 from draftline.usage.models import Receipt
 
 FIELD_NAMES: Mapping[str, str] = {}
-
-_UNSUPPORTED: dict[str, list[Any]] = {
-    "modalities": [["text"]],
-    "audio": [],
-    "web_search_options": [],
-    "best_of": [1],
-    "echo": [False],
-}
-_SUPERSEDED: dict[str, list[Any]] = {"functions": [[]], "function_call": ["none", "auto"]}
 
 
 class _Function(Struct):
@@ -55,9 +45,15 @@ class _CalledFunction(Struct):
     arguments: str | dict[str, Any] | None = None
 
 
+class _CalledCustomTool(Struct):
+    name: str
+    input: str | None = None
+
+
 class _Call(Struct):
-    function: _CalledFunction
     id: str | None = None
+    function: _CalledFunction | None = None
+    custom: _CalledCustomTool | None = None
 
 
 class _Message(Struct):
@@ -69,7 +65,10 @@ class _Message(Struct):
     reasoning_content: str | None = None
     tool_calls: list[_Call] | None = None
     tool_call_id: str | None = None
-    function_call: Any = None
+    function_call: _CalledFunction | None = None
+    # DeepSeek's and Moonshot's names for `continue_final_message`
+    prefix: bool | None = None
+    partial: bool | None = None
 
 
 class _Schema(Struct):
@@ -81,6 +80,7 @@ class _Schema(Struct):
 class _ResponseFormat(Struct):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _Schema | None = None
+    schema: dict[str, Any] | None = None  # where llama.cpp and Fireworks take it
 
 
 class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
@@ -91,7 +91,7 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
     n: fields.Choices | None = None
     stop: fields.Stop | fields.Stops | None = None
     logit_bias: fields.LogitBias | None = None
-    logprobs: bool | None = None
+    logprobs: bool | fields.TopLogprobs | None = None
     top_logprobs: fields.TopLogprobs | None = None
     tools: list[_Tool] | None = None
     tool_choice: Literal["auto", "none", "required"] | _ToolChoice | None = None
@@ -101,63 +101,59 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
     add_generation_prompt: bool | None = None
     user: str | None = None
     safety_identifier: str | None = None
-    modalities: Any = None
-    audio: Any = None
-    web_search_options: Any = None
-    best_of: Any = None
-    echo: Any = None
-    functions: Any = None
-    function_call: Any = None
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, "ChatWriter"]:
-    given = json_codec.decode(body, Body)
-    fields.refuse(given, _UNSUPPORTED)
-    fields.refuse(given, _SUPERSEDED, "Use `tools` and `tool_choice`.")
-    if given.top_logprobs and not given.logprobs:
+    given = fields.decode(body, Body)
+    if given.top_logprobs and given.logprobs in (None, False):
         raise DraftlineError("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
-    if not given.continue_final_message:
-        fields.refuse(given, {"add_generation_prompt": [True]}, "Use `continue_final_message`.")
-    elif given.messages[-1].role != "assistant":
+    last = given.messages[-1]
+    continues = bool(given.continue_final_message or last.prefix or last.partial)
+    if continues and last.role != "assistant":
         raise DraftlineError("Only an assistant's message can be continued.", param="continue_final_message")
-    messages = [_message(message, f"messages[{index}]") for index, message in enumerate(given.messages)]
+    if given.add_generation_prompt is False and not continues:
+        message = "`add_generation_prompt` is not supported. Use `continue_final_message`."
+        raise unsupported("add_generation_prompt", message)
+    messages = [
+        _message(message, index, refuses=conversation.may_refuse(index, len(given.messages), given.tools))
+        for index, message in enumerate(given.messages)
+    ]
     request = fields.request(
         given,
-        max_tokens=given.max_completion_tokens or given.max_tokens,
+        max_tokens=fields.lowest(given.max_completion_tokens, given.max_tokens),
         user=given.user or given.safety_identifier,
         messages=conversation.in_template_order(messages),
-        continues=bool(given.continue_final_message),
+        continues=continues,
         toolbox=_toolbox(given),
         response_format=_response_format(given.response_format),
         n=given.n or 1,
         stop=fields.stops(given.stop),
         logit_bias=given.logit_bias or {},
-        top_logprobs=(given.top_logprobs or 0) if given.logprobs else None,
+        top_logprobs=given.top_logprobs or fields.top_logprobs(given.logprobs),
     )
     return request, ChatWriter(request_id, request, given.stream_options)
 
 
-def _message(message: _Message, param: str) -> Message:
-    if message.role == "function" or message.function_call:
-        raise unsupported(param, "Function messages are not supported. Use `tool_calls` and the role `tool`.")
-    text = (result_text if message.role == "tool" else text_of)(message.content, f"{param}.content")
+def _message(message: _Message, index: int, *, refuses: bool) -> Message:
+    param = f"messages[{index}]"
+    text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
     if message.role == "assistant":
-        calls = tuple(_call(call, index) for index, call in enumerate(message.tool_calls or ()))
+        sent = message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else [])
+        calls = tuple(_call(call, f"{param}.tool_calls[{at}]", f"call_{index}_{at}") for at, call in enumerate(sent))
         reasoning = message.reasoning or message.reasoning_content or ""
         return Message("assistant", text or message.refusal or "", reasoning, calls, name=message.name or "")
-    if message.role == "tool":
-        if not message.tool_call_id:
-            raise DraftlineError(f"`{param}` needs the id of the call that it answers.", param=f"{param}.tool_call_id")
-        return Message("tool", text, call_id=message.tool_call_id, name=message.name or "")
+    if message.role in ("tool", "function"):
+        return conversation.tool_result(text, message.tool_call_id, message.name)
     if message.content is None:
         raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
     return Message("user" if message.role == "user" else "system", text, name=message.name or "")
 
 
-def _call(call: _Call, index: int) -> ToolCall:
-    arguments = call.function.arguments or ""
-    written = arguments if isinstance(arguments, str) else json_codec.encode(arguments).decode()
-    return ToolCall(call.id or f"call_{index}", call.function.name, written)
+def _call(call: _Call, param: str, spare_id: str) -> ToolCall:
+    function = call.function or (call.custom and _CalledFunction(call.custom.name, {"input": call.custom.input or ""}))
+    if not function:
+        raise DraftlineError(f"`{param}` needs `function`.", param=f"{param}.function")
+    return conversation.tool_call(call.id or spare_id, function.name, function.arguments)
 
 
 def _toolbox(given: Body) -> Toolbox:
@@ -189,9 +185,9 @@ def _tool(tool: _Tool, param: str) -> Tool | None:
 def _response_format(given: _ResponseFormat | None) -> Any:
     if given is None or given.type == "text":
         return None
-    if given.type == "json_object":
+    schema = given.json_schema or _Schema(schema=given.schema)
+    if given.type == "json_object" and not schema.schema:
         return {"type": "json_object"}
-    schema = given.json_schema or _Schema()
     return fields.json_schema_format(schema.name, schema.schema, schema.strict, "response_format.json_schema.schema")
 
 
@@ -255,7 +251,7 @@ class ChatWriter:
             elif action == "add":
                 part = {"function": {"arguments": text}}
             elif (arguments := call.arguments(is_cut=is_cut)) != call.text:
-                part = {"function": {"arguments": arguments}}
+                part = {"function": {"arguments": arguments.removeprefix(call.text)}}
             else:
                 continue
             delta = {"tool_calls": [{"index": call.index, **part}]}

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from msgspec import Meta
 
 from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats import fields
 from draftline.gateway.formats.choices import Choice, Envelope, by_choice
 from draftline.gateway.formats.choices import error_body as error_body
@@ -29,18 +29,17 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
     n: fields.Choices | None = None
     stop: fields.Stop | fields.Stops | None = None
     logit_bias: fields.LogitBias | None = None
-    logprobs: fields.TopLogprobs | None = None
+    logprobs: bool | fields.TopLogprobs | None = None
     echo: bool | None = None
     user: str | None = None
-    best_of: Any = None
-    suffix: Any = None
-    response_format: Any = None
+    best_of: int | None = None
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, "CompletionWriter"]:
-    given = json_codec.decode(body, Body)
+    given = fields.decode(body, Body)
     n, prompts = given.n or 1, _prompts(given.prompt)
-    fields.refuse(given, {"best_of": [1, n], "suffix": [""], "response_format": [{"type": "text"}]})
+    if given.best_of not in (None, 1, n):
+        raise unsupported("best_of", "`best_of` is not supported. Leave it out.")
     if n * len(prompts) > fields.MAX_CHOICES:
         message = f"That is {n * len(prompts):,} completions. Ask for at most {fields.MAX_CHOICES} in one request."
         raise DraftlineError(message, param="prompt")
@@ -55,7 +54,7 @@ def parse(body: bytes, request_id: str) -> tuple[Request, "CompletionWriter"]:
         n=n,
         stop=fields.stops(given.stop),
         logit_bias=given.logit_bias or {},
-        top_logprobs=given.logprobs,
+        top_logprobs=fields.top_logprobs(given.logprobs),
     )
     return request, CompletionWriter(request_id, request, given.stream_options)
 

@@ -1,53 +1,88 @@
 """Messages and tools, as every format hands them to a chat template."""
 
+import base64
 from collections.abc import Collection, Sequence
-from itertools import takewhile
-from typing import Literal
+from contextlib import suppress
+from itertools import groupby, takewhile
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from draftline import json_codec
 from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats.fields import check_schema
-from draftline.gateway.messages import Message, Tool, Toolbox
+from draftline.gateway.messages import Message, Tool, Toolbox, ToolCall
 
 MAX_TOOLS = 512
-# An agent's model may open an image with a tool. A refusal would end the session, as each later turn holds it too.
-IMAGE_IN_RESULT = "[The tool gave an image, which was left out: this model reads only text.]"
-_IMAGE_PARTS = ("image_url", "input_image")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+# Some clients send reasoning back only in a field that they cannot read. Ours is the same text, encoded.
+_CARRIED = "draftline-base64:"
 
 
 class Part(Struct):
     type: str
-    text: str | None = None
+    text: Any = None
     refusal: str | None = None
 
 
-def text_of(content: str | Sequence[Part] | None, param: str) -> str:
+def may_refuse(index: int, count: int, tools: object) -> bool:
+    """Whether a user's attachment that cannot be used is refused, or left out.
+
+    What is in a conversation's history, or in an agent's, comes again with every turn, so a refusal would end the
+    session. Only the last message of a request that has no tools is its sender's to change.
+    """
+    return index == count - 1 and not tools
+
+
+def text_of(content: str | Sequence[Part] | None, param: str, *, refuses: bool = False) -> str:
     if content is None or isinstance(content, str):
         return content or ""
-    return "\n".join(_part_text(part, f"{param}[{index}]") for index, part in enumerate(content))
+    return "\n".join(_part_text(part, f"{param}[{index}]", refuses) for index, part in enumerate(content))
 
 
-def result_text(content: str | Sequence[Part] | None, param: str) -> str:
-    if content is not None and not isinstance(content, str):
-        content = [Part("text", IMAGE_IN_RESULT) if part.type in _IMAGE_PARTS else part for part in content]
-    return text_of(content, param)
+def left_out(kind: str, param: str, *, refuses: bool) -> str:
+    """The line that stands for something which the model cannot read."""
+    if refuses:
+        raise unsupported(param, f"`{param}` is of the type {kind[:50]!r}, but the model reads only text. Remove it.")
+    return f"[Something of the type {kind[:50]} was left out here: this model reads only text.]"
 
 
-def not_text(kind: str, param: str) -> DraftlineError:
-    return unsupported(param, f"`{param}` is of the type {kind[:50]!r}, but the model reads only text. Remove it.")
+def tool_call(call_id: str, name: str, arguments: str | dict[str, Any] | None) -> ToolCall:
+    written = json_codec.encode(arguments).decode() if isinstance(arguments, dict) else arguments
+    return ToolCall(call_id, name, written or "")
+
+
+def tool_result(text: str, call_id: str | None, name: str | None) -> Message:
+    """One that answers no call is told as the user's words, since a chat template could not place it."""
+    if call_id:
+        return Message("tool", text, call_id=call_id, name=name or "")
+    return Message("user", f"[From the tool {name}]\n{text}" if name else f"[From a tool]\n{text}")
+
+
+def carried(reasoning: str) -> str:
+    return _CARRIED + base64.b64encode(reasoning.encode()).decode()
+
+
+def reasoning_in(carrier: str | None) -> str:
+    if carrier and carrier.startswith(_CARRIED):
+        with suppress(ValueError):
+            return base64.b64decode(carrier.removeprefix(_CARRIED)).decode()
+    return ""
 
 
 def in_template_order(messages: Sequence[Message]) -> list[Message]:
-    """Many chat templates refuse a system message that is not the first message.
+    """Many chat templates refuse a system message that is not first, and a result that does not follow its call.
 
-    The leading ones are merged. A later one becomes user text where it stands, so that the prefix stays cacheable.
+    Leading system messages are merged. A later one becomes user text where it stands, so the prefix stays cacheable.
     """
     leading = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
     rest = [replace(each, role="user") if each.role == "system" else each for each in messages[len(leading) :]]
-    return [Message("system", "\n\n".join(filter(None, leading))), *rest] if leading else rest
+    ordered = [Message("system", "\n\n".join(filter(None, leading)))] if leading else []
+    for _, turn in groupby(rest, lambda message: message.role == "assistant"):
+        run = list(turn)
+        ordered += sorted(run, key=lambda each: each.role != "tool") if ordered and ordered[-1].calls else run
+    return ordered
 
 
 def toolbox(
@@ -81,11 +116,11 @@ def hosted_tool_forced(kind: str) -> DraftlineError:
     return unsupported("tool_choice", message)
 
 
-def _part_text(part: Part, param: str) -> str:
+def _part_text(part: Part, param: str, refuses: bool) -> str:
     if part.type == "refusal":
         return part.refusal or ""
-    if part.type not in _TEXT_PARTS:
-        raise not_text(part.type, param)
-    if part.text is None:
-        raise DraftlineError("A text part needs `text`.", param=f"{param}.text")
-    return part.text
+    if isinstance(part.text, str):
+        return part.text
+    if part.type in _TEXT_PARTS:
+        raise DraftlineError("A text part needs `text`, as a string.", param=f"{param}.text")
+    return left_out(part.type, param, refuses=refuses)

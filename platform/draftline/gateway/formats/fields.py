@@ -1,7 +1,8 @@
 """The fields that several wire formats share, and the rules for them."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -30,36 +31,78 @@ LogitBias = Annotated[dict[TokenId, Annotated[float, Meta(ge=-100, le=100)]], Me
 Budget = Annotated[int, Meta(ge=-1)]  # -1 is no limit
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
-# vLLM's extensions would change the answer, and we do not honour them. Each is accepted with a value that asks for
-# nothing.
-_EXTENSIONS: dict[str, list[Any]] = {
-    "min_tokens": [0],
-    "ignore_eos": [False],
-    "stop_token_ids": [[]],
-    "bad_words": [[]],
-    "allowed_token_ids": [],
-    "use_beam_search": [False],
-    "include_stop_str_in_output": [False],
-    "truncate_prompt_tokens": [],
-    "prompt_logprobs": [],
+# Fields that would change the answer. A format that honours one gives it a type of its own, and any other refuses it,
+# unless it has one of these values, which ask for nothing.
+_HARMLESS: dict[str, list[Any]] = {
+    # Those of our four formats
+    **{name: [] for name in ("messages", "prompt", "input", "previous_response_id", "conversation")},
+    **{name: [] for name in ("max_tokens", "max_completion_tokens", "max_output_tokens", "output_format")},
+    **{name: [""] for name in ("system", "instructions", "suffix")},
+    **{name: ["", []] for name in ("stop", "stop_sequences")},
+    **{name: [False] for name in ("echo", "logprobs", "continue_final_message", "background")},
+    **{name: [{}] for name in ("logit_bias", "text", "output_config")},
+    "n": [1],
+    "best_of": [1],
+    "top_logprobs": [0],
+    "response_format": [{"type": "text"}],
+    "tools": [[]],
+    "tool_choice": ["none", "auto"],
+    "parallel_tool_calls": [True],
+    "functions": [[]],
+    "function_call": ["none", "auto"],
+    "modalities": [["text"]],
+    "add_generation_prompt": [True],
+    **{name: [] for name in ("audio", "web_search_options", "moderation", "thread", "compaction", "resumption")},
+    # vLLM's
+    **{name: [False] for name in ("ignore_eos", "use_beam_search", "include_stop_str_in_output", "watermarking")},
+    **{name: [False] for name in ("return_token_ids", "return_tokens_as_token_ids")},
+    **{name: [True] for name in ("skip_special_tokens", "spaces_between_special_tokens")},
+    **{name: [[]] for name in ("stop_token_ids", "bad_words", "documents", "logits_processors", "logprob_token_ids")},
     **{name: [] for name in ("structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")},
+    **{name: [] for name in ("allowed_token_ids", "truncate_prompt_tokens", "prompt_logprobs", "prompt_embeds")},
+    **{name: [] for name in ("chat_template", "add_special_tokens", "repetition_detection")},
+    "min_tokens": [0],
+    "length_penalty": [1],
+    "vllm_xargs": [{}],
+    # llama.cpp's, SGLang's and OpenRouter's
+    **{name: [""] for name in ("grammar", "json_schema", "regex", "ebnf", "lora_path")},
+    **{name: [1] for name in ("typical_p", "tfs_z", "repeat_penalty")},
+    **{name: [0] for name in ("top_a", "mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range")},
+    **{name: [-1] for name in ("top_n_sigma", "n_predict", "max_new_tokens", "thinking_budget")},
+    "lora": [[]],
 }
+# Names for one thing. A refusal points to the one that its format takes.
+_SYNONYMS = (
+    ("messages", "input", "prompt"),
+    ("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "n_predict"),
+    ("stop", "stop_sequences"),
+    ("system", "instructions"),
+    ("response_format", "text", "output_config", "output_format", "json_schema", "guided_json"),
+    ("tools", "functions"),
+    ("tool_choice", "function_call", "parallel_tool_calls"),
+    ("continue_final_message", "add_generation_prompt"),
+    ("repetition_penalty", "repeat_penalty"),
+    ("thinking_token_budget", "thinking_budget"),
+)
+
+Shape = TypeVar("Shape", bound="Body")
 
 
-class _Speculation(Struct):
+class _Speculation(Struct, forbid_unknown_fields=True):
     mode: Literal["exact", "off", "relaxed"] | None = None
     top_k: Annotated[int, Meta(ge=1, le=100)] | None = None
     marks: bool | None = None
 
 
-class _TemplateVariables(Struct):
+class _TemplateVariables(Struct, forbid_unknown_fields=True):
     enable_thinking: bool | None = None
     thinking: bool | None = None
     reasoning_effort: Effort | None = None
 
 
-class _Thinking(Struct):
+class Thinking(Struct):
     type: str | None = None
+    display: str | None = None
     budget_tokens: Budget | None = None
 
 
@@ -68,6 +111,7 @@ class Reasoning(Struct):
     # OpenRouter's
     enabled: bool | None = None
     max_tokens: Budget | None = None
+    exclude: bool | None = None
 
 
 class StreamOptions(Struct):
@@ -82,7 +126,7 @@ def _sampling_type(name: str) -> Any:
 _Listed = msgspec.defstruct(
     "_Listed",
     [
-        *((name, Any, None) for name in _EXTENSIONS),
+        *((name, Any, None) for name in _HARMLESS),
         *((name, _sampling_type(name), None) for name in SAMPLING_RANGES),
     ],
     kw_only=True,
@@ -99,15 +143,41 @@ class Body(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
     prompt_cache_key: str | None = None
     reasoning_effort: Effort | None = None
     reasoning: Reasoning | None = None
-    thinking: bool | _Thinking | None = None
+    thinking: bool | Thinking | None = None
     enable_thinking: bool | None = None
+    include_reasoning: bool | None = None
     thinking_token_budget: Budget | None = None
     chat_template_kwargs: _TemplateVariables | None = None
 
 
+def decode(body: bytes, shape: type[Shape]) -> Shape:
+    try:
+        given = json_codec.decode(body, shape)
+    except DraftlineError:
+        # An agent that cuts a tool's output through an emoji keeps the half in its history.
+        if (mended := json_codec.without_lone_surrogates(body)) == body:
+            raise
+        if not (given := json_codec.decode(mended, shape)).tools:
+            raise
+    return given
+
+
+@cache
+def refused_by(shape: type) -> list[str]:
+    return [field.name for field in msgspec.structs.fields(shape) if field.type is Any]
+
+
+@cache
+def known_names() -> frozenset[str]:
+    return frozenset(field.name for shape in Body.__subclasses__() for field in msgspec.structs.fields(shape))
+
+
 def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
     """`fields` are the format's own part of the request."""
-    refuse(given, _EXTENSIONS)
+    shape: type = type(given)
+    for name in refused_by(shape):
+        if (value := getattr(given, name)) is not None and value not in _HARMLESS[name]:
+            raise unsupported(name, f"`{name}` is not supported. {_remedy(name, shape)}")
     speculation = given.speculation or _Speculation()
     if (speculation.mode == "relaxed") != bool(speculation.top_k):
         message = '`speculation` needs `top_k` with the mode "relaxed", and takes it with no other.'
@@ -122,6 +192,7 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
         thinking=False if budget == 0 else thinking,
         effort=effort,
         thinking_budget=budget,
+        hides_reasoning=given.include_reasoning is False or bool(given.reasoning and given.reasoning.exclude),
         speculation_off=speculation.mode == "off",
         relaxed_top_k=speculation.top_k,
         marks_drafts=bool(speculation.marks),
@@ -130,11 +201,20 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
     )
 
 
-def refuse(given: Struct, harmless: Mapping[str, Iterable[Any]], remedy: str = "Leave it out.") -> None:
-    """Refuse each of these fields, unless it has one of its harmless values."""
-    for name, values in harmless.items():
-        if (value := getattr(given, name)) is not None and value not in values:
-            raise unsupported(name, f"`{name}` is not supported. {remedy}")
+def _remedy(name: str, shape: type) -> str:
+    if name in ("previous_response_id", "conversation", "thread"):
+        return "Nothing is stored here: send the whole conversation with each request."
+    taken = (other for names in _SYNONYMS if name in names for other in names if other not in refused_by(shape))
+    return f"This route takes `{other}`." if (other := next(taken, None)) else "Leave it out."
+
+
+def lowest(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def top_logprobs(logprobs: bool | int | None) -> int | None:
+    """A chat's `logprobs` is a switch, and a plain completion's is a number. Each route takes both."""
+    return (0 if logprobs else None) if isinstance(logprobs, bool) else logprobs
 
 
 def stops(given: str | Sequence[str] | None) -> list[str]:
@@ -168,7 +248,7 @@ def _thinking(given: Body) -> tuple[bool | None, str]:
         given.enable_thinking,
         variables.enable_thinking,
         variables.thinking,
-        (thinking.type != "disabled" if thinking.type else None) if isinstance(thinking, _Thinking) else thinking,
+        (thinking.type != "disabled" if thinking.type else None) if isinstance(thinking, Thinking) else thinking,
         reasoning.enabled,
         effort != "none" if effort else None,
         True if reasoning.max_tokens else None,
@@ -185,6 +265,6 @@ def _thinking_budget(given: Body) -> int | None:
     budgets = (
         budget,
         given.reasoning.max_tokens if given.reasoning else None,
-        given.thinking.budget_tokens if isinstance(given.thinking, _Thinking) else None,
+        given.thinking.budget_tokens if isinstance(given.thinking, Thinking) else None,
     )
     return min((min(each, _MAX_TOKENS) for each in budgets if each is not None and each >= 0), default=None)

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-import msgspec
-
-from draftline.gateway.messages import Event, Logprob
+from draftline.gateway.messages import Event, Logprob, is_json_object
 
 Kind = Literal["reasoning", "text", "call"]
 
@@ -26,9 +24,13 @@ class Piece:
         """Of a call, its arguments."""
         return "".join(self.parts)
 
+    @property
+    def can_end(self) -> bool:
+        return self.kind != "call" or is_json_object(self.text)
+
     def arguments(self, *, is_cut: bool) -> str:
         """Clients parse them, and a model may give none to a tool that takes none."""
-        return self.text or ("" if is_cut else "{}")
+        return self.text + ("" if is_cut or self.text.strip() else "{}")
 
 
 class Step(NamedTuple):
@@ -81,7 +83,7 @@ class Sequencer:
         if piece is self._open and (text or logprobs):
             yield Step("add", piece, text, logprobs)
         if is_new or piece is self._open:
-            while self._waiting and (self._open is None or _can_end(self._open)):
+            while self._waiting and (self._open is None or self._open.can_end):
                 yield from self._move_on()
 
     def _move_on(self) -> Iterator[Step]:
@@ -98,12 +100,3 @@ def pieces_of(events: Iterable[Event]) -> list[Piece]:
     for event in events:
         deque(sequencer.add(event), maxlen=0)
     return sequencer.pieces
-
-
-def _can_end(piece: Piece) -> bool:
-    if piece.kind != "call":
-        return True
-    try:
-        return piece.text.rstrip().endswith("}") and bool(msgspec.json.decode(piece.text, type=msgspec.Raw))
-    except (msgspec.DecodeError, RecursionError):
-        return False

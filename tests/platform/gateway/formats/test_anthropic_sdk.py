@@ -93,7 +93,7 @@ def test_each_block_stops_before_the_next_starts(api, worker):
     steps = dict.fromkeys((getattr(event, "index", None), event.type) for event in events)
     blocks = [(index, f"content_block_{step}") for index in range(4) for step in ("start", "delta", "stop")]
     assert list(steps) == [(None, "message_start"), *blocks, (None, "message_delta"), (None, "message_stop")]
-    assert events[0].message.usage.input_tokens == 11
+    assert events[-2].usage.input_tokens == 11
 
 
 def test_what_claude_code_sends_is_put_in_the_workers_terms(api, worker):

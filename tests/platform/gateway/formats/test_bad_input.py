@@ -83,11 +83,7 @@ ITS_OWN = {
         ({"suffix": "a"}, "suffix"),
     ],
     "responses": [
-        ({"input": [{"type": "poem"}]}, "input[0].type"),
-        (
-            {"input": [{"type": "function_call_output", "call_id": "c", "output": [{"type": "input_file"}]}]},
-            "input[0].output[0]",
-        ),
+        ({"input": [{"type": "poem"}]}, "input[0]"),
         ({"tools": [{"type": "namespace", "name": "a", "tools": [RESPONSES.tool] * 513}]}, "tools"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
         ({"background": True}, "background"),

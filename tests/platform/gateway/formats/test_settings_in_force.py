@@ -108,7 +108,7 @@ def test_every_way_to_switch_thinking_reaches_the_models_own_switch(api, worker)
         (CHAT, {"reasoning_effort": "none"}, {"think": False}),
         (CHAT, {"reasoning_effort": "minimal"}, {"think": True, "reasoning_effort": "low"}),
         (CHAT, {"enable_thinking": False, "reasoning_effort": "high"}, {"think": False}),
-        (CHAT, {"chat_template_kwargs": {"enable_thinking": True, "other": 1}}, {"think": True}),
+        (CHAT, {"chat_template_kwargs": {"enable_thinking": True}}, {"think": True}),
         (CHAT, {"thinking": {"type": "disabled"}}, {"think": False}),
         (RESPONSES, {"reasoning": {"summary": "auto"}}, None),
         (RESPONSES, {"reasoning": {"effort": "none"}}, {"think": False}),

@@ -8,14 +8,12 @@ from msgspec import Struct
 
 from draftline import json_codec
 from draftline.errors import DraftlineError
-from draftline.gateway.formats.conversation import IMAGE_IN_RESULT, not_text
-from draftline.gateway.messages import Message, ToolCall
+from draftline.gateway.formats import conversation
+from draftline.gateway.messages import Message
 
 Content = str | list[dict[str, Any]]
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # Claude Code's. It is no instruction, and would spoil the cache.
-# What Anthropic's own servers wrote into a conversation, and no other model can read.
-_ANTHROPICS_OWN = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
 
 
 class Turn(Struct):
@@ -32,7 +30,8 @@ class _Text(Struct):
 
 
 class _Thinking(Struct):
-    thinking: str
+    thinking: str | None = None
+    signature: str | None = None
 
 
 class _ToolUse(Struct):
@@ -42,7 +41,7 @@ class _ToolUse(Struct):
 
 
 class _ToolResult(Struct):
-    tool_use_id: str
+    tool_use_id: str | None = None
     content: Content | None = None
     is_error: bool | None = None
 
@@ -60,6 +59,7 @@ class _Source(Struct):
 class _Document(Struct):
     source: _Source
     title: str | None = None
+    context: str | None = None
 
 
 class _SearchResult(Struct):
@@ -68,51 +68,52 @@ class _SearchResult(Struct):
     title: str | None = None
 
 
-def system_message(system: Content, param: str) -> Message:
-    texts = (_text(kind, block, place) for kind, block, place in _blocks(system, param))
+def system_message(system: Content, param: str, *, refuses: bool = False) -> Message:
+    texts = (_text(*each, refuses) for each in _blocks(system, param))
     return Message(
         "system", _joined([text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text for text in texts])
     )
 
 
-def messages_of(turns: Sequence[Turn]) -> list[Message]:
+def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
     messages: list[Message] = []
     for role, run in groupby(enumerate(turns), lambda each: each[1].role):
-        contents = [(turn.content, f"messages[{index}].content") for index, turn in run]
+        contents = [(turn.content, f"messages[{index}].content", index) for index, turn in run]
         if role == "assistant":
             # Anthropic takes an assistant's turns that follow each other as one, and clients split answers so.
             messages.append(_assistant_message(contents))
             continue
-        for content, param in contents:
+        for content, param, index in contents:
             if content is None:
                 raise DraftlineError(f"A {role} message needs `{param}`.", param=param)
-            messages += _user_messages(content, param) if role == "user" else [system_message(content, param)]
+            refuses = conversation.may_refuse(index, len(turns), has_tools)
+            messages += _user_messages(content, param, refuses) if role == "user" else [system_message(content, param)]
     return messages
 
 
-def _user_messages(content: Content, param: str) -> list[Message]:
+def _user_messages(content: Content, param: str, refuses: bool) -> list[Message]:
     """Results come first, since a chat template wants them straight after their calls."""
     results, texts = [], []
     for kind, block, place in _blocks(content, param):
         if kind == "tool_result":
             result = json_codec.convert(block, _ToolResult, place)
-            parts = _blocks(result.content or "", f"{place}.content")
-            text = _joined([IMAGE_IN_RESULT if part[0] == "image" else _text(*part) for part in parts])
-            results.append(Message("tool", f"Error: {text}" if result.is_error else text, call_id=result.tool_use_id))
+            text = ("Error: " if result.is_error else "") + _all_text(result.content or "", f"{place}.content")
+            results.append(conversation.tool_result(text, result.tool_use_id, None))
         else:
-            texts.append(_text(kind, block, place))
+            texts.append(_text(kind, block, place, refuses))
     return [*results, Message("user", _joined(texts))] if any(texts) or not results else results
 
 
-def _assistant_message(contents: Sequence[tuple[Content | None, str]]) -> Message:
+def _assistant_message(contents: Sequence[tuple[Content | None, str, int]]) -> Message:
     texts, reasoning, calls = [], [], []
-    for kind, block, place in (each for content, param in contents for each in _blocks(content or [], param)):
+    for kind, block, place in (each for content, param, _ in contents for each in _blocks(content or [], param)):
         if kind == "thinking":
-            reasoning.append(json_codec.convert(block, _Thinking, place).thinking)
+            thought = json_codec.convert(block, _Thinking, place)
+            reasoning.append(thought.thinking or conversation.reasoning_in(thought.signature))
         elif kind == "tool_use":
             use = json_codec.convert(block, _ToolUse, place)
-            calls.append(ToolCall(use.id, use.name, json_codec.encode(use.input or {}).decode()))
-        else:
+            calls.append(conversation.tool_call(use.id, use.name, use.input or {}))
+        elif kind != "redacted_thinking":  # another model's reasoning, which is no part of what was said
             texts.append(_text(kind, block, place))
     return Message("assistant", _joined(texts), _joined(reasoning), tuple(calls))
 
@@ -124,7 +125,7 @@ def _blocks(content: Content, param: str) -> Iterator[tuple[str, dict[str, Any],
         yield json_codec.convert(block, _Typed, place).type, block, place
 
 
-def _text(kind: str, block: dict[str, Any], param: str) -> str:
+def _text(kind: str, block: dict[str, Any], param: str, refuses: bool = False) -> str:
     if kind == "text":
         return json_codec.convert(block, _Text, param).text
     if kind == "tool_reference":
@@ -135,15 +136,15 @@ def _text(kind: str, block: dict[str, Any], param: str) -> str:
     if kind == "document":
         document = json_codec.convert(block, _Document, param)
         if document.source.type in ("text", "content"):
-            text = document.source.data or _all_text(document.source.content or "", f"{param}.source.content")
-            return _joined([document.title, text])
-    if kind.endswith(_ANTHROPICS_OWN):
-        return ""
-    raise not_text(kind, param)
+            text = document.source.data or _all_text(document.source.content or "", f"{param}.source.content", refuses)
+            return _joined([document.title, document.context, text])
+    if isinstance(said := block.get("content") or block.get("text"), str):  # such as a compaction's summary
+        return said
+    return conversation.left_out(kind, param, refuses=refuses)
 
 
-def _all_text(content: Content, param: str) -> str:
-    return _joined([_text(*each) for each in _blocks(content, param)])
+def _all_text(content: Content, param: str, refuses: bool = False) -> str:
+    return _joined([_text(*each, refuses) for each in _blocks(content, param)])
 
 
 def _joined(texts: Sequence[str | None]) -> str:

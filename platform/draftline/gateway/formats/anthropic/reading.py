@@ -18,6 +18,7 @@ class _Tool(Struct):
     name: fields.Name | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
+    input_examples: list[Any] | None = None
     strict: bool | None = None
 
 
@@ -54,24 +55,29 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, MessageWriter]:
-    request = parse_for_count(body)
+    given = fields.decode(body, Body)
+    request = _request(given)
     if request.max_tokens is None:
         raise DraftlineError("`max_tokens` is required. It is only a ceiling, so it can be large.", param="max_tokens")
-    return request, MessageWriter(request_id, request.model)
+    omits_thinking = isinstance(given.thinking, fields.Thinking) and given.thinking.display == "omitted"
+    return request, MessageWriter(request_id, request.model, omits_thinking=omits_thinking)
 
 
 def parse_for_count(body: bytes) -> Request:
-    given = json_codec.decode(body, Body)
+    return _request(fields.decode(body, Body))
+
+
+def _request(given: Body) -> Request:
     if given.temperature is not None and given.temperature > 1:
         raise DraftlineError("In this format `temperature` runs from 0 to 1.", param="temperature")
     config = given.output_config or _OutputConfig()
     output_format = config.format or given.output_format
-    messages = blocks.messages_of(given.messages)
+    messages = blocks.messages_of(given.messages, has_tools=bool(given.tools))
     last = messages[-1]
     is_prefill = last.role == "assistant" and not last.calls
     if is_prefill and not last.content and len(messages) > 1:
         messages.pop()
-    if (system := blocks.system_message(given.system or "", "system")).content:
+    if (system := blocks.system_message(given.system or "", "system", refuses=True)).content:
         messages.insert(0, system)
     request = fields.request(
         given,
@@ -98,7 +104,7 @@ def _toolbox(given: Body) -> Toolbox:
         elif tool.name is None:
             raise DraftlineError("A tool needs a `name`.", param=f"tools[{index}].name")
         else:
-            tools.append(Tool(tool.name, tool.description, tool.input_schema, tool.strict))
+            tools.append(Tool(tool.name, _described(tool), tool.input_schema, tool.strict))
     choice = given.tool_choice or _ToolChoice("auto")
     parallel = False if choice.disable_parallel_tool_use else None
     if choice.type != "tool":
@@ -108,3 +114,10 @@ def _toolbox(given: Body) -> Toolbox:
     if choice.name in hosted:
         raise conversation.hosted_tool_forced(choice.name)
     return conversation.toolbox(tools, forced=choice.name, parallel=parallel)
+
+
+def _described(tool: _Tool) -> str | None:
+    if not tool.input_examples:
+        return tool.description
+    examples = json_codec.encode(tool.input_examples).decode()
+    return f"{tool.description or ''}\nExamples of its input: {examples}".lstrip()

@@ -3,14 +3,17 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
+
 from draftline import json_codec
 from draftline.errors import DraftlineError, anthropic_envelope
 from draftline.gateway.formats import fields, usage
+from draftline.gateway.formats.conversation import carried
 from draftline.gateway.formats.events import named_event
 from draftline.gateway.formats.pieces import Piece, Sequencer, Step, pieces_of
 from draftline.gateway.messages import End, Event
 from draftline.gateway.record import Record
-from draftline.gateway.worker_fields import arguments_of
+from draftline.gateway.worker_fields import as_object
 from draftline.usage.models import Receipt
 
 Json = dict[str, Any]
@@ -27,7 +30,8 @@ def error_body(error: DraftlineError) -> bytes:
 
 
 class MessageWriter:
-    def __init__(self, request_id: str, model: str) -> None:
+    def __init__(self, request_id: str, model: str, *, omits_thinking: bool) -> None:
+        self._omits_thinking = omits_thinking
         self.response_id = fields.response_id("msg_", request_id)
         self._head = {"id": self.response_id, "type": "message", "role": "assistant", "model": model}
         self._sequencer = Sequencer()
@@ -35,11 +39,12 @@ class MessageWriter:
         self._is_an_object: dict[int, bool] = {}  # for each call whose arguments have begun
 
     def stream(self, events: Sequence[Event], record: Record) -> bytes:
-        return self._begin(record) + self._written(step for event in events for step in self._sequencer.add(event))
+        steps = (step for event in events for step in self._sequencer.add(event))
+        return self._begin(record, is_final=record.is_input_final) + self._written(steps)
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
         return (
-            self._begin(receipt)
+            self._begin(receipt, is_final=True)
             + self._written(self._sequencer.finish())
             + named_event("message_delta", delta=_stop(ends[0], self._sequencer.pieces), usage=_usage(receipt))
             + named_event("message_stop")
@@ -53,12 +58,13 @@ class MessageWriter:
         content = [self._block(piece, piece.text) for piece in pieces]
         return json_codec.encode({**self._head, "content": content, **_stop(ends[0], pieces), "usage": _usage(receipt)})
 
-    def _begin(self, counts: Record | Receipt) -> bytes:
+    def _begin(self, counts: Record | Receipt, *, is_final: bool) -> bytes:
+        """Some clients keep the larger of this count and the last, so it must not be one that can still fall."""
         if self._has_begun:
             return b""
         self._has_begun = True
         unknown: Json = {"content": [], "stop_reason": None, "stop_sequence": None}
-        so_far = {**_input_usage(counts), "output_tokens": 0}
+        so_far = {**_input_usage(counts), "output_tokens": 0} | ({} if is_final else {"input_tokens": 0})
         return named_event("message_start", message={**self._head, **unknown, "usage": so_far})
 
     def _written(self, steps: Iterable[Step]) -> bytes:
@@ -71,12 +77,13 @@ class MessageWriter:
             elif action == "add":
                 if piece.kind == "call" and not self._can_pass_on(piece, text):
                     continue
-                events.append(_delta(piece, *_DELTAS[piece.kind], text))
+                if text and not (piece.kind == "reasoning" and self._omits_thinking):
+                    events.append(_delta(piece, *_DELTAS[piece.kind], text))
             else:
                 if piece.kind == "reasoning":
-                    events.append(_delta(piece, "signature_delta", "signature", self.response_id))
+                    events.append(_delta(piece, "signature_delta", "signature", self._signature(piece.text)))
                 elif self._is_an_object.get(piece.index) is False:
-                    events.append(_delta(piece, *_DELTAS["call"], json_codec.encode(arguments_of(piece.text)).decode()))
+                    events.append(_delta(piece, *_DELTAS["call"], as_object(piece.text)))
                 events.append(named_event("content_block_stop", index=piece.index))
         return b"".join(events)
 
@@ -90,9 +97,14 @@ class MessageWriter:
         if piece.kind == "text":
             return {"type": "text", "text": text}
         if piece.kind == "reasoning":
-            # Clients send back only the thinking that has a signature. We never check one.
-            return {"type": "thinking", "thinking": text, "signature": text and self.response_id}
-        return {"type": "tool_use", "id": piece.call_id, "name": piece.name, "input": arguments_of(text)}
+            shown = "" if self._omits_thinking else text
+            return {"type": "thinking", "thinking": shown, "signature": text and self._signature(text)}
+        arguments = msgspec.Raw(as_object(text))  # as they were written, so that no number is rounded
+        return {"type": "tool_use", "id": piece.call_id, "name": piece.name, "input": arguments}
+
+    def _signature(self, reasoning: str) -> str:
+        """Clients send back only the thinking that has one. We never check it, but it carries what was omitted."""
+        return carried(reasoning) if self._omits_thinking else self.response_id
 
 
 def _delta(piece: Piece, kind: str, key: str, text: str) -> bytes:
@@ -102,7 +114,7 @@ def _delta(piece: Piece, kind: str, key: str, text: str) -> bytes:
 def _stop(end: End, pieces: Sequence[Piece]) -> Json:
     if end.reason in ("length", "content_filter"):
         reason = "max_tokens" if end.reason == "length" else "refusal"
-    elif any(piece.kind == "call" for piece in pieces):  # a worker ends a forced call with a plain stop
+    elif any(piece.kind == "call" for piece in pieces):  # also where a stop string ended the text after it
         reason = "tool_use"
     else:
         reason = "stop_sequence" if end.stop_sequence else "end_turn"

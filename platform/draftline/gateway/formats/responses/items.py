@@ -1,23 +1,20 @@
 """A request's input items as messages."""
 
-import base64
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 from draftline import json_codec
 from draftline.errors import DraftlineError, unsupported
-from draftline.gateway.formats.conversation import Part, result_text, text_of
+from draftline.gateway.formats import conversation
+from draftline.gateway.formats.conversation import Part, text_of
 from draftline.gateway.formats.responses.tools import Tools, custom_arguments
 from draftline.gateway.messages import Message, ToolCall
 
-# Some clients send reasoning back only as `encrypted_content`. Ours is the same text that they were shown, encoded.
-_CARRIED = "draftline-base64:"
-_NEED_STATE = ("item_reference", "compaction", "compaction_trigger")
-_OF_HOSTED_TOOLS = ("_call", "_output", "_tools", "_request", "_response")
+ADDING_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class _Message(Struct):
@@ -32,16 +29,26 @@ class _Reasoning(Struct):
 
 
 class _Call(Struct):
-    call_id: str
     name: str
+    call_id: str | None = None
     namespace: str | None = None
-    arguments: str | None = None
+    arguments: str | dict[str, Any] | None = None
     input: str | None = None
 
 
 class _Output(Struct):
-    call_id: str
+    call_id: str | None = None
+    name: str | None = None
     output: str | list[Part] | None = None
+
+
+class _Other(Struct):
+    """Where items of other types, such as one agent's message to another, keep their text."""
+
+    author: str | None = None
+    content: str | list[Part] | None = None
+    output: str | list[Part] | None = None
+    text: str | None = None
 
 
 @dataclass
@@ -53,7 +60,7 @@ class _Turn:
     calls: list[ToolCall] = field(default_factory=list)
 
 
-def messages_of(items: Sequence[dict[str, Any]], tools: Tools) -> list[Message]:
+def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: bool) -> list[Message]:
     said: list[Message | _Turn] = []
 
     def turn() -> _Turn:
@@ -63,12 +70,12 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools) -> list[Message]:
         return last
 
     for index, item in enumerate(items):
-        param = f"input[{index}]"
+        param, refuses = f"input[{index}]", conversation.may_refuse(index, len(items), has_tools)
         implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
         kind = json_codec.convert(item.get("type") or implied, str, f"{param}.type")
         if kind == "message":
             message = json_codec.convert(item, _Message, param)
-            text = text_of(message.content, f"{param}.content")
+            text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
             if message.role == "assistant":
                 turn().texts.append(text)
             elif message.content is None:
@@ -80,29 +87,41 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools) -> list[Message]:
                 turn().reasoning.append(reasoning)
         elif kind in ("function_call", "custom_tool_call"):
             call = json_codec.convert(item, _Call, param)
-            arguments = (call.arguments or "") if kind == "function_call" else custom_arguments(call.input or "")
-            turn().calls.append(ToolCall(call.call_id, tools.name_for_model(call.name, call.namespace), arguments))
+            arguments = call.arguments if kind == "function_call" else custom_arguments(call.input or "")
+            name = tools.name_for_model(call.name, call.namespace)
+            turn().calls.append(conversation.tool_call(call.call_id or f"call_{index}", name, arguments))
         elif kind in ("function_call_output", "custom_tool_call_output"):
             output = json_codec.convert(item, _Output, param)
-            said.append(Message("tool", result_text(output.output, f"{param}.output"), call_id=output.call_id))
-        elif kind in _NEED_STATE:
+            text = text_of(output.output, f"{param}.output")
+            said.append(conversation.tool_result(text, output.call_id, output.name))
+        elif kind == "item_reference":  # leaving these out would hide from a client that its history is being lost
             raise unsupported(param, f"Nothing is stored here, so `{param}` cannot be looked up. Send the items whole.")
-        elif not kind.endswith(_OF_HOSTED_TOOLS):
-            raise DraftlineError(f"`{param}` has the unknown type {kind[:50]!r}.", param=f"{param}.type")
+        elif kind == "compaction_trigger" and index == len(items) - 1:
+            raise unsupported(param, "Conversations are not compacted here. Ask the model for a summary.")
+        elif kind.endswith("_call"):  # of a hosted tool
+            turn().texts.append(_other(kind, item, param, refuses=False))
+        elif kind not in ADDING_TOOLS:
+            said.append(Message("user", _other(kind, item, param, refuses=refuses)))
     return [each if isinstance(each, Message) else _message(each) for each in said]
 
 
-def carried(reasoning: str) -> str:
-    return _CARRIED + base64.b64encode(reasoning.encode()).decode()
+def _other(kind: str, item: dict[str, Any], param: str, *, refuses: bool) -> str:
+    try:
+        other = msgspec.convert(item, _Other)
+        text = text_of(other.content or other.output or other.text, param)
+    except (msgspec.ValidationError, DraftlineError):
+        text = ""
+    if not text:
+        return conversation.left_out(kind, param, refuses=refuses)
+    return f"[{kind[:50]}{f' from {other.author}' if other.author else ''}]\n{text}"
 
 
 def _reasoning(item: _Reasoning, param: str) -> str:
-    if item.content:
-        return text_of(item.content, f"{param}.content")
-    if item.encrypted_content and item.encrypted_content.startswith(_CARRIED):
-        with suppress(ValueError):
-            return base64.b64decode(item.encrypted_content.removeprefix(_CARRIED)).decode()
-    return text_of(item.summary, f"{param}.summary")
+    return (
+        text_of(item.content, f"{param}.content")
+        or conversation.reasoning_in(item.encrypted_content)
+        or text_of(item.summary, f"{param}.summary")
+    )
 
 
 def _message(turn: _Turn) -> Message:

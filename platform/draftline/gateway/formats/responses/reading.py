@@ -9,12 +9,10 @@ from msgspec.structs import replace
 from draftline import json_codec
 from draftline.errors import DraftlineError
 from draftline.gateway.formats import conversation, fields
-from draftline.gateway.formats.responses.items import messages_of
+from draftline.gateway.formats.responses.items import ADDING_TOOLS, messages_of
 from draftline.gateway.formats.responses.tools import ToolChoice, Tools
 from draftline.gateway.formats.responses.writing import ResponseWriter
 from draftline.gateway.messages import Message, Request
-
-_NEED_STATE: dict[str, list[Any]] = {"previous_response_id": [], "conversation": [], "prompt": []}
 
 
 class _Format(Struct, omit_defaults=True):
@@ -41,19 +39,13 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
     metadata: dict[str, Any] | None = None
     user: str | None = None
     safety_identifier: str | None = None
-    previous_response_id: Any = None
-    conversation: Any = None
-    prompt: Any = None
-    background: Any = None
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
-    given = json_codec.decode(body, Body)
-    fields.refuse(given, _NEED_STATE, "Nothing is stored here: send the whole conversation in `input`.")
-    fields.refuse(given, {"background": [False]}, "Use `stream` for a long answer.")
+    given = fields.decode(body, Body)
     items = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input or []
     tools = Tools(_tools_of(given, items))
-    messages = messages_of(items, tools)
+    messages = messages_of(items, tools, has_tools=bool(given.tools))
     if not messages:
         raise DraftlineError("`input` holds no message. Send a string or a list of items.", param="input")
     if given.instructions:
@@ -90,7 +82,7 @@ def _tools_of(given: Body, items: list[dict[str, Any]]) -> list[tuple[dict[str, 
     """Tools can also be added part of the way through a conversation."""
     groups = {"tools": given.tools or []}
     for index, item in enumerate(items):
-        if item.get("type") in ("additional_tools", "tool_search_output"):
+        if item.get("type") in ADDING_TOOLS:
             param = f"input[{index}].tools"
             groups[param] = json_codec.convert(item.get("tools") or [], list[dict[str, Any]], param)
     conversation.check_tool_count(sum(map(len, groups.values())))
@@ -109,6 +101,6 @@ def _repeated_format(given: _Format) -> _Format:
 
 
 def _response_format(given: _Format) -> Any:
-    if given.type == "json_schema":
+    if given.type == "json_schema" or (given.type == "json_object" and given.schema):
         return fields.json_schema_format(given.name, given.schema, given.strict, "text.format.schema")
     return {"type": "json_object"} if given.type == "json_object" else None

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
+import msgspec
 from msgspec import Struct
 
 from draftline import json_codec
 from draftline.errors import DraftlineError
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.messages import Tool, Toolbox
-from draftline.gateway.worker_fields import arguments_of
 
 _CALLABLE = ("function", "custom")
 
@@ -28,6 +28,10 @@ class _Tool(Struct):
     strict: bool | None = None
     format: _Grammar | None = None
     tools: list[dict[str, Any]] | None = None  # a namespace's
+
+
+class _CustomArguments(Struct):
+    input: str
 
 
 class Chosen(Struct, omit_defaults=True):
@@ -89,8 +93,10 @@ def custom_arguments(text: str) -> str:
 
 
 def custom_input(arguments: str) -> str:
-    text = arguments_of(arguments).get("input")
-    return text if isinstance(text, str) else arguments
+    try:
+        return msgspec.json.decode(arguments, type=_CustomArguments).input
+    except (msgspec.DecodeError, RecursionError):
+        return arguments
 
 
 def _kind(tool: dict[str, Any]) -> object:

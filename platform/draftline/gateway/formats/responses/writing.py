@@ -11,9 +11,9 @@ import msgspec
 from draftline import json_codec
 from draftline.errors import DraftlineError, openai_envelope
 from draftline.gateway.formats import fields, usage
+from draftline.gateway.formats.conversation import carried
 from draftline.gateway.formats.events import named_event
 from draftline.gateway.formats.pieces import Piece, Sequencer, Step, pieces_of
-from draftline.gateway.formats.responses.items import carried
 from draftline.gateway.formats.responses.tools import Tools, custom_input
 from draftline.gateway.messages import Alternative, End, Event, Logprob
 from draftline.gateway.record import Record
@@ -92,7 +92,7 @@ class ResponseWriter:
             **self._response(status),
             "completed_at": None if reason else int(time.time()),
             "incomplete_details": reason and {"reason": reason},
-            "output": [self._item(piece, status if piece is pieces[-1] else "completed") for piece in pieces],
+            "output": [self._item(piece, _status_of(piece, pieces, status)) for piece in pieces],
             "usage": {
                 "input_tokens": receipt.prompt_tokens,
                 "input_tokens_details": {"cached_tokens": receipt.cached_tokens, "cache_write_tokens": 0},
@@ -130,7 +130,7 @@ class ResponseWriter:
     def _written(self, steps: Iterable[Step], last_status: str) -> bytes:
         events: list[bytes] = []
         for step in steps:
-            status = last_status if step.piece is self._sequencer.pieces[-1] else "completed"
+            status = _status_of(step.piece, self._sequencer.pieces, last_status)
             if step.action == "open":
                 item = self._item(step.piece, "in_progress")
                 events.append(self._event("response.output_item.added", output_index=step.piece.index, item=item))
@@ -166,7 +166,7 @@ class ResponseWriter:
         elif step.action == "close":
             arguments = _arguments(piece, status)
             if arguments != piece.text:
-                yield self._event("response.function_call_arguments.delta", **place, delta=arguments)
+                yield self._event("response.function_call_arguments.delta", **place, delta="{}")
             yield self._event("response.function_call_arguments.done", **place, name=origin.name, arguments=arguments)
 
     def _part(self, piece: Piece) -> Json:
@@ -196,6 +196,12 @@ class ResponseWriter:
 
 def _status(end: End) -> str:
     return "incomplete" if end.reason in _INCOMPLETE_REASONS else "completed"
+
+
+def _status_of(piece: Piece, pieces: Sequence[Piece], response_status: str) -> str:
+    """A cut can catch the last piece, and any call that was interleaved with it."""
+    is_whole = response_status == "completed" or (piece is not pieces[-1] and piece.can_end)
+    return "completed" if is_whole else response_status
 
 
 def _arguments(call: Piece, status: str) -> str:

@@ -1,0 +1,132 @@
+"""What the OpenAPI description says of the generating routes' fields and answers."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+_CEILING = "The most tokens to generate. It is only a ceiling: one above the context or your credit is no error."
+_STOP = "Up to 16 strings. The text ends before the first of them. Reasoning and tool calls are not searched."
+_USER = "Your own name for whoever the request is for. It goes on the receipt, and reports can group by it."
+
+# The most used first. A route lists those that it takes.
+FIELDS = {
+    "model": "A model's name or alias, from `GET /v1/models`.",
+    "messages": "The conversation so far. Content is a string or a list of parts, of which the model reads the text.",
+    "input": "A string, or the whole conversation as a list of items: messages, reasoning, calls and their outputs.",
+    "prompt": "A string, a list of token ids, or a list of either.",
+    "system": "Instructions that come before the conversation.",
+    "instructions": "Instructions that come before the conversation.",
+    "stream": "Sends the answer as server-sent events while it is written.",
+    "max_tokens": _CEILING,
+    "max_completion_tokens": "The same as `max_tokens`. Given both, the lower holds.",
+    "max_output_tokens": _CEILING,
+    "temperature": "0 always takes the likeliest token, and higher values vary more. By default, the model's own.",
+    "tools": "Up to 512 functions that the model may call.",
+    "tool_choice": "Whether the model may, must or must not call a tool, or which one it must call.",
+    "response_format": "Holds the text to JSON, or to a JSON schema.",
+    "text": "`format` holds the text to JSON, or to a JSON schema.",
+    "output_config": "`format` holds the text to a JSON schema, and `effort` says how hard to think.",
+    "stop": _STOP,
+    "stop_sequences": _STOP,
+    "top_p": "Draws only from the likeliest tokens that together have this probability.",
+    "seed": "Makes sampled text repeatable, as far as the model's `same_text` promises.",
+    "stream_options": "With `include_usage`, usage comes in a last chunk of its own.",
+    "reasoning_effort": "How hard to think, for a model that can. `none` switches thinking off.",
+    "reasoning": "`effort`, `enabled`, a budget in `max_tokens`, and `exclude` to leave the reasoning out.",
+    "thinking": "Switches thinking on or off. `budget_tokens` bounds it.",
+    "thinking_token_budget": "The most tokens of reasoning. -1 is no limit.",
+    "enable_thinking": "Switches thinking on or off, for a model that has a switch.",
+    "include_reasoning": "`false` leaves the reasoning out of the answer. It is still generated and charged.",
+    "speculation": "`off` runs without the drafter. `relaxed`, with `top_k`, keeps more drafts and changes the text.",
+    "parallel_tool_calls": "`false` allows at most one call in an answer.",
+    "n": "How many answers to generate, up to 128. The prompt is charged once.",
+    "top_k": "Draws only from this many of the likeliest tokens. 0 or -1 is no limit.",
+    "min_p": "Leaves out tokens whose probability is under this share of the likeliest one's.",
+    "frequency_penalty": "Lowers a token's chance for each time that the answer has used it.",
+    "presence_penalty": "Lowers a token's chance once the answer has used it.",
+    "repetition_penalty": "Above 1, lowers the chance of tokens that the prompt or the answer has used.",
+    "logit_bias": "For up to 1,024 token ids, a number from -100 to 100 to add to the token's logit.",
+    "logprobs": "Gives each token's log probability. A number also gives that many alternatives.",
+    "top_logprobs": "How many alternatives to give for each token, up to 20.",
+    "include": "`reasoning.encrypted_content` and `message.output_text.logprobs` add those to the answer.",
+    "echo": "Begins the text with the prompt.",
+    "continue_final_message": "Carries on from the last message, which is the assistant's.",
+    "add_generation_prompt": "It can be `false` only with `continue_final_message`.",
+    "user": _USER,
+    "safety_identifier": "The same as `user`.",
+    "metadata": "Responses repeats it in the answer. In Messages, `user_id` goes on the receipt.",
+    "prompt_cache_key": "Names a conversation, so that its turns go to the worker that has it cached.",
+    "chat_template_kwargs": "vLLM's place for `enable_thinking`, `thinking` and `reasoning_effort`.",
+    "output_format": "The same as `output_config.format`.",
+    "best_of": "It can only be 1, or the same as `n`.",
+}
+
+
+def _field(kind: str, description: str, **more: Any) -> Json:
+    return {"type": kind, "description": description, **more}
+
+
+def _object(description: str = "", /, **properties: Json) -> Json:
+    return _field("object", description, properties=properties)
+
+
+def _list(description: str, **properties: Json) -> Json:
+    return _field("array", description, items=_object(**properties))
+
+
+def _answer(input_name: str, input_means: str, output_name: str, **own: Json) -> Json:
+    counts = {input_name: _field("integer", input_means), output_name: _field("integer", "With any reasoning.")}
+    usage = _object(
+        "What was charged for, and how fast it ran.",
+        **counts,
+        cost=_field("number", "What the balance fell by, in US dollars."),
+        timing=_field("object", "`first_token_ms` and `tokens_per_second`."),
+        speculation=_field("object", "How well the drafter guessed, if the worker says."),
+        stopped_by=_field("string", "`credit` or `thinking_budget`, if either ended the answer early."),
+    )
+    identifier = _field("string", "Finds the receipt at `GET /v1/generation`.")
+    return _object(id=identifier, model=_field("string", "As the request named it."), **own, usage=usage)
+
+
+_ALL_INPUT = "With those that were cached."
+_CHOICE = {
+    "finish_reason": _field("string", "`stop`, `length`, `tool_calls` or `content_filter`."),
+    "logprobs": _field("object", "If they were asked for.", nullable=True),
+}
+_MESSAGE = _field("object", "`content`, and any `reasoning` and `tool_calls`. In a stream it comes in `delta`.")
+
+ANSWERS = {
+    "/v1/chat/completions": _answer(
+        "prompt_tokens",
+        _ALL_INPUT,
+        "completion_tokens",
+        choices=_list("One for each of `n`.", message=_MESSAGE, **_CHOICE),
+    ),
+    "/v1/completions": _answer(
+        "prompt_tokens",
+        _ALL_INPUT,
+        "completion_tokens",
+        choices=_list("`n` for each prompt, in order.", text=_field("string", "What follows the prompt."), **_CHOICE),
+    ),
+    "/v1/responses": _answer(
+        "input_tokens",
+        _ALL_INPUT,
+        "output_tokens",
+        status=_field("string", "`completed`, or `incomplete` if a limit ended it."),
+        output=_list(
+            "Items to add to the next request's `input`.",
+            type=_field("string", "`reasoning`, `message`, `function_call` or `custom_tool_call`."),
+        ),
+    ),
+    "/v1/messages": _answer(
+        "input_tokens",
+        "Without those that were cached, which are in `cache_read_input_tokens`.",
+        "output_tokens",
+        content=_list("The answer's blocks.", type=_field("string", "`thinking`, `text` or `tool_use`.")),
+        stop_reason=_field("string", "`end_turn`, `max_tokens`, `stop_sequence`, `tool_use` or `refusal`."),
+    ),
+    "/v1/messages/count_tokens": _object(
+        input_tokens=_field("integer", "The prompt's length."),
+        estimated=_field("boolean", "Only there if no worker could count."),
+    ),
+}

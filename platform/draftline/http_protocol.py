@@ -1,0 +1,44 @@
+"""uvicorn's HTTP/1.1, for clients that would rather speak HTTP/2."""
+
+import httptools
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+_HTTP2_PREFACE = b"PRI * HTTP/2.0"
+# An empty SETTINGS frame, and then GOAWAY with the error HTTP_1_1_REQUIRED (RFC 9113, sections 6.5, 6.8 and 7).
+_USE_HTTP1 = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 00000000 0000000d")
+
+
+class Http1Protocol(HttpToolsProtocol):
+    """Java's client offers an upgrade to h2c with its first request, and uvicorn's parser then skips the body.
+
+    A server may ignore the offer, so the request is read again as if it had made none.
+    """
+
+    def data_received(self, data: bytes) -> None:
+        if self.cycle is None and data.startswith(_HTTP2_PREFACE):
+            self.transport.write(_USE_HTTP1)
+            return self.transport.close()
+        self._unset_keepalive_if_required()
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as offer:
+                if self.parser.get_method() == b"CONNECT":
+                    return self.send_400_response("This is not a proxy.")
+                data = self._head_without_offer() + data[offer.args[0] :]
+                self.parser = httptools.HttpRequestParser(self)
+            except httptools.HttpParserError as error:
+                return self.send_400_response(f"The request is not valid HTTP/1.1: {error}.")
+
+    def on_headers_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
+
+    def _head_without_offer(self) -> bytes:
+        line = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        headers = (b"%b: %b" % header for header in self.headers if header[0] != b"upgrade")
+        return b"\r\n".join([line, *headers, b"\r\n"])

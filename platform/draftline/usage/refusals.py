@@ -1,0 +1,86 @@
+"""Requests that had a valid key and were refused before they had a hold, and so have no receipt."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from django.db import connection, transaction
+from django.db.models import QuerySet
+
+from draftline.accounts.models import Organisation
+from draftline.usage import model_names, receipts, totals
+from draftline.usage.models import Receipt, Refusal, RefusalCount, Rollup
+from draftline.usage.search import Search
+from draftline_billing.database import add_to_rows
+
+KEPT = 100  # of each organisation's, the latest
+_PERIODS = (Rollup.Period.MINUTE, Rollup.Period.HOUR)
+
+
+class Cell(NamedTuple):
+    starts_at: datetime
+    organisation_id: int
+    key_id: int
+    model_id: int
+    model: str
+
+
+def store(latest: Sequence[Refusal], counts: Mapping[Cell, int]) -> None:
+    """`counts` are by the minute, and include the refusals that are not among the `latest`. Safe to repeat."""
+    additions: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    moment = connection.ops.adapt_datetimefield_value
+    for cell, count in counts.items():
+        for period in _PERIODS:
+            additions[period.value, moment(totals.period_start(cell.starts_at, period)), *cell[1:]]["count"] += count
+    with transaction.atomic():
+        if Refusal.objects.filter(request_id=latest[-1].request_id).exists():
+            return
+        # In one order, so that two gateways cannot each hold a row that the other waits for.
+        add_to_rows(RefusalCount, ("period", *Cell._fields), ("count",), dict(sorted(additions.items())))
+        for refusal in latest:
+            refusal.pk = None  # an attempt that was rolled back may have given it one
+        Refusal.objects.bulk_create(latest)
+    for organisation_id in {refusal.organisation_id for refusal in latest}:
+        its_own = Refusal.objects.filter(organisation=organisation_id)
+        if newest_unkept := list(its_own.order_by("-pk").values_list("pk", flat=True)[KEPT : KEPT + 1]):
+            its_own.filter(pk__lte=newest_unkept[0]).delete()
+
+
+def counted(organisation: Organisation, edges: Sequence[datetime]) -> Iterable[dict[str, Any]]:
+    """From the first edge to the last, in periods of which none straddles an edge."""
+    period = Rollup.Period.MINUTE if any(edge.minute for edge in edges) else Rollup.Period.HOUR
+    rows = organisation.refusal_counts.filter(period=period, starts_at__gte=edges[0], starts_at__lt=edges[-1])
+    return map(dict, rows.values("starts_at", "key", *model_names.COLUMNS, "count").iterator())
+
+
+def find(organisation: Organisation, any_id: str) -> Refusal | None:
+    request_id = receipts.request_id_in(any_id)
+    return organisation.refusals.filter(request_id=request_id).first() if request_id else None
+
+
+def as_receipt(refusal: Refusal) -> Receipt:
+    """One that is never stored, for programs that ask for every request's."""
+    shared = ("request_id", "organisation_id", "key_id", "model_id", "model", "error_code")
+    return Receipt(
+        **{name: getattr(refusal, name) for name in shared},
+        **dict.fromkeys(("input_price_nanos", "cached_input_price_nanos", "output_price_nanos"), 0),
+        response_id=refusal.request_id,
+        outcome=Receipt.Outcome.FAILED if refusal.status >= 500 else Receipt.Outcome.REFUSED,
+        admitted_at=refusal.refused_at,
+        settled_at=refusal.refused_at,
+    )
+
+
+def matching(organisation: Organisation, search: Search) -> QuerySet[Refusal]:
+    """A refusal keeps no `user` and no tag, so a search for either finds none."""
+    if search.tag or search.outcome not in ("", Receipt.Outcome.REFUSED):
+        return Refusal.objects.none()
+    wanted = {
+        "request_id": (receipts.request_id_in(search.text) or "") if search.text else None,
+        "key": search.key,
+        "refused_at__gte": search.start,
+        "refused_at__lt": search.end,
+    }
+    found = organisation.refusals.filter(**{name: value for name, value in wanted.items() if value is not None})
+    return found.filter(model_names.find(organisation, search.model).rows) if search.model else found

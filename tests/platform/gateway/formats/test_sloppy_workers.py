@@ -1,0 +1,236 @@
+"""Whatever a worker sends, an answer keeps its format's invariants, or is a 502 that costs nothing."""
+
+import json
+import random
+import re
+from dataclasses import replace
+from itertools import zip_longest
+
+import pytest
+
+from draftline.fleet.models import Worker
+from draftline.usage.models import Receipt
+from tests.support import invariants
+from tests.support.calls import HELLO, events
+from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, choices_of, in_each
+from tests.support.invariants import Said
+from tests.support.scripted_answers import event, usage
+
+SEEDS = range(60)
+DONE = b"data: [DONE]\n\n"
+WORDS = ["word ", "naïve ", "\U0001f600", "\u2028", "\n\n", "data: ", '"', "NaN ", "\\"]
+ROME = '{"city": "Rome"}'
+
+
+def sends(worker, *chunks):
+    worker.script.pause_after, worker.script.then = -1, b"".join(chunks)
+
+
+def chunk(finish_reason=None, counts=None, **delta):
+    return event(choices=[{"index": 0, "delta": delta, "finish_reason": finish_reason}], usage=counts)
+
+
+def call(arguments, name=None, **fields):
+    return chunk(tool_calls=[{**fields, "function": {"name": name, "arguments": arguments}}])
+
+
+def heard(api, wire, stream, **fields):
+    return invariants.read(wire, wire.ask(api, stream=stream, **fields), stream)
+
+
+def an_answer(chance, is_chat):
+    """What a model says, and a delta for each of its tokens as some server might write it."""
+    thoughts, words = (chance.choices(WORDS, k=chance.choice([0, 1, 6])) for _ in range(2))
+    said = Said("".join(thoughts) * is_chat, "".join(words), [], chance.choice(["stop", "stop", "length"]))
+    name = chance.choice(["reasoning", "reasoning_content"])
+    in_parts = is_chat and chance.random() < 0.2
+    deltas = [{name: each} for each in thoughts * is_chat]
+    deltas += [{"content": [{"type": "text", "text": each}] if in_parts else each} for each in words]
+    count = chance.choice([0, 1, 3]) * is_chat
+    indices = chance.choice(["right", "right", "from one", "all zero", "none", "first only"])
+    ids = chance.choice(["right", "right", "none", "the same", "repeated"])
+    streams = []
+    for number in range(count):
+        tool, arguments = (
+            chance.choice(["weather", "clock"]),
+            json.dumps({"n": number, "s": chance.choice(["}", "NaN", '"'])}),
+        )
+        if said.end == "length" and number == count - 1:
+            arguments = arguments[:-3]
+        said.calls.append([tool, arguments])
+        cut = chance.randrange(1, len(arguments))
+        functions = chance.choice(
+            [
+                [{"name": tool}, {"arguments": arguments[:cut]}, {"arguments": arguments[cut:]}],
+                [{"name": tool, "arguments": arguments[:cut]}, {"name": tool, "arguments": arguments[cut:]}],
+                [{"name": tool[:2], "arguments": ""}, {"name": tool[2:]}, {"name": "", "arguments": arguments}],
+                [{"name": tool, "arguments": json.loads(arguments) if arguments.endswith("}") else arguments}],
+            ]
+        )
+        streams.append([])
+        for at, function in enumerate(functions):
+            index = {"right": number, "from one": number + 1, "all zero": 0, "first only": None if at else number}
+            call_id = "same" if ids == "the same" else f"call_{number}" if ids == "repeated" or not at else None
+            fragment = {"index": index.get(indices), "id": None if ids == "none" else call_id, "function": function}
+            streams[-1].append({"tool_calls": [fragment]})
+    has_whole_names = all(each[0]["tool_calls"][0]["function"]["name"] in ("weather", "clock") for each in streams)
+    if indices == "right" and has_whole_names and chance.random() < 0.5:
+        streams = zip_longest(*streams)
+    deltas += [delta for each in streams for delta in each if delta]
+    return replace(said, end="tool_calls" if count and said.end == "stop" else said.end), deltas
+
+
+def a_stream(chance, said, deltas, is_chat):
+    """Returns its bytes, and whether it ends with counts that are true."""
+    is_cut_in_a_call = said.end == "length" and said.calls
+    words = ["length", "MAX_TOKENS"] if said.end == "length" else ["stop", "eos", "end_turn", "tool_calls", "STOP"]
+    finish = chance.choice(words + ["tool_calls", "stop"] * bool(is_cut_in_a_call))
+    true = usage(100, len(deltas), prompt_tokens_details={"cached_tokens": 96})
+    early = {"prompt_tokens_details": {"cached_tokens": 0}}
+    running = chance.choice(
+        [
+            lambda sent: None,
+            lambda sent: usage(100, sent),
+            lambda sent: usage(100, sent, **early),
+            lambda sent: usage(0, 0),
+            lambda sent: usage(100, 0),
+            lambda sent: {"prompt_tokens": None, "completion_tokens": float(sent)},
+            lambda sent: usage(100, min(sent, 1)),
+            lambda sent: usage(-1, -1),
+        ]
+    )
+    last = chance.choice([true, true, None, usage(0, 0), {}, usage(100, 10**6)])
+    has_names_in_pieces = re.search("'(we|cl)'", str(deltas))
+    finishes_each = said.end != "length" and chance.random() < 0.2 and not has_names_in_pieces
+    chunks = []
+    for sent, delta in enumerate([{"role": "assistant"}, *deltas, {}]):
+        is_last = sent > len(deltas)
+        choice = {"delta": delta} if is_chat else {"text": delta.get("content")}
+        choice |= {"index": chance.choice([0, None]), "logprobs": chance.choice([None, {"content": None}])}
+        choice["finish_reason"] = finish if is_last or (finishes_each and sent) else chance.choice([None, ""])
+        choice["stop_reason"] = "<|im_end|>" if is_last else None
+        chunks.append({"choices": [choice], "usage": running(min(sent, len(deltas))), "error": None})
+    chunks.append({"choices": chance.choice([[], None]), "usage": last})
+    newline, field = chance.choice(["\n", "\r\n"]), chance.choice(["data: ", "data:"])
+    lines = []
+    for each in chunks:
+        noise = ["", "", "data:\n\n", ": ping\n\n", "event: ping\ndata: {}\n\n", "data: null\n\n", "id: 1\n"]
+        written = json.dumps(each, ensure_ascii=chance.random() < 0.5)
+        if chance.random() < 0.2:
+            written = written.replace('"usage":', f'\n{field}"usage":')
+        lines.append(f"{chance.choice(noise)}{field}{written}\n\n")
+    body = "".join(lines) + "data: [DONE]\n\n" if chance.random() < 0.7 else "".join(lines).rstrip("\n")
+    return body.replace("\n", newline).encode(), last is true
+
+
+@in_each()
+def test_a_sloppy_stream_gives_the_answer_that_was_meant_and_is_charged(api, worker, wire):
+    for seed in SEEDS:
+        chance, is_chat, stream = random.Random(seed), wire is not COMPLETIONS, seed % 3 > 0
+        said, deltas = an_answer(chance, is_chat)
+        data, ends_with_counts = a_stream(chance, said, deltas, is_chat)
+        sends(worker, data)
+        limit = max(1, len(deltas)) if said.end == "length" else 1000
+        assert heard(api, wire, stream, max_tokens=limit) == said, (seed, data)
+        receipt = Receipt.objects.latest("pk")
+        assert receipt.prompt_tokens and bool(deltas) <= receipt.completion_tokens <= limit, (seed, data)
+        if ends_with_counts:
+            assert (receipt.prompt_tokens, receipt.cached_tokens, receipt.completion_tokens) == (100, 96, len(deltas))
+
+
+@in_each(*CONVERSATIONS)
+def test_a_call_that_the_limit_cut_is_not_passed_off_as_whole(api, worker, wire, stream):
+    sends(worker, call('{"city": "Ro', "weather", index=0), chunk("tool_calls", usage(10, 3)), DONE)
+    assert heard(api, wire, stream, max_tokens=3) == Said(calls=[["weather", '{"city": "Ro']], end="length")
+    sends(worker, call(ROME, "weather", index=0), chunk("tool_calls", usage(10, 3)), DONE)
+    assert heard(api, wire, stream, max_tokens=3).end == "tool_calls"
+
+
+CALLS = {
+    "a fragment with no index": [call('{"city": ', "weather", index=0, id="call_0"), call('"Rome"}')],
+    "a new index for each fragment": [call('{"city": ', "weather", index=0), call('"Rome"}', index=1)],
+    "arguments as an object": [call({"city": "Rome"}, "weather")],
+    "all of it again at the end": [call(ROME, "weather", index=0, id="c"), call(ROME, "weather", index=0, id="c")],
+    "an empty object first": [call("{}", "weather", index=0, id="c"), call(ROME, index=0)],
+    "a name that comes last": [call(ROME, index=0, id="c"), call("", "weather", index=0)],
+}
+
+
+@pytest.mark.parametrize("way", CALLS)
+def test_a_call_is_put_together(api, worker, way):
+    sends(worker, *CALLS[way], chunk("stop"), DONE)
+    for wire in CONVERSATIONS:
+        assert heard(api, wire, stream=True) == Said(calls=[["weather", ROME]], end="tool_calls")
+
+
+def test_a_call_gets_no_id_that_the_conversation_has_and_is_alone_if_asked(api, worker):
+    sends(worker, *(call(ROME, "weather", index=n, id=f"call_{n}") for n in range(2)), chunk("tool_calls"), DONE)
+    earlier = {"role": "assistant", "tool_calls": [{"id": "call_0", "function": {"name": "weather"}}]}
+    reply = CHAT.ask(api, messages=[earlier, *HELLO], tools=[CHAT.tool], parallel_tool_calls=False)
+    [only] = reply.events[0]["choices"][0]["message"]["tool_calls"]
+    assert only["id"] not in ("call_0", "call_1")
+
+
+@in_each()
+@pytest.mark.parametrize("counts", [usage(0, 0), usage(10, 0), usage(10, 1), usage(10, 10**6)], ids=str)
+def test_counts_that_cannot_be_right_give_way_to_an_estimate(api, worker, wire, counts):
+    for each in (counts, None):
+        sends(worker, *[chunk(counts=each, content="word ")] * 50, chunk("stop", counts), DONE)
+        assert heard(api, wire, stream=False) == Said(text="word " * 50, end="stop")
+        receipt = Receipt.objects.latest("pk")
+        assert (receipt.prompt_tokens, 50 <= receipt.completion_tokens <= 62, receipt.estimated) == (10, True, True)
+
+
+def test_so_does_a_sum_of_zero_over_several_choices(api, worker):
+    said = (event(choices=[{"index": n, "delta": {"content": "word"}, "finish_reason": "stop"}]) for n in range(2))
+    sends(worker, *said, event(choices=[], usage=usage(0, 0)), DONE)
+    reply = CHAT.ask(api, n=2)
+    assert choices_of(reply) == [("word", "stop")] * 2
+    assert (reply.usage["prompt_tokens"], reply.usage["completion_tokens"]) == (10, 2)
+
+
+def test_a_worker_that_neither_counts_nor_stops_is_cut_and_charged(api, worker):
+    sends(worker, *[chunk(content="x" * 1000)] * 9)
+    reply = CHAT.ask(api, max_tokens=2)
+    assert (reply.end, len(reply.text), reply.usage["completion_tokens"]) == ("length", 2000, 2)
+
+
+def test_an_answer_that_was_not_streamed_and_a_logprob_of_no_chance_are_read(api, worker):
+    scores = {
+        "content": [{"token": "NaN", "logprob": float("-inf"), "top_logprobs": [{"token": "a", "logprob": None}]}]
+    }
+    choice = {"message": {"content": "NaN"}, "logprobs": scores, "finish_reason": "stop"}
+    sends(worker, json.dumps({"choices": [choice], "usage": usage(10, 1)}).encode())
+    reply = CHAT.ask(api, logprobs=True, top_logprobs=1)
+    [score] = reply.events[0]["choices"][0]["logprobs"]["content"]
+    assert (reply.text, score["logprob"], score["top_logprobs"][0]["logprob"]) == ("NaN", -9999, -9999)
+
+
+@pytest.mark.parametrize(
+    "broken",
+    [call(ROME) + chunk("tool_calls"), chunk("error"), b'data: {"choices": [\n\n'],
+    ids=["call", "end", "JSON"],
+)
+def test_what_cannot_be_mended_is_a_free_502(api, worker, broken):
+    sends(worker, broken, chunk("stop"), DONE)
+    assert (CHAT.ask(api).status, api.balance()) == (502, 1)
+
+
+@pytest.mark.parametrize(
+    ("script", "honours", "first"),
+    [
+        ({"counts": "at the end", "tokenizes": False}, None, (0, 0)),
+        ({"cached_tokens": 96, "states_cached_early": False}, None, (0, 0)),
+        ({"cached_tokens": 96}, None, (4, 96)),
+        ({}, ["max_tokens"], (100, 0)),
+    ],
+)
+def test_message_start_has_the_input_only_once_it_cannot_fall(api, worker, script, honours, first):
+    vars(worker.script).update(script, pause_after=1)
+    Worker.objects.update(honours=honours)
+    seen = events(MESSAGES.send(api, stream=True, **MESSAGES.prompt("incomprehensible " * 95)))
+    start = next(seen)["message"]["usage"]
+    worker.script.resume.set()
+    end = list(seen)[-2]["usage"]
+    assert (start["input_tokens"], start["cache_read_input_tokens"]) == first
+    assert end["input_tokens"] + end["cache_read_input_tokens"] == 100

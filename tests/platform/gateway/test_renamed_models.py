@@ -1,0 +1,89 @@
+"""Keys, notices and reports follow a model, not its name."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from draftline.accounts import key_limits
+from draftline.fleet import aliases, offers
+from draftline.fleet.models import Model
+from draftline.notices import model_news
+from draftline.usage import rollups
+from tests.support.calls import answer
+
+
+@pytest.fixture(autouse=True)
+def _always_fresh(monkeypatch):
+    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+
+
+def offer(name):
+    offers.offer_model(name, "main", None, input_price_nanos=1, output_price_nanos=1, context_length=999)
+    return Model.objects.get(name=name)
+
+
+def rename(old, new):
+    Model.objects.filter(name=old).update(name=new)
+
+
+def allowed(api):
+    return api.get("/v1/key")["allowed_models"], [model["id"] for model in api.get("/v1/models")]
+
+
+def test_a_keys_limit_follows_the_model_and_not_a_later_one_of_its_name(api, owner):
+    key_limits.change(owner.key, None, allowed_models=["tiny"])
+    rename("tiny", "small")
+    aliases.point("default", "small", None)
+    offer("tiny")
+    assert [api.chat(model=name).status_code for name in ("small", "default", "tiny")] == [200, 200, 403]
+    assert "only small." in answer(api.chat()).error["message"]
+    assert allowed(api) == (["small"], ["small"])
+    key_limits.change(owner.key, None, allowed_models=["default", "tiny"])
+    assert allowed(api) == (["small", "tiny"], ["small", "tiny"])
+
+
+def test_a_key_whose_only_model_was_removed_is_allowed_no_other(api, owner):
+    key_limits.change(owner.key, None, allowed_models=["tiny"])
+    offers.remove_model(Model.objects.get(), None)
+    assert allowed(api) == (["tiny"], [])
+    offer("tiny")
+    key_limits.change(owner.key, None, allowed_models=api.get("/v1/key")["allowed_models"], requests_per_minute=9)
+    assert allowed(api) == (["tiny (removed)"], [])
+    assert "no longer on offer" in answer(api.chat()).error["message"]
+
+
+def test_a_key_is_not_sent_to_a_successor_that_it_may_not_use(api, owner):
+    key_limits.change(owner.key, None, allowed_models=["tiny"])
+    Model.objects.filter(name="tiny").update(successor=offer("next"), retires_at=timezone.now() - timedelta(seconds=1))
+    assert "allow it the successor, next, on the Keys page" in answer(api.chat()).error["message"]
+    key_limits.change(owner.key, None, allowed_models=["tiny", "next"])
+    assert "Use its successor, next." in answer(api.chat()).error["message"]
+    assert api.chat(model="next").ok
+
+
+@pytest.mark.parametrize("is_rolled_up", [False, True])
+def test_reports_and_notices_follow_it(api, owner, stranger, is_rolled_up):
+    def requests_by_model(**query):
+        groups = owner.browser.get("/api/v1/usage", query).json()["data"]["groups"]
+        return {group["model"]: group["requests"] for group in groups}
+
+    def found(name):
+        return [each["model"] for each in owner.browser.get("/api/v1/requests", {"model": name}).json()["data"]]
+
+    assert api.chat().ok
+    rename("tiny", "small")
+    assert api.chat(model="small").ok
+    assert found("tiny") == ["small", "tiny"]
+    later = offer("tiny")
+    assert not model_news.users_of(later, timezone.now())
+    assert api.chat().ok
+    if is_rolled_up:
+        rollups.roll_up()
+    for group_by in ("model", "model,tag"):
+        assert requests_by_model(group_by=group_by) == {"small": 2, "tiny": 1}
+        assert requests_by_model(group_by=group_by, model="small") == {"small": 2}
+    assert (found("small"), found("tiny")) == (["small", "tiny"], ["tiny"])
+    assert list(model_news.users_of(Model.objects.get(name="small"), timezone.now())) == [owner.organisation]
+    offers.remove_model(later, None)
+    assert (requests_by_model(group_by="model", model="tiny"), found("tiny")) == ({"tiny": 1}, ["tiny"])
