@@ -57,3 +57,34 @@ def submit(browser, address, **fields):
     page = browser.get(address)
     tokens = [each["value"] for each in elements(page) if each.get("id") == "id_once"]
     return browser.post(address, {"once": tokens[0], **fields} if tokens else fields, follow=True)
+
+
+def filled_in(response):
+    """What a browser would send for each of a page's POST forms: by name, a list of values."""
+    found, form, name = [], {}, None
+    for each in elements(response):
+        if each["tag"] == "form":
+            form = {}
+            found += [form] * (each.get("method") == "post")
+        elif each["tag"] in ("input", "textarea", "select") and (name := each.get("name")):
+            values = form.setdefault(name, [])
+            if each["tag"] == "textarea":
+                values.append(each["text"].removeprefix("\n").replace("\n", "\r\n"))
+            elif each.get("type") in ("checkbox", "radio"):
+                values += [each.get("value", "on")] * ("checked" in each)
+            elif each["tag"] == "input":
+                values.append(each.get("value", ""))
+        elif each["tag"] == "option" and name in form and ("selected" in each or not form[name]):
+            form[name] = [each["value"]]
+    return found
+
+
+def edit_form(response):
+    """What a browser would send for the page's edit form, if nothing were typed."""
+    [form] = [each for each in filled_in(response) if "shown" in each]
+    return form
+
+
+def edit(browser, address, **typed):
+    """Open a page, type into its edit form, and send it."""
+    return browser.post(address, edit_form(browser.get(address)) | typed, follow=True)

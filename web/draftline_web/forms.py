@@ -1,8 +1,9 @@
-"""What the forms of the pages and of the admin share."""
+"""What the forms of the pages share."""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime, time
 from typing import Any
 
 from django import forms
@@ -75,6 +76,18 @@ class UsdField(forms.Field):
             return parse_usd(value, allow_zero=self.allow_zero) if value and value.strip() else None
         except BillingError as refusal:
             raise forms.ValidationError(refusal.message) from None
+
+
+class DayField(forms.DateField):
+    """A date. Its value is the first or the last second of that day in UTC."""
+
+    def __init__(self, *, to_its_end: bool, **options: Any) -> None:
+        super().__init__(widget=forms.DateInput({"type": "date"}), **options)
+        self.at = time(23, 59, 59) if to_its_end else time.min
+
+    def clean(self, value: object) -> datetime | None:
+        day = super().clean(value)
+        return datetime.combine(day, self.at, UTC) if day else None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from django.urls import reverse
 
 from draftline.accounts import roles
 from draftline.accounts.roles import Ability
+from draftline.actions import SUPERUSER
 from draftline_web.viewer import Viewer
 
 _FOR_MEMBERS = (
@@ -25,8 +26,11 @@ FOR_STAFF = (
     ("Fleet", "console:fleet", "fleet.view_pool"),
     ("Models", "console:models", "fleet.view_model"),
     ("Organisations", "console:organisations", "accounts.view_organisation"),
+    ("Tiers", "console:tiers", "accounts.view_tier"),
     ("Campaigns", "console:campaigns", "billing.view_campaign"),
     ("Money", "console:money", "billing.view_ledgerentry"),
+    ("Users", "console:users", SUPERUSER),
+    ("Groups", "console:groups", "auth.view_group"),
     ("Site", "console:site", "site.view_profile"),
     ("Health", "console:health", "site.view_profile"),
 )

@@ -1,5 +1,7 @@
 """Admins have no default password: each sets their own through a link that works once."""
 
+from typing import Any
+
 from allauth.account.forms import default_token_generator
 from allauth.account.models import EmailAddress
 from allauth.account.utils import user_pk_to_url_str
@@ -8,8 +10,10 @@ from allauth.socialaccount.models import SocialAccount
 from django.db import transaction
 from django.urls import reverse
 
-from draftline.accounts import audit_log
+from draftline import rows
+from draftline.accounts import audit_log, keys
 from draftline.accounts.models import User
+from draftline.errors import DraftlineError
 from draftline.text import mail_address
 
 
@@ -20,7 +24,7 @@ def appoint(email: str) -> User:
     Every old way in stops working: where mail is off, a stranger may have signed up with the address.
     """
     email = mail_address(email, param="email")
-    user = User.objects.filter(email=email).first() or User(email=email)
+    user = User.objects.select_for_update(no_key=True).filter(email=email).first() or User(email=email)
     user.is_active = user.is_staff = user.is_superuser = True
     user.set_unusable_password()
     user.save()
@@ -31,6 +35,32 @@ def appoint(email: str) -> User:
     EmailAddress.objects.update_or_create(user=user, email=email, defaults={"verified": True, "primary": True})
     audit_log.record(None, "admin.appointed", None, email=email)
     return user
+
+
+@transaction.atomic
+def change_user(user: User, actor: User, **changes: Any) -> None:
+    """Set any of `is_active`, `is_staff`, `is_superuser` and `groups`, and keep the others."""
+    rows.lock(user)
+    if not changes:
+        return
+    if (groups := changes.pop("groups", None)) is not None:
+        user.groups.set(groups)
+    for name, value in changes.items():
+        if user == actor and not value:
+            raise DraftlineError("You cannot take away your own access. Ask another superuser.", param=name)
+        setattr(user, name, value)
+    user.save(update_fields=list(changes))
+    if not user.is_active:
+        for member in user.memberships.all():
+            keys.revoke_those_of(user, member.organisation, actor)
+    access = {"active": user.is_active, "staff": user.is_staff, "superuser": user.is_superuser}
+    audit_log.record(actor, "user.changed", None, email=user.email, groups=list(map(str, user.groups.all())), **access)
+
+
+def make_password_path(user: User, actor: User) -> str:
+    """While mail is off, this is how someone who forgot their password gets back in."""
+    audit_log.record(actor, "user.password_link_made", None, email=user.email)
+    return set_password_path(user)
 
 
 @transaction.atomic

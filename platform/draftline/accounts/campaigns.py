@@ -1,5 +1,7 @@
 """Running campaigns as staff: billing's rules, with who did it written to the audit log."""
 
+from typing import Any
+
 from django.conf import settings
 from django.db import transaction
 
@@ -25,6 +27,10 @@ def create(code: str, terms: Terms, actor: Actor, *, name: str = "", batch: int 
     codes = {"batch": batch} if batch else {"code": campaign.codes.get().code}
     audit_log.record(actor, "promo.created", None, campaign=campaign.pk, nanos=terms.amount_nanos, **codes)
     return campaign
+
+
+def create_from_fields(code: str, actor: Actor, *, name: str = "", batch: int | None = None, **terms: Any) -> Campaign:
+    return create(code, Terms(**terms), actor, name=name, batch=batch)
 
 
 @transaction.atomic

@@ -11,14 +11,20 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.accounts import credit, organisations
+from draftline.accounts.actions import GRANT, ORGANISATION, REFUND, REVOKE
+from draftline.actions import Field, Kind
 from draftline.api.authentication import user_of
 from draftline.api.credits import GrantOut
-from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
-from draftline.api.staff import OrganisationFilter, StaffOnly
+from draftline.api.fields import Shape, Usd, in_data, validated
+from draftline.api.staff import OrganisationFilter, StaffOnly, perform, shape_of
 from draftline_billing.models import Grant
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", str, OpenApiParameter.HEADER, description="Calls with the same key make one grant."
+)
+_GRANT = GRANT.plus(ORGANISATION)
+_REFUND = REFUND.plus(
+    ORGANISATION, Field("request", Kind.TEXT, "Request", "A response's `id`, or its `x-request-id`.", required=True)
 )
 
 
@@ -27,21 +33,6 @@ class StaffGrant(GrantOut):
 
     class Meta(GrantOut.Meta):
         fields = [*GrantOut.Meta.fields, "revoked_at", "organisation"]
-
-
-class Reason(Shape):
-    reason = serializers.CharField()
-
-
-class NewGrant(Reason):
-    organisation = serializers.CharField(help_text="Its slug, its name or a member's address.")
-    amount = TypedUsd()
-    expires_at = serializers.DateTimeField(default=None, allow_null=True)
-
-
-class NewRefund(Reason):
-    organisation = serializers.CharField(help_text="Its slug, its name or a member's address.")
-    request = serializers.CharField(help_text="A response's `id`, or its `x-request-id`.")
 
 
 class RequestRefund(Shape):
@@ -55,7 +46,7 @@ class GrantsView(ListAPIView[Grant]):
     """Staff: every organisation's grants, newest first."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_grant", "POST": "billing.add_grant"}
+    needs = {"GET": "billing.view_grant", "POST": GRANT.permission}
     serializer_class = StaffGrant
     queryset = Grant.objects.none()  # for the schema
 
@@ -64,44 +55,35 @@ class GrantsView(ListAPIView[Grant]):
         reference = validated(OrganisationFilter, self.request.query_params).get("organisation")
         return grants.filter(wallet=organisations.find(reference).wallet_id) if reference else grants
 
-    @extend_schema(request=NewGrant, parameters=[IDEMPOTENCY_KEY], responses={201: in_data(StaffGrant)})
+    @extend_schema(request=shape_of(_GRANT), parameters=[IDEMPOTENCY_KEY], responses={201: in_data(StaffGrant)})
     def post(self, request: Request) -> Response:
         """Staff: give an organisation credit. It sees the reason in its ledger."""
-        given = validated(NewGrant, request.data)
         key = request.headers.get(IDEMPOTENCY_KEY.name)
-        grant = credit.grant(
-            organisations.find(given["organisation"]),
-            given["amount"],
-            user_of(request),
-            reason=given["reason"],
-            expires_at=given["expires_at"],
-            # Hashed, so that any text fits the ledger and none shows in the organisation's view of it.
-            key=hashlib.sha256(key.encode()).hexdigest() if key else None,
-        )
+        # Hashed, so that any text fits the ledger and none shows in the organisation's view of it.
+        grant = perform(_GRANT, request, key=hashlib.sha256(key.encode()).hexdigest() if key else None)
         return Response({"data": StaffGrant(grant).data}, status.HTTP_201_CREATED)
 
 
 class RevokeView(APIView):
     permission_classes = [StaffOnly]
-    needs = {"POST": "billing.change_grant"}
+    needs = {"POST": REVOKE.permission}
 
-    @extend_schema(request=Reason, responses=in_data(StaffGrant))
+    @extend_schema(request=shape_of(REVOKE), responses=in_data(StaffGrant))
     def post(self, request: Request, pk: int) -> Response:
         """Staff: take back what is left of a grant."""
-        grant = credit.find_grant(pk)
-        credit.revoke(grant, user_of(request), reason=validated(Reason, request.data)["reason"])
+        perform(REVOKE, request, grant := credit.find_grant(pk))
         return Response({"data": StaffGrant(grant).data})
 
 
 class RefundsView(APIView):
     permission_classes = [StaffOnly]
-    needs = {"POST": "billing.add_grant"}
+    needs = {"POST": REFUND.permission}
 
-    @extend_schema(request=NewRefund, responses={201: in_data(RequestRefund)})
+    @extend_schema(request=shape_of(_REFUND), responses={201: in_data(RequestRefund)})
     def post(self, request: Request) -> Response:
         """Staff: give back what a request cost, once."""
-        given = validated(NewRefund, request.data)
+        given = validated(shape_of(_REFUND), request.data)
         receipt = credit.find_receipt(organisations.find(given["organisation"]), given["request"])
-        grants = credit.refund(receipt, user_of(request), reason=given["reason"])
+        grants = REFUND.run(user_of(request), receipt, reason=given["reason"])
         refund = {"request_id": receipt.request_id, "amount_nanos": receipt.cost_nanos, "grants": grants}
         return Response({"data": RequestRefund(refund).data}, status.HTTP_201_CREATED)

@@ -15,12 +15,12 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.accounts import campaigns, sign_up_codes
+from draftline.accounts.actions import ADD_CAMPAIGN
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
-from draftline.api.staff import StaffOnly
+from draftline.api.fields import Shape, Usd, in_data, validated
+from draftline.api.staff import StaffOnly, perform, shape_of
 from draftline.errors import DraftlineError
 from draftline_billing import campaign_results, promos
-from draftline_billing.campaigns import MAX_BATCH, MAX_CREDIT_DAYS, MAX_REDEMPTIONS, Terms
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Campaign, PromoCode
 
@@ -54,24 +54,6 @@ class CampaignOut(serializers.ModelSerializer[Campaign]):
         return campaign_results.of([each.pk for each in ([shown] if isinstance(shown, Campaign) else shown)])
 
 
-class NewCampaign(Shape):
-    code = serializers.CharField(max_length=200, help_text="The shared code, or what each code of a batch begins with.")
-    amount = TypedUsd(source="amount_nanos")
-    name = serializers.CharField(default="", allow_blank=True)
-    batch = serializers.IntegerField(
-        default=None, allow_null=True, min_value=1, max_value=MAX_BATCH, help_text="Make this many single-use codes."
-    )
-    starts_at = serializers.DateTimeField(default=None, allow_null=True)
-    ends_at = serializers.DateTimeField(default=None, allow_null=True)
-    max_redemptions = serializers.IntegerField(default=None, allow_null=True, min_value=1, max_value=MAX_REDEMPTIONS)
-    credit_days = serializers.IntegerField(default=None, allow_null=True, min_value=1, max_value=MAX_CREDIT_DAYS)
-    new_organisations_only = serializers.BooleanField(default=False, help_text="Those that have never had credit.")
-    max_per_network = serializers.IntegerField(default=None, allow_null=True, help_text="An IPv4 /24, or an IPv6 /48.")
-    max_per_domain = serializers.IntegerField(default=None, allow_null=True, help_text="Public providers aside.")
-    needs_card = serializers.BooleanField(default=False, help_text="Each card redeems it once.")
-    needs_github = serializers.BooleanField(default=False, help_text="Each GitHub account redeems it once.")
-
-
 class CodeOut(serializers.ModelSerializer[PromoCode]):
     class Meta:
         model = PromoCode
@@ -86,16 +68,14 @@ class CampaignsView(ListAPIView[Campaign]):
     """Staff: campaigns and their results, newest first."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_campaign", "POST": "billing.add_campaign"}
+    needs = {"GET": "billing.view_campaign", "POST": ADD_CAMPAIGN.permission}
     serializer_class = CampaignOut
     queryset = Campaign.objects.all()
 
-    @extend_schema(request=NewCampaign, responses={201: in_data(CampaignOut)})
+    @extend_schema(request=shape_of(ADD_CAMPAIGN), responses={201: in_data(CampaignOut)})
     def post(self, request: Request) -> Response:
         """Staff: create a campaign, with one shared code or a batch of single-use codes."""
-        given = validated(NewCampaign, request.data)
-        code, name, batch = given.pop("code"), given.pop("name"), given.pop("batch")
-        campaign = campaigns.create(code, Terms(**given), user_of(request), name=name, batch=batch)
+        campaign = perform(ADD_CAMPAIGN, request)
         return Response({"data": CampaignOut(campaign).data}, status.HTTP_201_CREATED)
 
 

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.accounts import credit
-from draftline.api.adjustments import Reason, StaffGrant
+from draftline.api.adjustments import StaffGrant
 from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, Usd, in_data, validated
 from draftline.api.staff import StaffOnly
@@ -41,7 +41,8 @@ class ClusterGrant(StaffGrant):
         fields = [*StaffGrant.Meta.fields, "has_paid"]
 
 
-class GrantsToRevoke(Reason):
+class GrantsToRevoke(Shape):
+    reason = serializers.CharField()
     grants = serializers.JSONField(help_text=f"The ids of up to {credit.MOST_REVOKED_AT_ONCE} promo grants.")
 
     def validate_grants(self, ids: object) -> object:

@@ -7,9 +7,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.accounts import organisations
+from draftline.actions import MAX_INTEGER
 from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
-from draftline.api.pools import whole_number
 from draftline.api.staff import StaffOnly
 from draftline.drafters import progress, rollouts, versions
 from draftline.drafters.models import DrafterVersion, Rollout
@@ -74,7 +74,10 @@ class NewVersion(StrictShape):
 
 
 class NewRollout(StrictShape):
-    version = whole_number()
+    version = serializers.IntegerField(
+        min_value=0,
+        max_value=MAX_INTEGER,
+    )
     unjudged = serializers.BooleanField(default=False, help_text="true lets an unjudged version through.")
 
 

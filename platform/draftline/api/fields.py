@@ -28,11 +28,18 @@ class Usd(serializers.ReadOnlyField):
 class TypedUsd(serializers.Field[int, Any, Decimal, Any]):
     """Dollars as a JSON number or as people type them, read into nano-dollars."""
 
+    def __init__(self, *, allow_zero: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.allow_zero = allow_zero
+
+    def to_representation(self, value: int) -> Decimal:
+        return to_usd(value)
+
     def to_internal_value(self, data: Any) -> int:
         # A float's shortest form is what was sent, but it may have an exponent.
         typed = f"{Decimal(repr(data)):f}" if isinstance(data, float) else str(data)
         try:
-            return parse_usd(typed)
+            return parse_usd(typed, allow_zero=self.allow_zero)
         except BillingError as refusal:
             raise serializers.ValidationError(refusal.message) from None
 

@@ -10,24 +10,17 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, StrictShape, in_data, validated
-from draftline.api.offers import PriceChanges, PricesOut
-from draftline.api.staff import StaffOnly
+from draftline.api.fields import Shape, in_data
+from draftline.api.offers import PricesOut
+from draftline.api.staff import StaffOnly, perform, shape_of
 from draftline.fleet import aliases, price_changes
+from draftline.fleet.actions import SCHEDULE_PRICES, SET_ALIAS
 from draftline.fleet.models import Alias, Model, PriceChange
 
 
 class PriceChangeOut(PricesOut):
     id = serializers.IntegerField()
     starts_at = serializers.DateTimeField()
-
-
-class NewPrices(PriceChanges):
-    starts_at = serializers.DateTimeField(help_text="UTC, unless it names a zone.")
-
-
-class AliasTarget(StrictShape):
-    target = serializers.CharField(help_text="A model, or another alias.")
 
 
 class AliasOut(Shape):
@@ -39,18 +32,17 @@ class PricesView(ListAPIView[PriceChange]):
     """Staff: a model's prices, past and scheduled."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "fleet.view_model", "POST": "fleet.change_model"}
+    needs = {"GET": "fleet.view_model", "POST": SCHEDULE_PRICES.permission}
     serializer_class = PriceChangeOut
     queryset = PriceChange.objects.none()  # for the schema
 
     def get_queryset(self) -> QuerySet[PriceChange]:
         return get_object_or_404(Model, pk=self.kwargs["pk"]).price_changes.all()
 
-    @extend_schema(request=NewPrices, responses={201: in_data(PriceChangeOut)})
+    @extend_schema(request=shape_of(SCHEDULE_PRICES), responses={201: in_data(PriceChangeOut)})
     def post(self, request: Request, pk: int) -> Response:
         """Staff: schedule prices. A rise is mailed to those who use the model."""
-        model, terms = get_object_or_404(Model, pk=pk), validated(NewPrices, request.data)
-        change = price_changes.schedule(model, user_of(request), **terms)
+        change = perform(SCHEDULE_PRICES, request, get_object_or_404(Model, pk=pk))
         return Response({"data": PriceChangeOut(change).data}, status.HTTP_201_CREATED)
 
 
@@ -76,12 +68,12 @@ class AliasesView(ListAPIView[Alias]):
 
 class OneAliasView(APIView):
     permission_classes = [StaffOnly]
-    needs = dict.fromkeys(["PUT", "DELETE"], "fleet.change_model")
+    needs = dict.fromkeys(["PUT", "DELETE"], SET_ALIAS.permission)
 
-    @extend_schema(request=AliasTarget, responses=in_data(AliasOut))
+    @extend_schema(request=shape_of(SET_ALIAS.only("target")), responses=in_data(AliasOut))
     def put(self, request: Request, name: str) -> Response:
         """Staff: make an alias, or move it."""
-        alias = aliases.point(name, validated(AliasTarget, request.data)["target"], user_of(request))
+        alias = perform(SET_ALIAS.only("target"), request, name)
         return Response({"data": AliasOut(alias).data})
 
     @extend_schema(responses={204: None})

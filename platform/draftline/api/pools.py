@@ -1,7 +1,5 @@
 """Staff: pools, and their join tokens."""
 
-from typing import Any
-
 from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
 from rest_framework import serializers, status
 from rest_framework.generics import GenericAPIView
@@ -9,61 +7,13 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline import links
-from draftline.accounts import organisations
 from draftline.api.authentication import user_of
-from draftline.api.fields import Names, Shape, StrictShape, Usd, in_data, validated
-from draftline.api.staff import StaffOnly
-from draftline.api.tiers import UsdOrZero
+from draftline.api.fields import Shape, StrictShape, in_data, validated
+from draftline.api.staff import StaffOnly, perform, shape_of
 from draftline.errors import DraftlineError
-from draftline.fleet import join_tokens, load, offers, overview, pools, worker_keys
+from draftline.fleet import join_tokens, load, overview, pools, worker_keys
+from draftline.fleet.actions import ADD_POOL, CHANGE_POOL, POOL_SETTINGS
 from draftline.fleet.models import Pool
-
-
-def _about(name: str) -> dict[str, Any]:
-    return {"required": False, "help_text": getattr(Pool._meta.get_field(name), "help_text", "") or None}
-
-
-def whole_number(**options: Any) -> serializers.IntegerField:
-    """As large as a column holds. The rule that takes it knows its other bounds."""
-    return serializers.IntegerField(min_value=0, max_value=2**31 - 1, **options)
-
-
-class _Settings(Shape):
-    served_model = serializers.CharField(allow_blank=True, **_about("served_model"))
-    quantization = serializers.CharField(allow_blank=True, **_about("quantization"))
-    drafter = serializers.CharField(allow_blank=True, **_about("drafter"))
-    default_parameters = serializers.DictField(**_about("default_parameters"))
-    supported_parameters = Names(**_about("supported_parameters"))
-    thinking_switch = serializers.CharField(allow_blank=True, **_about("thinking_switch"))
-    reasoning_efforts = Names(**_about("reasoning_efforts"))
-    weight = whole_number(**_about("weight"))
-    fallback = serializers.BooleanField(source="is_fallback", **_about("is_fallback"))
-    dedicated_to = serializers.CharField(
-        required=False, allow_null=True, help_text="The one organisation that can use it. null: it is shared."
-    )
-    share_cache = serializers.BooleanField(**_about("share_cache"))
-    twin = serializers.CharField(allow_null=True, **_about("twin"))
-    paid_weight = whole_number(**_about("paid_weight"))
-    kept_for_paid_percent = whole_number(**_about("kept_for_paid_percent"))
-    silence_seconds = whole_number(**_about("silence_seconds"))
-    min_workers = whole_number(**_about("min_workers"))
-    max_workers = whole_number(**_about("max_workers"))
-    target_load_percent = whole_number(**_about("target_load_percent"))
-    worker_concurrency = whole_number(**_about("worker_concurrency"))
-    gpus_per_worker = whole_number(**_about("gpus_per_worker"))
-
-
-class PoolSettings(_Settings):
-    gpu_hour_cost = Usd(source="gpu_hour_cost_nanos")
-
-
-class PoolChanges(_Settings, StrictShape):
-    name = serializers.CharField(required=False, help_text="It cannot change.")
-    gpu_hour_cost = UsdOrZero(source="gpu_hour_cost_nanos", required=False)
-
-
-class NewPool(PoolChanges):
-    name = serializers.CharField()
 
 
 class PoolOut(Shape):
@@ -76,7 +26,7 @@ class PoolOut(Shape):
     queued = serializers.IntegerField()
     workers = inline_serializer("WorkerCounts", {name: serializers.IntegerField() for name in load.STATUSES})
     wanted_workers = serializers.IntegerField()
-    settings = PoolSettings(source="pool")
+    settings = shape_of(POOL_SETTINGS)(source="pool")
 
     @extend_schema_field(bool)
     def get_has_join_token(self, now: overview.PoolNow) -> bool:
@@ -112,7 +62,7 @@ class _Pools(GenericAPIView[Pool]):
 
 
 class PoolsView(_Pools):
-    needs = {"GET": "fleet.view_pool", "POST": "fleet.add_pool"}
+    needs = {"GET": "fleet.view_pool", "POST": ADD_POOL.permission}
 
     @extend_schema(responses=PoolOut(many=True))
     def get(self, request: Request) -> Response:
@@ -120,25 +70,23 @@ class PoolsView(_Pools):
         page = self.paginate_queryset(self.get_queryset()) or []
         return self.get_paginated_response(PoolOut(overview.of_pools(page), many=True).data)
 
-    @extend_schema(request=NewPool, responses={201: in_data(PoolOut)})
+    @extend_schema(request=shape_of(ADD_POOL), responses={201: in_data(PoolOut)})
     def post(self, request: Request) -> Response:
         """Staff: add a pool. Workers can join it once it has a token."""
-        settings = _settings(NewPool, request)
-        return _shown(pools.add(settings.pop("name"), user_of(request), **settings), status.HTTP_201_CREATED)
+        return _shown(perform(ADD_POOL, request), status.HTTP_201_CREATED)
 
 
 class OnePoolView(_Pools):
-    needs = {"GET": "fleet.view_pool", "PATCH": "fleet.change_pool", "DELETE": "fleet.delete_pool"}
+    needs = {"GET": "fleet.view_pool", "PATCH": CHANGE_POOL.permission, "DELETE": "fleet.delete_pool"}
 
     @extend_schema(responses=in_data(PoolOut))
     def get(self, request: Request, pk: int) -> Response:
         return _shown(self.get_object())
 
-    @extend_schema(request=PoolChanges, responses=in_data(PoolOut))
+    @extend_schema(request=shape_of(CHANGE_POOL), responses=in_data(PoolOut))
     def patch(self, request: Request, pk: int) -> Response:
         """Staff: change the settings that are given, and keep the others."""
-        pool = self.get_object()
-        offers.describe_pool(pool, user_of(request), **_settings(PoolChanges, request))
+        perform(CHANGE_POOL, request, pool := self.get_object())
         return _shown(pool)
 
     def delete(self, request: Request, pk: int) -> Response:
@@ -182,15 +130,6 @@ class WorkerKeyView(_Pools):
         pool = self.get_object()
         worker_keys.use_default(pool, user_of(request), **validated(DefaultWorkerKey, request.query_params))
         return Response(status=status.HTTP_204_NO_CONTENT)
-
-
-def _settings(shape: type[Shape], request: Request) -> dict[str, Any]:
-    settings = validated(shape, request.data)
-    if settings.get("dedicated_to") is not None:
-        settings["dedicated_to"] = organisations.find(settings["dedicated_to"])
-    if settings.get("twin") is not None:
-        settings["twin"] = offers.find_pool(settings["twin"])
-    return settings
 
 
 def _shown(pool: Pool, code: int = status.HTTP_200_OK) -> Response:

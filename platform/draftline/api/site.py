@@ -10,37 +10,18 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.api.authentication import user_of
-from draftline.api.fields import PostalIdentity, Shape, StrictShape, in_data, validated
-from draftline.api.staff import StaffOnly
-from draftline.site import incidents, logo, policies, profile
+from draftline.api.fields import Shape, in_data
+from draftline.api.staff import StaffOnly, perform, shape_of
+from draftline.site import logo, profile
+from draftline.site.actions import CHANGE_SITE, POST_INCIDENT, PUBLISH_POLICY, RESOLVE_INCIDENT
 from draftline.site.models import Incident, Policy
 
 
-class SiteProfile(PostalIdentity):
-    name = serializers.CharField(required=False)
-    support_email = serializers.CharField(required=False, allow_blank=True)
-    sign_ups_paused = serializers.BooleanField(required=False)
-
-
-class NewPolicy(StrictShape):
-    kind = serializers.CharField(help_text=f"One of: {', '.join(Policy.Kind.values)}.")
-    text = serializers.CharField(help_text="Markdown.")
-
-    def validate_kind(self, kind: str) -> str:
-        return str(serializers.ChoiceField(Policy.Kind.values).run_validation(kind))
-
-
-class PolicyOut(NewPolicy):
+class PolicyOut(Shape):
+    kind = serializers.CharField()
+    text = serializers.CharField()
     version = serializers.IntegerField()
     published_at = serializers.DateTimeField()
-
-
-class NewIncident(StrictShape):
-    message = serializers.CharField()
-
-
-class Resolution(StrictShape):
-    resolution = serializers.CharField(default="", allow_blank=True, help_text="What happened, for the status page.")
 
 
 class IncidentOut(Shape):
@@ -53,17 +34,17 @@ class IncidentOut(Shape):
 
 class SiteView(APIView):
     permission_classes = [StaffOnly]
-    needs = {"GET": "site.view_profile", "PATCH": "site.change_profile"}
+    needs = {"GET": "site.view_profile", "PATCH": CHANGE_SITE.permission}
 
-    @extend_schema(responses=in_data(SiteProfile))
+    @extend_schema(responses=in_data(shape_of(CHANGE_SITE)))
     def get(self, request: Request) -> Response:
         """Staff: the site's name and its seller, and whether sign-ups are paused."""
-        return Response({"data": SiteProfile(profile.read()).data})
+        return Response({"data": shape_of(CHANGE_SITE)(profile.read()).data})
 
-    @extend_schema(request=SiteProfile, responses=in_data(SiteProfile))
+    @extend_schema(request=shape_of(CHANGE_SITE), responses=in_data(shape_of(CHANGE_SITE)))
     def patch(self, request: Request) -> Response:
         """Staff: change the fields that are given, and keep the others."""
-        profile.change(user_of(request), **validated(SiteProfile, request.data))
+        perform(CHANGE_SITE, request)
         return self.get(request)
 
 
@@ -88,14 +69,14 @@ class PoliciesView(ListAPIView[Policy]):
     """Staff: every version of the legal pages, newest first."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "site.view_policy", "POST": "site.add_policy"}
+    needs = {"GET": "site.view_policy", "POST": PUBLISH_POLICY.permission}
     serializer_class = PolicyOut
     queryset = Policy.objects.all()
 
-    @extend_schema(request=NewPolicy, responses={201: in_data(PolicyOut)})
+    @extend_schema(request=shape_of(PUBLISH_POLICY), responses={201: in_data(PolicyOut)})
     def post(self, request: Request) -> Response:
         """Staff: publish a new version, which sign-ups accept from now on."""
-        policy = policies.publish(actor=user_of(request), **validated(NewPolicy, request.data))
+        policy = perform(PUBLISH_POLICY, request)
         return Response({"data": PolicyOut(policy).data}, status.HTTP_201_CREATED)
 
 
@@ -103,24 +84,24 @@ class IncidentsView(ListAPIView[Incident]):
     """Staff: incidents, newest first."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "site.view_incident", "POST": "site.add_incident"}
+    needs = {"GET": "site.view_incident", "POST": POST_INCIDENT.permission}
     serializer_class = IncidentOut
     queryset = Incident.objects.all()
 
-    @extend_schema(request=NewIncident, responses={201: in_data(IncidentOut)})
+    @extend_schema(request=shape_of(POST_INCIDENT), responses={201: in_data(IncidentOut)})
     def post(self, request: Request) -> Response:
         """Staff: put a banner on every page."""
-        incident = incidents.post(actor=user_of(request), **validated(NewIncident, request.data))
+        incident = perform(POST_INCIDENT, request)
         return Response({"data": IncidentOut(incident).data}, status.HTTP_201_CREATED)
 
 
 class ResolveView(APIView):
     permission_classes = [StaffOnly]
-    needs = {"POST": "site.change_incident"}
+    needs = {"POST": RESOLVE_INCIDENT.permission}
 
-    @extend_schema(request=Resolution, responses=in_data(IncidentOut))
+    @extend_schema(request=shape_of(RESOLVE_INCIDENT), responses=in_data(IncidentOut))
     def post(self, request: Request, pk: int) -> Response:
         """Staff: take a banner down. The status page keeps it."""
         incident = get_object_or_404(Incident, pk=pk)
-        incidents.resolve(incident, user_of(request), **validated(Resolution, request.data))
+        perform(RESOLVE_INCIDENT, request, incident)
         return Response({"data": IncidentOut(incident).data})

@@ -1,8 +1,5 @@
 """Staff: tiers, and each organisation's rate limits."""
 
-from contextlib import suppress
-from typing import Any
-
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers, status
 from rest_framework.generics import GenericAPIView, ListAPIView
@@ -11,20 +8,12 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.accounts import organisations, rate_limits, tiers
+from draftline.accounts.actions import ADD_TIER, CHANGE_TIER, SET_LIMITS
 from draftline.accounts.models import Organisation, Tier
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, StrictShape, TypedUsd, Usd, in_data, validated
-from draftline.api.limits import RateLimits, RatesOut, rate
-from draftline.api.staff import StaffOnly
-from draftline_billing.errors import BillingError
-from draftline_billing.money import parse_usd
-
-
-class UsdOrZero(TypedUsd):
-    def to_internal_value(self, data: Any) -> int:
-        with suppress(BillingError):
-            return parse_usd(str(data), allow_zero=True)
-        return super().to_internal_value(data)
+from draftline.api.fields import Shape, Usd, in_data
+from draftline.api.limits import RateLimits, RatesOut
+from draftline.api.staff import StaffOnly, perform, shape_of
 
 
 class TierOut(RatesOut):
@@ -33,36 +22,9 @@ class TierOut(RatesOut):
     from_paid = Usd(source="from_paid_nanos", allow_null=True, help_text="null: only staff assign it.")
 
 
-class TierChanges(StrictShape):
-    name = serializers.CharField(required=False)
-    requests_per_minute = rate(required=False)
-    tokens_per_minute = rate(required=False)
-    concurrent_requests = rate(required=False)
-    from_paid = UsdOrZero(
-        source="from_paid_nanos", required=False, allow_null=True, help_text="null: only staff assign it."
-    )
-
-
-class NewTier(TierChanges):
-    name = serializers.CharField()
-
-
-class Overrides(Shape):
-    """null leaves a limit to the tier."""
-
-    requests_per_minute = rate(required=False, allow_null=True)
-    tokens_per_minute = rate(required=False, allow_null=True)
-    concurrent_requests = rate(required=False, allow_null=True)
-    pinned_tier = serializers.CharField(required=False, allow_null=True, help_text="Its name. null unpins.")
-
-
-class OverrideChanges(Overrides, StrictShape):
-    pass
-
-
 class OrganisationLimits(Shape):
     organisation = serializers.CharField(help_text="Its slug.")
-    overrides = Overrides(source="organisation")
+    overrides = shape_of(SET_LIMITS)(source="organisation")
     in_force = RateLimits()
 
 
@@ -75,28 +37,26 @@ class _Tiers(GenericAPIView[Tier]):
 class TiersView(_Tiers, ListAPIView[Tier]):
     """Staff: every tier, newest first."""
 
-    needs = {"GET": "accounts.view_tier", "POST": "accounts.add_tier"}
+    needs = {"GET": "accounts.view_tier", "POST": ADD_TIER.permission}
 
-    @extend_schema(request=NewTier, responses={201: in_data(TierOut)})
+    @extend_schema(request=shape_of(ADD_TIER), responses={201: in_data(TierOut)})
     def post(self, request: Request) -> Response:
         """Staff: create a tier. A limit that is left out is none."""
-        tier = Tier()
-        tiers.save(tier, user_of(request), **validated(NewTier, request.data))
+        perform(ADD_TIER, request, tier := Tier())
         return Response({"data": TierOut(tier).data}, status.HTTP_201_CREATED)
 
 
 class OneTierView(_Tiers):
-    needs = {"GET": "accounts.view_tier", "PATCH": "accounts.change_tier", "DELETE": "accounts.delete_tier"}
+    needs = {"GET": "accounts.view_tier", "PATCH": CHANGE_TIER.permission, "DELETE": "accounts.delete_tier"}
 
     @extend_schema(responses=in_data(TierOut))
     def get(self, request: Request, pk: int) -> Response:
         return Response({"data": TierOut(self.get_object()).data})
 
-    @extend_schema(request=TierChanges, responses=in_data(TierOut))
+    @extend_schema(request=shape_of(CHANGE_TIER), responses=in_data(TierOut))
     def patch(self, request: Request, pk: int) -> Response:
         """Staff: change the terms that are given, and keep the others."""
-        tier = self.get_object()
-        tiers.save(tier, user_of(request), **validated(TierChanges, request.data))
+        perform(CHANGE_TIER, request, tier := self.get_object())
         return Response({"data": TierOut(tier).data})
 
     def delete(self, request: Request, pk: int) -> Response:
@@ -107,20 +67,17 @@ class OneTierView(_Tiers):
 
 class OrganisationLimitsView(APIView):
     permission_classes = [StaffOnly]
-    needs = {"GET": "accounts.view_organisation", "PATCH": "accounts.change_organisation"}
+    needs = {"GET": "accounts.view_organisation", "PATCH": SET_LIMITS.permission}
 
     @extend_schema(responses=in_data(OrganisationLimits))
     def get(self, request: Request, reference: str) -> Response:
         """Staff: the rate limits of an organisation, named by its slug, its name or a member's address."""
         return _limits_of(organisations.find(reference))
 
-    @extend_schema(request=OverrideChanges, responses=in_data(OrganisationLimits))
+    @extend_schema(request=shape_of(SET_LIMITS), responses=in_data(OrganisationLimits))
     def patch(self, request: Request, reference: str) -> Response:
         """Staff: change the overrides that are given, and keep the others."""
-        organisation, changes = organisations.find(reference), validated(OverrideChanges, request.data)
-        if changes.get("pinned_tier"):
-            changes["pinned_tier"] = tiers.find(changes["pinned_tier"])
-        organisations.set_limits(organisation, user_of(request), **changes)
+        perform(SET_LIMITS, request, organisation := organisations.find(reference))
         return _limits_of(organisation)
 
 

@@ -9,11 +9,12 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, StrictShape, in_data, validated
-from draftline.api.staff import StaffOnly
+from draftline.api.fields import Shape, in_data, validated
+from draftline.api.staff import StaffOnly, perform, shape_of
 from draftline.api.workers import PoolFilter
-from draftline.fleet import offers
+from draftline.fleet.actions import POOL_BY_NAME
 from draftline.traffic import tunings
+from draftline.traffic.actions import START_TUNING
 from draftline.traffic.models import Tuning
 
 
@@ -33,12 +34,7 @@ class TuningOut(Shape):
     ended_at = serializers.DateTimeField(allow_null=True)
 
 
-class NewTuning(StrictShape):
-    pool = serializers.CharField(help_text="Its name.")
-    minutes = serializers.FloatField(required=False, help_text="For training: 15 by default. Judging takes a few more.")
-    max_tokens = serializers.IntegerField(required=False, help_text="The longest answer to learn from: 128 by default.")
-    target = serializers.CharField(required=False, help_text="A Hub id or a folder. By default, the served model.")
-    own_drafter = serializers.CharField(required=False, help_text="The workers' own: a Hub id, a folder or none.")
+_START = START_TUNING.plus(POOL_BY_NAME)
 
 
 @extend_schema_view(get=extend_schema(parameters=[PoolFilter]))
@@ -46,18 +42,17 @@ class TuningsView(ListAPIView[Tuning]):
     """Staff: every tuning job, newest first."""
 
     permission_classes = [StaffOnly]
-    needs = {"GET": "traffic.view_tuning", "POST": "traffic.add_tuning"}
+    needs = {"GET": "traffic.view_tuning", "POST": START_TUNING.permission}
     serializer_class = TuningOut
     queryset = Tuning.objects.none()  # for the schema
 
     def get_queryset(self) -> QuerySet[Tuning]:
         return tunings.listed(**validated(PoolFilter, self.request.query_params))
 
-    @extend_schema(request=NewTuning, responses={202: in_data(TuningOut)})
+    @extend_schema(request=shape_of(_START), responses={202: in_data(TuningOut)})
     def post(self, request: Request) -> Response:
         """Staff: queue a job for a pool."""
-        given = validated(NewTuning, request.data)
-        tuning = tunings.start(offers.find_pool(given.pop("pool")), user_of(request), **given)
+        tuning = perform(_START, request)
         return Response({"data": TuningOut(tuning).data}, status.HTTP_202_ACCEPTED)
 
 

@@ -7,10 +7,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, StrictShape, in_data, validated
-from draftline.api.pools import whole_number
-from draftline.api.staff import StaffOnly
-from draftline.fleet import adding, draining, load, offers, overview
+from draftline.api.fields import Shape, in_data, validated
+from draftline.api.staff import StaffOnly, perform, shape_of
+from draftline.fleet import draining, load, overview
+from draftline.fleet.actions import ADD_WORKER, CHANGE_WORKER
 from draftline.fleet.models import Worker
 
 _CONCURRENCY = "Requests at once. 0 means no limit."
@@ -44,16 +44,6 @@ class WorkerOut(Shape):
         return now.worker.secret_hash is not None
 
 
-class NewWorker(StrictShape):
-    url = serializers.CharField(max_length=200, help_text="As in http://host:8001.")
-    pool = serializers.CharField(help_text="The name of one that exists.")
-    max_concurrency = whole_number(default=0, help_text=_CONCURRENCY)
-
-
-class WorkerChanges(StrictShape):
-    max_concurrency = whole_number(help_text=_CONCURRENCY)
-
-
 class PoolFilter(Shape):
     pool = serializers.CharField(required=False, help_text="Its name.")
 
@@ -65,7 +55,7 @@ class _Workers(GenericAPIView[Worker]):
 
 
 class WorkersView(_Workers):
-    needs = {"GET": "fleet.view_worker", "POST": "fleet.add_worker"}
+    needs = {"GET": "fleet.view_worker", "POST": ADD_WORKER.permission}
 
     @extend_schema(parameters=[PoolFilter], responses=WorkerOut(many=True))
     def get(self, request: Request) -> Response:
@@ -73,26 +63,22 @@ class WorkersView(_Workers):
         page = self.paginate_queryset(overview.workers(**validated(PoolFilter, request.query_params))) or []
         return self.get_paginated_response(WorkerOut(overview.of_workers(page), many=True).data)
 
-    @extend_schema(request=NewWorker, responses={201: in_data(WorkerOut)})
+    @extend_schema(request=shape_of(ADD_WORKER), responses={201: in_data(WorkerOut)})
     def post(self, request: Request) -> Response:
         """Staff: add a worker by its address. It is asked which model it serves."""
-        given = validated(NewWorker, request.data)
-        pool = offers.find_pool(given["pool"])
-        worker, _ = adding.add_worker(given["url"], pool.name, user_of(request), given["max_concurrency"])
-        return _shown(worker, status.HTTP_201_CREATED)
+        return _shown(perform(ADD_WORKER, request), status.HTTP_201_CREATED)
 
 
 class OneWorkerView(_Workers):
-    needs = {"GET": "fleet.view_worker", "PATCH": "fleet.change_worker", "DELETE": "fleet.delete_worker"}
+    needs = {"GET": "fleet.view_worker", "PATCH": CHANGE_WORKER.permission, "DELETE": "fleet.delete_worker"}
 
     @extend_schema(responses=in_data(WorkerOut))
     def get(self, request: Request, pk: int) -> Response:
         return _shown(self.get_object())
 
-    @extend_schema(request=WorkerChanges, responses=in_data(WorkerOut))
+    @extend_schema(request=shape_of(CHANGE_WORKER), responses=in_data(WorkerOut))
     def patch(self, request: Request, pk: int) -> Response:
-        worker = self.get_object()
-        offers.change_worker(worker, user_of(request), **validated(WorkerChanges, request.data))
+        perform(CHANGE_WORKER, request, worker := self.get_object())
         return _shown(worker)
 
     def delete(self, request: Request, pk: int) -> Response:

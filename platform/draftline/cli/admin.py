@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from draftline import startup
+from draftline.accounts.actions import ADD_CAMPAIGN, GRANT, REFUND, REVOKE
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.errors import DraftlineError
@@ -13,10 +15,8 @@ from draftline_billing.money import format_usd, parse_usd, to_usd
 
 app = typer.Typer(help="Manage organisations, credit, models, pools and workers.", no_args_is_help=True)
 
-MAX_INTEGER = 2**31 - 1
 Org = Annotated[str, typer.Argument(metavar="ORG", help="Its slug, its name or a member's address.")]
 Credit = Annotated[str, typer.Option("--credit", metavar="USD", help="An amount of credit.")]
-Reason = Annotated[str, typer.Option(help="Why, for the audit log.")]
 Days = Annotated[int | None, typer.Option(min=1, max=36_500, help="Days until it expires.", show_default="never")]
 
 
@@ -43,49 +43,21 @@ def create_org(name: str, credit: Credit = "0", data_dir: DataDir = None, as_jso
 
 
 @app.command()
+@options_of(ADD_CAMPAIGN.without("code"))
 def create_promo(
+    given: Given,
     code: Annotated[str, typer.Argument(help="The shared code, or what each code of a batch begins with.")],
-    credit: Credit,
-    max_redemptions: Annotated[int | None, typer.Option(min=1, max=MAX_INTEGER, show_default="no limit")] = None,
     expires_in_days: Days = None,
-    starts_at: Annotated[datetime | None, typer.Option(help="When it opens, in UTC.", show_default="now")] = None,
-    ends_at: Annotated[datetime | None, typer.Option(help="When it closes, in UTC.", show_default="never")] = None,
-    credit_days: Annotated[int | None, typer.Option(help="How long the credit lasts.", show_default="for ever")] = None,
-    new_organisations_only: Annotated[
-        bool, typer.Option("--new-organisations-only", help="Only for those that have never had credit.")
-    ] = False,
-    max_per_network: Annotated[int | None, typer.Option(metavar="N", help="For each IPv4 /24 or IPv6 /48.")] = None,
-    max_per_domain: Annotated[int | None, typer.Option(metavar="N", help="For each private mail domain.")] = None,
-    needs_card: Annotated[bool, typer.Option("--needs-card", help="Once for each saved card.")] = False,
-    needs_github: Annotated[bool, typer.Option("--needs-github", help="Once for each GitHub account.")] = False,
-    batch: Annotated[int | None, typer.Option(metavar="N", help="Make N single-use codes instead.")] = None,
-    name: Annotated[str, typer.Option(help="The campaign's name, for staff.", show_default="the code")] = "",
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Create a campaign, which each organisation and each person can redeem once."""
-    nanos = parse_usd(credit)
-    if ends_at and expires_in_days:
+    if "ends_at" in given and expires_in_days:
         raise DraftlineError("Give --ends-at or --expires-in-days, not both.")
-    startup.open_database()
-    from draftline.accounts import campaigns
-    from draftline_billing.campaigns import Terms
-
-    terms = Terms(
-        nanos,
-        starts_at=starts_at and starts_at.replace(tzinfo=UTC),
-        ends_at=ends_at.replace(tzinfo=UTC) if ends_at else _after(expires_in_days),
-        max_redemptions=max_redemptions,
-        credit_days=credit_days,
-        new_organisations_only=new_organisations_only,
-        max_per_network=max_per_network,
-        max_per_domain=max_per_domain,
-        needs_card=needs_card,
-        needs_github=needs_github,
-    )
-    campaign = campaigns.create(code, terms, None, name=name, batch=batch)
+    campaign = ADD_CAMPAIGN.run(None, code, **{"ends_at": _after(expires_in_days), **given})
+    nanos = campaign.amount_nanos
     codes = list(campaign.codes.order_by("pk").values_list("code", flat=True))
-    facts = {"credit": to_usd(nanos), "max_redemptions": max_redemptions, "campaign": campaign.pk}
+    facts = {"credit": to_usd(nanos), "max_redemptions": campaign.max_redemptions, "campaign": campaign.pk}
     if campaign.single_use:
         report(as_json, {"codes": codes, **facts}, "\n".join(codes))
     else:
@@ -134,23 +106,21 @@ def list_campaigns(data_dir: DataDir = None, as_json: Json = False) -> None:
 
 
 @app.command()
+@options_of(GRANT.only("amount_nanos"))
 def grant(
+    given: Given,
     org: Org,
-    credit: Credit,
     reason: Annotated[str, typer.Option(help="Shown to the organisation.")] = "Granted by an admin",
     expires_in_days: Days = None,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Give an organisation credit."""
-    nanos = parse_usd(credit)
-    startup.open_database()
-    from draftline.accounts import credit as credits
     from draftline.accounts import organisations
     from draftline_billing import wallets
 
-    organisation = organisations.find(org)
-    granted = credits.grant(organisation, nanos, None, reason=reason, expires_at=_after(expires_in_days))
+    organisation, nanos = organisations.find(org), given["amount_nanos"]
+    granted = GRANT.run(None, organisation, **given, reason=reason, expires_at=_after(expires_in_days))
     balance_nanos = wallets.read(organisation.wallet_id).balance_nanos
     report(
         as_json,
@@ -160,19 +130,19 @@ def grant(
 
 
 @app.command()
+@options_of(REVOKE)
 def revoke_grant(
+    given: Given,
     grant_id: Annotated[int, typer.Argument(metavar="GRANT", help="The grant's id.")],
-    reason: Reason,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Take back what is left of a grant."""
-    startup.open_database()
     from draftline.accounts import credit as credits
     from draftline_billing import wallets
 
     revoked = credits.find_grant(grant_id)
-    credits.revoke(revoked, None, reason=reason)
+    REVOKE.run(None, revoked, **given)
     balance_nanos = wallets.read(revoked.wallet_id).balance_nanos
     report(
         as_json,
@@ -182,23 +152,23 @@ def revoke_grant(
 
 
 @app.command()
+@options_of(REFUND)
 def refund(
+    given: Given,
     org: Org,
     request: Annotated[str, typer.Argument(help="A response's id, or its x-request-id.")],
-    reason: Reason,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Give an organisation back what one of its requests cost."""
-    startup.open_database()
     from draftline.accounts import credit as credits
     from draftline.accounts import organisations
 
     receipt = credits.find_receipt(organisations.find(org), request)
-    given = credits.refund(receipt, None, reason=reason)
+    grants = REFUND.run(None, receipt, **given)
     report(
         as_json,
-        {"request": receipt.request_id, "refunded": to_usd(receipt.cost_nanos), "grants": [each.pk for each in given]},
+        {"request": receipt.request_id, "refunded": to_usd(receipt.cost_nanos), "grants": [each.pk for each in grants]},
         f"Refunded {format_usd(receipt.cost_nanos)} to {receipt.organisation.slug}.",
     )
 

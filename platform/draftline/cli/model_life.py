@@ -1,75 +1,52 @@
 """`draftline admin`'s commands for who may use a model, its retirement, its scheduled prices and its aliases."""
 
-from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from draftline import startup
-from draftline.cli.offers import PrivateTo, audience
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.tables import table
 from draftline.errors import DraftlineError
-from draftline_billing.money import format_usd, parse_usd
+from draftline.fleet.actions import CHANGE_MODEL, SCHEDULE_PRICES, SET_ALIAS
+from draftline_billing.money import format_usd
 
 app = typer.Typer()
 
-NewPrice = Annotated[str | None, typer.Option(metavar="USD", help="For a million tokens.", show_default="unchanged")]
-_MOMENT = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S"]
-
 
 @app.command()
+@options_of(CHANGE_MODEL.without("name", "pools"))
 def set_model(
+    given: Given,
     name: str,
-    private_to: PrivateTo = None,
-    public: Annotated[bool, typer.Option("--public", help="Let every organisation see it and use it.")] = False,
-    retire_at: Annotated[datetime | None, typer.Option(formats=_MOMENT, help="In UTC. Its users are mailed.")] = None,
-    successor: Annotated[str | None, typer.Option(metavar="MODEL", help="Named once it has retired.")] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Call off its retirement.")] = False,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
-    """Make a model private or public, or retire it. What is left out stays as it is."""
-    if (private_to and public) or (keep and (retire_at or successor)):
-        raise DraftlineError("Give --private-to or --public, and --retire-at or --keep, but not both of a pair.")
-    startup.open_database()
+    """Change a model's terms, make it private or public, or retire it. What is left out stays as it is."""
     from draftline.api.offers import OfferOut
     from draftline.fleet import offers, overview
 
-    terms: dict[str, Any] = {"is_private": False, "private_to": []} if public else audience(private_to)
-    if retire_at:
-        terms["retires_at"] = retire_at.replace(tzinfo=UTC)
-    if successor:
-        terms["successor"] = offers.find_model(successor)
-    if keep:
-        terms |= {"retires_at": None, "successor": None}
-    offers.save_model(model := offers.find_model(name), None, **terms)
+    kept = {"retires_at": None, "successor": None} if keep else {}
+    if kept.keys() & given.keys():
+        raise DraftlineError("Give --retire-at and --successor, or --keep, but not both.")
+    CHANGE_MODEL.run(None, model := offers.find_model(name), **given, **kept)
     [model] = overview.of_models(overview.models().filter(pk=model.pk))
     report(as_json, OfferOut(model).data, f"{model}: {overview.life_in_words(model)}.")
 
 
 @app.command()
-def schedule_price(
-    name: str,
-    starts_at: Annotated[datetime, typer.Option(formats=_MOMENT, help="In UTC.")],
-    input_price: NewPrice = None,
-    cached_input_price: NewPrice = None,
-    output_price: NewPrice = None,
-    data_dir: DataDir = None,
-    as_json: Json = False,
-) -> None:
-    """Change a model's prices from a moment to come. A rise is mailed to those who use it."""
-    typed = {"input": input_price, "cached_input": cached_input_price, "output": output_price}
-    prices = {f"{kind}_price_nanos": parse_usd(usd, allow_zero=True) for kind, usd in typed.items() if usd is not None}
-    startup.open_database()
+@options_of(SCHEDULE_PRICES)
+def schedule_price(given: Given, name: str, data_dir: DataDir = None, as_json: Json = False) -> None:
+    """Change a model's prices from a moment to come. One that is left out stays. A rise is mailed to its users."""
     from draftline.api.model_life import PriceChangeOut
-    from draftline.fleet import offers, price_changes
+    from draftline.fleet import offers
 
-    change = price_changes.schedule(offers.find_model(name), None, starts_at=starts_at.replace(tzinfo=UTC), **prices)
-    report(
-        as_json, PriceChangeOut(change).data, f"Scheduled the change {change.pk}, for {starts_at:%Y-%m-%d %H:%M} UTC."
-    )
+    change = SCHEDULE_PRICES.run(None, offers.find_model(name), **given)
+    text = f"Scheduled the change {change.pk}, for {change.starts_at:%Y-%m-%d %H:%M} UTC."
+    report(as_json, PriceChangeOut(change).data, text)
 
 
 @app.command()
@@ -112,9 +89,7 @@ def cancel_price(
 def set_alias(name: str, target: str, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Let NAME stand for TARGET, which is a model or another alias."""
     startup.open_database()
-    from draftline.fleet import aliases
-
-    alias = aliases.point(name, target, None)
+    alias = SET_ALIAS.run(None, name=name, target=target)
     report(as_json, {"name": alias.name, "target": str(alias.target)}, f"{alias} now stands for {alias.target}.")
 
 

@@ -1,62 +1,40 @@
 """`draftline admin`'s commands for the models on offer."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from draftline import startup
-from draftline.cli.admin import MAX_INTEGER
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import NewOrOldPool
 from draftline.cli.tables import table
-from draftline_billing.money import format_usd, parse_usd
+from draftline.errors import DraftlineError
+from draftline.fleet.actions import CHANGE_MODEL, NEEDED_OF_A_MODEL, PRICES
+from draftline_billing.money import format_usd
 
 app = typer.Typer()
 
-Price = Annotated[str, typer.Option(metavar="USD", help="For a million tokens.")]
-PrivateTo = Annotated[
-    list[str] | None,
-    typer.Option(metavar="ORG", help="Only this organisation sees it and uses it. Repeat it for more."),
-]
+_TERMS = CHANGE_MODEL.only(*(each.name for each in PRICES), "context_length", "private_to")
 
 
 @app.command()
-def add_model(
-    name: str,
-    pool: NewOrOldPool,
-    input_price: Price,
-    output_price: Price,
-    context_length: Annotated[int, typer.Option(min=2, max=MAX_INTEGER, help="In tokens.")],
-    cached_input_price: Annotated[
-        str | None,
-        typer.Option(
-            metavar="USD", help="For a million tokens that a worker had cached.", show_default="the input price"
-        ),
-    ] = None,
-    private_to: PrivateTo = None,
-    data_dir: DataDir = None,
-    as_json: Json = False,
-) -> None:
-    """Offer a model from a pool. For a model already on offer, set its terms and add the pool."""
-    input_nanos, output_nanos = parse_usd(input_price, allow_zero=True), parse_usd(output_price, allow_zero=True)
-    cached_nanos = None if cached_input_price is None else parse_usd(cached_input_price, allow_zero=True)
-    startup.open_database()
+@options_of(_TERMS)
+def add_model(given: Given, name: str, pool: NewOrOldPool, data_dir: DataDir = None, as_json: Json = False) -> None:
+    """Offer a model from a pool. For a model already on offer, add the pool: what is left out stays as it is."""
     from django.db import transaction
 
     from draftline.fleet import offers
+    from draftline.fleet.models import Model
 
+    missing = [each.option for each in _TERMS.only(*NEEDED_OF_A_MODEL).fields if each.name not in given]
+    if missing and not (name.isprintable() and Model.objects.filter(name__iexact=name).exists()):
+        raise DraftlineError(f"There is no model {name[:100]!r} yet, and a new one needs {', '.join(missing)}.")
+    audience = {"private_to": given.pop("private_to")} if "private_to" in given else {}
     with transaction.atomic():  # so that a private one is never public
-        model, is_new = offers.offer_model(
-            name,
-            pool,
-            None,
-            input_price_nanos=input_nanos,
-            output_price_nanos=output_nanos,
-            context_length=context_length,
-            cached_input_price_nanos=cached_nanos,
-        )
-        offers.save_model(model, None, **audience(private_to))
+        model, is_new = offers.offer_model(name, pool, None, **given)
+        CHANGE_MODEL.run(None, model, **audience)
     caution = (
         ""
         if offers.find_pool(pool).served_model
@@ -66,7 +44,8 @@ def add_model(
         as_json,
         {"model": model.name, "pool": pool, "created": is_new},
         f"{'Added' if is_new else 'Updated'} {model.name} on the pool {pool}: "
-        f"{format_usd(input_nanos)} in and {format_usd(output_nanos)} out for a million tokens.{caution}",
+        f"{format_usd(model.input_price_nanos)} in and {format_usd(model.output_price_nanos)} out "
+        f"for a million tokens.{caution}",
     )
 
 
@@ -116,9 +95,3 @@ def remove_model(
     left = sorted(map(str, model.pools.all()))
     rest = f"It still has {', '.join(left)}." if left else "It has no pool now, so requests for it will fail."
     report(as_json, {"model": model.name, "pools": left}, f"Took the pool {pool} off {model}. {rest}")
-
-
-def audience(private_to: list[str] | None) -> dict[str, Any]:
-    from draftline.accounts import organisations
-
-    return {"is_private": True, "private_to": list(map(organisations.find, private_to))} if private_to else {}

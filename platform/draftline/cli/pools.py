@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from draftline import startup
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
-from draftline.cli.pool_settings import Settings, with_settings
 from draftline.cli.tables import table
 from draftline.errors import DraftlineError
+from draftline.fleet.actions import POOL_SETTINGS
 from draftline_billing.money import format_usd
 
 if TYPE_CHECKING:
@@ -29,9 +30,9 @@ TokenVariable = Annotated[
 
 
 @app.command()
-@with_settings
+@options_of(POOL_SETTINGS)
 def add_pool(
-    settings: Settings,
+    settings: Given,
     name: Name,
     token_from_env: TokenVariable = None,
     data_dir: DataDir = None,
@@ -47,13 +48,13 @@ def add_pool(
 
 
 @app.command()
-@with_settings
-def set_pool(settings: Settings, name: Name, data_dir: DataDir = None, as_json: Json = False) -> None:
+@options_of(POOL_SETTINGS)
+def set_pool(settings: Given, name: Name, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Change a pool's settings, and show them all. What is left out stays as it is."""
     from draftline.fleet import offers
 
     pool = offers.find_pool(name)
-    offers.describe_pool(pool, None, **settings)
+    POOL_SETTINGS.run(None, pool, **settings)
     facts = _settings_of(pool)
     shown = facts | {"gpu_hour_cost": format_usd(pool.gpu_hour_cost_nanos)}
     lines = (f"{field.replace('_', ' ')}: {_in_words(value)}" for field, value in shown.items())
@@ -181,9 +182,9 @@ def _report_token(as_json: bool, facts: dict[str, Any], sentence: str, token: st
 
 
 def _settings_of(pool: "Pool") -> dict[str, Any]:
-    from draftline.api.pools import PoolSettings
+    from draftline.api.staff import shape_of
 
-    return dict(PoolSettings(pool).data)
+    return dict(shape_of(POOL_SETTINGS)(pool).data)
 
 
 def _in_words(value: object) -> str:

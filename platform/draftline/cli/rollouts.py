@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from draftline import startup
-from draftline.cli.admin import MAX_INTEGER
+from draftline.actions import MAX_INTEGER
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import OnlyPool

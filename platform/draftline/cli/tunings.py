@@ -8,12 +8,14 @@ import typer
 
 from draftline import startup
 from draftline.cli import progress
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pins import PoolName
 from draftline.cli.pools import OnlyPool
 from draftline.cli.tables import table
 from draftline.errors import DraftlineError
+from draftline.traffic.actions import START_TUNING
 
 if TYPE_CHECKING:
     from draftline.traffic.models import Tuning
@@ -25,26 +27,20 @@ app = typer.Typer()
 
 
 @app.command()
+@options_of(START_TUNING)
 def tune(
+    given: Given,
     pool: PoolName,
-    minutes: Annotated[float, typer.Option(help="For training. Judging takes a few more.")] = 15,
-    max_tokens: Annotated[int, typer.Option(help="The longest answer to learn from.")] = 128,
-    target: Annotated[str, typer.Option(help="A Hub id or a folder.", show_default="the pool's served model")] = "",
-    own_drafter: Annotated[
-        str, typer.Option(help="The workers' own drafter: a Hub id, a folder or none.", show_default="the pool's")
-    ] = "",
     wait: Annotated[bool, typer.Option("--wait", help="Show its progress until it ends.")] = False,
     data_dir: DataDir = None,
     as_json: Json = False,
 ) -> None:
     """Tune a pool's drafter on the traffic that it may learn from, and judge the result."""
-    startup.open_database()
     from draftline.api.tunings import TuningOut
     from draftline.fleet import offers
-    from draftline.traffic import tunings
 
-    sources = {"target": _absolute(target), "own_drafter": _absolute(own_drafter)}
-    tuning = tunings.start(offers.find_pool(pool), None, minutes=minutes, max_tokens=max_tokens, **sources)
+    sources = {name: _absolute(given[name]) for name in ("target", "own_drafter") if name in given}
+    tuning = START_TUNING.run(None, offers.find_pool(pool), **given | sources)
     text = f"Job {tuning.pk} is queued: {_UNCLAIMED}. list-tunings shows its progress."
     if wait:
         tuning = _wait_for(tuning)

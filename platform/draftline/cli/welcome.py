@@ -20,7 +20,7 @@ def text(url: str, model: Model | None, described: dict[str, Any], admin: User |
         drafter = ""  # another's server may have one, and not say
         if "drafter" in described:
             drafter = f", with the drafter {described['drafter']}" if described["drafter"] else ", with no drafter"
-        lines["Model"] = f"{model.name}{drafter}{'' if model.enabled else ' (switched off in the admin)'}"
+        lines["Model"] = f"{model.name}{drafter}{'' if model.enabled else ' (switched off by staff)'}"
         lines["Device"] = described["device"]
     if admin is None:
         lines["Admin"] = "none; make one with `draftline admin create-admin EMAIL`"

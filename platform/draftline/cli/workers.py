@@ -5,29 +5,27 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from draftline import startup
-from draftline.cli.admin import MAX_INTEGER
+from draftline.actions import MAX_INTEGER
+from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import NewOrOldPool, OnlyPool
 from draftline.cli.tables import table
+from draftline.fleet.actions import ADD_WORKER
 
 if TYPE_CHECKING:
     from draftline.fleet.models import Worker
 
 app = typer.Typer()
 
-Limit = Annotated[int | None, typer.Option(min=0, max=MAX_INTEGER, help="0 means no limit.")]
-
 
 @app.command()
-def add_worker(
-    url: str, pool: NewOrOldPool, max_concurrency: Limit = 0, data_dir: DataDir = None, as_json: Json = False
-) -> None:
+@options_of(ADD_WORKER.without("url", "pool"))
+def add_worker(given: Given, url: str, pool: NewOrOldPool, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Add a server that speaks the worker protocol to a pool."""
-    startup.open_database()
     from draftline.fleet import adding
 
-    worker, serves = adding.add_worker(url, pool, None, max_concurrency or 0)
+    worker, serves = adding.add_worker(url, pool, None, **given)
     found = worker.problem or f"It serves {', '.join(serves)}."
     facts = {"url": worker.url, "pool": pool, "max_concurrency": worker.max_concurrency}
     report(

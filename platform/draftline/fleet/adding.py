@@ -19,3 +19,7 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
         raise DraftlineError(message, status=404, code="not_found", param="pool")
     seen = inspection.run(url, key, model, context_length)
     return offers.add_worker(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)
+
+
+def add_to_pool(url: str, pool: Pool, actor: Actor, max_concurrency: int = 0) -> Worker:
+    return add_worker(url, pool.name, actor, max_concurrency)[0]

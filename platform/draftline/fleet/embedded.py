@@ -77,7 +77,7 @@ def register(
 
 
 def _offer(name: str, pool: Pool, own_length: int, given_length: int | None) -> Model:
-    model = Model.objects.filter(name__iexact=name).first()
+    model = Model.objects.select_for_update(no_key=True).filter(name__iexact=name).first()
     if model is None:
         model, _ = offers.offer_model(
             name,
@@ -87,9 +87,11 @@ def _offer(name: str, pool: Pool, own_length: int, given_length: int | None) -> 
             output_price_nanos=FIRST_OUTPUT_PRICE_NANOS,
             context_length=own_length,
         )
-    # What an admin set stays, unless it promises more than this worker takes.
-    model.context_length = given_length or min(model.context_length, own_length)
-    model.save(update_fields=["context_length"])
+        model.chosen_context_length = None
+    # Workers of its other pools were admitted for what it has now, and may take no more.
+    shared_length = model.context_length if model.pools.exclude(pk=pool.pk).exists() else own_length
+    model.context_length = given_length or min(model.chosen_context_length or shared_length, own_length)
+    model.save(update_fields=["context_length", "chosen_context_length"])
     model.pools.add(pool)
     return model
 

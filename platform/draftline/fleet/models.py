@@ -26,36 +26,18 @@ class Pool(models.Model):
     """A set of like workers."""
 
     name = models.CharField(max_length=100, unique=True, validators=[_validate_name])
-    served_model = models.CharField(
-        max_length=200, blank=True, help_text="The model's name on these workers, if it differs from its name here."
-    )
-    quantization = models.CharField(max_length=50, blank=True, help_text="How the weights are stored, as in fp8.")
+    served_model = models.CharField(max_length=200, blank=True)
+    quantization = models.CharField(max_length=50, blank=True)
     drafter = models.CharField(max_length=200, blank=True)
-    default_parameters = models.JSONField(
-        default=dict,
-        blank=True,
-        validators=[traits.validate_defaults],
-        help_text='Published, and sent when a request gives none: {"temperature": 0.6}.',
-    )
-    supported_parameters = models.JSONField(
-        default=list,
-        blank=True,
-        validators=[traits.validate_parameters],
-        help_text="What these workers honour. Any other is refused. [] means all that vLLM does.",
-    )
+    default_parameters = models.JSONField(default=dict, blank=True, validators=[traits.validate_defaults])
+    supported_parameters = models.JSONField(default=list, blank=True, validators=[traits.validate_parameters])
     thinking_switch = models.CharField(
         max_length=50,
         blank=True,
         default=traits.USUAL_THINKING_SWITCH,
         validators=[RegexValidator(r"\A[A-Za-z_]\w*\Z", "Give the name of one variable.")],
-        help_text="The chat template's variable that switches thinking. Empty if it has none.",
     )
-    reasoning_efforts = models.JSONField(
-        default=list,
-        blank=True,
-        validators=[traits.validate_efforts],
-        help_text='The levels that its variable reasoning_effort takes, if it has one: ["low", "high"].',
-    )
+    reasoning_efforts = models.JSONField(default=list, blank=True, validators=[traits.validate_efforts])
 
     join_token_hash = models.CharField(max_length=64, unique=True, null=True, blank=True, editable=False)
     # Its workers' key, encrypted. Empty if they have the fleet's.
@@ -63,66 +45,26 @@ class Pool(models.Model):
     # The traits that a worker gave, and that the next may so replace. Those that staff set stay.
     learnt_traits = models.JSONField(null=True, blank=True, editable=False)
 
-    weight = models.PositiveIntegerField(
-        default=100,
-        validators=[MaxValueValidator(1_000_000)],
-        help_text="Its share of a model's new conversations. With 0 it serves only those who are pinned to it.",
-    )
-    is_fallback = models.BooleanField(
-        "fallback", default=False, help_text="It takes only what the model's other pools have no room or no worker for."
-    )
+    weight = models.PositiveIntegerField(default=100, validators=[MaxValueValidator(1_000_000)])
+    is_fallback = models.BooleanField("fallback", default=False)
     dedicated_to = models.ForeignKey(
-        Organisation,
-        models.PROTECT,
-        null=True,
-        blank=True,
-        related_name="dedicated_pools",
-        help_text="No other organisation can use it.",
+        Organisation, models.PROTECT, null=True, blank=True, related_name="dedicated_pools"
     )
-    share_cache = models.BooleanField(
-        default=False,
-        db_default=False,
-        help_text="Take servers that ignore cache_salt. Organisations can then detect each other's prompts.",
-    )
-    twin = models.ForeignKey(
-        "self",
-        models.SET_NULL,
-        null=True,
-        blank=True,
-        related_name="twin_of",
-        help_text="A pool with the same model and no drafter. It takes the requests that switch speculation off.",
-    )
-    paid_weight = models.PositiveIntegerField(
-        default=3,
-        validators=[MinValueValidator(1), MaxValueValidator(1000)],
-        help_text="In the queue, a paying organisation's turns for each turn of one that has only promo credit.",
-    )
-    kept_for_paid_percent = models.PositiveIntegerField(
-        default=10,
-        validators=[MaxValueValidator(90)],
-        help_text="The share of its slots, rounded down, that organisations with only promo credit cannot fill.",
-    )
+    share_cache = models.BooleanField(default=False, db_default=False)
+    twin = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="twin_of")
+    paid_weight = models.PositiveIntegerField(default=3, validators=[MinValueValidator(1), MaxValueValidator(1000)])
+    kept_for_paid_percent = models.PositiveIntegerField(default=10, validators=[MaxValueValidator(90)])
     silence_seconds = models.PositiveIntegerField(
-        default=300,
-        validators=[MinValueValidator(1), MaxValueValidator(86_400)],
-        help_text="A request fails if a worker sends it nothing for this long. Nothing comes while a prompt is read.",
+        default=300, validators=[MinValueValidator(1), MaxValueValidator(86_400)]
     )
 
     min_workers = models.PositiveIntegerField(default=0)
-    max_workers = models.PositiveIntegerField(default=0, help_text="With 0, nothing scales this pool.")
+    max_workers = models.PositiveIntegerField(default=0)
     target_load_percent = models.PositiveIntegerField(
-        default=70,
-        validators=[MinValueValidator(1), MaxValueValidator(100)],
-        help_text="Enough workers are wanted for running and queued requests to fill this share of their slots.",
+        default=70, validators=[MinValueValidator(1), MaxValueValidator(100)]
     )
-    worker_concurrency = models.PositiveIntegerField(
-        default=8,
-        validators=[MinValueValidator(1)],
-        help_text="The slots of one worker, for scaling while no worker says how many it has.",
-    )
-    gpus_per_worker = models.PositiveIntegerField(
-        "GPUs a worker", default=1, help_text="For the cost of a worker that does not say how many it has."
-    )
+    worker_concurrency = models.PositiveIntegerField(default=8, validators=[MinValueValidator(1)])
+    gpus_per_worker = models.PositiveIntegerField("GPUs a worker", default=1)
     gpu_hour_cost_nanos = models.PositiveBigIntegerField(default=0)
 
     # Of each worker that can get a request. Set for working out a model's traits, by `listing` and by gateways.
@@ -203,6 +145,8 @@ class Model(Priced):
     name = models.CharField(max_length=100, validators=[_validate_name])
     pools = models.ManyToManyField(Pool, related_name="offered_models")
     context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
+    # What staff set. `draftline up` publishes this or its worker's, whichever is less, and with none its worker's.
+    chosen_context_length = models.PositiveIntegerField(null=True, blank=True, editable=False)
     enabled = models.BooleanField(default=True)
     is_private = models.BooleanField(default=False, db_default=False)  # only `private_to` see it and use it
     private_to = models.ManyToManyField(Organisation, blank=True, related_name="private_models")
@@ -242,6 +186,16 @@ class PriceChange(Priced):
         return f"The price change of {self.starts_at:%Y-%m-%d %H:%M}"
 
 
+class Declaration(models.Model):
+    """What a deployment's values last said of a pool or a model. It outlives one that staff remove."""
+
+    subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
+    values = models.JSONField()
+
+    def __str__(self) -> str:
+        return self.subject
+
+
 class Alias(models.Model):
     """It has a model, or else another alias."""
 
@@ -270,8 +224,8 @@ class Worker(models.Model):
 
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="workers")
     url = models.CharField("address", max_length=200, unique=True, validators=[validate_address])
-    max_concurrency = models.PositiveIntegerField(default=0, help_text="Requests at once. 0 means no limit.")
-    enabled = models.BooleanField(default=True, help_text="Switched off, it drains: it gets no new request.")
+    max_concurrency = models.PositiveIntegerField(default=0)
+    enabled = models.BooleanField(default=True)
     embedded = models.BooleanField(default=False, editable=False)  # started by `draftline up`
     state = models.CharField(max_length=16, choices=State, default=State.READY, editable=False)
     # Of the secret in its heartbeats. A worker that was added by address has none, and is probed instead.

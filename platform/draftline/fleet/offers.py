@@ -5,11 +5,12 @@ from datetime import datetime
 from typing import Any
 
 from django.conf import settings
-from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
+from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
@@ -50,25 +51,9 @@ def on_offer() -> QuerySet[Model]:
 
 
 @transaction.atomic
-def offer_model(
-    name: str,
-    pool_name: str,
-    actor: Actor,
-    *,
-    input_price_nanos: int,
-    output_price_nanos: int,
-    context_length: int,
-    cached_input_price_nanos: int | None = None,
-) -> tuple[Model, bool]:
-    """Offer a model from a pool, or change its terms and add the pool. Returns it, and whether it is new."""
-    terms = {
-        "input_price_nanos": input_price_nanos,
-        "cached_input_price_nanos": cached_input_price_nanos,
-        "output_price_nanos": output_price_nanos,
-        "context_length": context_length,
-    }
-    check_fields(Model(name=name, **terms))
-    model = Model.objects.filter(name__iexact=name).first() or Model(name=name)
+def offer_model(name: str, pool_name: str, actor: Actor, **terms: Any) -> tuple[Model, bool]:
+    """Offer a model from a pool, or add the pool and change the terms that are given. Returns it, and if it is new."""
+    model = (name.isprintable() and Model.objects.filter(name__iexact=name).first()) or Model(name=name)
     is_new = model.pk is None
     _save(model, terms)
     model.pools.add(pool_named(pool_name, actor))
@@ -78,28 +63,31 @@ def offer_model(
 
 @transaction.atomic
 def save_model(model: Model, actor: Actor, **terms: Any) -> None:
-    """Add a model, or change the terms that are given. `pools` and `private_to` are all that it is to have."""
+    """Add a model, or change the terms that are given. `pools` and `private_to` replace its lists; None is public."""
+    if "private_to" in terms:
+        terms = {"is_private": terms["private_to"] is not None, **terms, "private_to": terms["private_to"] or []}
     is_new, lists = model.pk is None, {name: terms.pop(name, None) for name in ("pools", "private_to")}
     changes = _save(model, terms)
-    for name, rows in lists.items():
-        if rows is not None and set(rows) != set(getattr(model, name).all()):
-            getattr(model, name).set(rows)
-            changes[name] = sorted(set(map(str, rows)))
+    for name, listed in lists.items():
+        if listed is not None and set(listed) != set(getattr(model, name).all()):
+            getattr(model, name).set(listed)
+            changes[name] = sorted(set(map(str, listed)))
     if changes:
         audit_log.record(actor, "model.added" if is_new else "model.changed", None, name=model.name, changes=changes)
 
 
 def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
+    if model.pk:
+        rows.lock(model)  # before the names' lock, as an edit form holds this one already
+        price_history.apply_due(model)
     with exclusive_transaction(NAMES):
-        if model.pk:
-            lock(model)
-            price_history.apply_due(model)
         if model.retires_at and not model.has_retired and terms.get("retires_at", model.retires_at) != model.retires_at:
             model_news.withdraw(model_news.retirement_occasion(model), f"The retirement of {model} has changed")
         changes = _apply(model, terms)
         if "retires_at" in changes and model.retires_at:
             check_is_to_come(model.retires_at, "retires_at")
         _check_name_and_successor(model)
+        model.chosen_context_length = terms.get("context_length", model.chosen_context_length)
         model.save()
         price_history.note(model)
     return changes
@@ -125,7 +113,7 @@ def check_is_to_come(moment: datetime, param: str) -> None:
 
 @transaction.atomic
 def take_pool_off(model: Model, pool: Pool, actor: Actor) -> None:
-    lock(model)
+    rows.lock(model)
     pools = set(model.pools.all())
     if pool not in pools:
         known = ", ".join(sorted(map(str, pools))) or "none"
@@ -317,11 +305,8 @@ def clean_address(typed: str) -> str:
 
 
 def lock(row: models.Model) -> None:
-    """Read a row afresh, and keep others from changing it until the transaction ends."""
-    try:
-        row.refresh_from_db(from_queryset=type(row)._default_manager.select_for_update())
-    except ObjectDoesNotExist:
-        raise DraftlineError(f"{row} has just been removed.", status=404, code="not_found") from None
+    """As `rows.lock`, and nothing new can refer to the row either."""
+    rows.lock(row, no_key=False)
 
 
 def _apply(row: models.Model, fields: Mapping[str, Any]) -> dict[str, Any]:

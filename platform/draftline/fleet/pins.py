@@ -15,14 +15,18 @@ from draftline.fleet.models import Pin, Pool
 def add(organisation: Organisation, pool: Pool, actor: Actor, *, key: ApiKey | None = None) -> tuple[Pin, bool]:
     """The pin, and whether it is new."""
     offers.lock(pool)  # or it could be dedicated to another between the check and the pin
-    check(organisation, pool, key)
+    _check(organisation, pool, key)
     pin, is_new = Pin.objects.get_or_create(organisation=organisation, pool=pool, key=key)
     if is_new:
         audit_log.record(actor, "pin.added", organisation, pool=pool.name, key=pin.key_id)
     return pin, is_new
 
 
-def check(organisation: Organisation, pool: Pool, key: ApiKey | None) -> None:
+def add_by_key_id(organisation: Organisation, pool: Pool, actor: Actor, key: int | None = None) -> tuple[Pin, bool]:
+    return add(organisation, pool, actor, key=find_key(organisation, key))
+
+
+def _check(organisation: Organisation, pool: Pool, key: ApiKey | None) -> None:
     if key and key.organisation_id != organisation.pk:
         raise _no_key(organisation, key.pk)
     if pool.dedicated_to_id not in (None, organisation.pk):

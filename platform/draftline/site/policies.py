@@ -7,6 +7,8 @@ from django.db.models import Exists, OuterRef, QuerySet
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
+from draftline.errors import DraftlineError
+from draftline.site import profile
 from draftline.site.models import Acceptance, Policy
 from draftline.text import some_lines
 from draftline_billing.database import exclusive_transaction
@@ -21,8 +23,10 @@ def in_force() -> QuerySet[Policy]:
 
 def publish(kind: str, text: str, actor: Actor) -> Policy:
     """The same text again makes no new version."""
+    if kind not in Policy.Kind.values:
+        raise DraftlineError(f"The kind is one of: {', '.join(Policy.Kind.values)}.", param="kind")
     text = some_lines(text, what="text", max_length=MOST_CHARACTERS, param="text")
-    with exclusive_transaction("site"):
+    with exclusive_transaction(profile.LOCK):
         last = in_force().filter(kind=kind).first()
         if last and last.text == text:
             return last

@@ -10,6 +10,8 @@ from draftline.site.models import Profile
 from draftline.text import mail_address, one_line, postal_identity
 from draftline_billing.database import exclusive_transaction
 
+LOCK = "site"  # under which its details and its legal pages change
+
 
 def read() -> Profile:
     return Profile.objects.defer("logo").first() or Profile()
@@ -35,6 +37,6 @@ def change(actor: Actor, **given: Any) -> None:
 
 @contextmanager
 def changing() -> Iterator[Profile]:
-    with exclusive_transaction("site"):
+    with exclusive_transaction(LOCK):
         yield (profile := Profile.objects.first() or Profile())
         profile.save()

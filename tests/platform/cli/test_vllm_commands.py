@@ -4,16 +4,19 @@ import json
 import os
 import shlex
 import subprocess
+from importlib import import_module
 
 import psutil
 import pytest
 import requests
+from django.apps import apps
 from typer.testing import CliRunner
 
 from draftline.cli import up_worker
 from draftline.cli.main import app
 from draftline.errors import DraftlineError
 from draftline.fleet import embedded, offers, probe
+from draftline.fleet.models import Model
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
@@ -171,12 +174,28 @@ def test_a_server_must_serve_what_is_asked_of_it(worker):
         up_worker.running(worker.url, None, None, None, None)
 
 
-def test_a_model_never_offers_more_context_than_its_new_worker_takes(db):
+def test_a_models_context_follows_its_worker_unless_staff_set_it(db):
     def register(takes, given=None):
         return embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": takes}, 1, given)
 
     lengths = [register(*each).context_length for each in ([4096], [1024], [4096], [4096, 2048])]
-    assert lengths == [4096, 1024, 1024, 2048]
+    assert lengths == [4096, 1024, 4096, 2048]
+    offers.save_model(offers.find_model("m"), None, output_price_nanos=1)
+    assert register(8192).context_length == 8192
+    offers.save_model(offers.find_model("m"), None, context_length=3000)
+    assert [register(takes).context_length for takes in (8192, 1024, 8192)] == [3000, 1024, 3000]
+
+
+def test_an_upgrade_tells_a_context_that_staff_set_from_one_that_up_lowered(db):
+    for name in ("lowered", "chosen"):
+        embedded.register("http://127.0.0.1:9", name, {"id": name, "max_model_len": 4096}, 1)
+    offers.save_model(offers.find_model("chosen"), None, context_length=3000)
+    offers.offer_model("added", "gpus", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
+    Model.objects.exclude(name="added").update(context_length=1024)
+    Model.objects.update(chosen_context_length=7)
+    import_module("draftline.fleet.migrations.0010_who_chose_each_context").note_choices(apps, None)
+    chosen = dict(Model.objects.values_list("name", "chosen_context_length"))
+    assert chosen == {"lowered": None, "chosen": 3000, "added": 99}
 
 
 def test_a_server_that_is_already_in_a_pool_is_not_fronted_again(db):

@@ -96,5 +96,5 @@ def test_files_go_when_they_never_became_a_version_or_with_their_pool(add, pool,
     Checkpoint.objects.update(created_at=timezone.now() - timedelta(days=2))
     tasks.delete_abandoned_checkpoints()
     assert list(Checkpoint.objects.all()) == [kept]
-    assert staff.browser.post(f"/admin/fleet/pool/{pool.pk}/delete/", {"post": "yes"}).status_code == 302
+    assert staff.browser.post(f"/console/fleet/pools/{pool.pk}/remove/").status_code == 302
     assert not Chunk.objects.exists()

@@ -4,14 +4,14 @@ from django.contrib.auth.models import Group
 from django.urls import reverse
 
 from draftline.accounts import credit
-from draftline.accounts.models import AuditEvent, Tier
+from draftline.accounts.models import Tier
 from draftline.drafters import rollouts, versions
 from draftline.fleet import offers, pins
 from draftline.site import policies
 from draftline.usage.models import Receipt
 from draftline_billing import holds
 from draftline_billing.journal import open_journal
-from draftline_billing.models import Campaign, Grant, Hold, LedgerEntry, PromoCode
+from draftline_billing.models import LedgerEntry
 from draftline_billing.payments.models import Customer, Event, Payment
 from tests.support.people import person
 
@@ -64,20 +64,16 @@ def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, 
         assert staff.browser.get(listing, query, follow=True).status_code == 200
     row = table.objects.last()
     assert staff.browser.get(address(table, "change", row.pk)).status_code == 200
-    for empty_form in (address(table, "add"), address(table, "change", row.pk)):
-        assert staff.browser.post(empty_form).status_code in (200, 403)
 
 
-@pytest.mark.parametrize("table", [Grant, LedgerEntry, Hold, Receipt, AuditEvent, Campaign, PromoCode, Payment, Event])
-def test_money_rows_cannot_be_edited_or_deleted(staff, table):
+def test_not_even_a_superuser_can_add_change_or_delete_anything(staff):
     fill_every_table(0)
-    before, pk = list(table.objects.values()), table.objects.last().pk
-    assert staff.browser.post(address(table, "change", pk), {"amount_nanos": 1}).status_code == 403
-    assert staff.browser.post(address(table, "delete", pk), {"post": "yes"}).status_code == 403
-    staff.browser.post(
-        address(table, "changelist"), {"action": "delete_selected", "_selected_action": pk, "post": "yes"}
-    )
-    assert list(table.objects.values()) == before
+    for table in TABLES:
+        pk = table.objects.last().pk
+        for each in (address(table, "add"), address(table, "change", pk), address(table, "delete", pk)):
+            assert staff.browser.post(each, {"post": "yes"}).status_code == 403, each
+        assert staff.browser.get(address(table, "changelist")).context["action_form"] is None, table
+    assert staff.browser.post("/admin/password_change/")["location"] == "/accounts/password/change/"
 
 
 def test_an_organisation_links_to_its_own_ledger_and_receipts(staff, owner, stranger):

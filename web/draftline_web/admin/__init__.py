@@ -1,39 +1,31 @@
-"""Django's admin, for staff. Importing a file registers its models."""
+"""Django's admin: a read-only browser of records, for staff. Importing a file registers its models."""
 
 from draftline_web.admin import (
     acceptances,
     audit_log,
     drafters,
+    fleet,
     keys,
     money,
-    offers,
     organisations,
     payments,
-    pins,
-    pools,
     promos,
     receipts,
     site,
-    tiers,
     users,
-    workers,
 )
 
 __all__ = [
     "acceptances",
     "audit_log",
     "drafters",
+    "fleet",
     "keys",
     "money",
-    "offers",
     "organisations",
     "payments",
-    "pins",
-    "pools",
     "promos",
     "receipts",
     "site",
-    "tiers",
     "users",
-    "workers",
 ]

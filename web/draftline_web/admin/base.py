@@ -5,15 +5,13 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from django import forms
 from django.contrib import admin
 from django.core.paginator import Paginator
 from django.db.models import Model, QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.template.response import TemplateResponse
+from django.http import HttpRequest
 from django.utils.text import slugify
 
-from draftline.accounts.models import Organisation, User
+from draftline.accounts.models import Organisation
 from draftline_billing.money import format_usd
 
 MOST_LISTED = 10_000
@@ -22,9 +20,8 @@ _MOST_NAMED = 100
 if TYPE_CHECKING:  # these classes take parameters only in the type stubs
     ModelAdmin = admin.ModelAdmin[Any]
     TabularInline = admin.TabularInline[Any, Any]
-    ModelForm = forms.ModelForm[Any]
 else:
-    ModelAdmin, TabularInline, ModelForm = admin.ModelAdmin, admin.TabularInline, forms.ModelForm
+    ModelAdmin, TabularInline = admin.ModelAdmin, admin.TabularInline
 
 
 class _ShortCount(Paginator):  # type: ignore[type-arg]
@@ -36,8 +33,8 @@ class _ShortCount(Paginator):  # type: ignore[type-arg]
         return int(rows.order_by()[:MOST_LISTED].count())
 
 
-class KeptAdmin(ModelAdmin):
-    """For rows that the platform makes, and that nobody deletes."""
+class ReadOnlyAdmin(ModelAdmin):
+    """Records are changed in the console."""
 
     show_full_result_count = False
     paginator = _ShortCount
@@ -49,16 +46,14 @@ class KeptAdmin(ModelAdmin):
     def has_delete_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return False
 
-
-class ReadOnlyAdmin(KeptAdmin):
     def has_change_permission(self, request: HttpRequest, obj: Model | None = None) -> bool:
         return False
 
 
-def usd_column(path: str, label: str) -> Callable[[Model], str]:
+def usd_column(path: str, label: str, *, sorts: bool = True) -> Callable[[Model], str]:
     """Shows a column of nano-dollars, such as `wallet.balance_nanos`, in dollars."""
 
-    @admin.display(description=label, ordering=path.replace(".", "__"))
+    @admin.display(description=label, ordering=path.replace(".", "__") if sorts else None)
     def column(row: Model) -> str:
         return format_usd(attrgetter(path)(row))
 
@@ -70,18 +65,3 @@ def of_organisation_named(rows: QuerySet[Any], path: str, typed: str) -> QuerySe
         return rows
     named = Organisation.objects.filter(slug__icontains=slugify(typed) or "!").values_list("pk", flat=True)
     return rows.filter(**{f"{path}__in": list(named[:_MOST_NAMED])})
-
-
-def staff_member(request: HttpRequest) -> User:
-    assert isinstance(request.user, User)  # the admin lets no visitor this far
-    return request.user
-
-
-def form_page(
-    model_admin: ModelAdmin, request: HttpRequest, form: forms.Form, *, title: str, button: str
-) -> HttpResponse:
-    """A form that calls a rule instead of saving a row."""
-    context = {"opts": model_admin.opts, "form": form, "title": title, "button": button}
-    return TemplateResponse(
-        request, "admin/rule_form.html", {**model_admin.admin_site.each_context(request), **context}
-    )

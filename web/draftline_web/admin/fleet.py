@@ -1,45 +1,42 @@
-"""What the fleet's pages share. They save nothing themselves: each calls the rule that commands and routes call."""
+from django.contrib import admin
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
-
-from django.contrib import messages
-from django.db import transaction
-from django.db.models import Model, QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
-
-from draftline.errors import DraftlineError
-from draftline_web.admin.base import ModelAdmin, ModelForm
+from draftline.fleet.actions import POOL_SETTINGS
+from draftline.fleet.models import Model, Pin, Pool, Worker
+from draftline_web.admin.base import ReadOnlyAdmin, usd_column
 
 
-class FleetAdmin(ModelAdmin):
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._unless_refused(request, partial(super().changeform_view, request, *args, **kwargs))
+@admin.register(Model)
+class OfferedModelAdmin(ReadOnlyAdmin):
+    input_price = staticmethod(usd_column("price.input_nanos", "input, per million tokens", sorts=False))
+    cached_price = staticmethod(usd_column("price.cached_input_nanos", "cached, per million tokens", sorts=False))
+    output_price = staticmethod(usd_column("price.output_nanos", "output, per million tokens", sorts=False))
 
-    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._unless_refused(request, partial(super().changelist_view, request, *args, **kwargs))
-
-    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._unless_refused(request, partial(super().delete_view, request, *args, **kwargs))
-
-    def save_related(self, request: HttpRequest, form: ModelForm, formsets: Any, change: bool) -> None:
-        """The rule that `save_model` called has saved these too."""
-
-    @transaction.atomic
-    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Model]) -> None:
-        for row in queryset:
-            self.delete_model(request, row)
-
-    def _unless_refused(self, request: HttpRequest, view: Callable[[], HttpResponse]) -> HttpResponse:
-        """A rule can refuse what a form has passed, as when someone else has changed the row since."""
-        try:
-            return view()
-        except DraftlineError as refusal:
-            self.message_user(request, refusal.message, messages.ERROR)
-            return redirect(request.get_full_path())
+    list_display = ("name", "input_price", "cached_price", "output_price", "context_length", "enabled")
+    search_fields = ordering = ("name",)
+    fields = (*list_display, "pools", "is_private", "private_to", "retires_at", "successor")
 
 
-def changes_in(form: ModelForm) -> dict[str, Any]:
-    return {name: form.cleaned_data[name] for name in form.changed_data}
+@admin.register(Pool)
+class PoolAdmin(ReadOnlyAdmin):
+    gpu_hour = staticmethod(usd_column("gpu_hour_cost_nanos", "a GPU-hour"))
+
+    list_display = ("name", "served_model", "weight", "min_workers", "max_workers", "gpu_hour")
+    search_fields = ordering = ("name",)
+    fields = ("name", *(each.name for each in POOL_SETTINGS.without("gpu_hour_cost_nanos").fields), "gpu_hour")
+
+
+@admin.register(Worker)
+class WorkerAdmin(ReadOnlyAdmin):
+    list_display = ("url", "pool", "enabled", "last_seen_at", "problem")
+    list_filter = ["pool", "enabled"]
+    list_select_related = ["pool"]
+    search_fields = ordering = ("url",)
+    fields = (*list_display, "max_concurrency", "engine", "gpus", "figures", "drafter", "drafter_problem")
+
+
+@admin.register(Pin)
+class PinAdmin(ReadOnlyAdmin):
+    fields = list_display = list_select_related = ("organisation", "pool", "key")
+    list_filter = ["pool"]
+    search_fields = ["organisation__slug", "organisation__name", "pool__name"]
+    ordering = ["organisation__slug"]

@@ -2,17 +2,12 @@
 
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
-from django.urls import URLPattern, path
+from django.http import HttpRequest
 
-from draftline.accounts import credit
 from draftline.usage import receipts
 from draftline_billing.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import Grant, Hold, LedgerEntry
-from draftline_billing.money import format_usd
-from draftline_web.admin.adjustments import reason_page
-from draftline_web.admin.base import ReadOnlyAdmin, of_organisation_named, staff_member, usd_column
+from draftline_web.admin.base import ReadOnlyAdmin, of_organisation_named, usd_column
 
 
 class WalletRowAdmin(ReadOnlyAdmin):
@@ -29,7 +24,6 @@ class WalletRowAdmin(ReadOnlyAdmin):
 class GrantAdmin(WalletRowAdmin):
     remaining = staticmethod(usd_column("remaining_nanos", "remaining"))
 
-    change_form_template = "admin/grant.html"
     list_display = fields = (
         "id",
         "created_at",
@@ -44,24 +38,6 @@ class GrantAdmin(WalletRowAdmin):
     list_display_links = ("id", "created_at")
     list_filter = ["source"]
     search_fields = ["wallet__organisation__slug", "description"]
-
-    def get_urls(self) -> list[URLPattern]:
-        revoke = path("<int:pk>/revoke/", self.admin_site.admin_view(self.revoke), name="revoke_grant")
-        return [revoke, *super().get_urls()]
-
-    def revoke(self, request: HttpRequest, pk: int) -> HttpResponse:
-        grant = get_object_or_404(Grant, pk=pk)
-        return reason_page(
-            self,
-            request,
-            grant,
-            lambda reason: credit.revoke(grant, staff_member(request), reason=reason),
-            permission="billing.change_grant",
-            title=f"Revoke the {format_usd(grant.remaining_nanos)} left of {self.organisation(grant)}'s {grant}",
-            help_text="For the audit log. Revoking cannot be undone.",
-            button="Revoke grant",
-            done=f"Revoked {grant}.",
-        )
 
 
 @admin.register(LedgerEntry)

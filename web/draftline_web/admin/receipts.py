@@ -1,18 +1,12 @@
-from typing import Any
-
 from django.contrib import admin
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404
-from django.urls import URLPattern, path
+from django.http import HttpRequest
 
-from draftline.accounts import credit
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline_billing import request_refunds
 from draftline_billing.money import format_usd
-from draftline_web.admin.adjustments import reason_page
-from draftline_web.admin.base import ReadOnlyAdmin, of_organisation_named, staff_member, usd_column
+from draftline_web.admin.base import ReadOnlyAdmin, of_organisation_named, usd_column
 
 
 @admin.register(Receipt)
@@ -23,7 +17,6 @@ class ReceiptAdmin(ReadOnlyAdmin):
     cached_input_price = staticmethod(usd_column("cached_input_price_nanos", "cached input price"))
     output_price = staticmethod(usd_column("output_price_nanos", "output price"))
 
-    change_form_template = "admin/receipt.html"
     list_display = ["settled_at", "organisation", "model", "outcome", "prompt_tokens", "completion_tokens", "cost"]
     list_filter = ["outcome"]
     list_select_related = ["organisation"]
@@ -67,29 +60,3 @@ class ReceiptAdmin(ReadOnlyAdmin):
 
     def refunded(self, receipt: Receipt) -> str:
         return format_usd(receipt.cost_nanos if request_refunds.refunded([receipt.request_id]) else 0)
-
-    def render_change_form(
-        self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any
-    ) -> HttpResponse:
-        receipt = context["original"]
-        context["refundable"] = receipt.cost_nanos > 0 and not request_refunds.refunded([receipt.request_id])
-        return super().render_change_form(request, context, *args, **kwargs)
-
-    def get_urls(self) -> list[URLPattern]:
-        refund = path("<int:pk>/refund/", self.admin_site.admin_view(self.refund), name="refund_request")
-        return [refund, *super().get_urls()]
-
-    def refund(self, request: HttpRequest, pk: int) -> HttpResponse:
-        receipt = get_object_or_404(Receipt, pk=pk)
-        what = f"{format_usd(receipt.cost_nanos)} to {receipt.organisation.name}"
-        return reason_page(
-            self,
-            request,
-            receipt,
-            lambda reason: credit.refund(receipt, staff_member(request), reason=reason),
-            permission="billing.add_grant",
-            title=f"Refund {what}",
-            help_text="The organisation sees this in its ledger.",
-            button="Refund request",
-            done=f"Refunded {what}.",
-        )

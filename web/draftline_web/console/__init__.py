@@ -1,1 +1,1 @@
-"""The staff's daily pages. Each calls the rule that commands and routes call; Django's admin has every record."""
+"""The staff's pages. Each runs the action that commands and routes run."""

@@ -12,7 +12,7 @@ READ, FORM, ACT = ["GET", "HEAD"], ["GET", "HEAD", "POST"], ["POST"]
 
 
 def staff_who(permission: str | None, methods: list[str]) -> Callable[[View], View]:
-    """Give a view its staff member. The permissions are those that Django's admin asks for the same act."""
+    """Give a view its staff member. With no permission named, any will do."""
 
     def guard(view: View) -> View:
         @wraps(view)

@@ -5,13 +5,14 @@ from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from draftline.accounts import credit
+from draftline.accounts.actions import REVOKE
 from draftline.accounts.models import User
 from draftline_billing import clusters
 from draftline_billing.money import format_usd
-from draftline_web.admin.adjustments import ReasonForm
 from draftline_web.console.access import FORM, READ, staff_who
+from draftline_web.console.forms import ActionForm
 from draftline_web.console.organisations import owners_at
-from draftline_web.forms import refusals_beside, sent
+from draftline_web.forms import refusals_beside
 
 
 @staff_who("billing.view_campaign", READ)
@@ -20,10 +21,10 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     return render(request, "draftline/console/clusters.html", context)
 
 
-@staff_who("billing.change_grant", FORM)
+@staff_who(REVOKE.permission, FORM)
 def revoke(request: HttpRequest, staff: User) -> HttpResponse:
     """Only what the preview listed, and what was left ticked, is revoked."""
-    trait, value, form = request.GET.get("trait", ""), request.GET.get("value", ""), ReasonForm(sent(request))
+    trait, value, form = request.GET.get("trait", ""), request.GET.get("value", ""), ActionForm(REVOKE, request)
     if trait not in clusters.TRAITS or not value.isprintable():
         raise Http404
     unspent = clusters.unspent_grants(trait, value).select_related("wallet__organisation")
@@ -32,7 +33,7 @@ def revoke(request: HttpRequest, staff: User) -> HttpResponse:
     ticked = [each for each in listed if (str(each.pk) in sent_ids if form.is_bound else not vars(each)["has_paid"])]
     if form.is_valid():
         with refusals_beside(form, None):
-            done = credit.revoke_promos([each.pk for each in ticked], staff, **form.cleaned_data)
+            done = credit.revoke_promos([each.pk for each in ticked], staff, **form.changes())
             messages.success(request, f"Revoked {format_usd(done.nanos)}, from {done.grants:,} of the grants.")
             return redirect("console:clusters")
     context = {

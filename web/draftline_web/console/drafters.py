@@ -15,35 +15,29 @@ from draftline.drafters.models import DrafterVersion, Rollout
 from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool
 from draftline.traffic import tunings
+from draftline.traffic.actions import START_TUNING
 from draftline_web.console.access import ACT, FORM, staff_who
+from draftline_web.console.forms import ActionForm, action_page
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
-
-
-class TuneForm(forms.Form):
-    minutes = forms.FloatField(initial=15, help_text="For training. Judging it takes a few more.")
-    max_tokens = forms.IntegerField(label="Longest answer to learn from", initial=128, help_text="In tokens.")
-    target = forms.CharField(
-        required=False, help_text="A Hub id or folder, if the workers' name for the model is not one."
-    )
-    own_drafter = forms.CharField(
-        label="The workers' drafter", required=False, help_text="The same, for their drafter."
-    )
 
 
 class AddForm(OnceForm):
     hub_id = forms.CharField(label="Hub id", help_text="owner/name, or owner/name@COMMIT.")
 
 
-@staff_who("traffic.add_tuning", FORM)
+@staff_who(START_TUNING.permission, FORM)
 def tune(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    pool, form, back = get_object_or_404(Pool, pk=pk), TuneForm(sent(request)), reverse("console:pool", args=[pk])
-    if form.is_valid():
-        with refusals_beside(form, None):
-            tunings.start(pool, staff, **form.cleaned_data)
-            messages.success(request, "The job is queued. Its drafter is offered only if it is faster beyond noise.")
-            return redirect(back)
-    says = "It learns from the traffic that organisations have agreed to keep for this pool."
-    return form_page(request, form, title=f"Tune the drafter of {pool}", button="Start tuning", back=back, says=says)
+    return action_page(
+        request,
+        staff,
+        ActionForm(START_TUNING, request),
+        pool := get_object_or_404(Pool, pk=pk),
+        title=f"Tune the drafter of {pool}",
+        says="It learns from the traffic that organisations have agreed to keep for this pool.",
+        button="Start tuning",
+        done="The job is queued. Its drafter is offered only if it is faster beyond noise.",
+        back=reverse("console:pool", args=[pk]),
+    )
 
 
 @staff_who("traffic.change_tuning", ACT)

@@ -11,11 +11,11 @@ from django.urls import reverse
 
 from draftline.accounts.models import User
 from draftline.fleet import draining, margins, overview
+from draftline.fleet.actions import ADD_WORKER, CHANGE_WORKER
 from draftline.fleet.models import Pool, Worker
 from draftline_web import navigation
-from draftline_web.admin.workers import NewWorkerForm
 from draftline_web.console.access import ACT, FORM, READ, staff_who
-from draftline_web.forms import form_page, refusals_beside, sent
+from draftline_web.console.forms import ActionForm, action_page, edit_page
 
 MARGIN_DAYS = 7
 
@@ -81,12 +81,24 @@ def remove_worker(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return redirect("console:fleet")
 
 
-@staff_who("fleet.add_worker", FORM)
+@staff_who(ADD_WORKER.permission, FORM)
 def add_worker(request: HttpRequest, staff: User) -> HttpResponse:
-    form = NewWorkerForm(sent(request), initial={"pool": request.GET.get("pool")})
-    if form.is_valid():
-        with refusals_beside(form, "url"):
-            messages.success(request, f"Added {form.add(staff)}.")
-            return redirect("console:fleet")
-    says = "For a server that is already running, such as vLLM. Draftline's own workers join with a pool's command."
-    return form_page(request, form, title="Add a worker", button="Add worker", back=reverse("console:fleet"), says=says)
+    form = ActionForm(ADD_WORKER, request)
+    form.beside, form.fields["pool"].initial = "url", request.GET.get("pool")
+    return action_page(
+        request,
+        staff,
+        form,
+        title="Add a worker",
+        says="For a server that is already running, such as vLLM. Draftline's own workers join with a pool's command.",
+        button="Add worker",
+        done="Added {}.".format,
+        back=reverse("console:fleet"),
+    )
+
+
+@staff_who(CHANGE_WORKER.permission, FORM)
+def change_worker(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    worker, back = get_object_or_404(Worker, pk=pk), reverse("console:fleet")
+    title, done = f"The worker {worker}", f"{worker} is saved."
+    return edit_page(request, staff, CHANGE_WORKER, worker, title=title, button="Save worker", done=done, back=back)

@@ -1,8 +1,8 @@
 """A model's prices over time, and aliases."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -10,40 +10,28 @@ from django.urls import reverse
 from django.utils import timezone
 
 from draftline.accounts.models import User
-from draftline.fleet import aliases, price_changes, price_history
-from draftline.fleet.models import PRICE_FIELDS, Alias, Model, PriceChange
+from draftline.fleet import aliases, offers, price_changes, price_history
+from draftline.fleet.actions import SCHEDULE_PRICES, SET_ALIAS
+from draftline.fleet.models import Alias, Model, PriceChange
 from draftline.notices import model_news
-from draftline_web.admin.fields import MomentField
-from draftline_web.admin.offers import PricedModelForm
+from draftline_billing.database import exclusive_transaction
 from draftline_web.console.access import ACT, FORM, refusal, staff_who
-from draftline_web.forms import form_page, refusals_beside, sent
+from draftline_web.console.forms import ActionForm, action_page
+from draftline_web.editing import editing
 
 _SUGGESTED_NOTICE = timedelta(days=31)
-
-
-class PricesForm(forms.Form):
-    input_price_nanos, cached_input_price_nanos, output_price_nanos = map(
-        PricedModelForm.declared_fields.get, PRICE_FIELDS
-    )
-    starts_at = MomentField(label="From (UTC)")
-
-
-class AliasForm(forms.Form):
-    name = forms.CharField(label="Alias", max_length=100, help_text="One that exists is moved.")
-    target = forms.CharField(label="Stands for", max_length=100, help_text="A model, or another alias.")
 
 
 @staff_who("fleet.view_model", FORM)
 def prices(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     model, now = get_object_or_404(Model, pk=pk), timezone.now()
-    history = list(model.price_changes.order_by("-starts_at"))
-    suggested = datetime.combine(now + _SUGGESTED_NOTICE, datetime.min.time(), UTC)
-    form = PricesForm(sent(request), initial={**price_history.terms_of([*history, model][0]), "starts_at": suggested})
-    if form.is_bound and not staff.has_perm("fleet.change_model"):
+    if request.method == "POST" and not staff.has_perm(SCHEDULE_PRICES.permission):
         raise refusal()
-    if form.is_valid():
-        with refusals_beside(form, None):
-            price_changes.schedule(model, staff, **form.cleaned_data)
+    with editing(request, model):
+        history = list(model.price_changes.order_by("-starts_at"))
+        form = ActionForm(SCHEDULE_PRICES, request, price_history.terms_of([*history, model][0]))
+        form.fields["starts_at"].initial = datetime.combine(now + _SUGGESTED_NOTICE, datetime.min.time(), UTC)
+        if form.save(staff, model):
             messages.success(request, "The change is scheduled.")
             return redirect("console:prices", pk)
     context = {
@@ -64,16 +52,33 @@ def cancel_price(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return redirect("console:prices", change.model_id)
 
 
-@staff_who("fleet.change_model", FORM)
+@staff_who(SET_ALIAS.permission, FORM)
 def set_alias(request: HttpRequest, staff: User) -> HttpResponse:
-    form, back = AliasForm(sent(request), initial={"name": request.GET.get("name")}), reverse("console:models")
-    if form.is_valid():
-        with refusals_beside(form, "name"):
-            alias = aliases.point(actor=staff, **form.cleaned_data)
-            messages.success(request, f"{alias} now stands for {alias.target}.")
-            return redirect(back)
-    says = "A request for an alias is served and charged as its model, whose name its receipt has."
-    return form_page(request, form, title="Set an alias", button="Save alias", back=back, says=says)
+    form = ActionForm(SET_ALIAS, request)
+    form.beside = "name"
+    return _alias_page(request, staff, form, title="Set an alias")
+
+
+@staff_who(SET_ALIAS.permission, FORM)
+def move_alias(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    alias = get_object_or_404(Alias, pk=pk)
+    with exclusive_transaction(offers.NAMES) if request.method == "POST" else nullcontext(), editing(request, alias):
+        form = ActionForm(SET_ALIAS.only("target"), request, {"target": str(alias.target)})
+        return _alias_page(request, staff, form, alias.name, title=f"Move the alias {alias}")
+
+
+def _alias_page(request: HttpRequest, staff: User, form: ActionForm, *name: str, title: str) -> HttpResponse:
+    return action_page(
+        request,
+        staff,
+        form,
+        *name,
+        title=title,
+        says="A request for an alias is served and charged as its model, whose name its receipt has.",
+        button="Save alias",
+        done=lambda alias: f"{alias} now stands for {alias.target}.",
+        back=reverse("console:models"),
+    )
 
 
 @staff_who("fleet.change_model", ACT)

@@ -9,19 +9,19 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline.accounts import credit, organisations, rate_limits, suspension
-from draftline.accounts.models import Membership, Organisation, User
-from draftline.accounts.rates import Rates
+from draftline.accounts import credit, keys, rate_limits, suspension
+from draftline.accounts.actions import GRANT, REFUND, RENAME_ORGANISATION, REVOKE, SET_LIMITS, SUSPEND
+from draftline.accounts.models import ApiKey, Membership, Organisation, User
+from draftline.fleet import pins
+from draftline.fleet.actions import ADD_PIN
+from draftline.fleet.models import Pin
 from draftline.usage import search
 from draftline_billing import request_refunds, wallets
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
-from draftline_web.admin.adjustments import ReasonForm
-from draftline_web.admin.base import ModelForm
-from draftline_web.admin.fleet import changes_in
-from draftline_web.admin.organisations import GrantForm
 from draftline_web.console.access import ACT, FORM, READ, staff_who
-from draftline_web.forms import form_page, refusals_beside, sent
+from draftline_web.console.forms import ActionForm, action_page, edit_page
+from draftline_web.forms import OnceForm
 from draftline_web.paging import page_of
 
 
@@ -29,17 +29,17 @@ class SearchForm(forms.Form):
     q = forms.CharField(label="Search", required=False, max_length=254)
 
 
-class LimitsForm(ModelForm):
-    class Meta:
-        model = Organisation
-        fields = ["pinned_tier", *Rates._fields]
-        labels = {"pinned_tier": "Tier"}
+class GrantForm(ActionForm, OnceForm):
+    field_by_code = {"invalid_request": "reason", "invalid_expiry": "expires_at"}
+
+    def changes(self) -> dict[str, Any]:
+        return super().changes() | {"key": self.cleaned_data["once"].hex}
 
 
 @staff_who("accounts.view_organisation", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     found = Organisation.objects.select_related("wallet").prefetch_related(owners_at(""))
-    form = _search_form(request, "A name, a slug or a member's address")
+    form = search_form(request, "A name, a slug or a member's address")
     if text := form.cleaned_data.get("q"):
         by_member = Membership.objects.filter(user__email__icontains=text).values("organisation")
         found = found.filter(Q(name__icontains=text) | Q(slug__icontains=text) | Q(pk__in=by_member))
@@ -48,13 +48,15 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
 
 @staff_who("accounts.view_organisation", READ)
 def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    organisation, form = get_object_or_404(Organisation, pk=pk), _search_form(request, "A request's id, or a user")
+    organisation, form = get_object_or_404(Organisation, pk=pk), search_form(request, "A request's id, or a user")
     context = {
         "organisation": organisation,
         "wallet": wallets.read(organisation.wallet_id),
         "standing": rate_limits.standing(organisation),
         "members": organisation.memberships.select_related("user").order_by("pk"),
         "form": form,
+        "keys": organisation.keys.filter(revoked_at=None).order_by("-pk"),
+        "pins": organisation.pins.select_related("pool", "key").order_by("pk"),
     }
     if staff.has_perm("usage.view_receipt"):
         log = page_of(search.matching(organisation, search.Search(form.cleaned_data.get("q", ""))), request)
@@ -62,64 +64,99 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return render(request, "draftline/console/organisation.html", context)
 
 
-@staff_who("billing.add_grant", FORM)
+@staff_who(GRANT.permission, FORM)
 def grant(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    organisation, form = get_object_or_404(Organisation, pk=pk), GrantForm(sent(request))
-    if form.is_valid():
-        with refusals_beside(form, None, invalid_expiry="expires_at"):
-            return _done(request, organisation, f"Granted {format_usd(form.grant(organisation, staff).amount_nanos)}.")
-    title = f"Grant credit to {organisation.name}"
-    return form_page(request, form, title=title, button="Grant credit", back=_page_of(organisation))
+    def done(granted: Grant) -> str:
+        return f"Granted {format_usd(granted.amount_nanos)}."
+
+    organisation, form = get_object_or_404(Organisation, pk=pk), GrantForm(GRANT, request)
+    page = {"title": f"Grant credit to {organisation.name}", "button": "Grant credit"}
+    return action_page(request, staff, form, organisation, done=done, back=_page_of(organisation), **page)
 
 
-@staff_who("billing.change_grant", FORM)
+@staff_who(REVOKE.permission, FORM)
 def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    given, form = get_object_or_404(Grant, pk=pk), ReasonForm(sent(request))
+    given = get_object_or_404(Grant, pk=pk)
     organisation = get_object_or_404(Organisation, wallet=given.wallet_id)
-    if form.is_valid():
-        with refusals_beside(form, None):
-            credit.revoke(given, staff, **form.cleaned_data)
-            return _done(request, organisation, "What was left of the grant is revoked.")
-    title = f"Revoke {format_usd(given.remaining_nanos)} from {organisation.name}?"
-    says = "What was spent stays spent. The reason goes in the organisation's audit log. This cannot be undone."
-    return form_page(request, form, title=title, button="Revoke", back=_page_of(organisation), says=says, is_grave=True)
+    return action_page(
+        request,
+        staff,
+        ActionForm(REVOKE, request),
+        given,
+        title=f"Revoke {format_usd(given.remaining_nanos)} from {organisation.name}?",
+        says="What was spent stays spent. This cannot be undone.",
+        button="Revoke",
+        is_grave=True,
+        done="What was left of the grant is revoked.",
+        back=_page_of(organisation),
+    )
 
 
-@staff_who("billing.add_grant", FORM)
+@staff_who(REFUND.permission, FORM)
 def refund(request: HttpRequest, staff: User, pk: int, any_id: str) -> HttpResponse:
-    organisation, form = get_object_or_404(Organisation, pk=pk), ReasonForm(sent(request))
+    organisation, form = get_object_or_404(Organisation, pk=pk), ActionForm(REFUND, request)
     receipt = credit.find_receipt(organisation, any_id)
     amount = format_usd(receipt.cost_nanos)
-    if form.is_valid():
-        with refusals_beside(form, None):
-            credit.refund(receipt, staff, **form.cleaned_data)
-            return _done(request, organisation, f"Refunded {amount}.")
-    title, says = f"Refund {amount} to {organisation.name}", "The organisation sees the reason in its ledger."
-    return form_page(request, form, title=title, button="Refund", back=_page_of(organisation), says=says)
+    page = {"title": f"Refund {amount} to {organisation.name}", "button": "Refund"}
+    return action_page(request, staff, form, receipt, done=f"Refunded {amount}.", back=_page_of(organisation), **page)
 
 
-@staff_who("accounts.change_organisation", FORM)
+@staff_who(SET_LIMITS.permission, FORM)
 def set_limits(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    form = LimitsForm(sent(request), instance=(organisation := get_object_or_404(Organisation, pk=pk)))
-    form.fields["pinned_tier"].empty_label = "As its payments earn"  # type: ignore[attr-defined]
-    if form.is_valid():
-        with refusals_beside(form, None):
-            organisations.set_limits(organisation, staff, **changes_in(form))
-            return _done(request, organisation, "Its tier and limits are saved.")
-    return form_page(request, form, title=f"Tier of {organisation.name}", button="Save", back=_page_of(organisation))
+    organisation = get_object_or_404(Organisation, pk=pk)
+    title, done, back = f"Tier of {organisation.name}", "Its tier and limits are saved.", _page_of(organisation)
+    return edit_page(request, staff, SET_LIMITS, organisation, title=title, button="Save", done=done, back=back)
 
 
-@staff_who("accounts.change_organisation", FORM)
+@staff_who(RENAME_ORGANISATION.permission, FORM)
+def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    organisation = get_object_or_404(Organisation, pk=pk)
+    title, done, back = f"Rename {organisation.name}", "Its name is saved.", _page_of(organisation)
+    return edit_page(
+        request, staff, RENAME_ORGANISATION, organisation, title=title, button="Save", done=done, back=back
+    )
+
+
+@staff_who("accounts.change_apikey", ACT)
+def revoke_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    keys.revoke(key := get_object_or_404(ApiKey, pk=pk), staff)
+    return _done(request, key.organisation, f"The key {key} is revoked.")
+
+
+@staff_who(ADD_PIN.permission, FORM)
+def pin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    return action_page(
+        request,
+        staff,
+        ActionForm(ADD_PIN, request),
+        organisation := get_object_or_404(Organisation, pk=pk),
+        title=f"Pin {organisation.name} to a pool",
+        says="For the models that the pool serves, its requests go only to its pinned pools.",
+        button="Pin",
+        done="It is pinned.",
+        back=_page_of(organisation),
+    )
+
+
+@staff_who("fleet.delete_pin", ACT)
+def unpin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    pins.remove(removed := get_object_or_404(Pin, pk=pk), staff)
+    return _done(request, removed.organisation, f"The pin to {removed.pool} is removed.")
+
+
+@staff_who(SUSPEND.permission, FORM)
 def suspend(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    organisation, form = get_object_or_404(Organisation, pk=pk), ReasonForm(sent(request))
-    if form.is_valid():
-        with refusals_beside(form, None):
-            suspension.suspend(organisation, staff, **form.cleaned_data)
-            return _done(request, organisation, "Its keys are refused from now on.")
-    title = f"Suspend {organisation.name}?"
-    says = "Its keys are refused within a second, with this reason. Its members still sign in, and its credit stays."
-    return form_page(
-        request, form, title=title, button="Suspend", back=_page_of(organisation), says=says, is_grave=True
+    return action_page(
+        request,
+        staff,
+        ActionForm(SUSPEND, request),
+        organisation := get_object_or_404(Organisation, pk=pk),
+        title=f"Suspend {organisation.name}?",
+        says="Its keys are refused within a second, with this reason. Its members still sign in, and its credit stays.",
+        button="Suspend",
+        is_grave=True,
+        done="Its keys are refused from now on.",
+        back=_page_of(organisation),
     )
 
 
@@ -135,7 +172,7 @@ def owners_at(path: str) -> "Prefetch[Any]":
     return Prefetch(f"{path}memberships", owners, "owners")
 
 
-def _search_form(request: HttpRequest, placeholder: str) -> SearchForm:
+def search_form(request: HttpRequest, placeholder: str) -> SearchForm:
     form = SearchForm(request.GET)
     form.fields["q"].widget = forms.SearchInput({"placeholder": placeholder})
     form.full_clean()

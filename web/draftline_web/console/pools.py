@@ -10,23 +10,20 @@ from django.urls import reverse
 from draftline import links
 from draftline.accounts.models import User
 from draftline.drafters import progress, versions
-from draftline.fleet import join_tokens, offers, overview, pools, worker_keys
+from draftline.fleet import join_tokens, overview, pools, worker_keys
+from draftline.fleet.actions import ADD_POOL, POOL_SETTINGS
 from draftline.fleet.models import Pool
 from draftline.traffic import tunings
-from draftline_web.admin.base import ModelForm
-from draftline_web.admin.fleet import changes_in
 from draftline_web.console import fleet
-from draftline_web.console.access import FORM, refusal, staff_who
-from draftline_web.forms import OnceForm, UsdField, form_page, refusals_beside, sent
+from draftline_web.console.access import ACT, FORM, refusal, staff_who
+from draftline_web.console.forms import ActionForm, attempt, edit_page
+from draftline_web.editing import editing
+from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
 
 _LATEST_TUNINGS = 5
-
-
-class NewPoolForm(forms.Form):
-    name = forms.CharField(max_length=100, help_text="Such as qwen-h100. It cannot be changed later.")
-    gpu_hour_cost_nanos = UsdField(
-        label="Cost of a GPU-hour (USD)", allow_zero=True, initial=0, help_text="For its margin."
-    )
+_SCALING = POOL_SETTINGS.only(
+    "min_workers", "max_workers", "target_load_percent", "weight", "gpus_per_worker", "gpu_hour_cost_nanos", "twin"
+)
 
 
 class WorkerKeyForm(OnceForm):
@@ -48,46 +45,22 @@ class WorkerKeyForm(OnceForm):
             self.add_error("source", "To use a key that you type, choose “The one below”, and type it again.")
 
 
-class SettingsForm(ModelForm):
-    gpu_hour_cost_nanos = UsdField(label="Cost of a GPU-hour (USD)", allow_zero=True, help_text="For its margin.")
-
-    class Meta:
-        model = Pool
-        fields = [
-            "min_workers",
-            "max_workers",
-            "target_load_percent",
-            "weight",
-            "gpus_per_worker",
-            "gpu_hour_cost_nanos",
-            "twin",
-        ]
-        labels = {
-            "min_workers": "Fewest workers",
-            "max_workers": "Most workers",
-            "target_load_percent": "Target load (%)",
-        }
-
-
-@staff_who("fleet.add_pool", FORM)
+@staff_who(ADD_POOL.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
-    form = NewPoolForm(sent(request))
-    if form.is_valid():
-        with refusals_beside(form, "name"), transaction.atomic():
-            pool = pools.add(actor=staff, **form.cleaned_data)
-            return _join_page(request, pool, join_tokens.rotate(pool, staff))
+    form = ActionForm(ADD_POOL.only("name", "gpu_hour_cost_nanos"), request)
+    if form.save(staff):
+        return _join_page(request, form.result, join_tokens.rotate(form.result, staff))
     says = "A pool is a set of like workers. You get the command by which they join it."
     return form_page(request, form, title="New pool", button="Create pool", back=reverse("console:fleet"), says=says)
 
 
 @staff_who("fleet.view_pool", FORM)
 def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    form = SettingsForm(sent(request), instance=get_object_or_404(Pool, pk=pk))
-    if form.is_bound and not staff.has_perm("fleet.change_pool"):
+    if request.method == "POST" and not staff.has_perm(_SCALING.permission):
         raise refusal()
-    if form.is_valid():
-        with refusals_beside(form, None):
-            offers.describe_pool(form.instance, staff, **changes_in(form))
+    with editing(request, edited := get_object_or_404(Pool, pk=pk)):
+        form = ActionForm(_SCALING, request, ActionForm.stored(_SCALING, edited))
+        if form.save(staff, edited):
             messages.success(request, "The pool's settings are saved.")
             return redirect("console:pool", pk)
     [card] = fleet.cards_of([pool := get_object_or_404(overview.pools(), pk=pk)], staff)
@@ -97,6 +70,20 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     if staff.has_perm("traffic.view_tuning"):
         context["tunings"] = tunings.listed(pool.name)[:_LATEST_TUNINGS]
     return render(request, "draftline/console/pool.html", context)
+
+
+@staff_who(POOL_SETTINGS.permission, FORM)
+def all_settings(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    pool, back = get_object_or_404(Pool, pk=pk), reverse("console:pool", args=[pk])
+    title, done = f"Settings of {pool}", "The pool's settings are saved."
+    return edit_page(request, staff, POOL_SETTINGS, pool, title=title, button="Save settings", done=done, back=back)
+
+
+@staff_who("fleet.delete_pool", ACT)
+def remove(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
+    pool = get_object_or_404(Pool, pk=pk)
+    is_removed = attempt(request, lambda: pools.remove(pool, staff), f"The pool {pool} is removed.")
+    return redirect("console:fleet") if is_removed else redirect("console:pool", pk)
 
 
 @staff_who("fleet.change_pool", FORM)

@@ -11,15 +11,19 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from draftline import links
 from draftline.accounts import tokens
-from draftline_web.admin.fields import LastDayField
-from draftline_web.forms import OnceForm, refusals_beside, sent
+from draftline_web.forms import DayField, OnceForm, refusals_beside, sent
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in
 
 
 class TokenForm(OnceForm):
     name = forms.CharField(label="Token name", max_length=100, widget=forms.TextInput({"autocomplete": "off"}))
-    expires_at = LastDayField(label="Works until")
+    expires_at = DayField(
+        label="Works until",
+        to_its_end=True,
+        required=False,
+        help_text="To the end of this day, in UTC. Leave it empty for no end.",
+    )
     scopes = forms.MultipleChoiceField(
         widget=forms.CheckboxSelectMultiple, error_messages={"required": "Tick at least one."}
     )

@@ -1,0 +1,40 @@
+"""Staff groups: named sets of permissions."""
+
+from collections.abc import Collection
+
+from django.contrib.auth.models import Group, Permission
+from django.db import IntegrityError, transaction
+
+from draftline import rows
+from draftline.accounts import audit_log
+from draftline.accounts.audit_log import Actor
+from draftline.errors import DraftlineError
+from draftline.text import one_line
+
+
+@transaction.atomic
+def save(
+    group: Group, actor: Actor, *, name: str | None = None, permissions: Collection[Permission] | None = None
+) -> None:
+    """Create a group, or change what is given."""
+    is_new = group.pk is None
+    changes: dict[str, object] = {}
+    if not is_new:
+        rows.lock(group)
+    if name is not None:
+        changes["name"] = group.name = one_line(name, what="group's name", max_length=150, param="name")
+        try:
+            group.save()
+        except IntegrityError:
+            raise DraftlineError(f"The group {name!r} already exists. Choose another name.", param="name") from None
+    if permissions is not None:
+        group.permissions.set(permissions)
+        changes["permissions"] = sorted(each.codename for each in permissions)
+    if changes:
+        audit_log.record(actor, "group.created" if is_new else "group.changed", None, group=group.pk, **changes)
+
+
+@transaction.atomic
+def delete(group: Group, actor: Actor) -> None:
+    audit_log.record(actor, "group.deleted", None, group=group.pk, name=group.name)
+    group.delete()
