@@ -56,7 +56,7 @@ tuner:
   tolerations: []
 
 # Whether the migration job also declares the pools and models below. Only what has changed here since the last
-# upgrade is declared again. Where Helm cannot read the cluster, as under Argo CD, all of it is, at every sync.
+# upgrade is declared again. The database keeps the last values.
 declare: true
 
 # By name. Each takes what it leaves out from poolDefaults.

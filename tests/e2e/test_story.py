@@ -164,7 +164,7 @@ def ctrl_c_stops_every_process(site):
 
 def a_grant_from_the_admin_lets_the_same_key_go_on(site, page, sdk):
     before = credits(site, sdk.api_key)["balance"]
-    page.goto(f"{site.url}/admin/accounts/organisation/?q=developer@example.com")
+    page.goto(f"{site.url}/console/organisations/?q=developer@example.com")
     page.get_by_role("link", name="developer", exact=True).click()
     page.get_by_role("link", name="Grant credit").click()
     page.get_by_label("Amount").fill("10")

@@ -62,34 +62,16 @@ def test_the_same_validation_rejects_a_broken_manifest(kubeconfig, kind, name, d
     assert complaint in result.stderr
 
 
-@pytest.fixture(scope="module")
-def upgrade(kubeconfig):
-    """Installs the example. Gives a function from changed values to the commands that an upgrade would run."""
+def test_an_upgrade_is_given_the_values_that_an_earlier_chart_kept_in_the_cluster(kubeconfig):
     release = ("draftline", CHART, "--namespace=installed", *EXAMPLE)
     run("helm", "install", *release, "--create-namespace", "--no-hooks", kubeconfig=kubeconfig)
 
-    def commands(*changes):
-        planned = run("helm", "upgrade", *release, *changes, "--dry-run=server", "-o=json", kubeconfig=kubeconfig)
+    def declaration():
+        planned = run("helm", "upgrade", *release, "--dry-run=server", "-o=json", kubeconfig=kubeconfig)
         [job] = json.loads(planned)["hooks"]
-        containers = containers_of(yaml.safe_load(job["manifest"]))
-        return [" ".join(each["args"]) for each in containers if not each["name"].startswith("check-")]
+        return containers_of(yaml.safe_load(job["manifest"]))[-1]["args"]
 
-    return commands
-
-
-def test_a_new_version_restates_no_price_bound_or_token(upgrade):
-    assert upgrade("--set-string=images.tag=0.2.0") == ["migrate"]
-
-
-def test_an_upgrade_declares_what_changed_in_the_values_and_no_more(upgrade):
-    assert upgrade("--set=pools.qwen.maxWorkers=12,pools.small.fallback=true") == [
-        "migrate",
-        "admin add-pool qwen --max-workers 12",
-        "admin add-pool small --fallback",
-    ]
-    assert upgrade("--set=pools.qwen.joinTokenKey=next")[1:] == [
-        "admin add-pool qwen --token-from-env DRAFTLINE_JOIN_TOKEN"
-    ]
-    assert upgrade(r"--set-string=models.qwen3\.5-4b.outputPrice=0.25")[1:] == [
-        "admin add-model qwen3.5-4b --pool small --context-length 65536 --input-price 0.04 --output-price 0.25"
-    ]
+    _, _, values = declaration()
+    kept = ("configmap", "draftline-declared", "--namespace=installed", "--from-file=declared.json=/dev/stdin")
+    run("kubectl", "create", *kept, input=values, kubeconfig=kubeconfig)
+    assert declaration() == ["admin", "declare", values, "--before", values]

@@ -1,3 +1,4 @@
+import json
 import subprocess
 
 import pytest
@@ -6,7 +7,7 @@ from draftline import production
 from draftline.cli import presets
 from tests.deployment.production import SAFE
 from tests.infra.tools import CHART, EVERYTHING, EXAMPLE, ROOT, attempt, containers_of, one, pod_of, render, run
-from tests.support.commands import DRAFTLINE
+from tests.support.commands import DRAFTLINE, embedded_environment, run_json
 
 
 @pytest.fixture(scope="module")
@@ -93,10 +94,12 @@ def test_a_worker_gets_the_token_that_its_pool_was_given_and_none_of_the_control
         return {name: source["key"] for name, source in sources.items() if source}
 
     [worker] = containers_of(one(objects, "Deployment", "draftline-pool-canary"))
-    [step] = [each for each in containers_of(one(objects, "Job", "draftline-migrate")) if each["name"] == "pool-canary"]
+    [step] = [each for each in containers_of(one(objects, "Job", "draftline-migrate")) if each["name"] == "declare"]
     assert set(secrets_of(worker)) == {"DRAFTLINE_JOIN_TOKEN", "DRAFTLINE_WORKER_API_KEY", "HF_TOKEN"}
     assert (
-        secrets_of(worker)["DRAFTLINE_JOIN_TOKEN"] == secrets_of(step)["DRAFTLINE_JOIN_TOKEN"] == "second-canary-token"
+        secrets_of(worker)["DRAFTLINE_JOIN_TOKEN"]
+        == secrets_of(step)["DRAFTLINE_JOIN_TOKEN_CANARY"]
+        == "second-canary-token"
     )
 
 
@@ -139,9 +142,24 @@ def test_the_tuner_has_torch_and_the_books_and_no_volume_that_outlives_it(object
 def test_a_pool_expects_the_name_that_its_workers_serve(objects):
     steps = {each["name"]: each["args"] for each in containers_of(one(objects, "Job", "draftline-migrate"))}
     for pool, name in (("qwen", "qwen3.8-27b-fp8"), ("cpu", "smollm2-135m")):
-        declared = steps[f"pool-{pool}"]
-        assert declared[declared.index("--served-model") + 1] == name
+        assert json.loads(steps["declare"][2])["pools"][pool]["options"]["--served-model"] == name
         assert f"--name={name}" in containers_of(one(objects, "Deployment", f"draftline-pool-{pool}"))[0]["args"]
+
+
+def test_an_upgrade_changes_one_price_and_keeps_what_staff_changed(tmp_path):
+    environment = embedded_environment(tmp_path)
+    environment |= {f"DRAFTLINE_JOIN_TOKEN_{name}": name * 10 for name in ("QWEN", "SMALL")}
+
+    def upgrade(*changes):
+        job = one(render(*EXAMPLE, *changes), "Job", "draftline-migrate")
+        return run_json(environment, *containers_of(job)[-1]["args"])["applied"]
+
+    upgrade()
+    run_json(environment, "admin", "set-model", "qwen3.5-4b", "--input-price", "7")
+    changed = upgrade(r"--set-string=models.qwen3\.5-4b.outputPrice=0.25")
+    assert changed == {"model qwen3.5-4b": {"output_price_nanos": 250_000_000}}
+    model = run_json(environment, "admin", "set-model", "qwen3.5-4b")
+    assert (model["input_price"], model["output_price"], model["pools"]) == (7, 0.25, ["small"])
 
 
 def test_a_worker_is_ready_by_the_file_that_its_supervisor_writes(objects):

@@ -52,7 +52,7 @@ def test_a_recovery_code_works_once(client, owner, secret):
 
 
 def test_an_admin_can_turn_a_lost_factor_off(client, owner, staff, secret):
-    staff.browser.post("/admin/accounts/user/", {"action": "turn_off_second_factor", "_selected_action": owner.user.pk})
+    staff.browser.post(f"/console/users/{owner.user.pk}/remove-second-factor/")
     assert "Overview" in text(sign_in(client, owner))
 
 

@@ -1,4 +1,4 @@
-{{/* What the values say of pools and models, by command-line option, as JSON. declared.yaml keeps the last. */}}
+{{/* What the values say of pools and models, by command-line option, as JSON. */}}
 {{- define "draftline.declared" -}}
 {{- $pools := dict -}}
 {{- range $name, $pool := include "draftline.pools" . | fromJson -}}
@@ -28,44 +28,23 @@
 {{- end }}
 
 {{/*
-The migration job's commands, as a JSON list of {name, args, tokenKey}. They declare only what differs from the last
-release, so an upgrade leaves alone what staff have changed since.
+The migration job's commands, as a JSON list of {name, args, tokenKeys}. `declare` applies only what differs from the
+values that the database last had, so an upgrade leaves alone what staff have changed since.
 */}}
 {{- define "draftline.steps" -}}
 {{- $steps := list (dict "name" "migrate" "args" (list "migrate")) -}}
-{{- if .Values.declare -}}
-  {{- $now := include "draftline.declared" . | fromJson -}}
+{{- if and .Values.declare .Values.pools -}}
+  {{- $args := list "admin" "declare" (include "draftline.declared" .) -}}
+  {{- /* A database that was declared without a record of it had the record in this ConfigMap. */ -}}
   {{- $record := lookup "v1" "ConfigMap" .Release.Namespace (printf "%s-declared" (include "draftline.name" .)) -}}
-  {{- $before := dig "data" "declared.json" "{}" $record | fromJson -}}
-  {{- range $name, $pool := $now.pools -}}
-    {{- $was := dig "pools" $name (dict) $before -}}
-    {{- $step := dict "name" (printf "pool-%s" $name) -}}
-    {{- $changes := list -}}
-    {{- if ne $pool.tokenKey (dig "tokenKey" "" $was) -}}
-      {{- $_ := set $step "tokenKey" $pool.tokenKey -}}
-      {{- $changes = list "--token-from-env" "DRAFTLINE_JOIN_TOKEN" -}}
-    {{- end -}}
-    {{- range $option, $value := $pool.options -}}
-      {{- if ne $value (dig "options" $option "" $was) -}}
-        {{- $changes = concat $changes (list $option $value) -}}
-      {{- end -}}
-    {{- end -}}
-    {{- if ne $pool.fallback (dig "fallback" false $was) -}}
-      {{- $changes = append $changes ($pool.fallback | ternary "--fallback" "--no-fallback") -}}
-    {{- end -}}
-    {{- if $changes -}}
-      {{- $steps = append $steps (set $step "args" (concat (list "admin" "add-pool" $name) $changes)) -}}
-    {{- end -}}
+  {{- with dig "data" "declared.json" "" $record -}}
+    {{- $args = concat $args (list "--before" .) -}}
   {{- end -}}
-  {{- range $name, $model := $now.models -}}
-    {{- $was := dig "models" $name (dict "terms" list "pools" list) $before -}}
-    {{- range $pool := $model.pools -}}
-      {{- if not (and (has $pool $was.pools) (deepEqual $model.terms $was.terms)) -}}
-        {{- $args := concat (list "admin" "add-model" $name "--pool" $pool) $model.terms -}}
-        {{- $steps = append $steps (dict "name" (printf "model-%d" (len $steps)) "args" $args) -}}
-      {{- end -}}
-    {{- end -}}
+  {{- $tokenKeys := dict -}}
+  {{- range $name, $pool := include "draftline.pools" . | fromJson -}}
+    {{- $_ := set $tokenKeys (printf "DRAFTLINE_JOIN_TOKEN_%s" ($name | upper | replace "-" "_")) $pool.joinTokenKey -}}
   {{- end -}}
+  {{- $steps = append $steps (dict "name" "declare" "args" $args "tokenKeys" $tokenKeys) -}}
 {{- end -}}
 {{- toJson $steps -}}
 {{- end }}

@@ -6,8 +6,8 @@
   resources: {{ toJson $.Values.jobs.resources }}
   terminationMessagePolicy: FallbackToLogsOnError
   {{- include "draftline.controlPlane.container" $ | nindent 2 }}
-    {{- with $step.tokenKey }}
-    {{- include "draftline.fromSecret" (list $ "DRAFTLINE_JOIN_TOKEN" .) | nindent 4 }}
+    {{- range $variable, $key := $step.tokenKeys }}
+    {{- include "draftline.fromSecret" (list $ $variable $key) | nindent 4 }}
     {{- end }}
 {{- end }}
 

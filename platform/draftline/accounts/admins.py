@@ -14,6 +14,7 @@ from draftline import rows
 from draftline.accounts import audit_log, keys
 from draftline.accounts.models import User
 from draftline.errors import DraftlineError
+from draftline.notices import outbox
 from draftline.text import mail_address
 
 
@@ -68,6 +69,8 @@ def turn_off_second_factor(user: User, actor: User) -> None:
     """For someone who has lost both their authenticator and their recovery codes."""
     if Authenticator.objects.filter(user=user).delete()[0]:
         audit_log.record(actor, "user.second_factor_removed", None, email=user.email)
+        body = "The staff of this site removed it. If you did not ask for that, change your password and contact them."
+        outbox.tell(user, "Your second factor was removed", f"Your account has no second factor. {body}")
 
 
 def set_password_path(user: User) -> str:

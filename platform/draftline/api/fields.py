@@ -1,15 +1,18 @@
 """What several routes' shapes share."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from decimal import Decimal
 from functools import cache
 from typing import Any
 
+from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import serializers
 from rest_framework.serializers import BaseSerializer
 
+from draftline.errors import DraftlineError
 from draftline_billing.errors import BillingError
 from draftline_billing.money import parse_usd, to_usd
 
@@ -82,8 +85,19 @@ def in_data(shape: type[BaseSerializer[Any]]) -> BaseSerializer[Any]:
 
 def validated(shape: type[Shape], data: Any) -> dict[str, Any]:
     serializer = shape(data=data)
+    if isinstance(data, QueryDict):
+        refuse_other_filters(data, serializer.fields)
     serializer.is_valid(raise_exception=True)
     return dict(serializer.validated_data)
+
+
+def refuse_other_filters(query: QueryDict, names: Iterable[str] = ()) -> None:
+    """A filter that was ignored would pass for one that was applied. A query keeps the names that it is told of."""
+    filters = vars(query).setdefault("filters", set())
+    filters.update(names)
+    if unknown := sorted(query.keys() - filters - {"limit", "cursor", "format", "_organisation"}):
+        known = f"The filters are {', '.join(sorted(filters))}." if filters else "It has none."
+        raise DraftlineError(f"This route has no filter {unknown[0][:100]!r}. {known}", param=unknown[0][:100])
 
 
 class PostalIdentity(StrictShape):

@@ -7,6 +7,7 @@ from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from draftline.api.fields import refuse_other_filters
 from draftline.errors import DraftlineError
 
 
@@ -17,6 +18,7 @@ class NewestFirst(CursorPagination):
     max_page_size = 200
 
     def decode_cursor(self, request: Request) -> Cursor | None:
+        refuse_other_filters(request.query_params)
         with suppress(NotFound):
             cursor = super().decode_cursor(request)
             if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):

@@ -44,10 +44,8 @@ def options_of(action: Action) -> Callable[[Command], Command]:
                     if typed is not None:
                         raise DraftlineError(f"Give {field.option} or {field.clear_flag}, not both.")
                     given[field.name] = None
-                elif isinstance(typed, datetime):
-                    given[field.name] = typed.replace(tzinfo=UTC)
                 elif typed is not None:
-                    given[field.name] = field.parse(typed) if isinstance(typed, str) else typed
+                    given[field.name] = _value(field, typed)
             startup.open_database()
             command(action.resolve(given), **arguments)
 
@@ -60,15 +58,23 @@ def options_of(action: Action) -> Callable[[Command], Command]:
     return decorate
 
 
+def _value(field: Field, typed: Any) -> Any:
+    if typed == "" and field.clear_flag:  # as from a shell variable that is not set
+        raise DraftlineError(f"{field.option} cannot be empty. To undo it, give {field.clear_flag}.")
+    if field.kind is Kind.WHOLE and not field.least <= typed <= field.most:
+        raise DraftlineError(f"{field.option} must be from {field.least} to {field.most:,}.")
+    if isinstance(typed, datetime):
+        return typed.replace(tzinfo=UTC)
+    return field.parse(typed) if isinstance(typed, str) else typed
+
+
 def _parameters(field: Field) -> Iterator[inspect.Parameter]:
     value_type, metavar = _TYPES.get(field.kind, (str, None))
-    panel, is_whole = field.section or None, field.kind is Kind.WHOLE
+    panel = field.section or None
     option = typer.Option(
         f"{field.option}/--no-{field.option[2:]}" if field.kind is Kind.SWITCH else field.option,
         metavar=metavar,
         help=f"{field.label}. {field.help}{' Repeat it for more.' * (field.kind is Kind.RECORDS)}",
-        min=field.least if is_whole else None,
-        max=field.most if is_whole else None,
         formats=_MOMENTS,
         rich_help_panel=panel,
     )

@@ -12,6 +12,7 @@ from draftline.cli import (
     audit,
     bench,
     children,
+    declare,
     doctor,
     drafter,
     jobs,
@@ -23,6 +24,7 @@ from draftline.cli import (
     pins,
     pool_check,
     pools,
+    repeats,
     rollouts,
     serve,
     tunings,
@@ -52,12 +54,13 @@ for command in (
     verify.verify,
 ):
     app.command()(command)
-for group in (limits, offers, model_life, pools, workers, pins, margins, rollouts, tunings):
+for group in (limits, offers, model_life, pools, workers, pins, margins, rollouts, tunings, declare):
     admin.app.add_typer(group.app)
 app.add_typer(admin.app, name="admin")
 app.add_typer(pool_check.app, name="pool")
 app.add_typer(bench.app, name="bench")
 app.add_typer(drafter.app, name="drafter")
+repeats.refuse_in(app)
 
 
 def main() -> None:

@@ -83,6 +83,8 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
     with exclusive_transaction(NAMES):
         if model.retires_at and not model.has_retired and terms.get("retires_at", model.retires_at) != model.retires_at:
             model_news.withdraw(model_news.retirement_occasion(model), f"The retirement of {model} has changed")
+        if model.pk and terms.get("name", model.name) != model.name:
+            _keep_served_name(model)
         changes = _apply(model, terms)
         if "retires_at" in changes and model.retires_at:
             check_is_to_come(model.retires_at, "retires_at")
@@ -91,6 +93,16 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
         model.save()
         price_history.note(model)
     return changes
+
+
+def _keep_served_name(model: Model) -> None:
+    """A pool that names no model asks its workers for each by its name on offer, so a rename must keep that."""
+    for pool in Pool.objects.filter(Q(offered_models=model) | Q(twin_of__offered_models=model), served_model=""):
+        if set(fit.models_of(pool)) == {model}:
+            Pool.objects.filter(pk=pool.pk, served_model="").update(served_model=model.name)
+        elif pool.workers.exists():
+            message = f"The workers of {pool} are asked for it by this name. First move it to a pool of its own."
+            raise DraftlineError(message, status=409, code="conflict", param="name")
 
 
 def _check_name_and_successor(model: Model) -> None:

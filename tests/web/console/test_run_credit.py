@@ -17,7 +17,7 @@ def test_an_organisation_is_found_by_part_of_a_members_address(staff, owner, dev
 
 
 def test_a_double_click_grants_once_and_the_grant_can_be_revoked(staff, owner, page):
-    form = {"amount": "$12.50", "reason": "Trial", "once": once(staff.browser.get(f"{page}grant/"))}
+    form = {"amount_nanos": "$12.50", "reason": "Trial", "once": once(staff.browser.get(f"{page}grant/"))}
     for _ in range(2):
         staff.browser.post(f"{page}grant/", form)
     [grant] = owner.balance().grants
@@ -61,7 +61,7 @@ def test_a_tier_is_set(staff, owner, page):
 
 
 def test_a_campaign_is_made_once_after_a_refusal_and_then_followed(staff, owner):
-    form = {"code": "not a code!", "amount": "5", "once": once(staff.browser.get("/console/campaigns/new/"))}
+    form = {"code": "not a code!", "amount_nanos": "5", "once": once(staff.browser.get("/console/campaigns/new/"))}
     assert "letters, digits" in text(staff.browser.post("/console/campaigns/new/", form), "id_code_error")
     for _ in range(2):
         staff.browser.post("/console/campaigns/new/", form | {"code": "LAUNCH", "batch": 3})
