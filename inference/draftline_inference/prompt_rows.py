@@ -17,6 +17,8 @@ _BYTE_ORDER_MARKS = {
 _SPACE = re.compile(r"[\s\ufeff]*")  # files that were joined keep a byte-order mark at each seam
 _SPACE_OR_COMMA = re.compile(r"[\s\ufeff,]*")
 _NEXT_ROW = re.compile(r'\n(?=[{"])|\Z')
+_FENCE = "`{3,}|~{3,}"
+_FENCED = re.compile(rf"(\s*)({_FENCE})[\w ]*(\n.*\n) *\2\s*", re.DOTALL)
 _HEADER_LINES = 50  # a spreadsheet may put a title or a separator hint above the header
 
 Rows = Iterator[tuple[int, Any]]
@@ -30,7 +32,7 @@ class BadRowError(Exception):
 
 def read_rows(content: bytes, suffix: str) -> Rows:
     """A broken row comes as a `BadRowError`, which is raised instead if the rows after it cannot be told apart."""
-    text = _decode(content)
+    text = _unfenced(_decode(content))
     first_cells = [_key(cell).strip('"') for cell in text.lstrip().partition("\n")[0].split("\t")]
     if suffix in (".csv", ".tsv") or (len(first_cells) > 1 and "prompt" in first_cells):  # as Excel saves a .txt
         return _csv_rows(text)
@@ -51,6 +53,11 @@ def _decode(content: bytes) -> str:
     if "\0" in text:
         raise BadRowError(text.count("\n", 0, text.index("\0")) + 1, "this is not text. Save it as UTF-8")
     return text
+
+
+def _unfenced(text: str) -> str:
+    """A file that was pasted with a Markdown code fence round it, less the fence. Its lines keep their numbers."""
+    return fenced[1] + fenced[3] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def _json_rows(text: str) -> Rows:
@@ -84,12 +91,16 @@ def _csv_rows(text: str) -> Rows:
         raise BadRowError(1, "no column is headed `prompt`. Add that heading")
     rows = _cells(text, min(found, key=found.__getitem__))
     header = next(cells for _, cells in rows if "prompt" in map(_key, cells))
-    column = [_key(cell) for cell in header].index("prompt")
+    keys = [_key(cell) for cell in header]
+    column = keys.index("prompt")
     for line, cells in rows if len(header) > 1 else _lone_cells(text):
         if len(cells) <= column or any(cells[len(header) :]):
             yield line, BadRowError(line, f"{len(cells)} cells under {len(header)} headings. Quote the prompt")
+        elif re.fullmatch(_FENCE, cells[0].strip()):
+            raise BadRowError(line, "this is a Markdown code fence. Remove the fences, and the text outside them")
         elif cells != header:
-            yield line, cells[column].strip()
+            system = dict(zip(keys, cells, strict=False)).get("system", "")
+            yield line, {"prompt": cells[column].strip(), "system": system.strip()}
 
 
 def _header_line(text: str, delimiter: str) -> int | None:

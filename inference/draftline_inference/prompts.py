@@ -16,7 +16,11 @@ _ROLES = {
     **{"human": "user", "developer": "system", "observation": "tool"},
 }
 # What else of a request shapes its prompt or its greedy answer.
-_FIELDS = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "chat_template_kwargs", "reasoning_effort")
+_RAW_FIELDS = ("response_format", "thinking_token_budget")
+_FIELDS = (
+    *_RAW_FIELDS,
+    *("tools", "tool_choice", "parallel_tool_calls", "chat_template_kwargs", "reasoning_effort", "enable_thinking"),
+)
 _MESSAGE_FIELDS: Final = ("name", "tool_call_id", "reasoning", "reasoning_content")  # a chat template may show these
 
 
@@ -48,7 +52,9 @@ def _prompt(place: str, row: Any, line: int) -> Prompt:
         case BadRowError():
             raise row
         case {"prompt": str() | [int(), *_] as raw, "raw": True} if raw:  # text or token ids
-            return Prompt(place, [], {"prompt": raw})
+            if row.get("system"):
+                raise BadRowError(line, "a `raw` prompt has no chat template to put `system` in. Remove one of them")
+            return Prompt(place, [], {"prompt": raw} | {name: row[name] for name in _RAW_FIELDS if row.get(name)})
     fields = {name: row[name] for name in _FIELDS if row.get(name) is not None} if isinstance(row, dict) else {}
     if not isinstance(fields.get("tools", []), list):  # ShareGPT sets have a string there, in no one format
         del fields["tools"]
@@ -60,12 +66,13 @@ def _prompt(place: str, row: Any, line: int) -> Prompt:
 def _messages(row: Any, line: int, *, keeps_answer: bool) -> list[Message]:
     match row:
         case {"messages": list(turns)} | {"conversations": list(turns)}:
-            system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-            messages = [_message(turn, line) for turn in (*system, *turns)]
+            messages = [_message(turn, line) for turn in turns]
         case str(text) | {"prompt": str(text)}:
             messages = [_message({"role": "user", "content": text}, line)]
         case _:
             raise BadRowError(line, "this row has no `messages` list and no `prompt` string. Add one")
+    if isinstance(row, dict) and row.get("system"):
+        messages.insert(0, _message({"role": "system", "content": row["system"]}, line))
     # A recorded answer is dropped, because the target writes its own.
     while messages and messages[-1]["role"] == "assistant" and not keeps_answer:
         messages.pop()

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from draftline.cli import drafter
 from draftline_inference.errors import InferenceError
 from draftline_inference.measuring.evaluation import count_echoes
-from draftline_inference.measuring.intervals import Bootstrap, estimate
+from draftline_inference.measuring.intervals import Bootstrap
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_equal_speeds_are_seldom_called_different_and_a_tenth_more_is_seen():
     def is_called_faster(gain):
         own = rng.uniform(0.3, 1.5, 48)  # prompts differ far more than drafters do, so the comparison must be paired
         first, second = (bootstrap.ratio(tokens, own * rng.lognormal(0, 0.1, 48) / each) for each in (gain, 1))
-        return estimate(first / second).low > 1
+        return bootstrap.estimate(first / second).low > 1
 
     assert sum(is_called_faster(1) for _ in range(200)) <= 12
     assert sum(is_called_faster(1.1) for _ in range(50)) >= 45
@@ -83,3 +83,10 @@ def test_equal_speeds_are_seldom_called_different_and_a_tenth_more_is_seen():
 def test_repeated_and_copied_phrases_are_counted_apart():
     assert count_echoes([9, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 1, 2, 3, 4, 7]) == (1, 2)
     assert count_echoes([1, 2, 3], [1, 2, 3]) == (0, 0)
+
+
+@pytest.mark.parametrize("prompts", [3, 8])
+def test_intervals_over_a_few_prompts_still_hold_the_truth_19_times_in_20(prompts):
+    rng, bootstrap = np.random.default_rng(0), Bootstrap(prompts)
+    found = [bootstrap.estimate(bootstrap.ratio(rng.normal(30, 2, prompts), [1] * prompts)) for _ in range(400)]
+    assert 0.91 < np.mean([each.low <= 30 <= each.high for each in found]) < 0.98

@@ -21,6 +21,8 @@ FILES = {
     "all-quoted.csv": '"id";"prompt"\n"1";"Say ""olá"", twice"\n"2";"What is 2; or 3?"\n',
     "all-quoted.txt": '"id"\t"prompt"\n"1"\t"Say ""olá"", twice"\n"2"\t"What is 2; or 3?"\n',
     "one-column.csv": 'prompt\nSay "olá", twice\n\ufeffprompt\n"What is 2; or 3?"',
+    "fenced.csv": '```csv\nprompt\nSay "olá", twice\nWhat is 2; or 3?\n```\n',
+    "fenced.jsonl": "\n".join(["~~~", *(json.dumps({"prompt": text}) for text in TEXTS), "~~~"]),
     "excel.txt": 'id\tprompt\n1\t"Say ""olá"", twice"\n2\tWhat is 2; or 3?\n',
     "joined.txt": "\n\ufeff".join(TEXTS),
     "lines.txt": "\n\n".join(TEXTS),
@@ -42,12 +44,14 @@ def test_prompts_read_the_same_however_they_were_saved(tmp_path, name, encoding,
         ("a.jsonl", b'{"prompt": " "}', "line 1: the prompt is empty"),
         ("a.jsonl", b'{"messages": [{"role": "wizard", "content": "a"}]}', "line 1: a message needs a `role`"),
         ("a.jsonl", b'{"prompt": "\\ud800"}', "line 1: a message needs"),
+        ("a.jsonl", b'```\n{"prompt": "a", "raw": true, "system": "b"}\n```', "line 2: a `raw` prompt has no"),
         ("a.json", b'[\n"a",\n7\n]', "line 3: this row has no"),
         ("a.json", b'[\n"a",\n', "never closed"),
         ("a.csv", b"id,text\n1,a\n", "no column is headed `prompt`"),
         ("a.csv", b"id,prompt\n1,a\n2,b, and c\n", "line 3: 3 cells under 2 headings"),
         ("a.csv", b'id,prompt\n1,"a\nb"\n2,"unclosed\n3,"c"\n4,d', "line 4: a quote in this row is never closed"),
         ("a.txt", b"a\ncaf\xe9\n", "line 2: this is not UTF-8"),
+        ("a.csv", b"Here:\n```csv\nprompt\na\n```\nEnjoy", "line 5: this is a Markdown code fence"),
         ("a.txt", b"\n\n", "holds no prompts"),
     ],
 )
@@ -55,6 +59,16 @@ def test_a_bad_file_is_named_by_its_line(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InferenceError, match=message):
         read_prompts(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.jsonl", '{"system": "Be brief.", "prompt": "Hi"}'), ("a.csv", "System,prompt\nBe brief.,Hi")],
+)
+def test_system_beside_a_prompt_is_its_system_message(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    [prompt] = read_prompts(tmp_path / name)
+    assert prompt.messages == [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Hi"}]
 
 
 def test_a_missing_file_is_a_clear_error(tmp_path):

@@ -10,7 +10,7 @@ from draftline_inference.engine.drafting import Drafter
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.request import Request
 from draftline_inference.measuring.figures import DrafterFigures, Evaluation, FileFigures
-from draftline_inference.measuring.intervals import Bootstrap, Values, estimate
+from draftline_inference.measuring.intervals import Bootstrap, Values
 from draftline_inference.measuring.runs import WARM_UP_TOKENS, Run, require_decoding, run
 from draftline_inference.model import Model
 
@@ -60,6 +60,7 @@ def _figures(
     """For each drafter, `drafted` has the runs that were timed and those that verified whole blocks."""
     require_decoding(plain)
     bootstrap = Bootstrap(len(requests))
+    estimate = bootstrap.estimate
 
     def speed(runs: list[Run]) -> Values:
         return bootstrap.ratio((each.decoded for each in runs), (each.decode_seconds for each in runs))
@@ -73,7 +74,7 @@ def _figures(
         return DrafterFigures(
             name,
             acceptance_length=estimate(bootstrap.ratio((each.decoded for each in counted), passes)),
-            acceptance_by_position=[estimate(bootstrap.ratio(each, passes)) for each in reaching],
+            acceptance_by_position=[estimate(bootstrap.ratio(each, passes), most=1) for each in reaching],
             tokens_per_second=estimate(speed(timed)),
             speedup=estimate(speed(timed) / speed(plain)),
             over_first=estimate(speed(timed) / speeds[0]),
