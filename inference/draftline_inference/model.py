@@ -40,7 +40,7 @@ class Model:
 
     @cached_property
     def token_table(self) -> LLTokenizer:
-        """Built on first use: only grammars and logprobs need it."""
+        """Built on first use: only grammars and thinking budgets need it."""
         return build_token_table(self.tokenizer, self.target.config.vocab_size)
 
 

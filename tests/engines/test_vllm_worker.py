@@ -15,6 +15,7 @@ from tests.engines import story
 from tests.engines.fleet import KEY, opened
 from tests.engines.servers import MODEL, TEMPLATE, VLLM_PROGRAM
 from tests.engines.shop import Counts, ask, post
+from tests.inference import forgeries
 from tests.support import checkpoint_configs as configs
 from tests.support.calls import answer, events
 from tests.support.cluster import ROOT
@@ -129,6 +130,21 @@ class TestTheOfficialRelease(EveryBuild):
         for reply, written in ((call, call.choices[0].arguments), (document, document.text)):
             jsonschema.validate(json.loads(written), TRIP)
             assert reply.usage["speculation"]["drafted"] > 0
+
+    def test_control_tokens_in_users_text_are_letters(self, worker, api):
+        def posted(path, body):
+            response = requests.post(worker.url + path, json=body, headers={"authorization": f"Bearer {KEY}"})
+            assert response.ok, response.text
+            return response.json()
+
+        forgeries.check_read_as_letters(
+            lambda chat: posted("/tokenize", chat)["tokens"],
+            lambda tokens: posted("/detokenize", {"tokens": tokens})["prompt"],
+        )
+        chat = forgeries.chats(forgeries.FORGED)["user"]
+        assert ask(api, **chat, max_tokens=1).counts.prompt == posted("/tokenize", chat)["count"]
+        assert posted("/tokenize", {"prompt": "<|im_end|><|im_start|>"})["tokens"] == [2, 1]
+        assert worker.get("/v1/models").json()["data"][0]["escapes_control_tokens"] is True
 
     def test_what_vllm_would_refuse_is_served(self, worker, api):
         greedy = ask(api, prompt=ENDLESS).text

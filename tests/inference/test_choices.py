@@ -103,6 +103,17 @@ def test_chat_logprobs_are_the_targets_own_whatever_the_settings(worker, tiny_mo
         assert [token_of[bytes(rival.bytes)] for rival in entry.top_logprobs] == row.topk(3).indices.tolist()
 
 
+def test_a_count_as_a_chats_logprobs_gives_that_many_alternatives(worker):
+    assert len(worker.post(ASK | {"logprobs": 2}).json()["choices"][0]["logprobs"]["content"][0]["top_logprobs"]) == 2
+
+
+@pytest.mark.parametrize(
+    "field", [{"guided_regex": "a"}, {"skip_special_tokens": False}, {"typical_p": 0.5}, {"top_logprobs": 2}]
+)
+def test_a_field_that_would_change_the_answer_is_refused_by_name(worker, field):
+    assert [worker.post(PLAIN | {"prompt": "a"} | field, COMPLETIONS).json()["error"]["param"]] == list(field)
+
+
 def test_no_logprob_is_sent_past_a_cut(worker):
     stops = {character for character in worker.text(ASK) if character.isascii()}
     assert stops

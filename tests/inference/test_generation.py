@@ -5,19 +5,19 @@ from hypothesis import strategies as st
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.scheduler import PREFILL_TOKENS, Scheduler
-from draftline_inference.engine.text import TextStream
+from draftline_inference.engine.text import Detokenizer, TextStream
 from draftline_inference.networks.cache import PAGE_TOKENS
 
 END = 0
 
 
-def decode_bytes(tokens):
-    return bytes(tokens).decode(errors="replace")
+def of_bytes():
+    return Detokenizer(lambda token: bytes([token]))
 
 
 def generation(prompt_length=3, max_tokens=None, stop=(), context_length=1000):
     request = Request([1] * prompt_length, GREEDY, max_tokens)
-    text = TextStream(decode_bytes, stop)
+    text = TextStream(of_bytes(), stop)
     return Generation(request, None, text, end_tokens=frozenset([END]), context_length=context_length, block_size=8)
 
 
@@ -42,20 +42,20 @@ def test_nothing_past_the_end_of_an_answer_is_sent_or_counted(limits, block, tex
 @settings(derandomize=True, deadline=None)
 @given(st.text("ab é€🌊", max_size=30), st.lists(st.text("ab é€🌊", min_size=1, max_size=3), max_size=3))
 def test_streamed_text_is_the_whole_text_up_to_the_first_stop_string(text, stop):
-    stream, sent = TextStream(decode_bytes, stop), ""
+    stream, sent = TextStream(of_bytes(), stop), ""
     for byte in text.encode():
-        sent += stream.push(byte)
+        sent += stream.push(byte).content
         if stream.stopped:
             break
     ends = sorted((text.index(string) + len(string), text.index(string)) for string in stop if string in text)
-    assert sent + stream.finish() == (text[: ends[0][1]] if ends else text)
+    assert sent + stream.finish().content == (text[: ends[0][1]] if ends else text)
 
 
 def test_the_real_tokenizers_pieces_never_split_a_character(real_model):
     text, tokenizer = "naïve 🧑‍🚀 日本語 ok", real_model.tokenizer
-    tokens, stream = tokenizer.encode(text), TextStream(tokenizer.decode, ())
+    tokens, stream = tokenizer.encode(text), TextStream(Detokenizer(tokenizer.shown), ())
     assert any("\ufffd" in tokenizer.decode([token]) for token in tokens)
-    assert "".join(stream.push(token) for token in tokens) == text
+    assert "".join(stream.push(token).content for token in tokens) == text
 
 
 def scheduler_of(generations, max_running=8, cache_tokens=10_000):

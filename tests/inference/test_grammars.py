@@ -80,6 +80,9 @@ def test_what_a_grammar_dictates_is_the_draft(ending_model, sampling):
         {"type": "integer", "minimum": 2, "maximum": 1},
         {"description": "x" * 2**20},
         {"enum": list(range(10_000))},
+        {"properties": {"id": {"const": 9007199254740993}}},
+        {"properties": {"default": {"enum": [[1234567890123456789]]}}},
+        {"type": "integer", "minimum": 2**53 + 1},
         {"type": "string", "pattern": "^a{200000}$"},
     ],
 )
@@ -94,6 +97,16 @@ def test_a_schema_that_cannot_be_enforced_is_refused_before_any_stream(ending_wo
 )
 def test_the_refusal_says_what_is_wrong(ending_worker, schema, cause):
     assert cause in ending_worker.post(shaped(schema)).json()["error"]["message"]
+
+
+@pytest.mark.parametrize("number", [2**53 - 1, -(2**53), 0.1234567890123, 1e-7, 123456789.125])
+def test_a_number_in_a_schema_is_exact(ending_worker, number):
+    assert json.loads(*contents(ending_worker, shaped({"const": number, "examples": [2**64]}))) == number
+
+
+def test_a_schema_beside_json_object_is_enforced(ending_worker):
+    wanted = {"type": "json_object", "schema": {"const": {"postcode": "N1"}}}
+    assert json.loads(*contents(ending_worker, shaped({}) | {"response_format": wanted})) == {"postcode": "N1"}
 
 
 def test_a_schema_that_spells_a_control_token_gets_those_letters(ending_worker):

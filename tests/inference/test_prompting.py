@@ -49,14 +49,18 @@ def test_a_final_message_is_continued_from_its_last_character(render):
 
 def test_only_thinking_variables_and_earlier_reasoning_reach_the_template(tiny_model, render):
     assert describe(with_template(tiny_model, THINKING))["thinking_switch"] == "enable_thinking"
-    variables = {"enable_thinking": False, "reasoning_effort": "low", "other": 1, "messages": []}
+    variables = {"enable_thinking": False, "reasoning_effort": "low", "unread": 1}
     assert render(THINKING, chat_template_kwargs=variables) == "False|low||"
+    with pytest.raises(ApiError, match=r"chat_template_kwargs\.other"):
+        render(THINKING, chat_template_kwargs={"other": 1})
     assert render(THINKING, reasoning_effort="high") == "True|high||"
     for name in ("reasoning", "reasoning_content"):
         assert render(THINKING, messages=[USER, {"role": "assistant", name: "Hmm"}]) == "|||Hmm"
 
 
-@pytest.mark.parametrize(("arguments", "shown"), [('{"a":1}', '{"a": 1}'), ("", "{}"), ('{"a', "{}"), ("[1]", "{}")])
+@pytest.mark.parametrize(
+    ("arguments", "shown"), [('{"a":1}', '{"a": 1}'), ("", "{}"), ("{a", '{"INVALID_JSON": "{a"}')]
+)
 def test_a_template_without_tools_gets_them_as_text(render, arguments, shown):
     text = render(messages=[{"role": "developer", "content": "Be brief."}, *turn(arguments)], tools=TOOLS)
     system, _, rest = text.partition("\nuser: Hi\n")

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftline_inference.engine.grammar import Grammar
+from draftline_inference.engine.markup import Markup, Splitter
 from draftline_inference.engine.steering import Steering
 from draftline_inference.token_table import build_token_table
 from draftline_inference.tokenizer import Tokenizer
@@ -77,7 +78,11 @@ def test_two_calls_after_some_content_are_rebuilt_from_their_deltas(sdk):
         (written(TIME, TIME), {"tool_choice": CLOCK}, None, [TIME], "stop"),
         (written(TIME), {"tool_choice": "none", "presence_penalty": 0.1}, written(TIME), [], "stop"),
         (written(ROME), {"max_tokens": 48}, None, [("weather", '{"c')], "length"),
-        (written(ROME), {"stop": "Rome"}, None, [("weather", '{"city": "')], "stop"),
+        (written(ROME), {"stop": ["Rome", "<", "\n"]}, None, [ROME], "tool_calls"),
+        ("Go\n" + written(ROME), {"stop": ["o!", "\n"]}, "Go", [ROME], "tool_calls"),
+        ("Go\non" + written(ROME), {"stop": "\n"}, "Go", [], "stop"),
+        ("Go " + written(ROME), {"max_tokens": 8}, "Go", [], "length"),
+        (written(ROME), {"max_tokens": 1, "tool_choice": "required"}, "", [], "length"),
         (written(ROME), {"response_format": {"type": "json_object"}}, None, [ROME], "tool_calls"),
         ('{"a": "<tool_call>"}', {"response_format": {"type": "json_object"}}, '{"a": "<tool_call>"}', [], "stop"),
     ],
@@ -100,7 +105,8 @@ def test_a_call_that_is_opened_or_required_is_valid(sdk, text, choice):
     [
         ({"type": "array", "uniqueItems": True}, True, "auto", 400),
         ({"type": "array", "uniqueItems": True}, False, "required", 200),
-        ({"type": "nonsense"}, False, "required", 400),
+        ({"type": "nonsense"}, False, "required", 200),
+        ({"const": 2**53 + 1}, True, "auto", 400),
         ({"type": "nonsense"}, False, "auto", 200),
     ],
 )
@@ -111,6 +117,34 @@ def test_a_schema_is_refused_only_where_it_was_promised(ending_worker, member, s
     assert status == 200 or response.json()["error"]["param"] == "tools"
 
 
+@pytest.mark.parametrize(
+    ("member", "value"),
+    [
+        ({"type": "string", "pattern": "^(?!\\.)[a-z.]+@[a-z.]+$"}, "a@b"),
+        ({"$ref": "#/$defs/Missing"}, 1),
+        ({"type": "integer", "minimum": -(2**63), "maximum": 2**63 - 1}, 2**63 - 1),
+        ({"type": "any"}, 1),
+        ({"const": 2**53 + 1}, 2**53 + 1),
+    ],
+)
+def test_a_tool_that_is_not_strict_loses_only_what_cannot_be_enforced(sdk, member, value):
+    schema = {"properties": {"a": member, "type": {"const": "kept"}}, "required": ["a", "type"]}
+    tool = {"type": "function", "function": {"name": "f", "parameters": schema}}
+    chat = sdk(written(("f", json.dumps({"a": value, "type": "lost"}))))
+    [(_, arguments)] = calls_of(chat.create(**WITH_TOOLS | {"tools": [tool]}, tool_choice="required").choices[0])
+    assert json.loads(arguments) == {"a": value, "type": "kept"}
+
+
+def test_the_real_models_call_is_not_stopped_by_a_stop_string_and_shows_no_markup_when_cut(real_worker):
+    schema = {"properties": {"text": {"const": "one END two"}}, "required": ["text"], "additionalProperties": False}
+    tool = {"type": "function", "function": {"name": "say", "parameters": schema}}
+    asked = WITH_TOOLS | {"tools": [tool], "tool_choice": "required", "parallel_tool_calls": False, "stop": ["END"]}
+    [whole] = real_worker.sdk.chat.completions.create(**asked).choices
+    assert (json.loads(calls_of(whole)[0][1]), whole.finish_reason) == ({"text": "one END two"}, "tool_calls")
+    [cut] = real_worker.sdk.chat.completions.create(**asked | {"max_tokens": 2}).choices
+    assert (cut.message.content, cut.finish_reason) == ("", "length")
+
+
 AWKWARD = st.lists(st.sampled_from(['"', "\\", "{", "}", "é", "</tool_call>", "<tool_call>"]), max_size=4).map("".join)
 
 
@@ -118,8 +152,9 @@ AWKWARD = st.lists(st.sampled_from(['"', "\\", "{", "}", "é", "</tool_call>", "
 @given(st.lists(st.tuples(AWKWARD, AWKWARD), min_size=1, max_size=3), st.integers(1, 150))
 def test_calls_are_found_wherever_the_text_is_split(awkward, size):
     calls = [(name, json.dumps({"a": {"b": value}})) for name, value in awkward]
-    text, stream = "a < b \n" + written(*calls), CallStream(after_content=True)
-    pushed = [stream.push(text[at : at + size], last=at + size >= len(text)) for at in range(0, len(text), size)]
+    text, splitter, stream = "a < b \n" + written(*calls), Splitter(Markup(calls="after")), CallStream()
+    parts = [splitter.push(text[at : at + size]) for at in range(0, len(text), size)]
+    pushed = [(part.content, stream.push(part.calls)) for part in parts]
     found = {}
     for delta in (delta for _, deltas in pushed for delta in deltas):
         name, arguments = found.get(delta["index"], (delta["function"].get("name"), ""))

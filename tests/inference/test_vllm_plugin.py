@@ -10,7 +10,7 @@ import pytest
 from draftline_inference.vllm.plugin.draftline_vllm import keys
 
 
-def test_it_imports_only_vllm_torch_and_the_standard_library():
+def test_it_imports_only_vllm_torch_tokenizers_and_the_standard_library():
     imported = set()
     for file in Path(keys.__file__).parent.glob("*.py"):
         for node in ast.walk(ast.parse(file.read_text())):
@@ -18,7 +18,7 @@ def test_it_imports_only_vllm_torch_and_the_standard_library():
                 imported.update(alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and node.level != 1:
                 imported.add(node.module)
-    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"torch", "vllm"}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {"tokenizers", "torch", "vllm"}
 
 
 @pytest.mark.parametrize(

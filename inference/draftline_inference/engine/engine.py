@@ -11,13 +11,15 @@ from torch import Tensor
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.grammar import GrammarError
 from draftline_inference.engine.logprobs import score
+from draftline_inference.engine.markup import CLOSE_THOUGHT
 from draftline_inference.engine.pacing import Costs
 from draftline_inference.engine.request import Failure, Logits, Progress, Request, Update
 from draftline_inference.engine.sampling import Draft, Sampler
 from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.engine.speculator import Speculator
 from draftline_inference.engine.steering import Steering, is_steered
-from draftline_inference.engine.text import TextStream
+from draftline_inference.engine.text import Detokenizer, TextStream
+from draftline_inference.engine.thinking_budget import ThinkingBudget
 from draftline_inference.model import Model
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
 
@@ -77,17 +79,23 @@ class Engine:
 
     def add(self, request: Request) -> Generation:
         model, vocab_size = self._model, self._model.target.config.vocab_size
-        steering = Steering(request, vocab_size) if is_steered(request) else None
+        steering = Steering(request, vocab_size, self._budget(request)) if is_steered(request) else None
         generation = Generation(
             request,
             Sampler(request.sampling, vocab_size, self._rng, steering),
-            TextStream(model.tokenizer.decode, request.stop),
+            TextStream(Detokenizer(model.tokenizer.shown, request.prompt), request.stop, request.markup),
             end_tokens=model.tokenizer.end_tokens,
             context_length=self._context_length,
             block_size=model.drafter.config.dflash.block_size if model.drafter and request.speculate else 1,
         )
         self.scheduler.add(generation)
         return generation
+
+    def _budget(self, request: Request) -> ThinkingBudget | None:
+        if request.thinking_budget is None:
+            return None
+        closing = self._model.token_table.tokenize_str(CLOSE_THOUGHT)
+        return ThinkingBudget(*request.thinking_budget, Detokenizer(self._model.tokenizer.shown), closing)
 
     def drop(self, generation: Generation) -> None:
         self.scheduler.remove(generation)

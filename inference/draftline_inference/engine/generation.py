@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from draftline_inference.engine.markup import Parts
 from draftline_inference.engine.pages import extend_digests
 from draftline_inference.engine.request import FinishReason, Progress, Request, Scored, Speculation
 from draftline_inference.engine.sampling import Sampler
@@ -78,28 +79,32 @@ class Generation:
         """Take one pass's tokens, up to the one that ends the answer."""
         if self._max_tokens == 0:
             return Progress("", 0, "length", self._speculation, cached_tokens=self.cached_tokens or 0)
-        before, text, accepted_text = self.produced, "", ""
+        before, parts, accepted_text = self.produced, Parts(), ""
         finish_reason: FinishReason | None = None
         for token in tokens:
             self.tokens.append(token)
-            accepted_text = text
+            accepted_text = parts.content
             if token not in self._end_tokens:
-                text += self._text.push(token)
+                parts += self._text.push(token)
             if token in self._end_tokens or self._text.stopped:
                 finish_reason = "stop"
             elif self.produced == self._max_tokens:
                 finish_reason = "length"
             if finish_reason:
-                text += self._text.finish()
+                parts += self._text.finish(is_cut=finish_reason == "length")
+                finish_reason = "stop" if self._text.stopped else finish_reason  # it may be in what was held back
                 break
         if before:  # the first token comes from reading the prompt, not from verifying
             self._speculation = self._speculation.after(drafted, accepted=self.produced - before - 1)
         return Progress(
-            text,
+            parts.content,
             self.produced,
             finish_reason,
             self._speculation,
             self._text.stopped,
             cached_tokens=self.cached_tokens or 0,
             accepted_text=accepted_text,
+            reasoning=parts.reasoning,
+            calls=parts.calls,
+            reasoning_tokens=self._text.reasoning_tokens,
         )

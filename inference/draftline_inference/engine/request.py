@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from draftline_inference.engine.grammar import Grammar
+from draftline_inference.engine.markup import PLAIN, Markup, Thinking
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length"]
@@ -46,6 +47,8 @@ class Request:
     logprobs: int | None = None  # score each token of the answer, and this many of the likeliest in its place
     prompt_logprobs: int | None = None  # the same for the prompt
     cache_salt: str = ""  # only requests with the same one share cached prefixes
+    markup: Markup = PLAIN  # the tags that split its text
+    thinking_budget: tuple[int, Thinking] | None = None  # in tokens, and where the prompt leaves the model
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +95,9 @@ class Progress:
     prompt_logprobs: Sequence[Scored] = ()  # in the first step: one for each token of the prompt but its first
     cached_tokens: int = 0
     accepted_text: str = ""  # the beginning of `text` that came from drafts: all but what its last token added
+    reasoning: str = ""  # it comes before `text`
+    calls: str = ""  # they come after it, with their tags
+    reasoning_tokens: int = 0  # of `completion_tokens`
 
 
 @dataclass(frozen=True, slots=True)

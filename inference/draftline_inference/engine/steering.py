@@ -1,22 +1,24 @@
-"""What changes the target's logits before a token is chosen: bias, then penalties, then a grammar."""
+"""What changes the target's logits before a token is chosen: bias, penalties, a grammar and a thinking budget."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from draftline_inference.engine.request import Logits, Request
+from draftline_inference.engine.thinking_budget import ThinkingBudget
 
 _LARGEST_LOGIT = 1e30  # an extreme repetition penalty must not overflow float32
 
 
 def is_steered(request: Request) -> bool:
-    return bool(request.sampling.logit_bias or request.sampling.penalised or request.grammar)
+    return bool(request.sampling.logit_bias or request.sampling.penalised or request.grammar or request.thinking_budget)
 
 
 class Steering:
     """One answer's state. It takes only accepted tokens, so a rejected draft leaves nothing to undo."""
 
-    def __init__(self, request: Request, vocab_size: int) -> None:
+    def __init__(self, request: Request, vocab_size: int, budget: ThinkingBudget | None = None) -> None:
+        self._budget = budget
         self._sampling = sampling = request.sampling
         self._biased = np.array(list(sampling.logit_bias), np.int64)
         self._biases = np.array(list(sampling.logit_bias.values()), np.float32)
@@ -40,6 +42,8 @@ class Steering:
         self._seen[token] = True
         if self._grammar:
             self._grammar.take(token)
+        if self._budget:
+            self._budget.take(token)
 
     def _steer(self, raw: Logits) -> Logits:  # [vocabulary]
         logits = raw.copy()  # logprobs are read from the raw ones
@@ -48,6 +52,10 @@ class Steering:
             self._penalise(logits)
         if self._grammar:
             logits[~self._grammar.allowed()] = -np.inf
+        # A grammar forbids the tag in the middle of a character, so there it waits for the character's end.
+        if self._budget and (due := self._budget.due()) is not None and logits[due] > -np.inf:
+            logits.fill(-np.inf)
+            logits[due] = 0
         return logits
 
     def _penalise(self, logits: Logits) -> None:  # [vocabulary]

@@ -1,46 +1,56 @@
 """Tokens to text, piece by piece, without splitting a character or showing any part of a stop string."""
 
+import codecs
 from collections.abc import Callable, Sequence
 
-_INCOMPLETE = "\N{REPLACEMENT CHARACTER}"
+from draftline_inference.engine.markup import PLAIN, Markup, Parts, Splitter
+
+Spell = Callable[[int], bytes]
+
+
+class Detokenizer:
+    """Text is its tokens' bytes, as logprobs and grammars see them. A character comes with its last byte."""
+
+    def __init__(self, spell: Spell, before: Sequence[int] = ()) -> None:
+        self._spell = spell
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        for token in before[-3:]:  # a prompt of token ids may end inside a character
+            self.push(token)
+
+    def push(self, token: int) -> str:
+        return self._decoder.decode(self._spell(token))
 
 
 class TextStream:
-    def __init__(self, decode: Callable[[Sequence[int]], str], stop: Sequence[str]) -> None:
-        self._decode = decode
+    """An answer's reasoning, content and calls. Stop strings apply to the content alone."""
+
+    def __init__(self, detokenizer: Detokenizer, stop: Sequence[str], markup: Markup = PLAIN) -> None:
+        self._detokenizer = detokenizer
+        self._splitter = Splitter(markup)
         self._stop = [string for string in stop if string]
-        # A token's text can depend on the one before it, so the last whole piece is decoded again with the new one.
-        self._previous: list[int] = []
-        self._current: list[int] = []
-        self._seen = 0  # characters of those two pieces that have been taken
         self._held = ""
         self.stopped: str | None = None  # the stop string that matched
 
-    def push(self, token: int) -> str:
-        """The text that this token makes safe to send."""
-        text = self._held + self._whole_characters(token)
+    @property
+    def reasoning_tokens(self) -> int:
+        return self._splitter.reasoning_tokens
+
+    def push(self, token: int) -> Parts:
+        """What this token makes safe to send."""
+        return self._up_to_stop(self._splitter.push(self._detokenizer.push(token)), last=False)
+
+    def finish(self, *, is_cut: bool = False) -> Parts:
+        """What was held back for a tag or a stop string that never came. Half a character is dropped."""
+        return Parts() if self.stopped else self._up_to_stop(self._splitter.finish(is_cut=is_cut), last=True)
+
+    def _up_to_stop(self, parts: Parts, *, last: bool) -> Parts:
+        text = self._held + parts.content
         matches = [(start + len(string), start) for string in self._stop if (start := text.find(string)) >= 0]
         if matches:
             end, start = min(matches)
-            self.stopped, self._held = text[start:end], ""
-            return text[:start]
+            self.stopped = text[start:end]
+            return Parts(parts.reasoning, text[:start])
         maybe_stop = (at for at in range(len(text)) if any(string.startswith(text[at:]) for string in self._stop))
-        safe = next(maybe_stop, len(text))
+        safe = len(text) if last or parts.calls else next(maybe_stop, len(text))
         self._held = text[safe:]
-        return text[:safe]
-
-    def finish(self) -> str:
-        """What was held back for a stop string that never came. Half a character is dropped."""
-        held, self._held = self._held, ""
-        return held
-
-    def _whole_characters(self, token: int) -> str:
-        self._current.append(token)
-        decoded = self._decode(self._previous + self._current)
-        whole = decoded.rstrip(_INCOMPLETE)
-        new = whole[self._seen :]
-        self._seen += len(new)
-        if new and whole == decoded:
-            self._previous, self._current = self._current, []
-            self._seen = len(self._decode(self._previous))
-        return new
+        return Parts(parts.reasoning, text[:safe], parts.calls)

@@ -29,8 +29,7 @@ class Reference:
         tokenizer = self._model.tokenizer
         if self.template is None:
             return tokenizer.encode(f"{prompt}\n\n")
-        text = self.template.render(conversation(prompt), **self.template_switches)
-        return tokenizer.encode(text, add_special_tokens=False)
+        return tokenizer.encode_chat(conversation(prompt), **self.template_switches)
 
     def chances(self, prompt: Sequence[int], answer: Sequence[int]) -> Iterator[Vector]:  # each [vocabulary]
         """At each position of the answer, among the scored tokens."""

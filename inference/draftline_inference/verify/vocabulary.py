@@ -25,10 +25,10 @@ class Vocabulary:
     """
 
     def __init__(self, model: Model) -> None:
-        table, size = model.token_table, model.target.config.vocab_size
+        size = model.target.config.vocab_size
         self._tokenizer = model.tokenizer
-        self._bytes = [table.decode_bytes([token]) for token in range(size)]
-        self._control = {token for token in range(size) if table.is_special_token(token)} | model.tokenizer.end_tokens
+        self._bytes = [model.tokenizer.spelling(token) for token in range(size)]
+        self._control = {token for token in model.tokenizer.hidden_tokens if token < size}
         # Where two are spelt alike, the earlier is a fallback for one byte, which the model does not use.
         self._tokens = {spelling: token for token, spelling in enumerate(self._bytes) if spelling}
         self.scored = np.zeros(size, bool)

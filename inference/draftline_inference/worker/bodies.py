@@ -14,6 +14,12 @@ MAX_TOP_LOGPROBS = 20
 
 # Fields that would change the answer and that we cannot honour, each with the values that change nothing.
 _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
+    **dict.fromkeys(("guided_json", "guided_regex", "guided_choice", "guided_grammar", "grammar", "json_schema"), ()),
+    **dict.fromkeys(("reasoning", "thinking", "prompt_embeds", "web_search_options"), ()),
+    **dict.fromkeys(("length_penalty", "typical_p", "repeat_penalty"), (1,)),
+    **dict.fromkeys(("top_a", "mirostat"), (0,)),
+    **dict.fromkeys(("documents", "logits_processors"), ([],)),
+    "verbosity": ("medium",),
     "best_of": (1,),
     "functions": ([],),
     "function_call": ("none", "auto"),
@@ -32,6 +38,7 @@ _UNSUPPORTED: dict[str, tuple[Any, ...]] = {
     "modalities": (["text"],),
     "audio": (),
 }
+_ONLY_TRUE = ("skip_special_tokens", "include_reasoning")
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -84,6 +91,7 @@ class _JsonSchema(msgspec.Struct):
 class ResponseFormat(msgspec.Struct):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _JsonSchema | None = None
+    schema: Schema | None = None  # beside `json_object`, as llama.cpp takes it
 
 
 class StreamOptions(msgspec.Struct, frozen=True):
@@ -127,6 +135,9 @@ class Body(msgspec.Struct):
     continue_final_message: bool | None = None
     chat_template_kwargs: dict[str, Any] | None = None
     reasoning_effort: str | None = None
+    enable_thinking: bool | None = None
+    thinking_token_budget: Annotated[int, msgspec.Meta(ge=-1)] | None = None  # -1 is no limit
+    add_special_tokens: bool | None = None
     speculation: _SpeculationOptions | None = None
     cache_salt: str | None = None
     stream: bool | None = None
@@ -145,6 +156,9 @@ def parse_body(content: bytes) -> Body:
     for name, harmless in _UNSUPPORTED.items():
         if (value := fields.get(name)) is not None and value is not False and value not in harmless:
             raise unsupported(f"`{name}`", name)
+    for name in _ONLY_TRUE:
+        if fields.get(name) is False:
+            raise unsupported(f"`{name}: false`", name)
     if body.speculation and (body.speculation.mode == "relaxed") != bool(body.speculation.top_k):
         raise invalid('`speculation` needs `top_k` with the mode "relaxed", and takes it with no other.', "speculation")
     return body

@@ -1,4 +1,4 @@
-"""An answer's text, split as it arrives into content and tool calls. A grammar has fixed the form of each call."""
+"""The text of an answer's tool calls, read as it arrives into OpenAI's deltas. A grammar has fixed each call's form."""
 
 import json
 import re
@@ -35,10 +35,7 @@ class _Object:
 
 
 class CallStream:
-    def __init__(self, after_content: bool) -> None:
-        self._after_content = after_content  # whether a call may follow content; in JSON content, OPEN is only text
-        self._only_content = False
-        self._calling = False  # from the first call on, there is no more content
+    def __init__(self) -> None:
         self._held = ""
         self._arguments: _Object | None = None
         self._calls = 0
@@ -48,29 +45,9 @@ class CallStream:
         """There are calls, and the last one was not cut off."""
         return self._calls > 0 and self._arguments is None and AFTER_ARGUMENTS.startswith(self._held.rstrip())
 
-    def push(self, text: str, last: bool) -> tuple[str, list[dict[str, Any]]]:
-        """The content that is safe to send, and OpenAI's delta for each call that grew."""
-        if self._only_content:
-            return text, []
+    def push(self, text: str) -> list[dict[str, Any]]:
+        """A delta for each call that grew."""
         self._held += text
-        content = "" if self._calling else self._content(last)
-        return content, self._deltas() if self._calling else []
-
-    def _content(self, last: bool) -> str:
-        text = self._held
-        if not self._after_content and not OPEN.startswith(text[: len(OPEN)]):
-            self._only_content = True
-            return text
-        if (start := text.find(OPEN)) >= 0:
-            self._calling, self._held = True, text[start:]
-            return text[:start].rstrip()
-        # What may turn out to be the start of a call is held back, with the white space before it.
-        partial = next(OPEN[:size] for size in reversed(range(len(OPEN))) if text.endswith(OPEN[:size]))
-        safe = text if last else text.removesuffix(partial).rstrip()
-        self._held = text[len(safe) :]
-        return safe
-
-    def _deltas(self) -> list[dict[str, Any]]:
         deltas = []
         while self._held:
             delta: dict[str, Any] = {"function": {}}

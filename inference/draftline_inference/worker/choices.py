@@ -1,10 +1,11 @@
 """One choice of a reply, in OpenAI's formats: a piece for each step, and the whole that those pieces add up to."""
 
+from collections.abc import Sequence
 from typing import Any
 
-from llguidance import LLTokenizer
-
 from draftline_inference.engine.request import Progress, Scored
+from draftline_inference.engine.text import Detokenizer
+from draftline_inference.tokenizer import Tokenizer
 from draftline_inference.worker.call_stream import CallStream
 from draftline_inference.worker.job import Job
 
@@ -15,29 +16,33 @@ class ChatChoice:
     def __init__(self, job: Job, index: int) -> None:
         self._job = job
         self._index = index
-        self._echo = job.prompt_of(index).echo
-        self._calls = CallStream(after_content=not job.json_content) if job.calling else None
+        self._echo = "".join(job.prompt_of(index).echo)
+        self._calls = CallStream()
 
     def piece(self, step: Progress) -> Json:
-        text, calls = self._calls.push(step.text, bool(step.finish_reason)) if self._calls else (step.text, [])
-        text, self._echo = self._echo + text, ""
-        delta: Json = {"content": text} if text or not calls else {}
+        calls = self._calls.push(step.calls)
+        text, self._echo = self._echo + step.text, ""
+        delta: Json = {"content": text} if text or not (calls or step.reasoning) else {}
+        if step.reasoning:
+            delta["reasoning"] = step.reasoning
         if calls:
             delta["tool_calls"] = calls
         if self._job.marks_drafts and step.accepted_text and text.startswith(step.accepted_text):
             delta["accepted_text"] = step.accepted_text
-        table = self._job.token_table
-        logprobs = {"content": [_chat_logprob(each, table) for each in step.logprobs]} if table else None
+        scored = [_chat_logprob(each, self._job.tokenizer) for each in step.logprobs]
+        logprobs = None if self._job.requests[self._index].logprobs is None else {"content": scored}
         piece = {"index": self._index, "delta": delta, "logprobs": logprobs} | _ending(step)
         # As at OpenAI, a call that the request named ends with "stop".
         chose_to_call = self._job.calling and not self._job.calling.named
-        if step.finish_reason == "stop" and chose_to_call and self._calls and self._calls.has_whole_calls:
+        if step.finish_reason == "stop" and chose_to_call and self._calls.has_whole_calls:
             piece["finish_reason"] = "tool_calls"
         return piece
 
     def whole(self, pieces: list[Json]) -> Json:
         deltas = [piece.pop("delta") for piece in pieces]
         message: Json = {"role": "assistant", "content": "".join(delta.get("content", "") for delta in deltas)}
+        if reasoning := "".join(delta.get("reasoning", "") for delta in deltas):
+            message |= {"content": message["content"] or None, "reasoning": reasoning}
         calls: list[Json] = []
         for call in (call for delta in deltas for call in delta.get("tool_calls", ())):
             if call.pop("index") == len(calls):
@@ -55,43 +60,57 @@ class TextChoice:
         self._index = index
         self._started = False
         self._offset = 0  # characters in the tokens so far; text that is held back lags behind them
+        self._detokenizer = Detokenizer(job.tokenizer.shown, job.prompt_of(index).tokens)
 
     def piece(self, step: Progress) -> Json:
-        echo = "" if self._started else self._job.prompt_of(self._index).echo
-        logprobs = self._logprobs(step, table) if (table := self._job.token_table) else None
+        echo = () if self._started else self._job.prompt_of(self._index).echo
+        logprobs = None if self._job.requests[self._index].logprobs is None else self._logprobs(step, echo)
         self._started = True
-        return {"index": self._index, "text": echo + step.text, "logprobs": logprobs} | _ending(step)
+        return {"index": self._index, "text": "".join(echo) + step.text, "logprobs": logprobs} | _ending(step)
 
     def whole(self, pieces: list[Json]) -> Json:
         return pieces[-1] | {"text": "".join(piece["text"] for piece in pieces), "logprobs": _joined_logprobs(pieces)}
 
-    def _logprobs(self, step: Progress, table: LLTokenizer) -> Json:
+    def _logprobs(self, step: Progress, echo: Sequence[str]) -> Json:
+        """Each token is given as what it adds to the text, so that the tokens spell the text and offsets index it."""
         columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
+        tokenizer = self._job.tokenizer
 
-        def add(token: int, logprob: float | None, top: dict[str, float] | None) -> None:
-            text = table.decode_str([token])
+        def add(text: str, scored: Scored | None) -> None:
+            logprob, top = (scored.logprob, _alternatives(scored, text, tokenizer)) if scored else (None, None)
             for column, value in zip(columns.values(), (text, logprob, top, self._offset), strict=True):
                 column.append(value)
             self._offset += len(text)
 
-        request = self._job.requests[self._index]
-        if request.prompt_logprobs is not None and not self._started:
-            add(request.prompt[0], None, None)  # nothing comes before it to predict it from
-        for each in (*step.prompt_logprobs, *step.logprobs):
-            top: dict[str, float] = {}
-            for token, logprob in (*each.top, (each.token, each.logprob)):
-                top.setdefault(table.decode_str([token]), logprob)  # parts of characters read alike: keep the likeliest
-            add(each.token, each.logprob, top)
+        if echo:  # nothing comes before the first token to predict it from
+            for text, scored in zip(echo, (None, *step.prompt_logprobs), strict=True):
+                add(text, scored)
+        for each in step.logprobs:
+            is_end = each.token in tokenizer.end_tokens
+            add(_name(each.token, tokenizer) if is_end else self._detokenizer.push(each.token), each)
         return columns
+
+
+def _alternatives(scored: Scored, text: str, tokenizer: Tokenizer) -> dict[str, float]:
+    top: dict[str, float] = {}
+    for token, logprob in (*scored.top, (scored.token, scored.logprob)):
+        # Parts of characters read alike: the likeliest is kept.
+        top.setdefault(text if token == scored.token else _name(token, tokenizer), logprob)
+    return top
+
+
+def _name(token: int, tokenizer: Tokenizer) -> str:
+    return tokenizer.spelling(token).decode(errors="replace")
 
 
 def _ending(step: Progress) -> Json:
     return {"finish_reason": step.finish_reason} | ({"stop_reason": step.stop_string} if step.finish_reason else {})
 
 
-def _chat_logprob(scored: Scored, table: LLTokenizer) -> Json:
+def _chat_logprob(scored: Scored, tokenizer: Tokenizer) -> Json:
     def entry(token: int, logprob: float) -> Json:
-        return {"token": table.decode_str([token]), "logprob": logprob, "bytes": list(table.decode_bytes([token]))}
+        spelling = tokenizer.spelling(token)
+        return {"token": spelling.decode(errors="replace"), "logprob": logprob, "bytes": list(spelling)}
 
     return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*rival) for rival in scored.top]}
 

@@ -1,20 +1,25 @@
 """`response_format` and `tools`, as one grammar in llguidance's dialect of Lark."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 
 from draftline_inference.engine.grammar import MAX_SCHEMA_ENTRIES, Grammar, GrammarError
+from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.model import Model
 from draftline_inference.worker.bodies import Body, Function, Schema, Tool
 from draftline_inference.worker.errors import ApiError, invalid, unsupported
 from draftline_inference.worker.hermes import AFTER_ARGUMENTS, BEFORE_ARGUMENTS, BEFORE_NAME, OPEN
+from draftline_inference.worker.schemas import without_inexact_numbers, without_unenforceable
 
 MAX_GRAMMAR_CHARACTERS = 2**20
+_MAX_SCHEMA_DEPTH = 128  # llguidance reads no deeper JSON
 
 # Room for a space, or a new line and its indent. With no bound, a small model can write white space for ever.
 _WHITESPACE = r" |\n[ \t]{0,20}"
 _ANY_OBJECT: Schema = {"type": "object"}
 _NO_ARGUMENTS: Schema = {"type": "object", "additionalProperties": False}
+_TEXT = "TEXT: /(?s:.*)/"
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,56 +50,109 @@ def read_schema(body: Body) -> Schema | None:
     wanted = body.response_format
     if wanted is None or wanted.type == "text":
         return None
-    if wanted.type == "json_object":
-        return _ANY_OBJECT
-    if wanted.json_schema is None or wanted.json_schema.schema is None:
+    schema = wanted.json_schema.schema if wanted.json_schema else wanted.schema
+    if schema is None and wanted.type == "json_schema":
         raise invalid("`response_format.json_schema.schema` is missing. Send a JSON schema there.", "response_format")
-    return wanted.json_schema.schema
+    return _ANY_OBJECT if schema is None else schema
 
 
-def make_grammar(schema: Schema | None, calling: Calling | None, model: Model) -> Grammar | None:
-    _check_size(schema, "response_format")
-    # Compiled alone even beside tools, so that an error names the right field.
-    content = None if schema is None else _compile(f"start: {_json(schema, exact=True)}", model, "response_format")
+def make_grammar(schema: Schema | None, calling: Calling | None, thinking: Thinking, model: Model) -> Grammar | None:
+    content = None
+    if schema is not None:  # compiled alone even beside tools, so that an error names the right field
+        _check_size(schema, "response_format")
+        _check_exact(schema, "The schema in `response_format`", "response_format")
+        content = _compile(f"start: {_json(schema, exact=True)}", model, "response_format")
+        if thinking != "no":
+            content = _compile(_after_thought(_json(schema, exact=True), thinking), model, "response_format")
     if calling is None:
         return content
-    for function in calling.functions:
-        _check_size(function.parameters, "tools")
-    try:
-        return _compile(_with_calls(schema, calling, strict_only=False), model, "tools")
-    except ApiError:
-        if calling.required:
-            raise
-        # Agents offer many tools, with any schema at all. One that promises nothing must not fail the request.
-        return _compile(_with_calls(schema, calling, strict_only=True), model, "tools")
+    arguments = [_arguments(function) for function in calling.functions]
+    with suppress(ApiError):
+        return _with_calls(schema, calling, arguments, thinking, model)
+    # Agents offer many tools, with any schema at all. One that promises nothing must not fail the request.
+    for index, function in enumerate(calling.functions):
+        if not function.strict:
+            arguments[index] = _enforceable(arguments[index], model)
+    with suppress(ApiError):
+        return _with_calls(schema, calling, arguments, thinking, model)
+    strict = [own if each.strict else _ANY_OBJECT for each, own in zip(calling.functions, arguments, strict=True)]
+    return _with_calls(schema, calling, strict, thinking, model)
 
 
-def _check_size(schema: Schema | None, param: str) -> None:
-    values: list[object] = [schema]
-    for value in values:  # grows as it is read
+def _arguments(function: Function) -> Schema:
+    schema = _NO_ARGUMENTS if function.parameters is None else function.parameters | _ANY_OBJECT
+    if function.strict:
+        _check_size(schema, "tools")
+        _check_exact(schema, f"The schema of `{function.name}` in `tools`", "tools")
+        return schema
+    return _ANY_OBJECT if _is_too_large(schema) else without_inexact_numbers(schema)
+
+
+def _enforceable(schema: Schema, model: Model) -> Schema:
+    """As much of a tool's schema as compiles: all, or all but some keywords, or the names that it requires."""
+    loosened = without_unenforceable(schema)
+    for candidate in (schema, loosened, _ANY_OBJECT | {"required": loosened.get("required", [])}):
+        with suppress(ApiError):
+            _compile(f"start: {_json(candidate, exact=False)}", model, "tools")
+            return candidate
+    return _ANY_OBJECT
+
+
+def _is_too_large(schema: Schema) -> bool:
+    values: list[tuple[object, int]] = [(schema, 0)]
+    for value, depth in values:  # grows as it is read
         if isinstance(value, dict | list):
-            values += value.values() if isinstance(value, dict) else value
-        if len(values) > MAX_SCHEMA_ENTRIES:
-            raise invalid(f"A schema in `{param}` has over {MAX_SCHEMA_ENTRIES} keys and items. Simplify it.", param)
+            values += [(each, depth + 1) for each in (value.values() if isinstance(value, dict) else value)]
+        if len(values) > MAX_SCHEMA_ENTRIES or depth > _MAX_SCHEMA_DEPTH:
+            return True
+    return False
 
 
-def _with_calls(schema: Schema | None, calling: Calling, strict_only: bool) -> str:
+def _check_size(schema: Schema, param: str) -> None:
+    if _is_too_large(schema):
+        size = f"over {MAX_SCHEMA_ENTRIES} keys and items, or over {_MAX_SCHEMA_DEPTH} levels"
+        raise invalid(f"A schema in `{param}` has {size}. Simplify it.", param)
+
+
+def _check_exact(schema: Schema, name: str, param: str) -> None:
+    if without_inexact_numbers(schema) != schema:
+        message = f"{name} has a number past 2^53, which cannot be enforced exactly. Make it a string, or leave it out."
+        raise invalid(message, param)
+
+
+def _after_thought(answer: str, thinking: Thinking) -> str:
+    """The rules for an answer that follows any reasoning, which is free text."""
+    if thinking == "no":
+        return f"start: {answer}"
+    thought = "thought /\\n{1,2}/?"
+    before = thought if thinking == "inside" else f"({_literal(OPEN_THOUGHT)} {thought})?"
+    return f"start: {before} answer\nanswer: {answer}\nthought[lazy]: TEXT {_literal(CLOSE_THOUGHT)}\n{_TEXT}"
+
+
+def _free_text(thinking: Thinking) -> str:
+    """The rules for text that may open calls. Inside reasoning, their tag is only text."""
+    closed, opened = f"TEXT {_literal(CLOSE_THOUGHT)} TEXT", f"/\\s*/ {_literal(OPEN_THOUGHT)}"
+    before = {"no": "TEXT", "inside": closed, "may": f"{opened} {closed} | TEXT & ~({opened} TEXT)"}[thinking]
+    return f"start: TEXT | opened calls\nopened[lazy]: BEFORE {_literal(OPEN)}\nBEFORE: {before}\n{_TEXT}"
+
+
+def _with_calls(
+    schema: Schema | None, calling: Calling, arguments: list[Schema], thinking: Thinking, model: Model
+) -> Grammar:
     opening, functions = _literal(OPEN), calling.functions
     if calling.required:
-        rules = [f"start: {opening} calls"]
+        rules = [_after_thought(f"{opening} calls", thinking)]
     elif schema is not None:
-        rules = [f"start: {opening} calls | content", f"content: {_json(schema, exact=True)}"]
+        rules = [_after_thought(f"{opening} calls | content", thinking), f"content: {_json(schema, exact=True)}"]
     else:
-        rules = ["start: TEXT | opened calls", f"opened[lazy]: TEXT {opening}", "TEXT: /(?s:.*)/"]
+        rules = [_free_text(thinking)]
     rules.append(f'calls: call ("\\n" {opening} call)*' if calling.several else "calls: call")
     names = (BEFORE_NAME + json.dumps(function.name, ensure_ascii=False) + BEFORE_ARGUMENTS for function in functions)
     each = " | ".join(f"{_literal(name)} arguments_{index}" for index, name in enumerate(names))
     rules.append(f"call: ({each}) {_literal(AFTER_ARGUMENTS)}")
     for index, function in enumerate(functions):
-        arguments = _NO_ARGUMENTS if function.parameters is None else function.parameters | _ANY_OBJECT
-        enforced = arguments if function.strict or not strict_only else _ANY_OBJECT
-        rules.append(f"arguments_{index}: {_json(enforced, exact=bool(function.strict))}")
-    return "\n".join(rules)
+        rules.append(f"arguments_{index}: {_json(arguments[index], exact=bool(function.strict))}")
+    return _compile("\n".join(rules), model, "tools")
 
 
 def _json(schema: Schema, exact: bool) -> str:

@@ -21,6 +21,8 @@ def describe(model: Model) -> dict[str, Any]:
         supported.append("response_format")
         if template:
             supported += ["tools", "tool_choice", "parallel_tool_calls"]
+    if model.tokenizer.can_think:
+        supported.append("thinking_token_budget")
     if model.drafter:
         supported.append("relaxed_speculation")
     if model.target.is_batch_invariant:
@@ -33,4 +35,5 @@ def describe(model: Model) -> dict[str, Any]:
         "default_parameters": {"temperature": defaults.temperature, "top_p": defaults.top_p},
         "thinking_switch": template.thinking_switch if template else None,
         "supported_parameters": supported,
+        "escapes_control_tokens": True,
     }

@@ -6,8 +6,9 @@ from itertools import groupby
 from typing import Any
 
 from draftline_inference.chat_template import ChatTemplate, Message
+from draftline_inference.engine.markup import OPEN_CALL
 
-OPEN, CLOSE = "<tool_call>", "</tool_call>"
+OPEN, CLOSE = OPEN_CALL, "</tool_call>"
 # A call is OPEN, BEFORE_NAME, the name, BEFORE_ARGUMENTS, the arguments, AFTER_ARGUMENTS.
 BEFORE_NAME, BEFORE_ARGUMENTS, AFTER_ARGUMENTS = '\n{"name": ', ', "arguments": ', "}\n" + CLOSE
 

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, replace
 
-from llguidance import LLTokenizer
-
+from draftline_inference.engine.markup import Markup, Thinking
 from draftline_inference.engine.request import Request, Sampling
 from draftline_inference.model import Model
+from draftline_inference.tokenizer import Tokenizer
 from draftline_inference.worker.bodies import Body
 from draftline_inference.worker.constraints import Calling, make_grammar, read_calling, read_schema
-from draftline_inference.worker.errors import invalid, too_long
+from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.prompting import Prompt
 
 
@@ -18,8 +18,7 @@ class Job:
     prompts: list[Prompt]
     requests: list[Request]  # by choice: all of the first prompt's, then all of the second's
     calling: Calling | None
-    json_content: bool
-    token_table: LLTokenizer | None  # where logprobs are wanted
+    tokenizer: Tokenizer
     marks_drafts: bool = False
 
     def prompt_index(self, choice: int) -> int:
@@ -37,26 +36,38 @@ def make_job(body: Body, prompts: list[Prompt], model: Model, chat: bool) -> Job
         if len(prompt.tokens) >= model.context_length:
             raise too_long(model.context_length, f"{len(prompt.tokens)} input tokens", param)
     sampling, logprobs = _sampling(body, model), _logprobs(body, chat)
-    schema, calling = read_schema(body), read_calling(body) if chat else None
+    if body.tools and not chat:
+        raise unsupported("`tools` in a plain completion", "tools")
+    schema, calling = read_schema(body), read_calling(body)
+    markup = Markup(prompts[0].thinking if chat else "no")
+    if calling:
+        markup = replace(markup, calls="instead" if calling.required or schema is not None else "after")
     shared = Request(
         prompt=[],
         sampling=sampling,
         max_tokens=_max_tokens(body, chat),
         stop=(body.stop,) if isinstance(body.stop, str) else tuple(body.stop or ()),
         speculate=body.speculation is None or body.speculation.mode != "off",
-        grammar=make_grammar(schema, calling, model),
+        grammar=make_grammar(schema, calling, markup.thinking, model),
+        markup=markup,
         cache_salt=body.cache_salt or "",
         logprobs=logprobs,
         prompt_logprobs=logprobs if body.echo and not chat else None,
     )
     seeds = [None if body.seed is None else body.seed + index for index in range(body.n or 1)]
     requests = [
-        replace(shared, prompt=prompt.tokens, sampling=replace(sampling, seed=seed))
+        replace(
+            shared, prompt=prompt.tokens, sampling=replace(sampling, seed=seed), thinking_budget=_budget(body, prompt)
+        )
         for prompt in prompts
         for seed in seeds
     ]
-    table, marks = None if logprobs is None else model.token_table, bool(body.speculation and body.speculation.marks)
-    return Job(chat, prompts, requests, calling, schema is not None, table, marks)
+    return Job(chat, prompts, requests, calling, model.tokenizer, bool(body.speculation and body.speculation.marks))
+
+
+def _budget(body: Body, prompt: Prompt) -> tuple[int, Thinking] | None:
+    tokens = body.thinking_token_budget
+    return None if tokens is None or tokens < 0 or prompt.thinking == "no" else (tokens, prompt.thinking)
 
 
 def _sampling(body: Body, model: Model) -> Sampling:
@@ -76,9 +87,13 @@ def _token_id(key: str, vocab_size: int) -> int:
 
 def _logprobs(body: Body, chat: bool) -> int | None:
     if not chat:
+        if body.top_logprobs:
+            raise invalid("A plain completion takes the count in `logprobs`. Move it there.", "top_logprobs")
         return None if body.logprobs is None or body.logprobs is False else int(body.logprobs)
     if body.top_logprobs and not body.logprobs:
         raise invalid("`top_logprobs` needs `logprobs`. Set that to true.", "top_logprobs")
+    if type(body.logprobs) is int:  # a count, as in a completion
+        return body.top_logprobs or body.logprobs or None
     return (body.top_logprobs or 0) if body.logprobs else None
 
 

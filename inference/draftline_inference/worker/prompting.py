@@ -1,5 +1,6 @@
 """A body's messages or prompts, as the tokens that the target reads. `/tokenize` and generation both come here."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate
@@ -8,8 +9,12 @@ from typing import Any
 import msgspec
 
 from draftline_inference.chat_template import ChatTemplate, Message
+from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
+from draftline_inference.engine.text import Detokenizer
 from draftline_inference.errors import InferenceError
 from draftline_inference.model import Model
+from draftline_inference.tokenizer import Tokenizer
+from draftline_inference.vllm.plugin.draftline_vllm.control_tokens import unescape
 from draftline_inference.worker.bodies import Body, ChatMessage, ToolCall
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.hermes import knows_hermes, with_tools_as_text
@@ -21,7 +26,8 @@ _PIECE_CHARACTERS = 32_768
 @dataclass(frozen=True, slots=True)
 class Prompt:
     tokens: list[int]
-    echo: str  # what each of its answers starts with
+    echo: Sequence[str]  # what each of its answers starts with; in a plain completion, token by token
+    thinking: Thinking = "no"
 
 
 def read_prompts(body: Body, model: Model, chat: bool) -> list[Prompt]:
@@ -31,18 +37,31 @@ def read_prompts(body: Body, model: Model, chat: bool) -> list[Prompt]:
         case [str() | list(), *_] as several:
             if len(several) * (body.n or 1) > MAX_CHOICES:
                 raise invalid(f"A request may have {MAX_CHOICES} choices: prompts times `n`. Split it.", "prompt")
-            return [_plain_prompt(each, model, bool(body.echo)) for each in several]
-    return [_plain_prompt(body.prompt, model, bool(body.echo))]
+            return [_plain_prompt(each, body, model) for each in several]
+    return [_plain_prompt(body.prompt, body, model)]
 
 
-def _plain_prompt(prompt: object, model: Model, echo: bool) -> Prompt:
+def _plain_prompt(prompt: object, body: Body, model: Model) -> Prompt:
+    tokenizer, adds = model.tokenizer, body.add_special_tokens is not False
     match prompt:
         case str(text):
-            return Prompt(_encode(text, model, chat=False), text if echo else "")
+            _check_length(text, model, "prompt")
+            tokens = tokenizer.encode(text, adds)
+            pieces = tokenizer.pieces_of(text, adds) if body.echo else [text]
         case list(tokens) if all(type(each) is int and 0 <= each < model.target.config.vocab_size for each in tokens):
-            decode = echo and len(tokens) < model.context_length  # a longer one is about to be refused
-            return Prompt(tokens, model.tokenizer.decode(tokens, skip_special_tokens=False) if decode else "")
-    raise invalid("`prompt` must be a string, a list of this model's token ids, or a list of either.", "prompt")
+            pieces = _pieces(tokens[: model.context_length], tokenizer)  # a longer one is about to be refused
+        case _:
+            raise invalid("`prompt` must be a string, a list of this model's token ids, or a list of either.", "prompt")
+    text = "".join(pieces)
+    thinking: Thinking = "inside" if text.rfind(OPEN_THOUGHT) > text.rfind(CLOSE_THOUGHT) else "may"
+    return Prompt(tokens, pieces if body.echo else (), thinking if tokenizer.can_think else "no")
+
+
+def _pieces(tokens: list[int], tokenizer: Tokenizer) -> list[str]:
+    pieces = list(map(Detokenizer(tokenizer.spelling).push, tokens))
+    if pieces and pieces[0] == " " + tokenizer.decode(tokens[:1]):  # the space that the tokenizer puts before a text
+        pieces[0] = pieces[0][1:]
+    return pieces
 
 
 def _chat_prompt(body: Body, model: Model) -> Prompt:
@@ -52,17 +71,30 @@ def _chat_prompt(body: Body, model: Model) -> Prompt:
         message = "`continue_final_message` and `add_generation_prompt` cannot both be true. Leave one out."
         raise invalid(message, "continue_final_message")
     messages = [_message(message) for message in body.messages]
+    tokenizer = model.tokenizer
     try:
-        text = _render(body, messages, model.tokenizer.require_template())
+        text = _render(body, messages, tokenizer)
     except InferenceError as error:
-        raise invalid(str(error), "messages") from None
+        raise invalid(unescape(str(error)), "messages") from None
+    except RecursionError:
+        raise invalid("A tool or a call's arguments are nested too deeply. Flatten them.", "messages") from None
+    _check_length(unescape(text), model, "messages")
+    tokens = tokenizer.control_tokens.encode(text, bool(body.add_special_tokens))
     echoed = body.echo and messages[-1]["role"] == "assistant"
-    return Prompt(_encode(text, model, chat=True), messages[-1]["content"] if echoed else "")
+    thinks = tokenizer.can_think and not body.continue_final_message
+    return Prompt(tokens, [messages[-1]["content"]] if echoed else (), _thinking_after(text) if thinks else "no")
 
 
-def _render(body: Body, messages: list[Message], template: ChatTemplate) -> str:
-    variables = _thinking(body, template.thinking_switch)
+def _thinking_after(rendered: str) -> Thinking:
+    """A template opens the thought for the model, or closes an empty one to switch thinking off, or does neither."""
+    ending = rendered.rstrip()
+    return "inside" if ending.endswith(OPEN_THOUGHT) else "no" if ending.endswith(CLOSE_THOUGHT) else "may"
+
+
+def _render(body: Body, messages: list[Message], tokenizer: Tokenizer) -> str:
+    template = tokenizer.require_template()
     tools = [{"type": "function", "function": msgspec.to_builtins(tool.function)} for tool in body.tools or ()]
+    messages, tools, variables = tokenizer.control_tokens.escape([messages, tools, _variables(body, template)])
     if knows_hermes(template):
         variables["tools"] = tools or None
     else:
@@ -72,13 +104,18 @@ def _render(body: Body, messages: list[Message], template: ChatTemplate) -> str:
     return template.render(messages, body.add_generation_prompt is not False, **variables)
 
 
-def _thinking(body: Body, switch: str | None) -> dict[str, Any]:
+def _variables(body: Body, template: ChatTemplate) -> dict[str, Any]:
     """The only variables that a request may set in the template."""
     variables: dict[str, Any] = {}
+    switch = template.thinking_switch
+    if others := template.variables.intersection(body.chat_template_kwargs or ()) - {switch, "reasoning_effort"}:
+        raise unsupported(f"`chat_template_kwargs.{min(others)}`", "chat_template_kwargs")
     if body.reasoning_effort:
         variables["reasoning_effort"] = body.reasoning_effort
         if switch:
             variables[switch] = body.reasoning_effort != "none"
+    if switch and body.enable_thinking is not None:
+        variables[switch] = body.enable_thinking
     for name, kind in ((switch, bool), ("reasoning_effort", str)):
         if name and (value := (body.chat_template_kwargs or {}).get(name)) is not None:
             if not isinstance(value, kind):
@@ -112,16 +149,18 @@ def _call(call: ToolCall) -> dict[str, Any]:
     if isinstance(arguments, str):
         with suppress(msgspec.DecodeError, RecursionError):
             arguments = msgspec.json.decode(arguments)
-    function = {"name": call.function.name, "arguments": arguments if isinstance(arguments, dict) else {}}
+    if not isinstance(arguments, dict):
+        written = str(call.function.arguments or "")
+        arguments = {"INVALID_JSON": written} if written.strip() else {}
+    function = {"name": call.function.name, "arguments": arguments}
     return {"id": call.id or "", "type": "function", "function": function}
 
 
-def _encode(text: str, model: Model, chat: bool) -> list[int]:
+def _check_length(text: str, model: Model, param: str) -> None:
     # Tokenizing takes hundreds of bytes a token, so long text is first sized up in pieces. Cutting it adds a few
     # tokens at each seam, hence the wide margin.
     if len(text) > _PIECE_CHARACTERS:
         pieces = (text[start : start + _PIECE_CHARACTERS] for start in range(0, len(text), _PIECE_CHARACTERS))
         counts = accumulate(len(model.tokenizer.encode(piece)) for piece in pieces)
         if any(count > 2 * model.context_length for count in counts):
-            raise too_long(model.context_length, "over twice as many", "messages" if chat else "prompt")
-    return model.tokenizer.encode(text, add_special_tokens=not chat)
+            raise too_long(model.context_length, "over twice as many", param)

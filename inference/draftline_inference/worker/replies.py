@@ -20,6 +20,7 @@ class Reply:
         self._running: dict[int, Speculation] = {}
         self._finished = Speculation(())
         self._finished_tokens = 0
+        self._finished_reasoning = 0
         self._cached: dict[int, int] = {}  # by prompt. It is counted once, so as its first choice found it.
 
     async def whole(self, steps: AsyncIterator[Step]) -> Json:
@@ -42,7 +43,9 @@ class Reply:
                 yield header | {"choices": [opening]} | ({"usage": _usage(prompt_tokens, cached, 0)} if metered else {})
             # Sent even with no text, because the gateway meters from the counts.
             chunk = header | {"choices": [self._take(index, step)]}
-            yield chunk | (self._counts(prompt_tokens, cached, step.completion_tokens) if metered else {})
+            yield chunk | (
+                self._counts(prompt_tokens, cached, step.completion_tokens, step.reasoning_tokens) if metered else {}
+            )
         if options.include_usage:
             yield header | {"choices": []} | self._totals()
 
@@ -52,16 +55,18 @@ class Reply:
         if step.finish_reason:
             self._finished += self._running.pop(index)
             self._finished_tokens += step.completion_tokens
+            self._finished_reasoning += step.reasoning_tokens
         return self._choices[index].piece(step)
 
     def _totals(self) -> Json:
         prompt_tokens = sum(len(prompt.tokens) for prompt in self._job.prompts)
-        return self._counts(prompt_tokens, sum(self._cached.values()), self._finished_tokens)
+        return self._counts(prompt_tokens, sum(self._cached.values()), self._finished_tokens, self._finished_reasoning)
 
-    def _counts(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> Json:
+    def _counts(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int, reasoning_tokens: int) -> Json:
         # Unlike vLLM's, these come with every count, so that an answer that is cut short or had no drafter says so.
         metrics = {"speculative_decoding": _metrics(sum(self._running.values(), self._finished))}
-        return {"usage": _usage(prompt_tokens, cached_tokens, completion_tokens), "metrics": metrics}
+        details = {"completion_tokens_details": {"reasoning_tokens": reasoning_tokens}} if reasoning_tokens else {}
+        return {"usage": _usage(prompt_tokens, cached_tokens, completion_tokens) | details, "metrics": metrics}
 
 
 def _usage(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> Json:

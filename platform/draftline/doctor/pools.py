@@ -24,7 +24,8 @@ def serves(pool: Pool) -> str:
     faults = {worker: worker.problem for worker in in_service if worker.problem}
     faults |= {each: "Its heartbeats have stopped." for each in in_service if statuses[each] == "silent"}
     asked = [worker for worker in in_service if statuses[worker] in ("ready", "ejected")]
-    for worker, listing in zip(asked, asyncio.run(_listings(asked)), strict=True):
+    listings = dict(zip(asked, asyncio.run(_listings(asked)), strict=True))
+    for worker, listing in listings.items():
         if cause := str(listing.failure or fit.wrong_model(pool, listing)):
             faults[worker] = cause
         elif statuses[worker] == "ejected":
@@ -33,8 +34,16 @@ def serves(pool: Pool) -> str:
         worker, cause = next(iter(faults.items()))
         remedy = f"Start it or mend it, or remove it with `draftline admin remove-worker {worker}`."
         raise Broken(f"{len(faults)} of its {len(in_service)} workers cannot serve. {worker}: {cause}", remedy)
+    notes = []
     if behind := [worker for worker in asked if worker.is_on_former_key]:
-        raise Noted(f"Workers that answer: {len(asked)}. Still on their former key: {', '.join(map(str, behind))}.")
+        notes.append(f"Still on their former key: {', '.join(map(str, behind))}.")
+    if forgeable := [worker for worker in asked if not _escapes_control_tokens(listings[worker])]:
+        notes.append(
+            f"These may read a control token in users' text as the token, so that a message can forge a turn: "
+            f"{', '.join(map(str, forgeable))}. The built-in engine and vLLM with Draftline's plug-in read letters."
+        )
+    if notes:
+        raise Noted(" ".join([f"Workers that answer: {len(asked)}.", *notes]))
     if asked:
         return f"Workers that answer: {len(asked)}."
     if not offers.on_offer().filter(pools__in=[pool, *pool.twin_of.all()]).exists():
@@ -46,6 +55,10 @@ def serves(pool: Pool) -> str:
     raise Broken(
         "It has no worker in service.", f"Start one with its join command, or run `draftline admin remove-pool {pool}`."
     )
+
+
+def _escapes_control_tokens(listing: probe.Listing) -> bool:
+    return all(model.get("escapes_control_tokens") is True for model in listing.values())
 
 
 async def _listings(workers: Sequence[Worker]) -> list[probe.Listing]:

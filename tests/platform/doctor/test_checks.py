@@ -13,8 +13,10 @@ import trustme
 import typst
 from django.utils import timezone
 
-from draftline.doctor import examination, stores, tasks
+from draftline.doctor import examination, pools, stores, tasks
+from draftline.doctor.findings import Noted
 from draftline.fleet import draining, offers
+from draftline.fleet.models import Worker
 from draftline.gateway import doctor_stream
 from draftline.site import profile
 from draftline.statements import typesetting
@@ -22,6 +24,7 @@ from draftline_billing.payments import webhooks
 from tests.platform.gateway.conftest import gateway, worker  # noqa: F401
 from tests.platform.payments.conftest import shop, stand_in  # noqa: F401
 from tests.platform.payments.shopping import post_event
+from tests.support.guarded_worker import GuardedWorker
 from tests.support.waiting import free_port
 from tests.web.reading import text
 from tests.web.test_own_site import NEWCOMER, smtp  # noqa: F401
@@ -145,6 +148,15 @@ def test_a_pool_whose_worker_serves_another_model_is_dead_or_is_gone(worker):  #
     assert "no worker in service" in only_failure("pool main")
     offers.describe_pool(pool, None, max_workers=2)
     assert failures() == {}
+
+
+def test_a_server_that_lets_users_text_forge_a_turn_is_named(worker):  # noqa: F811
+    with pytest.raises(Noted, match=f"forge a turn: {worker.url}"):
+        pools.serves(worker.row.pool)
+    with closing(GuardedWorker()) as ours:
+        ours.describe(escapes_control_tokens=True)
+        Worker.objects.update(url=ours.url)
+        assert pools.serves(worker.row.pool) == "Workers that answer: 1."
 
 
 def test_statements_that_would_lack_their_seller_or_a_script(settings, monkeypatch):

@@ -6,6 +6,7 @@ from typing import Any
 
 from .description import describe
 from .keys import accepted_keys, is_authorised
+from .rendering import escape_control_tokens
 
 Message = dict[str, Any]
 Send = Callable[[Message], Awaitable[None]]
@@ -17,13 +18,18 @@ _REFUSAL = {"error": {"message": "Send the worker's API key as a Bearer token.",
 class WorkerRoutes:
     """Puts every route but health behind the worker's key, and adds what this engine can do to `/v1/models`.
 
-    vLLM's own key guards only some paths: `/invocations` generates without it.
+    vLLM's own key guards only some paths: `/invocations` generates without it. This is also the only hook
+    in the API server's process, so it sets up the escaping of control tokens.
     """
 
     def __init__(self, app: Callable[..., Awaitable[None]]) -> None:
         self._app = app
+        self._escapes: bool | None = None
 
     async def __call__(self, scope: Message, receive: object, send: Send) -> None:
+        if self._escapes is None and scope["type"] == "http":  # there is no renderer yet when middleware is made
+            state = scope["app"].state
+            self._escapes = escape_control_tokens(state.engine_client.renderer, state.args.chat_template)
         if scope["type"] == "lifespan" or scope["path"] in HEALTH_ROUTES:
             await self._app(scope, receive, send)
         elif not is_authorised(dict(scope["headers"]).get(b"authorization", b""), accepted_keys()):
@@ -44,6 +50,7 @@ class WorkerRoutes:
         listing = json.loads(b"".join(part.get("body", b"") for part in parts))
         for entry in listing.get("data", ()):
             entry.update(describe(scope["app"].state.vllm_config, scope["app"].state.args))
+            entry["escapes_control_tokens"] = self._escapes
         await _respond(send, start["status"], listing)
 
 
