@@ -1,10 +1,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from draftline.accounts import credit
+from draftline.accounts import campaigns, credit, tiers
 from draftline.fleet import draining, offers, sightings
 from draftline.pool_check import runs
 from draftline.usage import audit_runs
+from draftline_billing.campaigns import Terms
 from tests.e2e.visits import copy, follow, open_tab, press
 from tests.platform.payments.shopping import at_once
 from tests.support.people import person
@@ -85,6 +86,44 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
 
 
 @pytest.mark.long
+def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, visit, check):
+    page = visit(staff, "/console/tiers/new/")
+    page.get_by_label("Name").fill("Gold")
+    press(page, "Create tier")
+    check(page, "tiers")
+    follow(page, "Change Gold")
+    page.get_by_label("Requests a minute").fill("7")
+    tiers.save(tiers.find("Gold"), None, requests_per_minute=5, tokens_per_minute=900)
+    press(page, "Save tier")
+    expect(page.get_by_role("alert")).to_contain_text("is now “5”")
+    check(page, "rival-change")
+    page.get_by_label("Requests at once").fill("2")
+    press(page, "Save tier")
+    expect(page.locator("#tiers")).to_contain_text("7 requests a minute, 900 tokens a minute, 2 requests at once")
+
+    open_tab(page, "Groups")
+    follow(page, "New group")
+    page.get_by_label("Name", exact=True).fill("Support")
+    page.get_by_label("Can view tier").check()
+    check(page, "new-group")
+    press(page, "Create group")
+    open_tab(page, "Users")
+    follow(page, owner.user.email)
+    page.get_by_label("Support").check()
+    check(page, "user")
+    press(page, "Save access")
+    check(page, "users")
+    press(page, f"Make a password link: {owner.user.email}")
+    assert "/password/reset/key/" in copy(page, "Copy the link")
+    check(page, "password-link")
+
+    page.goto(f"/console/fleet/pools/{worker.row.pool_id}/settings/")
+    check(page, "pool-settings")
+    page.goto(f"/console/campaigns/{campaigns.create('BATCH', Terms(10**9), None, batch=3).pk}/")
+    check(page, "batch")
+
+
+@pytest.mark.long
 def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
     credit.create_promo("LAUNCH", 5 * 10**9, None)
     for number in range(3):
@@ -132,7 +171,9 @@ def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
     follow(page, "Related sign-ups")
     check(page, "clusters")
     follow(page, "farm.example")
+    expect(page.locator("#preview h2")).to_have_text("3 grants, with $15.00 left")
     page.get_by_label("Revoke from bot0").uncheck()
+    expect(page.locator("#preview h2")).to_have_text("2 grants, with $10.00 left")
     page.get_by_label("Reason").fill("Farming")
     check(page, "cluster")
     press(page, "Revoke those ticked")

@@ -19,6 +19,7 @@ from draftline_billing.money import parse_usd
 
 FIRST_INPUT_PRICE_NANOS = parse_usd("0.10")
 FIRST_OUTPUT_PRICE_NANOS = parse_usd("0.40")
+_FACTS = ("quantization", "drafter")  # of the worker. Its other traits give way to what staff set
 
 
 def check_name(name: str) -> None:
@@ -58,7 +59,9 @@ def register(
             raise DraftlineError(f"{url} cannot serve. {cause}")
         if version:  # a pool's `drafter` is its workers' own
             traits.pop("drafter", None)
-        offers.learn(pool, None, {}, but=["drafter"] if version else [], served_model=described["id"], **traits)
+        knows_staffs = pool.served_model == described["id"] and pool.learnt_traits is not None
+        regardless = {name: told for name, told in traits.items() if name in _FACTS or not knows_staffs}
+        offers.learn(pool, None, traits, but=["drafter"] if version else [], served_model=described["id"], **regardless)
         model = _offer(name, pool, described["max_model_len"], context_length)
         worker = Worker.objects.create(
             pool=pool,

@@ -186,6 +186,21 @@ def test_a_models_context_follows_its_worker_unless_staff_set_it(db):
     assert [register(takes).context_length for takes in (8192, 1024, 8192)] == [3000, 1024, 3000]
 
 
+def test_up_keeps_the_settings_that_staff_gave_its_pool(db):
+    def register(**entry):
+        embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, takes_drafters=True)
+        return offers.find_pool("local-m")
+
+    pool = register(default_parameters={"temperature": 1}, reasoning_efforts=["low"], quantization="int8")
+    offers.describe_pool(pool, None, default_parameters={"temperature": 0.2})
+    pool = register(default_parameters={"temperature": 1}, reasoning_efforts=["high"], quantization="fp32")
+    assert (pool.default_parameters, pool.reasoning_efforts, pool.quantization) == (
+        {"temperature": 0.2},
+        ["high"],
+        "fp32",
+    )
+
+
 def test_an_upgrade_tells_a_context_that_staff_set_from_one_that_up_lowered(db):
     for name in ("lowered", "chosen"):
         embedded.register("http://127.0.0.1:9", name, {"id": name, "max_model_len": 4096}, 1)

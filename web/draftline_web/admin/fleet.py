@@ -12,7 +12,7 @@ class OfferedModelAdmin(ReadOnlyAdmin):
     output_price = staticmethod(usd_column("price.output_nanos", "output, per million tokens", sorts=False))
 
     list_display = ("name", "input_price", "cached_price", "output_price", "context_length", "enabled")
-    search_fields = ordering = ("name",)
+    search_fields = ["name"]
     fields = (*list_display, "pools", "is_private", "private_to", "retires_at", "successor")
 
 
@@ -21,7 +21,7 @@ class PoolAdmin(ReadOnlyAdmin):
     gpu_hour = staticmethod(usd_column("gpu_hour_cost_nanos", "a GPU-hour"))
 
     list_display = ("name", "served_model", "weight", "min_workers", "max_workers", "gpu_hour")
-    search_fields = ordering = ("name",)
+    search_fields = ["name"]
     fields = ("name", *(each.name for each in POOL_SETTINGS.without("gpu_hour_cost_nanos").fields), "gpu_hour")
 
 
@@ -30,7 +30,7 @@ class WorkerAdmin(ReadOnlyAdmin):
     list_display = ("url", "pool", "enabled", "last_seen_at", "problem")
     list_filter = ["pool", "enabled"]
     list_select_related = ["pool"]
-    search_fields = ordering = ("url",)
+    search_fields = ["url"]
     fields = (*list_display, "max_concurrency", "engine", "gpus", "figures", "drafter", "drafter_problem")
 
 

@@ -20,8 +20,8 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
 
 @staff_who(ADD_TIER.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
-    page = {"title": "New tier", "button": "Create tier", "done": "The tier is created."}
-    return edit_page(request, staff, ADD_TIER, Tier(), back=reverse("console:tiers"), **page)
+    back, done = reverse("console:tiers"), "The tier is created."
+    return edit_page(request, staff, ADD_TIER, Tier(), title="New tier", button="Create tier", done=done, back=back)
 
 
 @staff_who(CHANGE_TIER.permission, FORM)
