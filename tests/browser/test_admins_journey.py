@@ -1,4 +1,6 @@
 import pytest
+from django.apps import apps
+from django.contrib.auth.management import create_permissions
 from playwright.sync_api import expect
 
 from draftline.accounts import campaigns, credit, tiers
@@ -101,6 +103,7 @@ def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, vis
     press(page, "Save tier")
     expect(page.locator("#tiers")).to_contain_text("7 requests a minute, 900 tokens a minute, 2 requests at once")
 
+    create_permissions(apps.get_app_config("accounts"), verbosity=0)  # an earlier test's flush took them
     open_tab(page, "Groups")
     follow(page, "New group")
     page.get_by_label("Name", exact=True).fill("Support")

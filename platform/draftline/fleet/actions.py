@@ -18,7 +18,7 @@ _MODEL = (
     Field("name", Kind.TEXT, "Name", most=100),
     *PRICES,
     Field("context_length", Kind.WHOLE, "Context length", "In tokens.", least=2),
-    _Pool("pools", Kind.RECORDS, "Pools", "These replace its present pools."),
+    _Pool("pools", Kind.RECORDS, "Pools", "The whole list of those that serve it."),
     Field("enabled", Kind.SWITCH, "Published", "Callers can see it and use it."),
     Field(
         "private_to",
