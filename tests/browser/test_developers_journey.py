@@ -53,7 +53,7 @@ def test_from_a_promo_link_to_a_first_answer_a_key_and_its_receipt(gateway, visi
     expect(page.locator("#log tbody tr")).to_have_count(1)
     check(page, "requests")
     with page.expect_download() as download:
-        follow(page, "Export CSV")
+        press(page, "Export CSV")
     assert NAME in download.value.path().read_text()
     page.locator("#log tbody a").click()
     expect(page.locator("#cost")).to_contain_text("LAUNCH")

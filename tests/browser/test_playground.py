@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+import sys
+
 import pytest
 from playwright.sync_api import expect
 
@@ -5,7 +10,7 @@ from draftline.fleet import offers
 from tests.e2e.visits import copy, follow, press
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.parametrize("screen", ["desk"])
+at_a_desk = pytest.mark.parametrize("screen", ["desk"])
 
 HOSTILE = """**Bold** <img src=x onerror=alert(1)> ![a picture](/static/tracker.png) [a link](javascript:alert(1))
 
@@ -30,12 +35,13 @@ def send(page, text):
     press(page, "Send")
 
 
+@at_a_desk
 def test_an_answer_is_markdown_that_runs_and_loads_nothing_and_the_chat_becomes_code(page, worker, check):
     worker.script.text = HOSTILE
     page.get_by_label("System prompt").fill("Be brief")
     page.get_by_label("Temperature").fill("0.5")
     send(page, "<i>First</i>")
-    expect(page.locator(".about")).to_contain_text("Receipt")
+    expect(page.locator(".answer .about")).to_contain_text("Receipt")
     expect(page.locator(".markdown strong")).to_have_text("Bold")
     expect(page.locator(".markdown pre")).to_have_text('print("<b>")')
     expect(page.locator("#messages :is(img, i, b, [href^=javascript])")).to_have_count(0)
@@ -51,12 +57,14 @@ def test_an_answer_is_markdown_that_runs_and_loads_nothing_and_the_chat_becomes_
     check(page, "playground-code")
 
 
+@at_a_desk
 def test_stop_ends_the_workers_run_and_a_failure_gives_the_question_back(page, worker, owner, complaints):
     worker.script.pause_after = 2
     send(page, "Go on for ever")
     expect(page.locator(".markdown")).to_contain_text("word word")
     press(page, "Stop")
-    expect(page.locator(".about")).to_contain_text("Stopped")
+    expect(page.locator(".answer .about")).to_contain_text(re.compile(r"Stopped · 6 tokens.* \$0\.000021 · Receipt"))
+    complaints[:] = [each for each in complaints if "404" not in each]  # it may ask for the receipt too soon
     wait_until(lambda: worker.dropped and owner.organisation.receipts.filter(outcome="hung_up"), "the worker to stop")
 
     send(page, too_long := "word " * 9000)
@@ -65,6 +73,7 @@ def test_stop_ends_the_workers_run_and_a_failure_gives_the_question_back(page, w
     assert "400" in complaints.pop()
 
 
+@at_a_desk
 def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_same(page, worker, check):
     follow(page, "Race the drafter")
     expect(page.get_by_role("alert")).to_contain_text("cannot switch a drafter off")
@@ -85,6 +94,46 @@ def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_s
     expect(page.locator("#verdict")).to_contain_text("The texts differ, from character 4. They should not")
 
 
+@pytest.mark.parametrize("screen", ["phone"], ids=["narrow"])
+def test_a_race_stays_on_the_screen_keeps_the_chat_and_becomes_code_that_runs(page, worker, owner, check):
+    offers.describe_pool(
+        worker.row.pool, None, supported_parameters=["speculation", "seed", "temperature", "max_tokens"]
+    )
+    page.set_viewport_size({"width": 390, "height": 560})
+    page.reload()
+    send(page, "Remember me")
+    expect(page.locator(".answer .about")).to_contain_text("Receipt")
+    follow(page, "Race the drafter")
+    worker.script.pause_after = 1
+    press(page, "Race")
+    expect(page.locator("#drafted pre")).to_contain_text("word")
+    expect(page.locator("#drafted")).to_be_in_viewport(ratio=1)
+    worker.script.resume.set()
+    expect(page.locator("#verdict")).to_contain_text("identical")
+    expect(page.locator("#verdict")).to_be_in_viewport()
+    seed = worker.requests[-1][1]["seed"]
+
+    press(page, "Copy as code")
+    expect(page.locator("#code")).to_contain_text("export DRAFTLINE_API_KEY=YOUR_KEY")
+    check(page, "race-code")
+    for slug, program in (("curl", "sh"), ("python", sys.executable)):
+        code = page.locator(f"#snippet-{slug}").text_content().replace('"exact"', '"off"')
+        variables = {"PATH": os.environ["PATH"], "DRAFTLINE_API_KEY": owner.secret}
+        subprocess.run([program, "-c", code], env=variables, check=True, capture_output=True)
+        sent, receipt = worker.requests[-1][1], owner.organisation.receipts.latest("pk")
+        assert (sent["speculation"], sent["seed"], receipt.streamed, receipt.key) == (
+            {"mode": "off"},
+            seed,
+            True,
+            owner.key,
+        )
+    press(page, "Close")
+    follow(page, "Chat")
+    expect(page.locator(".question")).to_have_text("Remember me")
+    expect(page.get_by_label("Most tokens")).to_have_value("512")
+
+
+@at_a_desk
 def test_an_idle_page_asks_only_for_the_pulse_and_within_half_a_second_of_each_answer(page):
     asked = []
     page.on("request", lambda request: asked.append(request.url) if "/live/" in request.url else None)

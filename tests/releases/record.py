@@ -41,7 +41,9 @@ def main(version, commit):
     with tempfile.TemporaryDirectory() as scratch, closing(Postgres(programs.postgres_folder())) as postgres:
         source, embedded, production = (Path(scratch, name) for name in ("source", "embedded", "production"))
         source.mkdir()
-        subprocess.run(["tar", "-x", "-C", source], input=subprocess.check_output(["git", "archive", commit]), check=True)
+        subprocess.run(
+            ["tar", "-x", "-C", source], input=subprocess.check_output(["git", "archive", commit]), check=True
+        )
         record(source, embedded)
         record(source, production, DATABASE_URL=postgres.url())
         dump = subprocess.check_output([postgres.programs / "pg_dump", "--no-owner", postgres.url()], text=True)

@@ -7,7 +7,7 @@ import pytest
 from draftline.api import schema
 from draftline.fleet import load, offers
 from draftline.usage import rollups
-from draftline_web import snippets
+from draftline_web import reference, snippets
 from tests.web.reading import element, text
 
 
@@ -82,3 +82,13 @@ def test_claude_code_is_pointed_at_us_only_together_with_our_key(key, exported):
         shell, input=stand_in + pasted, env=variables, capture_output=True, text=True, start_new_session=True
     )
     assert done.stdout.strip() == exported
+
+
+def test_the_reference_lists_what_works_most_used_first_and_described():
+    for operation in reference.sections()[0].operations:
+        tables = dict(operation.tables)
+        own = [field for field in tables["Body"] if "." not in field.name]
+        assert own[0].name == "model" and own[1].name in ("messages", "input", "prompt")
+        assert all(field.description for field in own + tables["Answer"])
+        assert not {"ignore_eos", "guided_json", "audio", "functions"} & {field.name for field in own}
+        assert "usage.cost" in [field.name for field in tables["Answer"]] or operation.path.endswith("count_tokens")

@@ -148,3 +148,26 @@ def test_on_sqlite_a_search_reads_an_index_in_order(owner, made):
         [search] = [each["sql"] for each in queries if each["sql"].endswith("LIMIT 26")]
         plan = str(connection.cursor().execute(f"EXPLAIN QUERY PLAN {search}").fetchall())
         assert index in plan and "B-TREE" not in plan, query
+
+
+def test_a_filter_is_applied_or_refused(owner):
+    owner.give("5")
+    tagged, _ = owner.spend(tag="search"), owner.spend()
+    [row] = json.loads(downloaded(owner.browser.get("/requests/export.json?tag=search")))
+    [listed] = owner.browser.get("/api/v1/requests?tag=search").json()["data"]
+    assert row["request_id"] == listed["request_id"] == tagged.request_id
+    for page in ("/?tag=search", "/spend/?tag=search", "/requests/?drafter=a", "/requests/export.csv?drafter=a"):
+        assert "This page cannot filter by" in text(owner.browser.get(page))
+    assert owner.browser.get("/api/v1/usage?tag=search").json()["error"]["param"] == "tag"
+
+
+def test_the_overview_passes_its_filters_and_zone_on_to_the_log(owner):
+    owner.give("5")
+    owner.spend()
+    query = f"key={owner.key.pk}&model=tiny&tz=Asia%2FTokyo&start=2026-03-01&end=2026-03-02"
+    [link] = [
+        each
+        for each in elements(owner.browser.get(f"/?{query}"))
+        if each["tag"] == "a" and each["text"] == "All requests"
+    ]
+    assert link["href"] == f"/requests/?{query}"

@@ -69,7 +69,7 @@ claude
 
 
 def _text(value: object) -> str:
-    """JSON's strings, numbers, lists and objects are Python's and TypeScript's too."""
+    """JSON's strings, numbers, lists and objects are Python's and TypeScript's too. Its `true` is not Python's."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -82,11 +82,17 @@ def _fields(body: Body, form: str, indent: str) -> str:
     return ",\n".join(indent + form.format(name, written(value)) for name, value in body.items())
 
 
+def _for_an_sdk(body: Body) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The fields that OpenAI's SDKs know, but for `stream`, and those that are ours."""
+    standard = {name: value for name, value in body.items() if name not in ("stream", "speculation")}
+    return standard, {"speculation": body["speculation"]} if "speculation" in body else {}
+
+
 def _curl(base_url: str, body: Body, secret: str | None) -> str:
     fields = "  " + _fields(body, '"{}": {}', "  ").replace("\n", "\n  ")
     data = shlex.quote(f"{{\n{fields}\n  }}")
     return f"""\
-curl {shlex.quote(f"{base_url}/chat/completions")} \\
+curl {"--no-buffer " if body.get("stream") else ""}{shlex.quote(f"{base_url}/chat/completions")} \\
   -H "Authorization: Bearer {secret or f"${KEY_VARIABLE}"}" \\
   -H "Content-Type: application/json" \\
   -d {data}
@@ -95,6 +101,7 @@ curl {shlex.quote(f"{base_url}/chat/completions")} \\
 
 def _python(base_url: str, body: Body, secret: str | None) -> str:
     imports, key = ("", _text(secret)) if secret else ("import os\n", f'os.environ["{KEY_VARIABLE}"]')
+    standard, ours = _for_an_sdk(body)
     # The blank line after the loop lets it be pasted into an interactive interpreter too.
     return f"""\
 {imports}from openai import OpenAI
@@ -104,7 +111,7 @@ client = OpenAI(
     api_key={key},
 )
 stream = client.chat.completions.create(
-{_fields(body, "{}={}", "    ")},
+{_fields(standard | ({"extra_body": ours} if ours else {}), "{}={}", "    ")},
     stream=True,
 )
 for chunk in stream:
@@ -117,6 +124,8 @@ print(f"\\n\\nCost: ${{chunk.usage.cost:.9f}}")
 def _typescript(base_url: str, body: Body, secret: str | None) -> str:
     # Given no key, the SDK would send us the one in OPENAI_API_KEY.
     key = _text(secret) if secret else f'process.env.{KEY_VARIABLE} ?? ""'
+    standard, ours = _for_an_sdk(body)
+    spread = f"\n  ...{_text(ours)}," if ours else ""  # which the SDK's types let through
     return f"""\
 import OpenAI from "openai";
 
@@ -125,7 +134,7 @@ const client = new OpenAI({{
   apiKey: {key},
 }});
 const stream = await client.chat.completions.create({{
-{_fields(body, "{}: {}", "  ")},
+{_fields(standard, "{}: {}", "  ")},{spread}
   stream: true,
 }});
 for await (const chunk of stream) {{

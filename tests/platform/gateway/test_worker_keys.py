@@ -116,6 +116,8 @@ def test_a_worker_added_by_address_is_rotated_under_traffic(api, pool, started, 
 
 def test_a_pools_key_goes_to_its_own_workers_and_no_other_key_does(api, pool, started):
     ours, theirs = started(GuardedWorker(FLEET)), started(GuardedWorker(FIRST))
+    for server in (ours, theirs):
+        server.describe(escapes_control_tokens=True)
     worker_keys.give(pool, None, FIRST)
     admin("add-pool", "other")
     admin("add-worker", ours.url, "--pool", "other")

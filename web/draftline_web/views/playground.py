@@ -29,6 +29,7 @@ class _Call(msgspec.Struct, omit_defaults=True):
     temperature: int | float | None = None
     top_p: int | float | None = None
     seed: int | None = None
+    speculation: dict[Literal["mode"], Literal["exact", "off"]] | None = None
 
 
 @require_safe
@@ -36,7 +37,7 @@ class _Call(msgspec.Struct, omit_defaults=True):
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     models = {each.model.name: _about(each) for each in offered_to(request)}
     context = {"models": models, "chosen": request.GET.get("model"), "is_race": request.GET.get("view") == "race"}
-    return render(request, "draftline/playground/page.html", context)
+    return render(request, "draftline/playground/page.html", context | {"key_variable": snippets.KEY_VARIABLE})
 
 
 @require_POST
@@ -53,7 +54,7 @@ def as_code(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         body = msgspec.to_builtins(msgspec.json.decode(request.body, type=_Call))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DraftlineError(f"That is not a chat request: {error}") from None
-    calls = snippets.calls(links.site(request) + "/v1", body)
+    calls = snippets.calls(links.site(request) + "/v1", body | {"stream": True})
     return render(request, "draftline/parts/snippets.html", {"snippets": calls})
 
 

@@ -12,6 +12,7 @@ export function messages() {
   return prompt.value.trim() || !history.length ? [...history, { role: "user", content: prompt.value }] : history.slice(0, -1);
 }
 
+export const fields = () => ({});
 export const whyNot = () => "";
 
 export async function run(body, signal) {
@@ -43,7 +44,7 @@ export async function run(body, signal) {
     });
     facts.append(...about(end));
   } catch (error) {
-    facts.textContent = signal.aborted ? "Stopped. You pay only for what was generated." : "It broke off.";
+    facts.textContent = signal.aborted ? "Stopped." : "It broke off.";
     if (!text && !reasoning) {
       // Nothing came of it, so the question goes back to where it can be sent again.
       question.remove();

@@ -17,7 +17,7 @@ async function token(signal) {
   return held.token;
 }
 
-// Gives each delta to `onDelta`, and returns the response's id, why it finished, and its usage.
+// Gives each delta to `onDelta`, and returns the response's id, why it finished, and its usage. So it does when stopped.
 export async function stream(body, signal, onDelta) {
   const answer = await fetch("/v1/chat/completions", {
     method: "POST",
@@ -31,6 +31,25 @@ export async function stream(body, signal, onDelta) {
     const refusal = await answer.json().catch(() => null);
     throw new Error(refusal?.error?.message ?? `The gateway answered ${answer.status}. Try again.`);
   }
+  try {
+    return await read(answer, onDelta);
+  } catch (error) {
+    if (!signal.aborted) throw error;
+    return receiptOf(answer.headers.get("x-request-id"));
+  }
+}
+
+// It is written a moment after the gateway has seen the connection close.
+async function receiptOf(id) {
+  for (let wait = 50; wait < 10000; wait *= 2) {
+    await new Promise((done) => setTimeout(done, wait));
+    const answer = await fetch(`/v1/generation?id=${id}`, { headers: { authorization: `Bearer ${await token()}` }, credentials: "omit" });
+    if (answer.ok) return { id, usage: (await answer.json()).data, wasStopped: true };
+  }
+  throw new Error("It has no receipt yet.");
+}
+
+async function read(answer, onDelta) {
   const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();
   const end = {};
   for (let unread = "", piece; !(piece = await reader.read()).done; ) {

@@ -1,8 +1,17 @@
 // What the chat and the race share: the settings, sending and stopping, and the request as code.
+import * as chat from "./chat.js";
 import { askSite } from "./gateway.js";
+import * as race from "./race.js";
 
 const part = (id) => document.getElementById(id);
-const view = await import(`./${part("playground").dataset.view}.js`);
+const VIEWS = { chat, race };
+// Both views are in the page, so that a switch loses nothing. Each has its own values of these fields.
+const typed = {
+  chat: { prompt: "", temperature: "", max_tokens: "512" },
+  race: { prompt: "Write a Python function that checks whether a number is prime.", temperature: "0", max_tokens: "128" },
+};
+let viewName;
+let view;
 const models = JSON.parse(part("models").textContent);
 const model = () => models[part("model").value];
 const NUMBERS = ["max_tokens", "temperature", "top_p", "seed"];
@@ -29,13 +38,23 @@ function showState() {
 
 function showModel() {
   for (const name of ["temperature", "top_p"]) part(name).placeholder = model().defaults[name] ?? "Default";
-  for (const link of document.querySelectorAll("[data-keeps-model]")) {
-    const address = new URL(link.href);
-    address.searchParams.set("model", part("model").value);
-    link.href = address;
-  }
+  const address = new URL(location);
+  address.search = new URLSearchParams({ ...(view === race && { view: "race" }), model: part("model").value });
+  history.replaceState(null, "", address);
   say(view.whyNot(model()));
   showState();
+}
+
+function showView(name) {
+  for (const id of Object.keys(typed[name])) {
+    if (viewName) typed[viewName][id] = part(id).value;
+    part(id).value = typed[name][id];
+  }
+  [viewName, view] = [name, VIEWS[name]];
+  for (const each of document.querySelectorAll("[data-only]")) each.hidden = each.dataset.only !== name;
+  for (const link of document.querySelectorAll("[data-shows]")) link.ariaCurrent = link.dataset.shows === name ? "true" : null;
+  part("send").textContent = view === race ? "Race" : "Send";
+  showModel();
 }
 
 const explain = (error) => (error instanceof TypeError ? "Cannot reach Draftline. Check your connection, and try again." : error.message);
@@ -49,7 +68,9 @@ part("composer").addEventListener("submit", async (event) => {
   try {
     await view.run(body(), running.signal, model());
   } catch (error) {
-    if (!running.signal.aborted) say(explain(error));
+    const wasCut = running.signal.aborted && error.name === "AbortError";
+    if (!wasCut) say(explain(error));
+    else if (view === chat) say("Stopped before it answered. Its receipt, under Requests, says whether the prompt was charged.");
   }
   running = null;
   showState();
@@ -66,7 +87,7 @@ part("prompt").addEventListener("keydown", (event) => {
 part("as-code").addEventListener("click", async () => {
   if (!part("settings").reportValidity()) return;
   try {
-    part("code").querySelector(".snippets").innerHTML = await (await askSite(part("playground").dataset.code, body())).text();
+    part("code").querySelector(".snippets").innerHTML = await (await askSite(part("playground").dataset.code, { ...view.fields(), ...body() })).text();
     part("code").showModal();
   } catch (error) {
     say(explain(error));
@@ -75,4 +96,10 @@ part("as-code").addEventListener("click", async () => {
 
 part("settings").addEventListener("submit", (event) => event.preventDefault());
 part("model").addEventListener("change", showModel);
-showModel();
+for (const link of document.querySelectorAll("[data-shows]")) {
+  link.addEventListener("click", (event) => {
+    event.preventDefault();
+    showView(link.dataset.shows);
+  });
+}
+showView(part("playground").dataset.view);

@@ -9,13 +9,17 @@ const PROMISES = {
 const verdict = document.getElementById("verdict");
 const [drafted, plain] = ["drafted", "plain"].map((id) => {
   const part = (selector) => document.getElementById(id).querySelector(selector);
-  return { text: part("[data-text]"), speed: part("[data-speed]"), bar: part("progress"), facts: part("[data-about]") };
+  return { frame: document.getElementById(id), text: part("[data-text]"), speed: part("[data-speed]"), bar: part("progress"), facts: part("[data-about]") };
 });
 
 export const messages = () => [{ role: "user", content: document.getElementById("prompt").value }];
+// For the request as code: the last race's seed, if none is typed.
+let seed;
+export const fields = () => ({ seed, speculation: { mode: "exact" } });
 export const whyNot = (model) => model.why_no_race && `This model cannot be raced. ${model.why_no_race}`;
 
 async function runIn(lane, body, signal) {
+  lane.frame.scrollIntoView({ block: "nearest" }); // on a phone the lanes lie one above the other
   const end = await stream(body, signal, ({ reasoning, content = "", accepted_text: accepted = "" }) => {
     lane.text.append(reasoning ?? "", accepted && element("mark", "", accepted), content.slice(accepted.length));
     lane.text.scrollTop = lane.text.scrollHeight;
@@ -23,6 +27,7 @@ async function runIn(lane, body, signal) {
   const speed = end.usage.timing.tokens_per_second ?? 0;
   lane.speed.textContent = speed.toFixed(0);
   lane.facts.append(...about(end));
+  signal.throwIfAborted();
   drafted.bar.max = plain.bar.max = Math.max(drafted.bar.max, speed);
   lane.bar.value = speed;
   return { speed, text: lane.text.textContent, usage: end.usage };
@@ -30,7 +35,7 @@ async function runIn(lane, body, signal) {
 
 function compareTexts(first, second, model) {
   if (first.text === second.text) return "The texts are identical.";
-  if (first.usage.stopped_by || second.usage.stopped_by) return "The texts differ, as your credit ran out.";
+  if (first.usage.stopped_by || second.usage.stopped_by) return "The texts differ, as credit or a budget ran out.";
   const promise = PROMISES[model.same_text] ?? "This model promises the same distribution, not the same text.";
   const others = [...second.text];
   const at = [...first.text, ""].findIndex((character, index) => character !== others[index]);
@@ -49,7 +54,7 @@ export async function run(body, signal, model) {
     lane.speed.textContent = "–";
     Object.assign(lane.bar, { value: 0, max: 1 });
   }
-  const seed = body.seed ?? crypto.getRandomValues(new Uint16Array(1))[0];
+  seed = body.seed ?? crypto.getRandomValues(new Uint16Array(1))[0];
   try {
     verdict.textContent = "Running with the drafter…";
     const first = await runIn(drafted, { ...body, seed, speculation: { mode: "exact", marks: true } }, signal);
@@ -59,5 +64,7 @@ export async function run(body, signal, model) {
   } catch (error) {
     verdict.textContent = "The race did not finish.";
     throw error;
+  } finally {
+    verdict.scrollIntoView({ block: "nearest" });
   }
 }

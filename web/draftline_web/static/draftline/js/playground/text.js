@@ -24,10 +24,12 @@ export function showMarkdown(target, text) {
 }
 
 // One line about a finished answer, which ends with a link to its receipt.
-export function about({ id, usage, finishReason }) {
+export function about({ id, usage, finishReason, wasStopped }) {
   const { timing, speculation } = usage;
+  const cut = usage.stopped_by === "credit" ? ", cut short as credit or a budget ran out" : finishReason === "length" ? ", cut at the limit" : "";
   const facts = [
-    `${usage.completion_tokens} tokens${usage.stopped_by ? ", cut short for want of credit" : finishReason === "length" ? ", cut at the limit" : ""}`,
+    wasStopped && "Stopped",
+    `${usage.completion_tokens} tokens${cut}`,
     timing.tokens_per_second && `${timing.tokens_per_second.toFixed(0)} a second`,
     timing.first_token_ms && `first after ${timing.first_token_ms.toFixed(0)} ms`,
     speculation?.drafted && `acceptance length ${speculation.acceptance_length.toFixed(2)}`,
