@@ -9,6 +9,7 @@ from draftline_inference.training.design import Recipe
 from draftline_inference.training.train import Job, train
 from tests.inference import tiny
 from tests.inference.serving import serving
+from tests.support import programs
 
 
 @pytest.fixture(scope="session")
@@ -88,5 +89,13 @@ def real_model():
 @pytest.fixture(params=["ours", "torch"])
 def kernels(request, monkeypatch):
     """torch's are those that CUDA and MPS run."""
+    if request.param == "ours":
+        request.getfixturevalue("compiler")
     monkeypatch.setenv("DRAFTLINE_KERNELS", request.param)
     return request.param
+
+
+@pytest.fixture(scope="session")
+def compiler():
+    """For a test of what only our own kernels do."""
+    programs.require(programs.has_openmp(), "A C compiler with OpenMP")

@@ -55,6 +55,7 @@ def test_the_worker_serves_quietly_and_a_signal_ends_it_cleanly(tiny_target, sto
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     monkeypatch.setenv("DRAFTLINE_WORKER_API_KEY", "secret")
+    monkeypatch.setenv("DRAFTLINE_KERNELS", "torch")  # or on a machine with no compiler it would rightly say so
     command = [*DRAFTLINE, "worker", "--model", tiny_target, "--name", "tiny", "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as worker:
         try:

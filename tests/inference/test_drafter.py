@@ -146,7 +146,9 @@ def test_extra_tokens_are_the_latest_however_the_text_came(tiny_target, monkeypa
         assert torch.equal(extra.rows, target.head_weight[[5, 6, 9]].to(target.dtype))
 
 
-def test_blocks_of_different_lengths_share_a_pass_but_not_their_extra_tokens(tiny_target, random_drafter, tmp_path):
+def test_blocks_of_different_lengths_share_a_pass_but_not_their_extra_tokens(
+    tiny_target, random_drafter, tmp_path, compiler
+):
     target = load_model(str(tiny_target), "none", "cpu").target
     drafter = drafter_without(range(40, 160), random_drafter, tmp_path / "short", target)
     extras, texts = [drafter.new_extra_tokens() for _ in range(3)], [range(40, 100), [], range(100, 160)]

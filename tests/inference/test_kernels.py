@@ -16,7 +16,7 @@ PRECISIONS = {"float32": 1e-5, "bfloat16": 1e-2, "int8": 4e-2}  # with the error
 
 
 @pytest.fixture(params=MACHINES, autouse=True)
-def _machine(request, monkeypatch):
+def _machine(request, monkeypatch, compiler):
     monkeypatch.setenv("DRAFTLINE_CFLAGS", f"-march={request.param}")
 
 

@@ -92,7 +92,7 @@ def test_a_cache_is_refused_if_it_cannot_fit_and_bounds_the_context_if_it_is_sma
     assert load_model(str(tiny_target), cache_tokens=100).context_length == 128
 
 
-def test_without_a_compiler_torch_serves_and_nothing_is_promised(tiny_target, monkeypatch, caplog):
+def test_without_a_compiler_torch_serves_and_nothing_is_promised(tiny_target, monkeypatch, caplog, compiler):
     assert "reproducible" in describe(load_model(str(tiny_target), None, "cpu"))["supported_parameters"]
     monkeypatch.setenv("CC", "no-such-compiler")
     assert "reproducible" not in describe(load_model(str(tiny_target), None, "cpu"))["supported_parameters"]

@@ -1,7 +1,9 @@
 """Finds the programs that tests need beside Python's packages."""
 
 import os
+import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -28,6 +30,14 @@ def redis_server():
 
 def chromium():
     return next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *_CHROMIUM_NAMES, _MAC_CHROME])), None)
+
+
+def has_openmp():
+    command = [*shlex.split(os.environ.get("CC") or "cc"), "-fopenmp", "-E", "-x", "c", "-"]
+    return (
+        shutil.which(command[0])
+        and not subprocess.run(command, input=b"#include <omp.h>", capture_output=True).returncode
+    )
 
 
 def require(program, name):
