@@ -97,7 +97,8 @@ def test_an_export_or_a_receipt_is_of_the_organisation_whose_page_had_the_link(o
     owner.give("5")
     receipt = owner.spend(speculation_mode="off")
     credit.refund(receipt, None, reason="Sorry")
-    [link] = [each["href"] for each in elements(owner.browser.get("/requests/")) if each["text"] == "Export JSON"]
+    [button] = [each for each in elements(owner.browser.get("/requests/")) if each["text"] == "Export JSON"]
+    link = f"{button['formaction']}?{button['name']}={button['value']}"
     choose_another = f"/organisations/{organisations.create_for(owner.user, 'Another').slug}/choose/"
     owner.browser.post(choose_another)
     [row] = json.loads(downloaded(owner.browser.get(link)))

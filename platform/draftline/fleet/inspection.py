@@ -59,6 +59,7 @@ def conduct_in(described: Mapping[str, Any]) -> dict[str, Any]:
     return {
         "honours": [name for name in traits.PARAMETERS if name in listed] if isinstance(listed, list) else [],
         "drafts": bool(described["drafter"]) if "drafter" in described else None,
+        "adapters": probe.adapters_in(described),
     }
 
 

@@ -42,7 +42,7 @@ class Load:
             return "draining"
         if worker.state != Worker.State.READY:
             return "loading"
-        return "ejected" if worker.url in self.ejected else "ready"
+        return "ejected" if worker.is_down or worker.url in self.ejected else "ready"
 
 
 def report(

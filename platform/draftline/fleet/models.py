@@ -242,6 +242,8 @@ class Worker(models.Model):
     drafts = models.BooleanField(null=True, blank=True, editable=False)  # None if nothing shows whether it does
     # The parameters that its /v1/models lists. Empty if it lists none, and None until it has been asked.
     honours = models.JSONField(null=True, blank=True, editable=False)
+    adapters = models.JSONField(null=True, blank=True, editable=False)  # the LoRA adapters on its pool's served model
+    is_down = models.BooleanField(default=False, db_default=False, editable=False)  # its last probe got no good answer
     # Whether one organisation could detect another's prompt on it. None until it has been tested.
     leaks_prompts = models.BooleanField(null=True, blank=True, editable=False)
     cache_tested_at = models.DateTimeField(null=True, blank=True, editable=False)

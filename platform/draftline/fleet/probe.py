@@ -1,6 +1,7 @@
 """Questions to a worker from a command, a job or a route. The gateway has its own client."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -100,10 +101,20 @@ def error_in(answer: dict[str, Any] | None) -> str:
 
 
 def models_in(answer: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
+    """Each entry gains `adapters`: the entries that name it as their parent, as vLLM lists LoRA adapters."""
     try:
-        return {str(model["id"]): model for model in (answer or {})["data"]}
+        models = {str(model["id"]): model for model in (answer or {})["data"]}
     except (KeyError, TypeError):
         return {}
+    for name, model in models.items():
+        if isinstance(parent := model.get("parent"), str) and parent in models and name.isprintable():
+            models[parent]["adapters"] = [*adapters_in(models[parent]), name]
+    return models
+
+
+def adapters_in(described: Mapping[str, Any]) -> list[str]:
+    listed = described.get("adapters")
+    return [name for name in listed if isinstance(name, str) and name.isprintable()] if isinstance(listed, list) else []
 
 
 def get_json(url: str) -> dict[str, Any] | None:

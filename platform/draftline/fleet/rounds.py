@@ -46,7 +46,7 @@ def probe_workers() -> None:
         # `draftline up` may be restarting its own.
         row = Worker.objects.filter(pk=worker.pk).exclude(state=Worker.State.RESTARTING)
         if isinstance(outcome, ProbeFailed):
-            row.update(problem=str(outcome), figures={}, cache_tested_at=None)
+            row.update(problem=str(outcome), is_down=True, figures={}, cache_tested_at=None)
             continue
         seen, reading = outcome.seen, figures.read(outcome.seen.metrics, outcome.at, last.get(worker.pk))
         if not sightings.record(worker.pk, reading.figures):
@@ -64,6 +64,7 @@ def probe_workers() -> None:
         if worker in due - tested and worker.state == Worker.State.LOADING and worker.pool.keeps_caches_apart:
             continue  # it waits for its test
         found |= {
+            "is_down": bool(seen.failure and (seen.failure.status or 0) >= 500),
             "problem": probe.as_problem(problem),
             "state": Worker.State.LOADING if is_held else Worker.State.READY,
         }

@@ -45,6 +45,7 @@ class Conduct(NamedTuple):
     drafts: bool | None
     drafter: str | None
     engine: str
+    adapters: Sequence[str] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -54,6 +54,7 @@ class Offer:
     traits: Traits
     pools: Sequence[Pool]
     is_plain: bool = False  # for a request that has switched speculation off
+    adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
 
     def route(self, pool: Pool, worker: "Listing") -> Route:
         conduct, drafter = worker.conduct, worker.conduct.drafter
@@ -63,7 +64,7 @@ class Offer:
         return Route(
             worker.url,
             pool.name,
-            pool.served_model or self.name,
+            self.adapter or pool.served_model or self.name,
             self.context_length,
             pool.silence_seconds,
             drafter,
@@ -110,8 +111,10 @@ class Fleet:
         if alike not in self._offers:
             its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
             price = price or model.price
+            listed = (name for pool in (*pools, *plain) for each in pool.conduct for name in each.adapters or ())
+            adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
             self._offers[alike] = Offer(
-                model.pk, model.name, price, model.context_length, its_traits, reached, is_plain
+                model.pk, model.name, price, model.context_length, its_traits, reached, is_plain, adapter
             )
         return self._offers[alike]
 

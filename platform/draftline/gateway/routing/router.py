@@ -200,7 +200,9 @@ class Router:
                 self._lanes[pk].update(pool, listings, is_restarting=pk in fleet.restarting)
 
     def _is_busy(self) -> bool:
-        return bool(self._talking) or time.monotonic() < self._busy_at + IDLE_SECONDS
+        """An idle gateway goes on watching what it has ejected, or that would read as ready again."""
+        is_in_use = bool(self._talking) or time.monotonic() < self._busy_at + IDLE_SECONDS
+        return is_in_use or any(worker.is_ejected for lane in self._lanes.values() for worker in lane.listed)
 
 
 def _requeue(ticket: Ticket, queued: set[Lane], wanted: Sequence[Lane]) -> None:
