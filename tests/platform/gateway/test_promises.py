@@ -239,8 +239,9 @@ def test_llama_cpp_reuses_prompts_only_for_a_dedicated_pool(api, owner, started)
     assert [body.get("cache_prompt") for _, body in server.requests] == [False, None]
 
 
-def test_up_in_front_of_a_vllm_that_drafts_refuses_a_request_for_no_drafts(api, started):
+def test_up_in_front_of_a_vllm_that_drafts_refuses_a_request_for_no_drafts(api, started, settings):
     server = started(stock_vllm(drafts=True))
+    settings.EMBEDDED_WORKER_URL = server.url
     embedded.register(server.url, "fronted", {"id": "scripted", "max_model_len": 8192}, 0)
     server.requests.clear()
     error = answer(api.chat(model="fronted", **OFF)).error
