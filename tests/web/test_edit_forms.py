@@ -2,6 +2,7 @@
 
 import re
 from datetime import timedelta
+from functools import partial
 
 import pytest
 from django.contrib.auth.models import Group, Permission
@@ -13,6 +14,7 @@ from draftline.fleet.models import Model, PriceChange
 from draftline.site import policies
 from draftline.traffic import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
+from tests.platform.payments.shopping import at_once
 from tests.support.people import person
 from tests.web.reading import edit, edit_form, text
 from tests.web.test_every_route import all_routes
@@ -158,3 +160,14 @@ def test_a_page_that_was_opened_while_traffic_was_kept_does_not_turn_that_on_aga
     consent.choose(owner.organisation, owner.user, days=None)
     assert "Nothing is kept now" in text(owner.browser.post("/privacy/", stale | {"shares": "on"}), "id_days_error")
     assert consent.of(owner.organisation).days is None
+
+
+@pytest.mark.django_db(transaction=True)
+def test_of_rival_saves_at_the_same_instant_one_wins_and_the_others_are_told(model):
+    address = f"/console/models/{model.pk}/"
+    browsers = [person(f"staff{n}@example.com", is_staff=True, is_superuser=True).browser for n in range(4)]
+    forms = [edit_form(each.get(address)) | {"context_length": 100 + n} for n, each in enumerate(browsers)]
+    answers = at_once(*(partial(each.post, address, form) for each, form in zip(browsers, forms, strict=True)))
+    statuses = [each.status_code for each in answers]
+    assert sorted(statuses) == [200, 200, 200, 302]
+    assert Model.objects.get().context_length == 100 + statuses.index(302)

@@ -5,11 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from draftline import startup
+from draftline.cli.actions import Given, options_of
 from draftline.cli.admin import Org
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import OnlyPool
 from draftline.cli.tables import table
+from draftline.fleet.actions import ADD_PIN
 
 if TYPE_CHECKING:
     from draftline.fleet.models import Pin
@@ -21,16 +23,14 @@ KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only thi
 
 
 @app.command()
-def pin(org: Org, pool: PoolName, key: KeyId = None, data_dir: DataDir = None, as_json: Json = False) -> None:
+@options_of(ADD_PIN)
+def pin(given: Given, org: Org, data_dir: DataDir = None, as_json: Json = False) -> None:
     """For the models that a pool serves, send an organisation's requests only to its pinned pools."""
-    startup.open_database()
     from draftline.accounts import organisations
     from draftline.api.pins import PinOut
-    from draftline.fleet import offers, pins
 
-    organisation = organisations.find(org)
-    made, is_new = pins.add(organisation, offers.find_pool(pool), None, key=pins.find_key(organisation, key))
-    text = f"{_who(made)} is {'now' if is_new else 'already'} pinned to {pool}."
+    made, is_new = ADD_PIN.run(None, organisations.find(org), **given)
+    text = f"{_who(made)} is {'now' if is_new else 'already'} pinned to {made.pool}."
     report(as_json, {**PinOut(made).data, "created": is_new}, text)
 
 

@@ -161,6 +161,8 @@ ADD_PIN = Action(
     "draftline.fleet.pins.add_by_key_id",
     (
         POOL_BY_NAME,
-        Field("key", Kind.WHOLE, "Key", "The id of one of its keys. Empty: all of them.", clearable=True),
+        Field(
+            "key", Kind.WHOLE, "Key", "The id of one of its keys. Empty: all of them.", clearable=True, most=2**63 - 1
+        ),
     ),
 )

@@ -141,7 +141,7 @@ def test_an_organisation_and_its_key_are_pinned_and_unpinned_apart(owner, strang
     whole = [owner.user.email, "--pool", "main"]
     assert [admin("pin", *whole)["created"] for _ in range(2)] == [True, False]
     admin("pin", *whole, "--key", owner.key.pk)
-    for key in (stranger.key.pk, 10**30):
+    for key in (stranger.key.pk, 10**18):
         with pytest.raises(DraftlineError, match=f"Its keys are: {owner.key.pk} "):
             admin("pin", *whole, "--key", key)
     admin("unpin", *whole)

@@ -53,7 +53,7 @@ def test_a_batch_says_how_many_codes_are_left(staff, owner, stranger):
     first, second, third = campaign.codes.all()
     address = f"/console/campaigns/{campaign.pk}/"
     credit.redeem(owner.organisation, first.code, owner.user)
-    assert "BATCH On" in (page := text(staff.browser.get(address))) and "Codes left2Of 3" in page
+    assert "BATCH On" in (page := text(staff.browser.get(address))) and "2 of 3 codes left" in page
     staff.browser.post(f"{address}code/", {"code": second.code.lower(), "off": ""})
     assert "1 of 3 codes left" in text(staff.browser.get("/console/campaigns/"))
     credit.redeem(stranger.organisation, third.code, stranger.user)
