@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from draftline import metrics
 from draftline.accounts import suspension
 from draftline.errors import DraftlineError
-from draftline.gateway import admission, parameters, stop_strings, worker_fields
+from draftline.gateway import admission, parameters, prefixes, stop_strings, worker_fields
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Offer, Route
 from draftline.gateway.client import Client, HungUp
@@ -89,6 +89,7 @@ class _Generation:
         self.tokens = 0  # for the rate limits
         self.prompts = worker_fields.prompts(request, offer.traits.thinking_switch)
         self.transcript: Transcript | None = None  # only for an organisation that has opted in
+        self.prefixes: prefixes.Prompts = []  # noted once a worker has read them
         self.prompt = PromptSize(request, offer.context_length, self._count_prompt)
         self.record = Record(
             request_id=client.request_id,
@@ -218,6 +219,7 @@ class _Generation:
 
     async def _deliver(self, worker: Worker, events: list[Event]) -> bool:
         worker.heard_at = time.monotonic()
+        self._note_prefixes()
         if self.transcript:
             self.transcript.hear(events)
         if self.request.hides_reasoning and not (events := _without_reasoning(events)):
@@ -271,16 +273,23 @@ class _Generation:
         await self._improve_estimates(was_cut=True)
 
     async def _improve_estimates(self, *, was_cut: bool) -> None:
-        record, price = self.record, self.offer.price
+        record = self.record
         if self.tally is None:
             return
         if self.tally.lacks_prompt_counts:
             with suppress(DraftlineError):
                 await self.prompt.count()
             record.prompt_tokens = self.tally.best_prompt_count
-        # A worker may say what it had cached only at a stream's end. The customer gets the benefit of the doubt.
-        if was_cut and price.cached_input_nanos < price.input_nanos and (doubtful := self.tally.maybe_cached):
-            record.cached_tokens, record.estimated = min(record.cached_tokens + doubtful, record.prompt_tokens), True
+        self._note_prefixes()
+        if was_cut and self.prefixes and not self.tally.knows_cached:  # a worker may say only at a stream's end
+            cached = record.cached_tokens + self.tally.maybe_cached(await prefixes.known_shares(self.prefixes))
+            record.cached_tokens, record.estimated = min(cached, record.prompt_tokens), True
+
+    def _note_prefixes(self) -> None:
+        """Only where cached input is cheaper, as elsewhere it changes no charge."""
+        offer = self.offer
+        if not self.prefixes and offer.price.cached_input_nanos < offer.price.input_nanos:
+            self.prefixes = self.services.prefixes.add(self.request, self.caller.cache_salt, offer.model_id)
 
 
 def _without_reasoning(events: list[Event]) -> list[Event]:

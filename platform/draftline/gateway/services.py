@@ -15,6 +15,7 @@ from draftline.gateway.books import Books, is_outage
 from draftline.gateway.catalogue import Catalogue
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.limits import Limits
+from draftline.gateway.prefixes import Prefixes
 from draftline.gateway.pulses import Pulses
 from draftline.gateway.refusals import WRITE_SECONDS, Refusals
 from draftline.gateway.routing.router import Router
@@ -34,6 +35,7 @@ class Services:
     catalogue: Catalogue
     counters: Counters
     limits: Limits
+    prefixes: Prefixes
     pulses: Pulses
     refusals: Refusals
     router: Router
@@ -48,7 +50,8 @@ async def start_services() -> AsyncIterator[Services]:
     books, counters, workers = Books(), Counters(settings.REDIS_URL), Workers()
     catalogue = Catalogue(books)
     router = Router(books, catalogue, counters, workers)
-    services = Services(books, catalogue, counters, Limits(counters), Pulses(books), Refusals(books), router, workers)
+    limits, prefixes = Limits(counters), Prefixes(counters.redis)
+    services = Services(books, catalogue, counters, limits, prefixes, Pulses(books), Refusals(books), router, workers)
     async with AsyncExitStack() as stack:
         for part in (books, counters, workers, router):
             stack.push_async_callback(part.close)

@@ -80,10 +80,9 @@ class Tally:
         """The stream's own counts where it had them, and else the best that has been learned since."""
         return sum(counted or size.likely for counted, size in zip(self._prompts, self._sizes, strict=True))
 
-    @property
-    def maybe_cached(self) -> int:
-        """The tokens of the prompts for which no cached count has come."""
-        return sum(self._prompts[index] or self._sizes[index].likely for index in self._cached_unknown)
+    def maybe_cached(self, shares: Sequence[float]) -> int:
+        """Each prompt's share of its tokens, over the prompts for which no cached count has come."""
+        return sum(int(shares[at] * (self._prompts[at] or self._sizes[at].likely)) for at in self._cached_unknown)
 
     def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""

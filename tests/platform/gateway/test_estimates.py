@@ -50,15 +50,31 @@ def test_a_hang_up_pays_the_cached_price_for_what_was_cached_or_may_have_been(ap
     for wire, worker.script.states_cached_early, worker.script.cached_tokens, expected in [
         *((wire, True, 8, (8, False, 5800)) for wire in CONVERSATIONS),
         (CHAT, True, 0, (0, False, 13_000)),
-        (CHAT, False, 8, (10, True, 4000)),
-        (COMPLETIONS, True, 8, (10, True, 4000)),
+        (CHAT, False, 8, (10, True, 4000)),  # it has been sent before
+        (COMPLETIONS, True, 0, (0, True, 13_000)),
     ]:
         receipt = hang_up(wire.send(api, stream=True))
         assert (receipt.cached_tokens, receipt.estimated, receipt.cost_nanos) == expected
 
 
 @pytest.mark.usefixtures("_cheap_when_cached")
-def test_so_does_an_answer_that_the_gateway_cuts(penniless, owner, worker):
+def test_where_it_has_not_said_only_what_the_organisation_sent_before_counts_as_cached(api, worker):
+    worker.script.states_cached_early, worker.script.pause_after = False, 1
+    old, new = "word " * 1000, "else " * 1000
+
+    def cached(wire, text):
+        asked = {"prompt": text} if wire is COMPLETIONS else {"messages": [{"role": "user", "content": text}]}
+        receipt = hang_up(wire.send(api, stream=True, **asked))
+        assert receipt.cost_nanos == 1000 * (receipt.prompt_tokens + 3) - 900 * receipt.cached_tokens
+        return receipt.cached_tokens
+
+    for wire, whole in ((COMPLETIONS, 1000), (CHAT, 1005)):
+        assert [cached(wire, old), cached(wire, old), cached(wire, new + old)] == [0, whole, 0]
+        assert 1000 <= cached(wire, old + new) <= 1070
+
+
+@pytest.mark.usefixtures("_cheap_when_cached")
+def test_so_it_is_for_an_answer_that_the_gateway_cuts(penniless, owner, worker):
     owner.give("0.0007")
     worker.script.cached_tokens, worker.script.tokens = 8, 900
     for fields, worker.script.states_cached_early, expected in [
