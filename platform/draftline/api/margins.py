@@ -18,7 +18,7 @@ class MarginsQuery(Shape):
 
 
 class Margin(Shape):
-    revenue = Usd(source="revenue_nanos", help_text="Charges, whether paid for with promo credit or with money.")
+    revenue = Usd(source="revenue_nanos", help_text="Charges to any kind of credit, less refunded requests.")
     written_off = Usd(source="written_off_nanos")
     gpu_hours = serializers.FloatField()
     cost = Usd(source="gpu_cost_nanos")

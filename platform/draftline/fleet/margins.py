@@ -9,7 +9,9 @@ from django.db.models import F, Sum
 from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool, Uptime
 from draftline.usage.models import Receipt, Rollup
+from draftline_billing import request_refunds
 from draftline_billing.database import database_now, snapshot
+from draftline_billing.models import Grant
 
 DEFAULT_DAYS = 30
 MAX_DAYS = 3660
@@ -19,7 +21,7 @@ _YEARS = range(2000, 2201)
 @dataclass(slots=True)
 class Margin:
     pool: str = ""
-    revenue_nanos: int = 0
+    revenue_nanos: int = 0  # a refunded request earned nothing
     written_off_nanos: int = 0
     tokens: int = 0  # in and out
     gpu_seconds: float = 0
@@ -74,11 +76,19 @@ def report(*, days: int | None = None, start: date | None = None, end: date | No
         for rows, sums in ((rollups, earned), (receipts, earned), (uptimes, spent)):
             for pool, *amounts in rows.values_list("pool").annotate(**{f"sum_{name}": sums[name] for name in sums}):
                 parts.append(Margin(pool, **dict(zip(sums, amounts, strict=True))))
+        refunded = Receipt.objects.filter(request_id__in=_refunded(first), settled_at__gte=first, settled_at__lt=after)
+        parts += [Margin(pool, -nanos) for pool, nanos in refunded.values_list("pool").annotate(Sum("cost_nanos"))]
     by_pool: dict[str, list[Margin]] = defaultdict(list)
     for part in parts:
         by_pool[part.pool].append(part)
     pools = [_sum(name, by_pool[name]) for name in sorted(by_pool)]
     return Report(start, end, [margin for margin in pools if margin != Margin()], _sum("", parts))
+
+
+def _refunded(since: datetime) -> set[str]:
+    """The ids of the requests that have been refunded since then, and of some earlier ones."""
+    refunds = Grant.objects.filter(is_request_refund=True, created_at__gte=since)
+    return set[str]().union(*map(request_refunds.all_refunded, refunds.values_list("wallet", flat=True).distinct()))
 
 
 def _sum(pool: str, parts: list[Margin]) -> Margin:

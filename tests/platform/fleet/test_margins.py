@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from draftline.accounts import credit
 from draftline.fleet import margins, offers
 from draftline.fleet.margins import Margin
 from draftline.fleet.models import Uptime
@@ -43,6 +44,16 @@ def test_a_pools_margin_is_its_charges_less_its_gpus_whether_or_not_they_are_rol
     assert main.cost_per_million_tokens_nanos == 200_000_000
     rollups.roll_up()
     assert of_the_day() == before
+
+
+def test_a_refunded_request_is_no_revenue_of_its_day(spend):
+    for when in (MIDNIGHT, MIDNIGHT, MIDNIGHT - TICK):
+        spend(when)
+    for receipt in Receipt.objects.order_by("pk")[1:]:
+        credit.refund(receipt, None, reason="Sorry")
+    for _ in range(2):
+        assert of_the_day().pools == [Margin("main", 200_000, tokens=300)]
+        rollups.roll_up()
 
 
 def test_a_day_runs_from_midnight_to_midnight_in_utc(spend):
