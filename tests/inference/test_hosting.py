@@ -10,6 +10,8 @@ import pytest
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import address, gpus
 from draftline_inference.hosting.launch import Launch
+from draftline_inference.hosting.process import EngineProcess
+from tests.support.waiting import wait_until
 
 LAUNCH = Launch(engine="vllm", command=[], host="0.0.0.0", port=8001, served_model="m", max_concurrency=1)
 GIB = 1 << 30
@@ -83,6 +85,15 @@ def test_nvidia_smi_is_asked_where_there_is_one(tmp_path, monkeypatch):
     on_torch = replace(LAUNCH, engine="torch", environment={"CUDA_VISIBLE_DEVICES": "1,2"})
     for device, use in (("cuda", 0.5), ("cuda:1", 1), ("cpu", None)):
         assert asyncio.run(gpus.read(on_torch, f'{{"device":"{device}"}}')).get("gpu_utilization") == use
+
+
+def test_an_engine_numbers_gpus_as_nvidia_smi_does(tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_DEVICE_ORDER", raising=False)
+    command = ["/bin/sh", "-c", 'printf %s "$CUDA_DEVICE_ORDER" > "$0"', str(tmp_path / "order")]
+    engine = EngineProcess(replace(LAUNCH, command=command), [])
+    wait_until(lambda: engine.ending, "its end")
+    engine.kill()
+    assert (tmp_path / "order").read_text() == "PCI_BUS_ID"
 
 
 def test_the_supervisor_imports_neither_torch_nor_django():

@@ -32,6 +32,8 @@ class EngineProcess:
         )
         self.accept(keys)
         environment = {**os.environ, **launch.environment, FILE_VARIABLE: str(self._keys_file)}
+        # As nvidia-smi numbers them, or its figures may be another GPU's. CUDA's own order is the fastest first.
+        environment.setdefault("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
         environment.pop(TOKEN_VARIABLE, None)  # the engine may run a checkpoint's own code
         try:
             # Its input stays open: under `draftline up`, a command takes the end of it for its parent's death.
