@@ -130,7 +130,9 @@ def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stra
         sending.send_due()
         assert smtp.received[-1]["subject"] == f"[Two Servers] The prices of {MODEL} rise on {month}-15"
         clock.shift(timedelta(days=13))
-        answers += [answer(api.chat(model=MODEL, max_tokens=8)) for _ in range(3)]
+        risen = customer.organisation.receipts.filter(output_price_nanos=999_999_999_900)
+        with traffic(api, answers):
+            wait_until(risen.exists, "the gateway to have read the new price")
         buyer = {"legal_name": "Käufer AG", "address": "Zürich", "tax_id": "CHE-1", "contacts": ["finance@example.com"]}
         assert customer.browser.patch("/api/v1/billing-details", buyer, "application/json").status_code == 200
 

@@ -42,7 +42,7 @@ _ALIKE = [
         accounts/2fa/ accounts/2fa/reauthenticate/ accounts/2fa/totp/activate/ accounts/2fa/totp/deactivate/
         accounts/2fa/recovery-codes/ accounts/2fa/recovery-codes/generate/ accounts/2fa/recovery-codes/download/
         api/v1/ledger api/v1/requests api/v1/requests.csv api/v1/requests.json api/v1/usage api/v1/notices
-        api/v1/members """,
+        api/v1/members api/v1/refusals """,
     ),
     (ours(MEMBERS), "requests/<str:any_id>/ organisations/<slug:slug>/choose/"),
     (USERS, "playground/ playground/token/ playground/code/"),
@@ -108,7 +108,9 @@ ROUTES = {route: (actors, actors) for actors, routes in _ALIKE for route in rout
 }
 
 # All that a management token may do, by its scope.
-_USAGE = {f"GET api/v1/{each}" for each in ("usage", "usage.csv", "requests", "requests.csv", "requests.json")}
+_USAGE = {
+    f"GET api/v1/{each}" for each in ("usage", "usage.csv", "requests", "requests.csv", "requests.json", "refusals")
+}
 _BILLING = """ credits ledger limits notices billing-details statements statements/<str:month>
     statements/<str:month>.pdf statements/<str:month>.csv
     payments payments/<uuid:reference> payments/<uuid:reference>/invoice """

@@ -44,6 +44,7 @@ def retirement_occasion(model: Model) -> str:
 def withdraw(occasion: str, subject: str) -> None:
     """Tell those who were told of something that it will not happen."""
     for notice in Notice.objects.filter(key__startswith=occasion).select_related("organisation"):
+        assert notice.organisation
         body = f"{subject}. Please disregard our earlier mail, “{notice.subject}”.\n"
         outbox.queue(notice.organisation, key=f"withdrawn:{notice.pk}", subject=subject, body=body, to_everyone=True)
         notice.key = f"past:{notice.pk}"  # so that it is told again if it is planned again
