@@ -12,9 +12,10 @@ from django.urls import reverse
 
 from draftline import rows
 from draftline.accounts import audit_log, keys
-from draftline.accounts.models import User
+from draftline.accounts.models import Invitation, User
 from draftline.errors import DraftlineError
 from draftline.notices import outbox
+from draftline.payments import payers
 from draftline.text import mail_address
 
 
@@ -54,6 +55,8 @@ def change_user(user: User, actor: User, **changes: Any) -> None:
     if not user.is_active:
         for member in user.memberships.all():
             keys.revoke_those_of(user, member.organisation, actor)
+            payers.forget(member)  # they can no longer sign in to remove their card
+        Invitation.objects.filter(invited_by=user).delete()  # they have seen each link
     access = {"active": user.is_active, "staff": user.is_staff, "superuser": user.is_superuser}
     audit_log.record(actor, "user.changed", None, email=user.email, groups=list(map(str, user.groups.all())), **access)
 
