@@ -117,7 +117,6 @@ class LogFilters(_Filters):
     q = forms.CharField(
         label="Search",
         required=False,
-        max_length=512,
         widget=forms.TextInput({"type": "search", "placeholder": "An id, or a user", "autocomplete": "off"}),
     )
     tag = forms.CharField(required=False, max_length=64, widget=forms.TextInput({"size": 8, "autocomplete": "off"}))

@@ -1,6 +1,7 @@
 """The `user` and tag values that usage is grouped by. They are the client's own, so their number is bounded."""
 
 from datetime import date
+from hashlib import sha256
 
 from draftline.usage.models import Labels
 
@@ -8,6 +9,15 @@ TAG_HEADER = "x-draftline-tag"
 OTHER = "other"
 LONGEST = {"user": 128, "tag": 64}
 MOST_A_MONTH = {"user": 1000, "tag": 200}
+MAX_USER_CHARACTERS = 512
+
+
+def stored_user(user: str) -> str:
+    """A `user` as receipts hold it. One that is too long ends in a hash of the whole, so that no two become one."""
+    if len(user) > MAX_USER_CHARACTERS:
+        ending = f"…{sha256(user.encode(errors='replace')).hexdigest()[:32]}"
+        user = user[: MAX_USER_CHARACTERS - len(ending)] + ending
+    return user.replace("\0", "\ufffd")  # PostgreSQL cannot store a NUL
 
 
 def tag_in(header: str) -> str:

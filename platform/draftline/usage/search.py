@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db.models import Q, QuerySet
 
 from draftline.accounts.models import Organisation
-from draftline.usage import model_names, receipts
+from draftline.usage import labels, model_names, receipts
 from draftline.usage.models import HAS_USER, IS_UNUSUAL, Receipt, newest_with
 
 
@@ -32,7 +32,7 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
     if found := search.text and receipts.find(organisation, search.text):
         wanted &= Q(pk=found.pk)
     elif search.text:
-        wanted &= HAS_USER & Q(user=search.text)
+        wanted &= HAS_USER & Q(user=labels.stored_user(search.text))
     if search.tag:
         wanted &= Q(tag=search.tag)
     if search.model:

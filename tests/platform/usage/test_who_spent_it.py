@@ -83,3 +83,13 @@ def test_a_month_past_retention_is_not_shown_as_empty(owner, settings):
     assert "kept only from" in text(owner.browser.get("/spend/", {"month": f"{LAST_MONTH:%Y-%m}"}))
     refused = owner.browser.get("/api/v1/usage", {"group_by": "user", "start": LAST_MONTH.isoformat()})
     assert refused.json()["error"]["code"] == "not_kept"
+
+
+def test_long_users_that_begin_alike_stay_apart_and_are_found(api, owner):  # noqa: F811
+    users = ["é" * 512, "é" * 512 + "a", "é" * 512 + "b"]
+    ids = [api.chat(user=user).headers["x-request-id"] for user in users]
+    for user, request_id in zip(users, ids, strict=True):
+        [found] = owner.browser.get("/api/v1/requests", {"q": user}).json()["data"]
+        assert (found["request_id"], len(found["user"])) == (request_id, 512)
+        page = owner.browser.get("/requests/", {"q": user}).text
+        assert [each for each in ids if each in page] == [request_id]

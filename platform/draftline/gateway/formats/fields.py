@@ -12,10 +12,10 @@ from draftline.errors import DraftlineError, unsupported
 from draftline.fleet.traits import SAMPLING_RANGES
 from draftline.gateway.messages import Request
 from draftline.request_ids import REQUEST_PREFIX
+from draftline.usage.labels import stored_user
 
 MAX_CHOICES = 128
 MAX_MESSAGES = 100_000
-MAX_USER_CHARACTERS = 512
 MAX_REFERENCES = 500  # a chain of 1,000 overflows the stack of a worker's grammar compiler, and so kills the worker
 SCHEMA_NAME = "response"  # for a schema that comes without one
 _MAX_TOKENS = 2**31 - 1  # a ceiling above this means no more than this does
@@ -196,7 +196,7 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
         speculation_off=speculation.mode == "off",
         relaxed_top_k=speculation.top_k,
         marks_drafts=bool(speculation.marks),
-        user=(user or "")[:MAX_USER_CHARACTERS].replace("\0", "\ufffd"),  # PostgreSQL cannot store a NUL
+        user=stored_user(user or ""),
         **fields,
     )
 
