@@ -24,7 +24,7 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
     expect(page.locator("#fleet .figures")).to_contain_text("912")  # with no reload
     check(page, "fleet")
     press(page, f"Drain {worker.url}")
-    expect(page.locator("#fleet")).to_contain_text("Drained")
+    expect(page.locator("#fleet")).to_contain_text("Drained", timeout=15_000)
     draining.remove(worker.row, None)
 
     follow(page, "New pool")

@@ -17,7 +17,7 @@ from draftline.cli.up_worker import UpWorker
 from draftline.drafters import turns, versions
 from draftline.drafters.models import DrafterVersion, Rollout
 from draftline.errors import DraftlineError
-from draftline.fleet import draining, embedded, joining, load, probe
+from draftline.fleet import embedded, joining, load, probe
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.reports import Heartbeat
 from draftline_inference.hosting import fetching
@@ -84,7 +84,7 @@ class OwnWorker:
         is_up = row.state == Worker.State.READY or self._is_up()
         row = joining.hear(row, self._heartbeat(row, is_up))
         if row.state == Worker.State.RESTARTING and changeover.prepared:
-            self._quiet_at = min(self._quiet_at, time.monotonic() + draining.UNSEEN_SECONDS)
+            self._quiet_at = min(self._quiet_at, time.monotonic() + load.UNSEEN_FOR.total_seconds())
             if time.monotonic() >= self._quiet_at and not load.read().running[row.url]:
                 changeover.take_prepared()
                 say(f"Starting the worker again with {changeover.running.name}. Requests wait for it.")

@@ -3,6 +3,7 @@
 import time
 
 from django.db import transaction
+from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
@@ -10,10 +11,7 @@ from draftline.errors import DraftlineError
 from draftline.fleet import load, offers
 from draftline.fleet.models import Worker
 
-_CATALOGUE_SECONDS = 1.0
 _POLL_SECONDS = 0.25
-# A gateway may choose the worker until its catalogue is renewed, and that request shows only in its next report.
-UNSEEN_SECONDS = _CATALOGUE_SECONDS + load.REPORT_SECONDS + _POLL_SECONDS
 
 
 def drain(worker: Worker, actor: Actor) -> None:
@@ -34,7 +32,7 @@ def remove(worker: Worker, actor: Actor) -> None:
 def wait_until_drained(worker: Worker, *, timeout_seconds: float) -> None:
     """Returns once no gateway has a request on a worker that has just been drained."""
     deadline = time.monotonic() + timeout_seconds
-    time.sleep(UNSEEN_SECONDS)
+    time.sleep(load.UNSEEN_FOR.total_seconds())
     while True:
         running = load.read().running[worker.url]
         if Worker.objects.filter(url=worker.url, enabled=True).exists():
@@ -53,7 +51,7 @@ def wait_until_drained(worker: Worker, *, timeout_seconds: float) -> None:
 def _switch(worker: Worker, actor: Actor, *, enabled: bool) -> None:
     offers.lock(worker)
     if worker.enabled != enabled:
-        worker.enabled = enabled
-        worker.save(update_fields=["enabled"])
+        worker.enabled, worker.drained_at = enabled, None if enabled else timezone.now()
+        worker.save(update_fields=["enabled", "drained_at"])
         action = "worker.resumed" if enabled else "worker.drained"
         audit_log.record(actor, action, None, url=worker.url, pool=worker.pool.name)

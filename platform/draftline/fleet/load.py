@@ -6,11 +6,14 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 
 from django.db.models import Q
+from django.utils import timezone
 
 from draftline.fleet.models import LoadReport, Pool, Worker
 from draftline_billing.database import database_now
 
 REPORT_SECONDS = 1.0
+# A gateway may choose a drained worker until its catalogue is renewed, and that request shows only in its next report.
+UNSEEN_FOR = timedelta(seconds=1.25 + REPORT_SECONDS)
 # A process that has died carries nothing, whatever it last said.
 _BELIEVED_FOR = timedelta(seconds=10)
 _KEPT_FOR = timedelta(hours=1)
@@ -35,7 +38,9 @@ class Load:
     def status(self, worker: Worker) -> str:
         """One of `STATUSES`."""
         if not worker.enabled or worker.state == Worker.State.LEAVING:
-            return "draining" if self.running[worker.url] else "drained"
+            is_stopping = worker.state == Worker.State.LEAVING and not worker.is_silent  # its record goes at the end
+            may_be_chosen = worker.drained_at and worker.drained_at > timezone.now() - UNSEEN_FOR
+            return "draining" if self.running[worker.url] or is_stopping or may_be_chosen else "drained"
         if worker.is_silent:
             return "silent"
         if worker.state == Worker.State.RESTARTING and self.running[worker.url]:

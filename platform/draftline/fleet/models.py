@@ -226,6 +226,7 @@ class Worker(models.Model):
     url = models.CharField("address", max_length=200, unique=True, validators=[validate_address])
     max_concurrency = models.PositiveIntegerField(default=0)
     enabled = models.BooleanField(default=True)
+    drained_at = models.DateTimeField(null=True, blank=True, editable=False)  # when staff last drained it
     embedded = models.BooleanField(default=False, editable=False)  # started by `draftline up`
     state = models.CharField(max_length=16, choices=State, default=State.READY, editable=False)
     # Of the secret in its heartbeats. A worker that was added by address has none, and is probed instead.

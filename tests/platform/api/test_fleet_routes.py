@@ -134,7 +134,7 @@ def test_a_worker_is_added_by_address_drained_resumed_and_removed(call, pool):
     Worker.objects.update(figures={"cache_usage": 0.5})
     assert data(call("get", route))["figures"] == {"cache_usage": 0.5}
     assert data(call("patch", route, {"max_concurrency": 4}))["max_concurrency"] == 4
-    assert [data(call("post", f"{route}/{verb}"))["status"] for verb in ("drain", "resume")] == ["drained", "ready"]
+    assert [data(call("post", f"{route}/{verb}"))["status"] for verb in ("drain", "resume")] == ["draining", "ready"]
     assert call("delete", route).status_code == 204
     for gone in (route, f"workers/{10**30}"):
         assert call("post", f"{gone}/drain").status_code == 404

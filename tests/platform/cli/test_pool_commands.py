@@ -1,3 +1,4 @@
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -97,7 +98,9 @@ def test_the_lists_show_load_status_and_prices():
     assert row("tiny", "list-models").startswith("tiny main $0.000000001")
 
 
-def test_waiting_for_a_drain_allows_for_a_request_that_no_gateway_has_reported_yet(clock):
+def test_waiting_for_a_drain_allows_for_a_request_that_no_gateway_has_reported_yet(clock, monkeypatch):
+    start = timezone.now()
+    monkeypatch.setattr(timezone, "now", lambda: start + timedelta(seconds=clock.now))
     offers.add_worker(URL, "main", None)
     clock.events = {2: lambda: load.report("gateway", {}, {URL: 1}, []), 9: lambda: load.report("gateway", {}, {}, [])}
     assert admin("drain-worker", f"{URL}/v1", "--wait")["status"] == "drained"
