@@ -10,7 +10,7 @@ from draftline.fleet import slots
 from draftline.fleet.models import Uptime, Worker
 from draftline_billing.database import database_now
 
-# After a longer gap we cannot say that it ran all along.
+# After a longer gap between probes we cannot say that it ran all along. A heartbeat's secret shows that it did.
 LONGEST_GAP = timedelta(seconds=60)
 
 
@@ -22,7 +22,8 @@ def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
     if worker is None:
         return None
     now = database_now()
-    if worker.last_seen_at and timedelta(0) < (gap := now - worker.last_seen_at) <= LONGEST_GAP:
+    gap = now - (worker.last_seen_at or now)
+    if gap > timedelta(0) and (worker.secret_hash or gap <= LONGEST_GAP):
         _add_uptime(worker, now.astimezone(UTC).date(), gap.total_seconds())
     worker.last_seen_at, worker.figures = now, dict(figures)
     fit = slots.Fit(worker.cache_limit, worker.pressed_readings)

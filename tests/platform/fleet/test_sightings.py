@@ -109,6 +109,8 @@ def test_time_between_sightings_costs_the_price_in_force_unless_the_gap_is_impla
     Pool.objects.update(gpu_hour_cost_nanos=7_200_000)
     Worker.objects.update(gpus=8)
     assert seen_after(1) == (18, 26_000)
+    Worker.objects.update(secret_hash="of one process")  # it joined, and ran on while the control plane was down
+    assert seen_after(300) == (2418, 4_826_000)
 
 
 def test_sightings_at_once_count_each_second_once(worker, clock):
