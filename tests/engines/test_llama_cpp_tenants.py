@@ -20,6 +20,9 @@ def test_a_shared_pool_reuses_no_prompt_and_a_dedicated_one_does(tmp_path):
         assert ask(shop.customer(), prompt=SECRET, max_tokens=1, speculation={"mode": "off"}).text
         owner = Api(shop.url, run_json(shop.environment, "admin", "create-org", "owner", "--credit", 1)["api_key"])
         run_json(shop.environment, "admin", "set-pool", "main", "--dedicate-to", "owner")
+        # No jobs run here, so adding it again stands for the probe that overwrites its slots.
+        run_json(shop.environment, "admin", "remove-worker", server.url)
+        run_json(shop.environment, "admin", "add-worker", server.url, "--pool", "main")
         wait_until(lambda: ask(owner, prompt=SECRET, max_tokens=1).counts.cached > 10, "a cached prompt")
 
 

@@ -21,12 +21,8 @@ class GuardedWorker(MeteredWorker):
         if key := request.headers.get("authorization", "").removeprefix("Bearer "):
             self.keys_seen.add(key)
         if self.keys and key not in self.keys and request.path not in self.open_paths:
-            response = web.json_response({"error": f"Incorrect API key: {key}"}, status=401)
-        else:
-            response = await super()._answer(request)
-        if not response.prepared:
-            await self._sign(request, response)
-        return response
+            return web.json_response({"error": f"Incorrect API key: {key}"}, status=401)
+        return await super()._answer(request)
 
 
 class CachingWorker(GuardedWorker):

@@ -18,7 +18,10 @@ class MeteredWorker(ScriptedWorker):
         super().__init__(port, **script)
 
     async def _start(self):
-        self._runner = web.ServerRunner(web.Server(self._answer, handler_cancellation=True), shutdown_timeout=0.01)
+        app = web.Application()
+        app.router.add_route("*", "/{path:.*}", self._answer)
+        app.on_response_prepare.append(self._sign)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.01)
         await self._runner.setup()
         await web.SockSite(self._runner, self._socket).start()
 

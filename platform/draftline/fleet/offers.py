@@ -220,12 +220,28 @@ def describe_pool(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         fields, pool.learnt_traits = _blank_traits() | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
     if changes := _apply(pool, fields):
+        if changes.get("dedicated_to") and not pool.share_cache:
+            _clear_caches_for_new_owner(pool)
         pool.learnt_traits = [name for name in pool.learnt_traits or () if name not in changes]
         pool.save(update_fields=[*changes, "learnt_traits"])
         audit_log.record(actor, "pool.changed", None, name=pool.name, changes=changes)
     if changes.keys() & {"dedicated_to", "share_cache"} and (cause := fit.shared_cache(pool, leaks_prompts=True)):
         # Now, and not at the next probe.
         pool.workers.filter(leaks_prompts=True).update(state=Worker.State.LOADING, problem=probe.as_problem(cause))
+
+
+def _clear_caches_for_new_owner(pool: Pool) -> None:
+    """A server that ignores `cache_salt` still holds the prompts of those who used the pool before."""
+    if urls := ", ".join(pool.workers.filter(leaks_prompts=True).order_by("url").values_list("url", flat=True)[:20]):
+        raise DraftlineError(
+            f"{pool.dedicated_to} could detect others' prompts in the cache of {urls}. Take each out with "
+            "remove-worker, dedicate the pool, and restart the server before you add it again.",
+            status=409,
+            code="pool_in_use",
+            param="dedicated_to",
+        )
+    # The test overwrites the last prompt in each of llama.cpp's slots, and gateways reuse none until it has run.
+    pool.workers.update(cache_tested_at=None)
 
 
 @transaction.atomic

@@ -69,7 +69,7 @@ class Offer:
             pool.silence_seconds,
             drafter,
             worker_keys.opened(worker.sealed_key),
-            pool.keeps_caches_apart,
+            pool.keeps_caches_apart or not (pool.share_cache or worker.is_cache_tested),
             traits.may_draft(pool, conduct),
             "speculation" in honours,
             bool(conduct.honours),
@@ -85,6 +85,7 @@ class Listing(NamedTuple):
     is_silent: bool
     conduct: Conduct = Conduct(None, None, None, "")
     sealed_key: str = ""
+    is_cache_tested: bool = True  # until then, its cache may hold the prompts of its pool's former users
 
 
 @dataclass(frozen=True, slots=True)
@@ -183,13 +184,13 @@ def load_fleet() -> Fleet:
     is_silent = Q(secret_hash__isnull=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
     columns: Any = (
         *("pool", "state", "url", "max_concurrency", "cache_limit", Q(secret_hash__isnull=False), is_silent),
-        *("embedded", "sealed_former_key", *Conduct._fields),
+        *("embedded", "sealed_former_key", Q(cache_tested_at__isnull=False), *Conduct._fields),
     )
     restarting: dict[int, list[str]] = {}
     conduct: dict[int, list[Conduct]] = defaultdict(list)
     # In one query, or a worker that is just back could be missed as both.
     rows = offers.live_workers(offers.SERVING).order_by("pk").values_list(*columns)
-    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, *seen in rows:
+    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, tested, *seen in rows:
         conduct[pool_id].append(its_conduct := Conduct(*seen))
         if state == Worker.State.RESTARTING:
             if not silent:
@@ -197,7 +198,7 @@ def load_fleet() -> Fleet:
         elif pool_id in pools:  # or it was made between the two queries
             pool, listings = pools[pool_id]
             key = worker_keys.sealed_for(pool, former_key, is_embedded=is_embedded)
-            listings.append(Listing(url, slots.effective(stated, limit), has_joined, silent, its_conduct, key))
+            listings.append(Listing(url, slots.effective(stated, limit), has_joined, silent, its_conduct, key, tested))
     links = execute(f"SELECT model_id, pool_id FROM {Model.pools.through._meta.db_table} ORDER BY pool_id")
     pools_of: dict[int, list[Pool]] = defaultdict(list)
     for model_id, pool_id in links:

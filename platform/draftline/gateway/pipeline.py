@@ -173,6 +173,8 @@ class _Generation:
                 metrics.RETRIES.labels(after.pool).inc()
                 self.events, self.kept_bytes = [], 0
                 self.record.forget_answer()
+            if worker.listing.conduct.engine == "vllm" and not route.is_draftline:
+                fields = worker_fields.NEUTRAL_SAMPLING | fields
             affordable = await self._affordable_tokens() if route.url in workers.late_counters else None
             if (max_tokens := affordable or max_tokens) is not None:
                 fields["max_tokens"] = max_tokens

@@ -74,8 +74,8 @@ class Prefixes:
             here.move_to_end(each)
         while len(here) > MOST_HERE:
             here.popitem(last=False)
-        arguments = (time.time(), MOST_IN_REDIS, REMEMBER_SECONDS, *(each.hex() for each in text.hashes))
-        text.known_in_redis = self._redis.run(_ADD, [f"prefixes:{salt.hex()}"], *arguments)
+        name, hashes = f"prefixes:{salt.hex()}", (each.hex() for each in text.hashes)
+        text.known_in_redis = self._redis.run(_ADD, [name], time.time(), MOST_IN_REDIS, REMEMBER_SECONDS, *hashes)
         return text
 
 

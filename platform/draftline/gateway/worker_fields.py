@@ -8,6 +8,17 @@ from draftline.gateway.messages import Message, Request, Toolbox, is_json_object
 
 Fields = dict[str, Any]
 
+# For a server that has defaults of its own, such as a checkpoint's `top_k`, which nothing would show to its callers.
+NEUTRAL_SAMPLING: Fields = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+}
+
 
 def prompts(request: Request, thinking_switch: str) -> list[Fields]:
     """All that decides a prompt's tokens, for each prompt. `/tokenize` takes these."""
@@ -49,11 +60,10 @@ def generation(request: Request, prompts: list[Fields], cache_salt: str) -> Fiel
 
 def for_llama_cpp(fields: Fields, *, keep_caches_apart: bool) -> Fields:
     """A generation's fields as llama.cpp's server takes them. It ignores what it does not know, without a word."""
-    fields = {**fields, "timings_per_token": True}  # its running counts
+    fields = {**NEUTRAL_SAMPLING, **fields, "timings_per_token": True}  # its running counts
     if keep_caches_apart:  # it ignores `cache_salt`
         fields["cache_prompt"] = False
-    if "repetition_penalty" in fields:
-        fields["repeat_penalty"] = fields.pop("repetition_penalty")
+    fields["repeat_penalty"] = fields.pop("repetition_penalty")
     if "prompt" in fields and fields.get("logprobs") == 0:  # to it, that means none at all
         fields["logprobs"] = 1
     if isinstance(choice := fields.get("tool_choice"), dict):  # it cannot be told which tool to call

@@ -235,8 +235,10 @@ def test_llama_cpp_reuses_prompts_only_for_a_dedicated_pool(api, owner, started)
     add(server := started(LlamaCpp()))
     api.chat()
     admin("set-pool", "main", "--dedicate-to", owner.organisation.slug)
+    api.chat()  # its slots still hold others' prompts
+    tasks.probe_workers()
     api.chat()
-    assert [body.get("cache_prompt") for _, body in server.requests] == [False, None]
+    assert [body.get("cache_prompt") for _, body in server.requests] == [False, False, None]
 
 
 def test_up_in_front_of_a_vllm_that_drafts_refuses_a_request_for_no_drafts(api, started, settings):
