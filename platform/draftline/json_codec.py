@@ -1,6 +1,10 @@
 """JSON for every route: exact decimals out, and errors that name the field in."""
 
+import math
 import re
+from collections.abc import Callable
+from decimal import Context, Decimal
+from functools import cache
 from itertools import accumulate, islice
 from typing import Any, TypeVar
 
@@ -14,6 +18,7 @@ MAX_CONTAINERS = 200_000
 
 Shape = TypeVar("Shape")
 
+_DECIMALS = Context(prec=1000, traps=[])
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 _UNSTRUCTURAL = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGES = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes
@@ -24,13 +29,15 @@ _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def decode(body: bytes, shape: type[Shape]) -> Shape:
+def decode(body: bytes, shape: type[Shape], *, is_exact: bool = False) -> Shape:
+    """If `is_exact`, a number whose field has no type of its own keeps all its digits, as a `Decimal`."""
     body = body.removeprefix(_BYTE_ORDER_MARK)
     plain = _plain(body)
     _check_structure(plain)
     try:
         body.isascii() or body.decode()  # msgspec does not look inside the fields that it skips
-        return _decode_counts_leniently(body, shape)
+        decoded: Shape = _decode_counts_leniently(body, _decoder(shape, is_exact))  # type: ignore[arg-type]
+        return decoded
     except UnicodeDecodeError as error:
         raise _invalid(_field_at(plain, error.start), f"byte {error.start} is not valid UTF-8") from None
     except msgspec.ValidationError as error:
@@ -59,16 +66,27 @@ def _plain(body: bytes) -> bytes:
     return body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
 
 
-def _decode_counts_leniently(body: bytes, shape: type[Shape]) -> Shape:
+@cache
+def _decoder(shape: type, is_exact: bool) -> Callable[[bytes], Any]:
+    return msgspec.json.Decoder(shape, float_hook=_decimal if is_exact else None).decode
+
+
+def _decimal(written: str) -> Decimal:
+    if math.isinf(float(written)):
+        raise ValueError("Number out of range")
+    return _DECIMALS.create_decimal(written)
+
+
+def _decode_counts_leniently(body: bytes, read: Callable[[bytes], Any]) -> Any:
     """A program that works `max_tokens` out may send 512.0, which to JSON Schema is an integer."""
     try:
-        return msgspec.json.decode(body, type=shape)
+        return read(body)
     except msgspec.ValidationError as error:
         field = re.fullmatch(r"Expected `int.*`, got `float` - at `\$\.(\w+)`", str(error))
         mended = field and re.sub(rb'("%b"\s*:\s*-?\d+)\.0+(?=\s*[,}])' % field[1].encode(), rb"\1", body)
         if not mended or mended == body:
             raise
-    return _decode_counts_leniently(mended, shape)
+    return _decode_counts_leniently(mended, read)
 
 
 def _invalid(param: str | None, cause: str) -> DraftlineError:

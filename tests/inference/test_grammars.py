@@ -83,6 +83,8 @@ def test_what_a_grammar_dictates_is_the_draft(ending_model, sampling):
         {"properties": {"id": {"const": 9007199254740993}}},
         {"properties": {"default": {"enum": [[1234567890123456789]]}}},
         {"type": "integer", "minimum": 2**53 + 1},
+        {"enum": [1234567890123456.78]},
+        {"const": 123456789.12345679},
         {"type": "string", "pattern": "^a{200000}$"},
     ],
 )

@@ -116,7 +116,7 @@ def _check_size(schema: Schema, param: str) -> None:
 
 def _check_exact(schema: Schema, name: str, param: str) -> None:
     if without_inexact_numbers(schema) != schema:
-        message = f"{name} has a number past 2^53, which cannot be enforced exactly. Make it a string, or leave it out."
+        message = f"{name} has a number past 2^53 or with too many digits to be enforced exactly. Make it a string."
         raise invalid(message, param)
 
 

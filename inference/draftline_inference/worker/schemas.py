@@ -1,6 +1,7 @@
 """What of a JSON schema llguidance cannot enforce, found keyword by keyword."""
 
 import json
+import sys
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
@@ -59,6 +60,8 @@ def _is_inexact(keyword: str, value: Any) -> bool:
 def _holds_large_number(value: Any) -> bool:
     if isinstance(value, dict | list):
         return any(map(_holds_large_number, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, float) and float(f"{value:.{sys.float_info.dig}g}") != value:
+        return True  # it has more digits than are sure to come back as they were written
     return isinstance(value, int | float) and abs(value) > _LARGEST_EXACT
 
 

@@ -80,7 +80,10 @@ def register(
 
 
 def _offer(name: str, pool: Pool, own_length: int, given_length: int | None) -> Model:
-    model = Model.objects.select_for_update(no_key=True).filter(name__iexact=name).first()
+    # `name` finds the model only at the first start. From then on it is its pool's, whatever staff have named it.
+    locked = Model.objects.select_for_update(no_key=True).order_by("pk")
+    its_own = locked.filter(pk__in=pool.offered_models.values("pk"))
+    model = its_own.filter(name__iexact=name).first() or its_own.first() or locked.filter(name__iexact=name).first()
     if model is None:
         model, _ = offers.offer_model(
             name,

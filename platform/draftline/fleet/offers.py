@@ -97,6 +97,10 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
 
 def _keep_served_name(model: Model) -> None:
     """A pool that names no model asks its workers for each by its name on offer, so a rename must keep that."""
+    listed = Worker.objects.filter(pool__offered_models=model).values_list("adapters", flat=True)
+    if any(adapter.lower() == model.name.lower() for adapters in listed for adapter in adapters or ()):
+        message = "Its workers know its adapter by this name. Give it an alias instead."
+        raise DraftlineError(message, status=409, code="conflict", param="name")
     for pool in Pool.objects.filter(Q(offered_models=model) | Q(twin_of__offered_models=model), served_model=""):
         if set(fit.models_of(pool)) == {model}:
             Pool.objects.filter(pk=pool.pk, served_model="").update(served_model=model.name)

@@ -12,6 +12,7 @@ from draftline_billing.prices import Tokens
 # A count too low for these, such as 0 beside text or one that stands still, is no count.
 MAX_BYTES_A_TOKEN = 1024
 MAX_CHUNKS_A_TOKEN = 4
+MAX_TEMPLATE_TOKENS = 4096
 
 
 class Lengths(NamedTuple):
@@ -87,7 +88,7 @@ class Tally:
     def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
         choice, count, told = self._choices[index], event.tokens, self._lengths.told
-        if count and count.prompt:
+        if count and count.prompt and self._may_have(index // self._n, count.prompt):
             self._count_prompt(index // self._n, count)
             if event.states_cached:
                 self._cached_unknown.discard(index // self._n)
@@ -95,7 +96,7 @@ class Tally:
             if choice.has_begun or not self._echo:  # an echoed prompt comes first, and is no output
                 choice.bytes, choice.chunks = choice.bytes + event.size, choice.chunks + 1
             choice.has_begun = True
-        if count is None or not _is_credible(count.completion, [choice], self._lengths.context):
+        if count is None or not _is_credible(count.completion, choice, self._lengths, 1):
             event.tokens = None
             chunks, size = choice.uncounted_chunks + bool(event.size), choice.uncounted_bytes + event.size
             counted = choice.counted
@@ -144,9 +145,16 @@ class Tally:
             self._cached, self._has_prompt_total = max(self._cached, count.cached), True
             if event.states_cached:
                 self._cached_unknown.clear()
-        if _is_credible(count.completion, self._choices, context):
+        counted, size, chunks = map(sum, zip(*((it.counted, it.bytes, it.chunks) for it in self._choices), strict=True))
+        if _is_credible(
+            count.completion, _Choice(0, counted=counted, bytes=size, chunks=chunks), self._lengths, len(self._choices)
+        ):
             self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
             self._counted = self._likely = self._at_most = count.completion
+
+    def _may_have(self, index: int, tokens: int) -> bool:
+        """A prompt is refused as too long only if it has the bytes for that."""
+        return tokens < self._lengths.context or tokens <= self._sizes[index].bytes + MAX_TEMPLATE_TOKENS
 
     def _count_prompt(self, index: int, count: Tokens) -> None:
         earlier = self._prompts[index]
@@ -161,12 +169,14 @@ class Tally:
             self._cached = max(self._cached, sum(self._cached_of))
 
 
-def _is_credible(count: int, choices: Sequence[_Choice], context: int) -> bool:
-    counted = size = chunks = 0
-    for each in choices:
-        counted, size, chunks = counted + each.counted, size + each.bytes, chunks + each.chunks
-    is_enough = size <= MAX_BYTES_A_TOKEN * count and chunks <= MAX_CHUNKS_A_TOKEN * count
-    return is_enough and counted <= count <= context * len(choices)
+def _is_credible(count: int, said: _Choice, lengths: Lengths, choices: int) -> bool:
+    """A count above what the worker was told needs a byte for each token to bear it out."""
+    return (
+        said.counted <= count <= lengths.context * choices
+        and (count <= lengths.told * choices or count <= said.bytes)
+        and said.bytes <= MAX_BYTES_A_TOKEN * count
+        and said.chunks <= MAX_CHUNKS_A_TOKEN * count
+    )
 
 
 def _reasoning_after(choice: _Choice, event: Event, likely: int) -> float:

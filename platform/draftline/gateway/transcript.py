@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import msgspec
-
+from draftline import json_codec
 from draftline.gateway import worker_fields
 from draftline.gateway.books import Books
 from draftline.gateway.messages import Event, Request
@@ -39,7 +38,7 @@ class Transcript:
     async def keep(self, books: Books, record: Record) -> None:
         """The request has been paid for, so it is answered whatever happens here."""
         try:
-            request, answer = (msgspec.json.encode(part) for part in (self._asked(), self._answered()))
+            request, answer = (json_codec.encode(part) for part in (self._asked(), self._answered()))
             of = record.organisation_id, record.request_id, record.model_id, record.model
             await books.run(partial(exchanges.keep, *of, request, answer))
         except Exception as error:  # its message might quote the text

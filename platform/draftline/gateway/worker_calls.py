@@ -16,7 +16,7 @@ MAX_ID_CHARACTERS = 128
 _decode_string = msgspec.json.Decoder(str | None).decode
 
 
-class _Function(Struct):
+class Function(Struct):
     name: str | None = None
     arguments: msgspec.Raw = msgspec.Raw(b"null")
 
@@ -30,7 +30,7 @@ class _Function(Struct):
 class Fragment(Struct):
     index: int | None = None
     id: str | int | None = None
-    function: _Function | None = None
+    function: Function | None = None
 
 
 @dataclass(slots=True)
@@ -44,12 +44,18 @@ class _Call:
     def is_whole(self) -> bool:
         return is_json_object(self.arguments)
 
+    def is_repeated_by(self, arguments: str) -> bool:
+        """Some workers end a call with all of it again, however they then spell it, or with an empty object."""
+        if not (arguments.startswith("{") and self.is_whole and is_json_object(arguments)):
+            return False
+        return msgspec.json.decode(arguments) in ({}, msgspec.json.decode(self.arguments))
+
 
 class Calls:
-    def __init__(self, earlier_ids: Collection[str], *, is_parallel: bool) -> None:
+    def __init__(self, earlier_ids: Collection[str], tools: Collection[str], *, is_parallel: bool) -> None:
         """`earlier_ids` are those of the conversation so far. Agents match results to calls by id across all of it."""
         self.is_unbounded = False
-        self._is_parallel = is_parallel
+        self._tools, self._is_parallel = tools, is_parallel
         self._ids = set(earlier_ids)
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
@@ -69,12 +75,14 @@ class Calls:
         return self._numbered > 0
 
     def add(self, sent: Fragment) -> list[CallDelta]:
-        function, call_id = sent.function or _Function(), "" if sent.id is None else str(sent.id)
+        function, call_id = sent.function or Function(), "" if sent.id is None else str(sent.id)
         name, arguments = function.name or "", function.written
         if self.is_unbounded or not (call_id or name or arguments):
             return []
         call = self._continued(sent.index, call_id, name, arguments) or self._begin(call_id)
-        if arguments.startswith("{") and arguments != call.arguments and call.is_whole:
+        if call.is_repeated_by(arguments):
+            arguments = ""
+        elif arguments.startswith("{") and call.is_whole:
             if call.number is None and call.arguments == "{}":  # that stood in for the arguments until they came
                 call.arguments = ""
             else:  # another call of the same tool
@@ -84,13 +92,13 @@ class Calls:
         if sent.index is not None:
             self._by_index[sent.index] = call
         if call.number is not None:
-            if arguments and not (arguments == call.arguments and call.is_whole):  # some send it all again at the end
+            if arguments:
                 call.arguments += arguments
                 deltas += self._passed(CallDelta(call.number, arguments))
             return deltas
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name  # repeated, or in pieces
-        call.arguments += "" if call.arguments == arguments == "{}" else arguments
+        call.arguments += arguments
         self.is_unbounded |= len(call.name) + len(call.arguments) > MAX_UNSENT_CHARACTERS
         return deltas + self.flush() if call.arguments not in ("", "{}") else deltas
 
@@ -117,7 +125,9 @@ class Calls:
             return call
         if call_id and call.id and call_id != call.id:
             return None
-        is_resent = call_id and name == call.name and arguments in ("", call.arguments)
+        if name != call.name and name in self._tools and call.name in self._tools:
+            return None
+        is_resent = call_id and name == call.name and (not arguments or call.is_repeated_by(arguments))
         is_another = (arguments or name != call.name) and not is_resent and call.is_whole
         return None if is_another else call
 

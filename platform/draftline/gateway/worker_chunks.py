@@ -11,7 +11,7 @@ from msgspec import Struct
 from draftline.errors import DraftlineError
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Alternative, Event, Logprob, Request, Speculation
-from draftline.gateway.worker_calls import Calls, Fragment
+from draftline.gateway.worker_calls import Calls, Fragment, Function
 from draftline.gateway.worker_errors import WorkerFailed, refusal
 from draftline_billing.prices import Tokens
 
@@ -34,6 +34,10 @@ _FINISH_REASONS = {
 # Python's `json` writes these, and JSON has no word for them. The first branch steps over strings.
 _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*+")|-?Infinity|NaN')
 
+# The halves of one character, which a worker that cuts its text in UTF-16 may send in two chunks.
+_FIRST_HALF, _SECOND_HALF = re.compile(rb'\\u[dD][89abAB]\w\w(?=")'), re.compile(rb'(?<=")(?=\\u[dD][c-fC-F])')
+_FIGURES = ("usage", "timings", "metrics")
+
 _Number = int | float | str | None
 
 
@@ -46,7 +50,9 @@ class _Delta(Struct):
     accepted_text: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    refusal: str | None = None
     tool_calls: list[Fragment] | None = None
+    function_call: Function | None = None
 
 
 class _Alternative(Struct):
@@ -121,7 +127,7 @@ class _Chunk(Struct):
     error: Any = None
 
 
-_decode = msgspec.json.Decoder(_Chunk | None).decode
+_decode = msgspec.json.Decoder(_Chunk).decode
 
 
 class Reader:
@@ -136,6 +142,9 @@ class Reader:
         self._max_line_bytes = MAX_LONG_LINE_BYTES if has_long_lines else MAX_LINE_BYTES
         self._unfinished = bytearray()
         self._unread = b""  # an event's data so far, which may go on in its next line
+        self._half = b""
+        self._whole = bytearray()  # an answer that comes as one object, from a worker that does not stream
+        self._has_deltas = False
         self._calls: dict[int, Calls] = defaultdict(self._new_calls)
 
     def read(self, data: bytes) -> list[Event]:
@@ -147,11 +156,13 @@ class Reader:
                     break
                 if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                     self._read_data(self._unread + line.partition(b":")[2].strip(), events)
-                elif line.startswith(b'{"'):  # a whole answer, from a worker that does not stream
-                    self._read_data(line, events)
+                elif self._whole or line.startswith(b"{"):
+                    self._whole += line
                 elif self._unread and not line.strip():
                     raise WorkerFailed(self._route, "sent a chunk that cannot be read")
-            self.is_done |= not data
+            if not data:
+                self._read_data(bytes(self._whole), events)
+                self.is_done = True
         except DraftlineError as error:
             self.error = error
         return events
@@ -162,24 +173,40 @@ class Reader:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
         self._unfinished += rest
-        if len(self._unfinished) + len(self._unread) > self._max_line_bytes:
+        if len(self._unfinished) + len(self._unread) + len(self._whole) > self._max_line_bytes:
             raise WorkerFailed(self._route, "sent an endless line")
         return lines
 
     def _read_data(self, data: bytes, events: list[Event]) -> None:
-        if data in (b"[DONE]", b""):
-            self.is_done = bool(data)
+        if b"{" not in data:  # such as a ping
+            self.is_done = data == b"[DONE]"
             return
         try:
-            chunk, self._unread = _decoded(data), b""
-            if chunk is not None:
-                if chunk.error:
-                    raise refusal(self._route, None, data)
-                self._read_chunk(chunk, events)
+            try:
+                chunk = _decode(data)
+            except msgspec.DecodeError:
+                chunk = self._mended(data)
+            self._unread = b""
+            if chunk.error:
+                raise refusal(self._route, None, data)
+            self._read_chunk(chunk, events)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
             if "truncated" not in str(error):
                 raise WorkerFailed(self._route, "sent a chunk that cannot be read") from None
             self._unread = data + b"\n"
+
+    def _mended(self, data: bytes) -> _Chunk:
+        data = _NOT_A_NUMBER.sub(lambda found: found[1] or b"%.1f" % LEAST_LOGPROB, data)
+        data, half = _SECOND_HALF.sub(lambda _: self._half, data, count=1), _FIRST_HALF.search(data)
+        fields = msgspec.json.decode(data.replace(half[0] + b'"', b'"') if half else data, type=dict[str, msgspec.Raw])
+        self._half = half[0] if half else b""
+        for name in fields.keys() & _FIGURES:  # an answer is not lost for its figures
+            try:
+                _decode(msgspec.json.encode({name: fields[name]}))
+            except msgspec.ValidationError:
+                del fields[name]
+        chunk: _Chunk = _decode(msgspec.json.encode(fields))
+        return chunk
 
     def _read_chunk(self, chunk: _Chunk, events: list[Event]) -> None:
         choices = chunk.choices or ()
@@ -207,8 +234,12 @@ class Reader:
         if not 0 <= index < self._choices:
             raise WorkerFailed(self._route, "sent a choice that was not asked for")
         event = Event(index, choice.text or "")
-        if delta := choice.delta or choice.message:
-            said = delta.content or ""
+        # After deltas, a `message` only repeats them.
+        if delta := choice.delta or (None if self._has_deltas else choice.message):
+            self._has_deltas = choice.delta is not None
+            if delta.function_call:
+                delta.tool_calls = delta.tool_calls or [Fragment(function=delta.function_call)]
+            said = delta.content or delta.refusal or ""
             event.text = said if isinstance(said, str) else "".join(part.text for part in said)
             event.reasoning = delta.reasoning or delta.reasoning_content or ""
             if delta.accepted_text:
@@ -243,15 +274,8 @@ class Reader:
 
     def _new_calls(self) -> Calls:
         earlier_ids = [call.id for message in self._request.messages for call in message.calls]
-        return Calls(earlier_ids, is_parallel=self._request.toolbox.parallel is not False)
-
-
-def _decoded(data: bytes) -> _Chunk | None:
-    try:
-        chunk: _Chunk | None = _decode(data)
-    except msgspec.DecodeError:
-        chunk = _decode(_NOT_A_NUMBER.sub(lambda found: found[1] or b"%.1f" % LEAST_LOGPROB, data))
-    return chunk
+        tools = {tool.name for tool in self._request.toolbox.tools}
+        return Calls(earlier_ids, tools, is_parallel=self._request.toolbox.parallel is not False)
 
 
 def _count(sent: _Number) -> int:

@@ -10,6 +10,7 @@ import aiohttp
 import msgspec
 from django.db import DatabaseError, connection
 
+from draftline import json_codec
 from draftline.errors import ContextExceeded, DraftlineError
 from draftline.fleet import worker_keys
 from draftline.fleet.probe import KEY_REFUSALS, is_from_llama_cpp, worker_headers
@@ -165,7 +166,7 @@ class Workers:
 
     async def _post(self, route: Route, path: str, fields: Fields) -> aiohttp.ClientResponse:
         """In a rotation, a worker can change keys before its route does. It is then asked again with the other."""
-        body = msgspec.json.encode({"model": route.served_model, **fields})
+        body = json_codec.encode({"model": route.served_model, **fields})
         post = partial(self._session.post, route.url + path, data=body, allow_redirects=False)
         response = await post(headers=worker_headers(route.key))
         if response.status in KEY_REFUSALS:

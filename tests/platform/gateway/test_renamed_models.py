@@ -1,15 +1,19 @@
 """Keys, notices and reports follow a model, not its name."""
 
 from datetime import timedelta
+from importlib import import_module
 
 import pytest
+from django.apps import apps
 from django.utils import timezone
 
 from draftline.accounts import key_limits
+from draftline.accounts.models import ApiKey
 from draftline.fleet import aliases, offers
 from draftline.fleet.models import Model
 from draftline.notices import model_news
 from draftline.usage import rollups
+from draftline.usage.models import Receipt
 from tests.support.calls import answer
 
 
@@ -60,6 +64,18 @@ def test_a_key_is_not_sent_to_a_successor_that_it_may_not_use(api, owner):
     key_limits.change(owner.key, None, allowed_models=["tiny", "next"])
     assert "Use its successor, next." in answer(api.chat()).error["message"]
     assert api.chat(model="next").ok
+
+
+def test_an_upgrade_tells_a_renamed_model_from_a_later_one_of_its_name(api, owner):
+    key_limits.change(owner.key, None, allowed_models=["tiny"])
+    first, earlier = Model.objects.get(), owner.spend()
+    offers.save_model(first, None, name="small")
+    second, later = offer("tiny"), owner.spend()
+    ApiKey.objects.update(allowed_models=["tiny"])  # as the first release stored these
+    Receipt.objects.update(model_id=0)
+    import_module("draftline.usage.migrations.0010_fill_model_ids").fill(apps, None)
+    assert allowed(api) == (["small"], ["small"])
+    assert dict(Receipt.objects.values_list("pk", "model_id")) == {earlier.pk: first.pk, later.pk: second.pk}
 
 
 @pytest.mark.parametrize("is_rolled_up", [False, True])

@@ -5,8 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from draftline.fleet import adding, load, offers, tasks
-from draftline.fleet.models import Worker
+from draftline.errors import DraftlineError
+from draftline.fleet import adding, embedded, load, offers, tasks
+from draftline.fleet.models import Model, Worker
 from tests.support.guarded_worker import GuardedWorker
 from tests.support.waiting import wait_until
 
@@ -59,3 +60,13 @@ def test_a_model_that_is_named_as_an_adapter_is_answered_by_that_adapter(api, se
     for model, served in (("legal", "Legal"), ("tiny", "base")):
         assert api.chat(model=model).ok
         assert server.requests[-1][1]["model"] == served
+    with pytest.raises(DraftlineError, match="adapter"):
+        offers.save_model(offers.find_model("legal"), None, name="legal-v1")
+
+
+def test_up_finds_its_model_after_staff_have_renamed_it_and_made_it_private(server):
+    described = {"id": "scripted", "max_model_len": 8192}
+    model = embedded.register(server.url, "first", described, 0)
+    offers.save_model(model, None, name="ours", is_private=True)
+    assert embedded.register(server.url, "first", described, 0) == model
+    assert not Model.objects.filter(name="first").exists()

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
+from draftline import json_codec
 from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.choices import Choice, Envelope, by_choice
@@ -42,7 +43,7 @@ class _ToolChoice(_Tool):
 
 class _CalledFunction(Struct):
     name: str
-    arguments: str | dict[str, Any] | None = None
+    arguments: Any = None
 
 
 class _CalledCustomTool(Struct):
@@ -58,7 +59,7 @@ class _Call(Struct):
 
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: str | list[Part] | None = None
+    content: Any = None  # a string or a list of parts, unless a tool gave it
     name: str | None = None
     refusal: str | None = None
     reasoning: str | None = None
@@ -136,14 +137,17 @@ def parse(body: bytes, request_id: str) -> tuple[Request, "ChatWriter"]:
 
 def _message(message: _Message, index: int, *, refuses: bool) -> Message:
     param = f"messages[{index}]"
-    text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
+    if message.role in ("tool", "function"):
+        text = conversation.result_text(message.content, f"{param}.content")
+        return conversation.tool_result(text, message.tool_call_id, message.name)
+    if not isinstance(text := message.content, str):
+        parts = None if text is None else json_codec.convert(text, list[Part], f"{param}.content")
+        text = text_of(parts, f"{param}.content", refuses=refuses and message.role == "user")
     if message.role == "assistant":
         sent = message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else [])
         calls = tuple(_call(call, f"{param}.tool_calls[{at}]", f"call_{index}_{at}") for at, call in enumerate(sent))
         reasoning = message.reasoning or message.reasoning_content or ""
         return Message("assistant", text or message.refusal or "", reasoning, calls, name=message.name or "")
-    if message.role in ("tool", "function"):
-        return conversation.tool_result(text, message.tool_call_id, message.name)
     if message.content is None:
         raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
     return Message("user" if message.role == "user" else "system", text, name=message.name or "")

@@ -1,7 +1,7 @@
 """Messages and tools, as every format hands them to a chat template."""
 
 import base64
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from itertools import groupby, takewhile
 from typing import Any, Literal
@@ -41,6 +41,23 @@ def text_of(content: str | Sequence[Part] | None, param: str, *, refuses: bool =
     return "\n".join(_part_text(part, f"{param}[{index}]", refuses) for index, part in enumerate(content))
 
 
+def result_text(content: Any, param: str, read_part: Callable[[Any, str], str] | None = None) -> str:
+    """Whatever a tool gave. A list's members that have a `type` are parts, and any other value is given as JSON."""
+    if not isinstance(content, list):
+        return content if isinstance(content, str) else "" if content is None else json_codec.encode(content).decode()
+    texts = []
+    for index, member in enumerate(content):
+        if isinstance(member, dict) and isinstance(member.get("type"), str):
+            with suppress(DraftlineError):  # it only looks like a part
+                member = (read_part or _read_part)(member, f"{param}[{index}]")
+        texts.append(member if isinstance(member, str) else json_codec.encode(member).decode())
+    return "\n".join(filter(None, texts))
+
+
+def _read_part(part: Any, param: str) -> str:
+    return _part_text(json_codec.convert(part, Part, param), param, refuses=False)
+
+
 def left_out(kind: str, param: str, *, refuses: bool) -> str:
     """The line that stands for something which the model cannot read."""
     if refuses:
@@ -48,8 +65,8 @@ def left_out(kind: str, param: str, *, refuses: bool) -> str:
     return f"[Something of the type {kind[:50]} was left out here: this model reads only text.]"
 
 
-def tool_call(call_id: str, name: str, arguments: str | dict[str, Any] | None) -> ToolCall:
-    written = json_codec.encode(arguments).decode() if isinstance(arguments, dict) else arguments
+def tool_call(call_id: str, name: str, arguments: Any) -> ToolCall:
+    written = arguments if isinstance(arguments, str | None) else json_codec.encode(arguments).decode()
     return ToolCall(call_id, name, written or "")
 
 

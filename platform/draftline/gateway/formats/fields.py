@@ -152,12 +152,12 @@ class Body(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
 
 def decode(body: bytes, shape: type[Shape]) -> Shape:
     try:
-        given = json_codec.decode(body, shape)
+        given = json_codec.decode(body, shape, is_exact=True)
     except DraftlineError:
         # An agent that cuts a tool's output through an emoji keeps the half in its history.
         if (mended := json_codec.without_lone_surrogates(body)) == body:
             raise
-        if not (given := json_codec.decode(mended, shape)).tools:
+        if not (given := json_codec.decode(mended, shape, is_exact=True)).tools:
             raise
     return given
 
@@ -177,6 +177,8 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
     shape: type = type(given)
     for name in refused_by(shape):
         if (value := getattr(given, name)) is not None and value not in _HARMLESS[name]:
+            if name == "add_special_tokens" and value is ("prompts" in fields):  # as each kind of prompt has it anyway
+                continue
             raise unsupported(name, f"`{name}` is not supported. {_remedy(name, shape)}")
     speculation = given.speculation or _Speculation()
     if (speculation.mode == "relaxed") != bool(speculation.top_k):

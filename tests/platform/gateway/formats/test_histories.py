@@ -43,6 +43,19 @@ def test_an_attachment_in_a_result_becomes_a_line_and_the_rest_reaches_the_model
 
 
 @in_each(*CONVERSATIONS)
+def test_a_result_of_any_shape_reaches_the_model(api, worker, wire):
+    for content, expected in [({"temp": 3}, '{"temp":3}'), (["a", {"b": 1.5}], 'a\n{"b":1.5}'), (7, "7")]:
+        assert said(api, worker, wire, *HELLO, result(wire, content))[-1] == ("tool", expected)
+
+
+def test_a_number_in_an_earlier_call_keeps_its_digits(api, worker):
+    use = {"role": "assistant", "content": [{"type": "tool_use", "id": "c", "name": "pay", "input": {"sum": 0.5}}]}
+    body = json.dumps(MESSAGES.body(messages=[*HELLO, use, result(MESSAGES, "Paid")]))
+    assert api.post(body.replace("0.5", "12345678901234567.89"), MESSAGES.path).ok
+    assert turns(worker)[1][3] == [("pay", '{"sum":12345678901234567.89}')]
+
+
+@in_each(*CONVERSATIONS)
 def test_a_users_attachment_is_refused_only_while_its_sender_can_take_it_back(api, worker, wire):
     for part in (each[wire.name] for each in (PDF, IMAGE, NEW)):
         pasted, expected = {"role": "user", "content": [part]}, ("user", line(part["type"]))
@@ -66,7 +79,19 @@ def test_a_users_attachment_is_refused_only_while_its_sender_can_take_it_back(ap
         ),
         (RESPONSES, {"type": "compaction", "encrypted_content": "gAAAA"}, ("user", line("compaction"))),
         (RESPONSES, {"type": "web_search_call", "id": "ws", "action": {}}, ("assistant", line("web_search_call"))),
-        (RESPONSES, {"type": "shell_call_output", "output": [{"stdout": ""}]}, ("user", line("shell_call_output"))),
+        (
+            RESPONSES,
+            {"type": "shell_call_output", "output": [{"stdout": ""}]},
+            ("user", '[shell_call_output]\n{"stdout":""}'),
+        ),
+        (
+            MESSAGES,
+            {
+                "role": "assistant",
+                "content": [{"type": "mcp_tool_result", "content": [{"type": "text", "text": "ok"}]}],
+            },
+            ("assistant", "ok"),
+        ),
         (CHAT, {"role": "tool", "content": GREEN}, ("user", f"[From a tool]\n{GREEN}")),
         (CHAT, {"role": "function", "name": "ci", "content": GREEN}, ("user", f"[From the tool ci]\n{GREEN}")),
         (MESSAGES, {"role": "assistant", "content": [{"type": "compaction", "content": GREEN}]}, ("assistant", GREEN)),

@@ -99,7 +99,7 @@ def a_stream(chance, said, deltas, is_chat):
             lambda sent: usage(-1, -1),
         ]
     )
-    last = chance.choice([true, true, None, usage(0, 0), {}, usage(100, 10**6)])
+    last = chance.choice([true, true, None, usage(0, 0), {}, usage(100, 5000), usage(10**6, 0)])
     has_names_in_pieces = re.search("'(we|cl)'", str(deltas))
     finishes_each = said.end != "length" and chance.random() < 0.2 and not has_names_in_pieces
     chunks = []
@@ -152,6 +152,13 @@ CALLS = {
     "arguments as an object": [call({"city": "Rome"}, "weather")],
     "all of it again at the end": [call(ROME, "weather", index=0, id="c"), call(ROME, "weather", index=0, id="c")],
     "an empty object first": [call("{}", "weather", index=0, id="c"), call(ROME, index=0)],
+    "all of it again, as an object": [
+        call(ROME, "weather", index=0, id="c"),
+        call({"city": "Rome"}, "weather", id="c"),
+    ],
+    "all of it again, spelt otherwise": [call(ROME, "weather", index=0), call('{"city":"Rome"}', index=0)],
+    "an empty object last": [call(ROME, "weather", index=0), call("{}", index=0)],
+    "the older field": [chunk(function_call={"name": "weather"}), chunk(function_call={"arguments": ROME})],
     "a name that comes last": [call(ROME, index=0, id="c"), call("", "weather", index=0)],
 }
 
@@ -163,6 +170,29 @@ def test_a_call_is_put_together(api, worker, way):
         assert heard(api, wire, stream=True) == Said(calls=[["weather", ROME]], end="tool_calls")
 
 
+def test_two_calls_with_nothing_but_their_names_stay_two(api, worker):
+    sends(worker, call("", "weather"), call("", "clock"), chunk("tool_calls"), DONE)
+    tools = [CHAT.tool, {"function": {"name": "clock"}}]
+    assert heard(api, CHAT, stream=True, tools=tools).calls == [["weather", "{}"], ["clock", "{}"]]
+
+
+TEXTS = {
+    "repeated in a last message": [
+        chunk(content="a \U0001f600"),
+        event(choices=[{"message": {"content": "a \U0001f600"}}]),
+    ],
+    "as a refusal": [chunk(refusal="a \U0001f600")],
+    "cut inside a character": [chunk(content="a \ud83d"), b"data: ping\n\n", chunk(content="\ude00")],
+    "beside figures that cannot be read": [event(choices=[{"text": "a \U0001f600"}], timings={"prompt_n": None})],
+}
+
+
+@pytest.mark.parametrize("way", TEXTS)
+def test_text_is_passed_on_once_and_whole(api, worker, way):
+    sends(worker, *TEXTS[way], chunk("stop"), DONE)
+    assert heard(api, CHAT, stream=True) == Said(text="a \U0001f600", end="stop")
+
+
 def test_a_call_gets_no_id_that_the_conversation_has_and_is_alone_if_asked(api, worker):
     sends(worker, *(call(ROME, "weather", index=n, id=f"call_{n}") for n in range(2)), chunk("tool_calls"), DONE)
     earlier = {"role": "assistant", "tool_calls": [{"id": "call_0", "function": {"name": "weather"}}]}
@@ -172,7 +202,9 @@ def test_a_call_gets_no_id_that_the_conversation_has_and_is_alone_if_asked(api, 
 
 
 @in_each()
-@pytest.mark.parametrize("counts", [usage(0, 0), usage(10, 0), usage(10, 1), usage(10, 10**6)], ids=str)
+@pytest.mark.parametrize(
+    "counts", [usage(0, 0), usage(10, 0), usage(10, 1), usage(10, 5000), usage(10**6, 0), []], ids=str
+)
 def test_counts_that_cannot_be_right_give_way_to_an_estimate(api, worker, wire, counts):
     for each in (counts, None):
         sends(worker, *[chunk(counts=each, content="word ")] * 50, chunk("stop", counts), DONE)
@@ -200,7 +232,7 @@ def test_an_answer_that_was_not_streamed_and_a_logprob_of_no_chance_are_read(api
         "content": [{"token": "NaN", "logprob": float("-inf"), "top_logprobs": [{"token": "a", "logprob": None}]}]
     }
     choice = {"message": {"content": "NaN"}, "logprobs": scores, "finish_reason": "stop"}
-    sends(worker, json.dumps({"choices": [choice], "usage": usage(10, 1)}).encode())
+    sends(worker, json.dumps({"choices": [choice], "usage": usage(10, 1)}, indent=2).encode())
     reply = CHAT.ask(api, logprobs=True, top_logprobs=1)
     [score] = reply.events[0]["choices"][0]["logprobs"]["content"]
     assert (reply.text, score["logprob"], score["top_logprobs"][0]["logprob"]) == ("NaN", -9999, -9999)

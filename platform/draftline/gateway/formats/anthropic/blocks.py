@@ -37,12 +37,12 @@ class _Thinking(Struct):
 class _ToolUse(Struct):
     id: str
     name: str
-    input: dict[str, Any] | None = None
+    input: Any = None
 
 
 class _ToolResult(Struct):
     tool_use_id: str | None = None
-    content: Content | None = None
+    content: Any = None
     is_error: bool | None = None
 
 
@@ -97,7 +97,7 @@ def _user_messages(content: Content, param: str, refuses: bool) -> list[Message]
     for kind, block, place in _blocks(content, param):
         if kind == "tool_result":
             result = json_codec.convert(block, _ToolResult, place)
-            text = ("Error: " if result.is_error else "") + _all_text(result.content or "", f"{place}.content")
+            text = ("Error: " if result.is_error else "") + _result_text(result.content, f"{place}.content")
             results.append(conversation.tool_result(text, result.tool_use_id, None))
         else:
             texts.append(_text(kind, block, place, refuses))
@@ -140,7 +140,13 @@ def _text(kind: str, block: dict[str, Any], param: str, refuses: bool = False) -
             return _joined([document.title, document.context, text])
     if isinstance(said := block.get("content") or block.get("text"), str):  # such as a compaction's summary
         return said
+    if kind.endswith("_tool_result") and isinstance(said, list):  # of a tool that Anthropic's servers ran
+        return _result_text(said, f"{param}.content")
     return conversation.left_out(kind, param, refuses=refuses)
+
+
+def _result_text(content: Any, param: str) -> str:
+    return conversation.result_text(content, param, lambda block, place: _text(block["type"], block, place))
 
 
 def _all_text(content: Content, param: str, refuses: bool = False) -> str:

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import msgspec
 from msgspec import Struct
 
 from draftline import json_codec
 from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation
-from draftline.gateway.formats.conversation import Part, text_of
+from draftline.gateway.formats.conversation import Part, result_text, text_of
 from draftline.gateway.formats.responses.tools import Tools, custom_arguments
 from draftline.gateway.messages import Message, ToolCall
 
@@ -23,8 +22,8 @@ class _Message(Struct):
 
 
 class _Reasoning(Struct):
-    content: list[Part] | None = None
-    summary: list[Part] | None = None
+    content: Any = None
+    summary: Any = None
     encrypted_content: str | None = None
 
 
@@ -32,23 +31,14 @@ class _Call(Struct):
     name: str
     call_id: str | None = None
     namespace: str | None = None
-    arguments: str | dict[str, Any] | None = None
+    arguments: Any = None
     input: str | None = None
 
 
 class _Output(Struct):
     call_id: str | None = None
     name: str | None = None
-    output: str | list[Part] | None = None
-
-
-class _Other(Struct):
-    """Where items of other types, such as one agent's message to another, keep their text."""
-
-    author: str | None = None
-    content: str | list[Part] | None = None
-    output: str | list[Part] | None = None
-    text: str | None = None
+    output: Any = None
 
 
 @dataclass
@@ -92,7 +82,7 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
             turn().calls.append(conversation.tool_call(call.call_id or f"call_{index}", name, arguments))
         elif kind in ("function_call_output", "custom_tool_call_output"):
             output = json_codec.convert(item, _Output, param)
-            text = text_of(output.output, f"{param}.output")
+            text = result_text(output.output, f"{param}.output")
             said.append(conversation.tool_result(text, output.call_id, output.name))
         elif kind == "item_reference":  # leaving these out would hide from a client that its history is being lost
             raise unsupported(param, f"Nothing is stored here, so `{param}` cannot be looked up. Send the items whole.")
@@ -106,21 +96,18 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
 
 
 def _other(kind: str, item: dict[str, Any], param: str, *, refuses: bool) -> str:
-    try:
-        other = msgspec.convert(item, _Other)
-        text = text_of(other.content or other.output or other.text, param)
-    except (msgspec.ValidationError, DraftlineError):
-        text = ""
-    if not text:
+    """An item of another type, such as one agent's message to another."""
+    if not (text := result_text(item.get("content") or item.get("output") or item.get("text"), param)):
         return conversation.left_out(kind, param, refuses=refuses)
-    return f"[{kind[:50]}{f' from {other.author}' if other.author else ''}]\n{text}"
+    author = item.get("author")
+    return f"[{kind[:50]}{f' from {author}' if isinstance(author, str) else ''}]\n{text}"
 
 
 def _reasoning(item: _Reasoning, param: str) -> str:
     return (
-        text_of(item.content, f"{param}.content")
+        result_text(item.content, f"{param}.content")
         or conversation.reasoning_in(item.encrypted_content)
-        or text_of(item.summary, f"{param}.summary")
+        or result_text(item.summary, f"{param}.summary")
     )
 
 
