@@ -47,7 +47,6 @@ class Person:
             "response_id": request_id.replace("req_", "chatcmpl-"),
             "organisation_id": self.organisation.pk,
             "key_id": self.key.pk,
-            "model_id": model_id(facts.get("model", "tiny")),
             "model": "tiny",
             "pool": "main",
             "outcome": "completed",
@@ -61,7 +60,7 @@ class Person:
 
     def spend(self, **facts):
         """Hold and settle one request through the real functions, without a gateway. Returns its receipt."""
-        facts = self.facts(**facts)
+        facts = self.facts(**{"model_id": model_id(facts.get("model", "tiny")), **facts})
         wallet_id = self.organisation.wallet_id
         spender = keys.spender(facts["key_id"])
         with open_journal([wallet_id], spenders=[spender]) as journal:

@@ -14,6 +14,7 @@ def test_while_nothing_changes_a_poll_is_empty_and_cheap(owner, stranger, querie
     address = f"/live/?page=overview&seen={seen(owner.browser.get('/'))}"
     stranger.give("5")
     stranger.spend()
+    owner.browser.defaults["HTTP_HX_REQUEST"] = "true"  # as a page's poll has it
     assert owner.browser.get(address).status_code == 204
     assert queries_of(owner.browser, address) <= 4  # session, user, organisation, version
 

@@ -48,7 +48,7 @@ function showModel() {
 function showView(name) {
   for (const id of Object.keys(typed[name])) {
     if (viewName) typed[viewName][id] = part(id).value;
-    part(id).value = typed[name][id];
+    if (viewName || !part(id).value) part(id).value = typed[name][id]; // something may have been typed before this loaded
   }
   [viewName, view] = [name, VIEWS[name]];
   for (const each of document.querySelectorAll("[data-only]")) each.hidden = each.dataset.only !== name;
