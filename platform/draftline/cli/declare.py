@@ -33,8 +33,9 @@ def declare(
     startup.open_database()
     from draftline.fleet import declaring
 
-    applied = declaring.apply(now, earlier, tokens)
+    applied, removed = declaring.apply(now, earlier, tokens)
     lines = [f"The {subject}: set {', '.join(changes)}." for subject, changes in applied.items()]
+    lines += [f"Staff removed the model {name}, so its values are not applied." for name in removed]
     report(as_json, {"applied": applied}, "\n".join(lines) or "Nothing has changed in the values.")
 
 

@@ -190,6 +190,7 @@ class Declaration(models.Model):
     """What a deployment's values last said of a pool or a model. It outlives one that staff remove."""
 
     subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
+    model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed
     values = models.JSONField()
 
     def __str__(self) -> str:

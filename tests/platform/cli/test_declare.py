@@ -5,7 +5,7 @@ import json
 import pytest
 
 from draftline.errors import DraftlineError
-from draftline.fleet import join_tokens, offers
+from draftline.fleet import aliases, join_tokens, offers
 from draftline.fleet.models import Model, Pool
 from tests.support.admin_commands import admin
 
@@ -83,3 +83,30 @@ def test_a_renamed_model_is_still_asked_for_by_the_name_that_its_workers_know():
     offers.offer_model("other", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     with pytest.raises(DraftlineError, match="a pool of its own"):
         offers.save_model(model, None, name="smaller")
+
+
+@pytest.mark.parametrize("has_alias", [False, True])
+def test_a_renamed_model_follows_its_entry_under_either_name(owner, has_alias):
+    def declared():
+        columns = "name", "is_private", "input_price_nanos", "output_price_nanos"
+        return list(Model.objects.exclude(name="tiny").values_list(*columns))
+
+    admin("declare", values())
+    admin("set-model", "big", "--private-to", owner.user.email, "--input-price", 7)
+    offers.save_model(offers.find_model("big"), None, name="big-v1")
+    if has_alias:
+        aliases.point("big", "big-v1", None)
+    admin("declare", values(output="3", pools=["gpu-a", "gpu-b"]))
+    assert (declared(), offers.find_model("big-v1").pools.count()) == ([("big-v1", True, 7 * USD, 3 * USD)], 2)
+    admin("declare", values(output="4").replace('"big"', '"big-v1"'))
+    assert declared() == [("big-v1", True, 7 * USD, 4 * USD)]
+
+
+def test_a_removed_model_stays_removed_until_it_enters_the_values_anew():
+    admin("declare", values())
+    offers.remove_model(offers.find_model("big"), None)
+    assert admin("declare", values(output="3")) == {"applied": {}}
+    assert not Model.objects.filter(name="big").exists()
+    admin("declare", json.dumps(json.loads(values()) | {"models": {}}))
+    admin("declare", values(output="3"))
+    assert prices() == [1, 0.5, 3]
