@@ -8,6 +8,7 @@ from django.db import IntegrityError, transaction
 from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.accounts.models import User
 from draftline.errors import DraftlineError
 from draftline.text import one_line
 
@@ -28,10 +29,19 @@ def save(
         except IntegrityError:
             raise DraftlineError(f"The group {name!r} already exists. Choose another name.", param="name") from None
     if permissions is not None:
+        _check_holds(actor, set(permissions) - set(group.permissions.all()))
         group.permissions.set(permissions)
         changes["permissions"] = sorted(each.codename for each in permissions)
     if changes:
         audit_log.record(actor, "group.created" if is_new else "group.changed", None, group=group.pk, **changes)
+
+
+def _check_holds(actor: Actor, added: Collection[Permission]) -> None:
+    """Otherwise the right to change groups would be every right."""
+    names = sorted(f"{each.content_type.app_label}.{each.codename}" for each in added)
+    if isinstance(actor, User) and (lacking := [name for name in names if not actor.has_perm(name)]):
+        message = f"You can add only permissions that you hold. Ask a superuser for {', '.join(lacking[:5])}."
+        raise DraftlineError(message, status=403, code="permission_denied", param="permissions")
 
 
 @transaction.atomic

@@ -71,3 +71,18 @@ def test_a_group_gives_its_members_its_permissions_until_it_is_deleted(staff):
     assert support.browser.get("/console/tiers/").status_code == 403
     logged = AuditEvent.objects.filter(action__startswith="group.").order_by("pk")
     assert [event.action for event in logged] == ["group.created", "group.deleted"]
+
+
+def test_staff_can_add_to_a_group_only_the_permissions_that_they_hold(db):
+    clerk = person("hr@example.com", is_staff=True)
+    own, other = (Group.objects.create(name=name) for name in ("People", "Money"))
+    ids = dict(Permission.objects.values_list("codename", "pk"))
+    held, grant = [ids["add_group"], ids["change_group"]], ids["add_grant"]
+    own.permissions.set(held)
+    other.permissions.set([grant])
+    clerk.user.groups.add(own)
+    for page, name in ((own.pk, "People"), ("new", "Mine")):
+        refused = edit(clerk.browser, f"/console/groups/{page}/", name=name, permissions=[*held, grant])
+        assert "Ask a superuser for billing.add_grant" in text(refused, "id_permissions_error")
+    edit(clerk.browser, f"/console/groups/{other.pk}/", permissions=[*held, grant])
+    assert (own.permissions.count(), other.permissions.count(), Group.objects.count()) == (2, 3, 2)
