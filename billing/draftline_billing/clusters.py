@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet, Sum
+from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet, Subquery, Sum
 
 from draftline_billing import purchases
 from draftline_billing.database import database_now
@@ -28,6 +28,8 @@ class Cluster:
 
 def largest() -> list[Cluster]:
     found = []
+    refunds = Grant.objects.filter(refund_of=OuterRef("grant"), revoked_at=None).values("refund_of")
+    given_back = Subquery(refunds.annotate(nanos=Sum("remaining_nanos")).values("nanos"))
     for trait in TRAITS:
         groups = (
             _recent()
@@ -36,7 +38,8 @@ def largest() -> list[Cluster]:
             .annotate(
                 wallets=Count("wallet", distinct=True),
                 granted=Sum("grant__amount_nanos"),
-                unspent=Sum("grant__remaining_nanos", filter=Q(grant__revoked_at=None), default=0),
+                unspent=Sum("grant__remaining_nanos", filter=Q(grant__revoked_at=None), default=0)
+                + Sum(given_back, default=0),
                 first=Min("grant__created_at"),
                 last=Max("grant__created_at"),
             )
@@ -48,9 +51,11 @@ def largest() -> list[Cluster]:
 
 def unspent_grants(trait: str, value: str) -> QuerySet[Grant]:
     """A cluster's grants that revoking would take something from. Each says whether its wallet `has_paid`."""
-    its_redemptions = _recent().filter(**{trait: value}).exclude(**{trait: ""})
+    redeemed = _recent().filter(**{trait: value}).exclude(**{trait: ""}).values("grant")
     paid = purchases.paid_grants().filter(wallet=OuterRef("wallet"))
-    unspent = Grant.objects.filter(redemption__in=its_redemptions, remaining_nanos__gt=0, revoked_at=None)
+    unspent = Grant.objects.filter(
+        Q(pk__in=redeemed) | Q(refund_of__in=redeemed), remaining_nanos__gt=0, revoked_at=None
+    )
     return unspent.annotate(has_paid=Exists(paid)).order_by("pk")
 
 

@@ -17,6 +17,7 @@ def add(
     description: str = "",
     expires_at: datetime | None = None,
     is_request_refund: bool = False,
+    refund_of_id: int | None = None,
     is_play_money: bool = False,
 ) -> tuple[Grant, bool]:
     """Add credit, once for each `key`. Returns the grant, and whether this call made it."""
@@ -40,6 +41,7 @@ def add(
             created_at=journal.now,
             expires_at=expires_at,
             is_request_refund=is_request_refund,
+            refund_of_id=refund_of_id,
             is_play_money=is_play_money,
         )
         grant = journal.grant(grant.pk)

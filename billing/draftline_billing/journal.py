@@ -12,6 +12,7 @@ from typing import Generic, TypeVar
 
 from django.db import models, transaction
 
+from draftline_billing import play_debt
 from draftline_billing.budgets import Tally
 from draftline_billing.database import database_now, execute, insert_rows, select_rows, update_rows
 from draftline_billing.models import Grant, Hold, LedgerEntry, Wallet
@@ -153,6 +154,10 @@ class Journal:
             if not hold.lapsed and hold.lease_ends_at <= self.now:
                 hold.lapsed = True
                 self.reserve(hold, -hold.amount_nanos)
+        if owing := [wallet.pk for wallet in self.wallets.values() if wallet.debt_nanos]:
+            for wallet_id, nanos in play_debt.void_nanos(owing).items():
+                key, description = f"void-debt:{uuid.uuid4().hex}", "Debt from a test card is void"
+                self._post(self.wallets[wallet_id], Kind.REVOCATION, nanos, [], key, description)
         for wallet in self.wallets.values():
             self.take_ended_credit(wallet)
 

@@ -4,13 +4,17 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime
 
-from django.db.models import F, QuerySet, Sum
+from django.db.models import BigIntegerField, F, QuerySet, Sum
 from django.db.models.expressions import Combinable
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from draftline_billing import purchases, statements
 from draftline_billing.database import snapshot, total
 from draftline_billing.models import Grant, LedgerEntry, Wallet
 from draftline_billing.sources import DEBT
+
+Kind = LedgerEntry.Kind
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,7 +25,7 @@ class Position:
     spent: Counter[str]  # less the requests that were refunded
     expired: Counter[str]
     revoked: Counter[str]
-    refunded: Counter[str]  # or disputed
+    refunded: Counter[str]  # the credit that refunds and disputes took, at once or by the debt that they left
     outstanding: Counter[str]  # debt is negative
 
     @property
@@ -32,10 +36,12 @@ class Position:
 def read() -> Position:
     with snapshot():
         given = _by_source(Grant.objects.filter(is_request_refund=False), F("amount_nanos"))
-        refunded = _by_source(Grant.objects.all(), F("refunded_nanos") + F("disputed_nanos"))
         outstanding = _by_source(Grant.objects.all(), F("remaining_nanos"))
         outstanding[DEBT] = -total(Wallet.objects.all(), "debt_nanos")
-        expired, revoked = map(_taken_by, (LedgerEntry.Kind.EXPIRY, LedgerEntry.Kind.REVOCATION))
+        expired, revoked = map(_taken_by, (Kind.EXPIRY, Kind.REVOCATION))
+        # What a grant lacked on arrival had paid a debt.
+        refunded = _taken_by(Kind.REFUND, Kind.DISPUTE, Kind.GRANT)
+        refunded.update(_by_source(Grant.objects.all(), F("amount_nanos")))
     # Charges are nearly all of the ledger, and are what the rest leave unexplained. The audit checks their sum.
     spent = given.copy()
     for part in (expired, revoked, refunded, outstanding):
@@ -53,7 +59,17 @@ def _by_source(grants: QuerySet[Grant], nanos: Combinable) -> Counter[str]:
     return Counter(dict(grants.values_list("source").annotate(nanos=Sum(nanos))))
 
 
-def _taken_by(kind: LedgerEntry.Kind) -> Counter[str]:
+def _taken_by(*kinds: Kind) -> Counter[str]:
+    """What these entries took from the grants of each source, and what they left as debt."""
     # Leaving charges out by name lets the database use the index that has none.
-    entries = LedgerEntry.objects.exclude(kind=LedgerEntry.Kind.CHARGE).filter(kind=kind)
-    return Counter({source: -nanos for source, nanos in statements.by_source(entries).items()})
+    entries = LedgerEntry.objects.exclude(kind=Kind.CHARGE).filter(kind__in=kinds)
+    first_share = Cast(KT("grant_shares__0__1"), BigIntegerField())
+    sourced = statements.with_source(entries.filter(grant_shares__0__isnull=False))
+    taken = Counter[str](dict(sourced.values_list("source").annotate(nanos=-Sum(first_share))))
+    several = entries.filter(grant_shares__1__isnull=False).values_list("grant_shares", flat=True)
+    others = [share for shares in several for share in shares[1:]]
+    grants = Grant.objects.in_bulk({grant_id for grant_id, _ in others})
+    for grant_id, nanos in others:
+        taken[grants[grant_id].source] -= nanos
+    taken[DEBT] = -total(entries, "amount_nanos") - taken.total()
+    return taken

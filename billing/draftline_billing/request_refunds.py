@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from draftline_billing import charges, grants
+from draftline_billing import charges, grants, play_money
 from draftline_billing.database import database_now
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, LedgerEntry, Wallet
@@ -19,6 +19,7 @@ class _Kind(NamedTuple):
     source: Grant.Source
     expires_at: datetime | None = None
     is_play_money: bool = False
+    refund_of_id: int | None = None
 
 
 @transaction.atomic
@@ -33,7 +34,7 @@ def refund(wallet_id: int, request_id: str, *, description: str) -> list[Grant]:
         raise BillingError("nothing_to_refund", "This request was free, so there is nothing to refund.")
     if refunded([request_id]):
         raise BillingError("already_refunded", "This request has already been refunded.")
-    if not (parts := _nanos_by_kind(payers)):
+    if not (parts := _nanos_by_kind(wallet_id, payers)):
         raise BillingError("nothing_to_refund", "This request was paid with a test card's credit, which is void.")
     return [
         grants.add(
@@ -65,13 +66,18 @@ def _key(request_id: str, part: int) -> str:
     return f"refund:{request_id}:{part}"
 
 
-def _nanos_by_kind(payers: list[tuple[Grant | None, int]]) -> Counter[_Kind]:
+def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Counter[_Kind]:
     earliest = database_now() + LEAST_LIFETIME
     parts: Counter[_Kind] = Counter()
     for grant, nanos in payers:
         if grant is None:  # debt, which only a purchase that was taken back can cause
-            parts[_Kind(Grant.Source.PURCHASE)] += nanos
+            bought = Grant.objects.filter(wallet=wallet_id, source=Grant.Source.PURCHASE, is_request_refund=False)
+            is_play_money = not bought.filter(is_play_money=False).exists()
+            if not (is_play_money and play_money.is_void()):
+                parts[_Kind(Grant.Source.PURCHASE, is_play_money=is_play_money)] += nanos
         elif not grant.is_void:
             ends_at = grant.revoked_at or grant.expires_at
-            parts[_Kind(Grant.Source(grant.source), ends_at and max(ends_at, earliest), grant.is_play_money)] += nanos
+            source = Grant.Source(grant.source)
+            promo_id = (grant.refund_of_id or grant.pk) if source == Grant.Source.PROMO else None
+            parts[_Kind(source, ends_at and max(ends_at, earliest), grant.is_play_money, promo_id)] += nanos
     return parts

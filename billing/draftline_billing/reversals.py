@@ -5,6 +5,9 @@ import uuid
 from draftline_billing.journal import Journal, open_journal
 from draftline_billing.models import Grant, LedgerEntry
 
+# The credit that is taken once a purchase's own has gone. Credit from staff counts as paid.
+_ORDER: list[str] = [Grant.Source.PURCHASE, Grant.Source.ADMIN, Grant.Source.PROMO]
+
 
 def match(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None:
     """Bring what has been taken back of a grant to these running totals, in either direction.
@@ -33,8 +36,7 @@ def _move(journal: Journal, grant: Grant, kind: LedgerEntry.Kind, taken_nanos: i
     key = f"{kind}:{grant.pk}:{uuid.uuid4().hex}"
     if taken_nanos > 0:
         wallet.taken_back_nanos += taken_nanos
-        # Its own credit goes first, then other paid credit, and free credit last.
-        payers = sorted(journal.grants(wallet), key=lambda each: (each is not grant, each.source != grant.source))
+        payers = sorted(journal.grants(wallet), key=lambda each: (each is not grant, _ORDER.index(each.source)))
         journal.debit(wallet, kind, taken_nanos, payers, key=key, description=grant.description)
     else:
         journal.credit(wallet, kind, -taken_nanos, grant, key=key, description=f"Given back: {grant.description}"[:200])

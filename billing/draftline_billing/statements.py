@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
 
 from django.db.models import BigIntegerField, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.fields.json import KT
@@ -91,11 +92,15 @@ def as_stored(wallet_id: int, month: date) -> Statement:
 
 def by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
     """The sums of entries that each moved one grant, of those grants that meet the conditions."""
-    sourced = entries.annotate(
+    return dict(with_source(entries, **conditions).values_list("source").annotate(nanos=Sum("amount_nanos")))
+
+
+def with_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> QuerySet[Any]:
+    """Each with the `source` of the first grant that it moved."""
+    return entries.annotate(
         grant_id=Cast(KT("grant_shares__0__0"), BigIntegerField()),
         source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id"), **conditions).values("source")),
     )
-    return dict(sourced.values_list("source").annotate(nanos=Sum("amount_nanos")))
 
 
 def last_before(wallet_id: int, month: date) -> tuple[int, int]:

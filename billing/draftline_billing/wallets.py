@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from draftline_billing import play_money
+from draftline_billing import play_debt, play_money
 from draftline_billing.database import database_now, snapshot
 from draftline_billing.journal import open_journal
 from draftline_billing.models import Grant, Hold, Wallet
@@ -39,7 +39,7 @@ def read(wallet_id: int) -> Balance:
         due = any(grant.has_ended(now) or grant.is_void for grant in grants) or (
             wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
         )
-    if due:
+    if due or (wallet.debt_nanos and play_debt.void_nanos([wallet_id])):
         with open_journal([wallet_id]) as journal:
             wallet = journal.wallets[wallet_id]
             grants = journal.grants(wallet)
@@ -57,3 +57,6 @@ def apply_what_is_due() -> None:
         if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
             with open_journal(wallet_ids):
                 pass
+    if owing := list(play_debt.void_nanos())[:SWEEP_WALLETS]:
+        with open_journal(owing):
+            pass

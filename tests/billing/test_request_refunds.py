@@ -56,3 +56,13 @@ def test_a_free_request_has_nothing_to_refund(purse):
     purse.add(50)
     with pytest.raises(BillingError, match="was free"):
         request_refunds.refund(purse.id, "never charged", description="Sorry")
+
+
+def test_a_refunded_purchase_takes_credit_from_staff_before_promo_credit(purse):
+    bought = purse.add(20, "purchase")
+    purse.take("request", 20)
+    purse.settle("request", 20)
+    purse.add(5, "promo")
+    purse.add(10, "admin")
+    reversals.match(bought, refunded_nanos=12, disputed_nanos=0)
+    assert [(each.source, each.remaining_nanos) for each in wallets.read(purse.id).grants] == [("promo", 3)]

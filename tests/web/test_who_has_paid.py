@@ -7,6 +7,7 @@ from draftline.accounts import credit
 from draftline.gateway import callers
 from draftline_billing import clusters, reversals
 from draftline_billing.models import Grant, Redemption
+from tests.support.people import person
 from tests.web.reading import text
 
 
@@ -30,8 +31,9 @@ def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, histor
             owner.buy("20")
         case "a grant":
             owner.give("20")
-    [previewed] = clusters.unspent_grants("network", Redemption.objects.get().network)
-    assert callers.load_caller(owner.key.secret_hash).is_paying == previewed.has_paid == has_paid
+    previewed = clusters.unspent_grants("network", Redemption.objects.get().network)
+    assert callers.load_caller(owner.key.secret_hash).is_paying == has_paid
+    assert set(previewed.values_list("has_paid", flat=True)) == {has_paid}
 
 
 def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stranger):
@@ -49,9 +51,39 @@ def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stra
     shown = text(staff.browser.get("/console/money/"), "credit").replace("$", "").replace(".00", "")
     for row in (
         "Promo 5 5 0 0 0 0",
-        "Purchase 30 3 0 0 14 13",
+        "Purchase 30 5 0 0 12 13",
         "Admin 1,007 0 7 1,000 0 0",
-        "Owed to the site 0 2 0 0 0 -2",
+        "Owed to the site 0 0 0 0 2 -2",
         "Total 1,042 10 7 1,000 14 11",
     ):
         assert row in shown
+
+
+@pytest.mark.parametrize("redeemed", ["before the refund", "after it"])
+def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeemed):
+    credit.create_promo("HELLO", 5 * 10**9, None)
+    bought = owner.buy("20")
+    spend(owner, 18)
+    steps = [
+        lambda: credit.redeem(owner.organisation, "HELLO", owner.user),
+        lambda: reversals.match(bought, refunded_nanos=20 * 10**9, disputed_nanos=0),
+    ]
+    for step in steps if redeemed == "before the refund" else steps[::-1]:
+        step()
+    shown = text(staff.browser.get("/console/money/"), "credit").replace("$", "").replace(".00", "")
+    assert "Promo 5 0 0 0 5 0 Purchase 20 18 0 0 2 0" in shown
+    assert "Owed to the site 0 0 0 0 13 -13 Total 25 18 0 0 20 -13" in shown
+
+
+def test_revoking_a_cluster_reaches_promo_credit_that_came_back_as_a_refund(staff):
+    credit.create_promo("HELLO", 5 * 10**9, None)
+    farm = [person(f"bot{number}@farm.example") for number in range(3)]
+    for bot in farm:
+        credit.redeem(bot.organisation, "HELLO", bot.user)
+    for dollars in (5, 2):  # the second is paid by the first's refund
+        credit.refund(spend(farm[0], dollars), None, reason="Sorry")
+    assert [each.unspent_nanos for each in clusters.largest()] == [15 * 10**9]
+    listed = staff.browser.get("/api/v1/clusters/grants?trait=domain&value=farm.example").json()["data"]
+    revoking = {"grants": [each["id"] for each in listed], "reason": "Farming"}
+    staff.browser.post("/api/v1/clusters/revoke", revoking, "application/json")
+    assert [bot.balance().balance_nanos for bot in farm] == [0, 0, 0]

@@ -1,3 +1,4 @@
+import django.db.models.deletion
 from django.db import migrations, models
 
 
@@ -16,5 +17,16 @@ class Migration(migrations.Migration):
             model_name="grant",
             name="is_request_refund",
             field=models.BooleanField(db_default=False, default=False),
+        ),
+        migrations.AddField(
+            model_name="grant",
+            name="refund_of",
+            field=models.ForeignKey(
+                blank=True,
+                null=True,
+                on_delete=django.db.models.deletion.PROTECT,
+                related_name="refunds",
+                to="billing.grant",
+            ),
         ),
     ]

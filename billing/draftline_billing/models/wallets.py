@@ -52,6 +52,8 @@ class Grant(models.Model):
     disputed_nanos = models.PositiveBigIntegerField(default=0)
     # It gives back what a request was charged, so it has the source of the credit that paid, and is no new payment.
     is_request_refund = models.BooleanField(default=False, db_default=False)
+    # Of a refund of promo credit: the grant that the code gave, however many refunds ago.
+    refund_of = models.ForeignKey("self", models.PROTECT, null=True, blank=True, related_name="refunds")
     is_play_money = models.BooleanField(default=False, db_default=False)  # it came from a test card
 
     class Meta:
@@ -96,7 +98,7 @@ class LedgerEntry(models.Model):
         GRANT = "grant"
         CHARGE = "charge"
         EXPIRY = "expiry"
-        REVOCATION = "revocation"
+        REVOCATION = "revocation"  # positive if it voids the debt that play money left
         REFUND = "refund"  # of a purchase; positive if the refund then failed
         DISPUTE = "dispute"  # positive if the dispute was then won
 

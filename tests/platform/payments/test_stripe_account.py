@@ -10,11 +10,12 @@ from draftline.accounts import closing, credit, tiers
 from draftline.accounts.models import Tier
 from draftline.doctor import payments as doctor
 from draftline.doctor.findings import Broken
-from draftline_billing import holds, purchases, wallets
+from draftline_billing import holds, position, purchases, statements, wallets
 from draftline_billing.errors import BillingError
 from draftline_billing.journal import open_journal
 from draftline_billing.payments import sweep
 from draftline_billing.payments.models import Payment
+from draftline_billing.spending import utc_today
 from tests.support.stripe_stand_in.server import LEAST_READS_A_MONTH, READS_A_TRANSACTION, SECRET_KEY
 from tests.web.reading import text
 
@@ -106,3 +107,26 @@ def test_a_checkout_left_open_in_test_mode_does_not_stop_closing(shop, settings)
     use_key(shop, settings, "sk_live_standin")
     closing.close_organisation(shop.owner.member)
     assert not shop.owner.organisation.memberships.exists()
+
+
+@pytest.mark.parametrize("first", ["a purchase", "a page", "the jobs"])
+def test_debt_from_play_money_is_void_once_the_key_is_live_and_real_debt_is_not(shop, settings, first):
+    def buy_spend_and_refund(dollars):
+        session = shop.buy("20")
+        shop.sweep()
+        shop.spend(dollars)
+        shop.refund(session, 2000)
+        shop.sweep(timedelta(hours=7))
+
+    buy_spend_and_refund(14)
+    assert shop.balance() == "-$14.00"
+    use_key(shop, settings, "sk_live_standin")
+    if first == "a page":
+        assert shop.balance() == "$0.00"
+    elif first == "the jobs":
+        wallets.apply_what_is_due()
+        assert shop.ledger()[-1] == ("revocation", "$14.00")
+    buy_spend_and_refund(3)
+    assert shop.ledger()[3:5] == [("revocation", "$14.00"), ("grant", "$20.00")]
+    assert (shop.balance(), position.read().spent.total()) == ("-$3.00", 17 * 10**9)
+    assert statements.read(shop.owner.organisation.wallet_id, utc_today().replace(day=1)).closing_nanos == -3 * 10**9

@@ -22,7 +22,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     report = margins.report(days=days)
     now = position.read()
     columns = now.given, now.spent, now.expired, now.revoked, now.refunded, now.outstanding
-    names = dict(Grant.Source.choices) | ({DEBT: "Owed to the site"} if now.outstanding[DEBT] else {})
+    names = dict(Grant.Source.choices) | ({DEBT: "Owed to the site"} if any(each[DEBT] for each in columns) else {})
     context = {
         "days": days,
         "choices": DAYS,

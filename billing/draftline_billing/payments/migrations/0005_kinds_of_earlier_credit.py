@@ -25,16 +25,21 @@ def mark_request_refunds(apps: Apps, editor: Any) -> None:
         if request_id not in unmatched:
             unmatched[request_id] = entries.get(idempotency_key=f"charge:{request_id}").grant_shares
         by_source, is_play_money, left_nanos = Counter[str](), False, refund.amount_nanos
+        by_promo = Counter[int]()
         for share in unmatched[request_id]:
             if nanos := min(left_nanos, -share[1]):
                 payer = grants.get(pk=share[0])
                 by_source[payer.source] += nanos
+                if payer.source == "promo":
+                    by_promo[payer.refund_of_id or payer.pk] += nanos
                 is_play_money |= payer.is_play_money
                 share[1], left_nanos = share[1] + nanos, left_nanos - nanos
         by_source["purchase"] += left_nanos  # it was debt
         [(source, _)] = by_source.most_common(1)
         given = grants.filter(pk=refund.grant_shares[0][0])
         given.update(source=source, is_request_refund=True, is_play_money=is_play_money)
+        if source == "promo":
+            given.update(refund_of=by_promo.most_common(1)[0][0])
 
 
 class Migration(migrations.Migration):
