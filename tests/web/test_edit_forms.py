@@ -6,6 +6,7 @@ from functools import partial
 
 import pytest
 from django.contrib.auth.models import Group, Permission
+from django.db import connection
 from django.utils import timezone
 
 from draftline.accounts.models import Tier
@@ -14,6 +15,7 @@ from draftline.fleet.models import Model, PriceChange
 from draftline.site import policies
 from draftline.traffic import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
+from draftline_web.editing import EditForm
 from tests.platform.payments.shopping import at_once
 from tests.support.people import person
 from tests.web.reading import edit, edit_form, text
@@ -105,11 +107,18 @@ def test_every_page_that_takes_a_post_is_known_to_be_an_edit_or_not(staff):
 
 
 @pytest.mark.parametrize("route", EDITS)
-def test_a_save_changes_only_what_was_typed_and_a_rival_change_is_told(staff, pks, route):
+def test_a_save_changes_only_what_was_typed_and_a_rival_change_is_told(staff, pks, route, monkeypatch):
     field, theirs, mine, others = EDITS[route]
     others = {name: each.format(permission=Permission.objects.first().pk) for name, each in others.items()}
     address = address_of(route, next(pk for start, pk in pks.items() if route.startswith(start)))
     days = iter(range(40, 50))
+    merge, outside = EditForm._merge, len(connection.atomic_blocks)
+
+    def merge_in_a_transaction(form):
+        assert len(connection.atomic_blocks) > outside or not form.initial, "it compares outside editing()"
+        return merge(form)
+
+    monkeypatch.setattr(EditForm, "_merge", merge_in_a_transaction)
 
     def save(form, **typed):
         each_time = {"consent": "on", "starts_at": f"{timezone.now() + timedelta(days=next(days)):%Y-%m-%dT%H:%M}"}
@@ -171,3 +180,14 @@ def test_of_rival_saves_at_the_same_instant_one_wins_and_the_others_are_told(mod
     statuses = [each.status_code for each in answers]
     assert sorted(statuses) == [200, 200, 200, 302]
     assert Model.objects.get().context_length == 100 + statuses.index(302)
+
+
+def test_stored_values_that_the_form_would_refuse_do_not_block_another_change(staff, model):
+    model.pools.clear()
+    pool = offers.pool_named("spare")
+    worker = offers.add_worker("http://gpu-1.test:8001", pool.name, None)
+    edit(staff.browser, f"/console/models/{model.pk}/", enabled=[])
+    assert not Model.objects.get().enabled
+    # What is typed is still checked.
+    refused = edit(staff.browser, f"/console/fleet/workers/{worker.pk}/", max_concurrency="")
+    assert "required" in text(refused, "id_max_concurrency_error")

@@ -64,6 +64,13 @@ def forget_card(customer_id: int, setups: QuerySet[CardSetup], reason: str) -> N
             News.objects.create(customer_id=customer_id, subject="Auto top-up is off", body=body)
 
 
+def forget_spare_cards(customer_id: int) -> None:
+    """Those that were saved for it and that it does not use. The caller holds the customer's lock."""
+    saved = CardSetup.objects.filter(customer=customer_id, saved=True, is_for_promo=False, is_forgotten=False)
+    in_use = _of(customer_id).exclude(card_setup=None).values("card_setup")
+    saved.exclude(pk__in=in_use).update(is_forgotten=True, check_at=timezone.now())
+
+
 def due(now: datetime) -> QuerySet[AutoTopUp]:
     """One query, cheap enough for every second. It is why the gateway need not know of top-ups."""
     in_flight = Payment.objects.filter(customer=OuterRef("customer"), kind="auto", status__in=Payment.IN_FLIGHT)
@@ -133,6 +140,7 @@ def pause_if_due(customer_id: int, reason: str) -> None:
 def stop(customer_id: int, reason: str) -> None:
     terms = _of(customer_id)
     terms.update(**_NO_CARD)
+    forget_spare_cards(customer_id)
     if terms.exclude(state__in=[State.OFF, State.STOPPED]).update(state=State.STOPPED, reason=reason):
         body = f"{reason} Your card will not be charged again. You can set auto top-up up anew once that is closed."
         News.objects.create(customer_id=customer_id, subject="Auto top-up has stopped", body=body)

@@ -35,6 +35,9 @@ def match(setup: CardSetup, now: datetime | None = None) -> CardSetup:
             awaited = this.filter(saved=False, is_forgotten=False)
             if awaited.update(saved=True, check_at=None, fingerprint=fingerprint) and is_for_top_ups:
                 auto_top_up.use_card(setup, card.id, _name(card))
+            auto_top_up.forget_spare_cards(setup.customer_id)
+            for_promos = CardSetup.objects.filter(customer=setup.customer_id, saved=True, is_for_promo=True)
+            forget(for_promos.exclude(pk__in=for_promos.order_by("-pk")[:1]))
     return this.get()
 
 
@@ -51,9 +54,14 @@ def of_wallet(wallet_id: int) -> QuerySet[CardSetup]:
     return CardSetup.objects.filter(customer__wallet=wallet_id)
 
 
+def saved(wallet_id: int) -> QuerySet[CardSetup]:
+    """The cards that a wallet has now."""
+    return of_wallet(wallet_id).filter(customer__livemode=stripe_api.is_live(), saved=True, is_forgotten=False)
+
+
 def fingerprint_of(wallet_id: int) -> str:
     """Of the card that was saved last, if any."""
-    setups = of_wallet(wallet_id).filter(customer__livemode=stripe_api.is_live())
+    setups = saved(wallet_id)
     return setups.exclude(fingerprint="").order_by("pk").values_list("fingerprint", flat=True).last() or ""
 
 

@@ -171,8 +171,9 @@ class CardView(_BuyingView):
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request) -> Response:
-        """Remove the saved card, here and at Stripe. Auto top-up goes off."""
-        buying.remove_card(self.buyer)
+        """Remove the saved cards, here and at Stripe: auto top-up's, which goes off, and any for promo codes."""
+        for is_for_promo in (False, True):
+            buying.remove_card(self.buyer, is_for_promo=is_for_promo)
         return Response(status=status.HTTP_204_NO_CONTENT)
 
 

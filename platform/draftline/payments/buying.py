@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline import links
+from draftline import links, rows
 from draftline.accounts import audit_log, suspension, workplace
 from draftline.accounts.models import Organisation, User
 from draftline_billing.errors import BillingError
@@ -100,6 +100,7 @@ def portal_url(buyer: Buyer) -> str:
 def turn_on_auto_top_up(
     buyer: Buyer, *, threshold_nanos: int, amount_nanos: int, monthly_ceiling_nanos: int
 ) -> AutoTopUp:
+    rows.lock(buyer.organisation)  # as the form does, from reading the terms to saving them
     suspension.check(buyer.organisation.suspended_for)
     agreed = {
         "threshold_nanos": threshold_nanos,
@@ -118,9 +119,13 @@ def turn_off_auto_top_up(buyer: Buyer) -> None:
 
 
 @transaction.atomic
-def remove_card(buyer: Buyer) -> None:
-    """Auto top-up's card, whoever saved it."""
-    terms = auto_top_up.of_wallet(buyer.organisation.wallet_id)
-    if terms and terms.card_setup_id:
+def remove_card(buyer: Buyer, *, is_for_promo: bool) -> None:
+    """Auto top-up's card, or the one for promo codes, whoever saved it."""
+    wallet_id = buyer.organisation.wallet_id
+    if is_for_promo:
+        if (setups := cards.saved(wallet_id).filter(is_for_promo=True)).exists():
+            cards.forget(setups)
+            audit_log.record(buyer.user, "promo.card_removed", buyer.organisation)
+    elif (terms := auto_top_up.of_wallet(wallet_id)) and terms.card_setup_id:
         cards.forget(CardSetup.objects.filter(pk=terms.card_setup_id))
         audit_log.record(buyer.user, "auto_top_up.card_removed", buyer.organisation, card=terms.card)

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.db import transaction
 
+from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.errors import DraftlineError
@@ -19,6 +20,13 @@ def of(organisation: Organisation) -> Consent:
 
 def choose(organisation: Organisation, owner: User, **choice: Any) -> Consent:
     """Set `days` or `shares`, and keep the other. With no days, keeping stops and what was kept is deleted."""
+    consent = record(organisation, owner, **choice)
+    erasing.erase(consent)
+    return consent
+
+
+def record(organisation: Organisation, owner: User, **choice: Any) -> Consent:
+    """`choose` without its erasing, which can take long. A caller that holds a lock erases after releasing it."""
     require_owner(organisation, owner)
     with transaction.atomic():
         consent = _locked(organisation)
@@ -38,7 +46,6 @@ def choose(organisation: Organisation, owner: User, **choice: Any) -> Consent:
         audit_log.record(owner, "traffic.consent_set", organisation, days=days, shares=shares)
         if is_narrower:
             erasing.cancel_tunings(organisation)
-    erasing.erase(consent)
     return consent
 
 
@@ -61,5 +68,6 @@ def require_owner(organisation: Organisation, user: User) -> None:
 
 
 def _locked(organisation: Organisation) -> Consent:
+    rows.lock(organisation)  # as the form does, since there may be no consent to lock yet
     Consent.objects.get_or_create(organisation=organisation, defaults={"kept_from": database_now()})
     return Consent.objects.select_for_update().get(organisation=organisation)

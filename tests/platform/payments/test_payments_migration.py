@@ -36,7 +36,8 @@ def team(name, asked_by, members, acted=(), has_left=False, closed_at=None):
     for actor in acted:
         record(actor, "key.created")
     customer = add("payments.Customer", wallet=organisation.wallet, livemode=False, email=f"{asked_by}@{name}")
-    add("payments.CardSetup", customer=customer, session_id="cs", saved=True)
+    for once in ("replaced", "in use"):
+        add("payments.CardSetup", customer=customer, session_id="cs", saved=True, once=once)
     record(asked_by, "auto_top_up.card_asked")
     record("ann", "auto_top_up.agreed")
     if has_left:
@@ -82,10 +83,13 @@ names = dict(old.get_model("accounts.Organisation").objects.values_list("wallet"
 cards = {
     names[each.customer.wallet_id]: [
         each.state, each.card_setup and people[each.card_setup.person], people.get(each.customer.person),
-        each.customer.email_has_changed, each.customer.cardsetups.get().is_forgotten, each.customer.news.count(),
+        each.customer.email_has_changed, each.customer.cardsetups.get(once="in use").is_forgotten,
+        each.customer.news.count(),
     ]
     for each in AutoTopUp.objects.all()
 }
+assert all(each.customer.cardsetups.get(once="replaced").is_forgotten for each in AutoTopUp.objects.all())
+assert [each.description for each in Grant.objects.filter(refund_of=promo.pk)] == ["refund:a:0", "refund:b:0"]
 kinds = Grant.objects.values_list("description", "source", "is_request_refund", "is_play_money")
 print(json.dumps([cards, {name: kind for name, *kind in kinds}]))
 """

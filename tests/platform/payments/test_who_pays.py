@@ -1,15 +1,18 @@
 import uuid
+from functools import partial
 
 import pytest
 from allauth.account.models import EmailAddress
 from django.test import override_settings
 
-from draftline.accounts import closing, suspension, team
+from draftline.accounts import campaigns, closing, credit, suspension, team
 from draftline.errors import DraftlineError
+from draftline.payments import buying
+from draftline_billing.errors import BillingError
 from draftline_billing.payments.models import AutoTopUp
-from tests.platform.payments.shopping import Shop, session_of
-from tests.support.stripe_stand_in.account import BANK_DEBIT, DECLINED_LATER, GOOD_CARD
-from tests.web.reading import text
+from tests.platform.payments.shopping import Shop, at_once, session_of
+from tests.support.stripe_stand_in.account import BANK_DEBIT, DECLINED_LATER, DISPUTED_CARD, GOOD_CARD
+from tests.web.reading import edit_form, text
 
 
 def test_a_suspension_ends_auto_top_up_until_it_is_lifted(shop):
@@ -114,3 +117,57 @@ def test_closing_stops_for_a_checkout_that_was_paid(shop, card, cause):
     with pytest.raises(DraftlineError, match=cause):
         closing.close_account(shop.owner.user)
     assert shop.owner.member
+
+
+def test_two_changes_of_the_terms_at_one_instant_both_stay(shop, bookkeeper):
+    shop.set_up_auto_top_up()
+    page = "/credits/auto-top-up/"
+    for dollars in range(6, 10):
+        typed = {shop.browser: {"monthly_ceiling": 10 * dollars}, bookkeeper.browser: {"threshold": dollars}}
+        forms = {browser: edit_form(browser.get(page)) | {"consent": "on"} | own for browser, own in typed.items()}
+        at_once(*(partial(browser.post, page, form) for browser, form in forms.items()))
+        terms = AutoTopUp.objects.get()
+        assert (terms.monthly_ceiling_nanos, terms.threshold_nanos) == (dollars * 10**10, dollars * 10**9)
+
+
+@pytest.mark.parametrize("news", ["in order", "out of order"])
+def test_a_replaced_card_is_removed(shop, news):
+    shop.stripe.pay(session_of(shop.agree()), DECLINED_LATER)
+    late, shop.stripe.events = shop.stripe.events, []
+    if news == "in order":
+        shop.stripe.events, late = late, []
+        shop.hear()
+    shop.stripe.pay(session_of(shop.browser.post("/credits/auto-top-up/card/", {"once": uuid.uuid4()})), GOOD_CARD)
+    shop.hear()
+    shop.stripe.events = late
+    shop.hear()
+    assert (shop.state(), attached(shop)) == ("on", ["4242"])
+
+
+def test_the_card_that_a_dispute_stopped_is_removed(shop):
+    shop.set_up_auto_top_up()
+    shop.buy("20", DISPUTED_CARD)
+    shop.hear()
+    assert (shop.state(), attached(shop)) == ("stopped", [])
+
+
+@pytest.mark.parametrize("how", ["page", "route"])
+def test_a_card_for_a_promo_can_be_removed_and_still_redeems_only_once(shop, stranger, how):
+    def save_card_and_redeem(who):
+        setup = buying.save_card_for_promo(buying.Buyer(who.user, who.organisation, "http://x"), once=uuid.uuid4())
+        shop.stripe.pay(setup.session_id, DECLINED_LATER)
+        shop.hear()
+        credit.redeem(who.organisation, "HELLO", who.user)
+
+    campaigns.create_from_fields("HELLO", None, amount_nanos=10**9, needs_card=True)
+    shop.set_up_auto_top_up()
+    save_card_and_redeem(shop.owner)
+    if how == "page":
+        assert "Remove the card saved for a promo code" in text(shop.browser.get("/credits/"))
+        shop.browser.post("/credits/auto-top-up/card/remove/", {"promo": ""})
+    else:
+        shop.browser.delete("/api/v1/auto-top-up/card")
+    assert (shop.state(), attached(shop)) == (("on", ["4242"]) if how == "page" else ("off", []))
+    assert "Remove the card" not in text(shop.browser.get("/credits/"))
+    with pytest.raises(BillingError, match="with that card"):
+        save_card_and_redeem(stranger)

@@ -31,6 +31,17 @@ class ActionForm(EditForm):
         self.action = action
         self.fields = {each.name: _form_field(each) for each in action.fields} | self.fields
         self.order_fields(self.field_order)
+        # The rule keeps these as they are, unless they are given.
+        self._optional = {each.name for each in action.fields if not each.required and each.name in self.initial}
+        for name in self._optional:
+            self.fields[name].required &= self.initial[name] not in forms.Field.empty_values
+
+    def _clean_fields(self) -> None:
+        """A stored value that was left alone blocks no save, even if it could not be typed."""
+        super()._clean_fields()  # type: ignore[misc]
+        for name in self._optional & self._kept & self.errors.keys():
+            del self.errors[name]
+            self.cleaned_data[name] = self.initial[name]
 
     @classmethod
     def stored(cls, action: Action, row: Model) -> dict[str, Any]:

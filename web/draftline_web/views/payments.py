@@ -19,7 +19,7 @@ from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
 from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Payment
-from draftline_web.editing import EditForm
+from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, UsdField, refusals_beside
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, members_who, viewer_of
@@ -67,7 +67,12 @@ def context(request: HttpRequest) -> dict[str, object]:
         viewer = viewer_of(request)
         return auto_top_up.of_wallet(viewer.organisation.wallet_id) if viewer else None
 
-    return {"buying": {"is_on": stripe_api.is_on, "form": lambda: BuyForm(), "auto_top_up": terms}}
+    def has_promo_card() -> bool:
+        viewer = viewer_of(request)
+        return bool(viewer and cards.saved(viewer.organisation.wallet_id).filter(is_for_promo=True).exists())
+
+    shown = {"is_on": stripe_api.is_on, "form": lambda: BuyForm(), "auto_top_up": terms}
+    return {"buying": shown | {"has_promo_card": has_promo_card}}
 
 
 @require_http_methods(["GET", "HEAD", "POST"])
@@ -149,13 +154,17 @@ def portal(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 @members_who(Ability.PAY)
 def auto_top_up_page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
-    initial = {name: terms and getattr(terms, f"{name}_nanos") for name in _TERMS}
-    form = AutoTopUpForm(request.POST if request.method == "POST" else None, initial=initial)
-    if form.is_valid():
-        with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
-            buyer = _buyer(request, viewer)
-            terms = buying.turn_on_auto_top_up(buyer, **{f"{name}_nanos": form.cleaned_data[name] for name in _TERMS})
+    buyer = _buyer(request, viewer)
+    with editing(request, viewer.organisation):
+        terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
+        initial = {name: terms and getattr(terms, f"{name}_nanos") for name in _TERMS}
+        form = AutoTopUpForm(request.POST if request.method == "POST" else None, initial=initial)
+        if form.is_valid():
+            with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
+                agreed = {f"{name}_nanos": form.cleaned_data[name] for name in _TERMS}
+                terms = buying.turn_on_auto_top_up(buyer, **agreed)
+    if terms and form.is_valid():
+        with refusals_beside(form, None):  # Stripe is called with no lock held
             if terms.state == AutoTopUp.State.NEEDS_CARD:
                 return _to_stripe(request, buying.save_card(buyer, once=form.cleaned_data["once"]).checkout_url)
             messages.success(request, "Auto top-up is on.")
@@ -182,8 +191,11 @@ def turn_off(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @require_POST
 @members_who(Ability.PAY)
 def remove_card(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    buying.remove_card(_buyer(request, viewer))
-    messages.success(request, "The card is removed, and auto top-up is off.")
+    is_for_promo = "promo" in request.POST
+    buying.remove_card(_buyer(request, viewer), is_for_promo=is_for_promo)
+    messages.success(
+        request, "The card is removed." if is_for_promo else "The card is removed, and auto top-up is off."
+    )
     return redirect("credits")
 
 
@@ -206,7 +218,9 @@ def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Ht
     setup = get_object_or_404(CardSetup, customer__wallet=viewer.organisation.wallet_id, reference=reference)
     try:
         buying.count_question(viewer.organisation)
-        if not setup.is_forgotten and (setup.saved or cards.match(setup).saved):
+        if not (setup.saved or setup.is_forgotten):
+            setup = cards.match(setup)
+        if setup.saved and not setup.is_forgotten:
             messages.success(request, "Your card was saved.")
             sign_up_codes.redeem_waiting(request, viewer.user, viewer.organisation)
         else:

@@ -7,9 +7,9 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from draftline import downloads
 from draftline.accounts import roles, takeout
 from draftline.accounts.roles import Ability
-from draftline.traffic import consent, exchanges, exports
+from draftline.traffic import consent, erasing, exchanges, exports
 from draftline.traffic.models import MAX_DAYS
-from draftline_web.editing import EditForm
+from draftline_web.editing import EditForm, editing
 from draftline_web.forms import refusals_beside, sent
 from draftline_web.viewer import Viewer, members_who, signed_in
 
@@ -29,15 +29,18 @@ class KeepingForm(EditForm):
 @require_http_methods(["GET", "HEAD", "POST"])
 @signed_in
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    given = consent.of(viewer.organisation)
-    form = KeepingForm(sent(request), initial={"days": given.days, "shares": given.shares})
-    if form.is_bound:
+    if request.method == "POST":
         roles.require(viewer.member, Ability.OWN)
+    with editing(request, viewer.organisation):
+        given = consent.of(viewer.organisation)
+        form = KeepingForm(sent(request), initial={"days": given.days, "shares": given.shares})
+        if form.is_valid():
+            with refusals_beside(form, None):
+                given = consent.record(viewer.organisation, viewer.user, **form.changes())
     if form.is_valid():
-        with refusals_beside(form, None):
-            consent.choose(viewer.organisation, viewer.user, **form.changes())
-            messages.success(request, "Your choice is saved.")
-            return redirect("privacy")
+        erasing.erase(given)
+        messages.success(request, "Your choice is saved.")
+        return redirect("privacy")
     context = {"form": form, "consent": given, "kept": exchanges.kept([given]).count()}
     return render(request, "draftline/privacy/page.html", context)
 

@@ -40,6 +40,9 @@ def _name_the_savers(apps: Apps, customer: Any, organisation: Any, payers: Any) 
 
     terms = apps.get_model("payments", "AutoTopUp").objects.filter(customer=customer).exclude(card_id="")
     in_use = setups.filter(saved=True, is_for_promo=False).order_by("pk").last()
+    spare = setups.filter(saved=True, is_for_promo=False)  # replaced, or stopped by a dispute
+    kept = [in_use.pk] if in_use and terms.exists() else []
+    spare.exclude(pk__in=kept).update(is_forgotten=True, check_at=timezone.now())
     if in_use and not in_use.is_forgotten:
         terms.update(card_setup=in_use)
     else:
