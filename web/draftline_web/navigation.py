@@ -53,7 +53,7 @@ def tabs(request: HttpRequest, viewer: Viewer | None) -> list[Tab]:
         pages = list(_FOR_VISITORS)
     elif viewer.user.is_staff and request.path.startswith("/console/"):
         pages = [(label, name) for label, name, permission in FOR_STAFF if viewer.user.has_perm(permission)]
-        pages.append(("All records", "admin:index"))
+        pages.append(("Records", "admin:index"))
     else:
         pages = [(label, name) for label, name, ability in _FOR_MEMBERS if roles.may(viewer.member, ability)]
     linked = [(label, reverse(name)) for label, name in pages]

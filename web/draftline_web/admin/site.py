@@ -6,7 +6,7 @@ from django.contrib import admin
 from django.views.generic import RedirectView
 
 admin.site.site_header = admin.site.site_title = "Draftline admin"
-admin.site.index_title = "All records. Change them in the console."
+admin.site.index_title = "Records. Change them in the console."
 # The admin's own form would be a way round allauth's rate limits and verification.
 admin.site.login = secure_admin_login(admin.site.login)  # type: ignore[method-assign]
 admin.site.password_change = RedirectView.as_view(pattern_name="account_change_password")  # type: ignore[method-assign, assignment]
