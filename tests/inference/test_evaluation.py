@@ -17,7 +17,8 @@ from draftline_inference.measuring.intervals import Bootstrap
 @pytest.fixture
 def evaluate(tiny_target, tiny_prompts, trained_drafter):
     def run(*more):
-        given = ["--model", tiny_target, "--drafter", trained_drafter, "--prompts", tiny_prompts, "--max-tokens", 16]
+        given = ["--model", tiny_target, "--prompts", tiny_prompts, "--max-tokens", 16]
+        given += [] if "--drafter" in more else ["--drafter", trained_drafter]
         return CliRunner().invoke(drafter.app, ["eval", *map(str, [*given, *more])], catch_exceptions=False).stdout
 
     return run

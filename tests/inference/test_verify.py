@@ -35,7 +35,8 @@ def host(folder, random_drafter):
 @pytest.fixture
 def command(folder, monkeypatch, capsys):
     def run(url, *options):
-        arguments = ["--url", url, "--model", "tiny", "--reference", folder, "--tokens", 200, "--concurrency", 1]
+        usual = {"--url": url, "--model": "tiny", "--reference": folder, "--tokens": 200, "--concurrency": 1}
+        arguments = [word for pair in usual.items() if pair[0] not in options for word in pair]
         monkeypatch.setattr(sys, "argv", ["draftline", "verify", *map(str, [*arguments, *options])])
         capsys.readouterr()
         with pytest.raises(SystemExit) as exited:

@@ -6,8 +6,6 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from draftline.errors import DraftlineError
-
 
 class _Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -16,7 +14,7 @@ class _Command(TyperCommand):
             loses_one = isinstance(option, TyperOption) and (not option.is_flag or option.secondary_opts)
             if times > 1 and loses_one and not option.multiple:
                 names = " or ".join([option.opts[0], *option.secondary_opts])
-                raise DraftlineError(f"{names} is given {times} times, and takes one value. Give it once.")
+                ctx.fail(f"{names} is given {times} times, and takes one value. Give it once.")
         return super().parse_args(ctx, args)
 
 

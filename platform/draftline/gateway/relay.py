@@ -119,7 +119,7 @@ class Relay:
             return False
         record.count(tally.likely)
         record.reasoning_tokens = tally.reasoning_tokens
-        if tally.knows_cached and (record.cached_tokens or self._route.is_draftline):
+        if event.states_cached and tally.knows_cached and (record.cached_tokens or self._route.is_draftline):
             record.is_input_final = True  # other servers may say 0 until they know
         if event.finish_reason and event.choice is not None:
             (self._mid_call.add if event.is_mid_call else self._mid_call.discard)(event.choice)

@@ -88,7 +88,7 @@ class Tally:
     def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
         choice, count, told = self._choices[index], event.tokens, self._lengths.told
-        if count and count.prompt and self._may_have(index // self._n, count.prompt):
+        if count and count.prompt and (count.prompt < self._lengths.context or self._may_overflow(index, count.prompt)):
             self._count_prompt(index // self._n, count)
             if event.states_cached:
                 self._cached_unknown.discard(index // self._n)
@@ -152,9 +152,9 @@ class Tally:
             self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
             self._counted = self._likely = self._at_most = count.completion
 
-    def _may_have(self, index: int, tokens: int) -> bool:
+    def _may_overflow(self, index: int, tokens: int) -> bool:
         """A prompt is refused as too long only if it has the bytes for that."""
-        return tokens < self._lengths.context or tokens <= self._sizes[index].bytes + MAX_TEMPLATE_TOKENS
+        return tokens <= self._sizes[index // self._n].bytes + MAX_TEMPLATE_TOKENS
 
     def _count_prompt(self, index: int, count: Tokens) -> None:
         earlier = self._prompts[index]

@@ -280,6 +280,8 @@ class Reader:
 
 def _count(sent: _Number) -> int:
     """0 for what cannot be a count."""
+    if type(sent) is int:
+        return sent if 0 < sent < 2**31 else 0
     if isinstance(sent, str):
         return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
     return int(sent) if sent and 0 < sent < 2**31 else 0

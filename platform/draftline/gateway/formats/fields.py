@@ -1,7 +1,8 @@
 """The fields that several wire formats share, and the rules for them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
@@ -174,12 +175,7 @@ def known_names() -> frozenset[str]:
 
 def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
     """`fields` are the format's own part of the request."""
-    shape: type = type(given)
-    for name in refused_by(shape):
-        if (value := getattr(given, name)) is not None and value not in _HARMLESS[name]:
-            if name == "add_special_tokens" and value is ("prompts" in fields):  # as each kind of prompt has it anyway
-                continue
-            raise unsupported(name, f"`{name}` is not supported. {_remedy(name, shape)}")
+    _refuse(given, is_plain="prompts" in fields)
     speculation = given.speculation or _Speculation()
     if (speculation.mode == "relaxed") != bool(speculation.top_k):
         message = '`speculation` needs `top_k` with the mode "relaxed", and takes it with no other.'
@@ -201,6 +197,22 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
         user=stored_user(user or ""),
         **fields,
     )
+
+
+@cache
+def _reader_of_refused(shape: type) -> Callable[[Body], tuple[Any, ...]]:
+    return attrgetter(*refused_by(shape))
+
+
+def _refuse(given: Body, *, is_plain: bool) -> None:
+    shape: type = type(given)
+    values = _reader_of_refused(shape)(given)
+    if values.count(None) == len(values):  # as in nearly every request
+        return
+    harmless = _HARMLESS | {"add_special_tokens": [is_plain]}  # as each kind of prompt has it anyway
+    for name, value in zip(refused_by(shape), values, strict=True):
+        if value is not None and value not in harmless[name]:
+            raise unsupported(name, f"`{name}` is not supported. {_remedy(name, shape)}")
 
 
 def _remedy(name: str, shape: type) -> str:
