@@ -166,7 +166,7 @@ def test_a_forced_call_and_the_turn_after_it(server, api, direct, compare, strea
     theirs = ask_warm(direct, **forced)
     [call] = reply.choices
     assert (call.tool, call.arguments, reply.counts) == ("time", theirs.choices[0].arguments, theirs.counts)
-    assert (call.finish_reason, list(json.loads(call.arguments))) == (theirs.choices[0].finish_reason, ["city"])
+    assert (call.finish_reason, list(json.loads(call.arguments))) == ("tool_calls", ["city"])
     # Streamed, as llama.cpp's whole answer has the marks of a call that was cut short, and its stream does not.
     compare(messages=[*messages, *call_and_result("Paris")], tools=tools, stream=True, max_tokens=6)
 

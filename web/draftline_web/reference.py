@@ -33,7 +33,8 @@ class Operation(NamedTuple):
 
     @property
     def summary(self) -> str:
-        return re.split(r"[.:;](?:\s|$)", self.description)[0].replace("`", "")
+        what = re.split(r"[.:;](?:\s|$)", re.sub(r"^Owners[.:] ", "", self.description))[0].replace("`", "")
+        return what[:1].upper() + what[1:]
 
 
 @dataclass(frozen=True)
