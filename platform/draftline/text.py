@@ -1,7 +1,8 @@
-"""Text that people type and we store."""
+"""Text that people type and we store, and how a message words a time."""
 
 import unicodedata
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -50,6 +51,10 @@ def postal_identity(given: Mapping[str, Any]) -> dict[str, str]:
     if clean.get("address", "").count("\n") >= _MOST_POSTAL_LINES:
         raise DraftlineError(f"The address can have at most {_MOST_POSTAL_LINES} lines.", param="address")
     return clean
+
+
+def utc_time(at: datetime) -> str:
+    return f"{at:%Y-%m-%d at %H:%M} UTC"
 
 
 def _checked(text: str, what: str, max_length: int, param: str) -> str:

@@ -20,7 +20,7 @@ ZONE = "tz"  # a parameter, or else a cookie that the page's script sets
 FIRST_DAY = date(2020, 1, 1)
 _MOST_KEYS = 200  # in the list. Any other can be named in the URL
 
-# Those of any page or route. One that a page cannot apply must not pass for applied.
+# The filters of every page and route. A page refuses any that it cannot apply, so that none is silently ignored.
 _ALL_FILTERS = ("q", "key", "model", "outcome", "tag", "user", "owner", "drafter", "range", "start", "end")
 
 _known_zones = cache(lambda: available_timezones() - {"Factory", "localtime"})  # which no browser knows

@@ -54,12 +54,12 @@ def _without(schema: Schema, is_unwanted: Callable[[str, Any], bool]) -> Schema:
 def _is_inexact(keyword: str, value: Any) -> bool:
     if keyword in _BOUNDS:
         return isinstance(value, int) and abs(value) > _LARGEST_EXACT
-    return keyword in ("const", "enum") and _holds_large_number(value)
+    return keyword in ("const", "enum") and _holds_inexact_number(value)
 
 
-def _holds_large_number(value: Any) -> bool:
+def _holds_inexact_number(value: Any) -> bool:
     if isinstance(value, dict | list):
-        return any(map(_holds_large_number, value.values() if isinstance(value, dict) else value))
+        return any(map(_holds_inexact_number, value.values() if isinstance(value, dict) else value))
     if isinstance(value, float) and float(f"{value:.{sys.float_info.dig}g}") != value:
         return True  # it has more digits than are sure to come back as they were written
     return isinstance(value, int | float) and abs(value) > _LARGEST_EXACT

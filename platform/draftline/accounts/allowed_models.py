@@ -13,7 +13,7 @@ Allowed = dict[str, int]  # from each model's name to its id
 
 
 def shown(key: ApiKey, names: dict[int, str] | None = None) -> Allowed:
-    """Under the models' present names. One that was removed stays, or a key's last would leave it allowed them all."""
+    """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
     if not (stored := key.limited_to):
         return {}
     names = model_names.present() if names is None else names

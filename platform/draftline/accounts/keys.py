@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
 from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.text import one_line, utc_time
 from draftline_billing.database import execute
 
 PREFIX = "dl-"
@@ -83,19 +83,15 @@ def opened_by(secret_hash: str, *related: str) -> ApiKey | str:
         return why_unusable(other.key) or other.key
     if other.key.is_playground:
         return "The playground's token has expired. Reload the page."
-    return f"This key was rotated, and this secret stopped working on {_moment(other.expires_at)}. Use its new secret."
+    return f"This key was rotated, and this secret stopped working on {utc_time(other.expires_at)}. Use its new secret."
 
 
 def why_unusable(key: ApiKey) -> str:
     if key.revoked_at:
-        return f"This API key was revoked on {_moment(key.revoked_at)}. Make a new one on the Keys page."
+        return f"This API key was revoked on {utc_time(key.revoked_at)}. Make a new one on the Keys page."
     if key.expires_at and key.has_expired:
-        return f"This API key expired on {_moment(key.expires_at)}. Give it a later expiry on the Keys page."
+        return f"This API key expired on {utc_time(key.expires_at)}. Give it a later expiry on the Keys page."
     return ""
-
-
-def _moment(at: datetime) -> str:
-    return f"{at:%Y-%m-%d at %H:%M} UTC"
 
 
 def usable() -> QuerySet[ApiKey]:

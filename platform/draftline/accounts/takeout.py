@@ -47,10 +47,8 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
 
 
 def _keys(organisation: Organisation) -> Iterator[bytes]:
-    columns, names = (
-        ("id", "name", "hint", "created_at", "expires_at", "revoked_at", *Rates._fields),
-        model_names.present(),
-    )
+    columns = "id", "name", "hint", "created_at", "expires_at", "revoked_at", *Rates._fields
+    names = model_names.present()
     for *row, allowed in in_batches(organisation.keys.all(), *columns, "allowed_models"):
         shown = allowed_models.shown(ApiKey(allowed_models=allowed), names)
         yield _line("key", {**dict(zip(columns, row, strict=True)), "allowed_models": list(shown)})

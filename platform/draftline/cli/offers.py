@@ -26,10 +26,9 @@ def add_model(given: Given, name: str, pool: NewOrOldPool, data_dir: DataDir = N
     from django.db import transaction
 
     from draftline.fleet import offers
-    from draftline.fleet.models import Model
 
     missing = [each.option for each in _TERMS.only(*NEEDED_OF_A_MODEL).fields if each.name not in given]
-    if missing and not (name.isprintable() and Model.objects.filter(name__iexact=name).exists()):
+    if missing and not offers.model_named(name):
         raise DraftlineError(f"There is no model {name[:100]!r} yet, and a new one needs {', '.join(missing)}.")
     audience = {"private_to": given.pop("private_to")} if "private_to" in given else {}
     with transaction.atomic():  # so that a private one is never public

@@ -29,7 +29,7 @@ def point(name: str, target: str, actor: Actor) -> Alias:
     """Make an alias, or move it."""
     offers.check_fields(Alias(name=name))
     with exclusive_transaction(offers.NAMES):
-        if hidden := Model.objects.filter(name__iexact=name).first():
+        if hidden := offers.model_named(name):
             message = f"That would hide the model {hidden}. Choose another name, or remove that model first."
             raise DraftlineError(message, status=409, code="already_exists", param="name")
         aliases = Alias.objects.in_bulk()

@@ -29,7 +29,7 @@ def apply(
             if kind == "pool":
                 if changes:
                     _pool(name, values, changes, tokens[name])
-            elif (model := _held_by(subject) or _named(name)) or not was:
+            elif (model := _held_by(subject) or offers.model_named(name)) or not was:
                 model = _model(model or Model(name=name), values, changes, was.get("pools", ()))
             else:
                 removed.append(name)
@@ -44,17 +44,13 @@ def _follow_the_values(now: Mapping[str, Values]) -> None:
     """A model's declaration moves to its new name once the values use that. A removed model's ends with its entry."""
     for subject in now.keys() - set(Declaration.objects.values_list("subject", flat=True)):
         kind, name = subject.split(" ", 1)
-        if kind == "model" and (model := _named(name)):
+        if kind == "model" and (model := offers.model_named(name)):
             Declaration.objects.filter(pk__in=Declaration.objects.filter(model=model)[:1]).update(subject=subject)
     Declaration.objects.filter(subject__startswith="model ", model=None).exclude(subject__in=now).delete()
 
 
 def _held_by(subject: str) -> Model | None:
     return Model.objects.filter(pk__in=Declaration.objects.filter(subject=subject).values("model")).first()
-
-
-def _named(name: str) -> Model | None:
-    return Model.objects.filter(name__iexact=name).first()
 
 
 def _pool(name: str, values: Values, changes: Values, token: str) -> None:

@@ -53,7 +53,7 @@ def on_offer() -> QuerySet[Model]:
 @transaction.atomic
 def offer_model(name: str, pool_name: str, actor: Actor, **terms: Any) -> tuple[Model, bool]:
     """Offer a model from a pool, or add the pool and change the terms that are given. Returns it, and if it is new."""
-    model = (name.isprintable() and Model.objects.filter(name__iexact=name).first()) or Model(name=name)
+    model = model_named(name) or Model(name=name)
     is_new = model.pk is None
     _save(model, terms)
     model.pools.add(pool_named(pool_name, actor))
@@ -145,8 +145,12 @@ def remove_model(model: Model, actor: Actor) -> None:
     model.delete()
 
 
+def model_named(name: str) -> Model | None:
+    return Model.objects.filter(name__iexact=name).first() if name.isprintable() else None
+
+
 def find_model(name: str, param: str | None = None) -> Model:
-    if name.isprintable() and (model := Model.objects.filter(name__iexact=name).first()):
+    if model := model_named(name):
         return model
     known = ", ".join(Model.objects.order_by("name").values_list("name", flat=True)[:20]) or "none yet"
     message = f"There is no model {name[:100]!r}. The models are: {known}."

@@ -11,6 +11,7 @@ from django.utils.timesince import timesince
 
 from draftline.fleet import aliases, load, offers, price_history
 from draftline.fleet.models import Model, Pool, Worker
+from draftline.text import utc_time
 
 _FIGURES = (
     "{tokens_per_second:,.0f} tokens/s",
@@ -108,7 +109,7 @@ def life_in_words(model: Model) -> str:
     audience = ", ".join(sorted(map(str, model.private_to.all()))) or "nobody"
     words = "not published" if not model.enabled else f"private to {audience}" if model.is_private else "public"
     if model.retires_at:
-        words += f"; {'retired' if model.has_retired else 'retires'} on {model.retires_at:%Y-%m-%d at %H:%M} UTC"
+        words += f"; {'retired' if model.has_retired else 'retires'} on {utc_time(model.retires_at)}"
     return words + (f", for {model.successor}" if model.retires_at and model.successor else "")
 
 

@@ -27,7 +27,7 @@ class Caller:
 
 
 def load_caller(secret_hash: str) -> Caller | str:
-    """Or else why the secret opens no key."""
+    """The caller whose key this secret opens, or a message that says why it opens none."""
     key = keys.opened_by(secret_hash, "organisation__consent")
     if isinstance(key, str):
         return key

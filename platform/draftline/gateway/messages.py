@@ -23,7 +23,7 @@ class ToolCall(Struct, frozen=True):
 
 
 def is_json_object(written: str) -> bool:
-    """It is checked without being built, which for megabytes of brackets would take seconds."""
+    """Checks the text without building the object, which for megabytes of brackets would take seconds."""
     try:
         written = written.strip(" \t\r\n")
         return written[:1] + written[-1:] == "{}" and bool(msgspec.json.decode(written, type=msgspec.Raw))

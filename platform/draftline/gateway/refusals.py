@@ -35,12 +35,15 @@ class Refusals:
 
     def note(self, caller: Caller, offer: Offer | None, client: Client, error: DraftlineError) -> None:
         now = timezone.now()
-        whose = (caller.organisation_id, caller.key_id, *((offer.model_id, offer.name) if offer else (0, "")))
-        cell = refusals.Cell(now.replace(second=0, microsecond=0), *whose)
-        self._counts[cell] += 1
+        model_id, model = (offer.model_id, offer.name) if offer else (0, "")
+        minute = now.replace(second=0, microsecond=0)
+        self._counts[refusals.Cell(minute, caller.organisation_id, caller.key_id, model_id, model)] += 1
         self._latest[caller.organisation_id].append(
             Refusal(
-                **dict(zip(cell._fields[1:], whose, strict=True)),
+                organisation_id=caller.organisation_id,
+                key_id=caller.key_id,
+                model_id=model_id,
+                model=model,
                 request_id=client.request_id,
                 route=client.route,
                 status=error.status,

@@ -12,7 +12,8 @@ from draftline_billing.prices import Tokens
 # A count too low for these, such as 0 beside text or one that stands still, is no count.
 MAX_BYTES_A_TOKEN = 1024
 MAX_CHUNKS_A_TOKEN = 4
-MAX_TEMPLATE_TOKENS = 4096
+
+MAX_TEMPLATE_TOKENS = 4096  # the most that a chat template is believed to add to a prompt
 
 
 class Lengths(NamedTuple):
@@ -96,7 +97,7 @@ class Tally:
             if choice.has_begun or not self._echo:  # an echoed prompt comes first, and is no output
                 choice.bytes, choice.chunks = choice.bytes + event.size, choice.chunks + 1
             choice.has_begun = True
-        if count is None or not _is_credible(count.completion, choice, self._lengths, 1):
+        if count is None or not _is_credible(count.completion, self._lengths, choice):
             event.tokens = None
             chunks, size = choice.uncounted_chunks + bool(event.size), choice.uncounted_bytes + event.size
             counted = choice.counted
@@ -145,10 +146,7 @@ class Tally:
             self._cached, self._has_prompt_total = max(self._cached, count.cached), True
             if event.states_cached:
                 self._cached_unknown.clear()
-        counted, size, chunks = map(sum, zip(*((it.counted, it.bytes, it.chunks) for it in self._choices), strict=True))
-        if _is_credible(
-            count.completion, _Choice(0, counted=counted, bytes=size, chunks=chunks), self._lengths, len(self._choices)
-        ):
+        if _is_credible(count.completion, self._lengths, *self._choices):
             self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
             self._counted = self._likely = self._at_most = count.completion
 
@@ -169,13 +167,16 @@ class Tally:
             self._cached = max(self._cached, sum(self._cached_of))
 
 
-def _is_credible(count: int, said: _Choice, lengths: Lengths, choices: int) -> bool:
-    """A count above what the worker was told needs a byte for each token to bear it out."""
+def _is_credible(count: int, lengths: Lengths, *choices: _Choice) -> bool:
+    """Whether a worker's count of output tokens fits what these choices have sent."""
+    counted = size = chunks = 0
+    for choice in choices:
+        counted, size, chunks = counted + choice.counted, size + choice.bytes, chunks + choice.chunks
     return (
-        said.counted <= count <= lengths.context * choices
-        and (count <= lengths.told * choices or count <= said.bytes)
-        and said.bytes <= MAX_BYTES_A_TOKEN * count
-        and said.chunks <= MAX_CHUNKS_A_TOKEN * count
+        counted <= count <= lengths.context * len(choices)
+        and (count <= lengths.told * len(choices) or count <= size)  # past its limit, each token needs a byte
+        and size <= MAX_BYTES_A_TOKEN * count
+        and chunks <= MAX_CHUNKS_A_TOKEN * count
     )
 
 

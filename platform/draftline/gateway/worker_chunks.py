@@ -142,7 +142,7 @@ class Reader:
         self._max_line_bytes = MAX_LONG_LINE_BYTES if has_long_lines else MAX_LINE_BYTES
         self._unfinished = bytearray()
         self._unread = b""  # an event's data so far, which may go on in its next line
-        self._half = b""
+        self._half = b""  # the first half of a character, until the next chunk brings the second
         self._whole = bytearray()  # an answer that comes as one object, from a worker that does not stream
         self._has_deltas = False
         self._calls: dict[int, Calls] = defaultdict(self._new_calls)
@@ -280,8 +280,6 @@ class Reader:
 
 def _count(sent: _Number) -> int:
     """0 for what cannot be a count."""
-    if type(sent) is int:
-        return sent if 0 < sent < 2**31 else 0
     if isinstance(sent, str):
         return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
     return int(sent) if sent and 0 < sent < 2**31 else 0

@@ -8,6 +8,7 @@ from draftline.accounts import keys
 from draftline.accounts.models import ApiKey, Organisation
 from draftline.notices import outbox
 from draftline.notices.models import BudgetWatch, Notice
+from draftline.text import utc_time
 from draftline.usage.models import Receipt
 from draftline_billing import budgets, spending
 from draftline_billing.budgets import Standing
@@ -69,7 +70,7 @@ def _occasion(standing: Standing, percent: int) -> str:
 def _tell(organisation: Organisation, key: ApiKey | None, standing: Standing, percent: int) -> None:
     budget = standing.budget
     name = f"The {budget.period} budget of the key “{key.name}”" if key else f"Your {budget.period} cap"
-    reset = f"It resets on {standing.resets_at:%Y-%m-%d at %H:%M} UTC." if standing.resets_at else "It does not reset."
+    reset = f"It resets on {utc_time(standing.resets_at)}." if standing.resets_at else "It does not reset."
     outbox.queue(
         organisation,
         key=_occasion(standing, percent),

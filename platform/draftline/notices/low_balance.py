@@ -9,6 +9,7 @@ from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
 from draftline.notices import outbox
 from draftline.notices.models import LowBalanceWatch
+from draftline.text import utc_time
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
 
@@ -62,8 +63,8 @@ def _tell(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) -> None
         key=f"low-balance:{fall.pk}",
         subject=f"Your balance fell below {threshold}",
         body=(
-            f"The balance of {watch.organisation.name} fell below {threshold} on {fall.created_at:%Y-%m-%d at %H:%M} "
-            f"UTC. It is now {format_usd(balance_nanos)}. Requests are refused once it cannot pay for them.\n\n"
+            f"The balance of {watch.organisation.name} fell below {threshold} on {utc_time(fall.created_at)}. "
+            f"It is now {format_usd(balance_nanos)}. Requests are refused once it cannot pay for them.\n\n"
             f"Add credit: {links.absolute('/credits/')}\nChange the threshold: {links.absolute('/limits/')}\n"
         ),
     )

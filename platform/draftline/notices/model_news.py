@@ -13,6 +13,7 @@ from draftline.fleet import access, price_history
 from draftline.fleet.models import Model, PriceChange
 from draftline.notices import outbox
 from draftline.notices.models import Notice
+from draftline.text import utc_time
 from draftline.usage.models import Receipt, Rollup
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Price
@@ -61,7 +62,7 @@ def users_of(model: Model, now: datetime) -> QuerySet[Organisation]:
 def _tell_of_price(change: PriceChange, now: datetime) -> None:
     earlier, occasion = price_history.before(change), price_occasion(change)
     if earlier and any(getattr(change.price, kind) > getattr(earlier.price, kind) for kind in _KINDS):
-        rises, when = "rise" if change.starts_at > now else "rose", _moment(change.starts_at)
+        rises, when = "rise" if change.starts_at > now else "rose", utc_time(change.starts_at)
         subject = f"The prices of {change.model} {rises} on {change.starts_at:%Y-%m-%d}"
         body = (
             f"On {when}, the prices of {change.model} {rises}. For a million tokens:\n\n"
@@ -81,7 +82,7 @@ def _tell_of_retirement(model: Model, now: datetime) -> None:
     for organisation in _untold(model, occasion, now):
         successor = model.successor if model.successor and _is_open_to(model.successor, organisation) else None
         body = (
-            f"{model} {retires} on {_moment(model.retires_at)}. From then on, requests for it get 404."
+            f"{model} {retires} on {utc_time(model.retires_at)}. From then on, requests for it get 404."
             f"{f' Its successor is {successor}. {_LIMITED_KEYS}' if successor else ''}\n\n"
             f"Every model: {links.absolute('/models/')}\n"
         )
@@ -104,7 +105,3 @@ def _compared(old: Price, new: Price) -> str:
         f"{label}: {format_usd(now)} ({'unchanged' if was == now else f'from {format_usd(was)}'})"
         for label, was, now in pairs
     )
-
-
-def _moment(at: datetime) -> str:
-    return f"{at:%Y-%m-%d at %H:%M} UTC"

@@ -36,7 +36,8 @@ def groups(
     """The dearest first. A row has the groupings, `SUMS` and any `key_name`."""
     columns = list(dict.fromkeys("key" if name == "owner" else name for name in group_by))
     columns += ["model_id"] if "model" in columns else []
-    named, names = model_names.find(organisation, model) if model else None, model_names.present()
+    named = model_names.find(organisation, model) if model else None
+    names = model_names.present() if "model" in columns else {}
     sums: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     with snapshot():
         _require_kept(organisation, first)

@@ -60,7 +60,7 @@ def find(organisation: Organisation, any_id: str) -> Refusal | None:
 
 
 def as_receipt(refusal: Refusal) -> Receipt:
-    """One that is never stored, for programs that ask for every request's."""
+    """An unsaved receipt for a refusal, for programs that fetch a receipt for every request."""
     shared = ("request_id", "organisation_id", "key_id", "model_id", "model", "error_code")
     return Receipt(
         **{name: getattr(refusal, name) for name in shared},

@@ -71,7 +71,7 @@ def tool_call(call_id: str, name: str, arguments: Any) -> ToolCall:
 
 
 def tool_result(text: str, call_id: str | None, name: str | None) -> Message:
-    """One that answers no call is told as the user's words, since a chat template could not place it."""
+    """A tool's result. One that answers no call becomes a user's message, as a chat template could not place it."""
     if call_id:
         return Message("tool", text, call_id=call_id, name=name or "")
     return Message("user", f"[From the tool {name}]\n{text}" if name else f"[From a tool]\n{text}")

@@ -281,4 +281,4 @@ def _thinking_budget(given: Body) -> int | None:
         given.reasoning.max_tokens if given.reasoning else None,
         given.thinking.budget_tokens if isinstance(given.thinking, Thinking) else None,
     )
-    return min((min(each, _MAX_TOKENS) for each in budgets if each is not None and each >= 0), default=None)
+    return lowest(*(min(each, _MAX_TOKENS) for each in budgets if each is not None and each >= 0))

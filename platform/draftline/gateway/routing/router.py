@@ -200,7 +200,7 @@ class Router:
                 self._lanes[pk].update(pool, listings, is_restarting=pk in fleet.restarting)
 
     def _is_busy(self) -> bool:
-        """An idle gateway goes on watching what it has ejected, or that would read as ready again."""
+        """Whether this gateway is in use or has ejected a worker, which would read as ready if it stopped watching."""
         is_in_use = bool(self._talking) or time.monotonic() < self._busy_at + IDLE_SECONDS
         return is_in_use or any(worker.is_ejected for lane in self._lanes.values() for worker in lane.listed)
 

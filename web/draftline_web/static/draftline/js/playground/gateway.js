@@ -17,7 +17,7 @@ async function token(signal) {
   return held.token;
 }
 
-// Gives each delta to `onDelta`, and returns the response's id, why it finished, and its usage. So it does when stopped.
+// Gives each delta to `onDelta`. Returns the response's id, why it finished and its usage, even if it was stopped.
 export async function stream(body, signal, onDelta) {
   const answer = await fetch("/v1/chat/completions", {
     method: "POST",
