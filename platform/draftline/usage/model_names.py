@@ -9,6 +9,7 @@ from typing import NamedTuple
 from django.db.models import Q
 
 from draftline.accounts.models import Organisation
+from draftline.fleet import aliases
 from draftline.fleet.models import Model
 from draftline.usage.models import Rollup
 
@@ -40,9 +41,10 @@ def used_by(organisation: Organisation) -> list[str]:
 
 
 def find(organisation: Organisation, name: str) -> Named:
-    """A name that no model has any more still finds the model that the organisation used under it."""
+    """An alias finds its model. A name that is out of use finds the model that the organisation used under it."""
     names, once = present(), {pk for pk, name_then in _used(organisation) if name_then == name}
     now = {pk for pk, each in names.items() if each.lower() == name.lower()}
+    now = now or {pk for alias, pk in aliases.model_ids().items() if alias.lower() == name.lower()}
     removed = once - names.keys()
     return Named(name, now if now or removed else once, removed)
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+from django.core.exceptions import EmptyResultSet
 from django.db import connection
 from django.db.models import Aggregate, QuerySet, Sum, TextField
 
@@ -40,7 +41,10 @@ def by_run(
         return
     moment = connection.ops.adapt_datetimefield_value
     rows = [each for run in numbered for each in (run.period.value, moment(run.start), moment(run.end))]
-    source, filters = rollups.values("period", "starts_at", *columns, *_SUMMED).query.sql_with_params()
+    try:
+        source, filters = rollups.values("period", "starts_at", *columns, *_SUMMED).query.sql_with_params()
+    except EmptyResultSet:  # Django writes no SQL for a filter that nothing can match
+        return
     within = "r.period = run_period AND r.starts_at >= run_start AND r.starts_at < run_end"
     # Both forms make the database look each run up in the index, where it might try every roll-up against every run.
     if connection.vendor == "sqlite":
