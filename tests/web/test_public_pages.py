@@ -5,10 +5,10 @@ import tomllib
 import pytest
 
 from draftline.api import schema
-from draftline.fleet import load, offers
+from draftline.fleet import load, offers, pools, status
 from draftline.usage import rollups
 from draftline_web import reference, snippets
-from tests.web.reading import element, text
+from tests.web.reading import edit, element, text
 
 
 def test_a_model_shows_its_terms_and_its_measured_speed(client, owner, model):
@@ -28,6 +28,36 @@ def test_a_model_that_is_only_for_one_organisation_is_shown_to_no_other(client, 
     offers.describe_pool(model.pools.get(), None, dedicated_to=owner.organisation)
     assert "tiny" not in text(client.get(address)) + text(stranger.browser.get(address))
     assert "tiny" in text(owner.browser.get("/models/"))
+
+
+@pytest.mark.parametrize("way", ["removed", "taken off", "replaced"])
+def test_a_model_stays_hidden_when_it_loses_its_dedicated_pool(client, staff, owner, stranger, model, way):
+    offers.describe_pool(pool := model.pools.get(), None, dedicated_to=owner.organisation)
+    if way == "removed":
+        pools.remove(pool, None)
+    elif way == "taken off":
+        offers.take_pool_off(model, pool, None)
+    else:
+        edit(staff.browser, f"/console/models/{model.pk}/", pools=offers.pool_named("shared").pk)
+    assert pool.name not in model.pools.values_list("name", flat=True)
+    assert "tiny" not in text(client.get("/models/")) + stranger.program.get("/v1/models").text
+    assert "tiny" in text(owner.browser.get("/models/"))
+    offers.save_model(model, None, private_to=None)
+    assert "tiny" in text(client.get("/models/"))
+
+
+@pytest.mark.parametrize("fate", ["removed", "shared", "never dedicated"])
+def test_a_dedicated_pools_traffic_never_enters_the_status(owner, model, fate):
+    pool = pools.add("acme", None, dedicated_to=None if fate == "never dedicated" else owner.organisation)
+    owner.give("5")
+    owner.spend(pool="main")
+    owner.spend(pool="acme", outcome="failed")
+    rollups.roll_up()
+    if fate == "shared":
+        offers.describe_pool(pool, None, dedicated_to=None)
+    else:
+        pools.remove(pool, None)
+    assert status.records()[model.pk].served_share == (0.5 if fate == "never dedicated" else 1)
 
 
 def test_the_status_follows_the_workers(client, model):

@@ -16,7 +16,7 @@ from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
 from draftline.drafters import privacy
 from draftline.errors import DraftlineError
-from draftline.fleet import fit, price_history, probe, traits
+from draftline.fleet import access, fit, price_history, probe, traits
 from draftline.fleet.addresses import normalise_address
 from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Alias, Model, Pool, Worker
@@ -66,6 +66,8 @@ def save_model(model: Model, actor: Actor, **terms: Any) -> None:
     """Add a model, or change the terms that are given. `pools` and `private_to` replace its lists; None is public."""
     if "private_to" in terms:
         terms = {"is_private": terms["private_to"] is not None, **terms, "private_to": terms["private_to"] or []}
+    if model.pk and terms.get("pools") is not None and "is_private" not in terms:
+        terms |= _privacy_without_pools(model, terms["pools"])
     is_new, lists = model.pk is None, {name: terms.pop(name, None) for name in ("pools", "private_to")}
     changes = _save(model, terms)
     for name, listed in lists.items():
@@ -74,6 +76,17 @@ def save_model(model: Model, actor: Actor, **terms: Any) -> None:
             changes[name] = sorted(set(map(str, listed)))
     if changes:
         audit_log.record(actor, "model.added" if is_new else "model.changed", None, name=model.name, changes=changes)
+
+
+def _privacy_without_pools(model: Model, pools: Collection[Pool]) -> dict[str, Any]:
+    """The terms that keep a model hidden, if only its dedicated pools hid it and `pools` would not."""
+    rows.lock(model)
+    before = set(model.pools.all())
+    is_hidden_by_pools = not model.is_private and not access.pools_for(before, access.Standing(organisation_id=0))
+    loses_one = any(pool.dedicated_to_id for pool in before.difference(pools))
+    if not (is_hidden_by_pools and loses_one) or (pools and all(pool.dedicated_to_id for pool in pools)):
+        return {}
+    return {"is_private": True, "private_to": {pool.dedicated_to for pool in (*before, *pools) if pool.dedicated_to}}
 
 
 def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:

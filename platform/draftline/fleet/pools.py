@@ -54,7 +54,9 @@ def remove(pool: Pool, actor: Actor) -> None:
         pins.remove(pin, actor)
     for model in pool.offered_models.order_by("pk"):
         offers.take_pool_off(model, pool, actor)
-    audit_log.record(actor, "pool.removed", None, name=pool.name)
+    # The status page reads this, to go on leaving its traffic out.
+    owner = {"dedicated_to": str(pool.dedicated_to)} if pool.dedicated_to else {}
+    audit_log.record(actor, "pool.removed", None, name=pool.name, **owner)
     pool.delete()
 
 

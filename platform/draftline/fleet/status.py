@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 
 from django.core.cache import cache
-from django.db.models import Count, Sum
+from django.db.models import Count, Q, Sum
 from django.db.models.functions import TruncDate
 from django.utils import timezone
 
+from draftline.accounts.models import AuditEvent
 from draftline.fleet import load, offers
 from draftline.fleet.listing import Listed
 from draftline.fleet.models import Pool, Worker
@@ -60,10 +61,10 @@ def records() -> dict[int, Record]:
 
 
 def _records(today: datetime) -> dict[int, Record]:
-    since, private = today - timedelta(days=HISTORY_DAYS - 1), Pool.objects.exclude(dedicated_to=None).values("name")
-    days = Rollup.objects.filter(period=Rollup.Period.DAY, starts_at__gte=since).exclude(pool__in=private)
-    failed = Receipt.objects.filter(outcome=Receipt.Outcome.FAILED, settled_at__gte=since, rolled_up=True)
-    by_day = failed.exclude(pool__in=private).values_list("model_id", TruncDate("settled_at")).annotate(Count("pk"))
+    since = today - timedelta(days=HISTORY_DAYS - 1)
+    days = Rollup.objects.filter(_on_shared_pools("starts_at", since), period=Rollup.Period.DAY)
+    failed = Receipt.objects.filter(_on_shared_pools("settled_at", since), outcome=Receipt.Outcome.FAILED)
+    by_day = failed.filter(rolled_up=True).values_list("model_id", TruncDate("settled_at")).annotate(Count("pk"))
     failures = Counter({(model, day): count for model, day, count in by_day})
     found: dict[int, Record] = defaultdict(Record)
     asked, served = Counter[int](), Counter[int]()
@@ -77,3 +78,14 @@ def _records(today: datetime) -> dict[int, Record]:
         record.tokens_per_second, record.first_token_ms = lately.median_tokens_per_second, lately.median_first_token_ms
         record.acceptance_length = lately.acceptance_length
     return dict(found)
+
+
+def _on_shared_pools(time_field: str, since: datetime) -> Q:
+    """Only the audit log knows of a dedication that has ended. Its pool is left out up to the end of that day."""
+    dedicated = Q(pool__in=Pool.objects.exclude(dedicated_to=None).values("name"))
+    ended = Q(action="pool.removed", details__has_key="dedicated_to")
+    ended |= Q(action="pool.changed", details__changes__has_key="dedicated_to")
+    for event in AuditEvent.objects.filter(ended, organisation=None, created_at__gte=since):
+        until = totals.period_start(event.created_at, Rollup.Period.DAY) + timedelta(days=1)
+        dedicated |= Q(pool=event.details["name"], **{f"{time_field}__lt": until})
+    return Q(**{f"{time_field}__gte": since}) & ~dedicated
