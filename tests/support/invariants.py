@@ -106,9 +106,10 @@ def _messages(events, last):
     ids = []
     for block in message["content"]:
         if block["type"] == "tool_use":
-            assert isinstance(block["input"], dict)
-            written = block.get("partial_json") or block["input"].get("INVALID_JSON") or json.dumps(block["input"])
-            said.calls.append([block["name"], written])
+            written = block.get("partial_json") or json.dumps(block["input"])
+            arguments = json.loads(written)
+            assert isinstance(block["input"], dict) and isinstance(arguments, dict)
+            said.calls.append([block["name"], arguments.get("INVALID_JSON", written)])
             ids.append(block["id"])
         elif block["type"] == "text":
             assert block["text"]

@@ -146,6 +146,15 @@ def test_a_call_that_the_limit_cut_is_not_passed_off_as_whole(api, worker, wire,
     assert heard(api, wire, stream, max_tokens=3).end == "tool_calls"
 
 
+@pytest.mark.parametrize("arguments", ['{"path": "a", "city": "Ro', '{"city": Rome}', ROME + "}"])
+def test_anthropics_sdk_is_told_of_a_broken_call_in_a_stream_too(api, worker, arguments):
+    sends(worker, call(arguments[:9], "weather"), call(arguments[9:]), chunk("tool_calls", usage(10, 5)), DONE)
+    with api.anthropic().messages.stream(**MESSAGES.body()) as seen:
+        deltas = [each.delta.partial_json for each in seen if each.type == "content_block_delta"]
+        assert seen.get_final_message().content[0].input == {"INVALID_JSON": arguments}
+    assert deltas[:-1] == ["", ""]  # the connection is not silent meanwhile
+
+
 CALLS = {
     "a fragment with no index": [call('{"city": ', "weather", index=0, id="call_0"), call('"Rome"}')],
     "a new index for each fragment": [call('{"city": ', "weather", index=0), call('"Rome"}', index=1)],

@@ -36,7 +36,6 @@ class MessageWriter:
         self._head = {"id": self.response_id, "type": "message", "role": "assistant", "model": model}
         self._sequencer = Sequencer()
         self._has_begun = False
-        self._is_an_object: dict[int, bool] = {}  # for each call whose arguments have begun
 
     def stream(self, events: Sequence[Event], record: Record) -> bytes:
         steps = (step for event in events for step in self._sequencer.add(event))
@@ -75,23 +74,19 @@ class MessageWriter:
                     named_event("content_block_start", index=piece.index, content_block=self._block(piece, ""))
                 )
             elif action == "add":
-                if piece.kind == "call" and not self._can_pass_on(piece, text):
-                    continue
-                if text and not (piece.kind == "reasoning" and self._omits_thinking):
+                if piece.kind == "call":
+                    # The SDKs take half an object for a whole one, so arguments wait until they can be checked.
+                    # An empty delta shows the call's progress to clients whose time-outs ignore comments.
+                    events.append(_delta(piece, *_DELTAS["call"], ""))
+                elif text and not (piece.kind == "reasoning" and self._omits_thinking):
                     events.append(_delta(piece, *_DELTAS[piece.kind], text))
             else:
                 if piece.kind == "reasoning":
                     events.append(_delta(piece, "signature_delta", "signature", self._signature(piece.text)))
-                elif self._is_an_object.get(piece.index) is False:
+                elif piece.kind == "call":
                     events.append(_delta(piece, *_DELTAS["call"], as_object(piece.text)))
                 events.append(named_event("content_block_stop", index=piece.index))
         return b"".join(events)
-
-    def _can_pass_on(self, call: Piece, text: str) -> bool:
-        """The SDKs parse arguments as they come. Those that do not even begin as an object wait, to be put in one."""
-        if start := text.lstrip():
-            self._is_an_object.setdefault(call.index, start.startswith("{"))
-        return self._is_an_object.get(call.index, False)
 
     def _block(self, piece: Piece, text: str) -> Json:
         if piece.kind == "text":
