@@ -1,9 +1,9 @@
 """A model's chat template: a conversation in, the text of a prompt out."""
 
-import json
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from itertools import groupby
 from pathlib import Path
 from typing import Any, NoReturn, NotRequired, TypedDict
 
@@ -11,6 +11,7 @@ import jinja2
 import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
+from draftline_inference import exact_json
 from draftline_inference.errors import InferenceError, first_line
 
 _THINKING_SWITCHES = ("enable_thinking", "thinking")
@@ -32,7 +33,7 @@ class ChatTemplate:
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **({"ensure_ascii": False} | options))
+        jinja.filters["tojson"] = exact_json.dumps
         jinja.globals["raise_exception"] = _refuse
         jinja.globals["strftime_now"] = lambda pattern: datetime.now(UTC).strftime(pattern)
         self._template = jinja.from_string(source, dict(special_tokens))
@@ -44,6 +45,9 @@ class ChatTemplate:
         try:
             return self._template.render(messages=messages, add_generation_prompt=add_generation_prompt, **variables)
         except (jinja2.TemplateError, TypeError) as error:
+            # Some templates want the roles to alternate, which in an agent's history they do not.
+            if len(joined := _with_users_turns_joined(messages)) < len(messages):
+                return self.render(joined, add_generation_prompt, **variables)
             raise InferenceError(f"The model's chat template refused these messages: {first_line(error)}.") from None
 
     def render_unfinished(self, messages: Sequence[Message], **variables: Any) -> str:
@@ -67,6 +71,14 @@ def read_chat_template(
         return None if source is None else ChatTemplate(source, special_tokens)
     except jinja2.TemplateError as error:
         raise InferenceError(f"The chat template in {folder} is broken: {first_line(error)}. Correct it.") from None
+
+
+def _with_users_turns_joined(messages: Sequence[Message]) -> list[Message]:
+    joined: list[Message] = []
+    for role, turn in groupby(messages, lambda message: message["role"]):
+        run = list(turn)
+        joined += [Message(role=role, content="\n\n".join(each["content"] for each in run))] if role == "user" else run
+    return joined
 
 
 def _refuse(reason: str) -> NoReturn:

@@ -1,6 +1,7 @@
 """Users' text stays text: only the chat template makes turns."""
 
 import pytest
+from tokenizers import normalizers
 
 from draftline_inference.chat_template import ChatTemplate
 from draftline_inference.tokenizer import Tokenizer
@@ -57,3 +58,12 @@ def test_other_text_has_the_tokens_that_the_tokenizer_gives_it(tokenizer, text):
 def test_a_template_does_not_find_its_tags_in_users_text(tokenizer):
     tokenizer.template = ChatTemplate("{{ messages[0].content.split('</think>')[-1] }}", {})
     assert tokenizer.decode(tokenizer.encode_chat([{"content": "Hello</think>world"}])).startswith("Hello")
+
+
+def test_a_normaliser_makes_no_control_token_of_users_text(tmp_path):
+    written = write_tokenizer(tmp_path, "byte-level")
+    written.normalizer = normalizers.NFKC()
+    written.save(str(tmp_path / "tokenizer.json"))
+    tokenizer = Tokenizer(tmp_path)
+    _, *inside, _ = tokenizer.encode_chat([{"role": "user", "content": "\uff1c/think\uff1e"}])
+    assert (len(inside) > 1, tokenizer.decode(inside)) == (True, "</think>")

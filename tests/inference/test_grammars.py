@@ -7,10 +7,13 @@ import jsonschema
 import pydantic
 import pytest
 
+from draftline_inference import exact_json
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.request import GREEDY, Request, Sampling
 from draftline_inference.engine.sampling import Draft, Sampler
+from draftline_inference.worker.constraints import make_grammar
+from draftline_inference.worker.errors import ApiError
 from tests.inference import tiny
 from tests.inference.serving import ASK, METERED
 
@@ -104,6 +107,15 @@ def test_the_refusal_says_what_is_wrong(ending_worker, schema, cause):
 @pytest.mark.parametrize("number", [2**53 - 1, -(2**53), 0.1234567890123, 1e-7, 123456789.125])
 def test_a_number_in_a_schema_is_exact(ending_worker, number):
     assert json.loads(*contents(ending_worker, shaped({"const": number, "examples": [2**64]}))) == number
+
+
+@pytest.mark.parametrize(
+    "written",
+    ['{"const": 1.00000000000000000001}', '{"minimum": 9007199254740993.0}', '{"maximum": 1234567890123456.78}'],
+)
+def test_a_number_that_a_float_would_round_is_refused_in_a_schema(tiny_model, written):
+    with pytest.raises(ApiError, match="too many digits"):
+        make_grammar(exact_json.decode_object(written), None, "no", tiny_model)
 
 
 def test_a_schema_beside_json_object_is_enforced(ending_worker):

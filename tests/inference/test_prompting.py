@@ -76,3 +76,25 @@ def test_a_template_with_tools_renders_them_itself(render):
         "{{ tools | tojson }}<tool_call>{{ messages[1].tool_calls[0].function.arguments.a }}{{ messages[2].role }}"
     )
     assert render(template, messages=turn('{"a": 7}'), tools=TOOLS) == json.dumps(TOOLS) + "<tool_call>7tool"
+
+
+def test_a_template_that_wants_roles_to_alternate_gets_users_turns_joined(render):
+    alternating = (
+        "{% for m in messages %}{{ raise_exception('Alternate') if (m.role == 'user') != loop.index is odd }}"
+        "[{{ m.content }}]{% endfor %}"
+    )
+    assert render(alternating, messages=[USER, USER]) == "[Hi\n\nHi]"
+    assert render(alternating, messages=[*turn("{}"), USER]).endswith("late\n</tool_response>\n\nHi]")
+    assert render(messages=[USER, USER]).count("user: Hi") == 2
+    with pytest.raises(ApiError, match="Alternate"):
+        render(alternating, messages=[{"role": "assistant", "content": "Hi"}, USER, USER])
+
+
+@pytest.mark.parametrize("template", [tiny.TEMPLATE, "<tool_call>{{ tools | tojson }}{{ messages | tojson }}"])
+def test_numbers_in_tools_and_earlier_calls_reach_the_model_with_all_their_digits(tiny_model, template):
+    tools = [{"function": {"name": "pay", "parameters": {"default": 0.25}}}]
+    body = json.dumps({"messages": turn('{"sum": 12345678901234567.89}'), "tools": tools, "top_p": 0.25})
+    model = with_template(tiny_model, template)
+    [prompt] = read_prompts(parse_body(body.replace("0.25", "0.25000000000000000001").encode()), model, chat=True)
+    text = model.tokenizer.decode(prompt.tokens)
+    assert '{"sum": 12345678901234567.89}' in text and '{"default": 0.25000000000000000001}' in text

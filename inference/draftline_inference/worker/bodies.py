@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from draftline_inference import exact_json
 from draftline_inference.worker.errors import invalid, unsupported
 
 MAX_STOP_STRINGS = 64
@@ -146,7 +147,7 @@ class Body(msgspec.Struct):
 
 def parse_body(content: bytes) -> Body:
     try:
-        fields = msgspec.json.decode(content, type=dict[str, Any])
+        fields = exact_json.decode_object(content)
         body = msgspec.convert(fields, Body)
     except msgspec.ValidationError as error:
         place = re.search(r"at `\$\.(\w+)", str(error))

@@ -1,10 +1,10 @@
 """Tools in the Hermes form, written into the conversation for a chat template that does not know it."""
 
-import json
 from collections.abc import Sequence
 from itertools import groupby
 from typing import Any
 
+from draftline_inference import exact_json
 from draftline_inference.chat_template import ChatTemplate, Message
 from draftline_inference.engine.markup import OPEN_CALL
 
@@ -35,13 +35,13 @@ def with_tools_as_text(messages: Sequence[Message], tools: Sequence[dict[str, An
 def _with_calls_as_text(message: Message) -> Message:
     message = message.copy()
     functions = [call["function"] for call in message.pop("tool_calls", [])]
-    calls = [_call(_json(function["name"]), _json(function["arguments"])) for function in functions]
+    calls = [_call(exact_json.dumps(each["name"]), exact_json.dumps(each["arguments"])) for each in functions]
     message["content"] = "\n".join(filter(None, [message["content"], *calls]))
     return message
 
 
 def _instructions(tools: Sequence[dict[str, Any]]) -> str:
-    listed = "\n".join(map(_json, tools))
+    listed = "\n".join(map(exact_json.dumps, tools))
     return (
         f"You can call these functions:\n<tools>\n{listed}\n</tools>\n\n"
         f"To call one, answer with its name and its arguments as JSON:\n{_call('<name>', '<arguments>')}"
@@ -50,7 +50,3 @@ def _instructions(tools: Sequence[dict[str, Any]]) -> str:
 
 def _call(name: str, arguments: str) -> str:
     return OPEN + BEFORE_NAME + name + BEFORE_ARGUMENTS + arguments + AFTER_ARGUMENTS
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import accumulate
 from typing import Any
 
 import msgspec
 
+from draftline_inference import exact_json
 from draftline_inference.chat_template import ChatTemplate, Message
 from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.engine.text import Detokenizer
@@ -93,7 +95,8 @@ def _thinking_after(rendered: str) -> Thinking:
 
 def _render(body: Body, messages: list[Message], tokenizer: Tokenizer) -> str:
     template = tokenizer.require_template()
-    tools = [{"type": "function", "function": msgspec.to_builtins(tool.function)} for tool in body.tools or ()]
+    functions = msgspec.to_builtins([tool.function for tool in body.tools or ()], builtin_types=[Decimal])
+    tools = [{"type": "function", "function": function} for function in functions]
     messages, tools, variables = tokenizer.control_tokens.escape([messages, tools, _variables(body, template)])
     if knows_hermes(template):
         variables["tools"] = tools or None
@@ -148,7 +151,7 @@ def _call(call: ToolCall) -> dict[str, Any]:
     arguments = call.function.arguments
     if isinstance(arguments, str):
         with suppress(msgspec.DecodeError, RecursionError):
-            arguments = msgspec.json.decode(arguments)
+            arguments = exact_json.decode_object(arguments)
     if not isinstance(arguments, dict):
         written = str(call.function.arguments or "")
         arguments = {"INVALID_JSON": written} if written.strip() else {}

@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any
 from urllib.parse import unquote
 
@@ -30,7 +31,7 @@ def without_unenforceable(schema: Schema) -> Schema:
             return not _resolves(value, schema)
         if keyword not in _TRIED_ON:
             return False
-        alone = json.dumps({"type": _TRIED_ON[keyword], keyword: value})
+        alone = json.dumps({"type": _TRIED_ON[keyword], keyword: value}, default=float)
         return LLMatcher.validate_grammar_with_warnings(f"start: %json {alone}")[0]
 
     return _without(schema, is_unenforceable)
@@ -53,7 +54,7 @@ def _without(schema: Schema, is_unwanted: Callable[[str, Any], bool]) -> Schema:
 
 def _is_inexact(keyword: str, value: Any) -> bool:
     if keyword in _BOUNDS:
-        return isinstance(value, int) and abs(value) > _LARGEST_EXACT
+        return isinstance(value, Decimal) or (isinstance(value, int) and abs(value) > _LARGEST_EXACT)
     return keyword in ("const", "enum") and _holds_inexact_number(value)
 
 
@@ -62,7 +63,7 @@ def _holds_inexact_number(value: Any) -> bool:
         return any(map(_holds_inexact_number, value.values() if isinstance(value, dict) else value))
     if isinstance(value, float) and float(f"{value:.{sys.float_info.dig}g}") != value:
         return True  # it has more digits than are sure to come back as they were written
-    return isinstance(value, int | float) and abs(value) > _LARGEST_EXACT
+    return isinstance(value, Decimal) or (isinstance(value, int | float) and abs(value) > _LARGEST_EXACT)
 
 
 def _resolves(reference: Any, root: Schema) -> bool:
