@@ -51,6 +51,18 @@ def test_an_offer_of_http2_is_ignored_and_the_connection_goes_on(api, connection
     assert exchange(connection, redeeming)[1]["error"]["code"] == "promo_not_found"
 
 
+@pytest.mark.parametrize("more", ["", "Connection: close\r\n"], ids=["kept", "closed"])
+def test_a_refusal_that_comes_before_the_body_is_read_reaches_a_client_that_sends_it_all(api, connection, more):
+    size = 17 << 20
+    connection.sendall(head(api, f"POST {CHAT.path}", f"{more}Expect: 100-continue\r\nContent-Length: {size}\r\n"))
+    assert connection.recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert exchange(connection, b" " * size)[0] == 413
+    if more:
+        assert connection.recv(1) == b""
+    else:
+        assert exchange(connection, head(api, "GET /v1/models", ""))[0] == 200
+
+
 def test_a_client_that_begins_in_http2_is_told_in_http2_to_use_http1(connection):
     connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
     frames = connection.makefile("rb").read()
