@@ -24,12 +24,14 @@ class _Function(Struct):
     name: fields.Name
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    input_schema: dict[str, Any] | None = None  # Anthropic's name for them
     strict: bool | None = None
 
 
 class _Tool(Struct):
     type: str | None = None
     function: _Function | None = None
+    strict: bool | None = None  # where Responses has it
 
 
 class _AllowedTools(Struct):
@@ -42,7 +44,7 @@ class _ToolChoice(_Tool):
 
 
 class _CalledFunction(Struct):
-    name: str
+    name: str | None = None
     arguments: Any = None
 
 
@@ -53,6 +55,7 @@ class _CalledCustomTool(Struct):
 
 class _Call(Struct):
     id: str | None = None
+    type: str | None = None
     function: _CalledFunction | None = None
     custom: _CalledCustomTool | None = None
 
@@ -141,22 +144,25 @@ def _message(message: _Message, index: int, *, refuses: bool) -> Message:
         text = conversation.result_text(message.content, f"{param}.content")
         return conversation.tool_result(text, message.tool_call_id, message.name)
     if not isinstance(text := message.content, str):
-        parts = None if text is None else json_codec.convert(text, list[Part], f"{param}.content")
+        parts = None if text is None else json_codec.convert(text, list[str | Part], f"{param}.content")
         text = text_of(parts, f"{param}.content", refuses=refuses and message.role == "user")
     if message.role == "assistant":
         sent = message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else [])
-        calls = tuple(_call(call, f"{param}.tool_calls[{at}]", f"call_{index}_{at}") for at, call in enumerate(sent))
+        read = [_call(call, f"{param}.tool_calls[{at}]", f"call_{index}_{at}") for at, call in enumerate(sent)]
+        calls = tuple(each for each in read if isinstance(each, ToolCall))
+        text = "\n".join(each for each in (text or message.refusal, *read) if each and isinstance(each, str))
         reasoning = message.reasoning or message.reasoning_content or ""
-        return Message("assistant", text or message.refusal or "", reasoning, calls, name=message.name or "")
-    if message.content is None:
+        return Message("assistant", text, reasoning, calls, name=message.name or "")
+    if message.content is None and refuses:
         raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
     return Message("user" if message.role == "user" else "system", text, name=message.name or "")
 
 
-def _call(call: _Call, param: str, spare_id: str) -> ToolCall:
+def _call(call: _Call, param: str, spare_id: str) -> ToolCall | str:
+    """An earlier call, or a line in place of one that names no function."""
     function = call.function or (call.custom and _CalledFunction(call.custom.name, {"input": call.custom.input or ""}))
-    if not function:
-        raise DraftlineError(f"`{param}` needs `function`.", param=f"{param}.function")
+    if not function or function.name is None:
+        return conversation.left_out(call.type or "function", param, refuses=False)
     return conversation.tool_call(call.id or spare_id, function.name, function.arguments)
 
 
@@ -180,18 +186,20 @@ def _tool(tool: _Tool, param: str) -> Tool | None:
     if tool.type == "custom":
         raise unsupported(param, "Custom tools work only on /v1/responses. Here, offer it as a function.")
     if tool.type not in (None, "function"):
-        return None  # a hosted tool
+        conversation.check_hosted(str(tool.type), param)
+        return None
     if (function := tool.function) is None:
         raise DraftlineError(f"`{param}` needs `function`.", param=f"{param}.function")
-    return Tool(function.name, function.description, function.parameters, function.strict)
+    schema = function.input_schema or function.parameters
+    return Tool(function.name, function.description, schema, tool.strict or function.strict)
 
 
 def _response_format(given: _ResponseFormat | None) -> Any:
     if given is None or given.type == "text":
         return None
-    schema = given.json_schema or _Schema(schema=given.schema)
-    if given.type == "json_object" and not schema.schema:
+    if given.type == "json_object" and not given.schema and given.json_schema is None:
         return {"type": "json_object"}
+    schema = given.json_schema or _Schema(schema=given.schema)
     return fields.json_schema_format(schema.name, schema.schema, schema.strict, "response_format.json_schema.schema")
 
 

@@ -15,6 +15,8 @@ from draftline.gateway.formats.fields import check_schema
 from draftline.gateway.messages import Message, Tool, Toolbox, ToolCall
 
 MAX_TOOLS = 512
+# Tools that the client runs, but whose schemas only their makers' models know. Each is how its `type` begins.
+_BUILT_IN_TOOLS = ("apply_patch", "bash", "computer", "local_shell", "memory", "shell", "text_editor")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 # Some clients send reasoning back only in a field that they cannot read. Ours is the same text, encoded.
 _CARRIED = "draftline-base64:"
@@ -35,7 +37,7 @@ def may_refuse(index: int, count: int, tools: object) -> bool:
     return index == count - 1 and not tools
 
 
-def text_of(content: str | Sequence[Part] | None, param: str, *, refuses: bool = False) -> str:
+def text_of(content: str | Sequence[str | Part] | None, param: str, *, refuses: bool = False) -> str:
     if content is None or isinstance(content, str):
         return content or ""
     return "\n".join(_part_text(part, f"{param}[{index}]", refuses) for index, part in enumerate(content))
@@ -128,16 +130,27 @@ def check_tool_count(count: int) -> None:
         raise DraftlineError(f"There are over {MAX_TOOLS} tools. Send fewer.", param="tools")
 
 
+def check_hosted(kind: str, param: str) -> None:
+    """A hosted tool is dropped, as agents offer them unasked. A client would wait in vain for a call of its own."""
+    if kind.lower().startswith((*_BUILT_IN_TOOLS, "function")):
+        message = f"`{param}` is of the type {kind[:50]!r}, which is not known here. Offer it with a name and a schema."
+        raise unsupported(param, message)
+
+
 def hosted_tool_forced(kind: str) -> DraftlineError:
     message = f"`tool_choice` forces the hosted tool {kind[:100]!r}, which is not run here. Offer it as a function."
     return unsupported("tool_choice", message)
 
 
-def _part_text(part: Part, param: str, refuses: bool) -> str:
+def _part_text(part: str | Part, param: str, refuses: bool) -> str:
+    if isinstance(part, str):
+        return part
     if part.type == "refusal":
         return part.refusal or ""
     if isinstance(part.text, str):
         return part.text
     if part.type in _TEXT_PARTS:
+        if part.text is None and not refuses:
+            return ""
         raise DraftlineError("A text part needs `text`, as a string.", param=f"{param}.text")
     return left_out(part.type, param, refuses=refuses)

@@ -71,16 +71,21 @@ _HARMLESS: dict[str, list[Any]] = {
     **{name: [0] for name in ("top_a", "mirostat", "dry_multiplier", "xtc_probability", "dynatemp_range")},
     **{name: [-1] for name in ("top_n_sigma", "n_predict", "max_new_tokens", "thinking_budget")},
     "lora": [[]],
+    "mcp_servers": [[]],
+    # As JavaScript's libraries spell them
+    **{name: [] for name in ("maxTokens", "topP", "topK", "stopSequences", "responseFormat", "toolChoice")},
 }
 # Names for one thing. A refusal points to the one that its format takes.
 _SYNONYMS = (
     ("messages", "input", "prompt"),
-    ("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "n_predict"),
-    ("stop", "stop_sequences"),
+    ("max_tokens", "max_output_tokens", "max_completion_tokens", "max_new_tokens", "n_predict", "maxTokens"),
+    ("stop", "stop_sequences", "stopSequences"),
+    ("top_p", "topP"),
+    ("top_k", "topK"),
     ("system", "instructions"),
-    ("response_format", "text", "output_config", "output_format", "json_schema", "guided_json"),
+    ("response_format", "text", "output_config", "output_format", "json_schema", "guided_json", "responseFormat"),
     ("tools", "functions"),
-    ("tool_choice", "function_call", "parallel_tool_calls"),
+    ("tool_choice", "function_call", "parallel_tool_calls", "toolChoice"),
     ("continue_final_message", "add_generation_prompt"),
     ("repetition_penalty", "repeat_penalty"),
     ("thinking_token_budget", "thinking_budget"),
@@ -158,7 +163,9 @@ def decode(body: bytes, shape: type[Shape]) -> Shape:
         # An agent that cuts a tool's output through an emoji keeps the half in its history.
         if (mended := json_codec.without_lone_surrogates(body)) == body:
             raise
-        if not (given := json_codec.decode(mended, shape, is_exact=True)).tools:
+        given = json_codec.decode(mended, shape, is_exact=True)
+        turns = given.messages or given.input
+        if not given.tools and not (isinstance(turns, list) and len(turns) > 1):
             raise
     return given
 

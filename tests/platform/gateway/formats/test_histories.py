@@ -93,6 +93,11 @@ def test_a_users_attachment_is_refused_only_while_its_sender_can_take_it_back(ap
             ("assistant", "ok"),
         ),
         (CHAT, {"role": "tool", "content": GREEN}, ("user", f"[From a tool]\n{GREEN}")),
+        (RESPONSES, {"role": "tool", "content": GREEN}, ("user", f"[From a tool]\n{GREEN}")),
+        (CHAT, {"role": "assistant", "tool_calls": [{"type": "web_search"}]}, ("assistant", line("web_search"))),
+        (CHAT, {"role": "assistant", "tool_calls": [{"function": {"name": None}}]}, ("assistant", line("function"))),
+        (CHAT, {"role": "assistant", "content": ["ok", {"type": "text", "text": None}]}, ("assistant", "ok\n")),
+        *((wire, {"role": "user", "content": None}, ("user", "")) for wire in CONVERSATIONS),
         (CHAT, {"role": "function", "name": "ci", "content": GREEN}, ("user", f"[From the tool ci]\n{GREEN}")),
         (MESSAGES, {"role": "assistant", "content": [{"type": "compaction", "content": GREEN}]}, ("assistant", GREEN)),
         (
@@ -121,3 +126,16 @@ def test_an_emoji_that_an_agent_cut_in_half_becomes_a_replacement_character(api,
     body = wire.body(**{wire.prompt_field: [*HELLO, result(wire, "\U0001f600 \\ud83d \ud83d")]}, tools=[wire.tool])
     assert api.post(json.dumps(body), wire.path).ok
     assert turns(worker)[-1][1] == "\U0001f600 \\ud83d \ufffd"
+
+
+@in_each(*CONVERSATIONS)
+def test_so_does_one_in_an_earlier_turn_without_tools(api, worker, wire):
+    body = wire.body(**{wire.prompt_field: [{"role": "user", "content": "a\ud83d"}, *HELLO]})
+    assert api.post(json.dumps(body), wire.path).ok
+    assert turns(worker)[0][1] == "a\ufffd"
+
+
+def test_tools_that_were_added_on_the_way_make_it_an_agents_request(api, worker):
+    added = {"type": "additional_tools", "tools": [RESPONSES.tool]}
+    pasted = {"role": "user", "content": [IMAGE["responses"]]}
+    assert said(api, worker, RESPONSES, added, pasted) == [("user", line("input_image"))]

@@ -42,6 +42,7 @@ def test_a_field_of_any_format_or_engine_is_honoured_or_refused_by_name(api, wor
         (MESSAGES, "response_format", "output_config"),
         (CHAT, "max_output_tokens", "max_tokens"),
         (CHAT, "functions", "tools"),
+        (CHAT, "topP", "top_p"),
         (COMPLETIONS, "max_completion_tokens", "max_tokens"),
     ],
     ids=lambda each: getattr(each, "name", each),
@@ -116,3 +117,34 @@ def test_no_number_is_rounded_on_its_way_in_or_out(api, worker, wire):
     assert (
         last_sent(worker)["tools"][0]["function"]["parameters"]["properties"]["city"]["const"] == 9007199254740993123456
     )
+
+
+@pytest.mark.parametrize(
+    ("wire", "tool"),
+    [
+        (MESSAGES, {"type": "bash_20250124", "name": "bash"}),
+        (MESSAGES, CHAT.tool),
+        (RESPONSES, {"type": "apply_patch"}),
+        (CHAT, CHAT.tool | {"type": "Function"}),
+    ],
+    ids=lambda each: getattr(each, "name", None) or each["type"],
+)
+def test_a_tool_that_the_client_would_run_is_not_dropped(api, wire, tool):
+    error = wire.ask(api, tools=[wire.tool, tool]).error
+    assert (error["code"], error["param"]) == ("unsupported_parameter", "tools[1]")
+
+
+def test_a_tools_schema_and_strictness_are_read_where_another_format_has_them(api, worker):
+    for wire, tool in [
+        (CHAT, {"function": {"name": "find", "input_schema": POSTCODE}, "strict": True}),
+        (RESPONSES, {"name": "find", "input_schema": POSTCODE, "strict": True}),
+        (MESSAGES, {"name": "find", "parameters": POSTCODE, "strict": True}),
+    ]:
+        assert wire.ask(api, tools=[tool]).status == 200
+        assert last_sent(worker)["tools"][0]["function"] == {"name": "find", "parameters": POSTCODE, "strict": True}
+
+
+def test_a_schema_in_a_place_that_is_not_read_is_refused(api):
+    bare = {"type": "json_object", "json_schema": POSTCODE}
+    assert CHAT.ask(api, response_format=bare).error["param"] == "response_format.json_schema.schema"
+    assert RESPONSES.ask(api, text={"format": bare}).error["param"] == "text.format.json_schema"

@@ -84,9 +84,10 @@ def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
             messages.append(_assistant_message(contents))
             continue
         for content, param, index in contents:
-            if content is None:
-                raise DraftlineError(f"A {role} message needs `{param}`.", param=param)
             refuses = conversation.may_refuse(index, len(turns), has_tools)
+            if content is None and refuses:
+                raise DraftlineError(f"A {role} message needs `{param}`.", param=param)
+            content = content or ""
             messages += _user_messages(content, param, refuses) if role == "user" else [system_message(content, param)]
     return messages
 

@@ -18,6 +18,7 @@ class _Tool(Struct):
     name: fields.Name | None = None
     description: str | None = None
     input_schema: dict[str, Any] | None = None
+    parameters: dict[str, Any] | None = None  # OpenAI's name for it
     input_examples: list[Any] | None = None
     strict: bool | None = None
 
@@ -100,11 +101,12 @@ def _toolbox(given: Body) -> Toolbox:
     tools, hosted = [], set()
     for index, tool in enumerate(given.tools or ()):
         if tool.type not in (None, "custom"):
+            conversation.check_hosted(str(tool.type), f"tools[{index}]")
             hosted.add(tool.name)
         elif tool.name is None:
             raise DraftlineError("A tool needs a `name`.", param=f"tools[{index}].name")
         else:
-            tools.append(Tool(tool.name, _described(tool), tool.input_schema, tool.strict))
+            tools.append(Tool(tool.name, _described(tool), tool.parameters or tool.input_schema, tool.strict))
     choice = given.tool_choice or _ToolChoice("auto")
     parallel = False if choice.disable_parallel_tool_use else None
     if choice.type != "tool":

@@ -18,7 +18,7 @@ ADDING_TOOLS = ("additional_tools", "tool_search_output")
 
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[Part] | None = None
+    content: str | list[str | Part] | None = None
 
 
 class _Reasoning(Struct):
@@ -63,12 +63,14 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
         param, refuses = f"input[{index}]", conversation.may_refuse(index, len(items), has_tools)
         implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
         kind = json_codec.convert(item.get("type") or implied, str, f"{param}.type")
-        if kind == "message":
+        if kind == "message" and item.get("role") == "tool":  # as a chat has it
+            said.append(conversation.tool_result(result_text(item.get("content"), f"{param}.content"), None, None))
+        elif kind == "message":
             message = json_codec.convert(item, _Message, param)
             text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
             if message.role == "assistant":
                 turn().texts.append(text)
-            elif message.content is None:
+            elif message.content is None and refuses:
                 raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
             else:
                 said.append(Message("user" if message.role == "user" else "system", text))

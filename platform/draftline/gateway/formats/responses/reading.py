@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.responses.items import ADDING_TOOLS, messages_of
 from draftline.gateway.formats.responses.tools import ToolChoice, Tools
@@ -20,6 +20,7 @@ class _Format(Struct, omit_defaults=True):
     name: str | None = None
     schema: dict[str, Any] | None = None
     strict: bool | None = None
+    json_schema: dict[str, Any] | None = None  # where a chat has the schema
 
 
 class _Text(Struct):
@@ -44,8 +45,8 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     given = fields.decode(body, Body)
     items = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input or []
-    tools = Tools(_tools_of(given, items))
-    messages = messages_of(items, tools, has_tools=bool(given.tools))
+    tools = Tools(offered := _tools_of(given, items))
+    messages = messages_of(items, tools, has_tools=bool(offered))
     if not messages:
         raise DraftlineError("`input` holds no message. Send a string or a list of items.", param="input")
     if given.instructions:
@@ -101,6 +102,8 @@ def _repeated_format(given: _Format) -> _Format:
 
 
 def _response_format(given: _Format) -> Any:
+    if given.json_schema and not given.schema:
+        raise unsupported("text.format.json_schema", "This route takes the schema in `text.format.schema`.")
     if given.type == "json_schema" or (given.type == "json_object" and given.schema):
         return fields.json_schema_format(given.name, given.schema, given.strict, "text.format.schema")
     return {"type": "json_object"} if given.type == "json_object" else None

@@ -25,6 +25,7 @@ class _Tool(Struct):
     name: fields.Name
     description: str | None = None
     parameters: dict[str, Any] | None = None
+    input_schema: dict[str, Any] | None = None  # Anthropic's name for them
     strict: bool | None = None
     format: _Grammar | None = None
     tools: list[dict[str, Any]] | None = None  # a namespace's
@@ -118,6 +119,8 @@ def _flattened(given: dict[str, Any], param: str, namespace: str | None) -> Iter
         group = json_codec.convert(given, _Tool, param)
         for index, member in enumerate(group.tools or ()):
             yield from _flattened(member, f"{param}.tools[{index}]", group.name)
+    else:
+        conversation.check_hosted(kind, param)
 
 
 def _qualified(name: str, namespace: str | None) -> str:
@@ -127,7 +130,7 @@ def _qualified(name: str, namespace: str | None) -> str:
 def _function(name: str, origin: Origin, tool: _Tool) -> Tool:
     description = f"({origin.namespace}) {tool.description or ''}" if origin.namespace else tool.description
     if not origin.is_custom:
-        return Tool(name, description, tool.parameters, tool.strict)
+        return Tool(name, description, tool.input_schema or tool.parameters, tool.strict)
     about = "The tool's whole input, as plain text."
     if tool.format and tool.format.definition:
         about += f" It must match this {tool.format.syntax or ''} grammar:\n{tool.format.definition}"
