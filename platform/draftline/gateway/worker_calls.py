@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 from msgspec import Struct
@@ -12,6 +13,8 @@ from draftline.gateway.messages import CallDelta, is_json_object
 MAX_CALLS = 1024
 MAX_UNSENT_CHARACTERS = 1 << 20
 MAX_ID_CHARACTERS = 128
+
+Index = int | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}$")] | None
 
 _decode_string = msgspec.json.Decoder(str | None).decode
 
@@ -28,7 +31,7 @@ class Function(Struct):
 
 
 class Fragment(Struct):
-    index: int | None = None
+    index: Index = None
     id: str | int | None = None
     function: Function | None = None
 
@@ -39,6 +42,10 @@ class _Call:
     name: str = ""
     arguments: str = ""
     number: int | None = None  # given when it is first passed on
+    is_withheld: bool = False  # it was passed on without its `{}`, which may yet give way to its arguments
+    # A fragment that repeats all before it may be a resend, or a nested object. Both readings wait until one is right.
+    if_nested: str = ""
+    if_resent: str = ""
 
     @property
     def is_whole(self) -> bool:
@@ -49,6 +56,31 @@ class _Call:
         if not (arguments.startswith("{") and self.is_whole and is_json_object(arguments)):
             return False
         return msgspec.json.decode(arguments) in ({}, msgspec.json.decode(self.arguments))
+
+    def goes_on_with(self, arguments: str) -> bool:
+        """Whether these are the rest of its arguments, and not the start of another call's."""
+        if not arguments or self.is_whole or is_json_object(arguments):
+            return False
+        return not arguments.lstrip().startswith("{") or _begins_json((self.if_nested or self.arguments) + arguments)
+
+    def news_in(self, arguments: str) -> str:
+        """What a fragment is now known to add to the arguments."""
+        so_far = self.if_resent or self.arguments
+        is_repeat = arguments.startswith("{") and bool(so_far) and arguments.startswith(so_far)
+        if not (is_repeat or self.if_nested):
+            return arguments
+        self.if_nested = (self.if_nested or self.arguments) + arguments
+        self.if_resent = arguments if is_repeat else so_far + arguments
+        if is_repeat and not _begins_json(self.if_nested):
+            return self.decide(is_resent=True)
+        if is_json_object(self.if_nested) or len(self.if_nested) > MAX_UNSENT_CHARACTERS:
+            return self.decide(is_resent=False)
+        return ""
+
+    def decide(self, *, is_resent: bool) -> str:
+        """Returns what that reading adds to the arguments."""
+        reading, self.if_nested, self.if_resent = self.if_resent if is_resent else self.if_nested, "", ""
+        return reading[len(self.arguments) :]
 
 
 class Calls:
@@ -79,23 +111,22 @@ class Calls:
         name, arguments = function.name or "", function.written
         if self.is_unbounded or not (call_id or name or arguments):
             return []
-        call = self._continued(sent.index, call_id, name, arguments) or self._begin(call_id)
+        index = None if sent.index is None else int(sent.index)
+        call = self._continued(index, call_id, name, arguments) or self._begin(call_id)
         if call.is_repeated_by(arguments):
             arguments = ""
         elif arguments.startswith("{") and call.is_whole:
-            if call.number is None and call.arguments == "{}":  # that stood in for the arguments until they came
-                call.arguments = ""
+            if call.arguments == "{}" and (call.number is None or call.is_withheld):
+                call.arguments, call.is_withheld = "", False  # that stood in for the arguments until they came
             else:  # another call of the same tool
                 name, call = call.name, self._begin("")
         deltas = self.flush() if call is not self._latest else []
         self._latest = call
-        if sent.index is not None:
-            self._by_index[sent.index] = call
+        if index is not None:
+            self._by_index[index] = call
+        arguments = call.news_in(arguments)
         if call.number is not None:
-            if arguments:
-                call.arguments += arguments
-                deltas += self._passed(CallDelta(call.number, arguments))
-            return deltas
+            return deltas + self._extended(call, arguments) if arguments else deltas
         call.id = call.id or call_id
         call.name = name if name.startswith(call.name) else call.name + name  # repeated, or in pieces
         call.arguments += arguments
@@ -111,7 +142,22 @@ class Calls:
         is_usable = 0 < len(call.id) <= MAX_ID_CHARACTERS and call.id not in self._ids
         call_id = call.id if is_usable else "call_" + secrets.token_hex(12)
         self._ids.add(call_id)
-        return self._passed(CallDelta(call.number, call.arguments, call_id, call.name))
+        call.is_withheld = call.arguments == "{}"
+        return self._passed(CallDelta(call.number, "" if call.is_withheld else call.arguments, call_id, call.name))
+
+    def finish(self, *, is_cut: bool) -> list[CallDelta]:
+        """The arguments that were kept back. A cut explains a missing brace, which is then no sign of a resend."""
+        deltas = []
+        for call in self._calls:
+            if call.is_withheld or call.if_nested:
+                deltas += self._extended(call, call.decide(is_resent=not is_cut and is_json_object(call.if_resent)))
+        return deltas
+
+    def _extended(self, call: _Call, arguments: str) -> list[CallDelta]:
+        call.arguments += arguments
+        if call.is_withheld:
+            arguments, call.is_withheld = call.arguments, False
+        return self._passed(CallDelta(call.number, arguments)) if arguments and call.number is not None else []
 
     def _continued(self, index: int | None, call_id: str, name: str, arguments: str) -> _Call | None:
         """The call that a fragment belongs to. Workers leave indices and ids out, or give every call the same."""
@@ -123,8 +169,9 @@ class Calls:
             return self._latest if is_stray else None
         if call is None or not (name and call.name):
             return call
-        if call_id and call.id and call_id != call.id:
-            return None
+        if call_id and call.id and call_id != call.id:  # some give each fragment an id of its own
+            is_known = name == call.name and (index is not None or call.arguments)
+            return call if is_known and call.goes_on_with(arguments) else None
         if name != call.name and name in self._tools and call.name in self._tools:
             return None
         is_resent = call_id and name == call.name and (not arguments or call.is_repeated_by(arguments))
@@ -138,3 +185,11 @@ class Calls:
 
     def _passed(self, delta: CallDelta) -> list[CallDelta]:
         return [delta] if self._is_parallel or delta.index == 0 else []
+
+
+def _begins_json(written: str) -> bool:
+    try:
+        msgspec.json.decode(written.rstrip(".eE+-"), type=msgspec.Raw)  # half a number would count as a bad one
+    except (msgspec.DecodeError, RecursionError) as error:
+        return "malformed" not in str(error)
+    return True

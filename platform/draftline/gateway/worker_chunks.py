@@ -267,10 +267,12 @@ class Reader:
         event.finish_reason, event.stop_sequence = self._ended[index]
         if calls := self._calls.get(index):
             event.calls = [*event.calls, *calls.flush()]
+            are_whole = calls.are_whole  # before a resend is assumed, as a limit that was reached explains it too
+            event.calls = [*event.calls, *calls.finish(is_cut=event.finish_reason != "stop")]
             if event.finish_reason == "stop" and calls.has_nameless:
                 raise WorkerFailed(self._route, "sent a call that names no tool")
             if event.finish_reason == "stop" and calls.has_any:
-                event.finish_reason, event.stop_sequence, event.is_mid_call = "tool_calls", None, not calls.are_whole
+                event.finish_reason, event.stop_sequence, event.is_mid_call = "tool_calls", None, not are_whole
 
     def _new_calls(self) -> Calls:
         earlier_ids = [call.id for message in self._request.messages for call in message.calls]

@@ -4,11 +4,13 @@ import json
 import random
 import re
 from dataclasses import replace
-from itertools import zip_longest
+from itertools import combinations, pairwise, zip_longest
 
+import msgspec
 import pytest
 
 from draftline.fleet.models import Worker
+from draftline.gateway.worker_calls import Calls, Fragment, Function
 from draftline.usage.models import Receipt
 from tests.support import invariants
 from tests.support.calls import HELLO, events
@@ -168,6 +170,10 @@ CALLS = {
     "all of it again, spelt otherwise": [call(ROME, "weather", index=0), call('{"city":"Rome"}', index=0)],
     "an empty object last": [call(ROME, "weather", index=0), call("{}", index=0)],
     "the older field": [chunk(function_call={"name": "weather"}), chunk(function_call={"arguments": ROME})],
+    "half, and then all of it": [call('{"city": ', "weather", index=0, id="c"), call(ROME, "weather", index=0, id="c")],
+    "all so far in each fragment": [call(ROME[:end], "weather", index=0) for end in range(len(ROME) + 1)],
+    "a new id for each fragment": [call(ROME[at : at + 3], "weather", index=0, id=f"c{at}") for at in range(0, 16, 3)],
+    "an index in a string": [call('{"city": ', "weather", index="0"), call('"Rome"}', index=0)],
     "a name that comes last": [call(ROME, index=0, id="c"), call("", "weather", index=0)],
 }
 
@@ -177,6 +183,33 @@ def test_a_call_is_put_together(api, worker, way):
     sends(worker, *CALLS[way], chunk("stop"), DONE)
     for wire in CONVERSATIONS:
         assert heard(api, wire, stream=True) == Said(calls=[["weather", ROME]], end="tool_calls")
+
+
+@in_each(*CONVERSATIONS)
+def test_calls_that_open_with_empty_objects_are_filled_afterwards(api, worker, wire):
+    opened = [call("{}", "weather", index=n, id=f"c{n}") for n in range(3)]
+    sends(worker, *opened, call(ROME, index=0), call(ROME, index=2), chunk("tool_calls"), DONE)
+    assert heard(api, wire, stream=True).calls == [["weather", ROME], ["weather", "{}"], ["weather", ROME]]
+
+
+@pytest.mark.parametrize("written", ['{"a": {"a": 1}}', '{"a":{"a":{"a":-1.5e+3}},"b":true}', r'{"{":"{\ud83d\ude00"}'])
+def test_arguments_that_only_look_resent_are_never_changed(written):
+    for cuts in combinations(range(len(written) + 1), 3):
+        calls, parts = Calls((), (), is_parallel=True), [written[a:b] for a, b in pairwise((0, *cuts))]
+        sent = [Fragment(0, "c", Function("weather", msgspec.Raw(json.dumps(part)))) for part in parts]
+        deltas = [delta for each in sent for delta in calls.add(each)]
+        deltas += calls.finish(is_cut=cuts[-1] < len(written))
+        assert "".join(delta.arguments for delta in deltas) == written[: cuts[-1]], parts
+
+
+def test_a_nested_object_that_the_limit_cut_is_not_taken_for_a_whole_call(api, worker):
+    sends(worker, call('{"city": ', "weather"), call(ROME), chunk("tool_calls", usage(10, 3)), DONE)
+    assert heard(api, CHAT, stream=True, max_tokens=3).end == "length"
+
+
+def test_a_broken_call_does_not_swallow_the_next(api, worker):
+    sends(worker, call('{"city": ', "weather", index=0, id="a"), call(ROME, "weather", index=0, id="b"), chunk("stop"))
+    assert heard(api, CHAT, stream=True).calls == [["weather", '{"city": '], ["weather", ROME]]
 
 
 def test_two_calls_with_nothing_but_their_names_stay_two(api, worker):
