@@ -114,6 +114,7 @@ def turn_on_auto_top_up(
 
 @transaction.atomic
 def turn_off_auto_top_up(buyer: Buyer) -> None:
+    rows.lock(buyer.organisation)  # or a form that is being saved could turn it on again unseen
     if auto_top_up.turn_off(buyer.organisation.wallet_id):
         audit_log.record(buyer.user, "auto_top_up.turned_off", buyer.organisation)
 

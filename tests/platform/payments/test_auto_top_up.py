@@ -9,7 +9,7 @@ from draftline_billing.payments import charging
 from draftline_billing.payments.models import AutoTopUp
 from tests.platform.payments.shopping import at_once, session_of
 from tests.support.stripe_stand_in.account import DECLINED_LATER, NEEDS_APPROVAL
-from tests.web.reading import text
+from tests.web.reading import edit_form, text
 
 
 def test_it_charges_once_when_the_balance_falls_below_the_threshold(any_shop, settings):
@@ -135,3 +135,14 @@ def test_it_needs_consent_and_terms_that_make_sense(shop):
     assert AuditEvent.objects.get(action="auto_top_up.agreed").details["amount_nanos"] == 10 * 10**9
     shop.tick()
     assert shop.statuses() == []
+
+
+def test_a_page_that_was_opened_while_it_was_on_does_not_turn_it_on_again(shop, bookkeeper):
+    address = "/credits/auto-top-up/"
+    shop.set_up_auto_top_up()
+    stale = edit_form(bookkeeper.browser.get(address))
+    shop.browser.delete("/api/v1/auto-top-up")
+    told = bookkeeper.browser.post(address, stale | {"monthly_ceiling": "70", "consent": "on"})
+    assert "is now off" in text(told, "id_consent_error") and AutoTopUp.objects.get().state == "off"
+    bookkeeper.browser.post(address, edit_form(told))
+    assert AutoTopUp.objects.values_list("state", "monthly_ceiling_nanos").get() == ("on", 70 * 10**9)

@@ -57,6 +57,20 @@ class AutoTopUpForm(EditForm, StripeForm):
         label="Charge my saved card on these terms, without asking each time, until I turn this off.",
         error_messages={"required": "Tick the box to let your card be charged."},
     )
+    state_shown = forms.CharField(widget=forms.HiddenInput, required=False)
+
+    def __init__(self, data: Any, terms: AutoTopUp | None) -> None:
+        super().__init__(data, initial={name: terms and getattr(terms, f"{name}_nanos") for name in _TERMS})
+        self._state = self.fields["state_shown"].initial = terms.state if terms else AutoTopUp.State.OFF
+
+    def clean(self) -> None:
+        """Saving turns it on, so someone who has not seen that it stopped is told first."""
+        is_halted = self._state not in (AutoTopUp.State.ON, AutoTopUp.State.NEEDS_CARD)
+        if is_halted and self.cleaned_data.get("state_shown") not in (None, "", self._state):
+            now = f"Auto top-up changed after you opened the page, and is now {self._state}."
+            self.add_error("consent", f"{now} Save again to turn it on.")
+        data: Any = self.data
+        data["state_shown"] = self._state
 
 
 def context(request: HttpRequest) -> dict[str, object]:
@@ -157,8 +171,7 @@ def auto_top_up_page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     buyer = _buyer(request, viewer)
     with editing(request, viewer.organisation):
         terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
-        initial = {name: terms and getattr(terms, f"{name}_nanos") for name in _TERMS}
-        form = AutoTopUpForm(request.POST if request.method == "POST" else None, initial=initial)
+        form = AutoTopUpForm(request.POST if request.method == "POST" else None, terms)
         if form.is_valid():
             with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
                 agreed = {f"{name}_nanos": form.cleaned_data[name] for name in _TERMS}
