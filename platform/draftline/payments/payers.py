@@ -18,10 +18,10 @@ def forget(member: Membership) -> None:
     """Someone who no longer pays for an organisation is no longer charged for it, or sent its receipts."""
     organisation, user = member.organisation, member.user
     cards.forget(_setups_of(member), f"{user.email}, who saved its card, no longer manages payments here.")
-    others = organisation.memberships.filter(role=Membership.Role.OWNER).exclude(pk=member.pk).order_by("pk")
-    if owner := others.first():
+    others = organisation.memberships.filter(user__is_active=True).exclude(pk=member.pk).order_by("pk")
+    if heir := others.filter(role=Membership.Role.OWNER).first() or others.filter(role=Membership.Role.BILLING).first():
         theirs = Customer.objects.filter(wallet=organisation.wallet_id, person=user.pk)
-        customers.readdress(theirs, owner.user.pk, owner.user.email)
+        customers.readdress(theirs, heir.user.pk, heir.user.email)
 
 
 def follow_address(user: User) -> None:
