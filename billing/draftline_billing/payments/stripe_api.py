@@ -50,7 +50,7 @@ def is_on() -> bool:
 
 
 def is_live() -> bool:
-    return play_money.is_void()
+    return play_money.has_live_key()
 
 
 def require_on() -> None:

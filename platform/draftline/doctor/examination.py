@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
+from django.conf import settings
 from django.db import Error as DatabaseError
 
 from draftline.doctor import address, mail, payments, pools, statements, stores
@@ -20,6 +21,7 @@ def run() -> list[Finding]:
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
         keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
+        *([_finding("stripe mode", payments.mode, after=keys)] if settings.PRODUCTION else []),
         _finding("stripe webhook", payments.webhook, after=keys),
         _finding("statements", statements.can_be_issued, after=migrations),
     ]

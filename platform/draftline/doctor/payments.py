@@ -29,6 +29,13 @@ def keys(*, has_tables: bool) -> str:
     )
 
 
+def mode() -> str:
+    """Checked only in production."""
+    if not stripe_api.is_live():
+        raise Noted("This is a test key, so anyone can get credit with a test card. Switch to a live key to launch.")
+    return "Only real payments buy credit."
+
+
 def webhook() -> str:
     if not settings.PUBLIC_URL:
         raise Noted("Not checked: with no DRAFTLINE_PUBLIC_URL, its address is not known.")

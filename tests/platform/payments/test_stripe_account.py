@@ -9,7 +9,7 @@ from django.utils import timezone
 from draftline.accounts import closing, credit, tiers
 from draftline.accounts.models import Tier
 from draftline.doctor import payments as doctor
-from draftline.doctor.findings import Broken
+from draftline.doctor.findings import Broken, Noted
 from draftline_billing import holds, position, purchases, statements, wallets
 from draftline_billing.errors import BillingError
 from draftline_billing.journal import open_journal
@@ -90,6 +90,20 @@ def test_play_money_cannot_be_spent_once_the_key_is_live(shop, settings, first):
     shop.buy("20")
     shop.sweep()
     assert shop.balance() == "$20.00"
+
+
+def test_in_production_play_money_lasts_only_while_a_test_key_is_set(shop, settings):
+    wallet_id = shop.owner.organisation.wallet_id
+    shop.buy("500")
+    shop.hear()
+    settings.STRIPE_SECRET_KEY = ""
+    assert shop.balance() == "$500.00"
+    settings.PRODUCTION, settings.STRIPE_SECRET_KEY = True, SECRET_KEY
+    assert shop.balance() == "$500.00" and not purchases.has_only_promo_credit(wallet_id)
+    with pytest.raises(Noted, match="anyone can get credit with a test card"):
+        doctor.mode()
+    settings.STRIPE_SECRET_KEY = ""
+    assert shop.balance() == "$0.00" and purchases.has_only_promo_credit(wallet_id)
 
 
 def test_a_site_that_has_taken_real_money_sells_nothing_for_play_money(shop, settings):
