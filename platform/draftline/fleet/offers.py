@@ -237,8 +237,8 @@ def describe_pool(pool: Pool, actor: NamedActor, **fields: Any) -> None:
     if "dedicated_to" in fields:
         check_dedication(pool, fields["dedicated_to"])
     if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
-        # Its traits were another model's, and its workers passed their test as that one.
-        fields, pool.learnt_traits = _blank_traits() | fields, []
+        # What it learnt was another model's, and its workers passed their test as that one.
+        fields, pool.learnt_traits = to_learn(pool, {}) | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
     if changes := _apply(pool, fields):
         if changes.get("dedicated_to") and not pool.share_cache:

@@ -105,6 +105,14 @@ def test_a_pool_learns_from_its_only_worker_but_keeps_what_staff_set(client, db,
     assert Pool.objects.values_list("worker_concurrency", "gpus_per_worker").get() == (4, 1)
 
 
+def test_a_new_served_model_drops_only_the_traits_that_were_learnt(client, db, engine):
+    Joiner(client, engine.url, traits={"drafter": "small", "quantization": "int4"}).serve()
+    staffs = {"quantization": "fp8", "default_parameters": {"temperature": 0.6}, "reasoning_efforts": ["low"]}
+    offers.describe_pool(Pool.objects.get(), None, **staffs)
+    offers.describe_pool(Pool.objects.get(), None, served_model="large")
+    assert Pool.objects.values("drafter", *staffs).get() == {"drafter": "", **staffs}
+
+
 def test_a_pool_whose_model_staff_named_still_learns_its_traits(client, db, engine):
     Pool.objects.create(name="main", served_model="scripted")
     Joiner(client, engine.url, traits={"drafter": "small"}).serve()
