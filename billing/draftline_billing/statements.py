@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
 
-from django.db.models import BigIntegerField, OuterRef, QuerySet, Subquery, Sum
+from django.db.models import BigIntegerField, F, OuterRef, QuerySet, Subquery, Sum
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
@@ -88,6 +88,14 @@ def as_stored(wallet_id: int, month: date) -> Statement:
         {source: given_back.get(source, 0) for source in Grant.Source.values},
         {kind: by_kind.get(kind, 0) for kind in LedgerEntry.Kind.values if kind != LedgerEntry.Kind.GRANT},
     )
+
+
+def debt_paid(wallet_id: int, month: date) -> dict[str, int]:
+    """By source, the part of a month's new credit that went to pay a debt."""
+    ids = last_before(wallet_id, month)[0] + 1, last_before(wallet_id, month_after(month))[0]
+    entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__range=ids).exclude(kind=LedgerEntry.Kind.CHARGE)
+    paid = Sum(F("amount_nanos") - Cast(KT("grant_shares__0__1"), BigIntegerField()))
+    return dict(with_source(entries.filter(kind=LedgerEntry.Kind.GRANT)).values_list("source").annotate(nanos=paid))
 
 
 def by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:

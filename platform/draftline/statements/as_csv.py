@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from draftline import downloads
-from draftline.statements.document import ROUNDING, SOURCES, Document, Party
+from draftline.statements.document import CREDIT_ADDED, ROUNDING, SOURCES, Document, Party
 from draftline.statements.lines import Line, to_cents
 from draftline_billing.money import NANOS_PER_USD, to_usd
 
@@ -20,12 +20,14 @@ def write(document: Document) -> bytes:
     return b"".join(downloads.as_csv(COLUMNS, ([row.get(name) for name in COLUMNS] for row in _rows(document))))
 
 
-def read(content: bytes) -> tuple[Party, list[Line]]:
-    """The buyer and the charges of an issued statement. Their names may have changed since."""
+def read(content: bytes) -> tuple[Party, list[Line], dict[str, int]]:
+    """An issued statement's buyer, charges and credit added by source. Names and sources may have changed since."""
     table = csv.DictReader(io.StringIO(content.decode("utf-8-sig")))
     rows = [{name: downloads.unguarded(cell) for name, cell in row.items()} for row in table]
     buyer = Party(**{row["description"]: row["text"] for row in rows if row["section"] == "buyer"})
-    return buyer, [_line(row) for row in rows if row["section"] == "charges" and row["amount"]]
+    charges = [_line(row) for row in rows if row["section"] == "charges" and row["amount"]]
+    added = {row["source"]: _line(row).nanos for row in rows if row["source"] and row["description"] == CREDIT_ADDED}
+    return buyer, charges, {source: added.get(name, 0) for source, name in SOURCES.items()}
 
 
 def _line(row: dict[str, str]) -> Line:

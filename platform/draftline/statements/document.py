@@ -25,9 +25,10 @@ SOURCES = {
     Grant.Source.ADMIN.value: "Credit from staff",
     sources.DEBT: "Owed",
 }
+CREDIT_ADDED = "Credit added"
 _MOVEMENTS = {
     sources.OPENING: "Opening balance",
-    LedgerEntry.Kind.GRANT: "Credit added",
+    LedgerEntry.Kind.GRANT: CREDIT_ADDED,
     LedgerEntry.Kind.CHARGE: "Charges",
     LedgerEntry.Kind.EXPIRY: "Expired",
     LedgerEntry.Kind.REVOCATION: "Revoked",

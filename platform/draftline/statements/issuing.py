@@ -2,6 +2,7 @@
 
 import logging
 import time
+from dataclasses import replace
 from datetime import date, timedelta
 
 from django.conf import settings
@@ -16,7 +17,7 @@ from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines
 from draftline.statements.lines import to_cents
 from draftline.statements.models import Issued
-from draftline_billing import statements
+from draftline_billing import sources, statements
 from draftline_billing.journal import open_journal
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
@@ -85,11 +86,17 @@ def catch_up(organisation: Organisation) -> None:
 
 
 def shown(organisation: Organisation, month: date) -> tuple[document.Party, lines.Itemised]:
-    """A month's buyer and charges: as they were issued, or else as they would be now."""
+    """A month's buyer, credit and charges: as they were issued, or else as they would be now."""
     if (content := organisation.statements.filter(month=month).values_list("csv", flat=True).first()) is None:
         return document.buyer_now(organisation), lines.read(organisation, month)
-    buyer, charges = as_csv.read(bytes(content))
-    return buyer, lines.Itemised(statements.as_stored(organisation.wallet_id, month), charges)
+    buyer, charges, added = as_csv.read(bytes(content))
+    # The file has credit that paid a debt under no source.
+    debt_paid = statements.debt_paid(organisation.wallet_id, month) if added[sources.DEBT] else {}
+    statement = statements.as_stored(organisation.wallet_id, month)
+    credits = {source: added[source] + debt_paid.get(source, 0) for source in statement.credits_by_source}
+    if credits != statement.credits_by_source:  # it was issued while refunded requests were credit from staff
+        statement = replace(statement, credits_by_source=credits, request_refunds_by_source=dict.fromkeys(credits, 0))
+    return buyer, lines.Itemised(statement, charges)
 
 
 def download(organisation: Organisation, month: date, form: str) -> HttpResponse:

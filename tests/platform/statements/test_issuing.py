@@ -18,7 +18,8 @@ from draftline.statements import as_pdf, details, issuing, lines, typesetting
 from draftline.statements.models import Issued
 from draftline.usage import audit, retention, rollups
 from draftline.usage.models import MonthlyCharge, Receipt
-from draftline_billing import reversals
+from draftline_billing import grants, reversals
+from draftline_billing.models import Grant
 from draftline_billing.money import to_usd
 from tests.support.past import LAST_MONTH, THIS_MONTH, on_day
 from tests.support.statements import pdf_text, section, total
@@ -175,6 +176,25 @@ def test_the_page_and_the_route_show_what_was_issued(owner, spent):
     owner.organisation.keys.update(name="Renamed")
     assert shown() == before and "To =Old Ltd, tax id GB1" in before[0]
     assert "To New Ltd" in text(owner.browser.get("/statements/"), "details")
+
+
+def test_credit_keeps_the_source_that_it_was_issued_under(owner):
+    def shown():
+        page, route = (owner.browser.get(each) for each in (f"/statements/{NAME}/", f"/api/v1/statements/{NAME}"))
+        return text(page, "statement"), route.json()
+
+    wallet_id = owner.organisation.wallet_id
+    with on_day(2):
+        bought, _ = grants.add(wallet_id, 200_000, "purchase", key="bought")
+        owner.spend()
+        reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+        grants.add(wallet_id, 5 * 10**9, "promo", key="pays the debt")
+        refund, _ = grants.add(wallet_id, 10**9, "admin", key="refund")
+    before = shown()
+    issuing.sweep()
+    assert shown() == before
+    Grant.objects.filter(pk=refund.pk).update(source="promo", is_request_refund=True)  # as an upgrade does
+    assert shown() == before
 
 
 def test_the_export_has_the_files(owner, spent):
