@@ -6,7 +6,7 @@ import pytest
 from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 
-from draftline_billing import campaign_results, campaigns, grants, guesses, promos
+from draftline_billing import campaign_results, campaigns, grants, guesses, promos, request_refunds
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Campaign, Grant, Redemption, Wallet, WrongGuess
 
@@ -124,6 +124,17 @@ def test_results_count_charges_and_later_purchases_only(purse):
         campaign.pk: campaign_results.Results(redeemed=2, spent_nanos=120, went_on_to_pay=1),
         untouched.pk: campaign_results.Results(),
     }
+
+
+def test_a_refunded_request_is_not_spent_until_its_credit_is_used_again(purse):
+    campaign = create("GO", 500)
+    promos.redeem(purse.id, "GO")
+    for request, nanos in (("first", 500), ("second", 120)):
+        purse.take(request, nanos)
+        purse.settle(request, nanos)
+        assert campaign_results.of([campaign.pk])[campaign.pk].spent_nanos == nanos
+        request_refunds.refund(purse.id, request, description="Sorry")
+        assert campaign_results.of([campaign.pk])[campaign.pk].spent_nanos == 0
 
 
 def guess(wallet_id, code, network):
