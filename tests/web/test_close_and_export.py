@@ -105,3 +105,8 @@ def test_an_export_or_a_receipt_is_of_the_organisation_whose_page_had_the_link(o
     assert (row["request_id"], row["refunded"], row["acceptance_length"]) == (receipt.request_id, 0.0002, 1)
     owner.browser.post(choose_another)
     assert "$0.0002" in text(owner.browser.get(f"/requests/{receipt.request_id}/", follow=True), "cost")
+
+
+def test_a_last_statement_is_promised_only_for_a_month_with_movement(owner, settings):
+    settings.MAIL_ENABLED = True
+    assert "If its balance has moved this month, a last one is mailed" in text(close(owner, "organisation", "no"))

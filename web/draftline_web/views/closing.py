@@ -81,5 +81,5 @@ def _about_money(organisation: Organisation) -> str:
         said.append("For a refund of credit that you bought, ask the staff of this site first.")
     said.append("Its statements are in the export on the Privacy page.")
     if settings.MAIL_ENABLED:
-        said.append("The last one is mailed when this month ends.")
+        said.append("If its balance has moved this month, a last one is mailed when the month ends.")
     return " ".join(said)
