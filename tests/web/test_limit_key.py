@@ -25,6 +25,7 @@ def test_a_key_is_created_with_limits_and_listed_with_its_spend(owner, model):
     listed = text(owner.browser.get("/keys/"), "keys")
     for part in ("$0.0002 of $1,000.00 daily", "Expires 2100-01-02", "Only tiny", "$0.00 this month"):
         assert part in listed
+    assert "Spent today$0.0002Since midnight UTC" in text(owner.browser.get(f"/keys/{key.pk}/"))
 
 
 @pytest.mark.parametrize("send", [create, change])

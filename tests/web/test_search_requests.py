@@ -1,7 +1,7 @@
 import csv
 import io
 import json
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -161,13 +161,24 @@ def test_a_filter_is_applied_or_refused(owner):
     assert owner.browser.get("/api/v1/usage?tag=search").json()["error"]["param"] == "tag"
 
 
-def test_the_overview_passes_its_filters_and_zone_on_to_the_log(owner):
+@pytest.mark.parametrize("when", ["start=2026-03-01&end=2026-03-02", "range=hour"])
+def test_the_overview_passes_its_filters_and_zone_on_to_the_log(owner, when):
     owner.give("5")
     owner.spend()
-    query = f"key={owner.key.pk}&model=tiny&tz=Asia%2FTokyo&start=2026-03-01&end=2026-03-02"
+    query = f"key={owner.key.pk}&model=tiny&tz=Asia%2FTokyo&{when}"
     [link] = [
         each
         for each in elements(owner.browser.get(f"/?{query}"))
         if each["tag"] == "a" and each["text"] == "All requests"
     ]
     assert link["href"] == f"/requests/?{query}"
+
+
+def test_the_log_and_its_export_apply_a_preset_range(owner):
+    owner.give("5")
+    earlier, recent = owner.spend(), owner.spend()
+    Receipt.objects.filter(request_id=earlier.request_id).update(settled_at=datetime.now(UTC) - timedelta(hours=2))
+    page = owner.browser.get("/requests/?range=hour").text
+    assert recent.request_id in page and earlier.request_id not in page
+    [row] = json.loads(downloaded(owner.browser.get("/requests/export.json?range=hour")))
+    assert row["request_id"] == recent.request_id

@@ -54,6 +54,11 @@ class _Filters(forms.Form):
 
     key = _choice("Key", "Your organisation has no such key.")
     model = _choice("Model", "Your organisation has not used that model.")
+    range = _choice(
+        "Range",
+        "There is no such range.",
+        [*((each.slug, each.label) for each in ranges.RANGES), (ranges.CUSTOM, "Between two days")],
+    )
     start = _day("From")
     end = _day("To")
 
@@ -85,12 +90,6 @@ class ChartFilters(_Filters):
     most_days = 366
     field_order = ["range", "start", "end"]
 
-    range = _choice(
-        "Range",
-        "There is no such range.",
-        [*((each.slug, each.label) for each in ranges.RANGES), (ranges.CUSTOM, "Between two days")],
-    )
-
     def stretch(self, newest_request_at: datetime | None) -> tuple[Rollup.Period, list[datetime]]:
         """The period of a chart's points, and their edges. The form then shows what was chosen."""
         slug, start, end = (self.cleaned_data.get(name) for name in ("range", "start", "end"))
@@ -106,8 +105,9 @@ class ChartFilters(_Filters):
         return shown.period, shown.edges(timezone.now(), self.zone)
 
     def for_log(self) -> str:
-        """The same filters as a query for the request log, which takes whole days."""
-        kept = ("key", "model", ZONE, *(("start", "end") if self.data["range"] == ranges.CUSTOM else ()))
+        """The same filters as a query for the request log. A range that the page chose for itself is left out."""
+        preset = ("range",) if self.cleaned_data.get("range") else ()
+        kept = ("key", "model", ZONE, *(("start", "end") if self.data["range"] == ranges.CUSTOM else preset))
         return urlencode({name: self.data[name] for name in kept if self.data.get(name) and name not in self.errors})
 
 
@@ -122,17 +122,27 @@ class LogFilters(_Filters):
     tag = forms.CharField(required=False, max_length=64, widget=forms.TextInput({"size": 8, "autocomplete": "off"}))
     outcome = _choice("Outcome", "There is no such outcome.", [("", "All outcomes"), *Receipt.Outcome.choices])
 
+    def __init__(self, request: HttpRequest, organisation: Organisation) -> None:
+        super().__init__(request, organisation)
+        if not request.GET.get("range"):  # it comes only from the overview
+            del self.fields["range"]
+
     def search(self) -> Search:
         given = self.cleaned_data
-        start, end = given.get("start"), given.get("end")
+        if preset := next((each for each in ranges.RANGES if each.slug == given.get("range")), None):
+            start, end = preset.edges(timezone.now(), self.zone)[0], None
+        else:
+            first, last = given.get("start"), given.get("end")
+            start = first and ranges.midnights(first, first, self.zone)[0]
+            end = last and ranges.midnights(last, last, self.zone)[1]
         return Search(
             text=given.get("q", ""),
             key=given.get("key"),
             model=given.get("model", ""),
             tag=given.get("tag", ""),
             outcome=given.get("outcome", ""),
-            start=start and ranges.midnights(start, start, self.zone)[0],
-            end=end and ranges.midnights(end, end, self.zone)[1],
+            start=start,
+            end=end,
         )
 
 

@@ -11,7 +11,7 @@ from rest_framework.views import APIView
 from draftline.accounts import credit
 from draftline.api.adjustments import StaffGrant
 from draftline.api.authentication import user_of
-from draftline.api.fields import Shape, Usd, in_data, validated
+from draftline.api.fields import Shape, Usd, in_data, refuse_other_filters, validated
 from draftline.api.staff import StaffOnly
 from draftline_billing import clusters
 from draftline_billing.models import Grant
@@ -63,6 +63,7 @@ class ClustersView(APIView):
     @extend_schema(responses=Clusters)
     def get(self, request: Request) -> Response:
         """Staff: recent redemptions that share a network, a private mail domain or a card. The largest come first."""
+        refuse_other_filters(request.query_params)
         return Response(Clusters({"data": clusters.largest()}).data)
 
 

@@ -6,7 +6,7 @@ from tests.web.conftest import model  # noqa: F401
 from tests.web.reading import downloaded
 from tests.web.test_every_route import all_routes
 
-OWN_PAGING = {"api/v1/pools", "api/v1/workers", "api/v1/margins", "api/v1/usage"}
+OWN_PAGING = {"api/v1/pools", "api/v1/workers", "api/v1/margins", "api/v1/usage", "api/v1/clusters"}
 
 
 def test_a_list_refuses_a_filter_that_it_does_not_have(staff):
