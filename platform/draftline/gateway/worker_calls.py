@@ -133,6 +133,13 @@ class Calls:
         self.is_unbounded |= len(call.name) + len(call.arguments) > MAX_UNSENT_CHARACTERS
         return deltas + self.flush() if call.arguments not in ("", "{}") else deltas
 
+    def missing_of(self, listed: list[Fragment]) -> list[Fragment]:
+        """What a list of all the calls adds: the arguments of one that has only its name, and further calls."""
+        count = len(self._calls)
+        if 0 < count <= len(listed) and not self._calls[-1].arguments:
+            return [Fragment(function=listed[count - 1].function), *listed[count:]]
+        return listed[count:]
+
     def flush(self) -> list[CallDelta]:
         """A name is known to be whole only when something else follows it."""
         call = self._latest

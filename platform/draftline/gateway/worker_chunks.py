@@ -11,7 +11,7 @@ from msgspec import Struct
 from draftline.errors import DraftlineError
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Alternative, Event, Logprob, Request, Speculation
-from draftline.gateway.worker_calls import Calls, Fragment, Function
+from draftline.gateway.worker_calls import Calls, Fragment, Function, Index
 from draftline.gateway.worker_errors import WorkerFailed, refusal
 from draftline_billing.prices import Tokens
 
@@ -37,12 +37,28 @@ _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*+")|-?Infinity|NaN')
 # The halves of one character, which a worker that cuts its text in UTF-16 may send in two chunks.
 _FIRST_HALF, _SECOND_HALF = re.compile(rb'\\u[dD][89abAB]\w\w(?=")'), re.compile(rb'(?<=")(?=\\u[dD][c-fC-F])')
 _FIGURES = ("usage", "timings", "metrics")
+_CR = ord("\r")
 
 _Number = int | float | str | None
 
 
 class _Part(Struct):
-    text: str
+    type: str | None = None
+    text: str | None = None
+    thinking: "str | list[_Part] | None" = None
+
+    def __post_init__(self) -> None:
+        if self.text is None and not (self.is_reasoning or self.type == "text"):
+            raise ValueError("A part that has no text cannot be passed on.")
+
+    @property
+    def is_reasoning(self) -> bool:
+        return self.type in ("thinking", "redacted_thinking", "reasoning")
+
+    @property
+    def written(self) -> str:
+        said = self.thinking or self.text or ""
+        return said if isinstance(said, str) else "".join(part.written for part in said)
 
 
 class _Delta(Struct):
@@ -74,11 +90,11 @@ class _Logprobs(Struct):
 
 
 class _Choice(Struct):
-    index: int | None = None
+    index: Index = None
     delta: _Delta | None = None
     message: _Delta | None = None
     text: str | None = None
-    logprobs: _Logprobs | None = None
+    logprobs: _Logprobs | list[_Logprob] | None = None
     finish_reason: str | None = None
     stop_reason: Any = None
 
@@ -144,7 +160,11 @@ class Reader:
         self._unread = b""  # an event's data so far, which may go on in its next line
         self._half = b""  # the first half of a character, until the next chunk brings the second
         self._whole = bytearray()  # an answer that comes as one object, from a worker that does not stream
-        self._has_deltas = False
+        self._ended_in_cr = False
+        # The choices whose deltas have had each. A `message` only repeats that.
+        self._streamed_text: set[int] = set()
+        self._streamed_reasoning: set[int] = set()
+        self._streamed_calls: set[int] = set()
         self._calls: dict[int, Calls] = defaultdict(self._new_calls)
 
     def read(self, data: bytes) -> list[Event]:
@@ -168,6 +188,9 @@ class Reader:
         return events
 
     def _lines(self, data: bytes) -> list[bytes]:
+        if self._ended_in_cr or _CR in data:  # a line ends in CR, LF or both, and a read can fall between the two
+            data = data.removeprefix(b"\n") if self._ended_in_cr else data
+            data, self._ended_in_cr = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), data.endswith(b"\r")
         *lines, rest = data.split(b"\n")
         if lines and self._unfinished:
             lines[0] = bytes(self._unfinished) + lines[0]
@@ -230,26 +253,24 @@ class Reader:
             last.speculation = Speculation(*map(_count, msgspec.structs.astuple(figures)))
 
     def _event(self, choice: _Choice) -> Event:
-        index = choice.index or 0
+        index = int(choice.index) if choice.index else 0
         if not 0 <= index < self._choices:
             raise WorkerFailed(self._route, "sent a choice that was not asked for")
         event = Event(index, choice.text or "")
-        # After deltas, a `message` only repeats them.
-        if delta := choice.delta or (None if self._has_deltas else choice.message):
-            self._has_deltas = choice.delta is not None
-            if delta.function_call:
-                delta.tool_calls = delta.tool_calls or [Fragment(function=delta.function_call)]
-            said = delta.content or delta.refusal or ""
-            event.text = said if isinstance(said, str) else "".join(part.text for part in said)
-            event.reasoning = delta.reasoning or delta.reasoning_content or ""
-            if delta.accepted_text:
-                event.accepted_text = delta.accepted_text[: len(event.text)]
-            if delta.tool_calls and not self._request.prompts:
-                calls = self._calls[index]
-                event.calls = [part for fragment in delta.tool_calls for part in calls.add(fragment)]
-                event.overflows = calls.is_unbounded
-        if choice.logprobs and (top := self._request.top_logprobs) is not None:
-            event.logprobs = _chat_logprobs(choice.logprobs, top) or _plain_logprobs(choice.logprobs)
+        if delta := choice.delta:
+            self._read_delta(index, delta, event)
+            if delta.tool_calls:
+                self._streamed_calls.add(index)
+        if event.text:
+            self._streamed_text.add(index)
+        if event.reasoning:
+            self._streamed_reasoning.add(index)
+        if choice.message:
+            self._read_message(index, choice.message, event)
+            delta = delta or choice.message
+        if (scores := choice.logprobs) and (top := self._request.top_logprobs) is not None:
+            scores = _Logprobs(scores) if isinstance(scores, list) else scores
+            event.logprobs = _chat_logprobs(scores, top) or _plain_logprobs(scores)
         if (word := choice.finish_reason) and word != "null":
             if (reason := _FINISH_REASONS.get(word.lower())) is None:
                 raise WorkerFailed(self._route, "gave up on its answer")
@@ -261,6 +282,32 @@ class Reader:
         for part in event.calls:
             event.size += len((part.name + part.arguments).encode())
         return event
+
+    def _read_delta(self, index: int, delta: _Delta, event: Event) -> None:
+        if delta.function_call:
+            delta.tool_calls = delta.tool_calls or [Fragment(function=delta.function_call)]
+        said, reasoning = delta.content or delta.refusal, delta.reasoning or delta.reasoning_content
+        if isinstance(said, list):
+            reasoning = reasoning or "".join(part.written for part in said if part.is_reasoning)
+            said = "".join(part.written for part in said if not part.is_reasoning)
+        event.text, event.reasoning = said or event.text, reasoning or ""
+        if delta.accepted_text:
+            event.accepted_text = delta.accepted_text[: len(event.text)]
+        if delta.tool_calls and not self._request.prompts:
+            calls = self._calls[index]
+            event.calls = [part for fragment in delta.tool_calls for part in calls.add(fragment)]
+            event.overflows = calls.is_unbounded
+
+    def _read_message(self, index: int, message: _Delta, event: Event) -> None:
+        """Adds what the deltas have left out."""
+        if index in self._streamed_calls:
+            message.tool_calls, message.function_call = self._calls[index].missing_of(message.tool_calls or []), None
+        self._read_delta(index, message, said := Event())
+        if index not in self._streamed_text:
+            event.text, event.accepted_text = said.text, said.accepted_text
+        if index not in self._streamed_reasoning:
+            event.reasoning = said.reasoning
+        event.calls, event.overflows = [*event.calls, *said.calls], event.overflows or said.overflows
 
     def _finish(self, index: int, event: Event) -> None:
         self._last_ended = index

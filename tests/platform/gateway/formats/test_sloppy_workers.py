@@ -10,7 +10,9 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Worker
+from draftline.gateway.messages import Request
 from draftline.gateway.worker_calls import Calls, Fragment, Function
+from draftline.gateway.worker_chunks import Reader
 from draftline.usage.models import Receipt
 from tests.support import invariants
 from tests.support.calls import HELLO, events
@@ -22,6 +24,7 @@ SEEDS = range(60)
 DONE = b"data: [DONE]\n\n"
 WORDS = ["word ", "naïve ", "\U0001f600", "\u2028", "\n\n", "data: ", '"', "NaN ", "\\"]
 ROME = '{"city": "Rome"}'
+WHOLE_CALL = {"id": "c", "function": {"name": "weather", "arguments": ROME}}
 
 
 def sends(worker, *chunks):
@@ -34,6 +37,10 @@ def chunk(finish_reason=None, counts=None, **delta):
 
 def call(arguments, name=None, **fields):
     return chunk(tool_calls=[{**fields, "function": {"name": name, "arguments": arguments}}])
+
+
+def message(**fields):
+    return event(choices=[{"delta": {}, "message": fields}])
 
 
 def heard(api, wire, stream, **fields):
@@ -174,6 +181,9 @@ CALLS = {
     "all so far in each fragment": [call(ROME[:end], "weather", index=0) for end in range(len(ROME) + 1)],
     "a new id for each fragment": [call(ROME[at : at + 3], "weather", index=0, id=f"c{at}") for at in range(0, 16, 3)],
     "an index in a string": [call('{"city": ', "weather", index="0"), call('"Rome"}', index=0)],
+    "only in a last message": [chunk(role="assistant"), message(tool_calls=[WHOLE_CALL])],
+    "again in a last message": [call(ROME, "weather", index=0), message(tool_calls=[WHOLE_CALL])],
+    "its arguments only in a last message": [call("", "weather", index=0), message(tool_calls=[WHOLE_CALL])],
     "a name that comes last": [call(ROME, index=0, id="c"), call("", "weather", index=0)],
 }
 
@@ -223,6 +233,10 @@ TEXTS = {
         chunk(content="a \U0001f600"),
         event(choices=[{"message": {"content": "a \U0001f600"}}]),
     ],
+    "only in a last message": [chunk(role="assistant"), message(content="a \U0001f600")],
+    "in a message for each piece": [message(content="a "), message(content="\U0001f600")],
+    "beside an empty delta": [event(choices=[{"text": "a \U0001f600", "delta": {}}])],
+    "beside a list of no logprobs": [event(choices=[{"index": "0", "text": "a \U0001f600", "logprobs": []}])],
     "as a refusal": [chunk(refusal="a \U0001f600")],
     "cut inside a character": [chunk(content="a \ud83d"), b"data: ping\n\n", chunk(content="\ude00")],
     "beside figures that cannot be read": [event(choices=[{"text": "a \U0001f600"}], timings={"prompt_n": None})],
@@ -233,6 +247,26 @@ TEXTS = {
 def test_text_is_passed_on_once_and_whole(api, worker, way):
     sends(worker, *TEXTS[way], chunk("stop"), DONE)
     assert heard(api, CHAT, stream=True) == Said(text="a \U0001f600", end="stop")
+
+
+def test_a_last_message_adds_only_what_the_deltas_left_out(api, worker):
+    last = message(reasoning="Hm", content="Hi", tool_calls=[WHOLE_CALL])
+    sends(worker, chunk(content="Hi"), last, chunk("stop"), DONE)
+    assert heard(api, CHAT, stream=True) == Said("Hm", "Hi", [["weather", ROME]], "tool_calls")
+
+
+def test_a_thinking_part_is_reasoning(api, worker):
+    parts = [{"type": "thinking", "thinking": each} for each in ("H", [{"type": "text", "text": "m"}])]
+    sends(worker, chunk("stop", content=[*parts, {"type": "text", "text": "Hi"}]), DONE)
+    assert heard(api, CHAT, stream=True) == Said("Hm", "Hi", end="stop")
+
+
+@pytest.mark.parametrize("newline", [b"\r", b"\r\n"])
+def test_lines_are_read_however_they_end_and_wherever_a_read_does(newline):
+    data = (chunk(content="Hi").replace(b'"usage"', b'\ndata: "usage"') + DONE).replace(b"\n", newline)
+    reader = Reader(None, Request(model="tiny"))
+    text = "".join(each.text for byte in data for each in reader.read(bytes([byte])))
+    assert (text, reader.is_done, reader.error) == ("Hi", True, None)
 
 
 def test_a_call_gets_no_id_that_the_conversation_has_and_is_alone_if_asked(api, worker):
@@ -282,8 +316,8 @@ def test_an_answer_that_was_not_streamed_and_a_logprob_of_no_chance_are_read(api
 
 @pytest.mark.parametrize(
     "broken",
-    [call(ROME) + chunk("tool_calls"), chunk("error"), b'data: {"choices": [\n\n'],
-    ids=["call", "end", "JSON"],
+    [call(ROME) + chunk("tool_calls"), chunk("error"), b'data: {"choices": [\n\n', chunk(content=[{"type": "image"}])],
+    ids=["call", "end", "JSON", "part"],
 )
 def test_what_cannot_be_mended_is_a_free_502(api, worker, broken):
     sends(worker, broken, chunk("stop"), DONE)
