@@ -122,6 +122,7 @@ def _run(
     from draftline.cli import welcome
     from draftline.cli.up_drafters import OwnWorker
     from draftline.fleet import embedded, probe
+    from draftline.fleet.models import Worker
 
     own = None
     with ports.listen(host, port), single_gateway.claim():
@@ -158,9 +159,10 @@ def _run(
             described["drafter"] = own.version.name
     url = ports.local_url(host, port)
     _wait_for(lambda: probe.get_json(f"{url}/healthz"), children)
-    if model is None or model.enabled:
+    row = Worker.objects.filter(embedded=True).first()
+    if worker is None or (model and model.enabled and row and row.enabled):  # or staff have taken it out of service
         _wait_for(lambda: probe.get_json(f"{url}/readyz"), children)
-    print(welcome.text(url, model, described, admin, promo), flush=True)
+    print(welcome.text(url, model, row, described, admin, promo), flush=True)
     connection.close()
 
     while True:

@@ -6,15 +6,27 @@ from django.conf import settings
 
 from draftline.accounts import admins
 from draftline.accounts.models import User
-from draftline.fleet.models import Model
+from draftline.fleet.models import Model, Worker
 from draftline_billing.models import PromoCode
 from draftline_billing.money import format_usd
 
 
-def text(url: str, model: Model | None, described: dict[str, Any], admin: User | None, promo: PromoCode | None) -> str:
+def text(
+    url: str,
+    model: Model | None,
+    worker: Worker | None,
+    described: dict[str, Any],
+    admin: User | None,
+    promo: PromoCode | None,
+) -> str:
     url = settings.PUBLIC_URL or url
     lines = {"Address": url}
-    if model is None:
+    if model is None and worker:
+        lines["Model"] = (
+            f"none: staff removed its model, or took the pool {worker.pool} off it; "
+            f"offer one with `draftline admin add-model NAME --pool {worker.pool}`"
+        )
+    elif model is None:
         lines["Model"] = "none here; add one with `draftline admin add-model` and `add-worker`"
     else:
         drafter = ""  # another's server may have one, and not say
@@ -22,6 +34,8 @@ def text(url: str, model: Model | None, described: dict[str, Any], admin: User |
             drafter = f", with the drafter {described['drafter']}" if described["drafter"] else ", with no drafter"
         lines["Model"] = f"{model.name}{drafter}{'' if model.enabled else ' (switched off by staff)'}"
         lines["Device"] = described["device"]
+    if worker and not worker.enabled:
+        lines["Worker"] = f"drained by staff, so it serves nothing until `draftline admin resume-worker {worker.url}`"
     if admin is None:
         lines["Admin"] = "none; make one with `draftline admin create-admin EMAIL`"
     elif admin.has_usable_password():

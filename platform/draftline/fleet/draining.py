@@ -8,7 +8,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.errors import DraftlineError
-from draftline.fleet import load, offers
+from draftline.fleet import load, offers, worker_settings
 from draftline.fleet.models import Worker
 
 _POLL_SECONDS = 0.25
@@ -26,6 +26,7 @@ def resume(worker: Worker, actor: Actor) -> None:
 @transaction.atomic
 def remove(worker: Worker, actor: Actor) -> None:
     audit_log.record(actor, "worker.removed", None, url=worker.url, pool=worker.pool.name)
+    worker_settings.forget(worker)
     worker.delete()
 
 
@@ -53,5 +54,6 @@ def _switch(worker: Worker, actor: Actor, *, enabled: bool) -> None:
     if worker.enabled != enabled:
         worker.enabled, worker.drained_at = enabled, None if enabled else timezone.now()
         worker.save(update_fields=["enabled", "drained_at"])
+        worker_settings.keep(worker, enabled=enabled)
         action = "worker.resumed" if enabled else "worker.drained"
         audit_log.record(actor, action, None, url=worker.url, pool=worker.pool.name)

@@ -1,4 +1,4 @@
-"""The worker that `draftline up` runs or fronts. Its address can change; its model keeps what an admin set."""
+"""The worker that `draftline up` runs or fronts. Its address can change; what staff changed stays."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,9 +11,9 @@ from django.db import transaction
 from draftline.drafters import turns
 from draftline.drafters.models import DrafterVersion
 from draftline.errors import DraftlineError
-from draftline.fleet import fit, inspection, offers, probe
+from draftline.fleet import fit, inspection, offers, probe, worker_settings
 from draftline.fleet.inspection import Inspection
-from draftline.fleet.models import Model, Pool, Worker
+from draftline.fleet.models import Declaration, Model, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
 from draftline_billing.money import parse_usd
 
@@ -43,8 +43,11 @@ def register(
     *,
     takes_drafters: bool = False,
     version: DrafterVersion | None = None,
-) -> Model:
-    """`described` is the worker's entry at /v1/models, with what else is known of it."""
+) -> Model | None:
+    """`described` is the worker's entry at /v1/models, with what else is known of it.
+
+    Returns its model, or None if staff have left its pool without one.
+    """
     check_address(url)
     seen = Inspection(probe.Listing({described["id"]: dict(described)}))
     if not takes_drafters:  # a server that `up` only fronts
@@ -59,11 +62,13 @@ def register(
             raise DraftlineError(f"{url} cannot serve. {cause}")
         if version:  # a pool's `drafter` is its workers' own
             traits.pop("drafter", None)
-        knows_staffs = pool.served_model == described["id"] and pool.learnt_traits is not None
+        # A pool that an earlier release started has no declaration, but has a served model.
+        _, is_new = Declaration.objects.get_or_create(subject=f"up {pool}", defaults={"values": {}})
+        is_first_start, knows_staffs = is_new and not pool.served_model, pool.learnt_traits is not None
         regardless = {name: told for name, told in traits.items() if name in _FACTS or not knows_staffs}
         offers.learn(pool, None, traits, but=["drafter"] if version else [], served_model=described["id"], **regardless)
-        model = _offer(name, pool, described["max_model_len"], context_length)
-        worker = Worker.objects.create(
+        model = _offer(name, pool, described["max_model_len"], context_length, is_first_start)
+        worker = Worker(
             pool=pool,
             url=url,
             max_concurrency=max_concurrency,
@@ -71,6 +76,8 @@ def register(
             takes_drafters=takes_drafters,
             drafter_version_id=version.pk if version else None,
         )
+        worker_settings.restore(worker)
+        worker.save()
         try:
             turns.admit(worker, pool, offers.drafter_in(described))
         except ProbeFailed:
@@ -79,11 +86,14 @@ def register(
     return model
 
 
-def _offer(name: str, pool: Pool, own_length: int, given_length: int | None) -> Model:
+def _offer(name: str, pool: Pool, own_length: int, given_length: int | None, is_first_start: bool) -> Model | None:
     # `name` finds the model only at the first start. From then on it is its pool's, whatever staff have named it.
     locked = Model.objects.select_for_update(no_key=True).order_by("pk")
     its_own = locked.filter(pk__in=pool.offered_models.values("pk"))
-    model = its_own.filter(name__iexact=name).first() or its_own.first() or locked.filter(name__iexact=name).first()
+    model = its_own.filter(name__iexact=name).first() or its_own.first()
+    if model is None and not is_first_start:
+        return None
+    model = model or locked.filter(name__iexact=name).first()
     if model is None:
         model, _ = offers.offer_model(
             name,

@@ -44,6 +44,8 @@ class Inspection:
         """What its record is to hold."""
         described = self.listing.get(served_model, {})
         fields = conduct_in(described) | {"engine": _ENGINES.get(str(described.get("owned_by")), "")}
+        if self.listing:
+            fields["has_listed"] = True
         if fields["drafts"] is None:
             fields["drafts"] = self.drafts
         if self.leaks_prompts is not None:

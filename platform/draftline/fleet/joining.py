@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.drafters import turns
 from draftline.errors import DraftlineError
-from draftline.fleet import fit, inspection, offers, probe, sightings, trial, worker_keys
+from draftline.fleet import fit, inspection, offers, probe, sightings, trial, worker_keys, worker_settings
 from draftline.fleet.join_tokens import hash_of
 from draftline.fleet.models import SILENT_AFTER, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
@@ -41,11 +41,10 @@ def join(pool: Pool, application: Application) -> Worker:
                 _check_abandoned(holder)
                 Worker.objects.filter(pk=holder.pk).delete()
             audit_log.record(f"worker {url}", "worker.joined", None, url=url, pool=pool.name, engine=application.engine)
-            return Worker.objects.create(
+            worker = Worker(
                 pool=pool,
                 url=url,
                 state=Worker.State.LOADING,
-                # A crash and a restart do not undo a drain.
                 enabled=holder.enabled if holder and holder.pool_id == pool.pk else True,
                 secret_hash=secret_hash,
                 engine=application.engine,
@@ -53,6 +52,9 @@ def join(pool: Pool, application: Application) -> Worker:
                 gpus=application.gpus,
                 last_seen_at=database_now(),
             )
+            worker_settings.restore(worker)
+            worker.save()
+            return worker
     except IntegrityError:
         message = "Another worker has this secret or this address, or the pool is gone. Start the worker again."
         raise DraftlineError(message, status=409, code="conflict") from None

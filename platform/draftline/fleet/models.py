@@ -187,7 +187,7 @@ class PriceChange(Priced):
 
 
 class Declaration(models.Model):
-    """What a deployment's values last said of a pool or a model. It outlives one that staff remove."""
+    """What a deployment's values, or `draftline up`, last said of a pool or a model. It outlives what staff remove."""
 
     subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
     model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed
@@ -246,6 +246,7 @@ class Worker(models.Model):
     honours = models.JSONField(null=True, blank=True, editable=False)
     adapters = models.JSONField(null=True, blank=True, editable=False)  # the LoRA adapters on its pool's served model
     is_down = models.BooleanField(default=False, db_default=False, editable=False)  # its last probe got no good answer
+    has_listed = models.BooleanField(default=False, db_default=False, editable=False)  # /v1/models has named a model
     # Whether one organisation could detect another's prompt on it. None until it has been tested.
     leaks_prompts = models.BooleanField(null=True, blank=True, editable=False)
     cache_tested_at = models.DateTimeField(null=True, blank=True, editable=False)
@@ -282,6 +283,21 @@ class Worker(models.Model):
     def is_silent(self) -> bool:
         """Its heartbeats have stopped."""
         return bool(self.secret_hash and self.last_seen_at and self.last_seen_at < timezone.now() - SILENT_AFTER)
+
+
+class WorkerSettings(models.Model):
+    """What staff set on a worker. It outlives the worker's record, which each start makes anew."""
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
+    url = models.CharField(max_length=200, blank=True)  # empty for the worker of `draftline up`, whose address changes
+    values = models.JSONField(default=dict)  # fields of `Worker`
+
+    class Meta:
+        verbose_name_plural = "worker settings"
+        constraints = [models.UniqueConstraint(fields=["pool", "url"], name="one_settings_a_worker")]
+
+    def __str__(self) -> str:
+        return f"the settings of {self.url or 'the embedded worker'}"
 
 
 class Uptime(models.Model):

@@ -16,7 +16,7 @@ from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
 from draftline.drafters import privacy
 from draftline.errors import DraftlineError
-from draftline.fleet import access, fit, price_history, probe, traits
+from draftline.fleet import access, fit, price_history, probe, traits, worker_settings
 from draftline.fleet.addresses import normalise_address
 from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Alias, Model, Pool, Worker
@@ -216,6 +216,7 @@ def change_worker(worker: Worker, actor: Actor, *, max_concurrency: int) -> None
     lock(worker)
     if changes := _apply(worker, {"max_concurrency": max_concurrency}):
         worker.save(update_fields=list(changes))
+        worker_settings.keep(worker, **changes)
         audit_log.record(actor, "worker.changed", None, url=worker.url, changes=changes)
 
 

@@ -63,8 +63,10 @@ def probe_workers() -> None:
         problem, is_held = _judge(worker, seen)
         if worker in due - tested and worker.state == Worker.State.LOADING and worker.pool.keeps_caches_apart:
             continue  # it waits for its test
+        # Some servers have no list of models. One that has lost its list is gone, and something else is answering.
+        has_lost_list = worker.has_listed and not seen.listing
         found |= {
-            "is_down": bool(seen.failure and (seen.failure.status or 0) >= 500),
+            "is_down": has_lost_list or bool(seen.failure and (seen.failure.status or 0) >= 500),
             "problem": probe.as_problem(problem),
             "state": Worker.State.LOADING if is_held else Worker.State.READY,
         }

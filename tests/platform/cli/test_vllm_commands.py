@@ -12,11 +12,11 @@ import requests
 from django.apps import apps
 from typer.testing import CliRunner
 
-from draftline.cli import up_worker
+from draftline.cli import up_worker, welcome
 from draftline.cli.main import app
 from draftline.errors import DraftlineError
-from draftline.fleet import embedded, offers, probe
-from draftline.fleet.models import Model
+from draftline.fleet import draining, embedded, offers, pools, probe
+from draftline.fleet.models import Model, Worker
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
@@ -199,6 +199,41 @@ def test_up_keeps_the_settings_that_staff_gave_its_pool(db):
         ["high"],
         "fp32",
     )
+
+
+def restart_up(port):
+    """What it then says."""
+    described = {"id": "m", "max_model_len": 64, "device": "cpu"}
+    model = embedded.register(f"http://127.0.0.1:{port}", "m", described, 4, takes_drafters=True)
+    return welcome.text("http://localhost", model, Worker.objects.get(), described, None, None)
+
+
+def test_up_keeps_its_workers_drain_and_limit_and_says_so(db):
+    assert "staff" not in restart_up(9)
+    offers.change_worker(Worker.objects.get(), None, max_concurrency=1)
+    draining.drain(Worker.objects.get(), None)
+    embedded.withdraw()
+    assert "resume-worker http://127.0.0.1:10`" in restart_up(10)
+    assert Worker.objects.values_list("enabled", "max_concurrency").get() == (False, 1)
+    draining.resume(Worker.objects.get(), None)
+    assert "staff" not in restart_up(11)
+
+
+@pytest.mark.parametrize("change", ["pool taken off", "pool removed", "model removed"])
+def test_up_does_not_offer_again_what_staff_withdrew_and_says_how_to(db, change):
+    restart_up(9)
+    model, pool = offers.find_model("m"), offers.find_pool("local-m")
+    embedded.withdraw()
+    if change == "pool taken off":
+        offers.take_pool_off(model, pool, None)
+    elif change == "pool removed":
+        pools.remove(pool, None)
+    else:
+        offers.remove_model(model, None)
+    assert "add-model NAME --pool local-m" in restart_up(9)
+    assert list(Model.objects.values_list("pools", flat=True)) == ([] if change == "model removed" else [None])
+    offers.offer_model("m", "local-m", None, input_price_nanos=1, output_price_nanos=1, context_length=64)
+    assert "staff" not in restart_up(9)
 
 
 def test_an_upgrade_tells_a_context_that_staff_set_from_one_that_up_lowered(db):

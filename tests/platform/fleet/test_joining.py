@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
 from draftline.errors import DraftlineError
-from draftline.fleet import join_tokens, load, offers, pools, probe, tasks, trial
+from draftline.fleet import draining, join_tokens, load, offers, pools, probe, tasks, trial
 from draftline.fleet.models import Pool, Worker
 from tests.support.joiner import Joiner
 from tests.support.metered_worker import MeteredWorker
@@ -221,6 +221,21 @@ def test_a_drained_worker_stays_drained(joiner):
     Worker.objects.update(enabled=False)
     assert [joiner.beat().json()["data"]["enabled"] for _ in range(2)] == [False, False]
     assert not offers.live_workers()
+
+
+@pytest.mark.parametrize(("end", "expected"), [("crash", (False, 8)), ("stop", (False, 8)), ("removal", (True, 32))])
+def test_staffs_drain_and_limit_last_until_they_remove_the_worker(joiner, client, engine, end, expected):
+    joiner.serve()
+    offers.change_worker(worker := Worker.objects.get(), None, max_concurrency=8)
+    draining.drain(worker, None)
+    if end == "crash":
+        fall_silent(seconds=30)
+    elif end == "stop":
+        joiner.beat("left")
+    else:
+        draining.remove(worker, None)
+    Joiner(client, engine.url).serve()
+    assert Worker.objects.values_list("enabled", "max_concurrency").get() == expected
 
 
 def test_a_leaving_worker_hears_what_gateways_still_carry_and_never_comes_back(joiner, engine):

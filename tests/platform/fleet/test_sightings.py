@@ -10,7 +10,7 @@ from django.db import connection
 from django.utils import timezone
 
 from draftline.errors import DraftlineError
-from draftline.fleet import adding, figures, offers, sightings, tasks
+from draftline.fleet import adding, figures, load, offers, sightings, tasks
 from draftline.fleet.models import Pool, Uptime, Worker
 from draftline_inference.hosting.meter import Meter
 from tests.support.metered_worker import MeteredWorker
@@ -158,6 +158,24 @@ def test_a_doubt_is_shown_but_takes_no_worker_out(engine):
     engine.instead["/v1/models"] = {"status": 503}
     tasks.probe_workers()
     assert "503" in offers.live_workers().get().problem
+
+
+@pytest.mark.parametrize("answer", [{"status": 404}, {"text": "<html>Parked</html>"}, {"status": 302}])
+def test_a_worker_that_no_longer_lists_its_model_is_not_ready(engine, answer):
+    adding.add_worker(engine.url, "main", None)
+    for instead, status in (({"/health": answer, "/v1/models": answer}, "ejected"), ({}, "ready")):
+        engine.instead = instead
+        for _ in range(2):
+            tasks.probe_workers()
+            assert load.read().status(Worker.objects.get()) == status
+
+
+def test_a_server_that_never_had_a_list_of_models_is_ready(engine):
+    Pool.objects.update(served_model="scripted")
+    engine.instead["/v1/models"] = {"status": 404}
+    adding.add_worker(engine.url, "main", None)
+    tasks.probe_workers()
+    assert load.read().status(Worker.objects.get()) == "ready"
 
 
 def test_adding_a_worker_refuses_a_short_context_and_records_a_wrong_key(engine):

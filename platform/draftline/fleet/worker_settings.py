@@ -1,0 +1,26 @@
+"""Staff's drain and limit on a worker, kept for when it starts again."""
+
+from typing import Any
+
+from draftline.fleet.models import Worker, WorkerSettings
+
+
+def keep(worker: Worker, **values: Any) -> None:
+    """The caller holds the worker's lock."""
+    kept, _ = WorkerSettings.objects.get_or_create(**_key(worker))
+    kept.values |= values
+    kept.save(update_fields=["values"])
+
+
+def restore(worker: Worker) -> None:
+    """Onto a record that is about to be saved."""
+    if kept := WorkerSettings.objects.filter(**_key(worker)).first():
+        vars(worker).update(kept.values)
+
+
+def forget(worker: Worker) -> None:
+    WorkerSettings.objects.filter(**_key(worker)).delete()
+
+
+def _key(worker: Worker) -> dict[str, Any]:
+    return {"pool_id": worker.pool_id, "url": "" if worker.embedded else worker.url}
