@@ -129,6 +129,7 @@ class LogFilters(_Filters):
 
     def search(self) -> Search:
         given = self.cleaned_data
+        start: datetime | None
         if preset := next((each for each in ranges.RANGES if each.slug == given.get("range")), None):
             start, end = preset.edges(timezone.now(), self.zone)[0], None
         else:

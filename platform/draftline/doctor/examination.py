@@ -21,10 +21,11 @@ def run() -> list[Finding]:
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
         keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
-        *([_finding("stripe mode", payments.mode, after=keys)] if settings.PRODUCTION else []),
         _finding("stripe webhook", payments.webhook, after=keys),
         _finding("statements", statements.can_be_issued, after=migrations),
     ]
+    if settings.PRODUCTION:
+        findings.append(_finding("stripe mode", payments.mode, after=keys))
     every_pool = list(Pool.objects.order_by("name")) if migrations.state == "ok" else []
     of_pools = [_finding(f"pool {pool}", partial(pools.serves, pool)) for pool in every_pool]
     return findings + (of_pools or [_finding("pools", pools.none, after=migrations)])

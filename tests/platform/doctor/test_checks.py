@@ -133,6 +133,9 @@ def test_stripes_key_and_webhook(shop, settings):  # noqa: F811
     assert post_event(shop.stripe.events[0]).status_code == 400
     shop.stripe.events[0]["created"] = int(time.time()) - 600
     assert "DRAFTLINE_STRIPE_WEBHOOK_SECRET" in of_stripe()["stripe webhook"]
+    settings.PRODUCTION = True
+    [mode] = [each for each in examination.run() if each.name == "stripe mode"]
+    assert mode.state == "noted" and "test card" in mode.found and "stripe webhook" in of_stripe()
     settings.STRIPE_SECRET_KEY = "sk_test_revoked"
     assert list(of_stripe()) == ["stripe keys"] and "does not take the key" in of_stripe()["stripe keys"]
 
