@@ -23,8 +23,8 @@ def _number(written: str) -> float | Decimal:
 decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_number).decode
 
 
-def dumps(value: Any, **options: Any) -> str:
-    written = json.dumps(value, default=_marked, **({"ensure_ascii": False} | options))
+def dumps(value: Any, ensure_ascii: bool = False, **options: Any) -> str:
+    written = json.dumps(value, default=_marked, ensure_ascii=ensure_ascii, **options)
     return re.sub(f'"{_MARK}(.*?)"', r"\1", written)
 
 
