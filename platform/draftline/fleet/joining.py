@@ -45,6 +45,7 @@ def join(pool: Pool, application: Application) -> Worker:
                 pool=pool,
                 url=url,
                 state=Worker.State.LOADING,
+                # A crash and a restart do not undo a drain.
                 enabled=holder.enabled if holder and holder.pool_id == pool.pk else True,
                 secret_hash=secret_hash,
                 engine=application.engine,

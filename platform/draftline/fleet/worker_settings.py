@@ -1,4 +1,4 @@
-"""Staff's drain and limit on a worker, kept for when it starts again."""
+"""Staff's limit on a worker, and their drain of `up`'s worker, kept for when it starts again."""
 
 from typing import Any
 

@@ -223,8 +223,8 @@ def test_a_drained_worker_stays_drained(joiner):
     assert not offers.live_workers()
 
 
-@pytest.mark.parametrize(("end", "expected"), [("crash", (False, 8)), ("stop", (False, 8)), ("removal", (True, 32))])
-def test_staffs_drain_and_limit_last_until_they_remove_the_worker(joiner, client, engine, end, expected):
+@pytest.mark.parametrize(("end", "expected"), [("crash", (False, 8)), ("stop", (True, 8)), ("removal", (True, 32))])
+def test_staffs_drain_lasts_until_a_clean_stop_and_their_limit_until_removal(joiner, client, engine, end, expected):
     joiner.serve()
     offers.change_worker(worker := Worker.objects.get(), None, max_concurrency=8)
     draining.drain(worker, None)
