@@ -48,14 +48,21 @@ class Sequencer:
         self._calls: list[Piece] = []
         self._open: Piece | None = None
         self._waiting: deque[Piece] = deque()
+        self._early: list[Logprob] = []  # of a character that has begun, and that may be the first of a text
 
     def add(self, event: Event) -> Iterator[Step]:
+        logprobs = event.logprobs
+        if self._early and event.size:
+            logprobs, self._early = logprobs if event.reasoning else [*self._early, *logprobs], []
         if event.reasoning:
             yield from self._grow(self._last("reasoning"), event.reasoning, ())
         if event.text:
-            yield from self._grow(self._last("text"), event.text, event.logprobs)
-        elif event.logprobs and not event.size and self.pieces and self.pieces[-1].kind == "text":
-            yield from self._grow(self.pieces[-1], "", event.logprobs)  # a token that is part of a character
+            yield from self._grow(self._last("text"), event.text, logprobs)
+        elif logprobs and not event.size:  # a token that is part of a character, or a mark such as `</think>`
+            if self.pieces and self.pieces[-1].kind == "text":
+                yield from self._grow(self.pieces[-1], "", logprobs)
+            else:
+                self._early += filter(_is_part_of_a_character, logprobs)
         for call in event.calls:
             if call.name:
                 self._calls.append(self._begin("call", call.id, call.name))
@@ -93,6 +100,11 @@ class Sequencer:
         yield Step("open", piece)
         if text := piece.text:
             yield Step("add", piece, text, piece.logprobs)
+
+
+def _is_part_of_a_character(logprob: Logprob) -> bool:
+    """Its bytes are not ASCII, or the worker could not spell it at all."""
+    return max(logprob.bytes or logprob.token.encode(), default=0x80) >= 0x80
 
 
 def pieces_of(events: Iterable[Event]) -> list[Piece]:
