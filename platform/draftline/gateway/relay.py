@@ -8,6 +8,7 @@ from draftline.gateway.messages import End, Event
 from draftline.gateway.meter import Meter
 from draftline.gateway.stop_strings import Matcher
 from draftline.gateway.tally import Tally
+from draftline.gateway.worker_chunks import ImpliedEnd
 from draftline.gateway.worker_errors import WorkerFailed
 from draftline_billing.prices import Tokens
 
@@ -33,6 +34,8 @@ class Relay:
         self._ends: dict[int, End] = {}
         self._last_ended: int | None = None  # by the worker
         self._mid_call: set[int] = set()
+        self._implied: set[int] = set()  # those that have no call, and ended with no finish reason
+        self._called: set[int] = set()  # kept only where there are matchers
         self._cut: set[int] = set()  # those that we ended, and that the worker goes on with
         self._has_counted_a_choice = self._counts_after_each_choice = False
         self._arrived = arrived
@@ -72,6 +75,7 @@ class Relay:
         for index in self._mid_call:  # vLLM says `tool_calls` of a call that its limit has cut
             if self._tally.may_have_run_out(index):
                 self._ends[index] = _CUT
+        self._ends |= {index: _CUT for index in self._implied if self._tally.has_likely_run_out(index)}
         ends = [self._ends.get(index, _CUT) for index in range(self._choices)]
         self._record.finish_reason = min((end.reason for end in ends), key=FINISH_REASONS.index)
         return ends
@@ -82,8 +86,10 @@ class Relay:
             return []
         matcher, size = self._matchers[event.choice], event.size
         passed = matcher.add(event)
+        if event.calls:
+            self._called.add(event.choice)
         if matcher.found:
-            self._ends[event.choice] = End("stop", matcher.found)
+            self._ends[event.choice] = End("tool_calls") if event.choice in self._called else End("stop", matcher.found)
             self._tally.waive(event.choice, matcher.bytes_after / size)
             self._record.count(self._tally.likely)
             self._record.estimated = self._tally.is_estimate
@@ -124,6 +130,8 @@ class Relay:
         if event.finish_reason and event.choice is not None:
             (self._mid_call.add if event.is_mid_call else self._mid_call.discard)(event.choice)
             self._ends[event.choice] = End(event.finish_reason, event.stop_sequence)
+            if isinstance(event, ImpliedEnd) and event.finish_reason == "stop":
+                self._implied.add(event.choice)
         if figures := event.speculation:
             mode = "relaxed" if "relaxed_top_k" in record.sampling else "exact"
             record.speculation_mode = mode if figures.drafted else "off"

@@ -128,8 +128,10 @@ class Tally:
 
     def may_have_run_out(self, index: int) -> bool:
         """Whether a choice may have used all the tokens that its worker would give it."""
-        prompt = self._prompts[index // self._n] or self._sizes[index // self._n].likely
-        return self._choices[index].at_most >= min(self._lengths.told, self._lengths.context - prompt)
+        return self._choices[index].at_most >= self._room(index)
+
+    def has_likely_run_out(self, index: int) -> bool:
+        return self._choices[index].likely >= self._room(index)
 
     def waive(self, index: int, share: float) -> None:
         """Leave unbilled the share of a choice's last chunk that follows a stop string: speculation ran past it."""
@@ -149,6 +151,10 @@ class Tally:
         if _is_credible(count.completion, self._lengths, *self._choices):
             self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
             self._counted = self._likely = self._at_most = count.completion
+
+    def _room(self, index: int) -> int:
+        prompt = self._prompts[index // self._n] or self._sizes[index // self._n].likely
+        return min(self._lengths.told, self._lengths.context - prompt)
 
     def _may_overflow(self, index: int, tokens: int) -> bool:
         """A prompt is refused as too long only if it has the bytes for that."""

@@ -124,7 +124,8 @@ class Calls:
         self._latest = call
         if index is not None:
             self._by_index[index] = call
-        arguments = call.news_in(arguments)
+        if call.if_nested or arguments[:1] == "{":
+            arguments = call.news_in(arguments)
         if call.number is not None:
             return deltas + self._extended(call, arguments) if arguments else deltas
         call.id = call.id or call_id

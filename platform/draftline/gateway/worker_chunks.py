@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
 
@@ -10,7 +11,7 @@ from msgspec import Struct
 
 from draftline.errors import DraftlineError
 from draftline.gateway.catalogue import Route
-from draftline.gateway.messages import Alternative, Event, Logprob, Request, Speculation
+from draftline.gateway.messages import Alternative, CallDelta, Event, Logprob, Request, Speculation
 from draftline.gateway.worker_calls import Calls, Fragment, Function, Index
 from draftline.gateway.worker_errors import WorkerFailed, refusal
 from draftline_billing.prices import Tokens
@@ -37,7 +38,7 @@ _NOT_A_NUMBER = re.compile(rb'("(?:[^"\\]|\\.)*+")|-?Infinity|NaN')
 # The halves of one character, which a worker that cuts its text in UTF-16 may send in two chunks.
 _FIRST_HALF, _SECOND_HALF = re.compile(rb'\\u[dD][89abAB]\w\w(?=")'), re.compile(rb'(?<=")(?=\\u[dD][c-fC-F])')
 _FIGURES = ("usage", "timings", "metrics")
-_CR = ord("\r")
+_CR, _BRACE = b"\r{"  # bytes are searched far faster for a number than for other bytes
 
 _Number = int | float | str | None
 
@@ -146,6 +147,10 @@ class _Chunk(Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
+class ImpliedEnd(Event):
+    """The end of a choice that had no finish reason before `[DONE]`. Only its count can tell if a limit ended it."""
+
+
 class Reader:
     def __init__(self, route: Route, request: Request) -> None:
         self.is_done = False
@@ -161,6 +166,8 @@ class Reader:
         self._half = b""  # the first half of a character, until the next chunk brings the second
         self._whole = bytearray()  # an answer that comes as one object, from a worker that does not stream
         self._ended_in_cr = False
+        self._last = Event()
+        self._with_messages: set[int] = set()  # the choices that have said something in a `message`
         # The choices whose deltas have had each. A `message` only repeats that.
         self._streamed_text: set[int] = set()
         self._streamed_reasoning: set[int] = set()
@@ -201,8 +208,10 @@ class Reader:
         return lines
 
     def _read_data(self, data: bytes, events: list[Event]) -> None:
-        if b"{" not in data:  # such as a ping
+        if _BRACE not in data:  # such as a ping
             self.is_done = data == b"[DONE]"
+            if self.is_done and len(self._ended) < self._choices:
+                events += self._implied_ends()
             return
         try:
             try:
@@ -234,12 +243,17 @@ class Reader:
     def _read_chunk(self, chunk: _Chunk, events: list[Event]) -> None:
         choices = chunk.choices or ()
         for choice in choices:
-            events.append(self._event(choice))
+            event = self._event(choice)
+            if self._calls and event.text and self._request.stop and event.choice in self._calls:
+                waiting = self._calls[event.choice].flush()  # or a stop string would end the choice without it
+                if waiting:
+                    events.append(Event(event.choice, calls=waiting, size=_size_of(waiting)))
+            events.append(event)
         if chunk.timings and not choices:  # llama.cpp's count of the choice that has just ended. It sends no sum.
             events.append(Event(self._last_ended))
         elif len(choices) != 1:  # counts that come with several choices belong to none of them
             events.append(Event(None))
-        last = events[-1]
+        last = self._last = events[-1]
         if usage := chunk.usage:
             prompt, cached = _count(usage.prompt_tokens), 0
             if prompt and (details := usage.prompt_tokens_details) and details.cached_tokens is not None:
@@ -267,7 +281,7 @@ class Reader:
             self._streamed_reasoning.add(index)
         if choice.message:
             self._read_message(index, choice.message, event)
-            delta = delta or choice.message
+            delta = choice.message if choice.message.tool_calls else delta
         if (scores := choice.logprobs) and (top := self._request.top_logprobs) is not None:
             scores = _Logprobs(scores) if isinstance(scores, list) else scores
             event.logprobs = _chat_logprobs(scores, top) or _plain_logprobs(scores)
@@ -279,15 +293,15 @@ class Reader:
         elif index in self._ended and (event.text or event.reasoning or (delta and delta.tool_calls)):
             self._finish(index, event)  # it had said too soon that it was done
         event.size = len((event.text + event.reasoning).encode())
-        for part in event.calls:
-            event.size += len((part.name + part.arguments).encode())
+        if event.calls:
+            event.size += _size_of(event.calls)
         return event
 
     def _read_delta(self, index: int, delta: _Delta, event: Event) -> None:
         if delta.function_call:
             delta.tool_calls = delta.tool_calls or [Fragment(function=delta.function_call)]
         said, reasoning = delta.content or delta.refusal, delta.reasoning or delta.reasoning_content
-        if isinstance(said, list):
+        if said and not isinstance(said, str):
             reasoning = reasoning or "".join(part.written for part in said if part.is_reasoning)
             said = "".join(part.written for part in said if not part.is_reasoning)
         event.text, event.reasoning = said or event.text, reasoning or ""
@@ -308,6 +322,23 @@ class Reader:
         if index not in self._streamed_reasoning:
             event.reasoning = said.reasoning
         event.calls, event.overflows = [*event.calls, *said.calls], event.overflows or said.overflows
+        if said.text or said.reasoning:
+            self._with_messages.add(index)
+
+    def _implied_ends(self) -> list[Event]:
+        """`[DONE]` says that the answer is whole. A choice that has said nothing is still missing."""
+        ends: list[Event] = []
+        spoken = self._streamed_text | self._streamed_reasoning | self._with_messages
+        for index in sorted(spoken.union(self._calls).difference(self._ended)):
+            self._ended[index] = "stop", None
+            self._finish(index, end := ImpliedEnd(index))
+            end.size = _size_of(end.calls)
+            ends.append(end)
+        last = self._last  # its counts come again, as a sum is known for one by following the ends
+        counts = Event(
+            None, tokens=last.tokens, states_cached=last.states_cached, reasoning_tokens=last.reasoning_tokens
+        )
+        return [*ends, counts]
 
     def _finish(self, index: int, event: Event) -> None:
         self._last_ended = index
@@ -325,6 +356,13 @@ class Reader:
         earlier_ids = [call.id for message in self._request.messages for call in message.calls]
         tools = {tool.name for tool in self._request.toolbox.tools}
         return Calls(earlier_ids, tools, is_parallel=self._request.toolbox.parallel is not False)
+
+
+def _size_of(calls: Sequence[CallDelta]) -> int:
+    size = 0
+    for part in calls:
+        size += len((part.name + part.arguments).encode())
+    return size
 
 
 def _count(sent: _Number) -> int:

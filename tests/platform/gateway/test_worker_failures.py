@@ -15,7 +15,7 @@ DONE = b"data: [DONE]\n\n"
 FAULTS = {
     "dies": b"",
     "sends an error event": b'data: {"error": {"message": "boom", "code": 500}}\n\n' + DONE,
-    "ends with no finish reason": DONE,
+    "ends with neither a finish reason nor [DONE]": b"data: [DO",
     "aborts": event(choices=[{"delta": {}, "finish_reason": "abort"}]) + DONE,
     "sends garbage": b"data: \xff{{\n\n",
     "sends an endless line": b"data: " + b"x" * (2 << 20),
@@ -38,7 +38,7 @@ def test_a_worker_that_fails_half_way_gives_an_error_and_a_free_receipt(api, wor
 
 
 def test_the_sdk_raises_on_a_failure_in_mid_stream(api, worker):
-    worker.script.pause_after, worker.script.then = 2, DONE
+    worker.script.pause_after, worker.script.then = 2, b""
     with pytest.raises(openai.APIError, match="not charged"):
         list(api.sdk().chat.completions.create(model="tiny", messages=HELLO, stream=True))
 

@@ -83,7 +83,7 @@ def test_errors_and_the_list_of_models_fit(description, api, worker):
     assert (
         description.faults(api.sdk().models.with_raw_response.list().http_response.json(), "ListModelsResponse") == []
     )
-    worker.script.pause_after, worker.script.then = 2, b"data: [DONE]\n\n"
+    worker.script.pause_after, worker.script.then = 2, b""
     assert description.faults(sent(CHAT.ask(api, stream=True))[-1], "ErrorResponse") == []
     failed = RESPONSES.ask(api, stream=True)
     assert (failed.end, faults(description, RESPONSES, True, failed)) == ("failed", [])

@@ -45,7 +45,7 @@ class MessageWriter:
         return (
             self._begin(receipt, is_final=True)
             + self._written(self._sequencer.finish())
-            + named_event("message_delta", delta=_stop(ends[0], self._sequencer.pieces), usage=_usage(receipt))
+            + named_event("message_delta", delta=_stop(ends[0]), usage=_usage(receipt))
             + named_event("message_stop")
         )
 
@@ -53,9 +53,8 @@ class MessageWriter:
         return named_event("error", **anthropic_envelope(error))
 
     def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
-        pieces = pieces_of(events)
-        content = [self._block(piece, piece.text) for piece in pieces]
-        return json_codec.encode({**self._head, "content": content, **_stop(ends[0], pieces), "usage": _usage(receipt)})
+        content = [self._block(piece, piece.text) for piece in pieces_of(events)]
+        return json_codec.encode({**self._head, "content": content, **_stop(ends[0]), "usage": _usage(receipt)})
 
     def _begin(self, counts: Record | Receipt, *, is_final: bool) -> bytes:
         """Some clients keep the larger of this count and the last, so it must not be one that can still fall."""
@@ -106,10 +105,10 @@ def _delta(piece: Piece, kind: str, key: str, text: str) -> bytes:
     return named_event("content_block_delta", index=piece.index, delta={"type": kind, key: text})
 
 
-def _stop(end: End, pieces: Sequence[Piece]) -> Json:
+def _stop(end: End) -> Json:
     if end.reason in ("length", "content_filter"):
         reason = "max_tokens" if end.reason == "length" else "refusal"
-    elif any(piece.kind == "call" for piece in pieces):  # also where a stop string ended the text after it
+    elif end.reason == "tool_calls":
         reason = "tool_use"
     else:
         reason = "stop_sequence" if end.stop_sequence else "end_turn"
