@@ -1,6 +1,7 @@
 """Each format's invariants, as docs/formats.md lists them. A reader asserts them, and returns what the answer said."""
 
 import json
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -11,15 +12,29 @@ class Said:
     text: str = ""
     calls: list = field(default_factory=list)  # each one's name and arguments
     end: str = ""  # stop, length or tool_calls
+    scored: str = ""  # the tokens that have logprobs
 
 
-def read(wire, reply, is_stream):
+def read(wire, reply, is_stream, choice=None):
+    """`choice` picks one of several."""
     assert (reply.status, reply.error) == (200, None)
-    said, ids = _READERS[wire.name](reply.events if is_stream else None, reply.events[-1])
+    events = reply.events if choice is None else [_with_only(choice, event) for event in reply.events]
+    said, ids = _READERS[wire.name](events if is_stream else None, events[-1])
     assert all(ids) and len(set(ids)) == len(said.calls)
     assert said.end == "length" or (said.end == "tool_calls") == bool(said.calls)
     assert all(name and isinstance(arguments, str) for name, arguments in said.calls)
     return said
+
+
+def _with_only(index, event):
+    if event == "[DONE]":
+        return event
+    return event | {"choices": [choice | {"index": 0} for choice in event["choices"] if choice["index"] == index]}
+
+
+def _spelt(logprobs):
+    assert all(math.isfinite(each["logprob"]) for each in logprobs)
+    return "".join(each["token"] for each in logprobs)
 
 
 def _choices(events, last):
@@ -34,19 +49,24 @@ def _choices(events, last):
     assert usage["prompt_tokens_details"]["cached_tokens"] <= usage["prompt_tokens"]
     assert usage["completion_tokens_details"]["reasoning_tokens"] <= usage["completion_tokens"]
     choices = [choice for chunk in chunks for choice in chunk["choices"]]
-    assert all(choice["index"] == 0 and choice["logprobs"] is None for choice in choices)
+    assert all(choice["index"] == 0 for choice in choices)
     assert [choice["finish_reason"] for choice in choices[:-1]] == [None] * (len(choices) - 1)
     return choices
 
 
 def _completions(events, last):
     choices = _choices(events, last)
-    return Said(text="".join(choice["text"] for choice in choices), end=choices[-1]["finish_reason"]), []
+    said = Said(text="".join(choice["text"] for choice in choices), end=choices[-1]["finish_reason"])
+    for scores in filter(None, (choice["logprobs"] for choice in choices)):
+        pairs = zip(scores["tokens"], scores["token_logprobs"], strict=True)
+        said.scored += _spelt([{"token": token, "logprob": logprob} for token, logprob in pairs])
+    return said, []
 
 
 def _chat(events, last):
     choices = _choices(events, last)
     said, ids = Said(end=choices[-1]["finish_reason"]), []
+    said.scored = "".join(_spelt(choice["logprobs"]["content"]) for choice in choices if choice["logprobs"])
     deltas = [choice["delta" if events else "message"] for choice in choices]
     assert [delta.get("role") for delta in deltas] == ["assistant"] + [None] * (len(deltas) - 1)
     for delta in deltas:
@@ -88,11 +108,12 @@ def _responses(events, last):
     said, ids = Said(), []
     for item, text in zip(items, texts, strict=True):
         if item["type"] == "function_call":
-            assert item["status"] == "incomplete" or isinstance(json.loads(text), dict)
+            assert item["status"] == "incomplete" or text.strip()
             said.calls.append([item["name"], text])
             ids.append(item["call_id"])
         elif item["type"] == "message":
             said.text += text
+            said.scored += _spelt(item["content"][0]["logprobs"])
         else:
             said.reasoning += text
     said.end = "length" if is_cut else "tool_calls" if ids else "stop"
@@ -102,7 +123,8 @@ def _responses(events, last):
 def _messages(events, last):
     message = _built(events) if events else last
     assert (message["stop_sequence"] is not None) == (message["stop_reason"] == "stop_sequence")
-    said = Said(end={"end_turn": "stop", "max_tokens": "length", "tool_use": "tool_calls"}[message["stop_reason"]])
+    ends = {"end_turn": "stop", "stop_sequence": "stop", "max_tokens": "length", "tool_use": "tool_calls"}
+    said = Said(end=ends[message["stop_reason"]])
     ids = []
     for block in message["content"]:
         if block["type"] == "tool_use":

@@ -1,6 +1,7 @@
 """Whatever a worker sends, an answer keeps its format's invariants, or is a 502 that costs nothing."""
 
 import json
+import math
 import random
 import re
 from dataclasses import replace
@@ -10,19 +11,20 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Worker
-from draftline.gateway.messages import Request
+from draftline.gateway.messages import Request, is_json_object
 from draftline.gateway.worker_calls import Calls, Fragment, Function
 from draftline.gateway.worker_chunks import Reader
 from draftline.usage.models import Receipt
 from tests.support import invariants
 from tests.support.calls import HELLO, events
-from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, choices_of, in_each
+from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, RESPONSES, choices_of, in_each
 from tests.support.invariants import Said
 from tests.support.scripted_answers import event, usage
 
 SEEDS = range(60)
 DONE = b"data: [DONE]\n\n"
 WORDS = ["word ", "naïve ", "\U0001f600", "\u2028", "\n\n", "data: ", '"', "NaN ", "\\"]
+NEAR_MISSES = ["word!", '"!', "\n\n!", " !"]  # with one more, too many stop strings to be left to a worker
 ROME = '{"city": "Rome"}'
 WHOLE_CALL = {"id": "c", "function": {"name": "weather", "arguments": ROME}}
 
@@ -64,16 +66,21 @@ def an_answer(chance, is_chat):
             chance.choice(["weather", "clock"]),
             json.dumps({"n": number, "s": chance.choice(["}", "NaN", '"'])}),
         )
+        is_apart = indices == "right" or number == count - 1  # or only its closing brace tells it from the next
         if said.end == "length" and number == count - 1:
             arguments = arguments[:-3]
+        elif is_apart and chance.random() < 0.3:
+            arguments = chance.choice([arguments[:-3], arguments.replace('"n"', "n"), "n = 1"])
         said.calls.append([tool, arguments])
         cut = chance.randrange(1, len(arguments))
+        resent = arguments if is_apart and said.end != "length" and is_json_object(arguments) else arguments[cut:]
         functions = chance.choice(
             [
                 [{"name": tool}, {"arguments": arguments[:cut]}, {"arguments": arguments[cut:]}],
                 [{"name": tool, "arguments": arguments[:cut]}, {"name": tool, "arguments": arguments[cut:]}],
                 [{"name": tool[:2], "arguments": ""}, {"name": tool[2:]}, {"name": "", "arguments": arguments}],
-                [{"name": tool, "arguments": json.loads(arguments) if arguments.endswith("}") else arguments}],
+                [{"name": tool, "arguments": json.loads(arguments) if is_json_object(arguments) else arguments}],
+                [{"name": tool, "arguments": arguments[:cut]}, {"arguments": resent}],
             ]
         )
         streams.append([])
@@ -89,12 +96,12 @@ def an_answer(chance, is_chat):
     return replace(said, end="tool_calls" if count and said.end == "stop" else said.end), deltas
 
 
-def a_stream(chance, said, deltas, is_chat):
-    """Returns its bytes, and whether it ends with counts that are true."""
+def a_stream(chance, said, deltas, is_chat, n):
+    """Returns its bytes, and whether it ends with counts that are true. Each of `n` choices says the same."""
     is_cut_in_a_call = said.end == "length" and said.calls
     words = ["length", "MAX_TOKENS"] if said.end == "length" else ["stop", "eos", "end_turn", "tool_calls", "STOP"]
     finish = chance.choice(words + ["tool_calls", "stop"] * bool(is_cut_in_a_call))
-    true = usage(100, len(deltas), prompt_tokens_details={"cached_tokens": 96})
+    true = usage(100, n * len(deltas), prompt_tokens_details={"cached_tokens": 96})
     early = {"prompt_tokens_details": {"cached_tokens": 0}}
     running = chance.choice(
         [
@@ -104,23 +111,35 @@ def a_stream(chance, said, deltas, is_chat):
             lambda sent: usage(0, 0),
             lambda sent: usage(100, 0),
             lambda sent: {"prompt_tokens": None, "completion_tokens": float(sent)},
-            lambda sent: usage(100, min(sent, 1)),
+            lambda sent: usage(100, 0 if is_cut_in_a_call else min(sent, 1)),  # a credible 1 would hide the cut
             lambda sent: usage(-1, -1),
         ]
     )
     last = chance.choice([true, true, None, usage(0, 0), {}, usage(100, 5000), usage(10**6, 0)])
     has_names_in_pieces = re.search("'(we|cl)'", str(deltas))
     finishes_each = said.end != "length" and chance.random() < 0.2 and not has_names_in_pieces
+    has_done = chance.random() < 0.7
+    is_end_plain = said.end != "length" or (last is true and n == 1)
+    if has_done and deltas and is_end_plain and not finishes_each and chance.random() < 0.3:
+        finish = None
     chunks = []
     for sent, delta in enumerate([{"role": "assistant"}, *deltas, {}]):
         is_last = sent > len(deltas)
         choice = {"delta": delta} if is_chat else {"text": delta.get("content")}
-        choice |= {"index": chance.choice([0, None]), "logprobs": chance.choice([None, {"content": None}])}
+        choice["logprobs"] = chance.choice([None, [], {"content": None}])
+        if token := delta.get("content"):
+            token, logprob = token if isinstance(token, str) else token[0]["text"], chance.choice([-0.5, -math.inf])
+            scores = [{"token": token, "logprob": logprob}]
+            choice["logprobs"] = chance.choice(
+                [{"content": scores}, scores, {"tokens": [token], "token_logprobs": [logprob]}]
+            )
         choice["finish_reason"] = finish if is_last or (finishes_each and sent) else chance.choice([None, ""])
         choice["stop_reason"] = "<|im_end|>" if is_last else None
-        chunks.append({"choices": [choice], "usage": running(min(sent, len(deltas))), "error": None})
+        for index in range(n):
+            choices = [choice | {"index": index or chance.choice([0, None, "0"])}]
+            chunks.append({"choices": choices, "usage": running(min(sent, len(deltas))), "error": None})
     chunks.append({"choices": chance.choice([[], None]), "usage": last})
-    newline, field = chance.choice(["\n", "\r\n"]), chance.choice(["data: ", "data:"])
+    newline, field = chance.choice(["\n", "\r\n", "\r"]), chance.choice(["data: ", "data:"])
     lines = []
     for each in chunks:
         noise = ["", "", "data:\n\n", ": ping\n\n", "event: ping\ndata: {}\n\n", "data: null\n\n", "id: 1\n"]
@@ -128,7 +147,7 @@ def a_stream(chance, said, deltas, is_chat):
         if chance.random() < 0.2:
             written = written.replace('"usage":', f'\n{field}"usage":')
         lines.append(f"{chance.choice(noise)}{field}{written}\n\n")
-    body = "".join(lines) + "data: [DONE]\n\n" if chance.random() < 0.7 else "".join(lines).rstrip("\n")
+    body = "".join(lines) + "data: [DONE]\n\n" if has_done else "".join(lines).rstrip("\n")
     return body.replace("\n", newline).encode(), last is true
 
 
@@ -137,14 +156,29 @@ def test_a_sloppy_stream_gives_the_answer_that_was_meant_and_is_charged(api, wor
     for seed in SEEDS:
         chance, is_chat, stream = random.Random(seed), wire is not COMPLETIONS, seed % 3 > 0
         said, deltas = an_answer(chance, is_chat)
-        data, ends_with_counts = a_stream(chance, said, deltas, is_chat)
+        n = chance.choice([1, 1, 2]) if wire in (CHAT, COMPLETIONS) else 1
+        data, ends_with_counts = a_stream(chance, said, deltas, is_chat, n)
         sends(worker, data)
         limit = max(1, len(deltas)) if said.end == "length" else 1000
-        assert heard(api, wire, stream, max_tokens=limit) == said, (seed, data)
+        fields = {"max_tokens": limit} | ({"n": n} if n > 1 else {})
+        if wire is not RESPONSES and chance.random() < 0.4:
+            stop = chance.choice(["word ", "naïve ", "data: ", "NaN "])
+            fields["stop_sequences" if wire is MESSAGES else "stop"] = [stop, *NEAR_MISSES]
+            if stop in said.text:
+                said, ends_with_counts = Said(said.reasoning, said.text.partition(stop)[0], end="stop"), False
+        if wire is not MESSAGES and chance.random() < 0.5:
+            fields["top_logprobs" if wire is RESPONSES else "logprobs"], said.scored = 1, said.text
+        reply = wire.ask(api, stream=stream, **fields)
+        for choice in range(n) if n > 1 else [None]:
+            assert invariants.read(wire, reply, stream, choice) == said, (seed, fields, data)
         receipt = Receipt.objects.latest("pk")
-        assert receipt.prompt_tokens and bool(deltas) <= receipt.completion_tokens <= limit, (seed, data)
+        assert receipt.prompt_tokens and bool(deltas) <= receipt.completion_tokens <= n * limit, (seed, data)
         if ends_with_counts:
-            assert (receipt.prompt_tokens, receipt.cached_tokens, receipt.completion_tokens) == (100, 96, len(deltas))
+            assert (receipt.prompt_tokens, receipt.cached_tokens, receipt.completion_tokens) == (
+                100,
+                96,
+                n * len(deltas),
+            ), (seed, fields, data)
 
 
 @in_each(*CONVERSATIONS)
@@ -162,6 +196,43 @@ def test_anthropics_sdk_is_told_of_a_broken_call_in_a_stream_too(api, worker, ar
         deltas = [each.delta.partial_json for each in seen if each.type == "content_block_delta"]
         assert seen.get_final_message().content[0].input == {"INVALID_JSON": arguments}
     assert deltas[:-1] == ["", ""]  # the connection is not silent meanwhile
+
+
+@in_each(*CONVERSATIONS)
+def test_done_ends_an_answer_that_has_no_finish_reason_and_it_is_charged(api, worker, wire):
+    text, called = chunk(content="Hi"), call("", "weather")
+    for said, limit, end in [(text, 9, "stop"), (text, 3, "length"), (called, 9, "tool_calls")]:
+        sends(worker, said, event(choices=[], usage=usage(10, 3)), DONE)
+        assert heard(api, wire, stream=True, max_tokens=limit).end == end
+        receipt = Receipt.objects.latest("pk")
+        assert (receipt.completion_tokens, receipt.estimated, receipt.cost_nanos > 0) == (3, False, True)
+
+
+def test_done_does_not_make_up_for_a_choice_that_said_nothing(api, worker):
+    sends(worker, chunk(content="Hi"), event(choices=[{"index": 1, "delta": {"role": "assistant"}}]), DONE)
+    assert (CHAT.ask(api, n=2).status, api.balance()) == (502, 1)
+
+
+@in_each(CHAT, MESSAGES)
+@pytest.mark.parametrize("arguments", [ROME, "{}"])
+def test_a_stop_string_after_a_call_ends_the_answer_as_a_call(api, worker, wire, arguments):
+    sends(worker, call(arguments, "weather"), chunk(content="ok END x"), chunk("tool_calls"), DONE)
+    said = heard(api, wire, stream=True, tools=[wire.tool], **{"stop" if wire is CHAT else "stop_sequences": ["END"]})
+    assert said == Said(text="ok ", calls=[["weather", arguments]], end="tool_calls")
+
+
+def test_a_first_character_of_several_tokens_has_a_logprob_for_each(api, worker, stream):
+    def scored(spelt, **delta):
+        scores = [{"token": spelt.decode(errors="replace"), "logprob": -1, "bytes": list(spelt)}]
+        return event(choices=[{"delta": delta, "logprobs": {"content": scores}}])
+
+    first, second = b"\xf0\x9f", b"\x8c\x8a"
+    thoughts = [scored(first), scored(second, reasoning="\U0001f30a"), scored(b"</think>")]
+    for before in ([], thoughts):
+        sends(worker, *before, scored(first), scored(second, content="\U0001f30a"), chunk("stop"), DONE)
+        last = RESPONSES.ask(api, stream=stream, include=["message.output_text.logprobs"]).events[-1]
+        scores = last.get("response", last)["output"][-1]["content"][0]["logprobs"]
+        assert [bytes(each["bytes"]) for each in scores] == [first, second]
 
 
 CALLS = {
