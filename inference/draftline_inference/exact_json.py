@@ -7,20 +7,15 @@ import secrets
 from decimal import Context, Decimal
 from typing import Any
 
-import msgspec
-
 _DECIMALS = Context(prec=1000, traps=[])
 _MARK = secrets.token_hex(12)  # `json` can write a Decimal only as a string, whose quotes are then taken off
 
 
-def _number(written: str) -> float | Decimal:
+def read_number(written: str) -> float | Decimal:
     if math.isinf(rounded := float(written)):
         raise ValueError("Number out of range")
     exact = _DECIMALS.create_decimal(written)
     return rounded if Decimal(repr(rounded)) == exact else exact
-
-
-decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=_number).decode
 
 
 def dumps(value: Any, ensure_ascii: bool = False, **options: Any) -> str:

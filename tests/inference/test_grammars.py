@@ -7,11 +7,11 @@ import jsonschema
 import pydantic
 import pytest
 
-from draftline_inference import exact_json
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.request import GREEDY, Request, Sampling
 from draftline_inference.engine.sampling import Draft, Sampler
+from draftline_inference.worker.bodies import decode_object
 from draftline_inference.worker.constraints import make_grammar
 from draftline_inference.worker.errors import ApiError
 from tests.inference import tiny
@@ -115,7 +115,7 @@ def test_a_number_in_a_schema_is_exact(ending_worker, number):
 )
 def test_a_number_that_a_float_would_round_is_refused_in_a_schema(tiny_model, written):
     with pytest.raises(ApiError, match="too many digits"):
-        make_grammar(exact_json.decode_object(written), None, "no", tiny_model)
+        make_grammar(decode_object(written), None, "no", tiny_model)
 
 
 def test_a_schema_beside_json_object_is_enforced(ending_worker):

@@ -47,6 +47,8 @@ Penalty = Annotated[float, msgspec.Meta(ge=-2, le=2)]
 TopLogprobs = Annotated[int, msgspec.Meta(ge=0, le=MAX_TOP_LOGPROBS)]
 Schema = dict[str, Any]
 
+decode_object = msgspec.json.Decoder(dict[str, Any], float_hook=exact_json.read_number).decode
+
 
 class Part(msgspec.Struct):
     type: str
@@ -147,7 +149,7 @@ class Body(msgspec.Struct):
 
 def parse_body(content: bytes) -> Body:
     try:
-        fields = exact_json.decode_object(content)
+        fields = decode_object(content)
         body = msgspec.convert(fields, Body)
     except msgspec.ValidationError as error:
         place = re.search(r"at `\$\.(\w+)", str(error))

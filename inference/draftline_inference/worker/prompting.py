@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from draftline_inference import exact_json
 from draftline_inference.chat_template import ChatTemplate, Message
 from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.engine.text import Detokenizer
@@ -17,7 +16,7 @@ from draftline_inference.errors import InferenceError
 from draftline_inference.model import Model
 from draftline_inference.tokenizer import Tokenizer
 from draftline_inference.vllm.plugin.draftline_vllm.control_tokens import unescape
-from draftline_inference.worker.bodies import Body, ChatMessage, ToolCall
+from draftline_inference.worker.bodies import Body, ChatMessage, ToolCall, decode_object
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.hermes import knows_hermes, with_tools_as_text
 
@@ -151,7 +150,7 @@ def _call(call: ToolCall) -> dict[str, Any]:
     arguments = call.function.arguments
     if isinstance(arguments, str):
         with suppress(msgspec.DecodeError, RecursionError):
-            arguments = exact_json.decode_object(arguments)
+            arguments = decode_object(arguments)
     if not isinstance(arguments, dict):
         written = str(call.function.arguments or "")
         arguments = {"INVALID_JSON": written} if written.strip() else {}
