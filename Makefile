@@ -20,7 +20,7 @@ ONCE := $(addprefix tests/platform/,fleet/test_supervisor.py \
 # These are slow, and PostgreSQL is the stricter judge of them.
 STRICT := tests/platform/gateway/formats/test_generated_requests.py \
 	$(addprefix tests/web/,test_every_route.py test_queries_of_every_page.py admin/test_browse.py)
-PROCESSES := tests/cluster tests/deployment tests/e2e tests/releases tests/platform/cli
+PROCESSES := tests/cluster tests/deployment tests/e2e tests/releases tests/platform/cli tests/platform/fleet/test_supervisor.py
 # `test` must fit in CI's time, so only `test-all` has the tests marked `long`, and repeats things: on a second store, a second screen and other installs.
 test: ONCE += $(filter-out $(STRICT),$(wildcard tests/web/test_*.py tests/web/admin/test_*.py)) tests/web/console \
 	$(addprefix tests/platform/,api cli doctor fleet gateway/routing gateway/test_bad_requests.py gateway/formats/test_bad_input.py)
@@ -33,7 +33,7 @@ test test-all: $(VENV)/.dev
 	@trap 'kill $$second $$third' INT TERM; logs=$(VENV)/tests; \
 	$(BIN)/pytest -p no:cacheprovider --stores=production $(STORED) tests/browser $(SCREENS) $(addprefix --ignore=,$(ONCE)) >$$logs-production.log 2>&1 & second=$$!; \
 	$(BIN)/pytest -p no:cacheprovider $(PROCESSES) $(INSTALLS) >$$logs-rest.log 2>&1 & third=$$!; \
-	$(BIN)/pytest $(STORED) tests/inference $(addprefix --ignore=,tests/platform/cli $(STRICT)); first=$$?; wait $$second; second=$$?; wait $$third; third=$$?; \
+	$(BIN)/pytest $(STORED) tests/inference $(addprefix --ignore=,$(PROCESSES) $(STRICT)); first=$$?; wait $$second; second=$$?; wait $$third; third=$$?; \
 	echo; echo "On PostgreSQL and Redis:"; cat $$logs-production.log; \
 	echo; echo "Whole installations:"; cat $$logs-rest.log; exit $$((first || second || third))
 
