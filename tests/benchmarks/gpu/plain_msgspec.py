@@ -39,7 +39,9 @@ def convert(value, kind):
     return value
 
 
-def to_builtins(value):
+def to_builtins(value, builtin_types=()):
+    if isinstance(value, list):
+        return [to_builtins(each) for each in value]
     if dataclasses.is_dataclass(value):
         return {key: to_builtins(getattr(value, each.name)) for key, each in _fields(value)}
     return value
@@ -51,6 +53,7 @@ def _fields(struct):
 
 structs = SimpleNamespace(replace=dataclasses.replace)
 json = SimpleNamespace(
+    Decoder=lambda _, float_hook: SimpleNamespace(decode=lambda content: loads(content, parse_float=float_hook)),
     decode=lambda content, type=None: convert(loads(content), type),
     encode=lambda value: dumps(to_builtins(value)).encode(),
     format=lambda content: content,
