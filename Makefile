@@ -23,7 +23,9 @@ STRICT := tests/platform/gateway/formats/test_generated_requests.py \
 PROCESSES := tests/cluster tests/deployment tests/e2e tests/releases tests/platform/cli tests/platform/fleet/test_supervisor.py
 # `test` must fit in CI's time, so only `test-all` has the tests marked `long`, and repeats things: on a second store, a second screen and other installs.
 test: ONCE += $(filter-out $(STRICT),$(wildcard tests/web/test_*.py tests/web/admin/test_*.py)) tests/web/console \
-	$(addprefix tests/platform/,api cli doctor fleet gateway/routing gateway/test_bad_requests.py gateway/formats/test_bad_input.py)
+	$(addprefix tests/platform/,api cli doctor fleet gateway/routing gateway/test_bad_requests.py gateway/formats/test_bad_input.py) \
+	$(addprefix tests/platform/gateway/,test_http_clients.py test_stop_strings.py test_thinking_budgets.py \
+	$(addprefix formats/,test_histories.py test_honoured_or_refused.py test_sloppy_workers.py))
 test: STRICT += tests/billing/test_against_a_model.py tests/platform/payments tests/platform/gateway/test_a_models_life.py
 test: export PYTEST_ADDOPTS += -m 'not long'
 test: SCREENS := -k 'not (browser and phone)'
