@@ -159,10 +159,11 @@ def _run(
             described["drafter"] = own.version.name
     url = ports.local_url(host, port)
     _wait_for(lambda: probe.get_json(f"{url}/healthz"), children)
-    row = Worker.objects.filter(embedded=True).first()
-    if worker is None or (model and model.enabled and row and row.enabled):  # or staff have taken it out of service
+    registered = Worker.objects.filter(embedded=True).first()
+    # It never becomes ready if staff have withdrawn its model or drained its worker.
+    if worker is None or (model and model.enabled and registered and registered.enabled):
         _wait_for(lambda: probe.get_json(f"{url}/readyz"), children)
-    print(welcome.text(url, model, row, described, admin, promo), flush=True)
+    print(welcome.text(url, model, registered, described, admin, promo), flush=True)
     connection.close()
 
     while True:

@@ -30,7 +30,7 @@ def keys(*, has_tables: bool) -> str:
 
 
 def mode() -> str:
-    """Checked only in production."""
+    """Warns of a test key in production."""
     if not stripe_api.is_live():
         raise Noted("This is a test key, so anyone can get credit with a test card. Switch to a live key to launch.")
     return "Only real payments buy credit."

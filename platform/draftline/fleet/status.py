@@ -81,7 +81,7 @@ def _records(today: datetime) -> dict[int, Record]:
 
 
 def _on_shared_pools(time_field: str, since: datetime) -> Q:
-    """Only the audit log knows of a dedication that has ended. Its pool is left out up to the end of that day."""
+    """A filter for traffic on shared pools. A dedication that ended, by the audit log, counts to that day's end."""
     dedicated = Q(pool__in=Pool.objects.exclude(dedicated_to=None).values("name"))
     ended = Q(action="pool.removed", details__has_key="dedicated_to")
     ended |= Q(action="pool.changed", details__changes__has_key="dedicated_to")

@@ -13,7 +13,7 @@ def keep(worker: Worker, **values: Any) -> None:
 
 
 def restore(worker: Worker) -> None:
-    """Onto a record that is about to be saved."""
+    """Put the kept settings on a new record, which the caller then saves."""
     if kept := WorkerSettings.objects.filter(**_key(worker)).first():
         vars(worker).update(kept.values)
 

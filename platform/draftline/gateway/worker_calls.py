@@ -63,7 +63,7 @@ class _Call:
             return False
         return not arguments.lstrip().startswith("{") or _begins_json((self.if_nested or self.arguments) + arguments)
 
-    def news_in(self, arguments: str) -> str:
+    def added_by(self, arguments: str) -> str:
         """What a fragment is now known to add to the arguments."""
         so_far = self.if_resent or self.arguments
         is_repeat = arguments.startswith("{") and bool(so_far) and arguments.startswith(so_far)
@@ -78,7 +78,7 @@ class _Call:
         return ""
 
     def decide(self, *, is_resent: bool) -> str:
-        """Returns what that reading adds to the arguments."""
+        """Take the waiting fragments as a resend or as a nested object. Returns what they add to the arguments."""
         reading, self.if_nested, self.if_resent = self.if_resent if is_resent else self.if_nested, "", ""
         return reading[len(self.arguments) :]
 
@@ -125,7 +125,7 @@ class Calls:
         if index is not None:
             self._by_index[index] = call
         if call.if_nested or arguments[:1] == "{":
-            arguments = call.news_in(arguments)
+            arguments = call.added_by(arguments)
         if call.number is not None:
             return deltas + self._extended(call, arguments) if arguments else deltas
         call.id = call.id or call_id

@@ -186,7 +186,7 @@ def _tool(tool: _Tool, param: str) -> Tool | None:
     if tool.type == "custom":
         raise unsupported(param, "Custom tools work only on /v1/responses. Here, offer it as a function.")
     if tool.type not in (None, "function"):
-        conversation.check_hosted(str(tool.type), param)
+        conversation.refuse_client_tool(str(tool.type), param)
         return None
     if (function := tool.function) is None:
         raise DraftlineError(f"`{param}` needs `function`.", param=f"{param}.function")

@@ -15,8 +15,8 @@ from draftline.gateway.formats.fields import check_schema
 from draftline.gateway.messages import Message, Tool, Toolbox, ToolCall
 
 MAX_TOOLS = 512
-# Tools that the client runs, but whose schemas only their makers' models know. Each is how its `type` begins.
-_BUILT_IN_TOOLS = ("apply_patch", "bash", "computer", "local_shell", "memory", "shell", "text_editor")
+# Prefixes of the types of tools that the client runs. Only their makers' models know most of their schemas.
+_CLIENT_TOOLS = ("apply_patch", "bash", "computer", "function", "local_shell", "memory", "shell", "text_editor")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 # Some clients send reasoning back only in a field that they cannot read. Ours is the same text, encoded.
 _CARRIED = "draftline-base64:"
@@ -130,9 +130,9 @@ def check_tool_count(count: int) -> None:
         raise DraftlineError(f"There are over {MAX_TOOLS} tools. Send fewer.", param="tools")
 
 
-def check_hosted(kind: str, param: str) -> None:
-    """A hosted tool is dropped, as agents offer them unasked. A client would wait in vain for a call of its own."""
-    if kind.lower().startswith((*_BUILT_IN_TOOLS, "function")):
+def refuse_client_tool(kind: str, param: str) -> None:
+    """Of the tools that cannot be offered to the model, those that the client would run are refused, not dropped."""
+    if kind.lower().startswith(_CLIENT_TOOLS):
         message = f"`{param}` is of the type {kind[:50]!r}, which is not known here. Offer it with a name and a schema."
         raise unsupported(param, message)
 

@@ -129,7 +129,7 @@ def test_an_emoji_that_an_agent_cut_in_half_becomes_a_replacement_character(api,
 
 
 @in_each(*CONVERSATIONS)
-def test_so_does_one_in_an_earlier_turn_without_tools(api, worker, wire):
+def test_half_an_emoji_in_an_earlier_turn_is_replaced_even_without_tools(api, worker, wire):
     body = wire.body(**{wire.prompt_field: [{"role": "user", "content": "a\ud83d"}, *HELLO]})
     assert api.post(json.dumps(body), wire.path).ok
     assert turns(worker)[0][1] == "a\ufffd"

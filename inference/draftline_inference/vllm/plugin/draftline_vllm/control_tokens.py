@@ -29,8 +29,10 @@ class ControlTokens:
         self._tokenizer = tokenizer
         added = tokenizer.get_added_tokens_decoder().values()
         names = {each.content for each in added if each.special or _is_markup(each.content, template)}
-        # A normaliser can make such a token out of other characters, which no escape would catch.
-        self._can_be_made = bool(tokenizer.normalizer) and any(it.normalized and it.content in names for it in added)
+        # A normaliser such as NFKC can turn look-alike characters into a control token, after the text is escaped.
+        self._has_normalised_tokens = bool(tokenizer.normalizer) and any(
+            it.normalized and it.content in names for it in added
+        )
         self._aliases = {name: name[0] + _ALIAS + name[1:] for name in names}
         self._whole = re.compile(_any_of(names) if names else "(?!)")
         # A template may trim two texts and join them, so one that ends in the start of a token is escaped too.
@@ -43,7 +45,7 @@ class ControlTokens:
     def encode(self, rendered: str, add_special_tokens: bool = False) -> list[int]:
         """The tokens of a prompt that was rendered from escaped text."""
         tokenizer = self._tokenizer
-        if self._can_be_made or has_escapes(rendered):
+        if self._has_normalised_tokens or has_escapes(rendered):
             tokenizer = self._renamed
             rendered = unescape(self._whole.sub(lambda found: self._aliases[found[0]], rendered))
         [encoding] = tokenizer.encode_batch_fast([rendered], add_special_tokens=add_special_tokens)

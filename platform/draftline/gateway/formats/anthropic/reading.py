@@ -101,7 +101,7 @@ def _toolbox(given: Body) -> Toolbox:
     tools, hosted = [], set()
     for index, tool in enumerate(given.tools or ()):
         if tool.type not in (None, "custom"):
-            conversation.check_hosted(str(tool.type), f"tools[{index}]")
+            conversation.refuse_client_tool(str(tool.type), f"tools[{index}]")
             hosted.add(tool.name)
         elif tool.name is None:
             raise DraftlineError("A tool needs a `name`.", param=f"tools[{index}].name")

@@ -120,7 +120,7 @@ def _flattened(given: dict[str, Any], param: str, namespace: str | None) -> Iter
         for index, member in enumerate(group.tools or ()):
             yield from _flattened(member, f"{param}.tools[{index}]", group.name)
     else:
-        conversation.check_hosted(kind, param)
+        conversation.refuse_client_tool(kind, param)
 
 
 def _qualified(name: str, namespace: str | None) -> str:
