@@ -85,11 +85,11 @@ async def rate(one_request):
 
 async def through_the_books():
     """Each request takes a hold and settles it with the gateway's own meter. Runs inside the installation."""
+    from draftline.core.request_ids import new_request_id
     from draftline.gateway.books import Books
     from draftline.gateway.messages import Request
     from draftline.gateway.meter import Meter
     from draftline.gateway.record import Record
-    from draftline.request_ids import new_request_id
     from draftline_billing.prices import Price, Tokens
 
     books, price = Books(), Price(10**9, 10**9, 2 * 10**9)

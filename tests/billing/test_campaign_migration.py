@@ -32,6 +32,6 @@ for wallet_id in (wallet.pk, Wallet.objects.create().pk, Wallet.objects.create()
 
 def test_a_code_from_before_campaigns_keeps_its_terms_and_its_redemptions(environment, tmp_path):
     (tmp_path / "data").mkdir()
-    environment.update(DJANGO_SETTINGS_MODULE="draftline.settings", DRAFTLINE_SECRET_KEY="t" * 50)
+    environment.update(DJANGO_SETTINGS_MODULE="draftline.server.settings", DRAFTLINE_SECRET_KEY="t" * 50)
     result = subprocess.run([sys.executable, "-P", "-c", UPGRADE], env=environment, capture_output=True, text=True)
     assert result.stdout.split() == ["promo_already_redeemed", "5", "promo_used_up"], result.stderr

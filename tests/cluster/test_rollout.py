@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 import pytest
 from django.db import connection
 
-from draftline import data_dir
 from draftline.accounts.models import Tier
+from draftline.core import data_dir
+from draftline.core.errors import DraftlineError
 from draftline.drafters import progress, versions
 from draftline.drafters.rollouts import roll_back, roll_out
-from draftline.errors import DraftlineError
 from draftline.fleet import join_tokens, offers, probe
 from draftline.usage.models import Receipt
 from tests.cluster.steady import Steady

@@ -3,8 +3,8 @@ import sys
 
 import pytest
 
-from draftline import production
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.server import production
 from tests.deployment.production import SAFE, safe_environment
 from tests.support.commands import embedded_environment, one_line_of, run
 
@@ -54,7 +54,7 @@ def test_one_unsafe_setting_is_named_and_its_value_is_not(safe, name, value):
 
 def test_django_finds_nothing_to_warn_a_deployment_of(tmp_path):
     check = [sys.executable, "-P", "-m", "django", "check", "--deploy", "--fail-level", "WARNING"]
-    environment = safe_environment(tmp_path, DJANGO_SETTINGS_MODULE="draftline.settings")
+    environment = safe_environment(tmp_path, DJANGO_SETTINGS_MODULE="draftline.server.settings")
     result = subprocess.run(check, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "no issues (2 silenced)" in result.stdout

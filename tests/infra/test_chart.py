@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from draftline import production
 from draftline.cli import presets
+from draftline.server import production
 from tests.deployment.production import SAFE
 from tests.infra.tools import CHART, EVERYTHING, EXAMPLE, ROOT, attempt, containers_of, one, pod_of, render, run
 from tests.support.commands import DRAFTLINE, embedded_environment, run_json

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from draftline import production
+from draftline.server import production
 from tests.infra.tools import ROOT, attempt, run
 
 

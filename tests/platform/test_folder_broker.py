@@ -1,6 +1,6 @@
 from kombu.utils import json
 
-from draftline import folder_broker, jobs
+from draftline.server import folder_broker, jobs
 
 
 def test_a_message_cannot_be_read_until_it_is_whole(settings, tmp_path, monkeypatch):

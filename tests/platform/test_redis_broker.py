@@ -9,7 +9,7 @@ import pytest
 import redis
 import trustme
 
-from draftline import jobs
+from draftline.server import jobs
 
 
 @pytest.mark.parametrize(

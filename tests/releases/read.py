@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 
-from draftline import startup
+from draftline.core import startup
 
 startup.open_database()
 

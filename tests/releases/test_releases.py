@@ -11,7 +11,7 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from draftline.data_dir import SQLITE_FILE
+from draftline.core.data_dir import SQLITE_FILE
 from tests.support.calls import Api
 from tests.support.commands import embedded_environment, run, run_json, serving
 from tests.support.scripted_worker import ScriptedWorker

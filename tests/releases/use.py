@@ -5,7 +5,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from draftline import startup
+from draftline.core import startup
 
 startup.open_database()
 

@@ -7,7 +7,7 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from draftline.data_dir import SQLITE_FILE
+from draftline.core.data_dir import SQLITE_FILE
 from tests.support.commands import embedded_environment, run_json
 from tests.support.stores import Postgres
 

@@ -5,8 +5,8 @@ from django.test import Client
 
 from draftline.accounts import credit, keys, organisations
 from draftline.accounts.models import ApiKey, Organisation, User
+from draftline.core.request_ids import new_request_id
 from draftline.fleet.models import Model
-from draftline.request_ids import new_request_id
 from draftline.usage import settling
 from draftline_billing import grants, holds, wallets
 from draftline_billing.journal import open_journal

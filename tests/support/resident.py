@@ -7,7 +7,7 @@ from contextlib import redirect_stdout
 
 from django.db import connection
 
-from draftline import startup
+from draftline.core import startup
 
 if __name__ == "__main__":
     startup.set_up_django()

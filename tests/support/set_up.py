@@ -38,7 +38,9 @@ def pytest_load_initial_conftests(early_config):
     folder = tempfile.TemporaryDirectory(prefix="draftline-tests-")
     config.add_cleanup(folder.cleanup)
     os.environ.update(
-        DJANGO_SETTINGS_MODULE="draftline.settings", DRAFTLINE_DATA_DIR=folder.name, DRAFTLINE_SECRET_KEY="t" * 50
+        DJANGO_SETTINGS_MODULE="draftline.server.settings",
+        DRAFTLINE_DATA_DIR=folder.name,
+        DRAFTLINE_SECRET_KEY="t" * 50,
     )
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # several runs share the cores
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of children would compile the source again

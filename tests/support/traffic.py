@@ -7,7 +7,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
-from draftline.request_ids import new_request_id
+from draftline.core.request_ids import new_request_id
 from draftline.traffic import exchanges
 from tests.support.people import model_id
 

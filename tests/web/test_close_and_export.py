@@ -5,7 +5,7 @@ import pytest
 
 from draftline.accounts import credit, organisations, suspension
 from draftline.accounts.models import User
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.traffic import consent
 from draftline.traffic.models import Exchange
 from draftline.usage import audit, rollups

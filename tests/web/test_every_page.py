@@ -3,7 +3,7 @@ import contextvars
 import pytest
 from django.contrib.staticfiles import finders
 
-from draftline import logs
+from draftline.core import logs
 from draftline.fleet import offers
 from tests.web.reading import elements, text
 

@@ -6,7 +6,7 @@ from allauth.socialaccount.models import SocialAccount
 from django.test import Client
 
 from draftline.accounts import campaigns, credit, redeemers
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.campaigns import Terms
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, Redemption

@@ -8,8 +8,8 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from draftline import downloads
 from draftline.accounts import credit, keys
+from draftline.core import downloads
 from draftline.usage.models import Receipt
 from tests.web.reading import downloaded, elements, text
 

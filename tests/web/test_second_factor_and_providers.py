@@ -9,9 +9,9 @@ from allauth.socialaccount.providers.github.views import GitHubOAuth2Adapter
 from allauth.socialaccount.providers.google.views import GoogleOAuth2Adapter
 from django.test import Client
 
-from draftline import environment
 from draftline.accounts import admins, credit
-from draftline.errors import DraftlineError
+from draftline.core import environment
+from draftline.core.errors import DraftlineError
 from tests.support.people import PASSWORD
 from tests.support.sign_in_providers import CLIENT_ID, CLIENT_SECRET, Providers
 from tests.web.reading import element, elements, text

@@ -11,7 +11,7 @@ from django.db.models import Model
 from django.http import HttpRequest, QueryDict
 from django.utils.text import Truncator
 
-from draftline import rows
+from draftline.core import rows
 
 
 class EditForm(forms.Form):

@@ -12,7 +12,7 @@ from django.core.cache import cache
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import render
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd, parse_usd
 

@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from draftline.accounts import roles
 from draftline.accounts.roles import Ability
-from draftline.actions import SUPERUSER
+from draftline.core.staff_actions import SUPERUSER
 from draftline_web.viewer import Viewer
 
 _FOR_MEMBERS = (

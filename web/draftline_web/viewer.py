@@ -14,7 +14,7 @@ from django.utils.cache import add_never_cache_headers
 from draftline.accounts import roles, workplace
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.notices import outbox
 from draftline.usage import pulse
 from draftline_billing import wallets

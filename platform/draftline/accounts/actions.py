@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from draftline.actions import SUPERUSER, Action, Field, Kind, requiring
+from draftline.core.staff_actions import SUPERUSER, Action, Field, Kind, requiring
 
 FIND_ORGANISATION = "draftline.accounts.organisations.find"
 ORGANISATION = Field(

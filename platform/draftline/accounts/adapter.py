@@ -16,9 +16,9 @@ from django.utils.html import format_html
 
 from draftline.accounts import invitations, organisations, playground, sign_up_codes, unsent_mail
 from draftline.accounts.models import User
-from draftline.mail import is_refused_address
+from draftline.core.mail import is_refused_address
+from draftline.core.text import is_mailable
 from draftline.site import profile
-from draftline.text import is_mailable
 
 # The last goes to an address that has an account, and its failure must not show that.
 _SIGN_UP_MAILS = ("email_confirmation", "email_confirmation_signup", "account_already_exists")

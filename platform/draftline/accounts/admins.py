@@ -10,13 +10,13 @@ from allauth.socialaccount.models import SocialAccount
 from django.db import transaction
 from django.urls import reverse
 
-from draftline import rows
 from draftline.accounts import audit_log, keys
 from draftline.accounts.models import Invitation, User
-from draftline.errors import DraftlineError
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
+from draftline.core.text import mail_address
 from draftline.notices import outbox
 from draftline.payments import payers
-from draftline.text import mail_address
 
 
 @transaction.atomic

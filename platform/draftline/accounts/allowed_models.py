@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from django.db.models import Q
 
 from draftline.accounts.models import ApiKey, Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import aliases, offers
 from draftline.usage import model_names
 

@@ -7,8 +7,8 @@ from django.db import transaction
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline_billing import campaigns
 from draftline_billing.campaigns import Terms
 from draftline_billing.models import Campaign, PromoCode

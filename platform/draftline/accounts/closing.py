@@ -6,7 +6,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log, keys, roles, suspension, team
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.notices import outbox, sending
 from draftline.statements import details
 from draftline.traffic import consent

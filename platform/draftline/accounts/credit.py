@@ -11,8 +11,8 @@ from django.db import transaction
 from draftline.accounts import audit_log, campaigns, redeemers, suspension
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline_billing import grants, guesses, promos, request_refunds

@@ -17,9 +17,9 @@ from django.utils import timezone
 from draftline.accounts import audit_log, keys, roles, suspension
 from draftline.accounts.models import AuditEvent, Invitation, Membership, User
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.core.text import mail_address
 from draftline.site import profile
-from draftline.text import mail_address
 
 LIFETIME = timedelta(days=7)
 MOST_A_DAY = 50  # as each sends mail to an address of the inviter's choice

@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.accounts import allowed_models, audit_log, keys, rates
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
 from draftline.accounts.rates import Rates
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage import model_names
 from draftline.usage.models import Receipt, newest_with
 from draftline_billing import budgets, spending

@@ -11,8 +11,8 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
-from draftline.errors import DraftlineError
-from draftline.text import one_line, utc_time
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line, utc_time
 from draftline_billing.database import execute
 
 PREFIX = "dl-"

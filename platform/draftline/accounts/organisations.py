@@ -6,8 +6,8 @@ from django.utils.text import slugify
 from draftline.accounts import audit_log, rates
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Membership, Organisation, Tier, User
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline_billing.models import Wallet
 
 MOST_OWNED = 10  # each has rate limits of its own

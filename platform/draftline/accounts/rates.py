@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 MAX_RATE = 2**31 - 1
 

@@ -14,7 +14,7 @@ from django.utils.encoding import punycode
 from draftline.accounts import mail_domains
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import ApiKey, Membership, Organisation, User
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.payments import cards
 from draftline_billing.promos import Origin, Person
 

@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from draftline.accounts.models import Membership, Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 Role = Membership.Role
 

@@ -8,7 +8,7 @@ from django.http import HttpRequest, QueryDict
 
 from draftline.accounts import credit, organisations, redeemers
 from draftline.accounts.models import Organisation, User
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing import promos
 from draftline_billing.errors import BillingError
 from draftline_billing.models import WaitingCode

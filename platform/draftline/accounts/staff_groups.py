@@ -5,12 +5,12 @@ from collections.abc import Collection
 from django.contrib.auth.models import Group, Permission
 from django.db import IntegrityError, transaction
 
-from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 
 
 @transaction.atomic

@@ -5,8 +5,8 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline_billing.payments import auto_top_up
 
 

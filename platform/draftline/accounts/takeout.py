@@ -6,10 +6,10 @@ from typing import Any
 
 from django.db.models import QuerySet
 
-from draftline import json_codec
 from draftline.accounts import allowed_models, audit_log, roles
 from draftline.accounts.models import ApiKey, Membership, Organisation
 from draftline.accounts.rates import Rates
+from draftline.core import json_codec
 from draftline.statements import issuing
 from draftline.statements.models import Details
 from draftline.traffic import consent, exchanges

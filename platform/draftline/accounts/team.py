@@ -5,7 +5,7 @@ from django.db import transaction
 from draftline.accounts import audit_log, keys, roles, suspension, tokens
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.notices import outbox
 from draftline.payments import payers
 from draftline.statements import details

@@ -8,8 +8,8 @@ from django.db.models import F, QuerySet
 from draftline.accounts import audit_log, rates
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation, Tier
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline_billing import purchases
 from draftline_billing.money import format_usd
 

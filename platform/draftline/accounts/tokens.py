@@ -12,8 +12,8 @@ from django.utils import timezone
 from draftline.accounts import audit_log, keys, roles
 from draftline.accounts.models import ManagementToken, Membership
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
-from draftline.text import one_line
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 
 _USE_NOTED_EVERY = timedelta(minutes=1)
 

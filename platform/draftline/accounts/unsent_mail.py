@@ -9,9 +9,9 @@ from django.core import mail
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline import links
 from draftline.accounts.models import UnsentVerification
-from draftline.mail import is_refused_address
+from draftline.core import links
+from draftline.core.mail import is_refused_address
 from draftline.site import profile
 
 TRIED_FOR = timedelta(days=7)

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from draftline.accounts import organisations, roles
 from draftline.accounts.models import Membership, User
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 HEADER = "x-organisation"
 FIELD = "_organisation"  # forms and exports name the one that their page showed, which another tab may have left

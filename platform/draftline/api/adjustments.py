@@ -12,11 +12,11 @@ from rest_framework.views import APIView
 
 from draftline.accounts import credit, organisations
 from draftline.accounts.actions import GRANT, ORGANISATION, REFUND, REVOKE
-from draftline.actions import Field, Kind
 from draftline.api.authentication import user_of
 from draftline.api.credits import GrantOut
 from draftline.api.fields import Shape, Usd, in_data, validated
 from draftline.api.staff import OrganisationFilter, StaffOnly, perform, shape_of
+from draftline.core.staff_actions import Field, Kind
 from draftline_billing.models import Grant
 
 IDEMPOTENCY_KEY = OpenApiParameter(

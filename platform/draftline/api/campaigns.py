@@ -19,7 +19,7 @@ from draftline.accounts.actions import ADD_CAMPAIGN
 from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, Usd, in_data, validated
 from draftline.api.staff import StaffOnly, perform, shape_of
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing import campaign_results, promos
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Campaign, PromoCode

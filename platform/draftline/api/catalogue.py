@@ -10,7 +10,7 @@ from draftline.accounts import allowed_models
 from draftline.accounts.models import ApiKey
 from draftline.api.authentication import KeyView
 from draftline.api.fields import Names, Shape, validated
-from draftline.errors import DraftlineError, model_not_found
+from draftline.core.errors import DraftlineError, model_not_found
 from draftline.fleet import access, listing
 from draftline.fleet.models import Model
 from draftline.gateway.catalogue import load_fleet

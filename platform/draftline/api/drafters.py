@@ -7,10 +7,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.accounts import organisations
-from draftline.actions import MAX_INTEGER
 from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
 from draftline.api.staff import StaffOnly
+from draftline.core.staff_actions import MAX_INTEGER
 from draftline.drafters import progress, rollouts, versions
 from draftline.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.models import Pool

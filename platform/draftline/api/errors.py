@@ -10,7 +10,7 @@ from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from draftline.errors import DraftlineError, anthropic_envelope, database_unavailable, openai_envelope
+from draftline.core.errors import DraftlineError, anthropic_envelope, database_unavailable, openai_envelope
 from draftline.gateway import app as gateway
 from draftline_billing.errors import BillingError
 from draftline_billing.guesses import TooManyGuesses

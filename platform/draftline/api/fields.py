@@ -12,7 +12,7 @@ from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import serializers
 from rest_framework.serializers import BaseSerializer
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.errors import BillingError
 from draftline_billing.money import parse_usd, to_usd
 

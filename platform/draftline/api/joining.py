@@ -7,10 +7,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from draftline import json_codec
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 from draftline.drafters import checkpoints, turns
 from draftline.drafters.models import Rollout
-from draftline.errors import DraftlineError
 from draftline.fleet import join_tokens, joining, load, worker_keys
 from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Worker
 from draftline.fleet.reports import Application, Heartbeat

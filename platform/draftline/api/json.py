@@ -8,7 +8,7 @@ from rest_framework.parsers import BaseParser
 from rest_framework.renderers import BaseRenderer
 from rest_framework.request import Request
 
-from draftline import json_codec
+from draftline.core import json_codec
 
 
 class Parser(BaseParser):

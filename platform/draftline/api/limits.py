@@ -9,7 +9,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from draftline import rows
 from draftline.accounts import monthly_cap, rate_limits
 from draftline.accounts.rates import MAX_RATE
 from draftline.accounts.roles import Ability
@@ -17,6 +16,7 @@ from draftline.accounts.tokens import Scope
 from draftline.api.authentication import organisation_of, user_of
 from draftline.api.fields import Shape, StrictShape, TypedUsd, Usd, in_data, validated
 from draftline.api.permissions import FOR_BILLING
+from draftline.core import rows
 from draftline.notices import low_balance
 from draftline.notices.models import Notice
 

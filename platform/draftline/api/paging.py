@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.api.fields import refuse_other_filters
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 
 class NewestFirst(CursorPagination):

@@ -14,7 +14,7 @@ from draftline.accounts.roles import Ability
 from draftline.api.authentication import organisation_of, user_of
 from draftline.api.fields import Shape, TypedUsd, Usd, in_data, validated
 from draftline.api.permissions import FOR_BILLING
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.payments import buying
 from draftline_billing.errors import BillingError
 from draftline_billing.payments import auto_top_up, webhooks

@@ -10,7 +10,7 @@ from draftline.accounts import roles, workplace
 from draftline.accounts.models import ManagementToken, Membership, User
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 FOR_USAGE = {"GET": (Scope.USAGE_READ, Scope.BILLING_READ)}
 FOR_BILLING = {"GET": (Scope.BILLING_READ,)}

@@ -6,11 +6,11 @@ from rest_framework.generics import GenericAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline import links
 from draftline.api.authentication import user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
 from draftline.api.staff import StaffOnly, perform, shape_of
-from draftline.errors import DraftlineError
+from draftline.core import links
+from draftline.core.errors import DraftlineError
 from draftline.fleet import join_tokens, load, overview, pools, worker_keys
 from draftline.fleet.actions import ADD_POOL, CHANGE_POOL, POOL_SETTINGS
 from draftline.fleet.models import Pool

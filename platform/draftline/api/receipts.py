@@ -15,7 +15,7 @@ from rest_framework.views import APIView
 from draftline.api.authentication import KeyView, organisation_of
 from draftline.api.fields import Shape, Usd, in_data, moment, validated
 from draftline.api.permissions import FOR_USAGE
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage import exports, receipts, refusals, search
 from draftline.usage.models import Receipt
 from draftline_billing import request_refunds

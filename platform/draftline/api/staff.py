@@ -7,10 +7,10 @@ from rest_framework import serializers
 from rest_framework.permissions import BasePermission
 from rest_framework.request import Request
 
-from draftline.actions import MAX_INTEGER, Action, Field, Kind
 from draftline.api.authentication import user_of
 from draftline.api.fields import Names, Shape, StrictShape, TypedUsd, validated
 from draftline.api.permissions import method_of
+from draftline.core.staff_actions import MAX_INTEGER, Action, Field, Kind
 
 
 class StaffOnly(BasePermission):

@@ -14,7 +14,7 @@ from draftline.api.authentication import organisation_of
 from draftline.api.fields import Names, PostalIdentity, Shape, Usd, in_data, validated
 from draftline.api.paging import NewestFirst
 from draftline.api.permissions import FOR_BILLING, member_of
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.statements import details, issuing, lines
 from draftline_billing import statements
 from draftline_billing.money import to_usd

@@ -10,7 +10,6 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from draftline import downloads, links
 from draftline.accounts import invitations, organisations, takeout, team
 from draftline.accounts.models import AuditEvent, Invitation, Membership
 from draftline.accounts.roles import Ability
@@ -18,6 +17,7 @@ from draftline.api.audit_log import AuditEventOut
 from draftline.api.authentication import organisation_of, user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
 from draftline.api.permissions import member_of
+from draftline.core import downloads, links
 
 
 class Workplace(Shape):

@@ -8,10 +8,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
 
-from draftline import downloads
 from draftline.accounts.roles import Ability
 from draftline.api.authentication import organisation_of, user_of
 from draftline.api.fields import Shape, StrictShape, in_data, validated
+from draftline.core import downloads
 from draftline.traffic import consent, exchanges, exports
 from draftline.traffic.models import MAX_DAYS
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from draftline import startup
-from draftline.actions import Action, Field, Kind
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind
 
 Given = dict[str, Any]  # by the names of the action's fields. What was left out is not there
 Command = Callable[..., None]

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from draftline import startup
 from draftline.accounts.actions import ADD_CAMPAIGN, GRANT, REFUND, REVOKE
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline_billing.money import format_usd, parse_usd, to_usd
 
 app = typer.Typer(help="Manage organisations, credit, models, pools and workers.", no_args_is_help=True)
@@ -177,8 +177,8 @@ def refund(
 def create_admin(email: str, data_dir: DataDir = None, as_json: Json = False) -> None:
     """Make an admin, and print a link to choose a password. For an existing account, its old password ends."""
     startup.open_database()
-    from draftline import links
     from draftline.accounts import admins
+    from draftline.core import links
 
     user = admins.appoint(email)
     link = links.absolute(admins.set_password_path(user))

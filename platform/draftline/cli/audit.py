@@ -5,13 +5,13 @@ import typer
 
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 
 def audit(data_dir: DataDir = None, as_json: Json = False) -> None:
     """Check that the books balance, on a live system too. Exits 0 only if they do."""
-    from draftline import environment, startup
-    from draftline.data_dir import sqlite_path
+    from draftline.core import environment, startup
+    from draftline.core.data_dir import sqlite_path
 
     # Auditing a database that a mistyped folder had just created would always pass.
     if not environment.text("DATABASE_URL") and not sqlite_path().exists():

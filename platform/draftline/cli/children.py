@@ -9,8 +9,8 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 
-from draftline.environment import CHILD_MARK
-from draftline.errors import DraftlineError
+from draftline.core.environment import CHILD_MARK
+from draftline.core.errors import DraftlineError
 from draftline_inference.hosting.last_words import LastWords
 
 STOP_SECONDS = 12

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import typer
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 
 def typed(context: typer.Context, parameter: str) -> bool:

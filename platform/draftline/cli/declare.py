@@ -6,11 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
-from draftline import startup
-from draftline.actions import Action
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action
 from draftline.fleet.actions import CHANGE_MODEL, POOL_SETTINGS
 
 app = typer.Typer()

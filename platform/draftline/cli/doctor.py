@@ -2,9 +2,9 @@ from dataclasses import asdict
 
 import typer
 
-from draftline import startup
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
+from draftline.core import startup
 
 
 def doctor(data_dir: DataDir = None, as_json: Json = False) -> None:

@@ -30,8 +30,8 @@ def jobs(
     from celery.beat import Scheduler, Service
     from celery.exceptions import SecurityWarning
 
-    from draftline import startup
-    from draftline.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build
+    from draftline.core import startup
+    from draftline.server.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build
 
     startup.open_database()
     # Celery's warning to root is about pickled messages, and ours are JSON.

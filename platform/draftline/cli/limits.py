@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from draftline import startup
 from draftline.accounts.actions import CHANGE_TIER, SET_LIMITS
 from draftline.accounts.rates import Rates
 from draftline.cli.actions import Given, options_of
 from draftline.cli.admin import Org
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
+from draftline.core import startup
 from draftline_billing.money import format_usd, to_usd
 
 if TYPE_CHECKING:

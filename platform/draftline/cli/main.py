@@ -33,7 +33,7 @@ from draftline.cli import (
     worker,
     workers,
 )
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.errors import BillingError
 from draftline_inference.errors import InferenceError
 

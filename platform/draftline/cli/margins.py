@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import startup
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.tables import table
+from draftline.core import startup
 from draftline_billing.money import format_usd
 
 if TYPE_CHECKING:

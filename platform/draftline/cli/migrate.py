@@ -4,7 +4,7 @@ from draftline.cli.output import report
 
 def migrate(data_dir: DataDir = None, as_json: Json = False) -> None:
     """Create the database, or bring it up to date."""
-    from draftline import startup
+    from draftline.core import startup
 
     startup.set_up_django()
     applied = startup.migrate()

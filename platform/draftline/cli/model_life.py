@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from draftline import startup
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.tables import table
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline.fleet.actions import CHANGE_MODEL, SCHEDULE_PRICES, SET_ALIAS
 from draftline_billing.money import format_usd
 

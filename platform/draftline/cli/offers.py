@@ -4,13 +4,13 @@ from typing import Annotated
 
 import typer
 
-from draftline import startup
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import NewOrOldPool
 from draftline.cli.tables import table
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline.fleet.actions import CHANGE_MODEL, NEEDED_OF_A_MODEL, PRICES
 from draftline_billing.money import format_usd
 

@@ -1,6 +1,6 @@
 from typing import Any
 
-from draftline import json_codec
+from draftline.core import json_codec
 
 
 def report(as_json: bool, data: dict[str, Any], sentence: str) -> None:

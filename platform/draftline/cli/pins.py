@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import startup
 from draftline.cli.actions import Given, options_of
 from draftline.cli.admin import Org
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import OnlyPool
 from draftline.cli.tables import table
+from draftline.core import startup
 from draftline.fleet.actions import ADD_PIN
 
 if TYPE_CHECKING:

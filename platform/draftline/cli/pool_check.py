@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import json_codec, startup
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import Name
 from draftline.cli.tables import table
-from draftline.errors import DraftlineError
+from draftline.core import json_codec, startup
+from draftline.core.errors import DraftlineError
 from draftline.pool_check.report import Level, Plan, Report
 from draftline_billing.money import format_usd
 

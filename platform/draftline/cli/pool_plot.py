@@ -4,7 +4,7 @@ import os
 from importlib.util import find_spec
 from pathlib import Path
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.pool_check.report import CHARTS, Report
 
 

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from draftline import startup
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.tables import table
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline.fleet.actions import POOL_SETTINGS
 from draftline_billing.money import format_usd
 
@@ -167,7 +167,7 @@ def _secret_in(variable: str, flag: str, kind: str) -> str:
 
 
 def _report_token(as_json: bool, facts: dict[str, Any], sentence: str, token: str | None) -> None:
-    from draftline import links
+    from draftline.core import links
     from draftline.fleet import pools
 
     command = token and pools.join_command(links.absolute(""), token)

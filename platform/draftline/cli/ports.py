@@ -1,7 +1,7 @@
 import errno
 import socket
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 
 def listen(host: str, port: int) -> socket.socket:

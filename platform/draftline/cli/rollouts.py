@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import startup
-from draftline.actions import MAX_INTEGER
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import OnlyPool
 from draftline.cli.tables import table
+from draftline.core import startup
+from draftline.core.staff_actions import MAX_INTEGER
 
 if TYPE_CHECKING:
     from draftline.drafters.models import DrafterVersion, Rollout

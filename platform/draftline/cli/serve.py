@@ -11,10 +11,10 @@ from typing import Annotated
 
 import typer
 
-from draftline import environment
 from draftline.cli import children, ports, single_gateway
 from draftline.cli.options import DataDir, Host, Port
-from draftline.errors import DraftlineError
+from draftline.core import environment
+from draftline.core.errors import DraftlineError
 
 # Longer than a load balancer keeps an idle connection, so that it never reuses one that we are closing.
 KEEP_ALIVE_SECONDS = 75
@@ -43,8 +43,8 @@ def serve(
     """Serve the API and the site."""
     from django.db import connection
 
-    from draftline import startup
-    from draftline.data_dir import remember_address
+    from draftline.core import startup
+    from draftline.core.data_dir import remember_address
 
     if processes > 1 and not (environment.text("DATABASE_URL") and environment.text("REDIS_URL")):
         raise DraftlineError("Several processes share their books and limits. Set DATABASE_URL and REDIS_URL.")
@@ -68,9 +68,9 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
     import uvicorn
     from django.conf import settings
 
-    from draftline import logs
-    from draftline.asgi import Application
-    from draftline.http_protocol import Http1Protocol
+    from draftline.core import logs
+    from draftline.server.asgi import Application
+    from draftline.server.http_protocol import Http1Protocol
 
     application = Application()
 
@@ -127,7 +127,7 @@ def _notice_slow_readers(listener: socket.socket) -> None:
 def _supervise(listener: socket.socket, notice_seconds: int, grace_seconds: int, processes: int) -> None:
     from prometheus_client import multiprocess
 
-    from draftline.metrics import SHARED_FOLDER_VARIABLE
+    from draftline.core.metrics import SHARED_FOLDER_VARIABLE
 
     stops: list[int] = []
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -3,8 +3,8 @@ from contextlib import contextmanager
 
 from filelock import FileLock, Timeout
 
-from draftline import data_dir, environment
-from draftline.errors import DraftlineError
+from draftline.core import data_dir, environment
+from draftline.core.errors import DraftlineError
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import startup
 from draftline.cli import progress
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
@@ -14,7 +13,8 @@ from draftline.cli.output import report
 from draftline.cli.pins import PoolName
 from draftline.cli.pools import OnlyPool
 from draftline.cli.tables import table
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline.traffic.actions import START_TUNING
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from draftline.cli.children import Child
 from draftline.cli.options import DataDir, Host, Port
 from draftline.cli.serve import GRACE_SECONDS
 from draftline.cli.worker import Concurrency, Name, PrecisionOption
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_inference.defaults import DEFAULT_MODEL
 
 POLL_SECONDS = 0.1
@@ -108,7 +108,7 @@ def _run(
     port: int,
     choose_worker: Callable[[], up_worker.UpWorker | None],
 ) -> None:
-    from draftline import data_dir, startup
+    from draftline.core import data_dir, startup
 
     def start(*arguments: str, **environment: str) -> None:
         children.append(Child(list(arguments), environment))

@@ -11,12 +11,12 @@ import msgspec
 from django.db import Error as DatabaseFailure
 from django.db import connection
 
-from draftline import startup
 from draftline.cli.children import Child
 from draftline.cli.up_worker import UpWorker
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline.drafters import turns, versions
 from draftline.drafters.models import DrafterVersion, Rollout
-from draftline.errors import DraftlineError
 from draftline.fleet import embedded, joining, load, probe
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.reports import Heartbeat

@@ -8,7 +8,7 @@ from typing import Any
 
 from draftline.cli import ports, presets
 from draftline.cli.worker import TORCH_CONCURRENCY
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_inference.defaults import served_name
 from draftline_inference.networks.config import read_drafter_config
 from draftline_inference.vllm import plan
@@ -85,7 +85,7 @@ def vllm(
 
 def refuse_if_in_a_pool(address: str) -> None:
     """Before it is sent the default key: that pool may have its own. Django must be set up."""
-    from draftline import startup
+    from draftline.core import startup
     from draftline.fleet import embedded, offers
 
     startup.migrate()

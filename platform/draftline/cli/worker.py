@@ -10,10 +10,10 @@ from typing import Annotated, Literal, NamedTuple, NoReturn
 
 import typer
 
-from draftline import environment
 from draftline.cli import children, conflicts, presets
 from draftline.cli.options import DataDir, Host, Port
-from draftline.errors import DraftlineError
+from draftline.core import environment
+from draftline.core.errors import DraftlineError
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name
 from draftline_inference.hosting.address import is_loopback

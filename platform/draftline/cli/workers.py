@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline import startup
-from draftline.actions import MAX_INTEGER
 from draftline.cli.actions import Given, options_of
 from draftline.cli.options import DataDir, Json
 from draftline.cli.output import report
 from draftline.cli.pools import NewOrOldPool, OnlyPool
 from draftline.cli.tables import table
+from draftline.core import startup
+from draftline.core.staff_actions import MAX_INTEGER
 from draftline.fleet.actions import ADD_WORKER
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from django.db import connection
 from django.utils.timesince import timesince
 from redis import Redis, RedisError
 
-from draftline import data_dir, startup
+from draftline.core import data_dir, startup
 from draftline.doctor.findings import TIMEOUT_SECONDS, Broken, Noted
 from draftline_billing.database import database_now, execute
 

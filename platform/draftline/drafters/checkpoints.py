@@ -6,8 +6,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from draftline.core.errors import DraftlineError
 from draftline.drafters.models import Checkpoint, Chunk
-from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool
 from draftline_billing.database import database_now
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 OPTIONAL = ("card.json", "draft_vocabulary.json")

@@ -3,8 +3,8 @@
 from django.db.models import Q
 
 from draftline.accounts.models import Organisation
+from draftline.core.errors import DraftlineError
 from draftline.drafters.models import DrafterVersion, Rollout
-from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool
 
 

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from draftline.core.errors import DraftlineError
 from draftline.drafters import rollouts, versions
 from draftline.drafters.models import DrafterVersion, Rollout, name_of
-from draftline.errors import DraftlineError
 from draftline.fleet import traits
 from draftline.fleet.models import Pool, Worker
 

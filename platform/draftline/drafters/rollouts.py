@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import NamedActor
+from draftline.core.errors import DraftlineError
 from draftline.drafters import privacy, versions
 from draftline.drafters.models import DrafterVersion, Rollout, name_of
-from draftline.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.models import Pool, Worker
 

@@ -12,10 +12,10 @@ from django.db.models import Max, QuerySet
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import NamedActor
 from draftline.accounts.models import Organisation
+from draftline.core.errors import DraftlineError
 from draftline.drafters import checkpoints, folders
 from draftline.drafters.judgement import Judgement as Judgement
 from draftline.drafters.models import DrafterVersion, Rollout
-from draftline.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.models import Pool
 

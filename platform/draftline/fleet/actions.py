@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from draftline.accounts.actions import FIND_ORGANISATION
-from draftline.actions import Action, Field, Kind, requiring
+from draftline.core.staff_actions import Action, Field, Kind, requiring
 
 _Pool = partial(Field, find="draftline.fleet.offers.find_pool", table="fleet.Pool")
 _PRICE = "USD for a million tokens."

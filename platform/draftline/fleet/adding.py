@@ -1,7 +1,7 @@
 """Adding a worker by its address."""
 
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import fit, inspection, offers, worker_keys
 from draftline.fleet.models import Pool, Worker
 

@@ -6,7 +6,7 @@ from django.db import transaction
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.models import Alias, Model
 from draftline_billing.database import exclusive_transaction, select_rows

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import load, offers, worker_settings
 from draftline.fleet.models import Worker
 

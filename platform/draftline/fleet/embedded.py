@@ -8,9 +8,9 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 
+from draftline.core.errors import DraftlineError
 from draftline.drafters import turns
 from draftline.drafters.models import DrafterVersion
-from draftline.errors import DraftlineError
 from draftline.fleet import fit, inspection, offers, probe, worker_settings
 from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Declaration, Model, Pool, Worker

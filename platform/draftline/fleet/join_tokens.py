@@ -6,7 +6,7 @@ import secrets
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool
 from draftline_billing.database import exclusive_transaction
 

@@ -10,8 +10,8 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from draftline.accounts import audit_log
+from draftline.core.errors import DraftlineError
 from draftline.drafters import turns
-from draftline.errors import DraftlineError
 from draftline.fleet import fit, inspection, offers, probe, sightings, trial, worker_keys, worker_settings
 from draftline.fleet.join_tokens import hash_of
 from draftline.fleet.models import SILENT_AFTER, Pool, Worker

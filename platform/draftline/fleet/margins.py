@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import F, Sum
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool, Uptime
 from draftline.usage.models import Receipt, Rollup
 from draftline_billing import request_refunds

@@ -10,12 +10,12 @@ from django.db import models, transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
 from draftline.drafters import privacy
-from draftline.errors import DraftlineError
 from draftline.fleet import access, fit, price_history, probe, traits, worker_settings
 from draftline.fleet.addresses import normalise_address
 from draftline.fleet.inspection import Inspection

@@ -9,9 +9,9 @@ from django.db.models import Prefetch, QuerySet
 from django.utils import timezone
 from django.utils.timesince import timesince
 
+from draftline.core.text import utc_time
 from draftline.fleet import aliases, load, offers, price_history
 from draftline.fleet.models import Model, Pool, Worker
-from draftline.text import utc_time
 
 _FIGURES = (
     "{tokens_per_second:,.0f} tokens/s",

@@ -6,7 +6,7 @@ from django.db.models import QuerySet
 from draftline.accounts import audit_log, organisations
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import ApiKey, Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.models import Pin, Pool
 

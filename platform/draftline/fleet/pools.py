@@ -9,7 +9,7 @@ from django.db import transaction
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import join_tokens, offers, pins
 from draftline.fleet.models import Pool
 

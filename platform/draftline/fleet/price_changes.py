@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers, price_history
 from draftline.fleet.models import Model, PriceChange
 from draftline.notices import model_news

@@ -10,7 +10,7 @@ from datetime import datetime
 from django.db import transaction
 from django.utils import timezone
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet.models import PRICE_FIELDS, Model, PriceChange, Priced
 from draftline_billing.database import select_rows
 from draftline_billing.prices import Price

@@ -10,7 +10,7 @@ from django.core.cache import cache
 from django.db import transaction
 from django.utils import timezone
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import cache_test, figures, fit, inspection, offers, probe, sightings, worker_keys
 from draftline.fleet.figures import Reading
 from draftline.fleet.inspection import Inspection

@@ -13,7 +13,7 @@ from django.db.models import Q
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers, sealing
 from draftline.fleet.models import Pool, Worker
 

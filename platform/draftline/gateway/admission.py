@@ -5,7 +5,7 @@ import time
 
 from django.conf import settings
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.client import Client, HungUp
 from draftline.gateway.limits import too_many
 from draftline.gateway.meter import Meter

@@ -14,8 +14,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from draftline import metrics
-from draftline.errors import DraftlineError, anthropic_envelope, openai_envelope, unavailable
+from draftline.core import metrics
+from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope, unavailable
 from draftline.fleet import gauges
 from draftline.gateway import doctor_stream, pipeline, token_count
 from draftline.gateway.client import Client

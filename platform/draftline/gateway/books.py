@@ -15,8 +15,8 @@ from typing import Any, TypeVar
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection
 
-from draftline import metrics
-from draftline.errors import DraftlineError, database_unavailable, unavailable
+from draftline.core import metrics
+from draftline.core.errors import DraftlineError, database_unavailable, unavailable
 from draftline.gateway import orders
 from draftline.gateway.orders import Admit, Order, Resize, Settle
 from draftline.usage.models import Receipt

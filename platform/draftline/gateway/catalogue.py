@@ -11,7 +11,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from draftline.accounts import allowed_models, keys
-from draftline.errors import DraftlineError, model_not_found
+from draftline.core.errors import DraftlineError, model_not_found
 from draftline.fleet import access, aliases, offers, price_history, slots, traits, worker_keys
 from draftline.fleet.models import SILENT_AFTER, Model, Pool, PriceChange, Worker
 from draftline.fleet.traits import UNNAMED_DRAFTER, Conduct, Traits

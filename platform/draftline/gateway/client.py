@@ -11,7 +11,7 @@ from django.conf import settings
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
 

@@ -7,7 +7,7 @@ from django.core import signing
 from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.client import STREAM_HEADERS
 
 PATH = "/v1/doctor"

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import traceback
 
-from draftline.errors import DraftlineError, unavailable
+from draftline.core.errors import DraftlineError, unavailable
 from draftline.gateway.client import Client
 from draftline.gateway.messages import Format
 

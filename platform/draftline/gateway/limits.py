@@ -4,7 +4,7 @@ import math
 import time
 from typing import NamedTuple
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Buckets, Claim, Counters
 

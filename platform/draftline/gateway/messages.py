@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol
 import msgspec
 from msgspec import Struct
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.record import Record
 from draftline.usage.models import Receipt
 from draftline_billing.prices import Tokens

@@ -8,7 +8,7 @@ from bisect import bisect_right
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.books import Books, is_outage
 from draftline.gateway.messages import Request
 from draftline.gateway.orders import Admit, Resize, Settle

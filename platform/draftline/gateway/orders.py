@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from draftline.accounts import keys
 from draftline.accounts.models import ApiKey
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage import settling
 from draftline.usage.models import Receipt
 from draftline.usage.settling import Facts

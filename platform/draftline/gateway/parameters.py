@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from draftline.errors import DraftlineError, unsupported
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.fleet.traits import EFFORTS
 from draftline.gateway.catalogue import Offer
 from draftline.gateway.messages import Request

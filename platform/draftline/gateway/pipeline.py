@@ -10,9 +10,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from draftline import metrics
 from draftline.accounts import suspension
-from draftline.errors import DraftlineError
+from draftline.core import metrics
+from draftline.core.errors import DraftlineError
 from draftline.gateway import admission, parameters, prefixes, stop_strings, worker_fields
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Offer, Route

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import takewhile
 
-from draftline import json_codec
+from draftline.core import json_codec
 from draftline.gateway.messages import Request
 from draftline.gateway.redis_scripts import RedisScripts
 

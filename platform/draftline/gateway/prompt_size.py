@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from draftline import json_codec
-from draftline.errors import ContextExceeded
+from draftline.core import json_codec
+from draftline.core.errors import ContextExceeded
 from draftline.gateway.messages import Message, Prompt, Request
 
 # Generous allowances for what a chat template adds: a default system prompt, the marks round each message, and the

@@ -2,7 +2,7 @@ from typing import Any
 
 import msgspec
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage.models import Receipt
 from draftline.usage.settling import Facts
 from draftline_billing.prices import Tokens

@@ -10,7 +10,7 @@ from redis.asyncio import ConnectionPool
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
 
-from draftline.metrics import RATE_LIMITS_LOCAL
+from draftline.core.metrics import RATE_LIMITS_LOCAL
 
 TIMEOUT_SECONDS = 1
 RETRY_SECONDS = 2

@@ -6,7 +6,7 @@ from functools import partial
 
 from django.utils import timezone
 
-from draftline.errors import ContextExceeded, DraftlineError
+from draftline.core.errors import ContextExceeded, DraftlineError
 from draftline.gateway.books import Books
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Offer

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.conf import settings
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.books import Books, is_outage
 from draftline.gateway.catalogue import Catalogue

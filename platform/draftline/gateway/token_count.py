@@ -2,9 +2,9 @@
 
 import asyncio
 
-from draftline import json_codec
 from draftline.accounts import suspension
-from draftline.errors import ContextExceeded
+from draftline.core import json_codec
+from draftline.core.errors import ContextExceeded
 from draftline.gateway import parameters, worker_fields
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Offer

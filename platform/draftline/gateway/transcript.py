@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from draftline import json_codec
+from draftline.core import json_codec
 from draftline.gateway import worker_fields
 from draftline.gateway.books import Books
 from draftline.gateway.messages import Event, Request

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.catalogue import Route
 from draftline.gateway.messages import Alternative, CallDelta, Event, Logprob, Request, Speculation
 from draftline.gateway.worker_calls import Calls, Fragment, Function, Index

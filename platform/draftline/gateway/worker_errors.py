@@ -7,7 +7,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from draftline.errors import ContextExceeded, DraftlineError, unavailable
+from draftline.core.errors import ContextExceeded, DraftlineError, unavailable
 from draftline.gateway.catalogue import Route
 
 logger = logging.getLogger(__name__)

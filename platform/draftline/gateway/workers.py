@@ -10,8 +10,8 @@ import aiohttp
 import msgspec
 from django.db import DatabaseError, connection
 
-from draftline import json_codec
-from draftline.errors import ContextExceeded, DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import ContextExceeded, DraftlineError
 from draftline.fleet import worker_keys
 from draftline.fleet.probe import KEY_REFUSALS, is_from_llama_cpp, worker_headers
 from draftline.gateway import worker_fields

@@ -3,12 +3,12 @@
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, QuerySet
 
-from draftline import links
 from draftline.accounts import keys
 from draftline.accounts.models import ApiKey, Organisation
+from draftline.core import links
+from draftline.core.text import utc_time
 from draftline.notices import outbox
 from draftline.notices.models import BudgetWatch, Notice
-from draftline.text import utc_time
 from draftline.usage.models import Receipt
 from draftline_billing import budgets, spending
 from draftline_billing.budgets import Standing

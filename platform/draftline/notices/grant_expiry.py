@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db.models import CharField, Exists, OuterRef, Value
 from django.db.models.functions import Cast, Concat
 
-from draftline import links
+from draftline.core import links
 from draftline.notices import outbox
 from draftline.notices.models import Notice
 from draftline_billing.database import database_now

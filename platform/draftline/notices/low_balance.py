@@ -3,13 +3,13 @@
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef
 
-from draftline import links
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
+from draftline.core import links
+from draftline.core.text import utc_time
 from draftline.notices import outbox
 from draftline.notices.models import LowBalanceWatch
-from draftline.text import utc_time
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
 

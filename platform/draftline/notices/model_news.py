@@ -7,13 +7,13 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from draftline import links
 from draftline.accounts.models import Organisation
+from draftline.core import links
+from draftline.core.text import utc_time
 from draftline.fleet import access, price_history
 from draftline.fleet.models import Model, PriceChange
 from draftline.notices import outbox
 from draftline.notices.models import Notice
-from draftline.text import utc_time
 from draftline.usage.models import Receipt, Rollup
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Price

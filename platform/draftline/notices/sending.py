@@ -11,7 +11,7 @@ from django.db.models import Case, F, QuerySet, Value, When
 from django.utils import timezone
 
 from draftline.accounts.roles import ROLES_WITH, Ability
-from draftline.mail import is_refused_address
+from draftline.core.mail import is_refused_address
 from draftline.notices.models import Notice
 from draftline.site import profile
 from draftline.statements import details

@@ -10,9 +10,9 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline import links, rows
 from draftline.accounts import audit_log, suspension, workplace
 from draftline.accounts.models import Organisation, User
+from draftline.core import links, rows
 from draftline_billing.errors import BillingError
 from draftline_billing.payments import auto_top_up, cards, checkout, customers, invoices
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment

@@ -2,8 +2,8 @@
 
 from django.db import transaction
 
-from draftline import links
 from draftline.accounts.models import Organisation
+from draftline.core import links
 from draftline.notices import outbox
 from draftline_billing.payments.models import News
 

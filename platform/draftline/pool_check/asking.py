@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import aclosing
 from dataclasses import dataclass, field
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool
 from draftline.gateway import worker_fields
 from draftline.gateway.catalogue import Route

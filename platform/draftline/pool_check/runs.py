@@ -9,10 +9,10 @@ from typing import Any, Literal
 import msgspec
 from django.utils import timezone
 
-from draftline import json_codec
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 from draftline.fleet import load, offers, probe, traits, worker_keys
 from draftline.fleet.models import Pool, PoolCheck, Worker
 from draftline.gateway.catalogue import Route

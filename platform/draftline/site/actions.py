@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from draftline.actions import Action, Field, Kind
+from draftline.core.staff_actions import Action, Field, Kind
 
 _Optional = partial(Field, clearable=True)
 CHANGE_SITE = Action(

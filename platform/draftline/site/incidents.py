@@ -6,8 +6,8 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.core.text import one_line
 from draftline.site.models import Incident
-from draftline.text import one_line
 
 
 def unresolved() -> QuerySet[Incident]:

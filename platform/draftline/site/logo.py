@@ -5,7 +5,7 @@ import io
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.site import profile
 from draftline.site.models import Profile
 

@@ -7,10 +7,10 @@ from django.db.models import Exists, OuterRef, QuerySet
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.core.text import some_lines
 from draftline.site import profile
 from draftline.site.models import Acceptance, Policy
-from draftline.text import some_lines
 from draftline_billing.database import exclusive_transaction
 
 MOST_CHARACTERS = 200_000

@@ -6,8 +6,8 @@ from typing import Any
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.core.text import mail_address, one_line, postal_identity
 from draftline.site.models import Profile
-from draftline.text import mail_address, one_line, postal_identity
 from draftline_billing.database import exclusive_transaction
 
 LOCK = "site"  # under which its details and its legal pages change

@@ -5,7 +5,7 @@ import io
 from collections.abc import Iterator
 from decimal import Decimal
 
-from draftline import downloads
+from draftline.core import downloads
 from draftline.statements.document import CREDIT_ADDED, ROUNDING, SOURCES, Document, Party
 from draftline.statements.lines import Line, to_cents
 from draftline_billing.money import NANOS_PER_USD, to_usd

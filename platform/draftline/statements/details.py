@@ -7,9 +7,9 @@ from django.db import transaction
 
 from draftline.accounts import audit_log, roles
 from draftline.accounts.models import Membership, Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.core.text import mail_address, postal_identity
 from draftline.statements.models import Details
-from draftline.text import mail_address, postal_identity
 
 MOST_CONTACTS = 5
 

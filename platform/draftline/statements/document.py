@@ -8,9 +8,9 @@ from typing import NamedTuple
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline import links
 from draftline.accounts import workplace
 from draftline.accounts.models import Organisation
+from draftline.core import links
 from draftline.payments import buying
 from draftline.site import profile
 from draftline.statements import details, lines

@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
 
 from draftline.accounts.models import Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.notices import outbox
 from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines

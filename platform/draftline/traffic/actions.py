@@ -1,6 +1,6 @@
 """Staff's action on kept traffic."""
 
-from draftline.actions import Action, Field, Kind
+from draftline.core.staff_actions import Action, Field, Kind
 
 START_TUNING = Action(
     "NewTuning",

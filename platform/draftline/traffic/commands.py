@@ -11,8 +11,8 @@ from typing import IO, Any
 
 import msgspec
 
-from draftline.environment import CHILD_MARK
-from draftline.errors import DraftlineError
+from draftline.core.environment import CHILD_MARK
+from draftline.core.errors import DraftlineError
 
 _LOOK_SECONDS = 1
 _NICENESS = 10

@@ -4,10 +4,10 @@ from typing import Any
 
 from django.db import transaction
 
-from draftline import rows
 from draftline.accounts import audit_log
 from draftline.accounts.models import Membership, Organisation, User
-from draftline.errors import DraftlineError
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
 from draftline.traffic import erasing
 from draftline.traffic.models import MAX_DAYS, Consent
 from draftline_billing.database import database_now

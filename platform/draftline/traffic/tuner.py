@@ -11,9 +11,9 @@ import msgspec
 from django.db import transaction
 from django.db.models import Min, QuerySet
 
+from draftline.core.errors import DraftlineError
 from draftline.drafters import versions
 from draftline.drafters.judgement import Judgement
-from draftline.errors import DraftlineError
 from draftline.traffic import commands, erasing, exchanges, tunings
 from draftline.traffic.commands import Progress, Stopped
 from draftline.traffic.models import Exchange, Tuning

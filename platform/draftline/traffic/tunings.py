@@ -9,10 +9,10 @@ from django.db.models import Q, QuerySet
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.core.errors import DraftlineError
+from draftline.core.text import one_line
 from draftline.drafters import versions
-from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool
-from draftline.text import one_line
 from draftline.traffic import erasing, exchanges
 from draftline.traffic.models import Tuning
 from draftline_billing.database import database_now, exclusive_transaction

@@ -9,9 +9,9 @@ from django.db.models import Count, DateField, Min, Q, Sum
 from django.db.models.functions import TruncMonth
 from django.http import HttpRequest, StreamingHttpResponse
 
-from draftline import downloads
 from draftline.accounts.models import Organisation
-from draftline.errors import DraftlineError
+from draftline.core import downloads
+from draftline.core.errors import DraftlineError
 from draftline.usage import itemising, labels, model_names, retention
 from draftline.usage.models import Rollup
 from draftline_billing import statements

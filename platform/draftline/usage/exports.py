@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from django.db.models import QuerySet
 from django.http import HttpRequest, StreamingHttpResponse
 
-from draftline import downloads
 from draftline.accounts.models import Organisation
+from draftline.core import downloads
 from draftline.usage.models import Receipt, acceptance_length, tokens_per_second
 from draftline_billing import request_refunds
 from draftline_billing.database import in_batches

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from draftline.accounts.models import Organisation
-from draftline.request_ids import REQUEST_PREFIX
+from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.usage.models import Receipt
 
 

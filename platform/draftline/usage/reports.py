@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from django.db.models import Q
 
 from draftline.accounts.models import Organisation
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage import model_names, refusals, runs, sums, totals
 from draftline.usage.models import Rollup
 from draftline.usage.runs import Run

@@ -5,7 +5,7 @@ import pytest
 
 from draftline.accounts import credit, keys, organisations, rate_limits, tiers
 from draftline.accounts.models import AuditEvent, Tier
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.callers import load_caller
 from draftline_billing import reversals
 from tests.support.tiers import small_tiers
@@ -112,6 +112,6 @@ print(rate_limits.standing(new).next_tier.to_pay_nanos)
 
 def test_an_upgrade_keeps_the_limits_of_old_organisations_and_gives_new_ones_a_tier(environment, tmp_path):
     (tmp_path / "data").mkdir()
-    environment.update(DJANGO_SETTINGS_MODULE="draftline.settings", DRAFTLINE_SECRET_KEY="t" * 50)
+    environment.update(DJANGO_SETTINGS_MODULE="draftline.server.settings", DRAFTLINE_SECRET_KEY="t" * 50)
     result = subprocess.run([sys.executable, "-P", "-c", UPGRADE], env=environment, capture_output=True, text=True)
     assert result.stdout.splitlines() == ["0 0 0", "5000 0 3", "1200 2000000 64", str(5 * USD)], result.stderr

@@ -20,5 +20,5 @@ def _start_migrated(request):
 
 @pytest.fixture
 def tiny_offer(db, monkeypatch):
-    monkeypatch.setattr("draftline.startup.open_database", lambda: None)  # the test's database is open already
+    monkeypatch.setattr("draftline.core.startup.open_database", lambda: None)  # the test's database is open already
     offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from draftline.accounts import credit
 from draftline.cli.main import app
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.inspection import Inspection
 from draftline.fleet.probe import Listing
@@ -80,7 +80,7 @@ def test_each_command_reaches_a_running_gateway(environment):
     ],
 )
 def test_a_mistake_is_refused_with_its_cause(db, monkeypatch, arguments, cause):
-    monkeypatch.setattr("draftline.startup.open_database", lambda: None)  # the test's database is open already
+    monkeypatch.setattr("draftline.core.startup.open_database", lambda: None)  # the test's database is open already
     assert CliRunner().invoke(app, ["admin", "create-org", "acme"]).exit_code == 0
     with pytest.raises((DraftlineError, BillingError), match=cause):
         CliRunner().invoke(app, ["admin", *arguments], catch_exceptions=False)
@@ -100,7 +100,7 @@ def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):
         result = CliRunner().invoke(app, ["admin", *map(str, arguments), "--json"], catch_exceptions=False)
         return json.loads(result.stdout)
 
-    monkeypatch.setattr("draftline.startup.open_database", lambda: None)
+    monkeypatch.setattr("draftline.core.startup.open_database", lambda: None)
     window = ["--starts-at", "2001-01-01", "--ends-at", "2999-01-01"]
     code, other = admin("create-promo", "conf", "--credit", 5, "--batch", 2, "--credit-days", 30, *window)["codes"]
     assert admin("switch-promo", other, "--off") == {"code": other, "enabled": False, "campaign_enabled": True}

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import aliases, join_tokens, offers
 from draftline.fleet.models import Model, Pool
 from tests.support.admin_commands import admin

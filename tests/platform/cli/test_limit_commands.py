@@ -5,13 +5,13 @@ from typer.testing import CliRunner
 
 from draftline.accounts import organisations
 from draftline.cli.main import app
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from tests.support.tiers import small_tiers
 
 
 @pytest.fixture(autouse=True)
 def _acme(db, monkeypatch):
-    monkeypatch.setattr("draftline.startup.open_database", lambda: None)  # the test's database is open already
+    monkeypatch.setattr("draftline.core.startup.open_database", lambda: None)  # the test's database is open already
     small_tiers()
     organisations.create("acme")
 

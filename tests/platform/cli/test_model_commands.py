@@ -1,7 +1,7 @@
 import pytest
 
 from draftline.accounts import organisations
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.models import Campaign
 from tests.support.admin_commands import admin, printed, row
 

@@ -6,7 +6,7 @@ from django.db.models import ProtectedError
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import draining, join_tokens, load, offers
 from draftline.fleet.models import Model, Pin, Pool, Uptime, Worker
 from tests.support.admin_commands import admin, printed, row

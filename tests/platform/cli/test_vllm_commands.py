@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 
 from draftline.cli import up_worker, welcome
 from draftline.cli.main import app
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import draining, embedded, offers, pools, probe
 from draftline.fleet.models import Model, Worker
 from draftline_inference.errors import InferenceError

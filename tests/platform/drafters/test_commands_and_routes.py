@@ -4,13 +4,13 @@ import pytest
 from typer.testing import CliRunner
 
 from draftline.cli.main import app
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.usage import audit, rollups
 
 
 @pytest.fixture
 def admin(pool, monkeypatch):
-    monkeypatch.setattr("draftline.startup.open_database", lambda: None)  # the test's database is open already
+    monkeypatch.setattr("draftline.core.startup.open_database", lambda: None)  # the test's database is open already
 
     def admin(*arguments):
         result = CliRunner().invoke(app, ["admin", *map(str, arguments), "--pool", "main"], catch_exceptions=False)

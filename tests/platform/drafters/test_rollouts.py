@@ -7,9 +7,9 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
+from draftline.core.errors import DraftlineError
 from draftline.drafters import progress, turns, versions
 from draftline.drafters.rollouts import roll_back, roll_out
-from draftline.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.inspection import Inspection
 from draftline.fleet.models import Worker

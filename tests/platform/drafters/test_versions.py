@@ -6,9 +6,9 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
+from draftline.core.errors import DraftlineError
 from draftline.drafters import checkpoints, tasks, versions
 from draftline.drafters.models import Checkpoint, Chunk, DrafterVersion
-from draftline.errors import DraftlineError
 from draftline.fleet import offers
 from tests.support import drafters
 

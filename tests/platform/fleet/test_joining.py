@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import draining, join_tokens, load, offers, pools, probe, tasks, trial
 from draftline.fleet.models import Pool, Worker
 from tests.support.joiner import Joiner

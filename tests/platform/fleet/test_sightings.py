@@ -9,7 +9,7 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import adding, figures, load, offers, sightings, tasks
 from draftline.fleet.models import Pool, Uptime, Worker
 from draftline_inference.hosting.meter import Meter

@@ -8,9 +8,9 @@ import pytest
 import uvicorn
 
 from draftline.accounts.models import Tier
-from draftline.asgi import Application
 from draftline.fleet import offers
-from draftline.http_protocol import Http1Protocol
+from draftline.server.asgi import Application
+from draftline.server.http_protocol import Http1Protocol
 from draftline.usage import audit
 from draftline_billing.models import Hold
 from tests.support.calls import Api

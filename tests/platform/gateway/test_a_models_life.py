@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import access, aliases, fit, offers, price_changes, price_history
 from draftline.fleet.models import Model, Pool, PriceChange
 from draftline.gateway import catalogue

@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import adding, offers
 from draftline.fleet.models import Pool
 from tests.support.guarded_worker import CachingWorker, GuardedWorker, LlamaCpp

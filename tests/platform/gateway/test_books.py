@@ -4,7 +4,7 @@ import threading
 import pytest
 from django.db import IntegrityError, connection
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway import orders
 from draftline.gateway.books import Books
 from draftline.gateway.orders import Admit, Settle

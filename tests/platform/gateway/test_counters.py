@@ -8,10 +8,10 @@ import pytest
 from redis import Redis
 
 from draftline.accounts.rates import Rates
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.core.metrics import RATE_LIMITS_LOCAL
 from draftline.gateway.counters import Buckets, Claim, Counters
 from draftline.gateway.limits import Limits
-from draftline.metrics import RATE_LIMITS_LOCAL
 
 
 async def take_slot(process, name, capacity, holder):

@@ -6,8 +6,8 @@ import threading
 import pytest
 import requests
 
-from draftline import downloads
 from draftline.accounts import playground, suspension, team
+from draftline.core import downloads
 from draftline.usage import exports, pulse
 from tests.support.calls import Api, answer, events
 from tests.support.waiting import wait_until

@@ -8,7 +8,7 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts import keys
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.fleet.models import Model
 from draftline.usage.models import Receipt

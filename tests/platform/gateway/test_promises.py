@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import adding, embedded, offers, tasks
 from draftline.fleet.models import Pool, Worker
 from draftline.usage.models import Receipt

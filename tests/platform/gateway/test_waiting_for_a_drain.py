@@ -2,7 +2,7 @@ from datetime import timedelta
 
 import pytest
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import draining, load, margins
 from tests.support.calls import answer
 

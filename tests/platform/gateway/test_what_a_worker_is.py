@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.fleet import adding, embedded, load, offers, tasks
 from draftline.fleet.models import Model, Worker
 from tests.support.guarded_worker import GuardedWorker

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 from draftline.accounts.models import AuditEvent
 from draftline.cli.main import app
+from draftline.core.errors import DraftlineError
 from draftline.doctor import pools as doctor
 from draftline.doctor.findings import Broken
-from draftline.errors import DraftlineError
 from draftline.fleet import adding, embedded, offers, tasks, worker_keys
 from draftline.fleet.models import Pool, Worker
 from draftline.pool_check import runs

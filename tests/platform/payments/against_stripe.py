@@ -3,8 +3,8 @@
 import os
 import tempfile
 
-from draftline import startup
-from draftline.errors import DraftlineError
+from draftline.core import startup
+from draftline.core.errors import DraftlineError
 from draftline_billing.errors import BillingError
 
 

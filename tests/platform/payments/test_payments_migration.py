@@ -97,7 +97,7 @@ print(json.dumps([cards, {name: kind for name, *kind in kinds}]))
 
 def test_old_cards_get_their_savers_and_old_credit_its_kind(environment, tmp_path):
     (tmp_path / "data").mkdir()
-    environment.update(DJANGO_SETTINGS_MODULE="draftline.settings", DRAFTLINE_SECRET_KEY="t" * 50)
+    environment.update(DJANGO_SETTINGS_MODULE="draftline.server.settings", DRAFTLINE_SECRET_KEY="t" * 50)
     result = subprocess.run([sys.executable, "-P", "-c", UPGRADE], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     cards, kinds = json.loads(result.stdout)

@@ -1,7 +1,7 @@
 import pytest
 
-from draftline import environment
-from draftline.errors import DraftlineError
+from draftline.core import environment
+from draftline.core.errors import DraftlineError
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from allauth.account.models import EmailAddress
 from django.test import override_settings
 
 from draftline.accounts import campaigns, closing, credit, suspension, team
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.payments import buying
 from draftline_billing.errors import BillingError
 from draftline_billing.payments.models import AutoTopUp

@@ -7,10 +7,10 @@ from django.db import connection
 from django.db.models import F
 
 from draftline.accounts.models import AuditEvent, Membership
+from draftline.core.errors import DraftlineError
 from draftline.drafters import privacy
 from draftline.drafters.judgement import Judgement
 from draftline.drafters.models import DrafterVersion
-from draftline.errors import DraftlineError
 from draftline.fleet import offers
 from draftline.traffic import consent, erasing, exchanges, exports, tasks, tuner, tunings
 from draftline.traffic.models import Consent, Exchange, Tuning

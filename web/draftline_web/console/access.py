@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 from django.views.decorators.http import require_http_methods
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_web.viewer import View, Viewer, signed_in
 
 READ, FORM, ACT = ["GET", "HEAD"], ["GET", "HEAD", "POST"], ["POST"]

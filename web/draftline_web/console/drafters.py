@@ -10,9 +10,9 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 
 from draftline.accounts.models import User
+from draftline.core.errors import DraftlineError
 from draftline.drafters import rollouts, versions
 from draftline.drafters.models import DrafterVersion, Rollout
-from draftline.errors import DraftlineError
 from draftline.fleet.models import Pool
 from draftline.traffic import tunings
 from draftline.traffic.actions import START_TUNING

@@ -13,8 +13,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 
 from draftline.accounts.models import User
-from draftline.actions import MAX_INTEGER, Action, Field, Kind
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import MAX_INTEGER, Action, Field, Kind
 from draftline_web.editing import EditForm, editing
 from draftline_web.forms import DayField, OnceForm, UsdField, form_page, refusals_beside, sent
 

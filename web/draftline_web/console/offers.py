@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
-from draftline.actions import Action
+from draftline.core.staff_actions import Action
 from draftline.fleet import offers, overview, price_history
 from draftline.fleet.actions import ADD_MODEL, CHANGE_MODEL
 from draftline.fleet.models import Alias, Model

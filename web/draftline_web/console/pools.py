@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline import links
 from draftline.accounts.models import User
+from draftline.core import links
 from draftline.drafters import progress, versions
 from draftline.fleet import join_tokens, overview, pools, worker_keys
 from draftline.fleet.actions import ADD_POOL, POOL_SETTINGS

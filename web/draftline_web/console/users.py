@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline import links
 from draftline.accounts import admins
 from draftline.accounts.actions import CHANGE_USER
 from draftline.accounts.models import User
-from draftline.actions import SUPERUSER
+from draftline.core import links
+from draftline.core.staff_actions import SUPERUSER
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import attempt, edit_page
 from draftline_web.console.organisations import search_form

@@ -1,7 +1,7 @@
 from django import template
 
-from draftline import logs
 from draftline.accounts import workplace
+from draftline.core import logs
 
 register = template.Library()
 _LIVE_PARAMETERS = ("page", "seen", "until")

@@ -5,7 +5,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from draftline.accounts import credit, sign_up_codes
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.notices import low_balance
 from draftline.usage import retention
 from draftline_billing import charges, promos

@@ -8,11 +8,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
-from draftline import links
 from draftline.accounts import allowed_models, key_limits, keys, roles
 from draftline.accounts.models import ApiKey
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
+from draftline.core import links
+from draftline.core.errors import DraftlineError
 from draftline.fleet import access, listing
 from draftline_web import snippets
 from draftline_web.editing import editing

@@ -7,10 +7,10 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST, require_safe
 
-from draftline import links
 from draftline.accounts import playground
 from draftline.accounts.roles import Ability
-from draftline.errors import DraftlineError
+from draftline.core import links
+from draftline.core.errors import DraftlineError
 from draftline.fleet.listing import Listed
 from draftline_web import snippets
 from draftline_web.viewer import Viewer, members_who

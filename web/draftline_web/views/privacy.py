@@ -4,9 +4,9 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from draftline import downloads
 from draftline.accounts import roles, takeout
 from draftline.accounts.roles import Ability
+from draftline.core import downloads
 from draftline.traffic import consent, erasing, exchanges, exports
 from draftline.traffic.models import MAX_DAYS
 from draftline_web.editing import EditForm, editing

@@ -7,7 +7,7 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
-from draftline import links
+from draftline.core import links
 from draftline.fleet import access, listing, status
 from draftline.fleet.listing import Listed
 from draftline.site.models import Incident

@@ -8,10 +8,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from draftline import links
 from draftline.accounts import invitations, keys, roles, team, workplace
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
+from draftline.core import links
 from draftline.payments import payers
 from draftline_web import events
 from draftline_web.editing import EditForm, editing

@@ -9,8 +9,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.views.decorators.http import require_http_methods, require_POST
 
-from draftline import links
 from draftline.accounts import tokens
+from draftline.core import links
 from draftline_web.forms import DayField, OnceForm, refusals_beside, sent
 from draftline_web.paging import page_of
 from draftline_web.viewer import Viewer, signed_in

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, unsupported
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.choices import Choice, Envelope, by_choice
 from draftline.gateway.formats.choices import error_body as error_body

@@ -4,8 +4,8 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, openai_envelope
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.gateway.formats import usage
 from draftline.gateway.formats.fields import StreamOptions
 from draftline.gateway.messages import Event

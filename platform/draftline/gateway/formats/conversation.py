@@ -9,8 +9,8 @@ from typing import Any, Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, unsupported
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.gateway.formats.fields import check_schema
 from draftline.gateway.messages import Message, Tool, Toolbox, ToolCall
 

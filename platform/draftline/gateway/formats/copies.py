@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway.messages import End, Event, Writer
 from draftline.gateway.record import Record
 from draftline.usage.models import Receipt

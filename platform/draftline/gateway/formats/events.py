@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from draftline import json_codec
+from draftline.core import json_codec
 
 
 def named_event(name: str, /, **fields: Any) -> bytes:

@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, unsupported
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
+from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.fleet.traits import SAMPLING_RANGES
 from draftline.gateway.messages import Request
-from draftline.request_ids import REQUEST_PREFIX
 from draftline.usage.labels import stored_user
 
 MAX_CHOICES = 128

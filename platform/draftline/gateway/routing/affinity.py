@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from hashlib import blake2b
 from typing import NamedTuple
 
-from draftline import json_codec
+from draftline.core import json_codec
 from draftline.gateway.messages import Message, Request
 from draftline.gateway.redis_scripts import RedisScripts
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 
-from draftline import metrics
+from draftline.core import metrics
 from draftline.gateway.catalogue import Route
 from draftline.gateway.routing.balancer import Worker
 from draftline.gateway.routing.lane import Lane

@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
-from draftline import metrics
-from draftline.errors import DraftlineError, unavailable
+from draftline.core import metrics
+from draftline.core.errors import DraftlineError, unavailable
 from draftline.gateway.books import Books
 from draftline.gateway.callers import Caller
 from draftline.gateway.catalogue import Catalogue, Fleet, Offer, Route

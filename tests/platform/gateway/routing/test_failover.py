@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
-from draftline import metrics
+from draftline.core import metrics
 from draftline.fleet import load
 from draftline.fleet.models import Worker
 from draftline.usage.models import Receipt

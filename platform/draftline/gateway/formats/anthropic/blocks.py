@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 from draftline.gateway.formats import conversation
 from draftline.gateway.messages import Message
 

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.anthropic import blocks
 from draftline.gateway.formats.anthropic.writing import MessageWriter

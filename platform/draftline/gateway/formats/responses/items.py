@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, unsupported
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation
 from draftline.gateway.formats.conversation import Part, result_text, text_of
 from draftline.gateway.formats.responses.tools import Tools, custom_arguments

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, unsupported
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.formats.responses.items import ADDING_TOOLS, messages_of
 from draftline.gateway.formats.responses.tools import ToolChoice, Tools

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 from draftline.gateway.formats import conversation, fields
 from draftline.gateway.messages import Tool, Toolbox
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
-from draftline import json_codec
-from draftline.errors import DraftlineError, openai_envelope
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.gateway.formats import fields, usage
 from draftline.gateway.formats.conversation import carried
 from draftline.gateway.formats.events import named_event

@@ -9,12 +9,13 @@ from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
-from draftline import access_log, json_codec, logs
-from draftline.errors import DraftlineError, openai_envelope
+from draftline.core import json_codec, logs
+from draftline.core.errors import DraftlineError, openai_envelope
+from draftline.core.request_ids import new_request_id
 from draftline.gateway import app as gateway
 from draftline.gateway.client import Client, HungUp
-from draftline.request_ids import new_request_id
-from draftline.spool import Spool
+from draftline.server import access_log
+from draftline.server.spool import Spool
 
 # Django gives each request a thread and a database connection, so this bounds both.
 DJANGO_REQUESTS_AT_ONCE = 16

@@ -8,7 +8,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 MAX_ADDRESS_LENGTH = 254
 _MOST_POSTAL_LINES = 8

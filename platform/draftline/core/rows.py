@@ -3,7 +3,7 @@
 from django.core.exceptions import ObjectDoesNotExist
 from django.db.models import Model
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 
 def lock(row: Model, *, no_key: bool = True) -> None:

@@ -9,8 +9,8 @@ from itertools import chain, islice
 from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
 
-from draftline import json_codec
-from draftline.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
 
 JSON_LINES, JSON, CSV = "application/jsonl", "application/json", "text/csv; charset=utf-8"
 MOST_AT_ONCE = 4  # in one process, so that downloads leave Django's other slots for pages

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 SQLITE_FILE = "draftline.sqlite3"
 

@@ -5,7 +5,7 @@ import logging
 from django.urls import Resolver404, resolve
 from starlette.types import Scope
 
-from draftline import metrics
+from draftline.core import metrics
 
 # nginx's name for a request whose client left before it had a status.
 CLIENT_LEFT = 499

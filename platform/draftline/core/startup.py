@@ -12,15 +12,15 @@ from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from draftline import data_dir
-from draftline.errors import DraftlineError
+from draftline.core import data_dir
+from draftline.core.errors import DraftlineError
 
 _MIGRATION_LOCK = int.from_bytes(b"draftmig")  # any number that no other program on the database uses
 
 
 def set_up_django() -> None:
     data_dir.prepare()
-    os.environ["DJANGO_SETTINGS_MODULE"] = "draftline.settings"
+    os.environ["DJANGO_SETTINGS_MODULE"] = "draftline.server.settings"
     # Importing makes many objects and next to no garbage, and collecting would be a tenth of a command's time.
     gc.disable()
     try:

@@ -3,8 +3,8 @@
 import ipaddress
 from collections.abc import Iterator
 
-from draftline import environment
-from draftline.errors import DraftlineError
+from draftline.core import environment
+from draftline.core.errors import DraftlineError
 
 # Django's own bars for a secret key.
 _KEY_LENGTH = 50

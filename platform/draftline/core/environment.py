@@ -9,8 +9,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import dj_database_url
 
-from draftline.data_dir import SQLITE_FILE
-from draftline.errors import DraftlineError
+from draftline.core.data_dir import SQLITE_FILE
+from draftline.core.errors import DraftlineError
 
 # Set for a process of ours whose standard input is a pipe from its parent. It stops when the pipe closes.
 CHILD_MARK = "DRAFTLINE_CHILD"

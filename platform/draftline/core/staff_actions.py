@@ -10,7 +10,7 @@ from enum import Enum, auto
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline_billing.money import parse_usd
 
 if TYPE_CHECKING:

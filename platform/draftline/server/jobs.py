@@ -60,4 +60,4 @@ def _broker() -> dict[str, Any]:
         message.unlink(missing_ok=True)  # an earlier run's are overdue
     messages = str(folder / "messages")
     options = {"data_folder_in": messages, "data_folder_out": messages, "control_folder": str(folder / "control")}
-    return {"broker_transport": "draftline.folder_broker:Transport", "broker_transport_options": options}
+    return {"broker_transport": "draftline.server.folder_broker:Transport", "broker_transport_options": options}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from draftline.errors import DraftlineError
+from draftline.core.errors import DraftlineError
 
 MAX_NESTING = 64
 # 16 MiB can hold millions of arrays and objects, which take seconds to build.

@@ -1,7 +1,7 @@
 from django.conf import settings
 from django.http import HttpRequest
 
-from draftline import data_dir
+from draftline.core import data_dir
 
 
 def site(request: HttpRequest) -> str:

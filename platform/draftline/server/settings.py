@@ -2,7 +2,8 @@
 
 import warnings
 
-from draftline import data_dir, environment, production
+from draftline.core import data_dir, environment
+from draftline.server import production
 
 PRODUCTION = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production"
 if PRODUCTION:
@@ -128,7 +129,7 @@ MIDDLEWARE = [
     "draftline_web.middleware.SayWhenMailIsOff",
     "draftline_web.middleware.ExplainRefusals",
 ]
-ROOT_URLCONF = "draftline.urls"
+ROOT_URLCONF = "draftline.server.urls"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
@@ -159,7 +160,7 @@ METRICS_TOKEN = environment.text("DRAFTLINE_METRICS_TOKEN")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"json": {"class": "draftline.logs.JsonFormatter"}},
+    "formatters": {"json": {"class": "draftline.core.logs.JsonFormatter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
     "root": {"handlers": ["stderr"], "level": "WARNING"},
     "loggers": {
