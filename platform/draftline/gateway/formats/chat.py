@@ -190,7 +190,7 @@ def _tool(tool: _Tool, param: str) -> Tool | None:
         return None
     if (function := tool.function) is None:
         raise DraftlineError(f"`{param}` needs `function`.", param=f"{param}.function")
-    schema = function.input_schema or function.parameters
+    schema = conversation.tool_schema(function.parameters, function.input_schema)
     return Tool(function.name, function.description, schema, tool.strict or function.strict)
 
 

@@ -125,6 +125,11 @@ def toolbox(
     return Toolbox(tools, "required" if forced else choice, forced, parallel)
 
 
+def tool_schema(own: dict[str, Any] | None, other: dict[str, Any] | None) -> dict[str, Any] | None:
+    """A tool's schema: the route's own field if it is there, and else the one that another format has for it."""
+    return other if own is None else own
+
+
 def check_tool_count(count: int) -> None:
     if count > MAX_TOOLS:
         raise DraftlineError(f"There are over {MAX_TOOLS} tools. Send fewer.", param="tools")

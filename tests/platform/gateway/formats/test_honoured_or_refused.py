@@ -144,6 +144,17 @@ def test_a_tools_schema_and_strictness_are_read_where_another_format_has_them(ap
         assert last_sent(worker)["tools"][0]["function"] == {"name": "find", "parameters": POSTCODE, "strict": True}
 
 
+def test_a_tool_with_two_schemas_gets_the_one_in_its_routes_own_field(api, worker):
+    both = {"name": "find", "parameters": POSTCODE, "input_schema": {"type": "object"}}
+    for wire, tool, own in [
+        (CHAT, {"function": both}, "parameters"),
+        (RESPONSES, both, "parameters"),
+        (MESSAGES, both, "input_schema"),
+    ]:
+        assert wire.ask(api, tools=[tool]).status == 200
+        assert last_sent(worker)["tools"][0]["function"]["parameters"] == both[own]
+
+
 def test_a_schema_in_a_place_that_is_not_read_is_refused(api):
     bare = {"type": "json_object", "json_schema": POSTCODE}
     assert CHAT.ask(api, response_format=bare).error["param"] == "response_format.json_schema.schema"

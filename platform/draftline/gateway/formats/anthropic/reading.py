@@ -106,7 +106,8 @@ def _toolbox(given: Body) -> Toolbox:
         elif tool.name is None:
             raise DraftlineError("A tool needs a `name`.", param=f"tools[{index}].name")
         else:
-            tools.append(Tool(tool.name, _described(tool), tool.parameters or tool.input_schema, tool.strict))
+            schema = conversation.tool_schema(tool.input_schema, tool.parameters)
+            tools.append(Tool(tool.name, _described(tool), schema, tool.strict))
     choice = given.tool_choice or _ToolChoice("auto")
     parallel = False if choice.disable_parallel_tool_use else None
     if choice.type != "tool":

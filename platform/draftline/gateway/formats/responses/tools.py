@@ -130,7 +130,7 @@ def _qualified(name: str, namespace: str | None) -> str:
 def _function(name: str, origin: Origin, tool: _Tool) -> Tool:
     description = f"({origin.namespace}) {tool.description or ''}" if origin.namespace else tool.description
     if not origin.is_custom:
-        return Tool(name, description, tool.input_schema or tool.parameters, tool.strict)
+        return Tool(name, description, conversation.tool_schema(tool.parameters, tool.input_schema), tool.strict)
     about = "The tool's whole input, as plain text."
     if tool.format and tool.format.definition:
         about += f" It must match this {tool.format.syntax or ''} grammar:\n{tool.format.definition}"
