@@ -124,7 +124,8 @@ async def through_http(url, key):
 def measure(clusters, pause):
     figures, keys = {}, {}
     roll_up = (
-        "from draftline import startup; startup.set_up_django(); from draftline.usage import rollups as r; r.roll_up()"
+        "from draftline.core import startup; startup.set_up_django()\n"
+        "from draftline.usage import rollups; rollups.roll_up()"
     )
     for rows, cluster in clusters.items():
         keys[rows] = cluster.organisation("busy", CREDIT_NANOS, budget_nanos=CREDIT_NANOS)

@@ -60,7 +60,7 @@ class Cluster:
 
     def python(self, code):
         """Run code inside the installation. Returns what it prints."""
-        prelude = "from draftline import startup; startup.set_up_django()\n"
+        prelude = "from draftline.core import startup; startup.set_up_django()\n"
         return subprocess.check_output([sys.executable, "-P", "-c", prelude + code], env=self.environment, text=True)
 
     def _arrange(self, code):

@@ -6,7 +6,7 @@ import sys
 # In one process, since each of the four commands that an operator would use takes a second to start.
 _SET_UP = """
 import sys
-from draftline import startup
+from draftline.core import startup
 startup.set_up_django()
 startup.migrate()
 from draftline.accounts import credit, keys, organisations

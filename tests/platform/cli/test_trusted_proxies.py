@@ -34,7 +34,7 @@ def attempts(url, keys):
 def install(environment):
     """Returns keys of enough organisations that none reaches its own limit on guesses."""
     code = """
-from draftline import startup; startup.set_up_django(); startup.migrate()
+from draftline.core import startup; startup.set_up_django(); startup.migrate()
 from draftline.accounts import keys, organisations
 for name in "abcd": print(keys.create(organisations.create(name), "Key", None)[1])"""
     return subprocess.check_output([sys.executable, "-P", "-c", code], env=environment, text=True).split()

@@ -25,7 +25,7 @@ from tests.support.waiting import free_port, wait_until
 TOKEN = "a-join-token-of-at-least-32-characters"
 PAUSING = {"pause_after": 3}  # the test completion has fewer chunks than this, and a chat has more
 SET_UP = f"""
-from draftline import startup
+from draftline.core import startup
 startup.set_up_django()
 startup.migrate()
 from draftline.fleet import join_tokens, offers
