@@ -86,10 +86,10 @@ async def rate(one_request):
 async def through_the_books():
     """Each request takes a hold and settles it with the gateway's own meter. Runs inside the installation."""
     from draftline.core.request_ids import new_request_id
-    from draftline.gateway.books import Books
-    from draftline.gateway.messages import Request
-    from draftline.gateway.meter import Meter
-    from draftline.gateway.record import Record
+    from draftline.gateway.database import Books
+    from draftline.gateway.metering.meter import Meter
+    from draftline.protocol.types import Request
+    from draftline.usage.pending_receipt import PendingReceipt
     from draftline_billing.prices import Price, Tokens
 
     books, price = Books(), Price(10**9, 10**9, 2 * 10**9)
@@ -98,7 +98,7 @@ async def through_the_books():
     terms |= {"input_price_nanos": 10**9, "cached_input_price_nanos": 10**9, "output_price_nanos": 2 * 10**9}
 
     async def one_request():
-        record = Record(request_id=new_request_id(), response_id="benchmark", **terms)
+        record = PendingReceipt(request_id=new_request_id(), response_id="benchmark", **terms)
         meter = Meter(books, 1, price, record, Request(model="tiny"))
         await meter.open(200, least_nanos=1)
         record.count(Tokens(10, 12))

@@ -15,12 +15,12 @@ from django.utils import timezone
 from draftline.accounts import keys, organisations
 from draftline.fleet import offers
 from draftline.fleet.models import Pool, Worker
-from draftline.gateway.books import Books
-from draftline.gateway.callers import load_caller
-from draftline.gateway.catalogue import Catalogue, load_fleet
 from draftline.gateway.counters import Counters
+from draftline.gateway.database import Books
+from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.router import Router
+from draftline.gateway.snapshot import load_caller, load_fleet
 
 SIZES = (10, 100, 1000)
 AT_ONCE, REQUESTS_EACH, ROUNDS = 100, 100, 5
@@ -51,7 +51,7 @@ def main():
 async def cpu_seconds_a_request(caller):
     """Reloading the catalogue twice a second is counted in."""
     books, counters = Books(), Counters(settings.REDIS_URL)
-    catalogue = Catalogue(books)
+    catalogue = Lookups(books)
     router, offer = Router(books, catalogue, counters, workers=None), await catalogue.offer_for(caller, "tiny")
 
     async def client(number):

@@ -13,7 +13,7 @@ from draftline.api.fields import Names, Shape, validated
 from draftline.core.errors import DraftlineError, model_not_found
 from draftline.fleet import access, listing
 from draftline.fleet.models import Model
-from draftline.gateway.catalogue import load_fleet
+from draftline.gateway.snapshot import load_fleet
 from draftline_billing.money import NANOS_PER_USD
 from draftline_billing.prices import TOKENS_PER_PRICE
 

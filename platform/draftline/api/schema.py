@@ -8,8 +8,8 @@ from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.renderers import OpenApiJsonRenderer
 from drf_spectacular.views import SpectacularAPIView
 
-from draftline.api.generating_schema import ANSWERS, FIELDS
-from draftline.gateway.formats import anthropic, chat, completions, fields, responses
+from draftline.protocol.formats import anthropic, chat, completions, fields, responses
+from draftline.protocol.formats.openapi import ANSWERS, FIELDS
 
 Json = dict[str, Any]
 

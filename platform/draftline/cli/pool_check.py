@@ -70,7 +70,7 @@ def check(
 
 
 def _read(path: Path) -> list["Conversation"]:
-    from draftline.gateway.messages import Message
+    from draftline.protocol.types import Message
     from draftline_inference.prompts import read_prompts
 
     conversations: list[Conversation] = []

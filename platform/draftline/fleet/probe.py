@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 from django.conf import settings
 
+from draftline.protocol.worker.upstream import KEY_REFUSALS, is_from_llama_cpp, worker_headers
+
 # Every command loads this module, and few ask a worker anything. Importing aiohttp would be a fifth of their time.
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse, ClientSession
+    from aiohttp import ClientSession
 
 TIMEOUT_SECONDS = 3
 MAX_ANSWER_BYTES = 4 << 20  # vLLM's /metrics, for many engines, is the longest
-KEY_REFUSALS = (401, 403)
 
 
 class ProbeFailed(Exception):
@@ -33,10 +34,6 @@ class Listing(dict[str, dict[str, Any]]):
 
 def as_problem(cause: str) -> str:
     return "".join(each if each.isprintable() else " " for each in cause[:300])
-
-
-def worker_headers(key: str) -> dict[str, str]:
-    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 def new_session(key: str) -> "ClientSession":
@@ -69,11 +66,6 @@ async def fetch(session: "ClientSession", url: str, body: object = None, seconds
         cause = f"{url} answered {response.status}. {_explain(response.status, content, session)}"
         raise ProbeFailed(cause.strip(), response.status)
     return bytes(content)
-
-
-def is_from_llama_cpp(answer: "ClientResponse") -> bool:
-    """Probes and gateways use the same test, so that they agree about a server behind a proxy."""
-    return answer.headers.get("server") == "llama.cpp"
 
 
 async def is_llama_cpp(session: "ClientSession", address: str) -> bool:

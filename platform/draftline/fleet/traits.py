@@ -6,19 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
+from draftline.protocol.sampling import EFFORTS, SAMPLING_RANGES
+
 if TYPE_CHECKING:
     from draftline.fleet.models import Pool
 
-# The settings that can have a default, each with its least and its greatest value.
-SAMPLING_RANGES: dict[str, tuple[float, float]] = {
-    "temperature": (0, 2),
-    "top_p": (0, 1),
-    "top_k": (-1, 2**31 - 1),
-    "min_p": (0, 1),
-    "frequency_penalty": (-2, 2),
-    "presence_penalty": (-2, 2),
-    "repetition_penalty": (0.01, 10),
-}
 # What vLLM honours, and so what a pool is taken to honour until its workers or an admin say otherwise.
 USUAL_PARAMETERS = (
     *SAMPLING_RANGES,
@@ -33,7 +25,6 @@ PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxe
 _OUR_OWN = ("speculation", "relaxed_speculation", *PROMISES)
 UNNAMED_DRAFTER = "unnamed"
 USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such variable ignores it
-EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 
 _ALSO_KNOWN_AS = {"max_tokens": "max_completion_tokens", "logprobs": "top_logprobs"}
 

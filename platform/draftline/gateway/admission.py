@@ -6,10 +6,10 @@ import time
 from django.conf import settings
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.client import Client, HungUp
+from draftline.gateway.http_sink import HttpSink, HungUp
 from draftline.gateway.limits import too_many
-from draftline.gateway.meter import Meter
-from draftline.gateway.prompt_size import PromptSize
+from draftline.gateway.metering.meter import Meter
+from draftline.gateway.metering.prompt_size import PromptSize
 from draftline_billing.holds import Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
@@ -21,33 +21,33 @@ WAIT_SECONDS = 10.0
 RETRY_SECONDS = 0.2
 
 
-async def admit(meter: Meter, prompt: PromptSize, client: Client) -> None:
+async def admit(meter: Meter, prompt: PromptSize, sink: HttpSink) -> None:
     if not prompt.is_exact:
         cover = await meter.open(prompt.at_most, least_nanos=ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most)))
         if cover.held_nanos is not None:
             return
         if cover.limit_nanos < meter.price.hold_nanos(Tokens(prompt=1, completion=1)):
-            raise _out_of_credit(cover, client)
+            raise _out_of_credit(cover, sink)
         await prompt.count()
 
     least_nanos = meter.price.hold_nanos(Tokens(prompt.at_most, completion=1))
     deadline = time.monotonic() + WAIT_SECONDS
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:
-            raise _out_of_credit(cover, client)
+            raise _out_of_credit(cover, sink)
         if time.monotonic() > deadline:
             raise too_many(f"Your running requests hold all of your {'budget' if cover.budget else 'credit'}.", 1)
         await asyncio.sleep(RETRY_SECONDS)
-        if client.is_gone:
+        if sink.is_gone:
             raise HungUp
 
 
-def _out_of_credit(cover: Cover, client: Client) -> DraftlineError:
+def _out_of_credit(cover: Cover, sink: HttpSink) -> DraftlineError:
     if cover.budget is None:
         how = "buy some" if settings.STRIPE_SECRET_KEY else "ask an admin"
         message = (
             f"Your balance of {format_usd(cover.limit_nanos)} cannot pay for this request. "
-            f"To add credit, {how} or redeem a promo code at {client.site}/credits/."
+            f"To add credit, {how} or redeem a promo code at {sink.site}/credits/."
         )
     else:
         budget, resets_at = cover.budget.budget, cover.budget.resets_at
@@ -56,6 +56,6 @@ def _out_of_credit(cover: Cover, client: Client) -> DraftlineError:
         reset = f"It resets at {resets_at:%Y-%m-%dT%H:%M:%SZ}." if resets_at else "It does not reset."
         message = (
             f"{name} of {format_usd(budget.limit_nanos)} has {format_usd(cover.limit_nanos)} left, which cannot pay "
-            f"for this request. {reset} You can raise it at {client.site}/{'limits' if is_cap else 'keys'}/."
+            f"for this request. {reset} You can raise it at {sink.site}/{'limits' if is_cap else 'keys'}/."
         )
     return DraftlineError(message, status=402, code="insufficient_quota")

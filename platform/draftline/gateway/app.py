@@ -17,17 +17,18 @@ from starlette.types import Receive, Scope, Send
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope, unavailable
 from draftline.fleet import gauges
-from draftline.gateway import doctor_stream, pipeline, token_count
-from draftline.gateway.client import Client
-from draftline.gateway.formats import anthropic, chat, completions, responses
-from draftline.gateway.messages import Format
+from draftline.gateway import doctor_stream, pipeline
+from draftline.gateway.generation import count_tokens
+from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.services import Services, start_services
+from draftline.protocol.formats import anthropic, chat, completions, responses
+from draftline.protocol.types import Format
 from draftline.usage import pulse
 
 ANTHROPIC_PREFIX = "/v1/messages"
 POOL_METRICS_SECONDS = 5
 
-Serve = Callable[[Services, Client], Awaitable[None]]
+Serve = Callable[[Services, HttpSink], Awaitable[None]]
 
 
 class _Generating:
@@ -39,12 +40,12 @@ class _Generating:
         if task := asyncio.current_task():
             services.running.add(task)
             task.add_done_callback(services.running.discard)
-        with closing(Client(scope, receive, send)) as client, metrics.IN_FLIGHT.track_inprogress():
-            await self._serve(services, client)
+        with closing(HttpSink(scope, receive, send)) as sink, metrics.IN_FLIGHT.track_inprogress():
+            await self._serve(services, sink)
 
 
 def _in_format(wire: Format) -> _Generating:
-    return _Generating(lambda services, client: pipeline.serve(services, wire, client))
+    return _Generating(lambda services, sink: pipeline.serve(services, wire, sink))
 
 
 async def _alive(request: Request) -> JSONResponse:
@@ -56,7 +57,7 @@ async def _ready(request: Request) -> JSONResponse:
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")
-    fleet = await services.catalogue.fleet()
+    fleet = await services.lookups.fleet()
     # While it restarts for a roll-out, requests wait for it.
     if (url := settings.EMBEDDED_WORKER_URL) and not any(url in urls for urls in fleet.restarting.values()):
         is_routed = any(
@@ -70,7 +71,7 @@ async def _ready(request: Request) -> JSONResponse:
 async def _pulse(request: Request) -> Response:
     """Whether a page that has `seen` should fetch its live parts. A ticket that has run out is renewed in that way."""
     organisation_id = pulse.organisation_in(request.query_params.get("ticket", ""))
-    now = organisation_id and await request.state.services.pulses.of(organisation_id)
+    now = organisation_id and await request.state.services.live_updates.of(organisation_id)
     is_same = now and now == request.query_params.get("seen")
     return Response(b"same" if is_same else b"changed", headers={"cache-control": "no-store"}, media_type="text/plain")
 
@@ -111,7 +112,7 @@ _ROUTES = [
     Route("/v1/completions", _in_format(completions), methods=["POST"]),
     Route("/v1/responses", _in_format(responses), methods=["POST"]),
     Route("/v1/messages", _in_format(anthropic), methods=["POST"]),
-    Route("/v1/messages/count_tokens", _Generating(token_count.serve), methods=["POST"]),
+    Route("/v1/messages/count_tokens", _Generating(count_tokens.serve), methods=["POST"]),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
     Route(pulse.PATH, _pulse),
     Route("/metrics", _metrics),

@@ -117,7 +117,7 @@ class Claim(NamedTuple):
     width: int = 1
 
 
-class Outcome(NamedTuple):
+class ClaimResult(NamedTuple):
     taken: bool
     left: list[float]  # for each claim
 
@@ -153,7 +153,7 @@ class Counters:
         self.process_id = secrets.token_hex(8)
         self.processes = 1  # as last seen in Redis
 
-    async def take(self, claims: Sequence[Claim], holder: str, place: float = 0) -> Outcome:
+    async def take(self, claims: Sequence[Claim], holder: str, place: float = 0) -> ClaimResult:
         """Meet all the claims if each has at least 1 left, and otherwise none. In a line, the lowest `place` is first.
 
         So a bucket can go into debt, and a wide claim can overbook its slots.
@@ -237,22 +237,22 @@ class Counters:
             if not holders:
                 self._holders.pop(slot.name, None)
 
-    async def _take_shared(self, claims: Sequence[Claim], holder: str, place: float = 0) -> Outcome | None:
+    async def _take_shared(self, claims: Sequence[Claim], holder: str, place: float = 0) -> ClaimResult | None:
         while self._missed_releases and not self.redis.is_down:
             self._release_shared(*self._missed_releases.pop())
         reply = await self._run(_TAKE, claims, holder, place)
         if reply is None:
             return None
         taken, *left = map(float, reply.split())
-        return Outcome(bool(taken), left)
+        return ClaimResult(bool(taken), left)
 
-    def _take_here(self, claims: Sequence[Claim], holder: str) -> Outcome:
+    def _take_here(self, claims: Sequence[Claim], holder: str) -> ClaimResult:
         left = [self._left_here(claim, holder) for claim in claims]
         if min(left) < 1:
-            return Outcome(False, left)
+            return ClaimResult(False, left)
         self._draw_here(claims)
         amounts = (claim.width if claim.amount is None else claim.amount for claim in claims)
-        return Outcome(True, [before - amount for before, amount in zip(left, amounts, strict=True)])
+        return ClaimResult(True, [before - amount for before, amount in zip(left, amounts, strict=True)])
 
     def _left_here(self, claim: Claim, holder: str) -> float:
         if claim.amount is not None:

@@ -8,7 +8,7 @@ from starlette.requests import Request
 from starlette.responses import StreamingResponse
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.client import STREAM_HEADERS
+from draftline.gateway.http_sink import STREAM_HEADERS
 
 PATH = "/v1/doctor"
 PAUSE_SECONDS = 1.5

@@ -13,93 +13,95 @@ from msgspec.structs import replace
 from draftline.accounts import suspension
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError
-from draftline.gateway import admission, parameters, prefixes, stop_strings, worker_fields
-from draftline.gateway.callers import Caller
-from draftline.gateway.catalogue import Offer, Route
-from draftline.gateway.client import Client, HungUp
+from draftline.gateway import admission
 from draftline.gateway.failures import explained
-from draftline.gateway.formats.copies import CopyingWriter
-from draftline.gateway.messages import End, Event, Format, Request, Writer
-from draftline.gateway.meter import Meter, hold_lost
-from draftline.gateway.prompt_size import PromptSize
-from draftline.gateway.record import Record
-from draftline.gateway.relay import Relay
+from draftline.gateway.generation import parameters, prefixes, stop_strings
+from draftline.gateway.generation.relay import Relay
+from draftline.gateway.generation.token_counter import Lengths, TokenCounter
+from draftline.gateway.generation.transcript import Transcript
+from draftline.gateway.http_sink import HttpSink, HungUp
+from draftline.gateway.metering.meter import Meter, hold_lost
+from draftline.gateway.metering.prompt_size import PromptSize
 from draftline.gateway.routing.affinity import conversation_of
-from draftline.gateway.routing.balancer import Worker
+from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
-from draftline.gateway.tally import Lengths, Tally
-from draftline.gateway.transcript import Transcript
-from draftline.gateway.worker_errors import WorkerFailed
-from draftline.gateway.workers import WorkerBusy
+from draftline.gateway.snapshot import Caller, Offer
+from draftline.protocol import sampling
+from draftline.protocol.formats.writing import CopyingWriter
+from draftline.protocol.types import End, Event, Format, Request, Writer
+from draftline.protocol.worker import bodies
+from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
+from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import labels
 from draftline.usage.models import Receipt
+from draftline.usage.pending_receipt import PendingReceipt
 
 # An answer waits in memory if it is not streamed, or is repeated at its stream's end. It ends at about this much.
 MAX_WHOLE_BYTES = 64 << 20
 _BYTES_AN_OBJECT = 200
 
 
-async def serve(services: Services, wire: Format, client: Client) -> None:
+async def serve(services: Services, wire: Format, sink: HttpSink) -> None:
     caller = offer = writer = generation = None
     try:
-        caller = await services.catalogue.caller(client.headers)
+        caller = await services.lookups.caller(sink.headers)
         suspension.check(caller.suspended_for)
-        request, writer = await client.parsed(lambda body: wire.parse(body, client.request_id))
-        offer = await services.catalogue.offer_for(caller, request.model, request.speculation_off)
+        request, writer = await sink.parsed(lambda body: wire.parse(body, sink.request_id))
+        offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
         request = parameters.in_force(request, offer, wire.FIELD_NAMES)
         if request.copies > 1:
             writer = CopyingWriter(writer, request.copies)
-        generation = _Generation(services, client, caller, offer, request, writer)
+        generation = _Generation(services, sink, caller, offer, request, writer)
         try:
-            client.more_headers = await services.limits.enter(caller, client.request_id)
+            sink.more_headers = await services.limits.enter(caller, sink.request_id)
             receipt = await generation.run()
         finally:
             # Before the last event, so that a client's next request finds the slot free.
-            await services.limits.leave(caller, client.request_id, tokens=generation.tokens)
+            await services.limits.leave(caller, sink.request_id, tokens=generation.tokens)
         if request.stream:
-            await client.end_stream(writer.stream_end(generation.ends, receipt))
+            await sink.end_stream(writer.stream_end(generation.ends, receipt))
         else:
-            await client.respond(200, writer.whole(generation.events, generation.ends, receipt))
+            await sink.respond(200, writer.whole(generation.events, generation.ends, receipt))
     except HungUp:
         pass
     except (Exception, asyncio.CancelledError) as cause:
-        error = explained(cause, client, wire if writer else None)
+        error = explained(cause, sink, wire if writer else None)
         if caller and not (generation and generation.is_admitted):  # it has no receipt to tell of it
-            services.refusals.note(caller, offer, client, error)
-        if client.is_streaming and writer is not None:
-            await client.end_stream(writer.stream_error(error))
+            services.refusals.note(caller, offer, sink, error)
+        if sink.is_streaming and writer is not None:
+            await sink.end_stream(writer.stream_error(error))
         else:
-            await client.respond(error.status, wire.error_body(error), error.headers)
+            await sink.respond(error.status, wire.error_body(error), error.headers)
 
 
 class _Generation:
     def __init__(
-        self, services: Services, client: Client, caller: Caller, offer: Offer, request: Request, writer: Writer
+        self, services: Services, sink: HttpSink, caller: Caller, offer: Offer, request: Request, writer: Writer
     ) -> None:
-        self.services, self.client, self.caller = services, client, caller
+        self.services, self.sink, self.caller = services, sink, caller
         self.offer, self.request, self.writer = offer, request, writer
         self.arrived = time.perf_counter()
-        self.route: Route | None = None  # set once a worker has the request
-        self.tally: Tally | None = None
+        self.upstream: Upstream | None = None  # set once a worker has the request
+        self.counter: TokenCounter | None = None
         self.events: list[Event] = []  # the answer so far, unless it is streamed
         self.kept_bytes = 0
         self.is_admitted = self.has_streamed = self.was_cut = False
         self.ends: list[End] = []
         self.tokens = 0  # for the rate limits
-        self.prompts = worker_fields.prompts(request, offer.traits.thinking_switch)
+        self.prompts = bodies.prompts(request, offer.traits.thinking_switch)
         self.transcript: Transcript | None = None  # only for an organisation that has opted in
         self.prefixes: prefixes.Prompts = []  # noted once a worker has read them
         self.prompt = PromptSize(request, offer.context_length, self._count_prompt)
-        self.record = Record(
-            request_id=client.request_id,
+        self.pending = PendingReceipt(
+            request_id=sink.request_id,
             response_id=writer.response_id,
             organisation_id=caller.organisation_id,
             key_id=caller.key_id,
             model_id=offer.model_id,
             model=offer.name,
             user=request.user,
-            tag=labels.tag_in(client.headers.get(labels.TAG_HEADER, "")),
+            tag=labels.tag_in(sink.headers.get(labels.TAG_HEADER, "")),
             streamed=request.stream,
             sampling=parameters.for_receipt(request),
             input_price_nanos=offer.price.input_nanos,
@@ -107,27 +109,27 @@ class _Generation:
             output_price_nanos=offer.price.output_nanos,
             speculation_mode="off" if request.speculation_off else "",
         )
-        self.meter = Meter(services.books, caller.wallet_id, offer.price, self.record, request)
+        self.meter = Meter(services.books, caller.wallet_id, offer.price, self.pending, request)
 
     async def run(self) -> Receipt:
-        await admission.admit(self.meter, self.prompt, self.client)
+        await admission.admit(self.meter, self.prompt, self.sink)
         self.is_admitted = True
         failure: HungUp | DraftlineError | None = None
         try:
-            await self.client.unless_gone(self._route_and_relay())
-            self.record.outcome = Receipt.Outcome.COMPLETED
-            await self._improve_estimates(was_cut=self.was_cut or bool(self.record.stopped_by))
+            await self.sink.unless_gone(self._route_and_relay())
+            self.pending.outcome = Receipt.Outcome.COMPLETED
+            await self._improve_estimates(was_cut=self.was_cut or bool(self.pending.stopped_by))
         except HungUp as hang_up:
             failure = hang_up
             await self._note_hang_up()
         except (Exception, asyncio.CancelledError) as cause:
-            failure = explained(cause, self.client)
-            self.record.fail(failure)
+            failure = explained(cause, self.sink)
+            self.pending.fail(failure)
         finally:
             receipt = await self.meter.settle()
 
         metrics.count_receipt(receipt)
-        self.client.note_for_log(receipt)
+        self.sink.note_for_log(receipt)
         self.tokens = receipt.prompt_tokens + receipt.completion_tokens
         if receipt.reasoning_tokens:
             self.services.reasoners.add((self.offer.model_id, self.request.thinking))
@@ -141,7 +143,7 @@ class _Generation:
         if receipt.outcome != Receipt.Outcome.COMPLETED:
             raise hold_lost()
         if self.transcript:
-            await self.transcript.keep(self.services.books, self.record)
+            await self.transcript.keep(self.services.books, self.pending)
         return receipt
 
     async def _route_and_relay(self) -> None:
@@ -150,48 +152,48 @@ class _Generation:
         try:
             await self._attempt(max_tokens)
         except (WorkerFailed, WorkerBusy) as failure:
-            if self.has_streamed or (failed := self.route) is None:
+            if self.has_streamed or (failed := self.upstream) is None:
                 raise
             try:
-                with self.client.kept_alive(self.request.stream):
+                with self.sink.kept_alive(self.request.stream):
                     await self._attempt(max_tokens, after=failed)
             except NoOtherWorker:
                 raise failure from None
 
-    async def _attempt(self, max_tokens: int | None, after: Route | None = None) -> None:
+    async def _attempt(self, max_tokens: int | None, after: Upstream | None = None) -> None:
         request, context, workers = self.request, self.offer.context_length, self.services.workers
         passed_on = self._for_worker() if request.stop or request.thinking_budget is not None else request
-        fields = worker_fields.generation(passed_on, self.prompts, self.caller.cache_salt)
-        conversation = conversation_of(request, self.client.headers, self.caller.cache_salt)
-        self.route = None
-        avoided, waited_seconds = after.url if after else "", (self.record.queue_ms or 0) / 1000
+        fields = bodies.generation(passed_on, self.prompts, self.caller.cache_salt)
+        conversation = conversation_of(request, self.sink.headers, self.caller.cache_salt)
+        self.upstream = None
+        avoided, waited_seconds = after.url if after else "", (self.pending.queue_ms or 0) / 1000
         placed = self.services.router.worker_for(
             self.caller, self.offer, conversation, avoided, waited_seconds, request.choices
         )
-        async with placed as (route, worker):
+        async with placed as (upstream, worker):
             if after:
                 metrics.RETRIES.labels(after.pool).inc()
                 self.events, self.kept_bytes = [], 0
-                self.record.forget_answer()
-            if worker.listing.conduct.engine == "vllm" and not route.is_draftline:
-                fields = worker_fields.NEUTRAL_SAMPLING | fields
-            affordable = await self._affordable_tokens() if route.url in workers.late_counters else None
+                self.pending.forget_answer()
+            if worker.listing.conduct.engine == "vllm" and not upstream.is_draftline:
+                fields = sampling.NEUTRAL_SAMPLING | fields
+            affordable = await self._affordable_tokens() if upstream.url in workers.late_counters else None
             if (max_tokens := affordable or max_tokens) is not None:
                 fields["max_tokens"] = max_tokens
-            self.route = route
+            self.upstream = upstream
             self.transcript = Transcript(request, self.prompts) if self.caller.keeps_traffic else None
             # Told to generate nothing, vLLM still generates and counts one token.
             asked, told = (context if each is None else max(1, each) for each in (request.max_tokens, max_tokens))
             budget = request.thinking_budget if passed_on.thinking_budget is None else None
-            self.tally = Tally(request, self.prompt, Lengths(context, asked, told, budget))
+            self.counter = TokenCounter(request, self.prompt, Lengths(context, asked, told, budget))
             matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
-            relay = Relay(route, self.meter, self.tally, request.choices, self.arrived, matchers)
-            with self.client.kept_alive(request.stream and not after):
-                async with aclosing(workers.generate(route, request, fields)) as events:
+            relay = Relay(upstream, self.meter, self.counter, request.choices, self.arrived, matchers)
+            with self.sink.kept_alive(request.stream and not after):
+                async with aclosing(workers.generate(upstream, request, fields)) as events:
                     self.ends = await relay.run(events, partial(self._deliver, worker))
             self.was_cut = relay.was_cut
-            if affordable and self.record.finish_reason == "length":
-                self.record.stopped_by = self.record.stopped_by or "credit"
+            if affordable and self.pending.finish_reason == "length":
+                self.pending.stopped_by = self.pending.stopped_by or "credit"
 
     def _for_worker(self) -> Request:
         """The request, less the stop strings and the thinking budget where the gateway must apply those itself."""
@@ -219,7 +221,7 @@ class _Generation:
         covered = await self.meter.hold_all(self.prompt.at_most, ceiling)
         return max(1, covered) if covered < ceiling else None
 
-    async def _deliver(self, worker: Worker, events: list[Event]) -> bool:
+    async def _deliver(self, worker: TrackedWorker, events: list[Event]) -> bool:
         worker.heard_at = time.monotonic()
         self._note_prefixes()
         if self.transcript:
@@ -230,8 +232,8 @@ class _Generation:
             self.events += events
         else:
             self.has_streamed = True
-            if data := self.writer.stream(events, self.record):
-                await self.client.stream(data)
+            if data := self.writer.stream(events, self.pending):
+                await self.sink.stream(data)
             if not self.request.repeats_answer:
                 return True
         for event in events:
@@ -255,37 +257,39 @@ class _Generation:
 
     async def _count_prompt(self, index: int) -> int | None:
         count = partial(self.services.workers.count_prompt, prompt=self.prompts[index])
-        return await (count(self.route) if self.route else self.services.router.ask(self.caller, self.offer, count))
+        return await (
+            count(self.upstream) if self.upstream else self.services.router.ask(self.caller, self.offer, count)
+        )
 
     async def _note_hang_up(self) -> None:
         """A client that left while queued owes nothing. One that left before the first count owes the prompt,
         unless it was waiting on a worker that turns out to be dead or would have refused."""
-        if self.route is None:  # it may have been waiting for a second worker
-            self.tally = None
-            self.record.forget_answer()
-        elif not self.record.prompt_tokens:
+        if self.upstream is None:  # it may have been waiting for a second worker
+            self.counter = None
+            self.pending.forget_answer()
+        elif not self.pending.prompt_tokens:
             try:
-                await self.services.workers.check_alive(self.route)
+                await self.services.workers.check_alive(self.upstream)
                 await self.prompt.count(again=True)
             except DraftlineError as error:
-                self.record.fail(error)
+                self.pending.fail(error)
                 return
-            self.record.prompt_tokens, self.record.estimated = self.prompt.likely, True
-        self.record.outcome = Receipt.Outcome.HUNG_UP
+            self.pending.prompt_tokens, self.pending.estimated = self.prompt.likely, True
+        self.pending.outcome = Receipt.Outcome.HUNG_UP
         await self._improve_estimates(was_cut=True)
 
     async def _improve_estimates(self, *, was_cut: bool) -> None:
-        record = self.record
-        if self.tally is None:
+        pending = self.pending
+        if self.counter is None:
             return
-        if self.tally.lacks_prompt_counts:
+        if self.counter.lacks_prompt_counts:
             with suppress(DraftlineError):
                 await self.prompt.count()
-            record.prompt_tokens = self.tally.best_prompt_count
+            pending.prompt_tokens = self.counter.best_prompt_count
         self._note_prefixes()
-        if was_cut and self.prefixes and not self.tally.knows_cached:  # a worker may say only at a stream's end
-            cached = record.cached_tokens + self.tally.maybe_cached(await prefixes.known_shares(self.prefixes))
-            record.cached_tokens, record.estimated = min(cached, record.prompt_tokens), True
+        if was_cut and self.prefixes and not self.counter.knows_cached:  # a worker may say only at a stream's end
+            cached = pending.cached_tokens + self.counter.maybe_cached(await prefixes.known_shares(self.prefixes))
+            pending.cached_tokens, pending.estimated = min(cached, pending.prompt_tokens), True
 
     def _note_prefixes(self) -> None:
         """Only where cached input is cheaper, as elsewhere it changes no charge."""

@@ -7,11 +7,10 @@ from functools import partial
 from django.utils import timezone
 
 from draftline.core.errors import ContextExceeded, DraftlineError
-from draftline.gateway.books import Books
-from draftline.gateway.callers import Caller
-from draftline.gateway.catalogue import Offer
-from draftline.gateway.client import Client
-from draftline.gateway.formats import fields
+from draftline.gateway.database import Books
+from draftline.gateway.http_sink import HttpSink
+from draftline.gateway.snapshot import Caller, Offer
+from draftline.protocol.formats import fields
 from draftline.usage import refusals
 from draftline.usage.models import Refusal
 
@@ -33,7 +32,7 @@ class Refusals:
         self._counts: Counter[refusals.Cell] = Counter()
         self._unwritten: partial[None] | None = None
 
-    def note(self, caller: Caller, offer: Offer | None, client: Client, error: DraftlineError) -> None:
+    def note(self, caller: Caller, offer: Offer | None, sink: HttpSink, error: DraftlineError) -> None:
         now = timezone.now()
         model_id, model = (offer.model_id, offer.name) if offer else (0, "")
         minute = now.replace(second=0, microsecond=0)
@@ -44,8 +43,8 @@ class Refusals:
                 key_id=caller.key_id,
                 model_id=model_id,
                 model=model,
-                request_id=client.request_id,
-                route=client.route,
+                request_id=sink.request_id,
+                route=sink.path,
                 status=error.status,
                 error_code=error.code,
                 cause=_cause(error),

@@ -11,15 +11,14 @@ from django.conf import settings
 
 from draftline.core.errors import DraftlineError
 from draftline.fleet import load
-from draftline.gateway.books import Books, is_outage
-from draftline.gateway.catalogue import Catalogue
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
-from draftline.gateway.limits import Limits
-from draftline.gateway.prefixes import Prefixes
-from draftline.gateway.pulses import Pulses
+from draftline.gateway.database import Books, is_outage
+from draftline.gateway.generation.prefixes import Prefixes
+from draftline.gateway.limits import RateLimiter
+from draftline.gateway.lookups import LiveUpdates, Lookups
 from draftline.gateway.refusals import WRITE_SECONDS, Refusals
 from draftline.gateway.routing.router import Router
-from draftline.gateway.workers import Workers
+from draftline.protocol.worker.client import WorkerClient
 from draftline.usage import settling
 
 SWEEP_SECONDS = 5.0
@@ -32,14 +31,14 @@ logger = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Services:
     books: Books
-    catalogue: Catalogue
+    lookups: Lookups
     counters: Counters
-    limits: Limits
+    limits: RateLimiter
     prefixes: Prefixes
-    pulses: Pulses
+    live_updates: LiveUpdates
     refusals: Refusals
     router: Router
-    workers: Workers
+    workers: WorkerClient
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
     reasoners: set[tuple[int, bool | None]] = field(default_factory=set)
@@ -47,11 +46,14 @@ class Services:
 
 @asynccontextmanager
 async def start_services() -> AsyncIterator[Services]:
-    books, counters, workers = Books(), Counters(settings.REDIS_URL), Workers()
-    catalogue = Catalogue(books)
-    router = Router(books, catalogue, counters, workers)
-    limits, prefixes = Limits(counters), Prefixes(counters.redis)
-    services = Services(books, catalogue, counters, limits, prefixes, Pulses(books), Refusals(books), router, workers)
+    books, counters = Books(), Counters(settings.REDIS_URL)
+    lookups = Lookups(books)
+    workers = WorkerClient(lookups.worker_keys)
+    router = Router(books, lookups, counters, workers)
+    limits, prefixes = RateLimiter(counters), Prefixes(counters.redis)
+    services = Services(
+        books, lookups, counters, limits, prefixes, LiveUpdates(books), Refusals(books), router, workers
+    )
     async with AsyncExitStack() as stack:
         for part in (books, counters, workers, router):
             stack.push_async_callback(part.close)

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool
-from draftline.gateway import worker_fields
-from draftline.gateway.catalogue import Route
-from draftline.gateway.messages import Event, Message, Request, Speculation, Toolbox
-from draftline.gateway.workers import Workers
+from draftline.protocol.types import Event, Message, Request, Speculation, Toolbox
+from draftline.protocol.worker import bodies
+from draftline.protocol.worker.client import WorkerClient
+from draftline.protocol.worker.upstream import Upstream
 
 
 @dataclass(slots=True)
@@ -27,24 +27,24 @@ class Answer:
 
 @dataclass(frozen=True, slots=True)
 class Asker:
-    workers: Workers
-    route: Route
+    workers: WorkerClient
+    upstream: Upstream
     pool: Pool
 
     async def ask(self, messages: Sequence[Message], max_tokens: int, toolbox: Toolbox | None = None) -> Answer:
         request = Request(
-            model=self.route.served_model,
+            model=self.upstream.served_model,
             messages=messages,
             toolbox=toolbox or Toolbox(),
             sampling=self.pool.default_parameters,
             thinking=False if toolbox and self.pool.thinking_switch else None,  # or a call could be minutes away
         )
-        prompts = worker_fields.prompts(request, self.pool.thinking_switch)
+        prompts = bodies.prompts(request, self.pool.thinking_switch)
         # A salt of its own, so that no prompt is found in the cache.
-        fields = worker_fields.generation(request, prompts, secrets.token_hex(16)) | {"max_tokens": max_tokens}
+        fields = bodies.generation(request, prompts, secrets.token_hex(16)) | {"max_tokens": max_tokens}
         answer, started, arrivals = Answer(), time.perf_counter(), list[tuple[float, int]]()
         try:
-            async with aclosing(self.workers.generate(self.route, request, fields)) as batches:
+            async with aclosing(self.workers.generate(self.upstream, request, fields)) as batches:
                 async for events in batches:
                     for event in events:
                         _hear(answer, event)

@@ -7,9 +7,9 @@ import time
 from collections.abc import Sequence
 from itertools import cycle
 
-from draftline.gateway.messages import Message
 from draftline.pool_check.asking import Answer, Asker
 from draftline.pool_check.report import Level, Plan
+from draftline.protocol.types import Message
 from draftline.usage.models import acceptance_length
 
 Conversation = Sequence[Message]

@@ -2,11 +2,12 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from datetime import timedelta
 from typing import Any, Literal
 
 import msgspec
+from django.db import connection
 from django.utils import timezone
 
 from draftline.accounts import audit_log
@@ -15,12 +16,12 @@ from draftline.core import json_codec
 from draftline.core.errors import DraftlineError
 from draftline.fleet import load, offers, probe, traits, worker_keys
 from draftline.fleet.models import Pool, PoolCheck, Worker
-from draftline.gateway.catalogue import Route
-from draftline.gateway.workers import Workers
 from draftline.pool_check import levels, tool_calls
 from draftline.pool_check.asking import Asker
 from draftline.pool_check.levels import Conversation
 from draftline.pool_check.report import MOST_CONCURRENCY, Calls, Level, Plan, Report, recommend
+from draftline.protocol.worker.client import WorkerClient
+from draftline.protocol.worker.upstream import Upstream
 from draftline_billing.database import exclusive_transaction
 
 LONGEST_RUN = timedelta(minutes=30)
@@ -82,7 +83,7 @@ def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show)
     if not (served := probe.served_models(worker.url, key)):
         raise DraftlineError(str(served.failure))
     model = pool.served_model or next(iter(served))
-    route = Route(worker.url, pool.name, model, 0, pool.silence_seconds, "", key)
+    route = Upstream(worker.url, pool.name, model, 0, pool.silence_seconds, "", key)
     hour_cost_nanos = pool.gpu_hour_cost_nanos * (pool.gpus_per_worker if worker.gpus is None else worker.gpus)
     honoured = pool.supported_parameters or traits.USUAL_PARAMETERS
     needs: dict[Literal["auto", "required"], str] = {"required": "tool_choice", "auto": "tools"}
@@ -144,9 +145,14 @@ def _end_abandoned() -> None:
     abandoned.update(ended_at=now, failure="The process that ran it stopped.")
 
 
+def _current_keys(upstream: Upstream) -> list[str]:
+    with closing(connection):  # this thread's
+        return worker_keys.at(upstream.url, upstream.pool)
+
+
 @asynccontextmanager
-async def _workers() -> AsyncIterator[Workers]:
-    workers = Workers()
+async def _workers() -> AsyncIterator[WorkerClient]:
+    workers = WorkerClient(lambda upstream: asyncio.to_thread(_current_keys, upstream))
     try:
         yield workers
     finally:

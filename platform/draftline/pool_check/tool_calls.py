@@ -8,9 +8,9 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from draftline.gateway.messages import Message, Tool, Toolbox
 from draftline.pool_check.asking import Answer, Asker
 from draftline.pool_check.report import Calls
+from draftline.protocol.types import Message, Tool, Toolbox
 
 _MAX_TOKENS = 400
 _AT_ONCE = 4

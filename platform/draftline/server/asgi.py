@@ -13,7 +13,7 @@ from draftline.core import json_codec, logs
 from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.core.request_ids import new_request_id
 from draftline.gateway import app as gateway
-from draftline.gateway.client import Client, HungUp
+from draftline.gateway.http_sink import HttpSink, HungUp
 from draftline.server import access_log
 from draftline.server.spool import Spool
 
@@ -75,7 +75,7 @@ class Application:
 
     async def _to_django(self, scope: Scope, receive: Receive, send: Send) -> None:
         # The body is read first and the response spooled, so that a slow client holds no slot.
-        client = Client(scope, receive, send)
+        client = HttpSink(scope, receive, send)
         try:
             body = await client.body(DJANGO_BODY_BYTES)
         except HungUp:

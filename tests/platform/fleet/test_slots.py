@@ -7,7 +7,7 @@ import pytest
 
 from draftline.fleet import gauges, load, overview, sightings, slots
 from draftline.fleet.models import Pool, Worker
-from draftline.gateway.catalogue import load_fleet
+from draftline.gateway.snapshot import load_fleet
 
 PRESSED = {"running": 8, "waiting": 24, "cache_usage": 0.97}
 

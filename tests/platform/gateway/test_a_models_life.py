@@ -8,7 +8,7 @@ from django.utils import timezone
 from draftline.core.errors import DraftlineError
 from draftline.fleet import access, aliases, fit, offers, price_changes, price_history
 from draftline.fleet.models import Model, Pool, PriceChange
-from draftline.gateway import catalogue
+from draftline.gateway import lookups
 from draftline.notices import model_news
 from draftline.notices.models import Notice
 from tests.support.calls import Api, answer
@@ -20,7 +20,7 @@ TOMORROW = timezone.now() + timedelta(days=1)
 
 @pytest.fixture(autouse=True)
 def _always_fresh(monkeypatch):
-    monkeypatch.setattr(catalogue, "FRESH_SECONDS", 0)
+    monkeypatch.setattr(lookups, "FRESH_SECONDS", 0)
 
 
 @pytest.fixture

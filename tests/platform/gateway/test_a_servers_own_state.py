@@ -13,7 +13,7 @@ from tests.support.people import person
 
 @pytest.fixture
 def added(worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
     worker.row.delete()
     with ExitStack() as stack:
 

@@ -75,7 +75,7 @@ def test_a_wrong_key_is_a_401(gateway, secret):
 
 
 def test_revoking_a_key_acts_at_once_though_the_gateway_remembers_it(api, owner, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 3600)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 3600)
     assert answer(api.chat()).status == 200
     keys.revoke(owner.key, owner.user)
     assert answer(api.chat()).error["code"] == "invalid_api_key"
@@ -106,7 +106,7 @@ def test_a_chunked_body_reaches_the_rest_routes(api):
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/credits/redeem"])
 def test_a_body_that_stops_short_is_a_408(api, monkeypatch, path):
-    monkeypatch.setattr("draftline.gateway.client.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.gateway.http_sink.STALL_SECONDS", 0.2)
     with closing(http.client.HTTPConnection(api.url.removeprefix("http://"))) as connection:
         connection.request("POST", path, b"{", {**api.headers, "content-length": "99"})
         assert json.load(connection.getresponse())["error"]["code"] == "request_timeout"
@@ -119,7 +119,7 @@ def test_a_prompt_too_long_to_count_is_a_400_even_on_a_small_wallet(penniless, o
 
 
 def test_an_expired_key_is_a_401_at_once(api, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 3600)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 3600)
     assert api.chat().ok
     ApiKey.objects.update(expires_at=timezone.now())
     assert (api.chat().status_code, api.get("/v1/credits")) == (401, None)

@@ -5,9 +5,9 @@ import pytest
 from django.db import IntegrityError, connection
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway import orders
-from draftline.gateway.books import Books
-from draftline.gateway.orders import Admit, Settle
+from draftline.gateway.database import Books
+from draftline.gateway.metering import commits
+from draftline.gateway.metering.commits import Admit, Settle
 from draftline.usage.models import Receipt
 
 pytestmark = pytest.mark.django_db(transaction=True)
@@ -43,9 +43,9 @@ def test_forty_orders_cost_a_handful_of_statements(owner, stranger, django_asser
     for person in (owner, stranger):
         person.give("1")
     running = [admit(person) for person in (owner, stranger) * 10]
-    orders.commit(running)
+    commits.commit(running)
     with django_assert_max_num_queries(16):
-        results = orders.commit([*map(settle, running), *(admit(person) for person in (owner, stranger) * 10)])
+        results = commits.commit([*map(settle, running), *(admit(person) for person in (owner, stranger) * 10)])
     assert [receipt.cost_nanos for receipt in results[:20]] == [200_000] * 20
     assert owner.balance().reserved_nanos == 10 * 10**6
 
@@ -53,16 +53,16 @@ def test_forty_orders_cost_a_handful_of_statements(owner, stranger, django_asser
 def test_orders_that_are_carried_out_twice_act_once(owner):
     owner.give("1")
     admitted = admit(owner)
-    assert orders.commit([admitted]) == orders.commit([admitted])
+    assert commits.commit([admitted]) == commits.commit([admitted])
     assert owner.balance().reserved_nanos == 10**6
-    assert orders.commit([settle(admitted)]) == orders.commit([settle(admitted)])
+    assert commits.commit([settle(admitted)]) == commits.commit([settle(admitted)])
     assert owner.balance().balance_nanos == 10**9 - 200_000
 
 
 def test_an_order_that_cannot_commit_takes_no_other_with_it(owner):
     owner.give("1")
     first, bad, last = running = [admit(owner) for _ in range(3)]
-    orders.commit(running)
+    commits.commit(running)
     results = in_one_batch(lambda books: map(books.settle, [settle(first), settle(bad, steps=-1), settle(last)]))
     assert [type(result) for result in results] == [Receipt, IntegrityError, Receipt]
     assert owner.balance().balance_nanos == 10**9 - 400_000
@@ -71,17 +71,17 @@ def test_an_order_that_cannot_commit_takes_no_other_with_it(owner):
 def test_settling_survives_cancellation(owner):
     owner.give("1")
     admitted = admit(owner)
-    orders.commit([admitted])
+    commits.commit([admitted])
     [result] = in_one_batch(lambda books: [books.settle(settle(admitted))], then=lambda tasks: tasks[0].cancel())
     assert isinstance(result, asyncio.CancelledError)
     assert Receipt.objects.get().cost_nanos == 200_000
 
 
 def test_a_full_queue_refuses_new_requests_but_not_settling(owner, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.books.MAX_QUEUED", 1)
+    monkeypatch.setattr("draftline.gateway.database.MAX_QUEUED", 1)
     owner.give("1")
     running = admit(owner)
-    orders.commit([running])
+    commits.commit([running])
     admitted, refused, settled = in_one_batch(
         lambda books: [books.admit(admit(owner)), books.admit(admit(owner)), books.settle(settle(running))]
     )

@@ -11,7 +11,7 @@ from draftline.accounts.rates import Rates
 from draftline.core.errors import DraftlineError
 from draftline.core.metrics import RATE_LIMITS_LOCAL
 from draftline.gateway.counters import Buckets, Claim, Counters
-from draftline.gateway.limits import Limits
+from draftline.gateway.limits import RateLimiter
 
 
 async def take_slot(process, name, capacity, holder):
@@ -88,7 +88,7 @@ def with_limits(redis_url, scenario):
     async def run():
         counters = Counters(redis_url)
         try:
-            await scenario(Limits(counters))
+            await scenario(RateLimiter(counters))
         finally:
             await counters.close()
 

@@ -95,7 +95,7 @@ def test_no_cache_hit_is_made_up_where_it_would_not_change_the_price(api, worker
 
 
 def test_endless_tool_calls_are_cut_and_what_was_delivered_is_charged(api, worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.worker_calls.MAX_CALLS", 4)
+    monkeypatch.setattr("draftline.protocol.worker.tool_calls.MAX_CALLS", 4)
     worker.script.calls = [("look", "{}")] * 9
     body = api.chat().json()
     assert (body["choices"][0]["finish_reason"], len(body["choices"][0]["message"]["tool_calls"])) == ("length", 4)

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from draftline.fleet.models import Worker
-from draftline.gateway.client import STALL_SECONDS
+from draftline.gateway.http_sink import STALL_SECONDS
 from draftline.gateway.services import SWEEP_SECONDS
 from draftline.usage.models import Receipt
 from draftline_billing.holds import LEASE_SECONDS
@@ -39,7 +39,7 @@ def test_a_client_that_leaves_in_mid_stream_pays_for_what_was_generated(api, wor
 
 
 def test_so_does_one_that_leaves_a_request_that_is_not_streamed(api, worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.meter.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.gateway.metering.meter.RENEW_SECONDS", 0.05)
     worker.script.tokens, worker.script.pause_after = 1000, 5
     connection = send(api)
     wait_until(Hold.objects.filter(used_nanos=40_000).exists, "the gateway to have read the five chunks")
@@ -73,8 +73,8 @@ def test_a_client_that_leaves_while_queued_pays_nothing(api, worker, stream):
 
 
 def test_a_client_that_stops_reading_is_cut_off_and_charged(api, worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.client.STALL_SECONDS", 0.5)
-    monkeypatch.setattr("draftline.gateway.client.KEEP_ALIVE_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.gateway.http_sink.STALL_SECONDS", 0.5)
+    monkeypatch.setattr("draftline.gateway.http_sink.KEEP_ALIVE_SECONDS", 0.2)
     worker.script.tokens, worker.script.word = 8000, "x" * 1000  # more than the sockets' buffers hold
     connection = send(api, stream=True)
     receipt = the_hang_up()
@@ -84,7 +84,7 @@ def test_a_client_that_stops_reading_is_cut_off_and_charged(api, worker, monkeyp
 
 
 def test_a_client_that_gives_up_on_a_frozen_worker_pays_nothing(api, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.workers.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.protocol.worker.client.CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         Worker.objects.update(url=f"http://127.0.0.1:{frozen.getsockname()[1]}")
         connection = send(api)

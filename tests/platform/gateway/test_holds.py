@@ -109,7 +109,7 @@ def test_a_stream_is_paid_for_by_a_grant_that_expires_under_it(penniless, owner,
 
 
 def test_a_lease_is_renewed_while_the_worker_is_silent(api, worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.meter.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.gateway.metering.meter.RENEW_SECONDS", 0.05)
     worker.script.pause_after = 1
     response = api.chat(stream=True)
     first = Hold.objects.get().lease_ends_at

@@ -5,9 +5,9 @@ import asyncio
 import pytest
 import redis
 
-from draftline.gateway import prefixes
-from draftline.gateway.messages import Request
+from draftline.gateway.generation import prefixes
 from draftline.gateway.redis_scripts import RedisScripts
+from draftline.protocol.types import Request
 
 
 def test_a_prefix_is_known_to_every_process_but_only_for_its_organisation_and_model(own_redis, monkeypatch):

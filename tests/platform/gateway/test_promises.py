@@ -21,7 +21,7 @@ NEAR_TIE = "reproducible_up_to_near_tie"
 @pytest.fixture
 def started(worker, monkeypatch):
     """The pool `main` serves `tiny`, and has no worker yet."""
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
     worker.row.delete()
     with ExitStack() as stack:
         yield lambda server: stack.enter_context(closing(server))

@@ -20,7 +20,7 @@ SECRET_TEXT = "my-own-words"
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
     monkeypatch.setattr("draftline.gateway.services.WRITE_SECONDS", 0.05)
 
 

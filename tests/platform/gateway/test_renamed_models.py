@@ -19,7 +19,7 @@ from tests.support.calls import answer
 
 @pytest.fixture(autouse=True)
 def _always_fresh(monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
 
 
 def offer(name):

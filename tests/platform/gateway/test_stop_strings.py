@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftline.fleet.models import Pool
-from draftline.gateway.messages import CallDelta, Event, Logprob
-from draftline.gateway.stop_strings import Matcher
+from draftline.gateway.generation.stop_strings import Matcher
+from draftline.protocol.types import CallDelta, Event, Logprob
 from tests.support.formats import CHAT, COMPLETIONS, MESSAGES, choices_of, last_sent
 from tests.support.waiting import wait_until
 

@@ -19,7 +19,7 @@ ORIGIN = {"origin": "https://app.example"}
 
 @pytest.fixture
 def _eager_comments(monkeypatch):
-    monkeypatch.setattr("draftline.gateway.client.KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("draftline.gateway.http_sink.KEEP_ALIVE_SECONDS", 0.02)
 
 
 @pytest.mark.usefixtures("_eager_comments")
@@ -63,7 +63,7 @@ def test_a_failure_after_a_comment_is_an_event_that_the_sdk_raises_on(api, worke
 
 
 def test_a_slow_reader_holds_the_worker_back_and_then_gets_everything(api, worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.meter.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.gateway.metering.meter.RENEW_SECONDS", 0.05)
     worker.script.tokens, worker.script.tokens_a_chunk, worker.script.word = 8000, 20, "x" * 1000
     response = api.chat(stream=True, n=8)  # 64 MB, of which the sockets' buffers hold a part
     leases = set()  # renewals serve as a clock: the gateway is alive, and nothing moves

@@ -14,7 +14,7 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture
 def server(worker, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
     worker.row.delete()
     with closing(GuardedWorker()) as server:
         yield server

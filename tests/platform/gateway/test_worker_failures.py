@@ -94,8 +94,8 @@ def test_the_worker_of_an_earlier_up_gets_no_requests(api, worker):
 def test_a_request_that_was_told_it_failed_is_not_charged_when_the_lock_comes_free(api, owner, worker, monkeypatch):
     worker.script.pause_after = 1
     response = api.chat(stream=True)
-    monkeypatch.setattr("draftline.gateway.books.MAX_WAIT_SECONDS", 0.3)
-    monkeypatch.setattr("draftline.gateway.meter.OUTAGE_WAIT_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.gateway.database.MAX_WAIT_SECONDS", 0.3)
+    monkeypatch.setattr("draftline.gateway.metering.meter.OUTAGE_WAIT_SECONDS", 0.2)
     with open_journal([owner.organisation.wallet_id]):
         worker.script.resume.set()
         assert answer(response).error["code"] == "overloaded"

@@ -6,8 +6,8 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from draftline.core import json_codec
-from draftline.gateway.messages import Message, Request
 from draftline.gateway.redis_scripts import RedisScripts
+from draftline.protocol.types import Message, Request
 
 REMEMBER_SECONDS = 1800
 MOST_REMEMBERED_HERE = 50_000

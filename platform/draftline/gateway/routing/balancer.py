@@ -5,7 +5,8 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from draftline.gateway.catalogue import Listing, Route
+from draftline.gateway.snapshot import ListedWorker
+from draftline.protocol.worker.upstream import Upstream
 
 # A conversation stays with its worker while that has at most this many times the mean load, or this many more.
 LOAD_BOUND = 1.25
@@ -16,10 +17,10 @@ PATIENCE = 8
 
 
 @dataclass(eq=False, slots=True)
-class Worker:
+class TrackedWorker:
     """What this process knows of one."""
 
-    listing: Listing
+    listing: ListedWorker
     outstanding: int = 0  # the slots that this process's requests hold
     turns_over_bound: int = 0
     is_ejected: bool = False
@@ -30,7 +31,7 @@ class Worker:
     missed_probes: int = 0
     failures: int = 0  # in a row
     failed_tests: int = 0
-    failed_route: Route | None = None
+    failed_upstream: Upstream | None = None
     deadlines: set[asyncio.Timeout] = field(default_factory=set)  # of its requests
 
     @property
@@ -48,14 +49,14 @@ class Worker:
 
 class Balancer:
     def __init__(self) -> None:
-        self.in_rotation: dict[str, Worker] = {}
+        self.in_rotation: dict[str, TrackedWorker] = {}
         self.is_healthy = False
         self.slots = 0  # 0 if any worker has no limit
         self.outstanding = 0
         # Those that have room, by their load. Each level is in the order that they reached it, so that ties rotate.
-        self._levels: dict[int, OrderedDict[Worker, None]] = {}
+        self._levels: dict[int, OrderedDict[TrackedWorker, None]] = {}
 
-    def rotate(self, workers: Collection[Worker], *, tries_ejected: bool = True) -> None:
+    def rotate(self, workers: Collection[TrackedWorker], *, tries_ejected: bool = True) -> None:
         """With none healthy, the others get requests: one may work, and there is nothing to lose."""
         healthy = [worker for worker in workers if worker.is_healthy]
         used = healthy or [worker for worker in workers if tries_ejected or not worker.is_ejected]
@@ -67,7 +68,7 @@ class Balancer:
         for worker in self.in_rotation.values():
             self._enter(worker)
 
-    def count(self, worker: Worker, change: int) -> None:
+    def count(self, worker: TrackedWorker, change: int) -> None:
         if self.in_rotation.get(worker.url) is not worker:
             worker.outstanding += change
             return
@@ -80,11 +81,11 @@ class Balancer:
         self.outstanding += change
         self._enter(worker)
 
-    def by_load(self, but: str = "") -> Iterator[Worker]:
+    def by_load(self, but: str = "") -> Iterator[TrackedWorker]:
         """Those that have room, the least loaded first."""
         return (worker for load in sorted(self._levels) for worker in self._levels[load] if worker.url != but)
 
-    def keeping(self, url: str, *, is_patient: bool) -> Worker | None:
+    def keeping(self, url: str, *, is_patient: bool) -> TrackedWorker | None:
         """That worker, if a conversation's next turn can stay with it."""
         worker = self.in_rotation.get(url)
         if worker is None or not worker.has_room:
@@ -98,6 +99,6 @@ class Balancer:
             return worker
         return None
 
-    def _enter(self, worker: Worker) -> None:
+    def _enter(self, worker: TrackedWorker) -> None:
         if worker.has_room:
             self._levels.setdefault(worker.outstanding, OrderedDict())[worker] = None

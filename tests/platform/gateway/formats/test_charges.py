@@ -30,7 +30,7 @@ def cost_of_leaving(connection):
 
 @in_each(COMPLETIONS, RESPONSES, MESSAGES)
 def test_a_client_that_leaves_stops_the_worker_and_pays_for_its_work(api, worker, wire, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.meter.RENEW_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.gateway.metering.meter.RENEW_SECONDS", 0.05)
     worker.script.tokens = 900
     for stream in (True, False):
         worker.script.pause_after = 5

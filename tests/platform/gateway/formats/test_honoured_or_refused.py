@@ -8,7 +8,7 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Pool
-from draftline.gateway.formats import anthropic, chat, completions, fields, responses
+from draftline.protocol.formats import anthropic, chat, completions, fields, responses
 from tests.support.calls import HELLO
 from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, RESPONSES, in_each, last_sent, turns
 from tests.support.scripted_answers import THOUGHT

@@ -71,7 +71,7 @@ def test_a_worker_that_dies_half_way_makes_the_sdk_raise_and_is_free(api, worker
 
 @in_each()
 def test_keep_alive_comments_hide_neither_an_answer_nor_a_late_failure(api, worker, wire, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.client.KEEP_ALIVE_SECONDS", 0.02)
+    monkeypatch.setattr("draftline.gateway.http_sink.KEEP_ALIVE_SECONDS", 0.02)
     create = through_sdk(wire, api)
     worker.script.pause_after = -1
     events = create(**wire.body(stream=True))

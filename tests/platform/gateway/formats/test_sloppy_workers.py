@@ -11,9 +11,9 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Worker
-from draftline.gateway.messages import Request, is_json_object
-from draftline.gateway.worker_calls import Calls, Fragment, Function
-from draftline.gateway.worker_chunks import Reader
+from draftline.protocol.types import Request, is_json_object
+from draftline.protocol.worker.reader import ChunkReader
+from draftline.protocol.worker.tool_calls import CallAssembler, Fragment, Function
 from draftline.usage.models import Receipt
 from tests.support import invariants
 from tests.support.calls import HELLO, events
@@ -276,7 +276,7 @@ def test_calls_that_open_with_empty_objects_are_filled_afterwards(api, worker, w
 @pytest.mark.parametrize("written", ['{"a": {"a": 1}}', '{"a":{"a":{"a":-1.5e+3}},"b":true}', r'{"{":"{\ud83d\ude00"}'])
 def test_arguments_that_only_look_resent_are_never_changed(written):
     for cuts in combinations(range(len(written) + 1), 3):
-        calls, parts = Calls((), (), is_parallel=True), [written[a:b] for a, b in pairwise((0, *cuts))]
+        calls, parts = CallAssembler((), (), is_parallel=True), [written[a:b] for a, b in pairwise((0, *cuts))]
         sent = [Fragment(0, "c", Function("weather", msgspec.Raw(json.dumps(part)))) for part in parts]
         deltas = [delta for each in sent for delta in calls.add(each)]
         deltas += calls.finish(is_cut=cuts[-1] < len(written))
@@ -335,7 +335,7 @@ def test_a_thinking_part_is_reasoning(api, worker):
 @pytest.mark.parametrize("newline", [b"\r", b"\r\n"])
 def test_lines_are_read_however_they_end_and_wherever_a_read_does(newline):
     data = (chunk(content="Hi").replace(b'"usage"', b'\ndata: "usage"') + DONE).replace(b"\n", newline)
-    reader = Reader(None, Request(model="tiny"))
+    reader = ChunkReader(None, Request(model="tiny"))
     text = "".join(each.text for byte in data for each in reader.read(bytes([byte])))
     assert (text, reader.is_done, reader.error) == ("Hi", True, None)
 

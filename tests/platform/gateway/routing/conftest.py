@@ -27,4 +27,4 @@ def add_worker(worker):
 @pytest.fixture
 def no_lag(monkeypatch):
     """A change to the fleet shows in the next request."""
-    monkeypatch.setattr("draftline.gateway.catalogue.FRESH_SECONDS", 0)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)

@@ -1,12 +1,12 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from draftline.gateway.catalogue import Listing
-from draftline.gateway.routing.balancer import PATIENCE, Balancer, Worker
+from draftline.gateway.routing.balancer import PATIENCE, Balancer, TrackedWorker
+from draftline.gateway.snapshot import ListedWorker
 
 
 def balancer_of(*capacities):
-    workers = [Worker(Listing(str(number), size, False, False)) for number, size in enumerate(capacities)]
+    workers = [TrackedWorker(ListedWorker(str(number), size, False, False)) for number, size in enumerate(capacities)]
     balancer = Balancer()
     balancer.rotate(workers)
     return balancer, workers

@@ -146,7 +146,7 @@ def test_paying_means_any_credit_that_is_not_a_promo(owner, stranger):
 
 
 def test_a_full_queue_turns_the_flood_away_and_lets_another_in(api, on_promo, worker, threads, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.routing.lane.MAX_QUEUED", 3)
+    monkeypatch.setattr("draftline.gateway.routing.pool_queue.MAX_QUEUED", 3)
     Worker.objects.update(max_concurrency=1)
     worker.script.pause_after = 1
     flood = [threads.submit(api.chat) for _ in range(4)]

@@ -7,23 +7,23 @@ from types import SimpleNamespace
 import redis
 
 from draftline.fleet.models import Pool
-from draftline.gateway.catalogue import Listing
 from draftline.gateway.counters import Claim, Counters
-from draftline.gateway.routing.lane import Lane, Ticket
+from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
+from draftline.gateway.snapshot import ListedWorker
 from tests.support.waiting import wait_until
 
 POOL = Pool(pk=1, name="main")
-FIRST, SECOND = Listing("first", 2, False, False), Listing("second", 2, False, False)
+FIRST, SECOND = ListedWorker("first", 2, False, False), ListedWorker("second", 2, False, False)
 
 
-def with_two_lanes(server, listings, story):
+def with_two_queues(server, listings, story):
     async def run():
         processes = [Counters(server.url) for _ in range(2)]
-        lanes = [Lane(POOL, each) for each in processes]
-        for lane in lanes:
-            lane.update(POOL, listings)
+        queues = [PoolQueue(POOL, each) for each in processes]
+        for queue in queues:
+            queue.update(POOL, listings)
         try:
-            await story(*lanes, processes[0])
+            await story(*queues, processes[0])
         finally:
             for each in processes:
                 await each.close()
@@ -35,8 +35,8 @@ def ticket_for(choices=1, organisation=1, is_paying=True):
     return Ticket(SimpleNamespace(organisation_id=organisation, is_paying=is_paying), choices)
 
 
-async def take(lane, count=1, **wish):
-    return [await lane.take_now(ticket_for(**wish)) for _ in range(count)]
+async def take(queue, count=1, **wish):
+    return [await queue.take_now(ticket_for(**wish)) for _ in range(count)]
 
 
 def test_a_process_finds_the_worker_that_the_other_has_not_filled(own_redis):
@@ -45,7 +45,7 @@ def test_a_process_finds_the_worker_that_the_other_has_not_filled(own_redis):
         assert all(await take(theirs, 2))
         assert [lease and lease.worker.url for lease in await take(mine, 3)] == ["second", "second", None]
 
-    with_two_lanes(own_redis, [FIRST, SECOND], story)
+    with_two_queues(own_redis, [FIRST, SECOND], story)
 
 
 def test_a_wide_request_finds_the_worker_with_room_and_holds_a_slot_for_each_choice(own_redis):
@@ -63,7 +63,7 @@ def test_a_wide_request_finds_the_worker_with_room_and_holds_a_slot_for_each_cho
         await counters.renew()
         assert all(await take(theirs, 2))
 
-    with_two_lanes(own_redis, [FIRST, SECOND], story)
+    with_two_queues(own_redis, [FIRST, SECOND], story)
 
 
 def test_another_process_cannot_take_the_slots_that_a_wide_request_waits_for(own_redis):
@@ -77,13 +77,13 @@ def test_another_process_cannot_take_the_slots_that_a_wide_request_waits_for(own
         assert await take(theirs) == [None]
         assert await mine.wait_for_room(lease, deadline=math.inf) is lease
 
-    with_two_lanes(own_redis, [FIRST], story)
+    with_two_queues(own_redis, [FIRST], story)
 
 
 def test_the_promo_share_is_saved_up_for_a_wide_request_in_another_process(own_redis):
     async def story(mine, theirs, _):
-        for lane in (mine, theirs):
-            lane.update(Pool(pk=1, name="main", kept_for_paid_percent=25), [FIRST._replace(max_concurrency=4)])
+        for queue in (mine, theirs):
+            queue.update(Pool(pk=1, name="main", kept_for_paid_percent=25), [FIRST._replace(max_concurrency=4)])
         assert all(await take(theirs, is_paying=False))
         mine.join(wide := ticket_for(choices=3, organisation=2, is_paying=False))
         with redis.Redis.from_url(own_redis.url) as client:
@@ -91,20 +91,20 @@ def test_the_promo_share_is_saved_up_for_a_wide_request_in_another_process(own_r
         assert await take(theirs, is_paying=False) == [None]
         assert all(await take(theirs)) and not wide.answer.done()
 
-    with_two_lanes(own_redis, [FIRST], story)
+    with_two_queues(own_redis, [FIRST], story)
 
 
 def test_requests_on_a_drained_worker_keep_no_other_slot_idle(own_redis):
     async def story(mine, theirs, counters):
         assert all(await take(mine, 2))
-        for lane in (mine, theirs):
-            lane.update(POOL, [SECOND])
+        for queue in (mine, theirs):
+            queue.update(POOL, [SECOND])
         await counters.renew()
         assert all(await take(theirs, 2))
         theirs.update(POOL, [FIRST, SECOND])
         assert await take(theirs) == [None]  # its own slots are still taken
 
-    with_two_lanes(own_redis, [FIRST], story)
+    with_two_queues(own_redis, [FIRST], story)
 
 
 def test_slots_that_were_freed_while_redis_was_away_are_free_when_it_is_back(own_redis, monkeypatch):
@@ -122,4 +122,4 @@ def test_slots_that_were_freed_while_redis_was_away_are_free_when_it_is_back(own
         await counters.renew()
         assert all(await take(theirs, 2))
 
-    with_two_lanes(own_redis, [FIRST], story)
+    with_two_queues(own_redis, [FIRST], story)

@@ -1,0 +1,1 @@
+"""Generating text, as an operation of the pipeline. `operation.py` ties the rest together."""

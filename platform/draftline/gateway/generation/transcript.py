@@ -1,0 +1,63 @@
+"""A request and its answer, gathered for an organisation that has chosen to have them kept."""
+
+import logging
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from draftline.core import json_codec
+from draftline.gateway.database import Books
+from draftline.protocol.types import Event, Request
+from draftline.protocol.worker import bodies
+from draftline.traffic import exchanges
+from draftline.usage.pending_receipt import PendingReceipt
+
+# What shapes a prompt's tokens or its greedy answer.
+_FIELDS = (
+    *("messages", "continue_final_message", "chat_template_kwargs"),
+    *("tools", "tool_choice", "parallel_tool_calls", "response_format"),
+)
+
+logger = logging.getLogger(__name__)
+
+
+class Transcript:
+    """Of the first choice."""
+
+    def __init__(self, request: Request, prompts: list[bodies.Fields]) -> None:
+        self._request, self._prompts = request, prompts
+        self._events: list[Event] = []
+        self._bytes = 0
+
+    def hear(self, events: Sequence[Event]) -> None:
+        for event in events:
+            if event.choice == 0 and self._bytes <= exchanges.MAX_BYTES:
+                self._events.append(Event(text=event.text, reasoning=event.reasoning, calls=event.calls))
+                self._bytes += event.size
+
+    async def keep(self, books: Books, pending: PendingReceipt) -> None:
+        """The request has been paid for, so it is answered whatever happens here."""
+        try:
+            request, answer = (json_codec.encode(part) for part in (self._asked(), self._answered()))
+            of = pending.organisation_id, pending.request_id, pending.model_id, pending.model
+            await books.run(partial(exchanges.keep, *of, request, answer))
+        except Exception as error:  # its message might quote the text
+            logger.warning("The request's text could not be kept (%s).", type(error).__name__)
+
+    def _asked(self) -> dict[str, Any]:
+        request = self._request
+        relaxed = {"relaxed": True} if request.relaxed_top_k else {}
+        if request.prompts:
+            return {"prompt": request.prompts[0], "raw": True} | relaxed
+        fields = bodies.generation(request, self._prompts, cache_salt="")
+        return {name: fields[name] for name in _FIELDS if name in fields} | relaxed
+
+    def _answered(self) -> dict[str, Any]:
+        message: dict[str, Any] = {"role": "assistant", "content": "".join(event.text for event in self._events)}
+        if reasoning := "".join(event.reasoning for event in self._events):
+            message["reasoning_content"] = reasoning
+        calls: dict[int, dict[str, Any]] = {}
+        for delta in (delta for event in self._events for delta in event.calls):
+            opened = {"id": delta.id, "type": "function", "function": {"name": delta.name, "arguments": ""}}
+            calls.setdefault(delta.index, opened)["function"]["arguments"] += delta.arguments
+        return message | ({"tool_calls": list(calls.values())} if calls else {})

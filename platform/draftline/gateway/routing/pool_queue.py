@@ -1,0 +1,266 @@
+"""One pool in one gateway process: its workers, their slots, and the queue for them."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import count
+
+from draftline.fleet.models import Pool
+from draftline.gateway.counters import Claim, Counters
+from draftline.gateway.routing.balancer import Balancer, TrackedWorker
+from draftline.gateway.routing.fair_queue import FairQueue
+from draftline.gateway.snapshot import Caller, ListedWorker
+
+MAX_QUEUED = 1000
+POLL_SECONDS = 0.02  # for slots that other processes free
+# Between processes, a slot goes to the organisation that has gone longest without one, over at most this long.
+MEMORY_SECONDS = 60
+_TRIES = 3
+_WORKERS_A_QUESTION = 100
+
+_lease_numbers = count()
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    """A request's wish for a worker. It can be in several queues at once."""
+
+    caller: Caller
+    choices: int = 1  # a worker runs each as a sequence of its own
+    preferred: str = ""  # the worker that has its conversation
+    is_patient: bool = True
+    avoided: str = ""  # the worker that has just failed it
+    since: float = field(default_factory=time.time)
+    # Its result is None if the ticket was turned away.
+    answer: "asyncio.Future[Lease | None]" = field(default_factory=asyncio.Future)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Lease:
+    queue: "PoolQueue"
+    worker: TrackedWorker
+    holder: str
+    slots: int
+
+
+class PoolQueue:
+    def __init__(self, pool: Pool, counters: Counters) -> None:
+        self.pool = pool
+        self.workers: dict[str, TrackedWorker] = {}  # with those that are no longer listed, until their requests end
+        self.balancer = Balancer()
+        self.waiting = FairQueue[Ticket]()
+        self._leases: set[Lease] = set()
+        self._counters = counters
+        self._is_restarting = False
+        self._listings: Sequence[ListedWorker] = ()
+        self._served_at: dict[int, float] = {}  # by organisation, oldest first
+        self._changed = asyncio.Event()
+        self._dispatcher: asyncio.Task[None] | None = None
+
+    @property
+    def running(self) -> int:
+        return len(self._leases)
+
+    @property
+    def listed(self) -> list[TrackedWorker]:
+        return [self.workers[listing.url] for listing in self._listings]
+
+    @property
+    def expects_a_worker(self) -> bool:
+        """Whether its requests can wait while it has none: it scales, or one is restarting for a roll-out."""
+        return bool(self.pool.max_workers) or self._is_restarting
+
+    @property
+    def most_slots(self) -> int:
+        """Of any one worker, as scaling reckons them."""
+        return max((each.max_concurrency for each in self._listings), default=0) or self.pool.worker_concurrency
+
+    def update(self, pool: Pool, listings: Sequence[ListedWorker], *, is_restarting: bool = False) -> None:
+        earlier, self.pool, self._is_restarting = self.pool, pool, is_restarting
+        if listings != self._listings or pool.max_workers != earlier.max_workers:
+            known, self._listings = self.workers, listings
+            self.workers = {url: worker for url, worker in known.items() if worker.outstanding}
+            for listing in listings:
+                worker = self.workers[listing.url] = known.get(listing.url) or TrackedWorker(listing)
+                worker.listing = listing
+            self.rotate()
+
+    def rotate(self) -> None:
+        # A pool that scales will get a worker, and its requests can wait for that.
+        self.balancer.rotate(self.listed, tries_ejected=not self.pool.max_workers)
+        for lease in self._leases:
+            if lease.worker.url not in self.balancer.in_rotation:  # or it would keep a slot of the others' idle
+                self._counters.release_soon(lease.holder, but=_slot_of(lease.worker).name)
+        self._changed.set()
+
+    def can_serve(self, ticket: Ticket) -> bool:
+        """Whether it has any worker for the ticket, free or not."""
+        return len(self.balancer.in_rotation) > (ticket.avoided in self.balancer.in_rotation)
+
+    async def take_now(self, ticket: Ticket) -> Lease | None:
+        return None if self.waiting else await self._take(ticket, may_overbook=False)
+
+    async def wait_for_room(self, lease: Lease, deadline: float) -> Lease | None:
+        """A wide request books all its slots at its turn, so narrow ones cannot take each as it comes free.
+
+        This waits for the requests that still run in them. The lease is released if time runs out or the worker goes.
+        """
+        worker, has_room = lease.worker, False
+        try:
+            while worker.listing.max_concurrency and await self._counters.is_overbooked(_slot_of(worker, lease.slots)):
+                await asyncio.sleep(POLL_SECONDS)
+                if time.monotonic() > deadline or worker.url not in self.balancer.in_rotation:
+                    return None
+            has_room = True
+            self._counters.release_one_soon(lease.holder, _booking_of(worker))
+            self._changed.set()
+            return lease
+        finally:
+            if not has_room:
+                self.release(lease)
+
+    def join(self, ticket: Ticket) -> Ticket | None:
+        """Returns the ticket that this pushes out of a full queue, which may be itself."""
+        organisation, is_paying = ticket.caller.organisation_id, ticket.caller.is_paying
+        was_served = organisation in self._served_at
+        self.waiting.add(
+            ticket, organisation, is_paying=is_paying, is_urgent=bool(ticket.avoided), was_served=was_served
+        )
+        self._changed.set()
+        if self._dispatcher is None or self._dispatcher.done():
+            self._dispatcher = asyncio.create_task(self._dispatch())
+        if len(self.waiting) <= MAX_QUEUED:
+            return None
+        self.waiting.discard(pushed_out := self.waiting.least_deserving())
+        return pushed_out
+
+    def release(self, lease: Lease) -> None:
+        self._give_back(lease)
+        self._changed.set()
+
+    async def _dispatch(self) -> None:
+        passed_over: set[Ticket] = set()
+        while self.waiting:
+            if self._changed.is_set():
+                passed_over.clear()
+            self._changed.clear()
+            if not await self._serve_one(passed_over):
+                passed_over.clear()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(POLL_SECONDS):
+                        await self._changed.wait()
+
+    async def _serve_one(self, passed_over: set[Ticket]) -> bool:
+        """Returns whether it is worth going on at once."""
+        for ticket in self.waiting.fronts(passed_over):
+            lease = None if ticket.answer.done() else await self._take(ticket, may_overbook=self._may_book(ticket))
+            # Meanwhile its request may have left, or another pool may have taken it.
+            if ticket.answer.done() or ticket not in self.waiting:
+                self.waiting.discard(ticket)
+                if lease:
+                    self._give_back(lease)
+                return True
+            if lease:
+                self.waiting.serve(ticket, self.pool.paid_weight, lease.slots)
+                ticket.answer.set_result(lease)
+                return True
+            if ticket.avoided:  # the worker that it cannot use may have room for those behind it
+                passed_over.add(ticket)
+                return True
+        return False
+
+    async def _take(self, ticket: Ticket, *, may_overbook: bool) -> Lease | None:
+        worker = self.balancer.keeping(ticket.preferred, is_patient=ticket.is_patient)
+        worker = worker or next(self.balancer.by_load(but=ticket.avoided), None)
+        if worker and ticket.choices > 1:
+            worker = await self._one_with_room(ticket, first=worker) or (worker if may_overbook else None)
+        for _ in range(_TRIES):
+            if worker is None:
+                break
+            # Counted at once, so that requests which choose while Redis answers see each other.
+            slots = 1 if ticket.choices == 1 else self._slots_for(ticket, worker)
+            lease = Lease(self, worker, f"{self._counters.process_id}:{next(_lease_numbers)}", slots)
+            self._leases.add(lease)
+            self.balancer.count(worker, slots)
+            if not worker.listing.max_concurrency:
+                return lease
+            try:
+                of_pool, booking = self._pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
+                claims = [*of_pool, *booking, _slot_of(worker, slots)]
+                taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
+            except BaseException:
+                self.release(lease)
+                raise
+            if taken:
+                self._note_served(ticket)
+                return lease
+            self._give_back(lease)
+            if min(left[: len(of_pool)], default=1) < 1:
+                break
+            worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
+        return None
+
+    def _may_book(self, ticket: Ticket) -> bool:
+        """A booking keeps slots idle, which promo credit must not do to those who pay. It waits in its line instead."""
+        return ticket.choices == 1 or ticket.caller.is_paying or bool(self.pool.dedicated_to_id)
+
+    def _slots_for(self, ticket: Ticket, worker: TrackedWorker) -> int:
+        """One for each choice, but no more than it could ever get."""
+        limits = worker.listing.max_concurrency, self.balancer.slots - self._kept_from(ticket)
+        return min([ticket.choices, *filter(None, limits)])
+
+    def _kept_from(self, ticket: Ticket) -> int:
+        """The pool's slots that it may not use, as they are for those who pay."""
+        if ticket.caller.is_paying or self.pool.dedicated_to_id:
+            return 0
+        return self.balancer.slots * self.pool.kept_for_paid_percent // 100
+
+    def _pool_claims(self, ticket: Ticket, width: int) -> list[Claim]:
+        """A worker's own slots are the hard limit. The pool's decide whose turn it is."""
+        pool, slots = self.pool, self.balancer.slots
+        if not slots:
+            return []
+        claims = [Claim(f"pool:{pool.pk}", slots, in_turn=True, width=width)]
+        if kept := self._kept_from(ticket):
+            # The promo share is never overbooked: one slot left of this size means that the whole width is free.
+            claims.insert(0, Claim(f"promo:{pool.pk}", slots - kept - (width - 1), in_turn=True, width=width))
+        return claims
+
+    async def _one_with_room(
+        self, ticket: Ticket, *, first: TrackedWorker | None = None, is_any_enough: bool = False
+    ) -> TrackedWorker | None:
+        """Other processes may have filled the worker that looks best from here."""
+        workers = sorted(self.balancer.by_load(but=ticket.avoided), key=lambda worker: worker is not first)
+        unlimited = next((worker for worker in workers if not worker.listing.max_concurrency), None)
+        for start in range(0, 0 if unlimited else len(workers), _WORKERS_A_QUESTION):
+            asked = workers[start : start + _WORKERS_A_QUESTION]
+            slots = [_slot_of(worker, 1 if is_any_enough else self._slots_for(ticket, worker)) for worker in asked]
+            if (index := await self._counters.first_with_room(slots)) is not None:
+                return asked[index]
+        return unlimited
+
+    def _place_of(self, ticket: Ticket) -> float:
+        return self._served_at.get(ticket.caller.organisation_id) or ticket.since - MEMORY_SECONDS
+
+    def _note_served(self, ticket: Ticket) -> None:
+        served_at, now = self._served_at, time.time()
+        served_at.pop(ticket.caller.organisation_id, None)
+        served_at[ticket.caller.organisation_id] = now
+        while served_at[oldest := next(iter(served_at))] < now - MEMORY_SECONDS:
+            del served_at[oldest]
+
+    def _give_back(self, lease: Lease) -> None:
+        self._counters.release_soon(lease.holder)
+        self._leases.remove(lease)
+        self.balancer.count(lease.worker, -lease.slots)
+
+
+def _booking_of(worker: TrackedWorker) -> Claim:
+    """A worker has one wide request waiting for room at a time. Two would each wait for the other's slots."""
+    return Claim(f"booking:{worker.url}", 1)
+
+
+def _slot_of(worker: TrackedWorker, width: int = 1) -> Claim:
+    return Claim(f"worker:{worker.url}", worker.listing.max_concurrency, None, False, width)

@@ -1,0 +1,158 @@
+"""Anthropic's turns, which are lists of blocks, as messages."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError
+from draftline.protocol.formats import conversation
+from draftline.protocol.types import Message
+
+Content = str | list[dict[str, Any]]
+
+_BILLING_HEADER = "x-anthropic-billing-header"  # Claude Code's. It is no instruction, and would spoil the cache.
+
+
+class Turn(Struct):
+    role: Literal["user", "assistant", "system"]
+    content: Content | None = None
+
+
+class _Typed(Struct):
+    type: str
+
+
+class _Text(Struct):
+    text: str
+
+
+class _Thinking(Struct):
+    thinking: str | None = None
+    signature: str | None = None
+
+
+class _ToolUse(Struct):
+    id: str
+    name: str
+    input: Any = None
+
+
+class _ToolResult(Struct):
+    tool_use_id: str | None = None
+    content: Any = None
+    is_error: bool | None = None
+
+
+class _ToolReference(Struct):
+    tool_name: str
+
+
+class _Source(Struct):
+    type: str
+    data: str | None = None
+    content: Content | None = None
+
+
+class _Document(Struct):
+    source: _Source
+    title: str | None = None
+    context: str | None = None
+
+
+class _SearchResult(Struct):
+    source: str
+    content: Content
+    title: str | None = None
+
+
+def system_message(system: Content, param: str, *, refuses: bool = False) -> Message:
+    texts = (_text(*each, refuses) for each in _blocks(system, param))
+    return Message(
+        "system", _joined([text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text for text in texts])
+    )
+
+
+def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
+    messages: list[Message] = []
+    for role, run in groupby(enumerate(turns), lambda each: each[1].role):
+        contents = [(turn.content, f"messages[{index}].content", index) for index, turn in run]
+        if role == "assistant":
+            # Anthropic takes an assistant's turns that follow each other as one, and clients split answers so.
+            messages.append(_assistant_message(contents))
+            continue
+        for content, param, index in contents:
+            refuses = conversation.may_refuse(index, len(turns), has_tools)
+            if content is None and refuses:
+                raise DraftlineError(f"A {role} message needs `{param}`.", param=param)
+            content = content or ""
+            messages += _user_messages(content, param, refuses) if role == "user" else [system_message(content, param)]
+    return messages
+
+
+def _user_messages(content: Content, param: str, refuses: bool) -> list[Message]:
+    """Results come first, since a chat template wants them straight after their calls."""
+    results, texts = [], []
+    for kind, block, place in _blocks(content, param):
+        if kind == "tool_result":
+            result = json_codec.convert(block, _ToolResult, place)
+            text = ("Error: " if result.is_error else "") + _result_text(result.content, f"{place}.content")
+            results.append(conversation.tool_result(text, result.tool_use_id, None))
+        else:
+            texts.append(_text(kind, block, place, refuses))
+    return [*results, Message("user", _joined(texts))] if any(texts) or not results else results
+
+
+def _assistant_message(contents: Sequence[tuple[Content | None, str, int]]) -> Message:
+    texts, reasoning, calls = [], [], []
+    for kind, block, place in (each for content, param, _ in contents for each in _blocks(content or [], param)):
+        if kind == "thinking":
+            thought = json_codec.convert(block, _Thinking, place)
+            reasoning.append(thought.thinking or conversation.reasoning_in(thought.signature))
+        elif kind == "tool_use":
+            use = json_codec.convert(block, _ToolUse, place)
+            calls.append(conversation.tool_call(use.id, use.name, use.input or {}))
+        elif kind != "redacted_thinking":  # another model's reasoning, which is no part of what was said
+            texts.append(_text(kind, block, place))
+    return Message("assistant", _joined(texts), _joined(reasoning), tuple(calls))
+
+
+def _blocks(content: Content, param: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Each block's type, the block, and its place in the request."""
+    for index, block in enumerate([{"type": "text", "text": content}] if isinstance(content, str) else content):
+        place = f"{param}[{index}]"
+        yield json_codec.convert(block, _Typed, place).type, block, place
+
+
+def _text(kind: str, block: dict[str, Any], param: str, refuses: bool = False) -> str:
+    if kind == "text":
+        return json_codec.convert(block, _Text, param).text
+    if kind == "tool_reference":
+        return f"The tool {json_codec.convert(block, _ToolReference, param).tool_name} can be called."
+    if kind == "search_result":
+        found = json_codec.convert(block, _SearchResult, param)
+        return _joined([found.title, found.source, _all_text(found.content, f"{param}.content")])
+    if kind == "document":
+        document = json_codec.convert(block, _Document, param)
+        if document.source.type in ("text", "content"):
+            text = document.source.data or _all_text(document.source.content or "", f"{param}.source.content", refuses)
+            return _joined([document.title, document.context, text])
+    if isinstance(said := block.get("content") or block.get("text"), str):  # such as a compaction's summary
+        return said
+    if kind.endswith("_tool_result") and isinstance(said, list):  # of a tool that Anthropic's servers ran
+        return _result_text(said, f"{param}.content")
+    return conversation.left_out(kind, param, refuses=refuses)
+
+
+def _result_text(content: Any, param: str) -> str:
+    return conversation.result_text(content, param, lambda block, place: _text(block["type"], block, place))
+
+
+def _all_text(content: Content, param: str, refuses: bool = False) -> str:
+    return _joined([_text(*each, refuses) for each in _blocks(content, param)])
+
+
+def _joined(texts: Sequence[str | None]) -> str:
+    return "\n".join(filter(None, texts))

@@ -1,0 +1,117 @@
+"""A request's input items as messages."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, unsupported
+from draftline.protocol.formats import conversation
+from draftline.protocol.formats.conversation import Part, result_text, text_of
+from draftline.protocol.formats.responses.tools import Tools, custom_arguments
+from draftline.protocol.types import Message, ToolCall
+
+ADDING_TOOLS = ("additional_tools", "tool_search_output")
+
+
+class _Message(Struct):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[str | Part] | None = None
+
+
+class _Reasoning(Struct):
+    content: Any = None
+    summary: Any = None
+    encrypted_content: str | None = None
+
+
+class _Call(Struct):
+    name: str
+    call_id: str | None = None
+    namespace: str | None = None
+    arguments: Any = None
+    input: str | None = None
+
+
+class _Output(Struct):
+    call_id: str | None = None
+    name: str | None = None
+    output: Any = None
+
+
+@dataclass
+class _Turn:
+    """The items of one answer. A chat template takes them as one message."""
+
+    reasoning: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    calls: list[ToolCall] = field(default_factory=list)
+
+
+def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: bool) -> list[Message]:
+    said: list[Message | _Turn] = []
+
+    def turn() -> _Turn:
+        last = said[-1] if said else None
+        if not isinstance(last, _Turn):
+            said.append(last := _Turn())
+        return last
+
+    for index, item in enumerate(items):
+        param, refuses = f"input[{index}]", conversation.may_refuse(index, len(items), has_tools)
+        implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
+        kind = json_codec.convert(item.get("type") or implied, str, f"{param}.type")
+        if kind == "message" and item.get("role") == "tool":  # as a chat has it
+            said.append(conversation.tool_result(result_text(item.get("content"), f"{param}.content"), None, None))
+        elif kind == "message":
+            message = json_codec.convert(item, _Message, param)
+            text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
+            if message.role == "assistant":
+                turn().texts.append(text)
+            elif message.content is None and refuses:
+                raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
+            else:
+                said.append(Message("user" if message.role == "user" else "system", text))
+        elif kind == "reasoning":
+            if reasoning := _reasoning(json_codec.convert(item, _Reasoning, param), param):
+                turn().reasoning.append(reasoning)
+        elif kind in ("function_call", "custom_tool_call"):
+            call = json_codec.convert(item, _Call, param)
+            arguments = call.arguments if kind == "function_call" else custom_arguments(call.input or "")
+            name = tools.name_for_model(call.name, call.namespace)
+            turn().calls.append(conversation.tool_call(call.call_id or f"call_{index}", name, arguments))
+        elif kind in ("function_call_output", "custom_tool_call_output"):
+            output = json_codec.convert(item, _Output, param)
+            text = result_text(output.output, f"{param}.output")
+            said.append(conversation.tool_result(text, output.call_id, output.name))
+        elif kind == "item_reference":  # leaving these out would hide from a client that its history is being lost
+            raise unsupported(param, f"Nothing is stored here, so `{param}` cannot be looked up. Send the items whole.")
+        elif kind == "compaction_trigger" and index == len(items) - 1:
+            raise unsupported(param, "Conversations are not compacted here. Ask the model for a summary.")
+        elif kind.endswith("_call"):  # of a hosted tool
+            turn().texts.append(_other(kind, item, param, refuses=False))
+        elif kind not in ADDING_TOOLS:
+            said.append(Message("user", _other(kind, item, param, refuses=refuses)))
+    return [each if isinstance(each, Message) else _message(each) for each in said]
+
+
+def _other(kind: str, item: dict[str, Any], param: str, *, refuses: bool) -> str:
+    """An item of another type, such as one agent's message to another."""
+    if not (text := result_text(item.get("content") or item.get("output") or item.get("text"), param)):
+        return conversation.left_out(kind, param, refuses=refuses)
+    author = item.get("author")
+    return f"[{kind[:50]}{f' from {author}' if isinstance(author, str) else ''}]\n{text}"
+
+
+def _reasoning(item: _Reasoning, param: str) -> str:
+    return (
+        result_text(item.content, f"{param}.content")
+        or conversation.reasoning_in(item.encrypted_content)
+        or result_text(item.summary, f"{param}.summary")
+    )
+
+
+def _message(turn: _Turn) -> Message:
+    return Message("assistant", "\n".join(filter(None, turn.texts)), "\n".join(turn.reasoning), tuple(turn.calls))

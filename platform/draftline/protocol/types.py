@@ -1,0 +1,174 @@
+"""The one request type and the one event type that every wire format is turned into and out of."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+import msgspec
+from msgspec import Struct
+
+from draftline.core.errors import DraftlineError
+from draftline.usage.models import Receipt
+from draftline.usage.pending_receipt import PendingReceipt
+from draftline_billing.prices import Tokens
+
+Prompt = str | list[int]
+
+LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str  # JSON, unless a model wrote it badly
+
+
+def is_json_object(written: str) -> bool:
+    """Checks the text without building the object, which for megabytes of brackets would take seconds."""
+    try:
+        written = written.strip(" \t\r\n")
+        return written[:1] + written[-1:] == "{}" and bool(msgspec.json.decode(written, type=msgspec.Raw))
+    except (msgspec.DecodeError, RecursionError):
+        return False
+
+
+class Message(Struct, frozen=True):
+    role: Literal["system", "user", "assistant", "tool"]
+    content: str
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""  # of the call that a tool's message answers
+    name: str = ""
+
+
+class Tool(Struct, frozen=True, omit_defaults=True):
+    name: str
+    description: str | None = None
+    parameters: dict[str, Any] | None = None
+    strict: bool | None = None
+
+
+class Toolbox(Struct, frozen=True):
+    tools: Sequence[Tool] = ()
+    choice: Literal["auto", "none", "required"] = "auto"
+    forced: str = ""  # with "required", the one tool to call
+    parallel: bool | None = None
+
+
+class Request(Struct, frozen=True, kw_only=True):
+    model: str
+    stream: bool = False
+    repeats_answer: bool = False  # its format's last events hold the whole answer again
+    # A chat has messages, and a plain completion has prompts.
+    messages: Sequence[Message] = ()
+    prompts: Sequence[Prompt] = ()
+    continues: bool = False  # the answer carries on from the last message, which is the assistant's
+    echo: bool = False
+    toolbox: Toolbox = Toolbox()
+    response_format: dict[str, Any] | None = None  # in the chat format's shape
+
+    n: int = 1
+    copies: int = 1  # how many times the response repeats each choice
+    max_tokens: int | None = None
+    sampling: Mapping[str, float] = {}  # under the worker protocol's names
+    stop: Sequence[str] = ()
+    logit_bias: Mapping[int, float] = {}
+    top_logprobs: int | None = None  # None asks for no logprobs at all
+    thinking: bool | None = None
+    effort: str = ""
+    thinking_budget: int | None = None  # in tokens, for each choice
+    hides_reasoning: bool = False
+    speculation_off: bool = False
+    relaxed_top_k: int | None = None
+    marks_drafts: bool = False
+    user: str = ""
+    conversation: str = ""  # the client's own name for it
+
+    @property
+    def choices(self) -> int:
+        return self.n * max(1, len(self.prompts))
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.sampling.get("temperature", 1) < LEAST_TEMPERATURE or self.sampling.get("top_p") == 0
+
+
+class Alternative(Struct):
+    token: str
+    logprob: float | None  # nothing predicts the first token of an echoed prompt
+    bytes: list[int] | None = None
+
+
+class Logprob(Alternative):
+    top_logprobs: list[Alternative] = []
+
+
+class CallDelta(Struct):
+    index: int  # calls are numbered from 0 in the order that they begin
+    arguments: str
+    id: str = ""  # the first delta of a call, and no other, has its id and its name
+    name: str = ""
+
+
+class Speculation(Struct, frozen=True):
+    steps: int
+    drafted: int
+    accepted: int
+
+
+class Event(Struct):
+    """What a worker sent for one choice in one chunk."""
+
+    choice: int | None = 0  # None in a chunk that has only counts
+    text: str = ""
+    accepted_text: str = ""  # the beginning of that which the drafter had guessed, if marks were asked for
+    reasoning: str = ""
+    calls: Sequence[CallDelta] = ()
+    logprobs: Sequence[Logprob] = ()
+    overflows: bool = False  # it would take its choice past a bound of ours, so the choice ends before it
+    size: int = 0  # the bytes of text, reasoning and calls
+    finish_reason: str = ""  # one of `End`'s
+    is_mid_call: bool = False  # it finished, but the arguments of one of its calls are not whole
+    stop_sequence: str | None = None
+    tokens: Tokens | None = None  # the running counts, of which 0 may stand for none
+    states_cached: bool = False  # or their `cached` is 0 only because the worker did not say
+    reasoning_tokens: int = 0
+    speculation: Speculation | None = None
+
+
+class End(Struct, frozen=True):
+    """Why a choice ended."""
+
+    reason: str  # stop, length, tool_calls or content_filter
+    stop_sequence: str | None = None
+
+
+class Writer(Protocol):
+    """Writes one response in the format that its request came in. It is given only the events that say something."""
+
+    response_id: str
+
+    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes: ...
+
+    def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes: ...
+
+    def stream_error(self, error: DraftlineError) -> bytes: ...
+
+    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes: ...
+
+
+class Format(Protocol):
+    """What each wire format's module provides."""
+
+    # The format's own names for the chat format's fields, where they differ.
+    FIELD_NAMES: Mapping[str, str]
+
+    def parse(self, body: bytes, request_id: str) -> tuple[Request, Writer]: ...
+
+    def error_body(self, error: DraftlineError) -> bytes: ...
+
+
+def as_object(written: str) -> str:
+    """Chat templates and Anthropic's clients parse a call's arguments. One bad call must not end a conversation."""
+    if is_json_object(written):
+        return written
+    return msgspec.json.encode({"INVALID_JSON": written} if written.strip() else {}).decode()

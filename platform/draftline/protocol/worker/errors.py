@@ -1,0 +1,86 @@
+"""What a worker's failure or refusal means to the client."""
+
+import logging
+import re
+from typing import Any
+
+import aiohttp
+import msgspec
+
+from draftline.core.errors import ContextExceeded, DraftlineError, unavailable, unsupported
+from draftline.protocol.worker.upstream import Upstream
+
+logger = logging.getLogger(__name__)
+
+
+class WorkerFailed(DraftlineError):
+    def __init__(self, upstream: Upstream, cause: str, *, reached: bool = True, is_gone: bool = False) -> None:
+        super().__init__(
+            "The worker failed before it finished. You were not charged. Try again.", status=502, code="worker_failed"
+        )
+        self.reached = reached
+        self.is_gone = is_gone  # it dropped the connection, as it does all of them when it dies
+        logger.warning("The worker %s %s.", upstream.url, cause)
+
+
+def broken(upstream: Upstream, error: Exception) -> WorkerFailed:
+    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return WorkerFailed(upstream, "cannot be reached", reached=False)
+    return WorkerFailed(upstream, f"broke off ({type(error).__name__})", is_gone=True)
+
+
+def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineError:
+    """`status` is None for an error inside a stream, which carries its own."""
+    error = _error_of(body)
+    status = status or _status_in_stream(error.get("code"))
+    if status in (429, 503):
+        return unavailable("The worker is overloaded.")
+    if status not in (400, 413, 422):
+        # Only the status is logged: a worker's message may quote the prompt.
+        return WorkerFailed(upstream, f"answered with the error {status}")
+    message = str(error.get("message") or "The worker refused the request.")[:1000]
+    if exceeded := _context_exceeded(upstream, error, message):
+        return exceeded
+    code = "unsupported_parameter" if error.get("code") == "unsupported_parameter" else "invalid_request"
+    return DraftlineError(message, code=code, param=error["param"] if isinstance(error.get("param"), str) else None)
+
+
+def _status_in_stream(code: object) -> int:
+    """vLLM's code is the status that it would have sent, had its stream not begun. Draftline's worker gives a name."""
+    if isinstance(code, int):
+        return code
+    return {"invalid_request": 400, "overloaded": 503}.get(str(code), 500)
+
+
+def _error_of(body: bytes) -> dict[str, Any]:
+    try:
+        envelope = msgspec.json.decode(body, type=dict[str, Any])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return {}
+    error = envelope.get("error", envelope)
+    return error if isinstance(error, dict) else {"message": error}
+
+
+def _context_exceeded(upstream: Upstream, error: dict[str, Any], message: str) -> ContextExceeded | None:
+    """A worker's context can be shorter than its model is said to have, so its own figures come first."""
+    if error.get("type") == "exceed_context_size_error":  # llama.cpp
+        context, prompt = error.get("n_ctx"), error.get("n_prompt_tokens")
+    elif error.get("code") == "context_length_exceeded" or "maximum context length" in message:
+        # vLLM stops counting just past the context, and then says "at least".
+        figures = re.search(r"context length is (\d{1,9})(?:.*?(?<!at least )\b(\d{1,9}) input tokens)?", message)
+        context, prompt = (figure and int(figure) for figure in figures.groups()) if figures else (None, None)
+    else:
+        return None
+    context = context if isinstance(context, int) else upstream.context_length
+    return ContextExceeded(context, prompt if isinstance(prompt, int) and prompt >= context else None)
+
+
+def needs_its_drafter(model: str) -> DraftlineError:
+    return unsupported("speculation.mode", f"{model} cannot run without its drafter. Leave `speculation` out.")
+
+
+class WorkerBusy(DraftlineError):
+    """It is well, but has turned the request away."""
+
+    def __init__(self, refusal: DraftlineError) -> None:
+        super().__init__(refusal.message, status=refusal.status, code=refusal.code, headers=refusal.headers)

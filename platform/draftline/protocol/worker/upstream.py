@@ -1,0 +1,35 @@
+"""How to reach a worker. Health probes use this too, so it does not load aiohttp."""
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from aiohttp import ClientResponse
+
+KEY_REFUSALS = (401, 403)
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    """One worker, with all that is needed to call one model on it."""
+
+    url: str
+    pool: str
+    served_model: str
+    context_length: int
+    silence_seconds: float
+    drafter: str
+    key: str = field(default="", repr=False)
+    keeps_caches_apart: bool = True
+    may_draft: bool = False
+    can_switch_drafts_off: bool = False
+    is_draftline: bool = False  # the built-in worker, or vLLM with the plug-in
+
+
+def worker_headers(key: str) -> dict[str, str]:
+    return {"authorization": f"Bearer {key}"} if key else {}
+
+
+def is_from_llama_cpp(answer: "ClientResponse") -> bool:
+    """Probes and gateways use the same test, so that they agree about a server behind a proxy."""
+    return answer.headers.get("server") == "llama.cpp"

@@ -1,0 +1,72 @@
+from typing import Any
+
+import msgspec
+
+from draftline.core.errors import DraftlineError
+from draftline.usage.models import Receipt
+from draftline.usage.settling import Facts
+from draftline_billing.prices import Tokens
+
+
+class PendingReceipt(msgspec.Struct, kw_only=True):
+    """A receipt in the making: what is known of a request so far."""
+
+    request_id: str
+    response_id: str
+    organisation_id: int
+    key_id: int
+    model_id: int
+    model: str
+    user: str
+    streamed: bool
+    sampling: dict[str, Any]
+    input_price_nanos: int
+    cached_input_price_nanos: int
+    output_price_nanos: int
+
+    tag: str = ""
+    pool: str = ""  # set once a worker has the request
+    outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
+    finish_reason: str = ""
+    stopped_by: str = ""
+    ran_out: str = ""
+    error_code: str = ""
+    prompt_tokens: int = 0
+    cached_tokens: int = 0
+    completion_tokens: int = 0
+    reasoning_tokens: int = 0
+    estimated: bool = False
+    queue_ms: float | None = None
+    first_token_ms: float | None = None
+    decode_ms: float = 0
+    decode_tokens: int = 0
+    speculation_mode: str = ""
+    drafter: str = ""
+    steps: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    is_input_final: bool = False  # no later count will lower the uncached input. This is not on the receipt.
+
+    @property
+    def tokens(self) -> Tokens:
+        return Tokens(self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+
+    def count(self, tokens: Tokens) -> None:
+        self.prompt_tokens, self.completion_tokens, self.cached_tokens = tokens.prompt, tokens.completion, tokens.cached
+
+    def forget_answer(self) -> None:
+        """A worker has failed, and what it did is not to be charged for."""
+        self.count(Tokens())
+        self.reasoning_tokens = self.decode_tokens = self.steps = self.drafted = self.accepted = 0
+        self.first_token_ms, self.decode_ms = None, 0
+        self.estimated = self.is_input_final = False
+        self.stopped_by = self.ran_out = self.drafter = ""
+
+    def fail(self, error: DraftlineError) -> None:
+        self.outcome = Receipt.Outcome.FAILED if error.status >= 500 else Receipt.Outcome.REFUSED
+        self.error_code, self.finish_reason = error.code, ""
+
+    def facts(self) -> Facts:
+        facts = msgspec.structs.asdict(self)
+        del facts["is_input_final"]
+        return facts
