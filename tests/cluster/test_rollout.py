@@ -40,7 +40,7 @@ def worker(transactional_db, settings, monkeypatch):
     """In place of the one that `gateway` comes with: an empty pool."""
     settings.WORKER_API_KEY = KEY
     for name in ("HEARTBEAT_SECONDS", "ROLLING_HEARTBEAT_SECONDS"):
-        monkeypatch.setattr(f"draftline.api.joining.{name}", 0.25)
+        monkeypatch.setattr(f"draftline.fleet.joining.{name}", 0.25)
     for name in (
         "gateway.catalogue.FRESH_SECONDS",
         "fleet.load.REPORT_SECONDS",

@@ -9,8 +9,8 @@ import pytest
 import typer
 import yaml
 
-from draftline.cli import presets
 from draftline.cli.main import app
+from draftline_inference.vllm import preset as presets
 from tests.support.cluster import ROOT
 
 
@@ -51,7 +51,7 @@ def test_the_parser_takes_every_command_line(source):
     parsed = [parse(arguments) for arguments in source()]
     assert parsed
     for name in filter(None, (parameters.get("preset") for parameters in parsed)):
-        presets.chosen(name)
+        presets.choose(name)
 
 
 @pytest.mark.parametrize("mistake", ["serve --notice=10", "serve --processes=0", "admin add-pool"])

@@ -10,7 +10,7 @@ import pytest
 from draftline_inference import hub
 from draftline_inference.defaults import DEFAULT_MODEL
 from draftline_inference.errors import InferenceError
-from draftline_inference.hosting import fetching
+from draftline_inference.hosting import downloads
 from tests.inference import tiny
 
 REPO = "acme/tiny"
@@ -104,7 +104,7 @@ def test_a_roll_out_from_the_hub_brings_the_mask_embedding_and_no_other_pickle(l
     for name in ("mask_embedding.pt", "optimiser.pt"):
         (tmp_path / "published" / name).write_text(name)
     (folder := tmp_path / "version").mkdir()
-    fetching.from_hub(REPO, folder)
+    downloads.from_hub(REPO, folder)
     assert [path.read_text() for path in folder.glob("*.pt")] == ["mask_embedding.pt"]
 
 

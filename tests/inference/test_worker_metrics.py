@@ -1,16 +1,16 @@
 """The torch worker's /metrics agrees with what it tells each request."""
 
-from draftline_inference.hosting.meter import Meter
+from draftline_inference.hosting.metrics import MetricsReader
 from tests.inference.serving import ASK, METERED
 from tests.support.waiting import wait_until
 
 
 def test_a_heartbeats_figures_are_those_of_the_requests_since_the_last(worker):
-    meter = Meter()
+    meter = MetricsReader()
     worker.wait_for_load(0, 0)
     meter.read(worker.get("/metrics").text, 0)
     *_, totals = worker.events(ASK | METERED)
-    wait_until(lambda: Meter().read(worker.get("/metrics").text, 0)["running"] == 0)
+    wait_until(lambda: MetricsReader().read(worker.get("/metrics").text, 0)["running"] == 0)
     figures = meter.read(worker.get("/metrics").text, 2)
     speculation = totals["metrics"]["speculative_decoding"]
     assert (figures["tokens_per_second"], figures["cache_usage"]) == (totals["usage"]["completion_tokens"] / 2, 0)

@@ -3,8 +3,8 @@ import subprocess
 
 import pytest
 
-from draftline.cli import presets
 from draftline.server import production
+from draftline_inference.vllm import preset as presets
 from tests.deployment.production import SAFE
 from tests.infra.tools import CHART, EVERYTHING, EXAMPLE, ROOT, attempt, containers_of, one, pod_of, render, run
 from tests.support.commands import DRAFTLINE, embedded_environment, run_json
@@ -178,7 +178,7 @@ def test_a_misspelt_preset_fails_the_hook_before_it_changes_anything():
 
 def test_the_deepseek_example_fits_its_preset_and_lengthens_the_alerts():
     objects = render(*EXAMPLE, "--values", CHART / "example-deepseek.yaml")
-    _, preset = presets.chosen("deepseek-v4.1-flash")
+    _, preset = presets.choose("deepseek-v4.1-flash")
     [worker] = containers_of(one(objects, "Deployment", "draftline-pool-deepseek"))
     assert worker["resources"]["limits"]["nvidia.com/gpu"] == preset.gpus
     load_seconds = worker["startupProbe"]["periodSeconds"] * worker["startupProbe"]["failureThreshold"]

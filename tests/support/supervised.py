@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from draftline_inference.hosting import engine_client, supervisor
-from draftline_inference.hosting.launch import Launch, Terms
+from draftline_inference.hosting.launch import Launch, SupervisorOptions
 from draftline_inference.vllm import failures
 
 if __name__ == "__main__":
@@ -29,4 +29,4 @@ if __name__ == "__main__":
     engine_client.FORWARD_PASS_PERIOD_SECONDS = 0
     ready_file = Path(options["ready_file"]) if "ready_file" in options else None
     terms = {name: options[name] for name in ("join_url", "drain_seconds", "needs_key") if name in options}
-    sys.exit(supervisor.run(launch, Terms(**terms, ready_file=ready_file)))
+    sys.exit(supervisor.run(launch, SupervisorOptions(**terms, ready_file=ready_file)))

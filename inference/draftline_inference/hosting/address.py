@@ -11,8 +11,9 @@ from draftline_inference.hosting.launch import Launch
 _EVERY_INTERFACE = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}  # each with its loopback
 
 
-def local_url(launch: Launch) -> str:
-    return _url(_EVERY_INTERFACE.get(launch.host, launch.host), launch.port)
+def local_url(host: str, port: int) -> str:
+    """The address at which this machine reaches a server that listens on `host`."""
+    return _url(_EVERY_INTERFACE.get(host, host), port)
 
 
 def control_plane_url(typed: str) -> str:
@@ -23,7 +24,7 @@ def control_plane_url(typed: str) -> str:
 
 
 def own_url(launch: Launch, control_plane: str, advertise: str | None) -> str:
-    """Raises OSError while the control plane's name does not resolve, or there is no route to it."""
+    """The URL to join with. Raises OSError while the control plane cannot be resolved or has no route."""
     url = _advertised(advertise.strip(), launch.port) if advertise else None
     # Behind a proxy or a tunnel, which shows as another port, the engine may well listen on loopback.
     is_direct = url is None or urlsplit(url).port == launch.port
@@ -40,7 +41,7 @@ def own_url(launch: Launch, control_plane: str, advertise: str | None) -> str:
 
 
 def _advertised(typed: str, port: int) -> str:
-    """From a URL, a host and a port, or a host alone."""
+    """The URL that --advertise means. It takes a URL, a host and a port, or a host alone."""
     if "://" in typed:
         url = typed
     elif "]:" in typed or typed.count(":") == 1:
@@ -53,7 +54,7 @@ def _advertised(typed: str, port: int) -> str:
 
 
 def _source_towards(url: str, launch: Launch) -> str:
-    """Connecting a UDP socket sends nothing: it only asks the kernel for a route."""
+    """The local address that reaches `url`. Connecting a UDP socket sends nothing: it only finds a route."""
     family = socket.AF_INET if launch.host == "0.0.0.0" else socket.AF_UNSPEC
     for family_found, kind, _, _, target in socket.getaddrinfo(urlsplit(url).hostname, 9, family, socket.SOCK_DGRAM):
         with suppress(OSError), socket.socket(family_found, kind) as asking:

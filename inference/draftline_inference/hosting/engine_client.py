@@ -1,4 +1,4 @@
-"""The supervisor's questions to its engine: health and metrics."""
+"""The supervisor's HTTP client for its engine's health and metrics."""
 
 import math
 import time
@@ -10,7 +10,7 @@ import aiohttp
 
 from draftline_inference.hosting import address
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.hosting.meter import tokens_in
+from draftline_inference.hosting.metrics import tokens_in
 
 FORWARD_PASS_PERIOD_SECONDS = 5
 _FORWARD_PASS_SECONDS = 20
@@ -23,8 +23,9 @@ class Answer(NamedTuple):
 
 
 class EngineClient:
-    def __init__(self, session: aiohttp.ClientSession, launch: Launch, keys: Callable[[], list[str]]) -> None:
-        self._session, self._launch, self._keys = session, launch, keys
+    def __init__(self, launch: Launch, keys: Callable[[], list[str]]) -> None:
+        self._launch, self._keys = launch, keys
+        self._url = address.local_url(launch.host, launch.port)
         self._ran_at = -math.inf
         self._tokens = 0.0
 
@@ -55,9 +56,9 @@ class EngineClient:
     async def _ask(self, path: str, seconds: float, body: object = None) -> Answer:
         key = next(filter(None, self._keys()), None)
         headers = {"authorization": f"Bearer {key}"} if key else {}
-        method, url = "GET" if body is None else "POST", address.local_url(self._launch) + path
+        method, url = "GET" if body is None else "POST", self._url + path
         with suppress(aiohttp.ClientError, TimeoutError):
-            async with self._session.request(
+            async with aiohttp.request(
                 method, url, json=body, headers=headers, allow_redirects=False, timeout=aiohttp.ClientTimeout(seconds)
             ) as response:
                 return Answer(response.status, await response.text(errors="replace"))

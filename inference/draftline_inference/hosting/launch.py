@@ -1,3 +1,5 @@
+"""How to start an engine, and how to supervise it."""
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,17 +29,14 @@ class Launch:
     # From the error of an engine that stopped before it had served, to what to do about it.
     remedy_for: Callable[[str], str] = field(default=lambda _: "", compare=False)
     rereads_keys: bool = True  # if not, it knows only DRAFTLINE_WORKER_API_KEY
-    # The same with the drafter in a folder, for a roll-out. It raises InferenceError for one that cannot work.
+    # This launch with the drafter in a folder, for a roll-out. It raises InferenceError for one that cannot work.
     with_drafter: "Callable[[Path], Launch] | None" = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Terms:
-    """How the supervisor is to run an engine."""
-
+class SupervisorOptions:
     join_url: str | None = None
     advertise: str | None = None
     drain_seconds: int = 300
     ready_file: Path | None = None
-    restarts: bool = True  # if not, its own parent does
     needs_key: bool = False  # it must never serve without one

@@ -3,7 +3,7 @@
 import re
 import shutil
 import subprocess
-from pathlib import Path
+from dataclasses import replace
 
 from draftline_inference.errors import InferenceError, first_line
 from draftline_inference.hosting.launch import Launch
@@ -51,9 +51,10 @@ def before_loading(plan: Plan) -> None:
         ) from None
 
 
-def launch_with_drafter(plan: Plan, folder: Path) -> Launch:
-    before_loading(changed := with_drafter(plan, folder))
-    return changed.launch
+def checked_launch(plan: Plan) -> Launch:
+    """The plan's launch, once it has passed the checks. A drafter that is rolled out to it must pass them too."""
+    before_loading(plan)
+    return replace(plan.launch, with_drafter=lambda folder: checked_launch(with_drafter(plan, folder)))
 
 
 def _mismatch(drafter: Config, target: Config) -> str | None:

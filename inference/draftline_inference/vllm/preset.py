@@ -95,6 +95,12 @@ def find(name_or_file: str) -> Path:
     return known[name_or_file.lower()]
 
 
+def choose(name_or_file: str) -> tuple[str, Preset]:
+    """The preset that --preset names, with the name that its model is served under."""
+    path = find(name_or_file)
+    return name_of(path), load(path)
+
+
 def name_of(path: Path) -> str:
     """The file's name, as a name that a model can have."""
     return re.sub(r"[^a-z0-9._-]+", "-", path.stem.lower()).strip("._-")[:90] or "model"

@@ -8,14 +8,9 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from draftline.core import json_codec
-from draftline.core.errors import DraftlineError
-from draftline.drafters import checkpoints, turns
-from draftline.drafters.models import Rollout
-from draftline.fleet import join_tokens, joining, load, worker_keys
-from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Worker
+from draftline.fleet import join_tokens, joining
+from draftline.fleet.models import Worker
 from draftline.fleet.reports import Application, Heartbeat
-
-ROLLING_HEARTBEAT_SECONDS = 1  # so that a worker soon learns that it is its turn
 
 
 class _ForWorkers(APIView):
@@ -41,10 +36,7 @@ class DrafterChunkView(_ForWorkers):
     @extend_schema(exclude=True)
     def get(self, request: Request, version_id: int, name: str, index: int) -> HttpResponse:
         """A chunk for each request, since Django's responses are kept whole in memory."""
-        version = turns.servable(joining.worker_of(_bearer(request)).pool, version_id)
-        content = checkpoints.chunk(version.checkpoint, name, index) if version and version.checkpoint else None
-        if content is None:
-            raise DraftlineError("This worker's pool has no such drafter file.", status=404, code="not_found")
+        content = joining.drafter_chunk(joining.worker_of(_bearer(request)).pool, version_id, name, index)
         return HttpResponse(content, content_type="application/octet-stream")
 
 
@@ -54,23 +46,7 @@ def _bearer(request: Request) -> str:
 
 
 def _standing(worker: Worker) -> Response:
-    order = turns.order_for(worker)
-    is_rolling = order is not None and order.state == Rollout.State.ROLLING
-    standing = {
-        "pool": worker.pool.name,
-        "url": worker.url,
-        "state": worker.state,
-        "enabled": worker.enabled,
-        "problem": worker.problem,
-        "heartbeat_seconds": ROLLING_HEARTBEAT_SECONDS if is_rolling else HEARTBEAT_SECONDS,
-        "drafter": turns.in_json(order),
-        "silent_after_seconds": SILENT_AFTER.total_seconds(),
-    }
-    if (keys := worker_keys.to_accept(worker)) is not None:
-        standing["keys"] = keys
-    if worker.state in (Worker.State.LEAVING, Worker.State.RESTARTING):
-        standing["running"] = load.read().running[worker.url]
-    return Response({"data": standing}, headers={"cache-control": "no-store"})
+    return Response({"data": joining.status_of(worker)}, headers={"cache-control": "no-store"})
 
 
 urlpatterns = [

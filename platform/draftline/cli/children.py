@@ -7,31 +7,22 @@ import sys
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 
 from draftline.core.environment import CHILD_MARK
 from draftline.core.errors import DraftlineError
-from draftline_inference.hosting.last_words import LastWords
 
 STOP_SECONDS = 12
 RESTARTS_A_MINUTE = 3
 
 
 class Child:
-    def __init__(
-        self,
-        arguments: list[str],
-        environment: Mapping[str, str],
-        inherits: Sequence[int] = (),
-        *,
-        quoted: bool = False,
-    ) -> None:
-        """A child that is `quoted` has `last_words`."""
+    """Another `draftline` command, run as a child process."""
+
+    def __init__(self, arguments: list[str], environment: Mapping[str, str], inherits: Sequence[int] = ()) -> None:
         self.name = arguments[0]
         # Celery takes seconds to stop. A job that is cut short is rolled back, and the next one does its work.
         self._stop_signal = signal.SIGKILL if self.name == "jobs" else signal.SIGTERM
-        self._arguments, self._is_quoted = arguments, quoted
-        self._last_words: LastWords | None = None
+        self._arguments = arguments
         self._environment = {**os.environ, **environment, CHILD_MARK: "1"}
         self._inherits = inherits
         self._restarts: list[float] = []
@@ -44,15 +35,6 @@ class Child:
     @property
     def exit_status(self) -> int | None:
         return self._process.poll()
-
-    @property
-    def last_words(self) -> str:
-        return self._last_words.read() if self._last_words else ""
-
-    def restart_with(self, arguments: list[str], *, quoted: bool) -> None:
-        self.stop()
-        self._arguments, self._is_quoted = arguments, quoted
-        self._process = self._start()
 
     def restart_if_dead(self) -> None:
         if self.exit_status is None:
@@ -79,26 +61,18 @@ class Child:
             self._process.stdin.close()
 
     def _start(self) -> subprocess.Popen[bytes]:
-        self._last_words = LastWords() if self._is_quoted else None
-        with self._last_words.pipe if self._last_words else nullcontext() as errors:
-            return subprocess.Popen(
-                [sys.executable, "-P", "-m", "draftline", *self._arguments],
-                env=self._environment,
-                stdin=subprocess.PIPE,
-                stderr=errors,
-                pass_fds=self._inherits,
-                # So that Ctrl-C reaches only the parent, which then stops its children in order.
-                start_new_session=True,
-            )
+        return subprocess.Popen(
+            [sys.executable, "-P", "-m", "draftline", *self._arguments],
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            pass_fds=self._inherits,
+            # So that Ctrl-C reaches only the parent, which then stops its children in order.
+            start_new_session=True,
+        )
 
 
 def is_child() -> bool:
     return CHILD_MARK in os.environ
-
-
-def keep_mark_from_children() -> None:
-    """The mark says that standard input is a pipe from a parent. That is not so for what this process starts itself."""
-    os.environ.pop(CHILD_MARK, None)
 
 
 def stop_when_parent_does() -> None:

@@ -12,6 +12,7 @@ from draftline.cli import (
     audit,
     bench,
     children,
+    conflicts,
     declare,
     doctor,
     drafter,
@@ -24,7 +25,6 @@ from draftline.cli import (
     pins,
     pool_check,
     pools,
-    repeats,
     rollouts,
     serve,
     tunings,
@@ -60,7 +60,7 @@ app.add_typer(admin.app, name="admin")
 app.add_typer(pool_check.app, name="pool")
 app.add_typer(bench.app, name="bench")
 app.add_typer(drafter.app, name="drafter")
-repeats.refuse_in(app)
+conflicts.refuse_repeats(app)
 
 
 def main() -> None:

@@ -1,3 +1,5 @@
+"""Claiming the ports that commands listen on."""
+
 import errno
 import socket
 
@@ -22,9 +24,3 @@ def listen(host: str, port: int) -> socket.socket:
 def free_port() -> int:
     with listen("127.0.0.1", 0) as probe:
         return int(probe.getsockname()[1])
-
-
-def local_url(host: str, port: int) -> str:
-    """The address at which this machine reaches a server that listens on `host`."""
-    host = {"0.0.0.0": "127.0.0.1", "": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"

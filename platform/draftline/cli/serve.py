@@ -1,3 +1,5 @@
+"""`draftline serve`: the gateway and the site, in one process or several."""
+
 import gc
 import math
 import resource
@@ -5,16 +7,19 @@ import signal
 import socket
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import FrameType
 from typing import Annotated
 
 import typer
+from filelock import FileLock, Timeout
 
-from draftline.cli import children, ports, single_gateway
+from draftline.cli import children, ports
 from draftline.cli.options import DataDir, Host, Port
-from draftline.core import environment
+from draftline.core import data_dir, environment
 from draftline.core.errors import DraftlineError
+from draftline_inference.hosting.address import local_url
 
 # Longer than a load balancer keeps an idle connection, so that it never reuses one that we are closing.
 KEEP_ALIVE_SECONDS = 75
@@ -52,12 +57,12 @@ def serve(
         listener = ports.listen(host, port) if listener_fd is None else socket.socket(fileno=listener_fd)
         stack.enter_context(listener)
         startup.open_database()
-        stack.enter_context(single_gateway.claim())
+        stack.enter_context(claim_data_folder())
         connection.close()
         if listener_fd is None:
-            remember_address(ports.local_url(host, port))
+            remember_address(local_url(host, port))
         if not children.is_child():
-            print(f"Serving on {ports.local_url(host, port)}", flush=True)
+            print(f"Serving on {local_url(host, port)}", flush=True)
         if processes == 1:
             _run(listener, notice_seconds, grace_seconds)
         else:
@@ -150,3 +155,19 @@ def _supervise(listener: socket.socket, notice_seconds: int, grace_seconds: int,
                 child.signal(stops[0] if stops else signal.SIGTERM)
             for child in running:
                 child.stop(notice_seconds + grace_seconds)
+
+
+@contextmanager
+def claim_data_folder() -> Iterator[None]:
+    """Lock the data folder, since the embedded database serves only one gateway process."""
+    if environment.text("DATABASE_URL"):
+        yield
+        return
+    try:
+        lock = FileLock(data_dir.path() / "gateway.lock").acquire(timeout=0)
+    except Timeout:
+        raise DraftlineError(
+            f"Draftline is already running on the data folder {data_dir.path()}. Stop it, or use another --data-dir."
+        ) from None
+    with lock:
+        yield

@@ -7,17 +7,24 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from types import FrameType
-from typing import Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from draftline.cli import conflicts, ports, presets, single_gateway, up_worker
+from draftline.cli import conflicts, ports, serve, worker
 from draftline.cli.children import Child
 from draftline.cli.options import DataDir, Host, Port
-from draftline.cli.serve import GRACE_SECONDS
-from draftline.cli.worker import Concurrency, Name, PrecisionOption
+from draftline.core import data_dir as data_folder
+from draftline.core import startup
 from draftline.core.errors import DraftlineError
 from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.hosting.address import local_url
+from draftline_inference.hosting.launch import Launch
+from draftline_inference.vllm import plan
+from draftline_inference.vllm import preset as presets
+
+if TYPE_CHECKING:
+    from draftline.cli.up_worker import FrontedServer, OwnWorker
 
 POLL_SECONDS = 0.1
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -25,7 +32,7 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 def up(
     context: typer.Context,
-    vllm_arguments: presets.VllmArguments = None,
+    vllm_arguments: worker.VllmArguments = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Run no model here; add workers yourself.")] = False,
@@ -33,31 +40,53 @@ def up(
     drafter: Annotated[
         str | None, typer.Option(metavar="HF_ID", help="On the Hub, a folder, or none.", show_default="the shipped one")
     ] = None,
-    device: Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
-    precision: PrecisionOption = "auto",
-    preset: presets.PresetName = None,
-    no_plugin: presets.NoPlugin = False,
+    device: worker.Device = "auto",
+    precision: worker.PrecisionOption = "auto",
+    preset: worker.PresetName = None,
+    no_plugin: worker.NoPlugin = False,
     worker_url: Annotated[
         str | None, typer.Option(metavar="URL", help="Start no worker; offer the model of this running server.")
     ] = None,
     context_length: Annotated[
         int | None, typer.Option(min=2, help="In tokens, if the server at --worker-url does not say.")
     ] = None,
-    name: Name = None,
-    max_concurrency: Concurrency = None,
+    name: worker.Name = None,
+    max_concurrency: worker.Concurrency = None,
     data_dir: DataDir = None,
 ) -> None:
     """Run the site, the API, the jobs and a worker, until Ctrl-C."""
     _refuse_conflicts(context)
 
-    def choose_worker() -> up_worker.UpWorker | None:
-        if worker_url is not None:
-            up_worker.refuse_if_in_a_pool(worker_url)
-            served_model = model if conflicts.typed(context, "model") else None
-            return up_worker.running(worker_url, served_model, name, max_concurrency, context_length)
-        if preset is not None:
-            return up_worker.vllm(preset, drafter, name, max_concurrency, vllm_arguments or (), no_plugin)
-        return None if no_worker else up_worker.torch(model, drafter, device, precision, name, max_concurrency)
+    def launch(port: int) -> Launch:
+        if preset is None:
+            options = worker.TorchOptions(model, drafter, device, precision)
+            return worker.torch_launch(options, name, "127.0.0.1", port, max_concurrency)
+        from draftline_inference.vllm import checks  # slow to load
+
+        default_name, chosen = presets.choose(preset)
+        planned = plan.make(
+            chosen,
+            name=name or default_name,
+            host="127.0.0.1",
+            port=port,
+            drafter=drafter,
+            max_concurrency=max_concurrency,
+            arguments=vllm_arguments or (),
+            has_plugin=not no_plugin,
+        )
+        return checks.checked_launch(planned)
+
+    def start_worker() -> "OwnWorker | FrontedServer | None":
+        from draftline.cli.up_worker import FrontedServer, OwnWorker
+        from draftline.fleet import embedded, offers
+
+        if worker_url is None:
+            return None if no_worker else stack.enter_context(closing(OwnWorker(launch(ports.free_port()))))
+        startup.migrate()
+        # Before the server is sent the default key: a pool that already has it may have its own.
+        embedded.check_address(offers.clean_address(worker_url))
+        served_model = model if conflicts.typed(context, "model") else None
+        return FrontedServer(worker_url, served_model, name, max_concurrency, context_length)
 
     if not no_worker and worker_url is None and not os.environ.get("DRAFTLINE_WORKER_API_KEY"):
         # Without a key, anyone on this machine could go round the gateway to the worker.
@@ -68,7 +97,7 @@ def up(
     children: list[Child] = []
     with ExitStack() as stack:
         try:
-            _run(stack, children, host, port, choose_worker)
+            _run(stack, children, host, port, start_worker)
         except KeyboardInterrupt as interrupt:
             print("\nStopping.", flush=True)
             if interrupt.args != (signal.SIGTERM,):  # a supervisor can wait for running requests; a person will not
@@ -106,81 +135,57 @@ def _run(
     children: list[Child],
     host: str,
     port: int,
-    choose_worker: Callable[[], up_worker.UpWorker | None],
+    start_worker: Callable[[], "OwnWorker | FrontedServer | None"],
 ) -> None:
-    from draftline.core import data_dir, startup
-
-    def start(*arguments: str, **environment: str) -> None:
-        children.append(Child(list(arguments), environment))
-        # The last to start stops first, so the worker outlives its requests.
-        stack.callback(children[-1].stop, GRACE_SECONDS if arguments[0] == "serve" else 0)
-
     startup.set_up_django()
     from django.db import connection
 
     from draftline.accounts import first_start
     from draftline.cli import welcome
-    from draftline.cli.up_drafters import OwnWorker
+    from draftline.cli.up_worker import OwnWorker
     from draftline.fleet import embedded, probe
     from draftline.fleet.models import Worker
 
-    own = None
-    with ports.listen(host, port), single_gateway.claim():
-        if worker := choose_worker():
-            embedded.check_name(worker.name)  # now, and not after minutes of loading
-            if worker.arguments:  # first, as it takes the longest
-                own = stack.enter_context(closing(OwnWorker(worker, children)))
-        stack.enter_context(data_dir.lending_worker_key(os.environ.get("DRAFTLINE_WORKER_API_KEY", "")))
+    def start(*arguments: str, **environment: str) -> None:
+        children.append(Child(list(arguments), environment))
+        # The last to start stops first, so the worker outlives its requests.
+        stack.callback(children[-1].stop, serve.GRACE_SECONDS if arguments[0] == "serve" else 0)
+
+    def wait_for(condition: Callable[[], object]) -> None:
+        while not condition():
+            if own:
+                own.check()
+            for child in children:
+                if (child.exit_status or 0) > 0:
+                    raise typer.Exit(1)  # it has said why
+                if child.exit_status is not None:
+                    raise DraftlineError(f"`draftline {child.name}` was killed as it started. Is there enough memory?")
+            time.sleep(POLL_SECONDS)
+
+    with ports.listen(host, port), serve.claim_data_folder():
+        server = start_worker()  # first, as it takes the longest
+        own = server if isinstance(server, OwnWorker) else None
+        stack.enter_context(data_folder.lending_worker_key(os.environ.get("DRAFTLINE_WORKER_API_KEY", "")))
         startup.migrate()
         embedded.withdraw()
         admin, promo = first_start.ensure_admin(), first_start.ensure_welcome_code()
     start("jobs", "--queue", "routine", "--queue", "tuning")
-    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URL=worker.url if worker else "")
+    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URL=server.url if server else "")
 
-    model, described = None, {}
-    if worker:
-        if own:
-            own.wait_for_first_drafter()
-        entry = _wait_for(lambda: probe.served_models(worker.url).get(worker.served_model), children)
-        device = worker.device or _wait_for(lambda: probe.get_json(f"{worker.url}/health"), children)["device"]
-        if worker.arguments and entry.get("device") == "cpu":  # as vLLM's plug-in says
-            device = "vLLM on the CPU"
-        described = {**entry, **worker.described, "device": device}
-        model = embedded.register(
-            worker.url,
-            worker.name,
-            described,
-            worker.max_concurrency,
-            worker.context_length,
-            takes_drafters=own is not None,
-            version=own.version if own else None,
-        )
-        if own and own.version:
-            described["drafter"] = own.version.name
-    url = ports.local_url(host, port)
-    _wait_for(lambda: probe.get_json(f"{url}/healthz"), children)
-    registered = Worker.objects.filter(embedded=True).first()
+    if own:
+        wait_for(own.is_up)
+    model, url = server.register() if server else None, local_url(host, port)
+    wait_for(lambda: probe.get_json(f"{url}/healthz"))
+    record = Worker.objects.filter(embedded=True).first()
     # It never becomes ready if staff have withdrawn its model or drained its worker.
-    if worker is None or (model and model.enabled and registered and registered.enabled):
-        _wait_for(lambda: probe.get_json(f"{url}/readyz"), children)
-    print(welcome.text(url, model, registered, described, admin, promo), flush=True)
+    if server is None or (model and model.enabled and record and record.enabled):
+        wait_for(lambda: probe.get_json(f"{url}/readyz"))
+    print(welcome.text(url, model, record, server.described if server else {}, admin, promo), flush=True)
     connection.close()
 
     while True:
         time.sleep(0.5)
         if own:
-            own.follow_rollout()
+            own.check()
         for child in children:
-            if not (own and own.is_trying(child)):
-                child.restart_if_dead()
-
-
-def _wait_for(answer: Callable[[], Any], children: list[Child]) -> Any:
-    while not (value := answer()):
-        for child in children:
-            if (child.exit_status or 0) > 0:
-                raise typer.Exit(1)  # it has said why
-            if child.exit_status is not None:
-                raise DraftlineError(f"`draftline {child.name}` was killed as it started. Is there enough memory?")
-        time.sleep(POLL_SECONDS)
-    return value
+            child.restart_if_dead()

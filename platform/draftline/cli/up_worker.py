@@ -1,135 +1,170 @@
-"""The one worker behind `draftline up`: the torch engine, vLLM, or a server that is already running."""
+"""The worker behind `draftline up`: an engine that it supervises, or a server that is already running.
 
+Django must be set up before this module is imported.
+"""
+
+import asyncio
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import Any, TypeVar
 
-from draftline.cli import ports, presets
-from draftline.cli.worker import TORCH_CONCURRENCY
+import msgspec
+import typer
+from django.db import Error as DatabaseFailure
+from django.db import connection
+
+from draftline.core import startup
 from draftline.core.errors import DraftlineError
-from draftline_inference.defaults import served_name
-from draftline_inference.networks.config import read_drafter_config
-from draftline_inference.vllm import plan
+from draftline.drafters import turns, versions
+from draftline.drafters.models import DrafterVersion, Rollout
+from draftline.fleet import embedded, joining, offers, probe
+from draftline.fleet.models import Model, Pool, Worker
+from draftline.fleet.reports import Heartbeat
+from draftline_inference.hosting.address import local_url
+from draftline_inference.hosting.launch import Launch, SupervisorOptions
+from draftline_inference.hosting.membership import RETRY_SECONDS, Membership
+from draftline_inference.hosting.messages import Assignment, WorkerStatus
+from draftline_inference.hosting.supervisor import EngineFailed, Supervisor
+
+Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, kw_only=True)
-class UpWorker:
-    url: str
-    name: str  # on offer
-    served_model: str
-    max_concurrency: int
-    arguments: Sequence[str] = ()  # of `draftline`; none for a server that we do not start
-    # On top of the server's own entry at /v1/models.
-    described: Mapping[str, Any] = field(default_factory=dict)
-    context_length: int | None = None  # as the admin gave it
-    device: str = ""  # empty if the server's /health says
-    # Raises InferenceError for a drafter's folder that the engine is sure to refuse.
-    check_drafter: Callable[[Path], object] = read_drafter_config
+class OwnWorker(Membership):
+    """Runs the supervisor of `draftline worker --join` in a thread, and is its link to the control plane.
+
+    The link calls the rules behind the joining routes directly, so the engine can load while the site starts.
+    """
+
+    def __init__(self, launch: Launch) -> None:
+        super().__init__(launch)
+        embedded.check_name(launch.served_model)  # now, and not after minutes of loading
+        self.url, self._pool = local_url(launch.host, launch.port), embedded.pool_name(launch.served_model)
+        self.described: dict[str, Any] = {}
+        self._heartbeat: Heartbeat | None = None
+        self._is_registered = False
+        self.status = WorkerStatus(self._pool, self.url, "loading", True, "", 0, 0, drafter=self._first_assignment())
+        # The gateway stops first, and finishes its requests, so there is nothing to drain.
+        self._supervisor = Supervisor(launch, SupervisorOptions(drain_seconds=0), self)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, name="supervisor", daemon=True).start()
+        self._supervising = asyncio.run_coroutine_threadsafe(self._supervisor.run(), self._loop)
+
+    def close(self) -> None:
+        self._loop.call_soon_threadsafe(self._supervisor.stop)
+        wait([self._supervising])
+
+    def check(self) -> None:
+        """Raise the supervisor's error, if it has given up."""
+        try:
+            if self._supervising.done():
+                self._supervising.result()
+        except EngineFailed as failure:
+            raise typer.Exit(1) if failure.is_explained else failure from None
+
+    def is_up(self) -> bool:
+        """Whether the engine serves. Once it does, `described` is set."""
+        launch = self._launch
+        if not (self._heartbeat and self._heartbeat.state == "serving"):
+            return False
+        if not (entry := probe.served_models(self.url).get(launch.served_model)):
+            return False
+        if launch.engine == "torch":
+            device = (probe.get_json(f"{self.url}/health") or {}).get("device")
+        else:  # only vLLM's plug-in names the device
+            gpus = f"{launch.gpus} GPU{'' if launch.gpus == 1 else 's'}"
+            device = f"vLLM on {'the CPU' if entry.get('device') == 'cpu' else gpus}"
+        self.described = {**entry, **launch.traits, "device": device}
+        return device is not None
+
+    def register(self) -> Model | None:
+        assert self._heartbeat and self._heartbeat.drafter
+        launch, version = self._launch, DrafterVersion.objects.filter(pk=self._heartbeat.drafter.version or 0).first()
+        model = embedded.register(
+            self.url, launch.served_model, self.described, launch.max_concurrency, takes_drafters=True, version=version
+        )
+        self.described |= {"drafter": version.name} if version else {}
+        self._is_registered = True
+        return model
+
+    async def join(self) -> None:
+        """The worker gets its record later, from `register`: the model on offer follows what the engine serves."""
+
+    async def chunk(self, version_id: int, name: str, index: int) -> bytes:
+        def read() -> bytes:
+            return joining.drafter_chunk(offers.find_pool(self._pool), version_id, name, index)
+
+        while (content := await asyncio.to_thread(_query, read)) is None:  # noqa: ASYNC110 - the database is down
+            await asyncio.sleep(RETRY_SECONDS)
+        return content
+
+    async def _send(self, heartbeat: dict[str, Any]) -> bool:
+        self._heartbeat = parsed = msgspec.convert(heartbeat, Heartbeat)
+
+        def hear() -> dict[str, Any] | None:
+            worker = Worker.objects.filter(url=self.url, embedded=True).first()
+            return joining.status_of(joining.hear(worker, parsed)) if worker else None
+
+        try:
+            status = await asyncio.to_thread(_query, hear) if self._is_registered else None
+        except DraftlineError:  # staff have just removed the worker, which stays removed until the next start
+            return False
+        if status:
+            self._update(msgspec.convert(status, WorkerStatus))
+        return status is not None
+
+    def _first_assignment(self) -> Assignment | None:
+        # A new installation has no drafter version, and need not keep its engine waiting for the migrations.
+        if Rollout._meta.db_table not in connection.introspection.table_names():
+            return None
+        startup.migrate()
+        pool = Pool.objects.filter(name=self._pool).first()
+        rollout = versions.in_force(pool) if pool else None
+        return msgspec.convert(turns.in_json(rollout), Assignment) if rollout else None
 
 
-def torch(
-    model: str, drafter: str | None, device: str, precision: str, name: str | None, max_concurrency: int | None
-) -> UpWorker:
-    port, name, slots = ports.free_port(), name or served_name(model), max_concurrency or TORCH_CONCURRENCY
-    options = _words(
-        port=port, name=name, max_concurrency=slots, model=model, device=device, precision=precision, drafter=drafter
-    )
-    url = ports.local_url("127.0.0.1", port)
-    return UpWorker(url=url, name=name, served_model=name, max_concurrency=slots, arguments=["worker", *options])
+def _query(work: Callable[[], Result]) -> Result | None:
+    """Use the database from a thread. Returns None if the database fails."""
+    try:
+        return work()
+    except DatabaseFailure:
+        return None
+    finally:
+        connection.close()
 
 
-def vllm(
-    preset: str,
-    drafter: str | None,
-    name: str | None,
-    max_concurrency: int | None,
-    arguments: Sequence[str],
-    no_plugin: bool,
-) -> UpWorker:
-    port, (default_name, chosen) = ports.free_port(), presets.chosen(preset)
-    name = name or default_name
-    planned = plan.make(
-        chosen,
-        name=name,
-        host="127.0.0.1",
-        port=port,
-        drafter=drafter,
-        max_concurrency=max_concurrency,
-        arguments=arguments,
-        has_plugin=not no_plugin,
-    )
-    launch = planned.launch
+class FrontedServer:
+    """The server at `--worker-url`, which `up` neither starts nor stops."""
 
-    def check_drafter(folder: Path) -> None:
-        from draftline_inference.vllm import checks  # slow to load
+    def __init__(
+        self, address: str, model: str | None, name: str | None, max_concurrency: int | None, context_length: int | None
+    ) -> None:
+        self.url = url = offers.clean_address(address)
+        if not (served := probe.served_models(url)):
+            raise DraftlineError(f"{served.failure} Check --worker-url, and that the server has finished loading.")
+        if model is None and len(served) == 1:
+            [model] = served
+        if model is None or model not in served:
+            raise DraftlineError(f"{url} serves {', '.join(served)}. Choose one with --model.")
+        own_length = served[model].get("max_model_len")
+        if not (isinstance(own_length, int) and own_length > 1):
+            if context_length is None:
+                raise DraftlineError(f"{url} does not say how long its context is. Give it with --context-length.")
+            own_length = context_length
+        if context_length and context_length > own_length:
+            raise DraftlineError(f"{url} takes only {own_length} tokens. Lower --context-length, or leave it out.")
+        self.name = name or _name_for(model)
+        embedded.check_name(self.name)
+        self.described = {**served[model], "max_model_len": own_length, "device": f"the server at {url}"}
+        self._max_concurrency, self._context_length = max_concurrency or 0, context_length
 
-        checks.launch_with_drafter(planned, folder)
-
-    # The gateway stops first, and finishes its requests, so there is nothing to drain.
-    options = _words(
-        port=port, name=name, max_concurrency=max_concurrency, preset=preset, drafter=drafter, drain_seconds=0
-    )
-    return UpWorker(
-        url=ports.local_url(launch.host, port),
-        name=name,
-        served_model=name,
-        max_concurrency=launch.max_concurrency,
-        arguments=["worker", *options, *(["--no-plugin"] if no_plugin else []), "--", *arguments],
-        described=launch.traits,
-        check_drafter=check_drafter,
-        device=f"vLLM on {launch.gpus} GPU{'' if launch.gpus == 1 else 's'}",
-    )
-
-
-def refuse_if_in_a_pool(address: str) -> None:
-    """Before it is sent the default key: that pool may have its own. Django must be set up."""
-    from draftline.core import startup
-    from draftline.fleet import embedded, offers
-
-    startup.migrate()
-    embedded.check_address(offers.clean_address(address))
-
-
-def running(
-    address: str, model: str | None, name: str | None, max_concurrency: int | None, context_length: int | None
-) -> UpWorker:
-    """Django must be set up."""
-    from draftline.fleet import offers, probe
-
-    url = offers.clean_address(address)
-    if not (served := probe.served_models(url)):
-        raise DraftlineError(f"{served.failure} Check --worker-url, and that the server has finished loading.")
-    if model is None and len(served) == 1:
-        [model] = served
-    if model is None or model not in served:
-        raise DraftlineError(f"{url} serves {', '.join(served)}. Choose one with --model.")
-    own_length = served[model].get("max_model_len")
-    if not (isinstance(own_length, int) and own_length > 1):
-        if context_length is None:
-            raise DraftlineError(f"{url} does not say how long its context is. Give it with --context-length.")
-        own_length = context_length
-    if context_length and context_length > own_length:
-        raise DraftlineError(f"{url} takes only {own_length} tokens. Lower --context-length, or leave it out.")
-    return UpWorker(
-        url=url,
-        name=name or _name_for(model),
-        served_model=model,
-        max_concurrency=max_concurrency or 0,
-        described={**served[model], "max_model_len": own_length},
-        context_length=context_length,
-        device=f"the server at {url}",
-    )
+    def register(self) -> Model | None:
+        return embedded.register(self.url, self.name, self.described, self._max_concurrency, self._context_length)
 
 
 def _name_for(served_model: str) -> str:
-    """A server often names its model by a file's path, which callers should not see."""
+    """A name to offer the model under. A server often names it by a file's path, which callers should not see."""
     if served_model.startswith(("/", ".", "~")) or served_model.endswith(".gguf"):
         served_model = served_model.rstrip("/").rpartition("/")[2].removesuffix(".gguf").lower()
     return re.sub(r"[^A-Za-z0-9._:/-]+", "-", served_model).strip("._:/-")[:100] or "model"
-
-
-def _words(**options: object) -> list[str]:
-    given = {name.replace("_", "-"): value for name, value in options.items() if value is not None}
-    return [word for name, value in given.items() for word in (f"--{name}", str(value))]

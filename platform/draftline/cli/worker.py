@@ -3,23 +3,22 @@
 import shlex
 import signal
 import sys
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple, NoReturn
 
 import typer
 
-from draftline.cli import children, conflicts, presets
+from draftline.cli import conflicts
 from draftline.cli.options import DataDir, Host, Port
 from draftline.core import environment
 from draftline.core.errors import DraftlineError
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name
 from draftline_inference.hosting.address import is_loopback
-from draftline_inference.hosting.launch import NO_KEY, Launch, Terms
+from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
 from draftline_inference.networks.config import read_drafter_config
 from draftline_inference.vllm import plan
+from draftline_inference.vllm import preset as presets
 from draftline_inference.vllm.plugin.draftline_vllm.keys import own_key
 from draftline_inference.vllm.preset import Preset
 from draftline_inference.worker.port import claim_port
@@ -42,23 +41,32 @@ Concurrency = Annotated[
 Name = Annotated[
     str | None, typer.Option(help="The model's name in requests.", show_default="from --model or --preset")
 ]
+PresetName = Annotated[
+    str | None, typer.Option("--preset", metavar="NAME|FILE", help="Serve with vLLM, as this preset says.")
+]
+NoPlugin = Annotated[
+    bool, typer.Option("--no-plugin", help="Run vLLM without Draftline's plug-in, and so without its promises.")
+]
+VllmArguments = Annotated[
+    list[str] | None, typer.Argument(metavar="[-- VLLM_ARGUMENTS]", help="Passed to vLLM.", show_default=False)
+]
 
 
-class _TorchOptions(NamedTuple):
+class TorchOptions(NamedTuple):
     model: str
     drafter: str | None
     device: str
     precision: Precision
-    drafts: str
-    cache_tokens: int | None
+    drafts: str = "adaptive"
+    cache_tokens: int | None = None
 
 
 def worker(
     context: typer.Context,
-    vllm_arguments: presets.VllmArguments = None,
+    vllm_arguments: VllmArguments = None,
     engine: Annotated[Literal["torch", "vllm"] | None, typer.Option(show_default="torch; vllm with a preset")] = None,
-    preset: presets.PresetName = None,
-    no_plugin: presets.NoPlugin = False,
+    preset: PresetName = None,
+    no_plugin: NoPlugin = False,
     model: Target = DEFAULT_MODEL,
     drafter: Annotated[
         str | None,
@@ -87,15 +95,13 @@ def worker(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the engine's command, and stop.")] = False,
     list_presets: Annotated[bool, typer.Option("--list-presets", help="Print the presets, and stop.")] = False,
-    # From `draftline up`: the folder of a drafter version, which replaces whatever drafter the other options give.
-    rolled_out: Annotated[Path | None, typer.Option(hidden=True)] = None,
     data_dir: DataDir = None,
 ) -> None:
     """Serve one model to the gateway, with speculative decoding."""
     # Until it serves there is nothing to clean up, and a KeyboardInterrupt inside an import is a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if list_presets:
-        print(presets.listing())
+        print(_list_presets())
         return
     if join is None:
         conflicts.refuse(context, ["advertise", "ready_file"], "is for a worker that joins a pool. Add --join URL.")
@@ -104,13 +110,8 @@ def worker(
     needs_key = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production" and not is_loopback(host)
     if needs_key and not (dry_run or join or own_key()):  # one that joins may be given its pool's key
         raise DraftlineError(NO_KEY.format(host=host or "every address"))
-    terms = Terms(
-        join_url=join,
-        advertise=advertise,
-        drain_seconds=drain_seconds,
-        ready_file=ready_file,
-        restarts=not children.is_child(),  # `up` does so itself, as it must know of a drafter that kills the engine
-        needs_key=needs_key,
+    supervising = SupervisorOptions(
+        join_url=join, advertise=advertise, drain_seconds=drain_seconds, ready_file=ready_file, needs_key=needs_key
     )
 
     if engine == "vllm" or (engine is None and preset is not None):
@@ -126,27 +127,23 @@ def worker(
             has_plugin=not no_plugin,
             is_offline=dry_run,
         )
-        if rolled_out:
-            planned = plan.with_drafter(planned, rolled_out)
         if dry_run:
             print(planned.printable)
             return
-        from draftline_inference.vllm import checks
+        from draftline_inference.vllm import checks  # slow to load
 
-        checks.before_loading(planned)
-        launch = replace(planned.launch, with_drafter=partial(checks.launch_with_drafter, planned))
-        _supervise(launch, terms)
+        _supervise(checks.checked_launch(planned), supervising)
 
     conflicts.refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
     conflicts.refuse(
         context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
     )
-    options = _TorchOptions(model, str(rolled_out) if rolled_out else drafter, device, precision, drafts, cache_tokens)
-    launch = _torch_launch(options, name or served_name(model), host, port, max_concurrency or TORCH_CONCURRENCY)
+    options = TorchOptions(model, drafter, device, precision, drafts, cache_tokens)
+    launch = torch_launch(options, name, host, port, max_concurrency)
     if dry_run:
         print(shlex.join(launch.command))
     elif join:
-        _supervise(launch, terms)
+        _supervise(launch, supervising)
     else:
         _serve_with_torch(launch, options)
 
@@ -156,13 +153,15 @@ def _vllm_preset(context: typer.Context, preset: str | None, model: str) -> tupl
     conflicts.refuse(context, ["precision", "drafts", "cache_tokens"], "is for the torch engine. A preset sets vLLM's.")
     if preset is not None:
         conflicts.refuse(context, ["model"], "conflicts with --preset, which names the model. Give only one of them.")
-        return presets.chosen(preset)
+        return presets.choose(preset)
     if not conflicts.typed(context, "model"):
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")
     return served_name(model), Preset(model=model)
 
 
-def _torch_launch(options: _TorchOptions, name: str, host: str, port: int, max_concurrency: int) -> Launch:
+def torch_launch(options: TorchOptions, name: str | None, host: str, port: int, max_concurrency: int | None) -> Launch:
+    """The torch engine as a child process, which is this command without --join."""
+    name, max_concurrency = name or served_name(options.model), max_concurrency or TORCH_CONCURRENCY
     given = {**options._asdict(), "name": name, "host": host, "port": port, "max_concurrency": max_concurrency}
     command = [sys.executable, "-P", "-m", "draftline", "worker"]
     for option, value in given.items():
@@ -170,7 +169,7 @@ def _torch_launch(options: _TorchOptions, name: str, host: str, port: int, max_c
 
     def with_drafter(folder: Path) -> Launch:
         read_drafter_config(folder)
-        return _torch_launch(options._replace(drafter=str(folder)), name, host, port, max_concurrency)
+        return torch_launch(options._replace(drafter=str(folder)), name, host, port, max_concurrency)
 
     return Launch(
         engine="torch",
@@ -183,7 +182,7 @@ def _torch_launch(options: _TorchOptions, name: str, host: str, port: int, max_c
     )
 
 
-def _serve_with_torch(launch: Launch, options: _TorchOptions) -> None:
+def _serve_with_torch(launch: Launch, options: TorchOptions) -> None:
     threads.spin_only_briefly()
     with claim_port(launch.host, launch.port) as listener:
         from draftline_inference.model import load_model
@@ -193,8 +192,18 @@ def _serve_with_torch(launch: Launch, options: _TorchOptions) -> None:
         serve(model, listener, launch.served_model, launch.max_concurrency, adapts=options.drafts == "adaptive")
 
 
-def _supervise(launch: Launch, terms: Terms) -> NoReturn:
+def _supervise(launch: Launch, options: SupervisorOptions) -> NoReturn:
     from draftline_inference.hosting import supervisor
 
-    children.keep_mark_from_children()
-    raise typer.Exit(supervisor.run(launch, terms))
+    raise typer.Exit(supervisor.run(launch, options))
+
+
+def _list_presets() -> str:
+    rows = [("PRESET", "MODEL", "GPUS", "CONTEXT", "AT ONCE", "DRAFTER")]
+    for name, path in presets.files().items():
+        each = presets.load(path)
+        gpus = f"{each.gpus} x {each.hardware}" if each.hardware else str(each.gpus)
+        drafter = (each.speculation.drafter or each.speculation.method) if each.speculation else "none"
+        rows.append((name, each.model, gpus, str(each.context_length or "its own"), str(each.max_concurrency), drafter))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

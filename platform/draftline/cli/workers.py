@@ -97,7 +97,8 @@ def remove_worker(url: str, data_dir: DataDir = None, as_json: Json = False) -> 
 
     worker = offers.find_worker(url)
     draining.remove(worker, None)
-    rest = " If it is still running, it will join again: stop it, or drain it instead." if worker.secret_hash else ""
+    joins_again = worker.secret_hash and not worker.embedded
+    rest = " If it is still running, it will join again: stop it, or drain it instead." if joins_again else ""
     report(as_json, {"removed": worker.url}, f"Removed {worker} from the pool {worker.pool}.{rest}")
 
 

@@ -21,8 +21,7 @@ def apply(
     removed = []
     with exclusive_transaction("declarations"):
         _follow_the_values(now)
-        declared = Declaration.objects.exclude(subject__startswith="up ")
-        last = dict(declared.values_list("subject", "values")) or (before if Pool.objects.exists() else {})
+        last = dict(Declaration.objects.values_list("subject", "values")) or (before if Pool.objects.exists() else {})
         for subject, values in now.items():
             kind, name = subject.split(" ", 1)
             was, model = last.get(subject, {}), None

@@ -54,7 +54,6 @@ def _switch(worker: Worker, actor: Actor, *, enabled: bool) -> None:
     if worker.enabled != enabled:
         worker.enabled, worker.drained_at = enabled, None if enabled else timezone.now()
         worker.save(update_fields=["enabled", "drained_at"])
-        if worker.embedded:  # any other is drained so as to be stopped, and must serve when it joins again
-            worker_settings.keep(worker, enabled=enabled)
+        worker_settings.keep(worker, enabled=enabled)
         action = "worker.resumed" if enabled else "worker.drained"
         audit_log.record(actor, action, None, url=worker.url, pool=worker.pool.name)

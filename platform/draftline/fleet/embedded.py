@@ -1,5 +1,6 @@
 """The worker that `draftline up` runs or fronts. Its address can change; what staff changed stays."""
 
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -13,8 +14,9 @@ from draftline.drafters import turns
 from draftline.drafters.models import DrafterVersion
 from draftline.fleet import fit, inspection, offers, probe, worker_settings
 from draftline.fleet.inspection import Inspection
-from draftline.fleet.models import Declaration, Model, Pool, Worker
+from draftline.fleet.models import EmbeddedPool, Model, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
+from draftline_billing.database import database_now
 from draftline_billing.money import parse_usd
 
 FIRST_INPUT_PRICE_NANOS = parse_usd("0.10")
@@ -44,9 +46,9 @@ def register(
     takes_drafters: bool = False,
     version: DrafterVersion | None = None,
 ) -> Model | None:
-    """`described` is the worker's entry at /v1/models, with what else is known of it.
+    """Record the worker, and offer its model. Returns that, or None if staff have left its pool without one.
 
-    Returns its model, or None if staff have left its pool without one.
+    `described` is the worker's entry at /v1/models, with what else is known of it.
     """
     check_address(url)
     seen = Inspection(probe.Listing({described["id"]: dict(described)}))
@@ -62,8 +64,8 @@ def register(
             raise DraftlineError(f"{url} cannot serve. {cause}")
         if version:  # a pool's `drafter` is its workers' own
             traits.pop("drafter", None)
-        # A pool that an earlier release started has no declaration, but has a served model.
-        _, is_new = Declaration.objects.get_or_create(subject=f"up {pool}", defaults={"values": {}})
+        # A pool that an earlier release started has no such record, but has a served model.
+        _, is_new = EmbeddedPool.objects.get_or_create(name=pool.name)
         is_first_start, knows_staffs = is_new and not pool.served_model, pool.learnt_traits is not None
         regardless = {name: told for name, told in traits.items() if name in _FACTS or not knows_staffs}
         offers.learn(pool, None, traits, but=["drafter"] if version else [], served_model=described["id"], **regardless)
@@ -74,6 +76,9 @@ def register(
             max_concurrency=max_concurrency,
             embedded=True,
             takes_drafters=takes_drafters,
+            # Like a joined worker, one that `up` supervises sends heartbeats, and is not probed.
+            secret_hash=secrets.token_hex(32) if takes_drafters else None,
+            last_seen_at=database_now() if takes_drafters else None,
             drafter_version_id=version.pk if version else None,
         )
         worker_settings.restore(worker)

@@ -11,15 +11,17 @@ from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.core.errors import DraftlineError
-from draftline.drafters import turns
-from draftline.fleet import fit, inspection, offers, probe, sightings, trial, worker_keys, worker_settings
+from draftline.drafters import checkpoints, turns
+from draftline.drafters.models import Rollout
+from draftline.fleet import fit, inspection, load, offers, probe, sightings, trial, worker_keys, worker_settings
 from draftline.fleet.join_tokens import hash_of
-from draftline.fleet.models import SILENT_AFTER, Pool, Worker
+from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Pool, Worker
 from draftline.fleet.probe import ProbeFailed
 from draftline.fleet.reports import Application, DrafterReport, Heartbeat, Serves, Traits
 from draftline_billing.database import database_now, exclusive_transaction
 
 FORGOTTEN_AFTER = timedelta(minutes=10)
+ROLLING_HEARTBEAT_SECONDS = 1  # so that a worker soon learns that it is its turn
 _UNTESTED = (Worker.State.LOADING, Worker.State.RESTARTING)
 # A test holds one of the few threads that serve pages. A worker that finds none free waits for its next heartbeat.
 _TRIALS_AT_ONCE = threading.BoundedSemaphore(4)
@@ -39,14 +41,14 @@ def join(pool: Pool, application: Application) -> Worker:
                 return holder
             if holder:
                 _check_abandoned(holder)
+                if holder.pool_id != pool.pk:  # a crash and a restart do not undo a drain
+                    worker_settings.end_drain(holder)
                 Worker.objects.filter(pk=holder.pk).delete()
             audit_log.record(f"worker {url}", "worker.joined", None, url=url, pool=pool.name, engine=application.engine)
             worker = Worker(
                 pool=pool,
                 url=url,
                 state=Worker.State.LOADING,
-                # A crash and a restart do not undo a drain.
-                enabled=holder.enabled if holder and holder.pool_id == pool.pk else True,
                 secret_hash=secret_hash,
                 engine=application.engine,
                 max_concurrency=application.max_concurrency,
@@ -75,6 +77,7 @@ def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
     if is_restarting and heartbeat.state in ("leaving", "left"):
         turns.give_up_turn(worker)
     if heartbeat.state == "left":
+        worker_settings.end_drain(worker)
         row.delete()
         worker.state = Worker.State.LEAVING
         return worker
@@ -105,8 +108,43 @@ def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
     return _known(row.select_related("pool").first())
 
 
+def status_of(worker: Worker) -> dict[str, Any]:
+    """The answer to a join or a heartbeat."""
+    order = turns.order_for(worker)
+    is_rolling = order is not None and order.state == Rollout.State.ROLLING
+    status = {
+        "pool": worker.pool.name,
+        "url": worker.url,
+        "state": worker.state,
+        "enabled": worker.enabled,
+        "problem": worker.problem,
+        "heartbeat_seconds": ROLLING_HEARTBEAT_SECONDS if is_rolling else HEARTBEAT_SECONDS,
+        "drafter": turns.in_json(order),
+        "silent_after_seconds": SILENT_AFTER.total_seconds(),
+    }
+    if not worker.embedded and (keys := worker_keys.to_accept(worker)) is not None:
+        status["keys"] = keys
+    if worker.state in (Worker.State.LEAVING, Worker.State.RESTARTING):
+        status["running"] = load.read().running[worker.url]
+    return status
+
+
+def drafter_chunk(pool: Pool, version_id: int, name: str, index: int) -> bytes:
+    """A part of a file of a drafter version that the pool's workers may run."""
+    version = turns.servable(pool, version_id)
+    content = checkpoints.chunk(version.checkpoint, name, index) if version and version.checkpoint else None
+    if content is None:
+        raise DraftlineError("This worker's pool has no such drafter file.", status=404, code="not_found")
+    return content
+
+
+@transaction.atomic
 def forget_silent() -> None:
-    Worker.objects.filter(secret_hash__isnull=False, last_seen_at__lt=database_now() - FORGOTTEN_AFTER).delete()
+    """Remove the joined workers that have long been silent. That of `up` stays: its machine may only be asleep."""
+    joined = Worker.objects.select_for_update().filter(secret_hash__isnull=False, embedded=False)
+    for worker in joined.filter(last_seen_at__lt=database_now() - FORGOTTEN_AFTER):
+        worker_settings.end_drain(worker)
+        worker.delete()
 
 
 def _test(worker: Worker, model: str) -> dict[str, Any]:

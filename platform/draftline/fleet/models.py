@@ -187,7 +187,7 @@ class PriceChange(Priced):
 
 
 class Declaration(models.Model):
-    """What a deployment's values, or `draftline up`, last said of a pool or a model. It outlives what staff remove."""
+    """What a deployment's values last said of a pool or a model. It outlives what staff remove."""
 
     subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
     model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed
@@ -195,6 +195,15 @@ class Declaration(models.Model):
 
     def __str__(self) -> str:
         return self.subject
+
+
+class EmbeddedPool(models.Model):
+    """A pool that `draftline up` has started. It outlives the pool, so that what staff remove is not offered again."""
+
+    name = models.CharField(max_length=100, unique=True)
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class Alias(models.Model):

@@ -43,8 +43,7 @@ def probe_workers() -> None:
     for worker, outcome in zip(workers, asyncio.run(_ask_all(workers, tested)), strict=True):
         if worker in tested and (isinstance(outcome, ProbeFailed) or not outcome.seen.has_timed_out):
             cache.delete(f"{_TESTING}{worker.pk}")
-        # `draftline up` may be restarting its own.
-        row = Worker.objects.filter(pk=worker.pk).exclude(state=Worker.State.RESTARTING)
+        row = Worker.objects.filter(pk=worker.pk)
         if isinstance(outcome, ProbeFailed):
             row.update(problem=str(outcome), is_down=True, figures={}, cache_tested_at=None)
             continue
@@ -55,9 +54,9 @@ def probe_workers() -> None:
         if outcome.has_moved:
             worker_keys.note_moved(worker)
         found = seen.worker_fields(worker.pool.served_model) if seen.listing or seen.is_complete else {}
-        if found.get("drafts") is None and (seen.was_slow or worker.takes_drafters):
+        if found.get("drafts") is None and seen.was_slow:
             found.pop("drafts", None)
-        if seen.listing and not worker.takes_drafters:
+        if seen.listing:
             found["drafter"] = offers.drafter_in(seen.listing.get(worker.pool.served_model, {}))
             _teach(worker, seen.listing)
         problem, is_held = _judge(worker, seen)
@@ -79,7 +78,7 @@ def probe_workers() -> None:
 
 def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
     """Its problem, and whether it is to get no traffic."""
-    if seen.failure and seen.failure.refuses_key and not worker.takes_drafters:  # `up` gave its own the key
+    if seen.failure and seen.failure.refuses_key:
         return str(seen.failure), True
     if cause := fit.shared_cache(
         worker.pool, worker.leaks_prompts if seen.leaks_prompts is None else seen.leaks_prompts
@@ -88,7 +87,7 @@ def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
     problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
     if seen.failure and not is_held:  # a slow answer says nothing of what it serves
         return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.suffices_for(worker.pool)
-    return problem, is_held and not worker.embedded  # `draftline up` vouches for its own worker's model
+    return problem, is_held and not worker.embedded  # `draftline up` vouches for the model of the server that it fronts
 
 
 def _judge_model(worker: Worker, listing: probe.Listing) -> tuple[str, bool]:
@@ -121,8 +120,6 @@ def _teach(worker: Worker, listing: probe.Listing) -> None:
 
 
 def _is_cache_test_due(worker: Worker) -> bool:
-    if worker.takes_drafters:  # `up` started it, and it honours the salt
-        return False
     if worker.cache_tested_at is None:
         return True
     wait = FAILED_CACHE_TEST_AFTER if worker.leaks_prompts else CACHE_TEST_AFTER

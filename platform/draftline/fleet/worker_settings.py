@@ -1,4 +1,4 @@
-"""Staff's limit on a worker, and their drain of `up`'s worker, kept for when it starts again."""
+"""Staff's limit on a worker and their drain of it, kept for when it starts again."""
 
 from typing import Any
 
@@ -16,6 +16,12 @@ def restore(worker: Worker) -> None:
     """Put the kept settings on a new record, which the caller then saves."""
     if kept := WorkerSettings.objects.filter(**_key(worker)).first():
         vars(worker).update(kept.values)
+
+
+def end_drain(worker: Worker) -> None:
+    """For a worker that has gone. One that joined was drained so as to be stopped; that of `up` stays drained."""
+    if not (worker.enabled or worker.embedded):
+        keep(worker, enabled=True)
 
 
 def forget(worker: Worker) -> None:

@@ -1,7 +1,6 @@
 """`draftline worker` and `draftline up` with vLLM, and `up` in front of a running server."""
 
 import json
-import os
 import shlex
 import subprocess
 from importlib import import_module
@@ -16,7 +15,7 @@ from draftline.cli import up_worker, welcome
 from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
 from draftline.fleet import draining, embedded, offers, pools, probe
-from draftline.fleet.models import Model, Worker
+from draftline.fleet.models import Declaration, Model, Worker, WorkerSettings
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
@@ -60,6 +59,17 @@ def test_up_serves_a_preset_with_its_defaults_and_its_speculation_figures(enviro
     started = json.loads((tmp_path / "started.json").read_text())
     assert "DRAFTLINE_CHILD" not in started["variables"]
     assert not psutil.pid_exists(started["pid"])
+
+
+def test_up_restarts_its_engine_as_a_joined_worker_does_and_gives_up_at_the_fourth_failure(environment, tmp_path):
+    environment["DRAFTLINE_VLLM"] = str(stand_in_vllm.install(tmp_path))
+    (preset := tmp_path / "m.toml").write_text('model = "a/b"\ncontext_length = 64')
+    with serving(environment, "--preset", preset, command="up", stderr=subprocess.PIPE) as up:
+        for _ in range(1 + supervisor.MOST_RESTARTS):
+            assert any("Serving in the pool local-m" in line for line in up.stderr)
+            psutil.Process(json.loads((tmp_path / "started.json").read_text())["pid"]).kill()
+        assert up.wait() == 1
+        assert up.stderr.read().endswith("was killed by signal 9. Its own messages above say why.\n")
 
 
 def test_up_fronts_a_running_server_and_leaves_it_running(environment, worker):
@@ -119,14 +129,12 @@ def test_the_list_of_presets_says_what_each_needs(invoke):
 def test_a_torch_worker_that_joins_runs_one_that_does_not(invoke, monkeypatch):
     calls = []
     monkeypatch.setattr(supervisor, "run", lambda *given: calls.append(given) or 0)
-    monkeypatch.setenv("DRAFTLINE_CHILD", "1")
     monkeypatch.setenv("DRAFTLINE_WORKER_URL", "http://127.0.0.1:9")
     invoke("worker --join http://127.0.0.1:8 --port 9 --drafter none --max-concurrency 3 --ready-file ready")
-    [(launch, terms)] = calls
-    assert (terms.join_url, terms.advertise) == ("http://127.0.0.1:8", "http://127.0.0.1:9")
-    assert (terms.ready_file.name, terms.drain_seconds, terms.restarts) == ("ready", 300, False)
+    [(launch, options)] = calls
+    assert (options.join_url, options.advertise) == ("http://127.0.0.1:8", "http://127.0.0.1:9")
+    assert (options.ready_file.name, options.drain_seconds) == ("ready", 300)
     assert (launch.engine, launch.served_model, launch.port, launch.max_concurrency) == ("torch", "smollm2-135m", 9, 3)
-    assert "DRAFTLINE_CHILD" not in os.environ
     assert "--join" not in launch.command
     assert shlex.split(invoke(shlex.join([*launch.command[4:], "--dry-run"]))) == launch.command
 
@@ -159,19 +167,19 @@ def test_a_mistake_in_the_options_is_named(invoke, line, cause):
 def test_a_server_that_does_not_say_its_context_needs_to_be_told(monkeypatch):
     monkeypatch.setattr(probe, "served_models", lambda _: {"/models/Smol LM2.gguf": {"id": "/models/Smol LM2.gguf"}})
     with pytest.raises(DraftlineError, match="Give it with --context-length"):
-        up_worker.running("http://127.0.0.1:9", None, None, None, None)
-    fronted = up_worker.running("http://127.0.0.1:9", None, None, None, 2048)
+        up_worker.FrontedServer("http://127.0.0.1:9", None, None, None, None)
+    fronted = up_worker.FrontedServer("http://127.0.0.1:9", None, None, None, 2048)
     assert (fronted.name, fronted.described["max_model_len"]) == ("smol-lm2", 2048)
 
 
 def test_a_server_must_serve_what_is_asked_of_it(worker):
     with pytest.raises(DraftlineError, match=r"serves scripted\. Choose one with --model"):
-        up_worker.running(worker.url, "another", None, None, None)
+        up_worker.FrontedServer(worker.url, "another", None, None, None)
     with pytest.raises(DraftlineError, match="takes only 131072 tokens"):
-        up_worker.running(worker.url, None, None, None, 200_000)
+        up_worker.FrontedServer(worker.url, None, None, None, 200_000)
     worker.close()
     with pytest.raises(DraftlineError, match="Cannot connect"):
-        up_worker.running(worker.url, None, None, None, None)
+        up_worker.FrontedServer(worker.url, None, None, None, None)
 
 
 def test_a_models_context_follows_its_worker_unless_staff_set_it(db):
@@ -246,6 +254,19 @@ def test_an_upgrade_tells_a_context_that_staff_set_from_one_that_up_lowered(db):
     import_module("draftline.fleet.migrations.0010_who_chose_each_context").note_choices(apps, None)
     chosen = dict(Model.objects.values_list("name", "chosen_context_length"))
     assert chosen == {"lowered": None, "chosen": 3000, "added": 99}
+
+
+def test_an_upgrade_keeps_what_up_has_started_and_the_drains_of_joined_workers(db):
+    Declaration.objects.create(subject="up local-m", values={})
+    offers.add_worker("http://127.0.0.1:8", "gpus", None)
+    Worker.objects.update(enabled=False, secret_hash="joined")
+    migration = import_module("draftline.fleet.migrations.0014_embedded_pools_and_kept_drains")
+    migration.move_first_starts(apps, None)
+    migration.keep_drains(apps, None)
+    assert not Declaration.objects.exists()
+    assert WorkerSettings.objects.get(url="http://127.0.0.1:8").values == {"enabled": False}
+    described = {"id": "m", "max_model_len": 64}
+    assert embedded.register("http://127.0.0.1:9", "m", described, 4, takes_drafters=True) is None
 
 
 def test_a_server_that_is_already_in_a_pool_is_not_fronted_again(db):

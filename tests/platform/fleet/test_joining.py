@@ -188,7 +188,7 @@ def test_joining_twice_is_harmless_but_one_secret_is_one_worker(joiner, engine):
 @pytest.mark.parametrize("pool", ["main", "other"])
 def test_an_address_is_taken_over_only_once_its_holder_is_silent(joiner, client, engine, pool):
     joiner.serve()
-    Worker.objects.update(enabled=False)
+    draining.drain(Worker.objects.get(), None)
     newcomer = Joiner(client, engine.url, pool)
     refused = newcomer.join()
     assert refusal(refused) == (409, "address_taken")

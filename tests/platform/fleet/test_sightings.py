@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.core.errors import DraftlineError
 from draftline.fleet import adding, figures, load, offers, sightings, tasks
 from draftline.fleet.models import Pool, Uptime, Worker
-from draftline_inference.hosting.meter import Meter
+from draftline_inference.hosting.metrics import MetricsReader
 from tests.support.metered_worker import MeteredWorker
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -46,7 +46,7 @@ def test_a_probe_and_a_supervisor_read_the_same_figures():
         (metrics(10, 2, 8), {**load, "acceptance_length": 2}),  # a restart
         ("vllm:num_requests_running NaN\nvllm:num_requests_waiting +Inf\nvllm:kv_cache_usage_perc x\n<html>", {}),
     ]
-    meter, last = Meter(), None
+    meter, last = MetricsReader(), None
     for step, (text, expected) in enumerate(story):
         last = figures.read(text, 10 * step, last)
         assert last.figures == meter.read(text, 10 * step) == expected

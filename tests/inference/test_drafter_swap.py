@@ -7,15 +7,15 @@ from contextlib import closing
 
 import pytest
 
-from draftline.cli import presets
 from draftline_inference.errors import InferenceError
-from draftline_inference.hosting import changeover, fetching
-from draftline_inference.hosting.changeover import Changeover, Choice
-from draftline_inference.hosting.orders import File, Order, Version
+from draftline_inference.hosting import downloads, drafter_swap
+from draftline_inference.hosting.drafter_swap import Drafter, DrafterSwap
+from draftline_inference.hosting.messages import Assignment, CheckpointFile, DrafterVersion
 from draftline_inference.vllm import plan
+from draftline_inference.vllm import preset as presets
 from tests.support import drafters
 
-VERSION = Version(7, "main:v1", files=(File("weights", 4, hashlib.sha256(b"abcd").hexdigest(), 2),))
+VERSION = DrafterVersion(7, "main:v1", files=(CheckpointFile("weights", 4, hashlib.sha256(b"abcd").hexdigest(), 2),))
 
 
 def fetch(folder, *chunks):
@@ -24,7 +24,7 @@ def fetch(folder, *chunks):
     async def get_chunk(*_):
         return next(answers)
 
-    asyncio.run(fetching.fetch(VERSION, folder, get_chunk))
+    asyncio.run(downloads.fetch(VERSION, folder, get_chunk))
 
 
 def test_a_bad_download_is_tried_again_and_then_named(tmp_path):
@@ -42,23 +42,23 @@ def test_a_version_on_the_hub_is_linked_from_its_cache(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     (folder := tmp_path / "version").mkdir()
-    fetching.from_hub(f"acme/drafter@{commit}", folder)
+    downloads.from_hub(f"acme/drafter@{commit}", folder)
     assert sorted(path.name for path in folder.iterdir() if path.is_file()) == ["config.json", "model.safetensors"]
     with pytest.raises(InferenceError, match="Cannot get acme/other from the model hub"):
-        fetching.from_hub("acme/other", folder)
+        downloads.from_hub("acme/other", folder)
 
 
 def test_a_drafter_that_fails_its_tests_is_given_up_until_another_roll_out_and_its_files_go():
-    with closing(Changeover()) as change:
-        change.follow(Order(1, VERSION))
-        change.prepared = Choice(1, VERSION, folder := change.new_folder(VERSION))
+    with closing(DrafterSwap()) as change:
+        change.follow(Assignment(1, VERSION))
+        change.prepared = Drafter(1, VERSION, folder := change.new_folder(VERSION))
         change.take_prepared()
-        causes = [change.note_test(has_passed=False, problem="No text.") for _ in range(changeover.FAILED_TESTS)]
+        causes = [change.note_test(has_passed=False, problem="No text.") for _ in range(drafter_swap.FAILED_TESTS)]
         assert causes == ["", "", "No text."] and change.go_back(causes[-1])
         change.note_test(has_passed=True, problem="")
-        assert (change.running, change.wanted, change.report.failed.cause) == (Choice(), None, "No text.")
+        assert (change.running, change.wanted, change.report.failed.cause) == (Drafter(), None, "No text.")
         assert not folder.exists() and not change.go_back("It has nothing to go back to.")
-        change.follow(Order(2, VERSION))
+        change.follow(Assignment(2, VERSION))
         assert change.wanted
     assert not folder.parent.exists()
 
@@ -72,7 +72,7 @@ def test_a_drafter_that_fails_its_tests_is_given_up_until_another_roll_out_and_i
     ],
 )
 def test_vllm_gets_the_versions_folder_and_drafts_no_more_than_its_block(tmp_path, preset, options, tokens, by_batch):
-    own = plan.make(presets.chosen(preset)[1], name="m", host="127.0.0.1", port=9, **options)
+    own = plan.make(presets.choose(preset)[1], name="m", host="127.0.0.1", port=9, **options)
     changed = plan.with_drafter(own, drafters.write(tmp_path, block_size=6))
     words = changed.launch.command
     assert json.loads(words[words.index("--speculative-config") + 1]) == {

@@ -1,14 +1,14 @@
-"""A heartbeat's figures, from the engine's /metrics. The control plane reads the same names of a worker it probes."""
+"""A heartbeat's figures, from the engine's /metrics."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 
-_SAMPLE = re.compile(r"^vllm:(\w+)(?:\{.*\})? +(\S+)", re.MULTILINE)
+from prometheus_client.parser import text_string_to_metric_families
+
 _GAUGES = {"running": "num_requests_running", "waiting": "num_requests_waiting"}
 
 
-class Meter:
+class MetricsReader:
     """Speed and acceptance are over the time since the last reading. An idle engine keeps its last acceptance."""
 
     def __init__(self) -> None:
@@ -49,10 +49,11 @@ def _load(samples: dict[str, list[float]]) -> dict[str, float]:
 
 
 def _samples(metrics: str) -> dict[str, list[float]]:
-    """With data parallelism, a name has a sample for each engine."""
+    """Each of vLLM's metrics by name. With data parallelism, a name has a sample for each engine."""
     samples = defaultdict(list)
-    for name, written in _SAMPLE.findall(metrics):
-        with suppress(ValueError):
-            if 0 <= (value := float(written)) < 1e15:
-                samples[name].append(value)
+    with suppress(ValueError):  # it is not Prometheus's format
+        for family in text_string_to_metric_families(metrics):
+            for sample in family.samples:
+                if sample.name.startswith("vllm:") and 0 <= sample.value < 1e15:
+                    samples[sample.name.removeprefix("vllm:")].append(sample.value)
     return samples
