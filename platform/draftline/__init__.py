@@ -1,1 +1,1 @@
-"""The control plane: accounts, the fleet, usage, the gateway and the command line."""
+"""The control plane. docs/architecture.md has its layers."""

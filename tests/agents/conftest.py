@@ -2,7 +2,8 @@ from contextlib import closing
 
 import pytest
 
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.fleet.workers import adding
 from tests.agents.clients import CONTEXT, MODEL, ClaudeCode, Codex, Opencode, require_isolation
 from tests.platform.gateway.conftest import gateway  # noqa: F401 - a fixture
 from tests.support.scripted_worker import ScriptedWorker
@@ -19,7 +20,7 @@ def worker(transactional_db):
     with closing(ScriptedWorker(context=CONTEXT)) as worker:
         prices = {"input_price_nanos": 10**9, "output_price_nanos": 2 * 10**9}
         offers.offer_model(MODEL, "main", None, context_length=CONTEXT, **prices)
-        offers.add_worker(worker.url, "main", None)
+        adding.register(worker.url, "main", None)
         yield worker
 
 

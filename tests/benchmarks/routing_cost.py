@@ -12,15 +12,17 @@ import uvloop
 from django.conf import settings
 from django.utils import timezone
 
-from draftline.accounts import keys, organisations
-from draftline.fleet import offers
+from draftline.accounts import organisations
+from draftline.catalogue import offers
+from draftline.catalogue.snapshot import load_fleet
 from draftline.fleet.models import Pool, Worker
+from draftline.gateway.callers import load_caller
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Books
 from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.router import Router
-from draftline.gateway.snapshot import load_caller, load_fleet
+from draftline.keys import api_keys
 
 SIZES = (10, 100, 1000)
 AT_ONCE, REQUESTS_EACH, ROUNDS = 100, 100, 5
@@ -28,7 +30,7 @@ AT_ONCE, REQUESTS_EACH, ROUNDS = 100, 100, 5
 
 def main():
     offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
-    key, _ = keys.create(organisations.create("router"), "Key", None)
+    key, _ = api_keys.create(organisations.create("router"), "Key", None)
     caller, routing, reloading = load_caller(key.secret_hash), {size: [] for size in SIZES}, {}
     for size in SIZES * ROUNDS:
         Worker.objects.all().delete()

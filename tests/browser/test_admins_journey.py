@@ -3,9 +3,10 @@ from django.apps import apps
 from django.contrib.auth.management import create_permissions
 from playwright.sync_api import expect
 
-from draftline.accounts import campaigns, credit, tiers
-from draftline.fleet import draining, offers, sightings
-from draftline.pool_check import runs
+from draftline.accounts import tiers
+from draftline.fleet.workers import draining, uptime
+from draftline.ops.pool_check import runs
+from draftline.promos import campaigns, redeeming
 from draftline.usage import audit_runs
 from draftline_billing.campaigns import Terms
 from tests.e2e.visits import copy, follow, open_tab, press
@@ -20,7 +21,7 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
     page = visit(staff)
     page.get_by_label("Account", exact=True).click()
     press(page, "Admin console", "link")
-    sightings.record(worker.row.pk, {"tokens_per_second": 912, "acceptance_length": 3.1})
+    uptime.record(worker.row.pk, {"tokens_per_second": 912, "acceptance_length": 3.1})
     expect(page.locator("#fleet .figures")).to_contain_text("912")  # with no reload
     check(page, "fleet")
     press(page, f"Drain {worker.url}")
@@ -128,9 +129,9 @@ def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, vis
 
 @pytest.mark.long
 def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
-    credit.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
     for number in range(3):
-        credit.redeem(person(f"bot{number}@farm.example").organisation, "LAUNCH", None, f"10.0.{number}.1")
+        redeeming.redeem(person(f"bot{number}@farm.example").organisation, "LAUNCH", None, f"10.0.{number}.1")
     page = visit(staff, "/console/site/")
     page.get_by_label("Site name").fill("Two Servers")
     page.get_by_label("Logo").set_input_files({"name": "a.png", "mimeType": "image/png", "buffer": picture((90, 60))})
@@ -155,7 +156,7 @@ def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
     open_tab(page, "Fleet")
     follow(page, "main")
     follow(page, "Check")
-    offers.change_worker(worker.row, None, max_concurrency=4)
+    draining.set_concurrency(worker.row, None, max_concurrency=4)
     press(page, "Run the check")
     expect(page.locator("#check")).to_contain_text("waits for the jobs")
     at_once(runs.run_next)  # in a thread, as Playwright has this one's event loop

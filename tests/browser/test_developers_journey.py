@@ -4,7 +4,7 @@ import time
 from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
 from playwright.sync_api import expect
 
-from draftline.accounts import credit
+from draftline.promos import campaigns
 from tests.e2e.visits import PASSWORD, create_key, follow, open_tab, press
 from tests.support.calls import Api, answer
 
@@ -12,7 +12,7 @@ NAME = "<script>alert(1)</script>"
 
 
 def test_from_a_promo_link_to_a_first_answer_a_key_and_its_receipt(gateway, visit, check):
-    credit.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
     page = visit()
     check(page, "landing")
     for name in ("Models", "Quickstart", "API reference", "Status"):

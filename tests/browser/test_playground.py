@@ -6,7 +6,7 @@ import sys
 import pytest
 from playwright.sync_api import expect
 
-from draftline.fleet import offers
+from draftline.fleet.pools import pools
 from tests.e2e.visits import copy, follow, press
 from tests.support.waiting import wait_until
 
@@ -26,7 +26,7 @@ print("<b>")
 @pytest.fixture
 def page(worker, owner, visit):
     owner.give("5")
-    offers.describe_pool(worker.row.pool, None, drafter="tiny-dflash2")
+    pools.change(worker.row.pool, None, drafter="tiny-dflash2")
     return visit(owner, "/playground/")
 
 
@@ -80,7 +80,7 @@ def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_s
     expect(page.get_by_role("button", name="Race")).to_be_disabled()
 
     honoured = ["speculation", "seed", "temperature", "max_tokens", "reproducible"]
-    offers.describe_pool(worker.row.pool, None, supported_parameters=honoured)
+    pools.change(worker.row.pool, None, supported_parameters=honoured)
     page.reload()
     press(page, "Race")
     expect(page.locator("#verdict")).to_contain_text("The texts are identical.")
@@ -96,9 +96,7 @@ def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_s
 
 @pytest.mark.parametrize("screen", ["phone"], ids=["narrow"])
 def test_a_race_stays_on_the_screen_keeps_the_chat_and_becomes_code_that_runs(page, worker, owner, check):
-    offers.describe_pool(
-        worker.row.pool, None, supported_parameters=["speculation", "seed", "temperature", "max_tokens"]
-    )
+    pools.change(worker.row.pool, None, supported_parameters=["speculation", "seed", "temperature", "max_tokens"])
     page.set_viewport_size({"width": 390, "height": 560})
     page.reload()
     send(page, "Remember me")

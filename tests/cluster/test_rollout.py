@@ -11,11 +11,13 @@ import pytest
 from django.db import connection
 
 from draftline.accounts.models import Tier
+from draftline.catalogue import offers
 from draftline.core import data_dir
 from draftline.core.errors import DraftlineError
-from draftline.drafters import progress, versions
-from draftline.drafters.rollouts import roll_back, roll_out
-from draftline.fleet import join_tokens, offers, probe
+from draftline.fleet import lookups, probe
+from draftline.fleet.drafters import progress, versions
+from draftline.fleet.drafters.rollouts import roll_back, roll_out
+from draftline.fleet.pools import join_tokens
 from draftline.usage.models import Receipt
 from tests.cluster.steady import Steady
 from tests.inference import tiny
@@ -40,7 +42,7 @@ def worker(transactional_db, settings, monkeypatch):
     """In place of the one that `gateway` comes with: an empty pool."""
     settings.WORKER_API_KEY = KEY
     for name in ("HEARTBEAT_SECONDS", "ROLLING_HEARTBEAT_SECONDS"):
-        monkeypatch.setattr(f"draftline.fleet.joining.{name}", 0.25)
+        monkeypatch.setattr(f"draftline.fleet.workers.joining.{name}", 0.25)
     for name in (
         "gateway.catalogue.FRESH_SECONDS",
         "fleet.load.REPORT_SECONDS",
@@ -51,7 +53,7 @@ def worker(transactional_db, settings, monkeypatch):
 
 
 def test_a_roll_out_a_failing_drafter_and_a_roll_back_lose_no_request(gateway, owner, tmp_path):  # noqa: F811
-    pool = offers.find_pool("main")
+    pool = lookups.find_pool("main")
     environment = embedded_environment(tmp_path) | {
         "DRAFTLINE_JOIN_TOKEN": join_tokens.rotate(pool, None),
         "DRAFTLINE_WORKER_API_KEY": KEY,
@@ -88,15 +90,15 @@ def test_a_roll_out_a_failing_drafter_and_a_roll_back_lose_no_request(gateway, o
     bad = versions.add_version(pool, drafter("main:v2", error="Out of memory"), None, judgement=drafters.judged(1))
     with ExitStack() as stack:
         join()
-        wait_until(offers.live_workers().exists, "the first worker", seconds=120)
+        wait_until(lookups.live_workers().exists, "the first worker", seconds=120)
         with closing(Steady([gateway], owner.secret, "tiny", clients=3)) as traffic:
             traffic.wait_for(3)
             assert finish(roll_out(pool, good, None)) == ["current"]  # a pool of one
             join()
-            wait_until(lambda: offers.live_workers().filter(drafter="main:v1").count() == 2, "the second", seconds=120)
+            wait_until(lambda: lookups.live_workers().filter(drafter="main:v1").count() == 2, "the second", seconds=120)
             with pytest.raises(DraftlineError, match=r"main:v2 halted.*RuntimeError: Out of memory.*has main:v1"):
                 finish(roll_out(pool, bad, None))
-            wait_until(lambda: offers.live_workers().filter(drafter="main:v1").count() == 2, "its return", seconds=120)
+            wait_until(lambda: lookups.live_workers().filter(drafter="main:v1").count() == 2, "its return", seconds=120)
             assert finish(roll_back(pool, None)) == ["current", "current"]
             traffic.wait_for(6)
 
@@ -113,7 +115,7 @@ def test_the_torch_worker_of_up_changes_its_drafter_while_requests_wait(transact
     Tier.objects.all().delete()
     owner.give("1")
     with serving(this_database(tmp_path), *options, command="up", stdout=subprocess.DEVNULL) as up:
-        api, pool = Api(up.url, owner.secret), offers.find_pool("local-tiny")
+        api, pool = Api(up.url, owner.secret), lookups.find_pool("local-tiny")
 
         def ask(**fields):
             whole = answer(api.chat(max_tokens=12, temperature=0, **fields))

@@ -42,7 +42,7 @@ def test_a_backup_taken_under_traffic_restores_to_books_that_balance(postgres, r
         calling = [clients.submit(call) for _ in range(4)]
         try:
             wait_until(lambda: live.sql(CHARGES)[0][0] >= 20, "some charges")
-            live.python("from draftline.usage.tasks import roll_up_usage; roll_up_usage()")
+            live.python("from draftline.usage import rollups; rollups.roll_up()")
             [(before,)] = live.sql(CHARGES)
             follow_the_manual("pg_dump", live.environment, tmp_path, postgres)
             [(after,)] = live.sql(CHARGES)

@@ -13,9 +13,10 @@ from allauth.account.models import EmailAddress
 from django.db import connection
 from django.test import Client
 
+from draftline.catalogue import announcements
+from draftline.catalogue.models import Model
 from draftline.fleet import probe
-from draftline.fleet.models import Model
-from draftline.notices import model_news, sending
+from draftline.outbox import sending
 from draftline.statements import issuing
 from draftline.statements.models import Issued
 from draftline.usage import rollups
@@ -126,7 +127,7 @@ def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stra
         rise = {"starts_at": (LAST_MONTH + timedelta(days=14)).isoformat(), "output_price": "999.9999999"}
         staff.browser.post(f"/api/v1/models/{Model.objects.get().pk}/prices", rise, "application/json")
         rollups.roll_up()
-        model_news.sweep()
+        announcements.sweep()
         sending.send_due()
         assert smtp.received[-1]["subject"] == f"[Two Servers] The prices of {MODEL} rise on {month}-15"
         clock.shift(timedelta(days=13))

@@ -12,11 +12,13 @@ startup.open_database()
 from django.conf import settings
 from django.contrib.auth.models import Group, Permission
 
-from draftline.accounts import credit, key_limits
-from draftline.drafters import versions
-from draftline.fleet import aliases, offers
+from draftline.catalogue import aliases, offers
+from draftline.credit import adjustments
+from draftline.fleet.drafters import versions
+from draftline.keys import key_limits
+from draftline.promos import campaigns, redeeming
 from draftline.statements import details, issuing
-from draftline.traffic import consent
+from draftline.tuning import consent
 from draftline.usage import rollups
 from tests.platform.payments.shopping import Shop
 from tests.support import drafters, traffic
@@ -42,15 +44,15 @@ secrets = {
     for name in ("tiny", "old", "gone")
 }
 details.change(owner.member, legal_name="Müller & Söhne GmbH", address="Hauptstraße 1\nBerlin")
-credit.create_promo("WELCOME", 5 * 10**9, admin.user)
+campaigns.create_promo("WELCOME", 5 * 10**9, admin.user)
 with on_day(2):
-    credit.redeem(owner.organisation, "WELCOME", owner.user)
-    credit.redeem(visitor.organisation, "WELCOME", visitor.user)
-    credit.revoke(owner.give("1000"), admin.user, reason="A mistake")
+    redeeming.redeem(owner.organisation, "WELCOME", owner.user)
+    redeeming.redeem(visitor.organisation, "WELCOME", visitor.user)
+    adjustments.revoke(owner.give("1000"), admin.user, reason="A mistake")
 with on_day(3):
     for name in ("tiny", "old", "gone"):
         owner.spend(model=name, user="ann", tag="search")
-    credit.refund(visitor.spend(), admin.user, reason="Sorry")
+    adjustments.refund(visitor.spend(), admin.user, reason="Sorry")
 rollups.roll_up()
 issuing.issue(owner.organisation, LAST_MONTH.date())
 

@@ -3,7 +3,7 @@
 import json
 import random
 
-from draftline.drafters.versions import Judgement
+from draftline.fleet.drafters.versions import Judgement
 from tests.support import checkpoint_configs as configs
 
 

@@ -3,13 +3,13 @@
 import json
 import secrets
 
-from draftline.fleet import join_tokens, offers
+from draftline.fleet.pools import join_tokens, pools
 
 
 class Joiner:
     def __init__(self, client, url, pool="main", **serves):
         self.client, self.url, self.secret = client, url, secrets.token_hex(16)
-        self.token = join_tokens.rotate(offers.pool_named(pool), None, f"{pool:-<32}")
+        self.token = join_tokens.rotate(pools.named(pool), None, f"{pool:-<32}")
         self.serves = {"model": "scripted", **serves}
 
     def post(self, route, bearer, body):

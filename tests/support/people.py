@@ -3,10 +3,12 @@ from dataclasses import dataclass
 
 from django.test import Client
 
-from draftline.accounts import credit, keys, organisations
+from draftline.accounts import credentials, organisations
 from draftline.accounts.models import ApiKey, Organisation, User
+from draftline.catalogue.models import Model
 from draftline.core.request_ids import new_request_id
-from draftline.fleet.models import Model
+from draftline.credit import adjustments
+from draftline.keys import api_keys
 from draftline.usage import settling
 from draftline_billing import grants, holds, wallets
 from draftline_billing.journal import open_journal
@@ -30,7 +32,7 @@ class Person:
         return self.organisation.memberships.get(user=self.user)
 
     def give(self, usd, **options):
-        return credit.grant(self.organisation, parse_usd(usd), None, reason="For a test", **options)
+        return adjustments.grant(self.organisation, parse_usd(usd), None, reason="For a test", **options)
 
     def buy(self, usd):
         """The grant that a paid top-up makes, without Stripe."""
@@ -62,7 +64,7 @@ class Person:
         """Hold and settle one request through the real functions, without a gateway. Returns its receipt."""
         facts = self.facts(**{"model_id": model_id(facts.get("model", "tiny")), **facts})
         wallet_id = self.organisation.wallet_id
-        spender = keys.spender(facts["key_id"])
+        spender = credentials.spender(facts["key_id"])
         with open_journal([wallet_id], spenders=[spender]) as journal:
             holds.take(
                 journal,
@@ -87,7 +89,7 @@ def person(email, joins=None, role="developer", **fields):
     if joins:
         joins.memberships.create(user=user, role=role)
     organisation = organisations.of_user(user)
-    key, secret = keys.create(organisation, "First key", user)
+    key, secret = api_keys.create(organisation, "First key", user)
     browser = Client()
     browser.force_login(user)
     return Person(user, organisation, key, secret, browser, Client(headers={"authorization": f"Bearer {secret}"}))

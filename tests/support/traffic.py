@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import connection
 
 from draftline.core.request_ids import new_request_id
-from draftline.traffic import exchanges
+from draftline.tuning import exchanges
 from tests.support.people import model_id
 
 

@@ -5,7 +5,7 @@ from django.test.utils import CaptureQueriesContext
 
 @pytest.fixture
 def model(db):
-    from draftline.fleet import offers  # pytest may read this file before Django is set up
+    from draftline.catalogue import offers  # pytest may read this file before Django is set up
 
     terms = {"input_price_nanos": 100_000_000, "output_price_nanos": 400_000_000, "context_length": 8192}
     return offers.offer_model("tiny", "main", None, **terms)[0]

@@ -3,11 +3,12 @@ from decimal import Decimal
 
 import pytest
 
-from draftline.accounts import credit, organisations, suspension
+from draftline.accounts import organisations, suspension
 from draftline.accounts.models import User
 from draftline.core.errors import DraftlineError
-from draftline.traffic import consent
-from draftline.traffic.models import Exchange
+from draftline.credit import adjustments
+from draftline.tuning import consent
+from draftline.tuning.models import Exchange
 from draftline.usage import audit, rollups
 from draftline_billing import reversals
 from tests.support.people import PASSWORD
@@ -96,7 +97,7 @@ def test_a_closed_organisation_takes_no_grant(owner):
 def test_an_export_or_a_receipt_is_of_the_organisation_whose_page_had_the_link(owner):
     owner.give("5")
     receipt = owner.spend(speculation_mode="off")
-    credit.refund(receipt, None, reason="Sorry")
+    adjustments.refund(receipt, None, reason="Sorry")
     [button] = [each for each in elements(owner.browser.get("/requests/")) if each["text"] == "Export JSON"]
     link = f"{button['formaction']}?{button['name']}={button['value']}"
     choose_another = f"/organisations/{organisations.create_for(owner.user, 'Another').slug}/choose/"

@@ -1,8 +1,9 @@
 import pytest
 from django.contrib.sessions.models import Session
 
-from draftline.accounts import keys, organisations
-from draftline.fleet import offers
+from draftline.accounts import credentials, organisations
+from draftline.catalogue import offers
+from draftline.fleet.workers import adding
 from tests.web.reading import element, once, text
 
 
@@ -13,7 +14,7 @@ def create(person, name="Laptop", token=None):
 def test_a_new_key_is_shown_once_and_kept_only_as_a_hash(owner, model):
     page = create(owner)
     secret = text(page, "secret")
-    assert owner.organisation.keys.get(name="Laptop").secret_hash == keys.hash_secret(secret)
+    assert owner.organisation.keys.get(name="Laptop").secret_hash == credentials.hash_secret(secret)
     assert "no-store" in page["cache-control"]
     assert secret not in str([session.get_decoded() for session in Session.objects.all()])
     assert secret not in owner.browser.get("/keys/").text
@@ -56,7 +57,7 @@ def test_a_name_stays_text(owner):
 def test_snippets_hold_the_key_the_address_and_a_model_that_has_a_worker(owner, model, settings, snippet, public_url):
     settings.PUBLIC_URL = public_url
     offers.offer_model("with-worker", "gpu", None, input_price_nanos=1, output_price_nanos=1, context_length=100)
-    offers.add_worker("http://127.0.0.1:8001", "gpu", None)
+    adding.register("http://127.0.0.1:8001", "gpu", None)
     page = create(owner)
     for part in (text(page, "secret"), f"{public_url or 'http://testserver'}/v1", '"with-worker"'):
         assert part in text(page, snippet)

@@ -10,10 +10,12 @@ from django.db import connection
 from django.utils import timezone
 
 from draftline.accounts.models import Tier
-from draftline.fleet import aliases, offers, price_changes, price_history
-from draftline.fleet.models import Model, PriceChange
+from draftline.catalogue import aliases, offers, price_changes, price_history
+from draftline.catalogue.models import Model, PriceChange
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding
 from draftline.site import policies
-from draftline.traffic import consent
+from draftline.tuning import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
 from draftline_web.editing import EditForm
 from tests.platform.payments.shopping import at_once
@@ -88,7 +90,7 @@ def pks(staff, model, settings):
         "console/models/aliases/": aliases.point("latest", "tiny", None).pk,
         "console/models/": model.pk,
         "console/fleet/pools/": model.pools.get().pk,
-        "console/fleet/workers/": offers.add_worker("http://gpu-1.test:8001", "main", None).pk,
+        "console/fleet/workers/": adding.register("http://gpu-1.test:8001", "main", None).pk,
         "console/organisations/": ours.pk,
         "console/tiers/": Tier.objects.create(name="Gold").pk,
         "console/users/": colleague.user.pk,
@@ -184,8 +186,8 @@ def test_of_rival_saves_at_the_same_instant_one_wins_and_the_others_are_told(mod
 
 def test_stored_values_that_the_form_would_refuse_do_not_block_another_change(staff, model):
     model.pools.clear()
-    pool = offers.pool_named("spare")
-    worker = offers.add_worker("http://gpu-1.test:8001", pool.name, None)
+    pool = pools.named("spare")
+    worker = adding.register("http://gpu-1.test:8001", pool.name, None)
     edit(staff.browser, f"/console/models/{model.pk}/", enabled=[])
     assert not Model.objects.get().enabled
     # What is typed is still checked.

@@ -3,8 +3,8 @@ import contextvars
 import pytest
 from django.contrib.staticfiles import finders
 
+from draftline.catalogue import offers
 from draftline.core import logs
-from draftline.fleet import offers
 from tests.web.reading import elements, text
 
 FOR_VISITORS = [

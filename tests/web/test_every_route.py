@@ -8,9 +8,10 @@ from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 from django.utils import timezone
 
-from draftline.accounts import invitations, tokens
+from draftline.accounts import tokens
 from draftline.accounts.models import User
 from draftline.gateway import app
+from draftline.teams import invitations
 from draftline_billing.payments.models import CardSetup, Customer, Payment
 from tests.support.people import person
 from tests.web import routes

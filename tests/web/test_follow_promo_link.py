@@ -4,8 +4,9 @@ import pytest
 from allauth.account.models import EmailAddress
 from django.test import Client
 
-from draftline.accounts import credit, organisations
+from draftline.accounts import organisations
 from draftline.accounts.models import User
+from draftline.promos import campaigns, redeeming
 from draftline_billing.models import Grant
 from tests.web.reading import element, elements, text
 
@@ -15,7 +16,7 @@ SIGN_IN = {"login": NEWCOMER["email"], "password": NEWCOMER["password1"]}
 
 @pytest.fixture(autouse=True)
 def _a_code(db):
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
 
 
 def sign_up(browser, page, **changes):
@@ -48,7 +49,7 @@ def test_production_without_mail_grants_only_to_an_address_that_a_provider_has_v
     assert not Grant.objects.exists()
     EmailAddress.objects.update(verified=True)
     user = User.objects.get()
-    assert credit.redeem(organisations.of_user(user), "HELLO", user).amount_nanos == 5 * 10**9
+    assert redeeming.redeem(organisations.of_user(user), "HELLO", user).amount_nanos == 5 * 10**9
 
 
 def test_the_code_is_remembered_while_the_visitor_looks_around(client):

@@ -1,6 +1,6 @@
 import pytest
 
-from draftline.traffic.models import Exchange
+from draftline.tuning.models import Exchange
 from tests.support.traffic import keep
 from tests.web.reading import text
 

@@ -2,9 +2,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from draftline.accounts import key_limits, keys
-from draftline.accounts.key_limits import KeyLimits
 from draftline.accounts.models import ApiKey
+from draftline.keys import api_keys, key_limits
+from draftline.keys.key_limits import KeyLimits
 from tests.web.reading import element, once, text
 
 
@@ -66,7 +66,7 @@ def test_an_empty_form_removes_every_limit(owner, model):
 
 def test_neither_a_strangers_key_nor_a_revoked_one_can_be_changed(owner, stranger):
     assert stranger.browser.post(f"/keys/{owner.key.pk}/", {"budget": "1"}).status_code == 404
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     assert "cannot be changed" in text(change(owner, budget="1"))
     assert key_limits.read(owner.key).budget_nanos is None
 

@@ -3,8 +3,9 @@ import re
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import invitations, keys, playground
 from draftline.accounts.models import Invitation, Membership, Organisation
+from draftline.keys import api_keys, playground
+from draftline.teams import invitations
 from tests.support.people import PASSWORD, person
 from tests.web.reading import elements, once, submit, text
 
@@ -91,8 +92,8 @@ def test_invitations_a_day_are_limited(owner, monkeypatch):
 def test_a_removed_member_loses_every_way_in_at_once(owner, developer, client):
     owner.give("5")
     token, slug = playground.new_token(developer.member), owner.organisation.slug
-    kept, their_old_secret = keys.create(owner.organisation, "Production", developer.user)
-    new_secret = keys.rotate(kept, owner.user, keys.MAX_OVERLAP)
+    kept, their_old_secret = api_keys.create(owner.organisation, "Production", developer.user)
+    new_secret = api_keys.rotate(kept, owner.user, api_keys.MAX_OVERLAP)
     assert all(works(client, each) for each in (token, developer.secret, their_old_secret))
     address = f"/team/{developer.member.pk}/remove/"
     assert "“First key”" in text(owner.browser.get(address))

@@ -6,8 +6,8 @@ import pytest
 from django.test import Client
 from PIL import Image
 
-from draftline.accounts import unsent_mail
 from draftline.accounts.models import UnsentVerification, User
+from draftline.outbox import verifications
 from draftline.site import policies, profile
 from tests.support.mail_server import MailServer
 from tests.web.reading import element, elements, submit, text
@@ -124,11 +124,11 @@ def test_broken_mail_strands_nobody_in_silence(smtp, client):
     assert "Try again in a few minutes" in text(
         Client().post("/accounts/password/reset/", {"email": NEWCOMER["email"]})
     )
-    unsent_mail.send_due()
+    verifications.send_due()
     smtp.is_down = False
     UnsentVerification.objects.update(next_attempt_at=UnsentVerification.objects.get().created_at)
     for _ in range(2):
-        unsent_mail.send_due()
+        verifications.send_due()
     [message] = smtp.received
     client.post(re.search(r"/accounts/confirm-email/\S+", message.get_content())[0])
     signed_in = client.post(

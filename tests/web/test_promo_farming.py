@@ -5,8 +5,8 @@ import pytest
 from allauth.socialaccount.models import SocialAccount
 from django.test import Client
 
-from draftline.accounts import campaigns, credit, redeemers
 from draftline.core.errors import DraftlineError
+from draftline.promos import campaigns, redeemers, redeeming
 from draftline_billing.campaigns import Terms
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, Redemption
@@ -29,7 +29,7 @@ def sign_up(email, address):
 
 
 def redeem(who, address="192.0.2.1"):
-    return credit.redeem(who.organisation, "LAUNCH", who.user, address)
+    return redeeming.redeem(who.organisation, "LAUNCH", who.user, address)
 
 
 def test_of_fifty_on_a_private_domain_only_the_cap_get_credit_and_fifty_on_a_public_one_all_do(db):

@@ -4,15 +4,19 @@ import tomllib
 
 import pytest
 
-from draftline.api import schema
-from draftline.fleet import load, offers, pools, status
+from draftline.catalogue import offers
+from draftline.fleet import load
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding
+from draftline.reports import status
+from draftline.server import openapi
 from draftline.usage import rollups
 from draftline_web import reference, snippets
 from tests.web.reading import edit, element, text
 
 
 def test_a_model_shows_its_terms_and_its_measured_speed(client, owner, model):
-    offers.describe_pool(model.pools.get(), None, quantization="fp8", drafter="tiny-dflash2")
+    pools.change(model.pools.get(), None, quantization="fp8", drafter="tiny-dflash2")
     owner.give("5")
     owner.spend(decode_tokens=64, decode_ms=1000, first_token_ms=128, steps=20, accepted=30)
     rollups.roll_up()
@@ -25,20 +29,20 @@ def test_a_model_shows_its_terms_and_its_measured_speed(client, owner, model):
 @pytest.mark.parametrize("address", ["/", "/models/", "/status/", "/quickstart/"])
 def test_a_model_that_is_only_for_one_organisation_is_shown_to_no_other(client, owner, stranger, model, address):
     assert "tiny" in text(client.get(address))
-    offers.describe_pool(model.pools.get(), None, dedicated_to=owner.organisation)
+    pools.change(model.pools.get(), None, dedicated_to=owner.organisation)
     assert "tiny" not in text(client.get(address)) + text(stranger.browser.get(address))
     assert "tiny" in text(owner.browser.get("/models/"))
 
 
 @pytest.mark.parametrize("way", ["removed", "taken off", "replaced"])
 def test_a_model_stays_hidden_when_it_loses_its_dedicated_pool(client, staff, owner, stranger, model, way):
-    offers.describe_pool(pool := model.pools.get(), None, dedicated_to=owner.organisation)
+    pools.change(pool := model.pools.get(), None, dedicated_to=owner.organisation)
     if way == "removed":
-        pools.remove(pool, None)
+        offers.remove_pool(pool, None)
     elif way == "taken off":
         offers.take_pool_off(model, pool, None)
     else:
-        edit(staff.browser, f"/console/models/{model.pk}/", pools=offers.pool_named("shared").pk)
+        edit(staff.browser, f"/console/models/{model.pk}/", pools=pools.named("shared").pk)
     assert pool.name not in model.pools.values_list("name", flat=True)
     assert "tiny" not in text(client.get("/models/")) + stranger.program.get("/v1/models").text
     assert "tiny" in text(owner.browser.get("/models/"))
@@ -54,17 +58,17 @@ def test_a_dedicated_pools_traffic_never_enters_the_status(owner, model, fate):
     owner.spend(pool="acme", outcome="failed")
     rollups.roll_up()
     if fate == "shared":
-        offers.describe_pool(pool, None, dedicated_to=None)
+        pools.change(pool, None, dedicated_to=None)
     else:
-        pools.remove(pool, None)
+        offers.remove_pool(pool, None)
     assert status.records()[model.pk].served_share == (0.5 if fate == "never dedicated" else 1)
 
 
 def test_the_status_follows_the_workers(client, model):
     assert "tiny Down" in text(client.get("/status/"))
-    offers.describe_pool(model.pools.get(), None, max_workers=2)
+    pools.change(model.pools.get(), None, max_workers=2)
     assert "tiny Asleep" in text(client.get("/status/"))
-    _, second = (offers.add_worker(f"http://worker-{n}:8000", "main", None) for n in range(2))
+    _, second = (adding.register(f"http://worker-{n}:8000", "main", None) for n in range(2))
     assert "tiny Operational" in text(client.get("/status/"))
     load.report("a gateway", {}, {}, [second.url])
     assert "tiny Degraded" in text(client.get("/status/"))
@@ -97,7 +101,7 @@ def test_any_text_stays_text_in_a_snippet():
 
 def test_the_reference_has_every_route_and_keeps_the_staffs_for_them(client, staff):
     everything, public = text(staff.browser.get("/reference/")), text(client.get("/reference/"))
-    for path, methods in schema.description()["paths"].items():
+    for path, methods in openapi.description()["paths"].items():
         assert all(f"{method.upper()} {path} " in everything for method in methods)
     assert "messages[].role" in public and "/api/v1/pools" not in public
 

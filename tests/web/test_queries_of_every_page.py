@@ -2,10 +2,16 @@ from django.core.cache import cache
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from draftline.accounts import credit, invitations, keys, organisations, tokens
-from draftline.drafters import versions
-from draftline.fleet import aliases, offers
+from draftline.accounts import organisations, tokens
+from draftline.catalogue import aliases, offers
+from draftline.credit import adjustments
+from draftline.fleet import lookups
+from draftline.fleet.drafters import versions
+from draftline.fleet.workers import adding
+from draftline.keys import api_keys
+from draftline.promos import campaigns, redeeming
 from draftline.site import incidents, policies
+from draftline.teams import invitations
 from draftline.usage import rollups
 from tests.support.people import person
 from tests.web.test_every_route import all_routes
@@ -17,18 +23,18 @@ def add_one_of_everything(staff, number):
     organisation = staff.organisation
     staff.give("1")
     offers.offer_model(f"m{number}", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
-    offers.add_worker(f"http://worker-{number}:8000", ["main", f"pool-{number}"][number % 2], None)
-    versions.add_from_hub(offers.find_pool("main"), f"acme/v{number}", None)
+    adding.register(f"http://worker-{number}:8000", ["main", f"pool-{number}"][number % 2], None)
+    versions.add_from_hub(lookups.find_pool("main"), f"acme/v{number}", None)
     member = person(f"member-{number}@example.com", joins=organisation)
     organisations.create(f"Another {number}", owner=staff.user)
     invitations.create(staff.member, f"invited-{number}@example.com", "billing", "")
-    credit.create_promo(f"CODE-{number}", 10**9, None)
-    credit.redeem(person(f"customer-{number}@example.com").organisation, "CODE-0", None)
+    campaigns.create_promo(f"CODE-{number}", 10**9, None)
+    redeeming.redeem(person(f"customer-{number}@example.com").organisation, "CODE-0", None)
     tokens.create(staff.member, "Another", ["usage:read"])
     aliases.point(f"alias-{number}", f"m{number}", None)
     incidents.post("Slow", None)
     policies.publish("terms", f"Version {number}", None)
-    key_id = keys.create(organisation, "Another", member.user)[0].pk
+    key_id = api_keys.create(organisation, "Another", member.user)[0].pk
     staff.spend(key_id=key_id, model=f"m{number}")
     rollups.roll_up()
     return staff.spend(key_id=key_id, model=f"m{number}")
@@ -46,7 +52,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
         return counts
 
     receipt, *_ = (add_one_of_everything(staff, number) for number in range(3))
-    pool, grant = offers.find_pool("main"), staff.balance().grants[0]
+    pool, grant = lookups.find_pool("main"), staff.balance().grants[0]
     pks = {
         "keys/": staff.key.pk,
         "team/": staff.member.pk,
@@ -54,7 +60,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
         "models/": pool.offered_models.first().pk,
     }
     pks |= {"grants/": grant.pk, "organisations/": staff.organisation.pk}
-    pks["campaigns/"] = credit.promos.find("CODE-0").campaign_id
+    pks["campaigns/"] = adjustments.promos.find("CODE-0").campaign_id
     addresses = ["/?range=month&tz=Asia/Kolkata", "/live/?page=overview", "/live/?page=credits", "/live/?page=requests"]
     addresses += ["/legal/terms/", "/console/campaigns/clusters/revoke/?trait=domain&value=example.com"]
     for route, view in all_routes():

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import credit
+from draftline.promos import campaigns
 from draftline_billing.models import Campaign
 from draftline_billing.money import parse_usd
 from tests.web.reading import element, text
@@ -15,7 +15,7 @@ def redeem(person, code):
 
 @pytest.mark.parametrize("typed", ["LAUNCH-5", "launch-5", "  Launch - 5\t"])
 def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
-    credit.create_promo("LAUNCH-5", parse_usd("5"), None)
+    campaigns.create_promo("LAUNCH-5", parse_usd("5"), None)
     page = redeem(owner, typed)
     assert "$5.00 was added" in text(page)
     assert text(page, "balance") == "$5.00"
@@ -32,9 +32,9 @@ def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
     ],
 )
 def test_each_refusal_names_its_cause_and_keeps_what_was_typed(owner, stranger, code, cause):
-    credit.create_promo("MINE", parse_usd("1"), None)
-    credit.create_promo("THEIRS", parse_usd("1"), None, max_redemptions=1)
-    credit.create_promo("OLD", parse_usd("1"), None)
+    campaigns.create_promo("MINE", parse_usd("1"), None)
+    campaigns.create_promo("THEIRS", parse_usd("1"), None, max_redemptions=1)
+    campaigns.create_promo("OLD", parse_usd("1"), None)
     Campaign.objects.filter(name="OLD").update(ends_at=timezone.now() - timedelta(days=1))
     redeem(owner, "mine")
     redeem(stranger, "theirs")

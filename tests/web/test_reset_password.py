@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from draftline.accounts import admins
+from draftline.teams import users
 from tests.web.reading import text
 
 NEW = {"password1": "another long password", "password2": "another long password"}
@@ -32,7 +32,7 @@ def test_with_mail_on_the_mailed_link_sets_a_password(client, owner, mail):
 
 
 def test_an_admins_link_works_once_with_mail_off(client, db):
-    link = admins.set_password_path(admins.appoint("admin@localhost"))
+    link = users.set_password_path(users.appoint("admin@localhost"))
     set_password(client, link)
     assert client.get("/admin/").status_code == 200
 

@@ -1,7 +1,7 @@
 from django.utils import timezone
 
-from draftline.accounts import key_limits
 from draftline.accounts.models import TemporarySecret
+from draftline.keys import key_limits
 from tests.web.reading import once, submit, text
 
 

@@ -8,8 +8,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from draftline.accounts import credit, keys
 from draftline.core import downloads
+from draftline.credit import adjustments
+from draftline.keys import api_keys
 from draftline.usage.models import Receipt
 from tests.web.reading import downloaded, elements, text
 
@@ -18,7 +19,7 @@ from tests.web.reading import downloaded, elements, text
 def made(owner):
     """Three receipts, oldest first. The first was late on 1 March in UTC, and so on the 2nd in Berlin."""
     owner.give("5")
-    other = keys.create(owner.organisation, "=1+1", owner.user)[0]
+    other = api_keys.create(owner.organisation, "=1+1", owner.user)[0]
     receipts = [owner.spend(user="@ann\n2"), owner.spend(key_id=other.pk, model="big"), owner.spend(outcome="failed")]
     Receipt.objects.filter(pk=receipts[0].pk).update(settled_at=datetime(2026, 3, 1, 23, 30, tzinfo=UTC))
     return receipts
@@ -98,12 +99,12 @@ def test_exports_at_once_are_limited(owner, monkeypatch):
 
 
 def test_a_receipt_shows_the_sum_and_the_grants_that_paid(owner, staff):
-    credit.grant(owner.organisation, 50_000, None, reason="A trial")
+    adjustments.grant(owner.organisation, 50_000, None, reason="A trial")
     owner.give("5")
     timed = {"queue_ms": 12, "first_token_ms": 112, "decode_ms": 1500, "decode_tokens": 49}
     drafts = {"speculation_mode": "exact", "drafter": "main:v2", "steps": 20, "drafted": 90, "accepted": 30}
     receipt = owner.spend(cached_tokens=40, cached_input_price_nanos=10**8, sampling={"top_p": 0.9}, **timed, **drafts)
-    credit.refund(receipt, staff.user, reason="Sorry")
+    adjustments.refund(receipt, staff.user, reason="Sorry")
     page = owner.browser.get(f"/requests/{receipt.response_id}/")
     assert (
         "Input 60 x $1.00 = $0.00006 Cached input 40 x $0.10 = $0.000004 Output 50 x $2.00 = $0.0001 "

@@ -9,9 +9,10 @@ from allauth.socialaccount.providers.github.views import GitHubOAuth2Adapter
 from allauth.socialaccount.providers.google.views import GoogleOAuth2Adapter
 from django.test import Client
 
-from draftline.accounts import admins, credit
 from draftline.core import environment
 from draftline.core.errors import DraftlineError
+from draftline.promos import campaigns
+from draftline.teams import users
 from tests.support.people import PASSWORD
 from tests.support.sign_in_providers import CLIENT_ID, CLIENT_SECRET, Providers
 from tests.web.reading import element, elements, text
@@ -58,7 +59,7 @@ def test_an_admin_can_turn_a_lost_factor_off(client, owner, staff, secret):
 
 def test_whoever_had_an_address_before_it_was_made_an_admins_keeps_no_way_in(owner, secret):
     owner.user.socialaccount_set.create(provider="github", uid="1")
-    admins.appoint(owner.user.email)
+    users.appoint(owner.user.email)
     assert not Authenticator.objects.exists() and not owner.user.socialaccount_set.exists()
 
 
@@ -94,7 +95,7 @@ each_provider = pytest.mark.parametrize("provider", ["GitHub", "Google"])
 @each_provider
 @pytest.mark.parametrize("then", ["/accounts/signup/", "/accounts/login/"])
 def test_a_promo_link_and_a_provider_give_an_account_with_its_credit(client, github, mail, provider, then):
-    credit.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
     client.get("/signup?promo=launch", follow=True)
     overview = through_github(client, client.get(then), provider)
     assert (text(overview, "balance"), overview.request["PATH_INFO"], mail) == ("$5.00", "/", [])

@@ -1,7 +1,7 @@
 from allauth.account.models import EmailAddress
 
-from draftline.accounts import monthly_cap
-from draftline.notices import low_balance, outbox
+from draftline.credit import low_balance, monthly_cap
+from draftline.outbox import notices
 from tests.web.reading import element, text
 
 
@@ -26,7 +26,7 @@ def test_a_bad_amount_is_refused_beside_its_field_and_nothing_is_saved(owner):
 
 
 def test_with_mail_off_the_page_says_so_and_shows_the_notices(owner, stranger):
-    outbox.queue(owner.organisation, key="news", subject="Low balance", body="<b>Add credit</b>")
+    notices.queue(owner.organisation, key="news", subject="Low balance", body="<b>Add credit</b>")
     shown = text(owner.browser.get("/limits/"), "notices")
     assert all(part in shown for part in ("Mail is off", "Low balance", "<b>Add credit</b>"))
     assert "Low balance" not in text(stranger.browser.get("/limits/"), "notices")

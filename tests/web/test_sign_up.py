@@ -48,5 +48,5 @@ def test_the_second_of_two_sign_ups_at_once_is_sent_to_sign_in(client, db, monke
     def lose_the_race(adapter, request, user):
         User.objects.create_user(user.email)
 
-    monkeypatch.setattr("draftline.accounts.adapter.AccountAdapter.populate_username", lose_the_race)
+    monkeypatch.setattr("draftline.sign_in.adapters.AccountAdapter.populate_username", lose_the_race)
     assert "has just been signed up" in text(client.post("/accounts/signup/", NEWCOMER, follow=True))

@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import TemporarySecret
-from draftline.fleet import offers
+from draftline.fleet.pools import pools
 from tests.web.reading import element, text
 
 
@@ -35,7 +35,7 @@ def test_many_tabs_share_one_key_and_leave_few_tokens(owner, client):
     ],
 )
 def test_a_model_that_cannot_be_raced_says_why(owner, model, traits, why):
-    offers.describe_pool(model.pools.get(), None, **traits)
+    pools.change(model.pools.get(), None, **traits)
     said = json.loads(element(owner.browser.get("/playground/"), "models")["text"])["tiny"]["why_no_race"]
     assert said.startswith(why) and bool(said) == bool(why)
 

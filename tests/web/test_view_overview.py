@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import keys, playground
+from draftline.keys import api_keys, playground
 from draftline.usage.models import Receipt
 from draftline_billing.models import Grant
 from tests.web.reading import element, elements, text
@@ -29,7 +29,7 @@ def test_a_request_shows_with_its_cost_speed_and_acceptance_length(owner):
 def test_speed_is_shown_for_each_key_model_and_drafter(owner):
     owner.give("5")
     owner.spend(**MEASURED, drafter="main:v1")
-    owner.spend(key_id=keys.create(owner.organisation, "Tickets", owner.user)[0].pk)
+    owner.spend(key_id=api_keys.create(owner.organisation, "Tickets", owner.user)[0].pk)
     assert "First key tiny main:v1 50 50.0 2.50 Tickets tiny None 50" in text(owner.browser.get("/"), "speeds")
 
 
@@ -61,7 +61,7 @@ def test_first_steps_tick_themselves(owner):
     assert done() == 1
     owner.give("5")
     assert done() == 2
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     assert done() == 1
     playground.new_token(owner.member)
     owner.spend(key_id=owner.organisation.keys.get(is_playground=True).pk)
@@ -101,7 +101,7 @@ def test_the_slowest_tenth_is_shown_beside_the_median(owner):
 def test_filters_narrow_the_charts_but_not_the_wallet(owner):
     owner.give("5")
     owner.spend()
-    owner.spend(key_id=keys.create(owner.organisation, "Other", owner.user)[0].pk, model="big", completion_tokens=0)
+    owner.spend(key_id=api_keys.create(owner.organisation, "Other", owner.user)[0].pk, model="big", completion_tokens=0)
     for query, spend in (({"key": owner.key.pk}, "$0.0002"), ({"model": "big"}, "$0.0001"), ({}, "$0.0003")):
         page = owner.browser.get("/", query)
         assert (text(page, "figure-spend"), text(page, "figure-today")) == (spend, "$0.0003")

@@ -3,8 +3,9 @@
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import credit
-from draftline.gateway import snapshot
+from draftline.credit import adjustments
+from draftline.gateway import callers
+from draftline.promos import campaigns, redeeming
 from draftline_billing import clusters, reversals
 from draftline_billing.models import Grant, Redemption
 from tests.support.people import person
@@ -20,11 +21,11 @@ def spend(person, dollars):
     [("a refunded request", False), ("a refunded purchase", False), ("a purchase", True), ("a grant", True)],
 )
 def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, history, has_paid):
-    credit.create_promo("HELLO", 5 * 10**9, None)
-    credit.redeem(owner.organisation, "HELLO", owner.user, "192.0.2.1")
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    redeeming.redeem(owner.organisation, "HELLO", owner.user, "192.0.2.1")
     match history:
         case "a refunded request":
-            credit.refund(spend(owner, 1), None, reason="Sorry")
+            adjustments.refund(spend(owner, 1), None, reason="Sorry")
         case "a refunded purchase":
             reversals.match(owner.buy("20"), refunded_nanos=20 * 10**9, disputed_nanos=0)
         case "a purchase":
@@ -32,17 +33,17 @@ def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, histor
         case "a grant":
             owner.give("20")
     previewed = clusters.unspent_grants("network", Redemption.objects.get().network)
-    assert snapshot.load_caller(owner.key.secret_hash).is_paying == has_paid
+    assert callers.load_caller(owner.key.secret_hash).is_paying == has_paid
     assert set(previewed.values_list("has_paid", flat=True)) == {has_paid}
 
 
 def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stranger):
-    credit.revoke(owner.give("1000"), None, reason="A slip")
+    adjustments.revoke(owner.give("1000"), None, reason="A slip")
     Grant.objects.filter(pk=owner.give("7").pk).update(expires_at=timezone.now())
-    credit.create_promo("HELLO", 5 * 10**9, None)
-    credit.redeem(owner.organisation, "HELLO", owner.user)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    redeeming.redeem(owner.organisation, "HELLO", owner.user)
     bought = owner.buy("20")
-    credit.refund(spend(owner, 1), None, reason="Sorry")
+    adjustments.refund(spend(owner, 1), None, reason="Sorry")
     spend(owner, 8)
     reversals.match(bought, refunded_nanos=4 * 10**9, disputed_nanos=0)
     disputed = stranger.buy("10")
@@ -61,11 +62,11 @@ def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stra
 
 @pytest.mark.parametrize("redeemed", ["before the refund", "after it"])
 def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeemed):
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
     bought = owner.buy("20")
     spend(owner, 18)
     steps = [
-        lambda: credit.redeem(owner.organisation, "HELLO", owner.user),
+        lambda: redeeming.redeem(owner.organisation, "HELLO", owner.user),
         lambda: reversals.match(bought, refunded_nanos=20 * 10**9, disputed_nanos=0),
     ]
     for step in steps if redeemed == "before the refund" else steps[::-1]:
@@ -76,12 +77,12 @@ def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeeme
 
 
 def test_revoking_a_cluster_reaches_promo_credit_that_came_back_as_a_refund(staff):
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
     farm = [person(f"bot{number}@farm.example") for number in range(3)]
     for bot in farm:
-        credit.redeem(bot.organisation, "HELLO", bot.user)
+        redeeming.redeem(bot.organisation, "HELLO", bot.user)
     for dollars in (5, 2):  # the second is paid by the first's refund
-        credit.refund(spend(farm[0], dollars), None, reason="Sorry")
+        adjustments.refund(spend(farm[0], dollars), None, reason="Sorry")
     assert [each.unspent_nanos for each in clusters.largest()] == [15 * 10**9]
     listed = staff.browser.get("/api/v1/clusters/grants?trait=domain&value=farm.example").json()["data"]
     revoking = {"grants": [each["id"] for each in listed], "reason": "Farming"}

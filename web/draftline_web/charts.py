@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from draftline.usage.reports import Report
+from draftline.reports.over_time import Report
 from draftline.usage.totals import Totals
 from draftline_billing.money import NANOS_PER_USD
 

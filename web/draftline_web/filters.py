@@ -11,9 +11,9 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
-from draftline.usage import model_names
+from draftline.reports import model_names
+from draftline.reports.search import Search
 from draftline.usage.models import Receipt, Rollup
-from draftline.usage.search import Search
 from draftline_web import ranges
 
 ZONE = "tz"  # a parameter, or else a cookie that the page's script sets

@@ -7,10 +7,10 @@ from typing import Any
 from django import forms
 from django.http import QueryDict
 
-from draftline.accounts import key_limits
-from draftline.accounts.key_limits import KeyLimits
 from draftline.accounts.models import Organisation
 from draftline.accounts.rates import MAX_RATE, Rates
+from draftline.keys import key_limits
+from draftline.keys.key_limits import KeyLimits
 from draftline_billing.models import Budget
 from draftline_web.editing import EditForm
 from draftline_web.forms import UsdField

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from django.urls import resolve
 
-from draftline.api import schema
-from draftline.api.staff import StaffOnly
+from draftline.core.rest.staff import StaffOnly
+from draftline.server import openapi
 
 Json = dict[str, Any]
 _DEEPEST = 2  # of nested objects whose fields are listed
@@ -55,7 +55,7 @@ def sections() -> list[Section]:
         "Those that name a scope also take a management token that has it, in `Authorization: Bearer`.",
     )
     staff = Section("For staff", "These take a staff member's session.", is_for_staff=True)
-    for path, methods in schema.description()["paths"].items():
+    for path, methods in openapi.description()["paths"].items():
         for method, about in methods.items():
             if path.startswith("/v1/"):
                 section = generating if "default" in about["responses"] else keyed
@@ -107,7 +107,7 @@ def _kind(shape: Json) -> str:
 
 def _resolved(shape: Json) -> Json:
     if "$ref" in shape:
-        return _resolved(schema.description()["components"]["schemas"][shape["$ref"].rpartition("/")[2]])
+        return _resolved(openapi.description()["components"]["schemas"][shape["$ref"].rpartition("/")[2]])
     wrapped: list[Json] = shape.get("allOf") or shape.get("anyOf") or []
     return _resolved(wrapped[0]) if len(wrapped) == 1 else shape
 

@@ -11,11 +11,11 @@ from django.contrib.auth.views import redirect_to_login
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.cache import add_never_cache_headers
 
-from draftline.accounts import roles, workplace
+from draftline.accounts import current_organisation, roles
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
-from draftline.notices import outbox
+from draftline.outbox import notices
 from draftline.usage import pulse
 from draftline_billing import wallets
 
@@ -55,9 +55,9 @@ def viewer_of(request: HttpRequest) -> Viewer | None:
     if not isinstance(user, User):
         return None
     if "viewer" not in vars(request):
-        memberships, refusal = workplace.memberships_of(user), None
+        memberships, refusal = current_organisation.memberships_of(user), None
         try:
-            member = workplace.current(request, memberships)
+            member = current_organisation.current(request, memberships)
         except DraftlineError as error:
             member, refusal = memberships[0], error
         [version] = pulse.of([member.organisation_id]).values()
@@ -81,7 +81,7 @@ def members_who(ability: Ability) -> Callable[[View], View]:
             else:
                 roles.require(viewer.member, ability)
                 if request.method == "GET" and "hx-request" not in request.headers:
-                    for news in outbox.take_unshown(viewer.user):
+                    for news in notices.take_unshown(viewer.user):
                         messages.warning(request, news)
                 response = view(request, viewer, **arguments)
             add_never_cache_headers(response)

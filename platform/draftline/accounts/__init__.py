@@ -1,1 +1,1 @@
-"""Users, organisations, API keys and the audit log."""
+"""Who is calling: users, organisations, roles, credentials, tiers and the audit log."""

@@ -1,12 +1,15 @@
 import secrets
+from dataclasses import replace
 
 from django.db import IntegrityError, transaction
 from django.utils.text import slugify
 
-from draftline.accounts import audit_log, rates
+from draftline.accounts import audit_log, rates, tiers
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Membership, Organisation, Tier, User
+from draftline.accounts.tiers import RATE_FIELDS
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline_billing.models import Wallet
 
@@ -92,3 +95,42 @@ def set_limits(organisation: Organisation, actor: Actor, **changes: int | Tier |
     organisation.save(update_fields=list(changes))
     details = {name: value.name if isinstance(value, Tier) else value for name, value in changes.items()}
     audit_log.record(actor, "organisation.limits_set", organisation, **details)
+
+
+ORGANISATION = Field(
+    "organisation",
+    Kind.RECORD,
+    "Organisation",
+    "Its slug, its name or a member's address.",
+    required=True,
+    find=find,
+)
+
+
+SET_LIMITS = Action(
+    "OverrideChanges",
+    "accounts.change_organisation",
+    set_limits,
+    (
+        Field(
+            "pinned_tier",
+            Kind.RECORD,
+            "Tier",
+            "Its tier, whatever it pays. Empty: its payments choose.",
+            clearable=True,
+            find=tiers.find,
+            table="accounts.Tier",
+            flag="--tier",
+            clear_flag="--unpin",
+        ),
+        *(replace(each, clearable=True, help="0 means no limit. Empty: the tier's.") for each in RATE_FIELDS),
+    ),
+)
+
+
+RENAME_ORGANISATION = Action(
+    "NewName",
+    "accounts.change_organisation",
+    rename,
+    (Field("name", Kind.TEXT, "Name", required=True, most=100),),
+)

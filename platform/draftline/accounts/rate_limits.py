@@ -16,7 +16,7 @@ class NextTier:
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
+class RateLimits:
     tier: Tier | None
     is_pinned: bool
     rates: Rates
@@ -32,10 +32,10 @@ def overrides(organisation: Organisation) -> dict[str, int]:
     return {name: limit for name in Rates._fields if (limit := getattr(organisation, name)) is not None}
 
 
-def standing(organisation: Organisation) -> Standing:
+def standing(organisation: Organisation) -> RateLimits:
     tier, paid_nanos = tiers.of(organisation), purchases.paid_nanos(organisation.wallet_id)
     is_pinned, rates = organisation.pinned_tier_id is not None, _on_tier(organisation, tier)
-    return Standing(tier, is_pinned, rates, paid_nanos, None if is_pinned else _next(organisation, rates, paid_nanos))
+    return RateLimits(tier, is_pinned, rates, paid_nanos, None if is_pinned else _next(organisation, rates, paid_nanos))
 
 
 def _next(organisation: Organisation, now: Rates, paid_nanos: int) -> NextTier | None:

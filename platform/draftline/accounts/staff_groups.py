@@ -10,6 +10,7 @@ from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
 from draftline.core import rows
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
 
 
@@ -48,3 +49,11 @@ def _check_holds(actor: Actor, added: Collection[Permission]) -> None:
 def delete(group: Group, actor: Actor) -> None:
     audit_log.record(actor, "group.deleted", None, group=group.pk, name=group.name)
     group.delete()
+
+
+_GROUP = (
+    Field("name", Kind.TEXT, "Name"),
+    Field("permissions", Kind.RECORDS, "Permissions", clearable=True, table="auth.Permission"),
+)
+CHANGE_GROUP = Action("GroupChanges", "auth.change_group", save, _GROUP)
+ADD_GROUP = Action("NewGroup", "auth.add_group", CHANGE_GROUP.rule, requiring(_GROUP, "name"))

@@ -6,6 +6,7 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline_billing.payments import auto_top_up
 
@@ -33,3 +34,11 @@ def _set(organisation: Organisation, actor: Actor, reason: str) -> None:
     if reason:
         auto_top_up.turn_off(organisation.wallet_id)
     organisation.suspended_for = reason
+
+
+SUSPEND = Action(
+    "Suspension",
+    "accounts.change_organisation",
+    suspend,
+    (Field("reason", Kind.TEXT, "Reason", "The organisation's members and programs see it.", required=True),),
+)

@@ -9,6 +9,7 @@ from draftline.accounts import audit_log, rates
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation, Tier
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
 from draftline_billing import purchases
 from draftline_billing.money import format_usd
@@ -87,3 +88,30 @@ def delete(tier: Tier, actor: Actor) -> None:
 
 def _clean_name(name: str) -> str:
     return one_line(name, what="tier's name", max_length=50)
+
+
+RATE_FIELDS = (
+    Field("requests_per_minute", Kind.WHOLE, "Requests a minute", "0 means no limit.", flag="--rpm"),
+    Field("tokens_per_minute", Kind.WHOLE, "Tokens a minute", "0 means no limit.", flag="--tpm"),
+    Field("concurrent_requests", Kind.WHOLE, "Requests at once", "0 means no limit.", flag="--concurrency"),
+)
+
+
+_TIER = (
+    Field("name", Kind.TEXT, "Name"),
+    *RATE_FIELDS,
+    Field(
+        "from_paid_nanos",
+        Kind.USD,
+        "From paid (USD)",
+        "Organisations that have paid this much reach it. Empty: only staff assign it.",
+        clearable=True,
+        clear_flag="--by-hand",
+    ),
+)
+
+
+CHANGE_TIER = Action("TierChanges", "accounts.change_tier", save, _TIER)
+
+
+ADD_TIER = Action("NewTier", "accounts.add_tier", CHANGE_TIER.rule, requiring(_TIER, "name"))

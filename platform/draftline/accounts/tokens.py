@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from draftline.accounts import audit_log, keys, roles
+from draftline.accounts import audit_log, credentials, roles
 from draftline.accounts.models import ManagementToken, Membership
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
@@ -51,12 +51,12 @@ def create(
     for scope in scopes:
         roles.require(by, SCOPES[Scope(scope)][1])
     if expires_at:
-        keys.check_expiry(expires_at)
-    secret = keys.TOKEN_PREFIX + secrets.token_hex(24)
+        credentials.check_expiry(expires_at)
+    secret = credentials.TOKEN_PREFIX + secrets.token_hex(24)
     token = by.organisation.tokens.create(
         name=one_line(name, what="token's name", max_length=100),
-        secret_hash=keys.hash_secret(secret),
-        hint=keys.hint_of(secret),
+        secret_hash=credentials.hash_secret(secret),
+        hint=credentials.hint_of(secret),
         scopes=[scope for scope in Scope if scope in scopes],
         created_by=by.user,
         expires_at=expires_at,
@@ -85,13 +85,19 @@ def revoke_those_of(member: Membership, by: Membership, lost: Collection[Ability
 
 def opened_by(secret: str) -> tuple[ManagementToken, Membership]:
     now = timezone.now()
-    token = ManagementToken.objects.filter(secret_hash=keys.hash_secret(secret), created_by__is_active=True).first()
+    token = ManagementToken.objects.filter(
+        secret_hash=credentials.hash_secret(secret), created_by__is_active=True
+    ).first()
     members = Membership.objects.select_related("organisation", "user")
     member = token and members.filter(organisation=token.organisation_id, user=token.created_by_id).first()
     if not (token and member):
-        raise keys.invalid_key("There is no such token. A revoked one is deleted: make a new one on the Keys page.")
+        raise credentials.invalid_key(
+            "There is no such token. A revoked one is deleted: make a new one on the Keys page."
+        )
     if token.expires_at and token.expires_at <= now:
-        raise keys.invalid_key(f"This token expired on {token.expires_at:%Y-%m-%d}. Make a new one on the Keys page.")
+        raise credentials.invalid_key(
+            f"This token expired on {token.expires_at:%Y-%m-%d}. Make a new one on the Keys page."
+        )
     if token.last_used_at is None or token.last_used_at < now - _USE_NOTED_EVERY:
         ManagementToken.objects.filter(pk=token.pk).update(last_used_at=now)
     return token, member

@@ -1,1 +1,1 @@
-"""The `draftline` command, one file a command. Commands import what they need only when they run."""
+"""The `draftline` command, and the commands that start processes. Each imports what it needs only when it runs."""

@@ -9,8 +9,8 @@ import typer
 from rich.console import Console
 from rich.progress import track
 
-from draftline.cli.options import DataDir, Json
 from draftline.cli.worker import Device, Drafter, Drafts, PrecisionOption, Target
+from draftline.core.commands import DataDir, Json
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL
 

@@ -8,9 +8,9 @@ from typing import Annotated
 import msgspec
 import typer
 
-from draftline.cli import progress
-from draftline.cli.options import DataDir, Json
 from draftline.cli.worker import Device, PrecisionOption, Target
+from draftline.core import progress
+from draftline.core.commands import DataDir, Json
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED
 from draftline_inference.errors import InferenceError

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from draftline.cli.options import DataDir
+from draftline.core.commands import DataDir
 
 THREADS = 4  # so that a long sweep holds up no top-up
 
@@ -31,9 +31,10 @@ def jobs(
     from celery.exceptions import SecurityWarning
 
     from draftline.core import startup
-    from draftline.server.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build
 
     startup.open_database()
+    from draftline.server.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build
+
     # Celery's warning to root is about pickled messages, and ours are JSON.
     warnings.simplefilter("ignore", SecurityWarning)
     queues = {TUNING_QUEUE if each == Queue.TUNING else ROUTINE_QUEUE for each in queue or [Queue.ROUTINE]}

@@ -7,33 +7,10 @@ from typing import NoReturn
 import typer
 from django.db import DatabaseError
 
-from draftline.cli import (
-    admin,
-    audit,
-    bench,
-    children,
-    conflicts,
-    declare,
-    doctor,
-    drafter,
-    jobs,
-    limits,
-    margins,
-    migrate,
-    model_life,
-    offers,
-    pins,
-    pool_check,
-    pools,
-    rollouts,
-    serve,
-    tunings,
-    up,
-    verify,
-    worker,
-    workers,
-)
+from draftline.cli import admin, bench, children, conflicts, drafter, jobs, migrate, serve, up, verify, worker
 from draftline.core.errors import DraftlineError
+from draftline.ops.commands import audit, doctor
+from draftline.ops.pool_check import commands as pool_check
 from draftline_billing.errors import BillingError
 from draftline_inference.errors import InferenceError
 
@@ -43,19 +20,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (
-    up.up,
-    migrate.migrate,
-    serve.serve,
-    jobs.jobs,
-    worker.worker,
-    doctor.doctor,
-    audit.audit,
-    verify.verify,
-):
+for command in (up.up, migrate.migrate, serve.serve, jobs.jobs, worker.worker, doctor, audit, verify.verify):
     app.command()(command)
-for group in (limits, offers, model_life, pools, workers, pins, margins, rollouts, tunings, declare):
-    admin.app.add_typer(group.app)
 app.add_typer(admin.app, name="admin")
 app.add_typer(pool_check.app, name="pool")
 app.add_typer(bench.app, name="bench")

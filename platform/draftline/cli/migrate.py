@@ -1,5 +1,4 @@
-from draftline.cli.options import DataDir, Json
-from draftline.cli.output import report
+from draftline.core.commands import DataDir, Json, report
 
 
 def migrate(data_dir: DataDir = None, as_json: Json = False) -> None:

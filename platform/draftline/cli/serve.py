@@ -16,8 +16,9 @@ import typer
 from filelock import FileLock, Timeout
 
 from draftline.cli import children, ports
-from draftline.cli.options import DataDir, Host, Port
+from draftline.cli.options import Host, Port
 from draftline.core import data_dir, environment
+from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
 from draftline_inference.hosting.address import local_url
 

@@ -13,9 +13,10 @@ import typer
 
 from draftline.cli import conflicts, ports, serve, worker
 from draftline.cli.children import Child
-from draftline.cli.options import DataDir, Host, Port
+from draftline.cli.options import Host, Port
 from draftline.core import data_dir as data_folder
 from draftline.core import startup
+from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
 from draftline_inference.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
@@ -77,14 +78,15 @@ def up(
         return checks.checked_launch(planned)
 
     def start_worker() -> "OwnWorker | FrontedServer | None":
+        from draftline.catalogue import embedded
         from draftline.cli.up_worker import FrontedServer, OwnWorker
-        from draftline.fleet import embedded, offers
+        from draftline.fleet import lookups
 
         if worker_url is None:
             return None if no_worker else stack.enter_context(closing(OwnWorker(launch(ports.free_port()))))
         startup.migrate()
         # Before the server is sent the default key: a pool that already has it may have its own.
-        embedded.check_address(offers.clean_address(worker_url))
+        embedded.check_address(lookups.clean_address(worker_url))
         served_model = model if conflicts.typed(context, "model") else None
         return FrontedServer(worker_url, served_model, name, max_concurrency, context_length)
 
@@ -140,11 +142,12 @@ def _run(
     startup.set_up_django()
     from django.db import connection
 
-    from draftline.accounts import first_start
+    from draftline.catalogue import embedded
     from draftline.cli import welcome
     from draftline.cli.up_worker import OwnWorker
-    from draftline.fleet import embedded, probe
+    from draftline.fleet import probe
     from draftline.fleet.models import Worker
+    from draftline.teams import first_start
 
     def start(*arguments: str, **environment: str) -> None:
         children.append(Child(list(arguments), environment))

@@ -15,13 +15,16 @@ import typer
 from django.db import Error as DatabaseFailure
 from django.db import connection
 
+from draftline.catalogue import embedded
+from draftline.catalogue.models import Model
 from draftline.core import startup
 from draftline.core.errors import DraftlineError
-from draftline.drafters import turns, versions
-from draftline.drafters.models import DrafterVersion, Rollout
-from draftline.fleet import embedded, joining, offers, probe
-from draftline.fleet.models import Model, Pool, Worker
-from draftline.fleet.reports import Heartbeat
+from draftline.fleet import lookups, probe
+from draftline.fleet.drafters import turns, versions
+from draftline.fleet.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.heartbeats import Heartbeat
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.workers import joining
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch, SupervisorOptions
 from draftline_inference.hosting.membership import RETRY_SECONDS, Membership
@@ -93,7 +96,7 @@ class OwnWorker(Membership):
 
     async def chunk(self, version_id: int, name: str, index: int) -> bytes:
         def read() -> bytes:
-            return joining.drafter_chunk(offers.find_pool(self._pool), version_id, name, index)
+            return joining.drafter_chunk(lookups.find_pool(self._pool), version_id, name, index)
 
         while (content := await asyncio.to_thread(_query, read)) is None:  # noqa: ASYNC110 - the database is down
             await asyncio.sleep(RETRY_SECONDS)
@@ -140,7 +143,7 @@ class FrontedServer:
     def __init__(
         self, address: str, model: str | None, name: str | None, max_concurrency: int | None, context_length: int | None
     ) -> None:
-        self.url = url = offers.clean_address(address)
+        self.url = url = lookups.clean_address(address)
         if not (served := probe.served_models(url)):
             raise DraftlineError(f"{served.failure} Check --worker-url, and that the server has finished loading.")
         if model is None and len(served) == 1:

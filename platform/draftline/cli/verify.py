@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import typer
 
-from draftline.cli.options import DataDir, Json
 from draftline.cli.worker import Device
+from draftline.core.commands import DataDir, Json
 from draftline_inference.errors import InferenceError, first_line
 
 DEFAULT_TOKENS = 800

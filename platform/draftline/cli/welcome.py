@@ -4,9 +4,10 @@ from typing import Any
 
 from django.conf import settings
 
-from draftline.accounts import admins
 from draftline.accounts.models import User
-from draftline.fleet.models import Model, Worker
+from draftline.catalogue.models import Model
+from draftline.fleet.models import Worker
+from draftline.teams import users
 from draftline_billing.models import PromoCode
 from draftline_billing.money import format_usd
 
@@ -41,7 +42,7 @@ def text(
     elif admin.has_usable_password():
         lines["Admin"] = f"sign in as {admin.email} at {url}/admin/ (lost password: `draftline admin create-admin`)"
     else:
-        lines["Admin"] = f"{admin.email}; choose a password at {url}{admins.set_password_path(admin)}"
+        lines["Admin"] = f"{admin.email}; choose a password at {url}{users.set_password_path(admin)}"
     if promo is None:
         lines["Promo code"] = "the first one has ended; make another with `draftline admin create-promo`"
     else:

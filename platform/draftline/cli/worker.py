@@ -9,8 +9,9 @@ from typing import Annotated, Literal, NamedTuple, NoReturn
 import typer
 
 from draftline.cli import conflicts
-from draftline.cli.options import DataDir, Host, Port
+from draftline.cli.options import Host, Port
 from draftline.core import environment
+from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
 from draftline_inference import threads
 from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name

@@ -4,14 +4,8 @@ No label names a tenant, so the number of series grows only with the models, poo
 """
 
 import os
-from typing import TYPE_CHECKING
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
-
-from draftline_billing.money import NANOS_PER_USD
-
-if TYPE_CHECKING:
-    from draftline.usage.models import Receipt
 
 # `serve --processes` sets this, and its processes then keep their figures in files that any of them can sum.
 SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
@@ -57,26 +51,6 @@ RATE_LIMITS_LOCAL = Gauge(
     "Processes that cannot reach Redis, and so keep rate limits and worker slots by themselves.",
     multiprocess_mode="livesum",
 )
-
-
-def count_receipt(receipt: "Receipt") -> None:
-    served = receipt.model, receipt.pool
-    REQUESTS.labels(*served, str(receipt.outcome)).inc()
-    tokens = {"prompt": receipt.prompt_tokens, "cached": receipt.cached_tokens, "completion": receipt.completion_tokens}
-    for kind, count in tokens.items():
-        if count:
-            TOKENS.labels(*served, kind).inc(count)
-    sums = [(CHARGED, receipt.cost_nanos / NANOS_PER_USD), (WRITTEN_OFF, receipt.written_off_nanos / NANOS_PER_USD)]
-    if receipt.drafted:
-        sums += [(SPECULATION_STEPS, receipt.steps), (DRAFTED, receipt.drafted), (ACCEPTED, receipt.accepted)]
-    for counter, amount in sums:
-        if amount:
-            counter.labels(*served).inc(amount)
-    for histogram, milliseconds in ((QUEUE_TIME, receipt.queue_ms), (FIRST_TOKEN_TIME, receipt.first_token_ms)):
-        if milliseconds is not None:
-            histogram.labels(*served).observe(milliseconds / 1000)
-    if speed := receipt.tokens_per_second:
-        SPEED.labels(*served).observe(speed)
 
 
 def exposition() -> bytes:

@@ -1,6 +1,11 @@
 """Locking a row for an edit."""
 
-from django.core.exceptions import ObjectDoesNotExist
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+from django.core.exceptions import ObjectDoesNotExist, ValidationError
+from django.db import models
 from django.db.models import Model
 
 from draftline.core.errors import DraftlineError
@@ -12,3 +17,27 @@ def lock(row: Model, *, no_key: bool = True) -> None:
         row.refresh_from_db(from_queryset=type(row)._default_manager.select_for_update(no_key=no_key))
     except ObjectDoesNotExist:
         raise DraftlineError(f"{row} has just been removed.", status=404, code="not_found") from None
+
+
+def apply(row: models.Model, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Set and check a row's fields. Returns those that changed, as the audit log takes them."""
+    changes = {name: value for name, value in fields.items() if getattr(row, name) != value}
+    for name, value in changes.items():
+        setattr(row, name, value)
+    check_fields(row)
+    return {name: str(it) if isinstance(it, models.Model | datetime) else it for name, it in changes.items()}
+
+
+def check_fields(row: models.Model) -> None:
+    try:
+        for field in row._meta.concrete_fields:
+            if field.editable and isinstance(value := getattr(row, field.attname), str) and not value.isprintable():
+                raise ValidationError({field.name: "It cannot hold control characters."})
+        row.clean_fields()
+        row.clean()
+    except ValidationError as error:
+        name, [message, *_] = next(iter(error.message_dict.items()))
+        name = name.removesuffix("_nanos")
+        raise DraftlineError(
+            f"The {row._meta.verbose_name}'s {name.replace('_', ' ')}: {message}", param=name
+        ) from None

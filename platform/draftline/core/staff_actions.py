@@ -1,20 +1,16 @@
 """How a staff action is described: its permission, its fields and its rule.
 
-Each concept lists its actions in its own `actions.py`. The console's forms, the management API's shapes and the command
-line's options are made from them. Commands are declared before Django is set up, so functions are named by their paths.
+An action is declared beside its rule. The console's form, the management API's shape and the command line's options are
+all made from that declaration.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from enum import Enum, auto
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from draftline.core.errors import DraftlineError
 from draftline_billing.money import parse_usd
-
-if TYPE_CHECKING:
-    from draftline.accounts.audit_log import Actor
 
 MAX_INTEGER = 2**31 - 1  # what a column holds on PostgreSQL
 SUPERUSER = "superuser"  # nobody can be given this permission, so only a superuser has it
@@ -48,7 +44,7 @@ class Field:
     least: int = 0
     most: int = MAX_INTEGER  # of text, its length
     suggested: object = None  # what a page offers at first
-    find: str = ""  # the function that gives a record by its name
+    find: Callable[[str], object] | None = None  # gives a record by its name
     table: str = ""  # the model whose records a page lists, if they are few
     api_name: str = ""
     flag: str = ""
@@ -85,7 +81,7 @@ class Field:
         if self.find and isinstance(value, list):
             return list(map(self.resolve, value))
         try:
-            return resolve_name(self.find)(value) if self.find and isinstance(value, str) else value
+            return self.find(value) if self.find and isinstance(value, str) else value
         except DraftlineError as refusal:
             refusal.param = self.key
             raise
@@ -95,11 +91,11 @@ class Field:
 class Action:
     name: str  # of its shape in the API's schema
     permission: str
-    rule: str  # it takes the subject, if any, then `actor` and the fields that are given. It keeps the others
+    rule: Callable[..., Any]  # takes the subject, if any, then `actor` and the fields that are given
     fields: tuple[Field, ...]
 
-    def run(self, actor: "Actor", *subject: object, **given: Any) -> Any:
-        return resolve_name(self.rule)(*subject, actor=actor, **self.resolve(given))
+    def run(self, actor: object, *subject: object, **given: Any) -> Any:
+        return self.rule(*subject, actor=actor, **self.resolve(given))
 
     def resolve(self, given: Mapping[str, Any]) -> dict[str, Any]:
         return {**given, **{each.name: each.resolve(given[each.name]) for each in self.fields if each.name in given}}

@@ -7,12 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import django
+from django.apps import apps
+from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from filelock import FileLock
 
-from draftline.core import data_dir
+from draftline.core import data_dir, environment
 from draftline.core.errors import DraftlineError
 
 _MIGRATION_LOCK = int.from_bytes(b"draftmig")  # any number that no other program on the database uses
@@ -20,6 +22,15 @@ _MIGRATION_LOCK = int.from_bytes(b"draftmig")  # any number that no other progra
 
 def set_up_django() -> None:
     data_dir.prepare()
+    load_django()
+    if not environment.text("DRAFTLINE_SECRET_KEY"):
+        settings.SECRET_KEY = data_dir.stored_secret_key()
+
+
+def load_django() -> None:
+    """Enough to import any module. It writes nothing, so `--help` can call it."""
+    if apps.ready:
+        return
     os.environ["DJANGO_SETTINGS_MODULE"] = "draftline.server.settings"
     # Importing makes many objects and next to no garbage, and collecting would be a tenth of a command's time.
     gc.disable()

@@ -1,1 +1,1 @@
-"""The models on offer, and the pools of workers that serve them."""
+"""The machines that serve: pools, their workers and their drafters."""

@@ -5,19 +5,16 @@ from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator, RegexValidator
 from django.db import models
 from django.db.models import Q
-from django.db.models.functions import Lower
 from django.utils import timezone
 
-from draftline.accounts.models import ApiKey, Organisation
+from draftline.accounts.models import Organisation
 from draftline.fleet import slots, traits
 from draftline.fleet.addresses import validate_address
-from draftline_billing.prices import Price
 
-PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
 HEARTBEAT_SECONDS = 5
 SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
 
-_validate_name = RegexValidator(
+validate_name = RegexValidator(
     r"\A[A-Za-z0-9][A-Za-z0-9._:/-]*\Z", "A name holds only letters, digits and the marks . _ : / -"
 )
 
@@ -25,7 +22,7 @@ _validate_name = RegexValidator(
 class Pool(models.Model):
     """A set of like workers."""
 
-    name = models.CharField(max_length=100, unique=True, validators=[_validate_name])
+    name = models.CharField(max_length=100, unique=True, validators=[validate_name])
     served_model = models.CharField(max_length=200, blank=True)
     quantization = models.CharField(max_length=50, blank=True)
     drafter = models.CharField(max_length=200, blank=True)
@@ -92,137 +89,6 @@ class Pool(models.Model):
 
     def may_stand_for(self, other: "Pool") -> bool:
         return "" in (self.served_model, other.served_model) or self.served_model == other.served_model
-
-
-class Pin(models.Model):
-    """For the models that its pool serves, an organisation's requests, or one key's, go only to its pinned pools."""
-
-    pool = models.ForeignKey(Pool, models.CASCADE, related_name="pins")
-    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="pins")
-    key = models.ForeignKey(ApiKey, models.CASCADE, null=True, blank=True, related_name="pins")
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["pool", "key"], name="one_pin_a_key"),
-            models.UniqueConstraint(
-                fields=["pool", "organisation"], condition=Q(key=None), name="one_pin_an_organisation"
-            ),
-        ]
-
-    def __str__(self) -> str:
-        return f"{self.key or self.organisation} to {self.pool}"
-
-
-class Priced(models.Model):
-    """Prices are nano-dollars for a million tokens."""
-
-    input_price_nanos = models.PositiveBigIntegerField()
-    cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
-    output_price_nanos = models.PositiveBigIntegerField()
-
-    class Meta:
-        abstract = True
-
-    @property
-    def price(self) -> Price:
-        cached_nanos = (
-            self.input_price_nanos if self.cached_input_price_nanos is None else self.cached_input_price_nanos
-        )
-        return Price(self.input_price_nanos, cached_nanos, self.output_price_nanos)
-
-    def clean(self) -> None:
-        # Holds are taken before the worker says how much of a prompt it had cached.
-        if (
-            None not in (self.cached_input_price_nanos, self.input_price_nanos)
-            and self.price.cached_input_nanos > self.input_price_nanos
-        ):
-            raise ValidationError({"cached_input_price_nanos": "It cannot be more than the input price."})
-
-
-class Model(Priced):
-    """A model on offer."""
-
-    name = models.CharField(max_length=100, validators=[_validate_name])
-    pools = models.ManyToManyField(Pool, related_name="offered_models")
-    context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
-    # What staff set. `draftline up` publishes this or its worker's, whichever is less, and with none its worker's.
-    chosen_context_length = models.PositiveIntegerField(null=True, blank=True, editable=False)
-    enabled = models.BooleanField(default=True)
-    is_private = models.BooleanField(default=False, db_default=False)  # only `private_to` see it and use it
-    private_to = models.ManyToManyField(Organisation, blank=True, related_name="private_models")
-    retires_at = models.DateTimeField(null=True, blank=True)
-    successor = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
-    created_at = models.DateTimeField(auto_now_add=True)
-
-    # Set for showing it, by `aliases.attach` and `price_history.bring_up_to_date`.
-    alias_names: Sequence[str] = ()
-    coming_prices: Sequence["PriceChange"] = ()
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(
-                Lower("name"), name="model_name_in_any_case", violation_error_message="That model already exists."
-            )
-        ]
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def has_retired(self) -> bool:
-        return self.retires_at is not None and self.retires_at <= timezone.now()
-
-
-class PriceChange(Priced):
-    model = models.ForeignKey(Model, models.CASCADE, related_name="price_changes")
-    starts_at = models.DateTimeField()
-    is_applied = models.BooleanField(default=False)  # the model's row has had it
-    is_announced = models.BooleanField(default=False)  # it has started, and all who had used the model were told
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["model", "starts_at"], name="one_price_a_moment")]
-
-    def __str__(self) -> str:
-        return f"The price change of {self.starts_at:%Y-%m-%d %H:%M}"
-
-
-class Declaration(models.Model):
-    """What a deployment's values last said of a pool or a model. It outlives what staff remove."""
-
-    subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
-    model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed
-    values = models.JSONField()
-
-    def __str__(self) -> str:
-        return self.subject
-
-
-class EmbeddedPool(models.Model):
-    """A pool that `draftline up` has started. It outlives the pool, so that what staff remove is not offered again."""
-
-    name = models.CharField(max_length=100, unique=True)
-
-    def __str__(self) -> str:
-        return self.name
-
-
-class Alias(models.Model):
-    """It has a model, or else another alias."""
-
-    name = models.CharField(max_length=100, validators=[_validate_name])
-    model = models.ForeignKey(Model, models.CASCADE, null=True, blank=True, related_name="+")
-    via = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="+")
-
-    class Meta:
-        verbose_name_plural = "aliases"
-        constraints = [models.UniqueConstraint(Lower("name"), name="alias_name_in_any_case")]
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def target(self) -> "Model | Alias | None":
-        return self.model or self.via
 
 
 class Worker(models.Model):

@@ -5,13 +5,12 @@ from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from django.db.models import Prefetch, QuerySet
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.timesince import timesince
 
-from draftline.core.text import utc_time
-from draftline.fleet import aliases, load, offers, price_history
-from draftline.fleet.models import Model, Pool, Worker
+from draftline.fleet import load, lookups
+from draftline.fleet.models import Pool, Worker
 
 _FIGURES = (
     "{tokens_per_second:,.0f} tokens/s",
@@ -30,6 +29,10 @@ class PoolNow:
     queued: int
     workers: dict[str, int]  # by status, with every status
     wanted_workers: int
+
+    @property
+    def models(self) -> list[str]:
+        return sorted(model.name for model in self.pool.offered_models.all())
 
     @property
     def workers_in_words(self) -> str:
@@ -85,32 +88,16 @@ class WorkerNow:
 
 
 def pools() -> QuerySet[Pool]:
-    models = Prefetch("offered_models", Model.objects.order_by("name"))
-    return Pool.objects.select_related("dedicated_to", "twin").prefetch_related("workers", models).order_by("name")
+    return (
+        Pool.objects.select_related("dedicated_to", "twin")
+        .prefetch_related("workers", "offered_models")
+        .order_by("name")
+    )
 
 
 def workers(*, pool: str | None = None) -> QuerySet[Worker]:
     every = Worker.objects.select_related("pool").order_by("pool__name", "url")
-    return every if pool is None else every.filter(pool=offers.find_pool(pool))
-
-
-def models() -> QuerySet[Model]:
-    by_name = Prefetch("pools", Pool.objects.order_by("name"))
-    return Model.objects.select_related("successor").prefetch_related(by_name, "private_to").order_by("name")
-
-
-def of_models(listed: Iterable[Model]) -> list[Model]:
-    aliases.attach(shown := list(listed))
-    price_history.bring_up_to_date(shown)
-    return shown
-
-
-def life_in_words(model: Model) -> str:
-    audience = ", ".join(sorted(map(str, model.private_to.all()))) or "nobody"
-    words = "not published" if not model.enabled else f"private to {audience}" if model.is_private else "public"
-    if model.retires_at:
-        words += f"; {'retired' if model.has_retired else 'retires'} on {utc_time(model.retires_at)}"
-    return words + (f", for {model.successor}" if model.retires_at and model.successor else "")
+    return every if pool is None else every.filter(pool=lookups.find_pool(pool))
 
 
 def of_pools(listed: Iterable[Pool]) -> list[PoolNow]:

@@ -16,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope, unavailable
-from draftline.fleet import gauges
+from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
 from draftline.gateway.generation import count_tokens
 from draftline.gateway.http_sink import HttpSink

@@ -7,11 +7,13 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from draftline.accounts import allowed_models, keys
+from draftline.accounts import credentials
+from draftline.catalogue import access
+from draftline.catalogue.snapshot import FleetSnapshot, Offer, load_fleet
 from draftline.core.errors import DraftlineError
-from draftline.fleet import worker_keys
+from draftline.fleet.pools import worker_keys
+from draftline.gateway.callers import Caller, load_caller
 from draftline.gateway.database import Books
-from draftline.gateway.snapshot import Caller, FleetSnapshot, Offer, load_caller, load_fleet
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import pulse
 
@@ -29,10 +31,10 @@ class Lookups:
         self._recent: dict[str, asyncio.Task[Any]] = {}
 
     async def caller(self, headers: Mapping[str, str]) -> Caller:
-        secret_hash = keys.hash_from_headers(headers)
+        secret_hash = credentials.hash_from_headers(headers)
         caller = await self._remembered(secret_hash, partial(load_caller, secret_hash))
         if isinstance(caller, str):
-            raise keys.invalid_key(caller)
+            raise credentials.invalid_key(caller)
         return caller
 
     async def fleet(self) -> FleetSnapshot:
@@ -41,7 +43,7 @@ class Lookups:
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
         fleet, allowed = await self.fleet(), caller.allowed_models.values()
         offer = fleet.offer(name, caller.standing, is_plain, allowed)
-        if not allowed_models.allows(allowed, offer.model_id):
+        if not access.allows(allowed, offer.model_id):
             usable = [model.name for model, _ in fleet.models.values() if model.pk in allowed and not model.has_retired]
             message = (
                 f"This key may use only {', '.join(sorted(usable))}. Name one of those, or use another key."

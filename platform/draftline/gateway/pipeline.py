@@ -11,9 +11,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from draftline.accounts import suspension
+from draftline.catalogue.snapshot import Offer
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError
 from draftline.gateway import admission
+from draftline.gateway.callers import Caller
 from draftline.gateway.failures import explained
 from draftline.gateway.generation import parameters, prefixes, stop_strings
 from draftline.gateway.generation.relay import Relay
@@ -26,14 +28,13 @@ from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
-from draftline.gateway.snapshot import Caller, Offer
 from draftline.protocol import sampling
 from draftline.protocol.formats.writing import CopyingWriter
 from draftline.protocol.types import End, Event, Format, Request, Writer
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
-from draftline.usage import labels
+from draftline.usage import labels, receipts
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
@@ -128,7 +129,7 @@ class _Generation:
         finally:
             receipt = await self.meter.settle()
 
-        metrics.count_receipt(receipt)
+        receipts.add_to_metrics(receipt)
         self.sink.note_for_log(receipt)
         self.tokens = receipt.prompt_tokens + receipt.completion_tokens
         if receipt.reasoning_tokens:

@@ -6,10 +6,11 @@ from functools import partial
 
 from django.utils import timezone
 
+from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import ContextExceeded, DraftlineError
+from draftline.gateway.callers import Caller
 from draftline.gateway.database import Books
 from draftline.gateway.http_sink import HttpSink
-from draftline.gateway.snapshot import Caller, Offer
 from draftline.protocol.formats import fields
 from draftline.usage import refusals
 from draftline.usage.models import Refusal

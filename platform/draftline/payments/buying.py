@@ -10,7 +10,7 @@ from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline.accounts import audit_log, suspension, workplace
+from draftline.accounts import audit_log, current_organisation, suspension
 from draftline.accounts.models import Organisation, User
 from draftline.core import links, rows
 from draftline_billing.errors import BillingError
@@ -35,7 +35,7 @@ class Buyer:
         return customers.of_wallet(organisation.wallet_id, name=organisation.name, person=user.pk, email=user.email)
 
     def link(self, page: str, *arguments: UUID) -> str:
-        return self.site + reverse(page, args=arguments, query={workplace.FIELD: self.organisation.slug})
+        return self.site + reverse(page, args=arguments, query={current_organisation.FIELD: self.organisation.slug})
 
 
 def count_question(organisation: Organisation) -> None:

@@ -4,7 +4,7 @@ from django.db import transaction
 
 from draftline.accounts.models import Organisation
 from draftline.core import links
-from draftline.notices import outbox
+from draftline.outbox import notices
 from draftline_billing.payments.models import News
 
 NEWS_A_TICK = 100
@@ -15,5 +15,5 @@ def pass_on() -> None:
         organisation = Organisation.objects.get(wallet=news.customer.wallet_id)
         body = f"{news.body}\n\nCredits of {organisation.name}: {links.absolute('/credits/')}\n"
         with transaction.atomic():
-            outbox.queue(organisation, key=f"payments:{news.key}", subject=news.subject, body=body)
+            notices.queue(organisation, key=f"payments:{news.key}", subject=news.subject, body=body)
             news.delete()

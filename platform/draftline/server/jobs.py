@@ -1,47 +1,84 @@
 """Celery. Every task is an idempotent sweep over SQL, so a lost or repeated message does no harm."""
 
-from collections.abc import Collection
-from importlib import import_module
-from importlib.util import find_spec
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import urlsplit
 
 from celery import Celery
-from django.apps import apps
 from django.conf import settings
+
+from draftline.catalogue import announcements, price_history
+from draftline.credit import budget_alerts, expiry_alerts, low_balance
+from draftline.fleet.drafters import checkpoints, rollouts
+from draftline.fleet.workers import health_probes, joining
+from draftline.ops.doctor import stores
+from draftline.ops.pool_check import runs
+from draftline.outbox import sending, verifications
+from draftline.payments import news
+from draftline.statements import issuing
+from draftline.tuning import erasing, tuner
+from draftline.usage import audit_runs, retention, rollups, settling
+from draftline_billing.payments import charging, stripe_api, sweep
 
 ROUTINE_QUEUE, TUNING_QUEUE = "draftline", "tuning"
 REDIS_TIMEOUT_SECONDS = 10
-_QUEUE_OF = {"draftline.traffic.tasks.tune_drafters": TUNING_QUEUE}
+
+# Every periodic job, and the seconds between its runs.
+Schedule = dict[Callable[[], object], int]
+_ROUTINE: Schedule = {
+    rollups.roll_up: 10,
+    settling.sweep: 30,
+    audit_runs.run_if_due: 10,
+    retention.delete_old_usage: 600,
+    issuing.sweep: 60,
+    low_balance.sweep: 30,
+    budget_alerts.sweep: 30,
+    expiry_alerts.sweep: 600,
+    sending.send_due: 15,
+    verifications.send_due: 15,
+    price_history.apply_all_due: 60,
+    announcements.sweep: 60,
+    health_probes.probe_workers: 10,
+    joining.forget_silent: 60,
+    rollouts.advance_all: 30,
+    checkpoints.delete_abandoned: 3600,
+    erasing.sweep: 60,
+    stores.note_jobs_alive: 5,
+    runs.run_next: 5,
+}
+_WITH_STRIPE: Schedule = {
+    charging.top_up_due_wallets: 1,
+    news.pass_on: 1,
+    sweep.check_what_is_due: 15,
+    sweep.find_reversals: 60,
+}
+_TUNING: Schedule = {tuner.run_next: 3}
 
 
 def build(scheduled: Collection[str] = (ROUTINE_QUEUE,)) -> Celery:
-    """`scheduled` are the queues whose periodic tasks it is to send. Django must be set up first."""
-    app = Celery("draftline")
+    """`scheduled` are the queues whose periodic tasks it is to send."""
+    app, beat_schedule, routes = Celery("draftline"), {}, {}
+    routine = _ROUTINE | _WITH_STRIPE if stripe_api.is_on() else _ROUTINE
+    for queue, schedule in ((ROUTINE_QUEUE, routine), (TUNING_QUEUE, _TUNING)):
+        for job, seconds in schedule.items():
+            name = f"{job.__module__}.{job.__name__}"
+            app.task(name=name, shared=False)(job)
+            routes[name] = {"queue": queue}
+            if queue in scheduled:
+                # A message that waited longer than its period is dropped, as the next one does the same work.
+                beat_schedule[name] = {"task": name, "schedule": seconds, "options": {"expires": seconds}}
     app.conf.update(
         **_broker(),
-        # A message that waited longer than its period is dropped, as the next one does the same work.
-        beat_schedule={
-            task: {"task": task, "schedule": seconds, "options": {"expires": seconds}}
-            for task, seconds in _schedule().items()
-            if _QUEUE_OF.get(task, ROUTINE_QUEUE) in scheduled
-        },
+        beat_schedule=beat_schedule,
         broker_connection_max_retries=None,
         broker_connection_retry_on_startup=True,
         task_default_queue=ROUTINE_QUEUE,
-        task_routes={task: {"queue": queue} for task, queue in _QUEUE_OF.items()},
+        task_routes=routes,
         task_ignore_result=True,
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
     )
     return app
-
-
-def _schedule() -> dict[str, float]:
-    """Each app's `tasks.py` says in `SCHEDULE_SECONDS` how often each of its tasks runs."""
-    names = [f"{app.name}.tasks" for app in apps.get_app_configs() if app.name.startswith("draftline")]
-    modules = [import_module(name) for name in names if find_spec(name)]
-    return {task.name: seconds for module in modules for task, seconds in module.SCHEDULE_SECONDS.items()}
 
 
 def _broker() -> dict[str, Any]:

@@ -10,7 +10,7 @@ if PRODUCTION:
     production.refuse_if_unsafe()
 
 DATA_DIR = data_dir.path()
-SECRET_KEY = environment.text("DRAFTLINE_SECRET_KEY") or data_dir.stored_secret_key()
+SECRET_KEY = environment.text("DRAFTLINE_SECRET_KEY")  # with none, `startup` gives it the data folder's
 DEBUG = False
 
 # The address
@@ -88,14 +88,14 @@ TOP_UP_MAX_USD = environment.whole_number("DRAFTLINE_TOP_UP_MAX_USD", 1000, leas
 INSTALLED_APPS = [
     "draftline_web",  # first, so that its templates replace those of allauth and the admin
     "draftline.accounts",
-    "draftline.doctor",
-    "draftline.drafters",
+    "draftline.catalogue",
     "draftline.fleet",
-    "draftline.notices",
+    "draftline.fleet.drafters",
+    "draftline.outbox",
     "draftline.payments",
     "draftline.site",
     "draftline.statements",
-    "draftline.traffic",
+    "draftline.tuning",
     "draftline.usage",
     "draftline_billing",
     "draftline_billing.payments",
@@ -180,37 +180,37 @@ AUTH_PASSWORD_VALIDATORS = [
 ]
 LOGIN_URL = "account_login"
 LOGIN_REDIRECT_URL = "/"
-ACCOUNT_ADAPTER = "draftline.accounts.adapter.AccountAdapter"
+ACCOUNT_ADAPTER = "draftline.sign_in.adapters.AccountAdapter"
 ACCOUNT_USER_MODEL_USERNAME_FIELD = None
 ACCOUNT_LOGIN_METHODS = {"email"}
 ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "mandatory" if MAIL_ENABLED else "none"
-ACCOUNT_SIGNUP_FORM_CLASS = "draftline.site.sign_up_form.AcceptingForm"
+ACCOUNT_SIGNUP_FORM_CLASS = "draftline.sign_in.form.AcceptingForm"
 ACCOUNT_LOGIN_ON_EMAIL_CONFIRMATION = True
 ACCOUNT_LOGIN_ON_PASSWORD_RESET = True
 ACCOUNT_EMAIL_NOTIFICATIONS = True  # of a changed password, address, second factor or provider
 ACCOUNT_SESSION_REMEMBER = True
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme if _public else "http"
-MFA_ADAPTER = "draftline.accounts.adapter.SecondFactorAdapter"
+MFA_ADAPTER = "draftline.sign_in.adapters.SecondFactorAdapter"
 MFA_TOTP_TOLERANCE = 1  # a code that was read just before it changed
 MFA_ALLOW_UNVERIFIED_EMAIL = not MAIL_ENABLED
-SOCIALACCOUNT_ADAPTER = "draftline.accounts.social.SocialAdapter"
+SOCIALACCOUNT_ADAPTER = "draftline.sign_in.adapters.SocialAdapter"
 SOCIALACCOUNT_PROVIDERS = environment.sign_in_providers("github", "google")
 
 # The REST routes
 
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
-        "draftline.api.token_authentication.WithToken",
+        "draftline.accounts.permissions.WithToken",
         "rest_framework.authentication.SessionAuthentication",
     ],
-    "DEFAULT_PERMISSION_CLASSES": ["draftline.api.permissions.ByRole"],
-    "DEFAULT_PARSER_CLASSES": ["draftline.api.json.Parser"],
-    "DEFAULT_RENDERER_CLASSES": ["draftline.api.json.Renderer"],
-    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "draftline.api.json.AlwaysJson",
-    "DEFAULT_PAGINATION_CLASS": "draftline.api.paging.NewestFirst",
+    "DEFAULT_PERMISSION_CLASSES": ["draftline.accounts.permissions.ByRole"],
+    "DEFAULT_PARSER_CLASSES": ["draftline.core.rest.json.Parser"],
+    "DEFAULT_RENDERER_CLASSES": ["draftline.core.rest.json.Renderer"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "draftline.core.rest.json.AlwaysJson",
+    "DEFAULT_PAGINATION_CLASS": "draftline.core.rest.paging.NewestFirst",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "draftline.api.errors.handle",
+    "EXCEPTION_HANDLER": "draftline.core.rest.errors.handle",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }
 SPECTACULAR_SETTINGS = {

@@ -1,11 +1,14 @@
 """An incident is a banner on every page until it is resolved. The status page keeps it."""
 
+from functools import partial
+
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.site.models import Incident
 
@@ -27,3 +30,18 @@ def resolve(incident: Incident, actor: Actor, resolution: str = "") -> None:
     if unresolved().filter(pk=incident.pk).update(resolved_at=timezone.now(), resolution=resolution):
         audit_log.record(actor, "incident.resolved", None, incident=incident.pk)
     incident.refresh_from_db()
+
+
+_Optional = partial(Field, clearable=True)
+POST_INCIDENT = Action(
+    "NewIncident",
+    "site.add_incident",
+    post,
+    (Field("message", Kind.TEXT, "Message", "What is wrong, and what people should expect.", required=True),),
+)
+RESOLVE_INCIDENT = Action(
+    "Resolution",
+    "site.change_incident",
+    resolve,
+    (_Optional("resolution", Kind.TEXT, "What happened", "For the status page."),),
+)

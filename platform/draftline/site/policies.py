@@ -8,6 +8,7 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import some_lines
 from draftline.site import profile
 from draftline.site.models import Acceptance, Policy
@@ -37,3 +38,14 @@ def publish(kind: str, text: str, actor: Actor) -> Policy:
 
 def accept(user: User, shown: Iterable[Policy]) -> None:
     Acceptance.objects.bulk_create([Acceptance(user=user, policy=policy) for policy in shown], ignore_conflicts=True)
+
+
+PUBLISH_POLICY = Action(
+    "NewPolicy",
+    "site.add_policy",
+    publish,
+    (
+        Field("kind", Kind.TEXT, "Kind", "One of: terms, privacy, refunds.", required=True),
+        Field("text", Kind.LINES, "Text", "Markdown, without HTML or images.", required=True),
+    ),
+)

@@ -6,7 +6,9 @@ from typing import Any
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import mail_address, one_line, postal_identity
+from draftline.site.incidents import _Optional
 from draftline.site.models import Profile
 from draftline_billing.database import exclusive_transaction
 
@@ -40,3 +42,18 @@ def changing() -> Iterator[Profile]:
     with exclusive_transaction(LOCK):
         yield (profile := Profile.objects.first() or Profile())
         profile.save()
+
+
+CHANGE_SITE = Action(
+    "SiteProfile",
+    "site.change_profile",
+    change,
+    (
+        Field("name", Kind.TEXT, "Site name", "On pages, in mail and on statements."),
+        _Optional("support_email", Kind.TEXT, "Support address"),
+        _Optional("legal_name", Kind.TEXT, "Legal name", "As statements are to show it."),
+        _Optional("tax_id", Kind.TEXT, "Tax id", "Such as a VAT number."),
+        _Optional("address", Kind.LINES, "Address"),
+        Field("sign_ups_paused", Kind.SWITCH, "Sign-ups are paused"),
+    ),
+)

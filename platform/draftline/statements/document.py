@@ -8,7 +8,7 @@ from typing import NamedTuple
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline.accounts import workplace
+from draftline.accounts import current_organisation
 from draftline.accounts.models import Organisation
 from draftline.core import links
 from draftline.payments import buying
@@ -103,7 +103,7 @@ def what_is_due(closing_nanos: int) -> str:
 
 
 def link_to(organisation: Organisation, page: str, argument: object) -> str:
-    return links.absolute(reverse(page, args=[argument], query={workplace.FIELD: organisation.slug}))
+    return links.absolute(reverse(page, args=[argument], query={current_organisation.FIELD: organisation.slug}))
 
 
 def _purchases(organisation: Organisation, month: date) -> list[Purchase]:

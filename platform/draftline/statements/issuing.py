@@ -12,7 +12,7 @@ from django.http import HttpResponse
 
 from draftline.accounts.models import Organisation
 from draftline.core.errors import DraftlineError
-from draftline.notices import outbox
+from draftline.outbox import notices
 from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines
 from draftline.statements.lines import to_cents
@@ -118,7 +118,7 @@ def _mail(issued: Issued) -> None:
         if organisation.closed_at
         else f"The statement: {link}"
     )
-    outbox.queue(
+    notices.queue(
         organisation,
         key=f"statement:{issued.pk}",
         subject=f"Your statement for {month:%B %Y}",

@@ -45,6 +45,12 @@ class Issued(models.Model):
     def __str__(self) -> str:
         return self.number
 
+    def contacts(self) -> list[str]:
+        """The billing contacts to whom it is mailed, beside the members who pay."""
+        return (
+            Details.objects.filter(organisation=self.organisation_id).values_list("contacts", flat=True).first() or []
+        )
+
     def files(self) -> dict[str, File]:
         return {
             "pdf": File(f"statement-{self.number}.pdf", bytes(self.pdf), "application/pdf"),

@@ -1,1 +1,1 @@
-"""Receipts, their roll-ups, and reports from both."""
+"""The record of usage: receipts, settling, roll-ups and the audit."""

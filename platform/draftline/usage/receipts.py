@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from draftline.accounts.models import Organisation
+from draftline.core import metrics
 from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.usage.models import Receipt
+from draftline_billing.money import NANOS_PER_USD
 
 
 def find(organisation: Organisation, any_id: str) -> Receipt | None:
@@ -29,3 +31,33 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
         "accepted": receipt.accepted,
         "acceptance_length": receipt.acceptance_length,
     }
+
+
+def add_to_metrics(receipt: Receipt) -> None:
+    served = receipt.model, receipt.pool
+    metrics.REQUESTS.labels(*served, str(receipt.outcome)).inc()
+    tokens = {"prompt": receipt.prompt_tokens, "cached": receipt.cached_tokens, "completion": receipt.completion_tokens}
+    for kind, count in tokens.items():
+        if count:
+            metrics.TOKENS.labels(*served, kind).inc(count)
+    sums = [
+        (metrics.CHARGED, receipt.cost_nanos / NANOS_PER_USD),
+        (metrics.WRITTEN_OFF, receipt.written_off_nanos / NANOS_PER_USD),
+    ]
+    if receipt.drafted:
+        sums += [
+            (metrics.SPECULATION_STEPS, receipt.steps),
+            (metrics.DRAFTED, receipt.drafted),
+            (metrics.ACCEPTED, receipt.accepted),
+        ]
+    for counter, amount in sums:
+        if amount:
+            counter.labels(*served).inc(amount)
+    for histogram, milliseconds in (
+        (metrics.QUEUE_TIME, receipt.queue_ms),
+        (metrics.FIRST_TOKEN_TIME, receipt.first_token_ms),
+    ):
+        if milliseconds is not None:
+            histogram.labels(*served).observe(milliseconds / 1000)
+    if speed := receipt.tokens_per_second:
+        metrics.SPEED.labels(*served).observe(speed)

@@ -1,17 +1,15 @@
 """Requests that had a valid key and were refused before they had a hold, and so have no receipt."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db import connection, transaction
-from django.db.models import QuerySet
 
 from draftline.accounts.models import Organisation
-from draftline.usage import model_names, receipts, totals
+from draftline.usage import receipts, totals
 from draftline.usage.models import Receipt, Refusal, RefusalCount, Rollup
-from draftline.usage.search import Search
 from draftline_billing.database import add_to_rows
 
 KEPT = 100  # of each organisation's, the latest
@@ -47,13 +45,6 @@ def store(latest: Sequence[Refusal], counts: Mapping[Cell, int]) -> None:
             its_own.filter(pk__lte=newest_unkept[0]).delete()
 
 
-def counted(organisation: Organisation, edges: Sequence[datetime]) -> Iterable[dict[str, Any]]:
-    """From the first edge to the last, in periods of which none straddles an edge."""
-    period = Rollup.Period.MINUTE if any(edge.minute for edge in edges) else Rollup.Period.HOUR
-    rows = organisation.refusal_counts.filter(period=period, starts_at__gte=edges[0], starts_at__lt=edges[-1])
-    return map(dict, rows.values("starts_at", "key", *model_names.COLUMNS, "count").iterator())
-
-
 def find(organisation: Organisation, any_id: str) -> Refusal | None:
     request_id = receipts.request_id_in(any_id)
     return organisation.refusals.filter(request_id=request_id).first() if request_id else None
@@ -70,17 +61,3 @@ def as_receipt(refusal: Refusal) -> Receipt:
         admitted_at=refusal.refused_at,
         settled_at=refusal.refused_at,
     )
-
-
-def matching(organisation: Organisation, search: Search) -> QuerySet[Refusal]:
-    """A refusal keeps no `user` and no tag, so a search for either finds none."""
-    if search.tag or search.outcome not in ("", Receipt.Outcome.REFUSED):
-        return Refusal.objects.none()
-    wanted = {
-        "request_id": (receipts.request_id_in(search.text) or "") if search.text else None,
-        "key": search.key,
-        "refused_at__gte": search.start,
-        "refused_at__lt": search.end,
-    }
-    found = organisation.refusals.filter(**{name: value for name, value in wanted.items() if value is not None})
-    return found.filter(model_names.find(organisation, search.model).rows) if search.model else found

@@ -3,10 +3,11 @@ import sys
 
 import pytest
 
-from draftline.accounts import credit, keys, organisations, rate_limits, tiers
+from draftline.accounts import credentials, organisations, rate_limits, tiers
 from draftline.accounts.models import AuditEvent, Tier
 from draftline.core.errors import DraftlineError
-from draftline.gateway.snapshot import load_caller
+from draftline.gateway.callers import load_caller
+from draftline.promos import campaigns, redeeming
 from draftline_billing import reversals
 from tests.support.tiers import small_tiers
 
@@ -24,8 +25,8 @@ def tier_of(person):
 
 def test_only_purchases_net_of_refunds_and_disputes_raise_the_tier(owner, stranger):
     owner.give("100")
-    credit.create_promo("HELLO", 100 * USD, None)
-    credit.redeem(owner.organisation, "HELLO", owner.user, None)
+    campaigns.create_promo("HELLO", 100 * USD, None)
+    redeeming.redeem(owner.organisation, "HELLO", owner.user, None)
     owner.buy("4.99")
     assert tier_of(owner) == "Free"
     owner.buy("0.01")
@@ -83,7 +84,7 @@ def test_a_tier_that_cannot_be_is_refused(terms, cause):
 
 def test_a_gateway_learns_a_callers_limits_pins_and_priority_in_four_queries(owner, django_assert_num_queries):
     with django_assert_num_queries(4):
-        assert load_caller(keys.hash_secret(owner.secret)).organisation_rates == (1, 1000, 2)
+        assert load_caller(credentials.hash_secret(owner.secret)).organisation_rates == (1, 1000, 2)
 
 
 # It runs in an installation of its own, since the tests' database cannot be taken back to before tiers.

@@ -4,9 +4,9 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from draftline.accounts import keys
-from draftline.fleet import offers
-from draftline.notices import outbox
+from draftline.catalogue import offers
+from draftline.keys import api_keys
+from draftline.outbox import notices
 
 
 def patch(person, route, **fields):
@@ -80,7 +80,7 @@ def test_a_strangers_key_a_revoked_key_and_a_lone_period_are_refused(owner, stra
     route = f"keys/{owner.key.pk}"
     assert patch(stranger, route, budget=1).status_code == 404
     assert patch(owner, route, budget_period="daily").json()["error"]["param"] == "budget"
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     assert "revoked" in patch(owner, route, budget=1).json()["error"]["message"]
 
 
@@ -98,7 +98,7 @@ def test_the_cap_and_the_threshold_are_set_and_removed_one_by_one(owner, strange
 
 
 def test_notices_are_private(owner, stranger):
-    outbox.queue(owner.organisation, key="news", subject="News", body="Of money.")
+    notices.queue(owner.organisation, key="news", subject="News", body="Of money.")
     assert [notice["subject"] for notice in owner.browser.get("/api/v1/notices").json()["data"]] == ["News"]
     assert stranger.browser.get("/api/v1/notices").json()["data"] == []
 

@@ -1,6 +1,6 @@
 from rest_framework.generics import ListAPIView
 
-from draftline.fleet import aliases
+from draftline.catalogue import aliases
 from draftline.usage import rollups
 from tests.web.conftest import model  # noqa: F401
 from tests.web.reading import downloaded

@@ -7,9 +7,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 from draftline.accounts.models import AuditEvent
-from draftline.api import fleet_urls
-from draftline.fleet import draining, join_tokens, load, offers, pins
-from draftline.fleet.models import Model, Pool, Worker
+from draftline.catalogue import offers, pins
+from draftline.catalogue.models import Model
+from draftline.core.rest.staff import StaffOnly
+from draftline.fleet import load
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import join_tokens, pools
+from draftline.fleet.workers import adding, draining
+from draftline.server import urls
 from tests.support.people import person
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -26,7 +31,7 @@ def call(staff):
 
 @pytest.fixture
 def pool(db):
-    return offers.pool_named("main")
+    return pools.named("main")
 
 
 def data(response):
@@ -42,7 +47,10 @@ def test_each_route_is_described_and_needs_both_staff_and_its_permission(client,
     owner.user.user_permissions.set(Permission.objects.all())
     support = person("support@example.com", is_staff=True)
     described = client.get("/api/v1/schema").json()["paths"]
-    for route in fleet_urls.urlpatterns:
+    routes = [route for api in urls.urlpatterns[: len(urls._APIS)] for route in api.url_patterns]
+    for_staff = [route for route in routes if StaffOnly in route.callback.view_class.permission_classes]
+    assert len(for_staff) > 40
+    for route in for_staff:
         path = re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}").replace("{pk}", "{id}")
         needs = route.callback.view_class.needs
         assert {method.upper() for method in described[path]} == set(needs)
@@ -72,8 +80,8 @@ def test_a_pool_is_added_changed_given_a_token_and_removed(call, owner):
 
 
 def test_a_pool_shows_its_load_its_workers_by_status_and_how_many_it_wants(call, pool):
-    offers.describe_pool(pool, None, max_workers=10, target_load_percent=50)
-    first, second, third = (offers.add_worker(f"http://gpu-{n}.test", "main", None, max_concurrency=4) for n in "123")
+    pools.change(pool, None, max_workers=10, target_load_percent=50)
+    first, second, third = (adding.register(f"http://gpu-{n}.test", "main", None, max_concurrency=4) for n in "123")
     draining.drain(third, None)
     for gateway in "ab":
         carried = {"main": {"running": 3, "queued": 1, "demand": 4}}
@@ -113,7 +121,7 @@ def test_a_model_is_offered_repriced_moved_to_another_pool_and_removed(call, poo
     assert refusal(call("patch", route, {"cached_input_price": 1})) == (400, "cached_input_price")
     assert call("patch", route, {"pools": ["canary"]}).status_code == 404
 
-    offers.pool_named("canary")
+    pools.named("canary")
     changes = {"pools": ["canary"], "cached_input_price": 0, "enabled": False}
     assert data(call("patch", route, changes)) == made | changes
     assert data(call("get", "models")) == [made | changes]
@@ -123,7 +131,7 @@ def test_a_model_is_offered_repriced_moved_to_another_pool_and_removed(call, poo
 
 
 def test_a_worker_is_added_by_address_drained_resumed_and_removed(call, pool):
-    offers.describe_pool(offers.pool_named("other"), None, served_model="another")
+    pools.change(pools.named("other"), None, served_model="another")
     with closing(ScriptedWorker()) as worker:
         assert "serves scripted" in call("post", "workers", {"url": worker.url, "pool": "other"}).text
         made = data(call("post", "workers", {"url": f"{worker.url}/v1", "pool": "main"}))
@@ -165,8 +173,8 @@ def test_a_list_costs_the_same_queries_at_any_length(call, owner, route):
     counts = set()
     for number in range(3):
         offers.offer_model(f"m{number}", f"p{number}", None, **TERMS)
-        pool = offers.add_worker(f"http://gpu-{number}.test", f"p{number}", None).pool
-        offers.describe_pool(pool, None, dedicated_to=owner.organisation)
+        pool = adding.register(f"http://gpu-{number}.test", f"p{number}", None).pool
+        pools.change(pool, None, dedicated_to=owner.organisation)
         pins.add(owner.organisation, pool, None, key=owner.key)
         with CaptureQueriesContext(connection) as queries:
             assert data(call("get", route))

@@ -4,16 +4,17 @@ from decimal import Decimal
 
 import pytest
 
-from draftline.accounts import credit, keys
-from draftline.fleet import offers
-from draftline.fleet.models import Model
+from draftline.catalogue import offers
+from draftline.catalogue.models import Model
+from draftline.keys import api_keys
+from draftline.promos import campaigns
 
 ROUTES = ["/v1/models", "/v1/models/tiny", "/v1/credits", "/v1/credits/redeem", "/v1/generation?id=x"]
 
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_only_a_live_key_gets_in(owner, client, route):
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     for caller in (client, owner.browser, owner.program):
         response = caller.get(route)
         assert (response.status_code, response.json()["error"]["code"]) == (401, "invalid_api_key")
@@ -32,7 +33,7 @@ def test_a_code_is_redeemed_once_whatever_the_content_type(owner):
     def redeem(body):
         return owner.program.post("/v1/credits/redeem", body, content_type="application/x-www-form-urlencoded")
 
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
     redeemed = redeem('{"code": " hello "}').json()["data"]
     assert (redeemed["balance"], redeemed["redeemed"]["amount"]) == (5, 5)
     bodies = ['{"code": "hello"}', '{"code": "bye"}', '{"code": "a\\u0000"}', "{}", "[]", "code=hello", ""]

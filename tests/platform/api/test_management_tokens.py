@@ -2,8 +2,9 @@ import pytest
 from django.test import Client
 from django.utils import timezone
 
-from draftline.accounts import team, tokens
+from draftline.accounts import tokens
 from draftline.accounts.models import ManagementToken
+from draftline.teams import members
 from tests.web.reading import submit, text
 
 
@@ -51,7 +52,7 @@ def test_a_token_ends_at_once(owner, developer, how):
     {
         "revoked": lambda: owner.browser.post(f"/keys/tokens/{ManagementToken.objects.get().pk}/revoke/"),
         "expired": lambda: ManagementToken.objects.update(expires_at=timezone.now()),
-        "removed": lambda: team.remove(owner.member, developer.member),
-        "demoted": lambda: team.set_role(owner.member, developer.member, "billing"),
+        "removed": lambda: members.remove(owner.member, developer.member),
+        "demoted": lambda: members.set_role(owner.member, developer.member, "billing"),
     }[how]()
     assert system.get("/api/v1/keys").status_code == 401

@@ -4,13 +4,15 @@ import pytest
 from allauth.account.models import EmailAddress
 from django.test import Client
 
-from draftline.accounts import credit, keys, organisations, redeemers
+from draftline.accounts import organisations
+from draftline.keys import api_keys
+from draftline.promos import campaigns, redeemers
 from tests.support.people import person
 
 
 @pytest.fixture(autouse=True)
 def _a_code(db):
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
 
 
 def redeem(program, code="HELLO", **request):
@@ -22,7 +24,7 @@ def outcome(program):
 
 
 def program_of(organisation, maker=None):
-    return Client(headers={"x-api-key": keys.create(organisation, "Key", maker)[1]})
+    return Client(headers={"x-api-key": api_keys.create(organisation, "Key", maker)[1]})
 
 
 @pytest.mark.parametrize(

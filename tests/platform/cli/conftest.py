@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from draftline.fleet import offers
+from draftline.catalogue import offers
 from tests.support.scripted_worker import ScriptedWorker
 
 

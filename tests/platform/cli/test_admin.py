@@ -6,12 +6,12 @@ import pytest
 import requests
 from typer.testing import CliRunner
 
-from draftline.accounts import credit
 from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
-from draftline.fleet import offers
-from draftline.fleet.inspection import Inspection
 from draftline.fleet.probe import Listing
+from draftline.fleet.workers import adding
+from draftline.fleet.workers.inspection import Inspection
+from draftline.promos import redeeming
 from draftline_billing.errors import BillingError
 from tests.support.calls import Api, answer
 from tests.support.commands import run_json, serving
@@ -88,11 +88,11 @@ def test_a_mistake_is_refused_with_its_cause(db, monkeypatch, arguments, cause):
 
 def test_a_worker_joins_once_and_only_a_pool_of_its_own_model(db):
     url = f"http://127.0.0.1:{free_port()}"
-    offers.add_worker(url, "main", None, seen=Inspection(Listing(one={})))
+    adding.register(url, "main", None, seen=Inspection(Listing(one={})))
     with pytest.raises(DraftlineError, match="already in the pool main"):
-        offers.add_worker(f" {url.upper()}/ ", "other", None)
+        adding.register(f" {url.upper()}/ ", "other", None)
     with pytest.raises(DraftlineError, match="pool main serves one"):
-        offers.add_worker(f"{url}/second", "main", None, seen=Inspection(Listing(two={})))
+        adding.register(f"{url}/second", "main", None, seen=Inspection(Listing(two={})))
 
 
 def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):
@@ -104,7 +104,7 @@ def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):
     window = ["--starts-at", "2001-01-01", "--ends-at", "2999-01-01"]
     code, other = admin("create-promo", "conf", "--credit", 5, "--batch", 2, "--credit-days", 30, *window)["codes"]
     assert admin("switch-promo", other, "--off") == {"code": other, "enabled": False, "campaign_enabled": True}
-    grant = credit.redeem(owner.organisation, code, owner.user)
+    grant = redeeming.redeem(owner.organisation, code, owner.user)
     receipt = owner.spend()
     assert admin("list-campaigns")["campaigns"][0]["spent"] == 0.0002
     assert admin("refund", owner.user.email, receipt.request_id, "--reason", "Garbled")["refunded"] == 0.0002

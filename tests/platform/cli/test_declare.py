@@ -4,9 +4,12 @@ import json
 
 import pytest
 
+from draftline.catalogue import aliases, offers
+from draftline.catalogue.models import Model
 from draftline.core.errors import DraftlineError
-from draftline.fleet import aliases, join_tokens, offers
-from draftline.fleet.models import Model, Pool
+from draftline.fleet.models import Pool
+from draftline.fleet.pools import join_tokens
+from draftline.fleet.workers import adding
 from tests.support.admin_commands import admin
 
 USD = 10**9
@@ -76,7 +79,7 @@ def test_the_first_upgrade_compares_with_what_the_last_release_declared():
 
 
 def test_a_renamed_model_is_still_asked_for_by_the_name_that_its_workers_know():
-    offers.add_worker("http://gpu-1.test:8001", "main", None)
+    adding.register("http://gpu-1.test:8001", "main", None)
     offers.save_model(model := offers.find_model("tiny"), None, name="small")
     assert Pool.objects.get().served_model == "tiny"
     Pool.objects.update(served_model="")

@@ -6,9 +6,13 @@ from django.db.models import ProtectedError
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
+from draftline.catalogue import offers
+from draftline.catalogue.models import Model, Pin
 from draftline.core.errors import DraftlineError
-from draftline.fleet import draining, join_tokens, load, offers
-from draftline.fleet.models import Model, Pin, Pool, Uptime, Worker
+from draftline.fleet import load, lookups
+from draftline.fleet.models import Pool, Uptime, Worker
+from draftline.fleet.pools import join_tokens, pools
+from draftline.fleet.workers import adding, draining
 from tests.support.admin_commands import admin, printed, row
 
 URL = "http://gpu-1.test:8001"  # nothing here contacts it
@@ -89,8 +93,8 @@ def test_a_rotated_token_ends_the_old_one():
 
 def test_the_lists_show_load_status_and_prices():
     admin("set-pool", "main", "--max-workers", 5, "--target-load", 50)
-    offers.add_worker(URL, "main", None, max_concurrency=4)
-    offers.add_worker("http://gpu-2.test:8001", "spare", None)
+    adding.register(URL, "main", None, max_concurrency=4)
+    adding.register("http://gpu-2.test:8001", "spare", None)
     load.report("gateway", {"main": {"running": 4, "queued": 2, "demand": 6}}, {URL: 4}, [])
     assert row("main", "list-pools") == "main tiny weight 100 4 2 1 ready 3 (0 to 5) $0.00"
     assert row(URL, "list-workers") == f"{URL} main ready 4 of 4 never -"
@@ -101,16 +105,16 @@ def test_the_lists_show_load_status_and_prices():
 def test_waiting_for_a_drain_allows_for_a_request_that_no_gateway_has_reported_yet(clock, monkeypatch):
     start = timezone.now()
     monkeypatch.setattr(timezone, "now", lambda: start + timedelta(seconds=clock.now))
-    offers.add_worker(URL, "main", None)
+    adding.register(URL, "main", None)
     clock.events = {2: lambda: load.report("gateway", {}, {URL: 1}, []), 9: lambda: load.report("gateway", {}, {}, [])}
     assert admin("drain-worker", f"{URL}/v1", "--wait")["status"] == "drained"
     assert 9 <= clock.now < 10
-    assert not offers.live_workers().exists()
+    assert not lookups.live_workers().exists()
     assert admin("resume-worker", URL)["status"] == "ready"
 
 
 def test_a_wait_fails_if_time_runs_out_or_the_worker_is_resumed(clock):
-    worker = offers.add_worker(URL, "main", None)
+    worker = adding.register(URL, "main", None)
     load.report("gateway", {}, {URL: 1}, [])
     with pytest.raises(DraftlineError, match="still draining after 5 s, with 1 running"):
         admin("drain-worker", URL, "--wait", "--timeout-seconds", 5)
@@ -120,7 +124,7 @@ def test_a_wait_fails_if_time_runs_out_or_the_worker_is_resumed(clock):
 
 
 def test_a_pool_is_removed_only_after_its_workers_and_says_whom_that_unpins(owner):
-    offers.add_worker(URL, "main", None)
+    adding.register(URL, "main", None)
     admin("pin", owner.user.email, "--pool", "main")
     with pytest.raises(DraftlineError, match="still has 1 worker"):
         admin("remove-pool", "main")
@@ -166,9 +170,9 @@ def test_a_dedicated_pool_has_no_pins_but_its_owners(owner, stranger):
 
 
 def test_a_dedicated_pool_stays_so_through_a_stale_change_and_its_owner_cannot_be_deleted(owner):
-    stale = offers.find_pool("main")
+    stale = lookups.find_pool("main")
     admin("set-pool", "main", "--dedicate-to", owner.user.email)
-    offers.describe_pool(stale, None, drafter="guesser")
+    pools.change(stale, None, drafter="guesser")
     with pytest.raises(ProtectedError, match="dedicated_to"):
         owner.organisation.delete()
     assert Pool.objects.get().dedicated_to == owner.organisation

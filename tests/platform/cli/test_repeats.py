@@ -1,11 +1,12 @@
 import pytest
 import typer
 
+from draftline.cli import admin
 from draftline.cli.main import app
 
 
 def commands(group):
-    for each in group.commands.values():
+    for each in (admin.commands() if group.name == "admin" else group.commands).values():
         yield from commands(each) if hasattr(each, "commands") else [each]
 
 

@@ -11,11 +11,14 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import F
 
-from draftline.drafters import versions
-from draftline.drafters.models import Rollout
-from draftline.fleet import offers
-from draftline.traffic import commands, consent, erasing, tasks, tunings
-from draftline.traffic.models import Exchange, Tuning
+from draftline.catalogue import offers
+from draftline.fleet.drafters import versions
+from draftline.fleet.drafters.models import Rollout
+from draftline.fleet.pools import pools
+from draftline.tuning import consent, erasing, tuner
+from draftline.tuning import jobs as tuning_jobs
+from draftline.tuning import trainer as tuning_trainer
+from draftline.tuning.models import Exchange, Tuning
 from tests.support.commands import run, run_json, running
 from tests.support.traffic import keep, places_with
 from tests.support.waiting import wait_until
@@ -31,9 +34,9 @@ def target(tmp_path_factory):
 @pytest.fixture
 def pool(transactional_db, owner):
     model, _ = offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=512)
-    offers.describe_pool(pool := model.pools.get(), None, served_model="tiny", dedicated_to=owner.organisation)
+    pools.change(pool := model.pools.get(), None, served_model="tiny", dedicated_to=owner.organisation)
     consent.choose(owner.organisation, owner.user, days=7)
-    keep(owner, *(f"confidential {number}" for number in range(tunings.MIN_PROMPTS + 3)), "too long " * 100)
+    keep(owner, *(f"confidential {number}" for number in range(tuning_jobs.MIN_PROMPTS + 3)), "too long " * 100)
     return pool
 
 
@@ -63,7 +66,7 @@ def test_a_job_survives_a_kill_and_goes_through_its_own_queue_to_a_judged_versio
         jobs.wait()
         Exchange.objects.all().delete()  # so it can go on only from its folder
         keep(owner, "confidential 0")
-        Tuning.objects.update(seen_at=F("seen_at") - tunings.SILENT_AFTER)
+        Tuning.objects.update(seen_at=F("seen_at") - tuning_jobs.SILENT_AFTER)
         jobs = processes.enter_context(running(this_installation, "jobs", "--queue", "tuning"))
         job = waiting.result()
         assert "torch" not in " ".join(each.path for each in psutil.Process(jobs.pid).memory_maps())
@@ -81,10 +84,10 @@ def test_a_job_survives_a_kill_and_goes_through_its_own_queue_to_a_judged_versio
 
 def test_deletion_reaches_a_running_job_and_the_trainers_caches(pool, owner, target):
     def take_the_job():
-        tasks.tune_drafters()
+        tuner.run_next()
         connection.close()
 
-    job = tunings.start(pool, None, target=str(target), max_tokens=400)
+    job = tuning_jobs.start(pool, None, target=str(target), max_tokens=400)
     folder = erasing.folder_of(job.pk)
     with ThreadPoolExecutor(1) as thread:
         taken = thread.submit(take_the_job)
@@ -107,17 +110,17 @@ def test_a_prompt_that_was_sent_in_both_modes_is_not_both_learnt_and_judged_on(p
             copied.extend(
                 json.loads(line)["messages"][0]["content"] for line in (folder / name).read_text().splitlines()
             )
-        raise commands.Stopped
+        raise tuning_trainer.Stopped
 
-    monkeypatch.setattr(commands, "run", read_instead)
-    tunings.start(pool, None, target=str(target))
-    tasks.tune_drafters()
-    assert len(copied) == len(set(copied)) == tunings.MIN_PROMPTS + 4
+    monkeypatch.setattr(tuning_trainer, "run", read_instead)
+    tuning_jobs.start(pool, None, target=str(target))
+    tuner.run_next()
+    assert len(copied) == len(set(copied)) == tuning_jobs.MIN_PROMPTS + 4
 
 
 def test_the_trainers_refusal_is_the_jobs_note(pool, tmp_path):
-    job = tunings.start(pool, None, target=str(tmp_path))
-    tasks.tune_drafters()
+    job = tuning_jobs.start(pool, None, target=str(tmp_path))
+    tuner.run_next()
     job.refresh_from_db()
     assert job.state == "failed" and "config.json is missing" in job.note
     assert not erasing.folder_of(job.pk).exists()

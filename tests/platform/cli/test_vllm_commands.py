@@ -11,11 +11,15 @@ import requests
 from django.apps import apps
 from typer.testing import CliRunner
 
+from draftline.catalogue import embedded, offers
+from draftline.catalogue.models import Declaration, Model
 from draftline.cli import up_worker, welcome
 from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
-from draftline.fleet import draining, embedded, offers, pools, probe
-from draftline.fleet.models import Declaration, Model, Worker, WorkerSettings
+from draftline.fleet import lookups, probe
+from draftline.fleet.models import Worker, WorkerSettings
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding, draining
 from draftline_inference.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
@@ -197,10 +201,10 @@ def test_a_models_context_follows_its_worker_unless_staff_set_it(db):
 def test_up_keeps_the_settings_that_staff_gave_its_pool(db):
     def register(**entry):
         embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, takes_drafters=True)
-        return offers.find_pool("local-m")
+        return lookups.find_pool("local-m")
 
     pool = register(default_parameters={"temperature": 1}, reasoning_efforts=["low"], quantization="int8")
-    offers.describe_pool(pool, None, default_parameters={"temperature": 0.2})
+    pools.change(pool, None, default_parameters={"temperature": 0.2})
     pool = register(default_parameters={"temperature": 1}, reasoning_efforts=["high"], quantization="fp32")
     assert (pool.default_parameters, pool.reasoning_efforts, pool.quantization) == (
         {"temperature": 0.2},
@@ -218,7 +222,7 @@ def restart_up(port):
 
 def test_up_keeps_its_workers_drain_and_limit_and_says_so(db):
     assert "staff" not in restart_up(9)
-    offers.change_worker(Worker.objects.get(), None, max_concurrency=1)
+    draining.set_concurrency(Worker.objects.get(), None, max_concurrency=1)
     draining.drain(Worker.objects.get(), None)
     embedded.withdraw()
     assert "resume-worker http://127.0.0.1:10`" in restart_up(10)
@@ -230,12 +234,12 @@ def test_up_keeps_its_workers_drain_and_limit_and_says_so(db):
 @pytest.mark.parametrize("change", ["pool taken off", "pool removed", "model removed"])
 def test_up_does_not_offer_again_what_staff_withdrew_and_says_how_to(db, change):
     restart_up(9)
-    model, pool = offers.find_model("m"), offers.find_pool("local-m")
+    model, pool = offers.find_model("m"), lookups.find_pool("local-m")
     embedded.withdraw()
     if change == "pool taken off":
         offers.take_pool_off(model, pool, None)
     elif change == "pool removed":
-        pools.remove(pool, None)
+        offers.remove_pool(pool, None)
     else:
         offers.remove_model(model, None)
     assert "add-model NAME --pool local-m" in restart_up(9)
@@ -258,7 +262,7 @@ def test_an_upgrade_tells_a_context_that_staff_set_from_one_that_up_lowered(db):
 
 def test_an_upgrade_keeps_what_up_has_started_and_the_drains_of_joined_workers(db):
     Declaration.objects.create(subject="up local-m", values={})
-    offers.add_worker("http://127.0.0.1:8", "gpus", None)
+    adding.register("http://127.0.0.1:8", "gpus", None)
     Worker.objects.update(enabled=False, secret_hash="joined")
     migration = import_module("draftline.fleet.migrations.0014_embedded_pools_and_kept_drains")
     migration.move_first_starts(apps, None)
@@ -270,7 +274,7 @@ def test_an_upgrade_keeps_what_up_has_started_and_the_drains_of_joined_workers(d
 
 
 def test_a_server_that_is_already_in_a_pool_is_not_fronted_again(db):
-    offers.add_worker("http://127.0.0.1:9", "gpus", None)
+    adding.register("http://127.0.0.1:9", "gpus", None)
     with pytest.raises(DraftlineError, match="already in the pool gpus"):
         embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 10}, 1)
 

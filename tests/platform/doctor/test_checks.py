@@ -13,11 +13,12 @@ import trustme
 import typst
 from django.utils import timezone
 
-from draftline.doctor import examination, pools, stores, tasks
-from draftline.doctor.findings import Noted
-from draftline.fleet import draining, offers
 from draftline.fleet.models import Worker
+from draftline.fleet.pools import pools as pools_settings
+from draftline.fleet.workers import draining
 from draftline.gateway import doctor_stream
+from draftline.ops.doctor import examination, pools, stores
+from draftline.ops.doctor.findings import Noted
 from draftline.site import profile
 from draftline.statements import typesetting
 from draftline_billing.payments import webhooks
@@ -33,7 +34,7 @@ from tests.web.test_own_site import NEWCOMER, smtp  # noqa: F401
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, transactional_db):
     monkeypatch.setattr(typesetting, "without_a_font", lambda _: [])  # one test has the real one
-    tasks.note_jobs_alive()
+    stores.note_jobs_alive()
 
 
 def failures():
@@ -143,13 +144,13 @@ def test_stripes_key_and_webhook(shop, settings):  # noqa: F811
 def test_a_pool_whose_worker_serves_another_model_is_dead_or_is_gone(worker):  # noqa: F811
     pool = worker.row.pool
     assert failures() == {}
-    offers.describe_pool(pool, None, served_model="qwen")
+    pools_settings.change(pool, None, served_model="qwen")
     assert "but this worker serves scripted" in only_failure("pool main")
     worker.close()
     assert f"Cannot connect to {worker.url}" in only_failure("pool main")
     draining.remove(worker.row, None)
     assert "no worker in service" in only_failure("pool main")
-    offers.describe_pool(pool, None, max_workers=2)
+    pools_settings.change(pool, None, max_workers=2)
     assert failures() == {}
 
 

@@ -1,14 +1,15 @@
 import pytest
 
-from draftline.drafters import versions
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.fleet.drafters import versions
+from draftline.fleet.pools import pools
 from tests.support import drafters
 
 
 @pytest.fixture
 def pool(db):
     offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
-    return offers.pool_named("main")
+    return pools.named("main")
 
 
 @pytest.fixture

@@ -8,12 +8,14 @@ from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
 from draftline.core.errors import DraftlineError
-from draftline.drafters import progress, turns, versions
-from draftline.drafters.rollouts import roll_back, roll_out
-from draftline.fleet import offers
-from draftline.fleet.inspection import Inspection
+from draftline.fleet import lookups
+from draftline.fleet.drafters import progress, turns, versions
+from draftline.fleet.drafters.rollouts import roll_back, roll_out
 from draftline.fleet.models import Worker
+from draftline.fleet.pools import pools
 from draftline.fleet.probe import Listing
+from draftline.fleet.workers import adding
+from draftline.fleet.workers.inspection import Inspection
 from tests.platform.fleet.test_joining import Joiner
 from tests.support.metered_worker import MeteredWorker
 
@@ -72,7 +74,7 @@ def test_workers_change_one_at_a_time_and_the_catalogue_follows(pool, add, join,
     first, second = join(), join()
     roll_out(pool, version := add(), None)
     assert first.ask_for_turn() and not second.ask_for_turn()
-    assert [worker.url for worker in offers.live_workers()] == [second.url]
+    assert [worker.url for worker in lookups.live_workers()] == [second.url]
     first.restart()
     assert published(owner) == "main:v1, own"
     second.change()
@@ -154,7 +156,7 @@ def test_only_a_version_that_beat_the_current_one_rolls_out_without_a_flag(pool,
         (first, "already the drafter"),
         (stale, "judged against the workers' own drafter, but the pool now has main:v1. Tune again"),
         (slow, "was rejected"),
-        (versions.add_from_hub(offers.pool_named("other"), "acme/drafter", None), "another pool's"),
+        (versions.add_from_hub(pools.named("other"), "acme/drafter", None), "another pool's"),
     ):
         with pytest.raises(DraftlineError, match=cause):
             roll_out(pool, version, None, unjudged=True)
@@ -168,18 +170,18 @@ def test_a_private_version_serves_only_its_organisation(pool, add, join, owner, 
     with pytest.raises(DraftlineError, match="--dedicate-to"):
         roll_out(pool, private, None)
     assert member.download(private).status_code == 404
-    offers.describe_pool(pool, None, dedicated_to=owner.organisation)
+    pools.change(pool, None, dedicated_to=owner.organisation)
     roll_out(pool, private, None)
     member.change()
     assert [each.download(private).status_code for each in (member, join("other"))] == [200, 404]
-    offers.describe_pool(pool, None, weight=5)
+    pools.change(pool, None, weight=5)
     roll_out(pool, add(), None)
     for organisation in (None, stranger.organisation):  # a worker still has it
         with pytest.raises(DraftlineError, match="can serve no one else"):
-            offers.describe_pool(pool, None, dedicated_to=organisation)
+            pools.change(pool, None, dedicated_to=organisation)
     member.change()
     progress.of(pool)
-    offers.describe_pool(pool, None, dedicated_to=None)
+    pools.change(pool, None, dedicated_to=None)
     assert roll_back(pool, None).version is None
 
     Worker.objects.filter(url=member.url).delete()  # as if it had been cut off all this time
@@ -190,7 +192,7 @@ def test_a_private_version_serves_only_its_organisation(pool, add, join, owner, 
 
 
 def test_a_worker_added_by_address_is_said_to_keep_its_own(pool, add, owner):
-    offers.add_worker("http://gpu-1.test:8001", "main", None, seen=Inspection(Listing(tiny={"drafter": "theirs"})))
+    adding.register("http://gpu-1.test:8001", "main", None, seen=Inspection(Listing(tiny={"drafter": "theirs"})))
     roll_out(pool, add(), None)
     assert "cannot restart" in progress.of(pool).in_words
     assert (steps(pool), published(owner)) == (["manual"], "theirs")

@@ -7,9 +7,9 @@ from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
 from draftline.core.errors import DraftlineError
-from draftline.drafters import checkpoints, tasks, versions
-from draftline.drafters.models import Checkpoint, Chunk, DrafterVersion
-from draftline.fleet import offers
+from draftline.fleet.drafters import checkpoints, versions
+from draftline.fleet.drafters.models import Checkpoint, Chunk, DrafterVersion
+from draftline.fleet.pools import pools
 from tests.support import drafters
 
 
@@ -44,7 +44,7 @@ def test_a_mask_embedding_is_kept_with_its_version_unless_it_is_damaged(add, fol
 
 def test_versions_are_numbered_within_a_pool_logged_and_never_changed(add, folder):
     first, second = add(), add()
-    other = versions.add_version(offers.pool_named("other"), folder, None, judgement=None)
+    other = versions.add_version(pools.named("other"), folder, None, judgement=None)
     assert [(each.name, each.status) for each in (first, second, other)] == [
         ("main:v1", "offered"),
         ("main:v2", "offered"),
@@ -94,7 +94,7 @@ def test_files_go_when_they_never_became_a_version_or_with_their_pool(add, pool,
     kept = add().checkpoint
     checkpoints.store(pool, [folder / "config.json"])
     Checkpoint.objects.update(created_at=timezone.now() - timedelta(days=2))
-    tasks.delete_abandoned_checkpoints()
+    checkpoints.delete_abandoned()
     assert list(Checkpoint.objects.all()) == [kept]
     assert staff.browser.post(f"/console/fleet/pools/{pool.pk}/remove/").status_code == 302
     assert not Chunk.objects.exists()

@@ -8,9 +8,12 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
+from draftline.catalogue import offers
 from draftline.core.errors import DraftlineError
-from draftline.fleet import draining, join_tokens, load, offers, pools, probe, tasks, trial
+from draftline.fleet import load, lookups, probe
 from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import join_tokens, pools
+from draftline.fleet.workers import adding, draining, joining, smoke_test
 from tests.support.joiner import Joiner
 from tests.support.metered_worker import MeteredWorker
 
@@ -38,12 +41,12 @@ def test_a_worker_takes_traffic_only_after_one_streamed_test_completion(joiner, 
     settings.WORKER_API_KEY = "between-us"
     assert joiner.join().json()["data"]["state"] == "loading"
     assert joiner.beat("loading").json()["data"]["state"] == "loading"
-    assert not offers.live_workers() and not engine.paths
+    assert not lookups.live_workers() and not engine.paths
     for _ in range(2):
         assert joiner.beat(figures={"running": 3, "cache_usage": 0.5, "new": 1}).json()["data"]["state"] == "ready"
     [(headers, body)] = engine.requests
     assert (body["stream"], body["model"], headers["authorization"]) == (True, "scripted", "Bearer between-us")
-    [worker] = offers.live_workers()
+    [worker] = lookups.live_workers()
     assert (worker.engine, worker.gpus, worker.max_concurrency) == ("vllm", 2, 32)
     assert worker.figures == {"running": 3, "cache_usage": 0.5}
 
@@ -80,7 +83,7 @@ def test_a_worker_that_fails_its_test_is_told_why_and_may_pass_later(joiner, eng
 
 
 def test_a_worker_that_hangs_or_cannot_be_reached_fails_its_test(joiner, engine, monkeypatch):
-    monkeypatch.setattr(trial, "COMPLETION_SECONDS", 0.1)
+    monkeypatch.setattr(smoke_test, "COMPLETION_SECONDS", 0.1)
     engine.script.pause_after = 0
     assert "did not finish" in joiner.serve()["problem"]
     engine.close()
@@ -95,7 +98,7 @@ def test_a_pool_learns_from_its_only_worker_but_keeps_what_staff_set(client, db,
     first.serve()
     learnt = {"served_model": "scripted", "drafter": "from-models", "thinking_switch": "", **traits}
     assert Pool.objects.values(*learnt).get() == learnt
-    offers.describe_pool(Pool.objects.get(), None, default_parameters={"top_k": 5})
+    pools.change(Pool.objects.get(), None, default_parameters={"top_k": 5})
     first.beat("left")
     second = Joiner(client, engine.url, traits={"quantization": "nvfp4"})
     second.join(max_concurrency=4, gpus=1)
@@ -108,8 +111,8 @@ def test_a_pool_learns_from_its_only_worker_but_keeps_what_staff_set(client, db,
 def test_a_new_served_model_drops_only_the_traits_that_were_learnt(client, db, engine):
     Joiner(client, engine.url, traits={"drafter": "small", "quantization": "int4"}).serve()
     staffs = {"quantization": "fp8", "default_parameters": {"temperature": 0.6}, "reasoning_efforts": ["low"]}
-    offers.describe_pool(Pool.objects.get(), None, **staffs)
-    offers.describe_pool(Pool.objects.get(), None, served_model="large")
+    pools.change(Pool.objects.get(), None, **staffs)
+    pools.change(Pool.objects.get(), None, served_model="large")
     assert Pool.objects.values("drafter", *staffs).get() == {"drafter": "", **staffs}
 
 
@@ -124,7 +127,7 @@ def test_another_model_is_refused_even_if_it_joined_before_the_pool_had_one(join
     Pool.objects.update(served_model="large")
     assert "serves large, but this worker serves scripted" in joiner.beat().json()["data"]["problem"]
     assert refusal(joiner.join()) == (409, "wrong_model")
-    assert not offers.live_workers()
+    assert not lookups.live_workers()
 
 
 def test_each_route_takes_only_its_own_kind_of_bearer(joiner):
@@ -146,7 +149,7 @@ def test_rotating_the_token_refuses_the_old_one_and_drops_no_worker(joiner, staf
     assert joiner.beat().json()["data"]["state"] == "ready"
     for bad, cause in (("", "32"), ("short", "32"), ("a b" * 20, "no spaces"), (token, "its own")):
         with pytest.raises(DraftlineError, match=cause):
-            join_tokens.rotate(offers.pool_named("other"), None, bad)
+            join_tokens.rotate(pools.named("other"), None, bad)
 
 
 @pytest.mark.parametrize(
@@ -200,11 +203,11 @@ def test_an_address_is_taken_over_only_once_its_holder_is_silent(joiner, client,
 
 @pytest.mark.parametrize("pool", ["main", "other"])
 def test_a_worker_added_by_address_is_never_displaced_or_forgotten(joiner, engine, pool):
-    added = offers.add_worker(engine.url, pool, None)
+    added = adding.register(engine.url, pool, None)
     fall_silent(days=1)
     refused = joiner.join()
     assert refusal(refused) == (409, "address_taken") and "retry-after" not in refused.headers
-    tasks.forget_silent_workers()
+    joining.forget_silent()
     assert Worker.objects.get() == added
 
 
@@ -212,7 +215,7 @@ def test_a_joined_worker_is_forgotten_after_ten_silent_minutes(joiner):
     joiner.serve()
     for minutes, left in ((9, 1), (11, 0)):
         fall_silent(minutes=minutes)
-        tasks.forget_silent_workers()
+        joining.forget_silent()
         assert Worker.objects.count() == left
 
 
@@ -220,13 +223,13 @@ def test_a_drained_worker_stays_drained(joiner):
     joiner.join()
     Worker.objects.update(enabled=False)
     assert [joiner.beat().json()["data"]["enabled"] for _ in range(2)] == [False, False]
-    assert not offers.live_workers()
+    assert not lookups.live_workers()
 
 
 @pytest.mark.parametrize(("end", "expected"), [("crash", (False, 8)), ("stop", (True, 8)), ("removal", (True, 32))])
 def test_staffs_drain_lasts_until_a_clean_stop_and_their_limit_until_removal(joiner, client, engine, end, expected):
     joiner.serve()
-    offers.change_worker(worker := Worker.objects.get(), None, max_concurrency=8)
+    draining.set_concurrency(worker := Worker.objects.get(), None, max_concurrency=8)
     draining.drain(worker, None)
     if end == "crash":
         fall_silent(seconds=30)
@@ -258,15 +261,15 @@ def test_a_pool_that_learnt_the_wrong_model_is_put_right_by_the_command_in_its_r
         other.instead["/v1/models"] = {"text": '{"data": [{"id": "large"}]}'}
         right = Joiner(client, other.url, model="large", traits={"drafter": "big", "quantization": "int4"})
         assert right.join().json()["error"]["message"].endswith("set-pool main --served-model large")
-        offers.describe_pool(Pool.objects.get(), None, served_model="large", quantization="fp8")
-        assert not offers.live_workers()
+        pools.change(Pool.objects.get(), None, served_model="large", quantization="fp8")
+        assert not lookups.live_workers()
         assert "serves large" in wrong.beat().json()["data"]["problem"]
         assert right.serve()["state"] == "ready"
     assert Pool.objects.values_list("drafter", "quantization", "default_parameters").get() == ("big", "fp8", {})
 
 
 def test_a_worker_with_other_weights_than_its_pool_publishes_fails_its_test(joiner, engine):
-    offers.describe_pool(Pool.objects.get(), None, quantization="bfloat16")
+    pools.change(Pool.objects.get(), None, quantization="bfloat16")
     engine.instead["/v1/models"] = {"text": '{"data": [{"id": "scripted", "quantization": "int8"}]}'}
     standing = joiner.serve()
     assert standing["state"] == "loading" and "weights are int8" in standing["problem"]
@@ -287,7 +290,7 @@ def test_a_context_that_is_raised_later_is_a_problem_but_empties_no_pool(client,
     for length, has_problem in ((262_144, True), (8192, False)):
         publish(length)
         joiner.beat()
-        assert bool(offers.live_workers().get().problem) == has_problem
+        assert bool(lookups.live_workers().get().problem) == has_problem
 
 
 @pytest.mark.parametrize(
@@ -299,4 +302,4 @@ def test_a_context_that_is_raised_later_is_a_problem_but_empties_no_pool(client,
     ],
 )
 def test_the_join_command_names_an_address_that_takes_workers(site, address):
-    assert pools.join_command(site, "token").endswith(f"--host 0.0.0.0 --join {address}")
+    assert join_tokens.join_command(site, "token").endswith(f"--host 0.0.0.0 --join {address}")

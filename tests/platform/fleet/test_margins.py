@@ -2,10 +2,11 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from draftline.accounts import credit
-from draftline.fleet import margins, offers
-from draftline.fleet.margins import Margin
+from draftline.credit import adjustments
 from draftline.fleet.models import Uptime
+from draftline.fleet.pools import pools
+from draftline.reports import margins
+from draftline.reports.margins import Margin
 from draftline.usage import rollups
 from draftline.usage.models import Receipt
 
@@ -50,7 +51,7 @@ def test_a_refunded_request_is_no_revenue_of_its_day(spend):
     for when in (MIDNIGHT, MIDNIGHT, MIDNIGHT - TICK):
         spend(when)
     for receipt in Receipt.objects.order_by("pk")[1:]:
-        credit.refund(receipt, None, reason="Sorry")
+        adjustments.refund(receipt, None, reason="Sorry")
     for _ in range(2):
         assert of_the_day().pools == [Margin("main", 200_000, tokens=300)]
         rollups.roll_up()
@@ -69,7 +70,7 @@ def test_a_day_runs_from_midnight_to_midnight_in_utc(spend):
 
 
 def test_idle_pools_and_removed_ones_are_listed_and_add_up(spend):
-    offers.pool_named("idle")
+    pools.named("idle")
     spend(pool="removed")
     spend(pool="", outcome="refused", prompt_tokens=0, completion_tokens=0)
     Uptime.objects.create(day=DAY, pool="wasted", url="a", gpu_seconds=1, cost_nanos=300_000)

@@ -1,8 +1,9 @@
 import pytest
 
-from draftline.fleet import draining, offers
-from draftline.pool_check import runs
-from draftline.pool_check.report import Level, recommend
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import draining
+from draftline.ops.pool_check import runs
+from draftline.ops.pool_check.report import Level, recommend
 from tests.platform.gateway.conftest import worker  # noqa: F401
 from tests.web.reading import text
 
@@ -24,8 +25,8 @@ def check(worker, staff):  # noqa: F811
 
 def test_it_measures_each_level_at_that_load_and_prices_a_million_tokens(check, worker, staff):  # noqa: F811
     worker.script.reply, worker.script.seconds_a_chunk = lambda body: {"calls": [GOOD] * ("tools" in body)}, 0.01
-    offers.describe_pool(worker.row.pool, None, gpu_hour_cost_nanos=18 * 10**8, gpus_per_worker=2)
-    offers.change_worker(worker.row, None, max_concurrency=6)
+    pools.change(worker.row.pool, None, gpu_hour_cost_nanos=18 * 10**8, gpus_per_worker=2)
+    draining.set_concurrency(worker.row, None, max_concurrency=6)
     report = check(concurrency=[], max_first_token=60)["report"]
     assert [(each["tool_choice"], each["share"]) for each in report["calls"]] == [("required", 1), ("auto", 1)]
     assert [level["concurrency"] for level in report["levels"]] == [1, 2, 4, 6] and worker.most_running == 6

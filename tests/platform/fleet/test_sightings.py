@@ -9,9 +9,12 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
+from draftline.catalogue import offers
 from draftline.core.errors import DraftlineError
-from draftline.fleet import adding, figures, load, offers, sightings, tasks
+from draftline.fleet import load, lookups
 from draftline.fleet.models import Pool, Uptime, Worker
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding, figures, health_probes, uptime
 from draftline_inference.hosting.metrics import MetricsReader
 from tests.support.metered_worker import MeteredWorker
 from tests.support.scripted_worker import ScriptedWorker
@@ -54,16 +57,16 @@ def test_a_probe_and_a_supervisor_read_the_same_figures():
 
 def test_the_sweep_records_figures_and_problems_of_workers_added_by_address(db):
     with closing(MeteredWorker()) as metered, closing(ScriptedWorker()) as plain, closing(MeteredWorker()) as joined:
-        first, second, _ = (offers.add_worker(each.url, "main", None) for each in (metered, plain, joined))
+        first, second, _ = (adding.register(each.url, "main", None) for each in (metered, plain, joined))
         Worker.objects.filter(url=joined.url).update(secret_hash="joined")
         metered.instead["/health"] = {"status": 503}
-        tasks.probe_workers()
+        health_probes.probe_workers()
         first.refresh_from_db(), second.refresh_from_db()
         assert "503" in first.problem and first.last_seen_at is None
         assert second.problem == "" and second.last_seen_at
         for text in (metrics(0, 0, 0), metrics(500, 100, 300)):
             metered.instead = {"/metrics": {"text": text}}
-            tasks.probe_workers()
+            health_probes.probe_workers()
         first.refresh_from_db()
         assert (first.problem, first.figures["running"], first.figures["acceptance_length"]) == ("", 4, 4)
         assert first.figures["tokens_per_second"] > 0
@@ -80,15 +83,15 @@ def test_workers_are_probed_at_once(db):
 
     with ExitStack() as stack:
         for _ in range(3):
-            offers.add_worker(stack.enter_context(closing(Waiting())).url, "main", None)
-        tasks.probe_workers()
+            adding.register(stack.enter_context(closing(Waiting())).url, "main", None)
+        health_probes.probe_workers()
     assert [worker.problem for worker in Worker.objects.all()] == [""] * 3
 
 
 @pytest.fixture
 def clock(transactional_db, monkeypatch):
     now = [timezone.now().replace(hour=12)]
-    monkeypatch.setattr(sightings, "database_now", lambda: now[0])
+    monkeypatch.setattr(uptime, "database_now", lambda: now[0])
     return now
 
 
@@ -102,7 +105,7 @@ def worker(clock):
 def test_time_between_sightings_costs_the_price_in_force_unless_the_gap_is_implausible(worker, clock):
     def seen_after(seconds):
         clock[0] += timedelta(seconds=seconds)
-        sightings.record(worker.pk, {})
+        uptime.record(worker.pk, {})
         return Uptime.objects.values_list("gpu_seconds", "cost_nanos").get()
 
     assert seen_after(5) == seen_after(3600) == seen_after(-30) == (10, 10_000)
@@ -116,7 +119,7 @@ def test_time_between_sightings_costs_the_price_in_force_unless_the_gap_is_impla
 def test_sightings_at_once_count_each_second_once(worker, clock):
     def see(_):
         with closing(connection):
-            sightings.record(worker.pk, {})
+            uptime.record(worker.pk, {})
 
     clock[0] += timedelta(seconds=5)
     with ThreadPoolExecutor(6) as threads:
@@ -141,23 +144,23 @@ def engine(db):
 )
 def test_a_worker_that_was_added_while_down_gets_no_traffic_while_it_is_unfit(engine, answer, cause):
     Pool.objects.update(served_model="scripted")
-    offers.add_worker(engine.url, "main", None)
+    adding.register(engine.url, "main", None)
     engine.instead["/v1/models"] = answer
     for _ in range(2):
-        tasks.probe_workers()
-        assert cause in Worker.objects.get().problem and not offers.live_workers()
+        health_probes.probe_workers()
+        assert cause in Worker.objects.get().problem and not lookups.live_workers()
     engine.instead["/v1/models"] = {"text": '{"data": [{"id": "scripted", "drafter": "small"}]}'}
-    tasks.probe_workers()
-    assert (offers.live_workers().get().problem, Pool.objects.get().drafter) == ("", "small")
+    health_probes.probe_workers()
+    assert (lookups.live_workers().get().problem, Pool.objects.get().drafter) == ("", "small")
 
 
 def test_a_doubt_is_shown_but_takes_no_worker_out(engine):
-    offers.add_worker(engine.url, "main", None)
-    tasks.probe_workers()
-    assert "set-pool main --served-model scripted" in offers.live_workers().get().problem
+    adding.register(engine.url, "main", None)
+    health_probes.probe_workers()
+    assert "set-pool main --served-model scripted" in lookups.live_workers().get().problem
     engine.instead["/v1/models"] = {"status": 503}
-    tasks.probe_workers()
-    assert "503" in offers.live_workers().get().problem
+    health_probes.probe_workers()
+    assert "503" in lookups.live_workers().get().problem
 
 
 @pytest.mark.parametrize("answer", [{"status": 404}, {"text": "<html>Parked</html>"}, {"status": 302}])
@@ -166,7 +169,7 @@ def test_a_worker_that_no_longer_lists_its_model_is_not_ready(engine, answer):
     for instead, status in (({"/health": answer, "/v1/models": answer}, "ejected"), ({}, "ready")):
         engine.instead = instead
         for _ in range(2):
-            tasks.probe_workers()
+            health_probes.probe_workers()
             assert load.read().status(Worker.objects.get()) == status
 
 
@@ -174,7 +177,7 @@ def test_a_server_that_never_had_a_list_of_models_is_ready(engine):
     Pool.objects.update(served_model="scripted")
     engine.instead["/v1/models"] = {"status": 404}
     adding.add_worker(engine.url, "main", None)
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert load.read().status(Worker.objects.get()) == "ready"
 
 
@@ -193,11 +196,11 @@ def test_adding_a_worker_refuses_a_short_context_and_records_a_wrong_key(engine)
 )
 def test_a_worker_that_cannot_keep_its_pools_promise_gets_no_traffic(engine, says, cause):
     promises = {"quantization": "bfloat16", "supported_parameters": ["seed", "reproducible"]}
-    offers.describe_pool(Pool.objects.get(), None, served_model="scripted", **promises)
+    pools.change(Pool.objects.get(), None, served_model="scripted", **promises)
     worker, _ = adding.add_worker(engine.url, "main", None)
     engine.instead["/v1/models"] = {"text": f'{{"data": [{{"id": "scripted", {says}}}]}}'}  # as after a restart
-    tasks.probe_workers()
-    assert not offers.live_workers() and cause in Worker.objects.get().problem
+    health_probes.probe_workers()
+    assert not lookups.live_workers() and cause in Worker.objects.get().problem
     worker.delete()
     with pytest.raises(DraftlineError, match=cause):
         adding.add_worker(engine.url, "main", None)

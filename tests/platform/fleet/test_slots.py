@@ -5,9 +5,11 @@ from statistics import fmean
 
 import pytest
 
-from draftline.fleet import gauges, load, overview, sightings, slots
+from draftline.catalogue.snapshot import load_fleet
+from draftline.fleet import load, overview, slots
 from draftline.fleet.models import Pool, Worker
-from draftline.gateway.snapshot import load_fleet
+from draftline.fleet.pools import gauges
+from draftline.fleet.workers import uptime
 
 PRESSED = {"running": 8, "waiting": 24, "cache_usage": 0.97}
 
@@ -60,7 +62,7 @@ def test_gateways_scaling_and_staff_all_use_the_slots_that_fit(db, stated):
     pool = Pool.objects.create(name="main", max_workers=9, target_load_percent=100, worker_concurrency=32)
     worker = Worker.objects.create(pool=pool, url="http://127.0.0.1:1", max_concurrency=stated)
     for _ in range(slots.READINGS_TO_SHRINK):
-        worker = sightings.record(worker.pk, PRESSED)
+        worker = uptime.record(worker.pk, PRESSED)
     [listing] = load_fleet().pools[pool.pk][1]
     assert (listing.max_concurrency, worker.max_concurrency) == (8, stated)
     assert load.wanted_workers(pool, Worker.objects.all(), demand=32) == 4

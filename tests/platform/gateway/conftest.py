@@ -8,7 +8,8 @@ import pytest
 import uvicorn
 
 from draftline.accounts.models import Tier
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.fleet.workers import adding
 from draftline.server.asgi import Application
 from draftline.server.http_protocol import Http1Protocol
 from draftline.usage import audit
@@ -25,7 +26,7 @@ def worker(transactional_db):
         offers.offer_model(
             "tiny", "main", None, input_price_nanos=10**9, output_price_nanos=2 * 10**9, context_length=8192
         )
-        worker.row = offers.add_worker(worker.url, "main", None)
+        worker.row = adding.register(worker.url, "main", None)
         yield worker
 
 

@@ -5,12 +5,14 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
+from draftline.catalogue import access, aliases, announcements, offers, price_changes, price_history
+from draftline.catalogue.models import Model, PriceChange
 from draftline.core.errors import DraftlineError
-from draftline.fleet import access, aliases, fit, offers, price_changes, price_history
-from draftline.fleet.models import Model, Pool, PriceChange
+from draftline.fleet.models import Pool
+from draftline.fleet.pools import compatibility, pools
+from draftline.fleet.workers import adding
 from draftline.gateway import lookups
-from draftline.notices import model_news
-from draftline.notices.models import Notice
+from draftline.outbox.models import Notice
 from tests.support.calls import Api, answer
 from tests.support.scripted_worker import ScriptedWorker
 from tests.web.reading import submit, text
@@ -39,7 +41,7 @@ def change(staff, model, **terms):
 
 
 def news():
-    model_news.sweep()
+    announcements.sweep()
     return list(Notice.objects.order_by("pk").values_list("organisation__name", "subject"))
 
 
@@ -149,11 +151,11 @@ def test_those_who_were_told_are_told_when_it_is_called_off(api, tiny):
 
 def test_speculation_off_goes_to_the_twin_and_without_one_is_refused(api, worker, owner):
     off, main = {"speculation": {"mode": "off"}}, worker.row.pool
-    offers.describe_pool(main, None, drafter="dflash2")
+    pools.change(main, None, drafter="dflash2")
     assert answer(api.chat(**off)).error["param"] == "speculation.mode"
     with closing(ScriptedWorker(speculates=False)) as plain:
-        twin = offers.add_worker(plain.url, "plain", None).pool
-        offers.describe_pool(main, None, twin=twin)
+        twin = adding.register(plain.url, "plain", None).pool
+        pools.change(main, None, twin=twin)
         usages = [answer(api.chat(**fields)).usage for fields in ({}, off, {})]
         assert (len(worker.requests), len(plain.requests)) == (2, 1)
     assert [each["speculation"]["mode"] for each in usages] == ["exact", "off", "exact"]
@@ -162,19 +164,19 @@ def test_speculation_off_goes_to_the_twin_and_without_one_is_refused(api, worker
     assert '"why_no_race": ""' in owner.browser.get("/playground/").text
     for pool, wrong in ((twin, {"drafter": "x"}), (twin, {"twin": main}), (main, {"twin": main})):
         with pytest.raises(DraftlineError, match="twin"):
-            offers.describe_pool(pool, None, **wrong)
+            pools.change(pool, None, **wrong)
 
 
 def test_a_twin_serves_the_same_model_to_the_same_people(tiny, owner):
     main, plain = tiny.pools.get(), Pool.objects.create(name="plain", served_model="another")
-    offers.describe_pool(main, None, served_model="tiny")
+    pools.change(main, None, served_model="tiny")
     with pytest.raises(DraftlineError, match="plain serves another"):
-        offers.describe_pool(main, None, twin=plain)
-    offers.describe_pool(plain, None, served_model="tiny")
-    offers.describe_pool(main, None, twin=plain)
+        pools.change(main, None, twin=plain)
+    pools.change(plain, None, served_model="tiny")
+    pools.change(main, None, twin=plain)
     with pytest.raises(DraftlineError, match="main serves tiny"):
-        offers.describe_pool(Pool.objects.get(name="plain"), None, served_model="another")
-    assert "tiny is published with" in fit.short_context(plain, 2)
+        pools.change(Pool.objects.get(name="plain"), None, served_model="another")
+    assert "tiny is published with" in compatibility.short_context(plain, 2)
     standing = access.standing_in(owner.organisation.pk)
     assert access.twin_for(main, standing) == plain
     main.dedicated_to = owner.organisation

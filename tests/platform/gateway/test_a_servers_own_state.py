@@ -5,8 +5,10 @@ from contextlib import ExitStack, closing
 import pytest
 
 from draftline.core.errors import DraftlineError
-from draftline.fleet import adding, offers
+from draftline.fleet import lookups
 from draftline.fleet.models import Pool
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding
 from tests.support.guarded_worker import CachingWorker, GuardedWorker, LlamaCpp
 from tests.support.people import person
 
@@ -25,7 +27,7 @@ def added(worker, monkeypatch):
 
 
 def dedicate(organisation):
-    offers.describe_pool(Pool.objects.get(), None, dedicated_to=organisation)
+    pools.change(Pool.objects.get(), None, dedicated_to=organisation)
 
 
 def stock_vllm():
@@ -52,5 +54,5 @@ def test_a_cache_that_ignores_the_salt_never_changes_hands(owner, added):
         with pytest.raises(DraftlineError, match=f"detect others' prompts in the cache of {server.url}"):
             dedicate(other)
         assert Pool.objects.get().dedicated_to == before
-    offers.find_worker(server.url).delete()
+    lookups.find_worker(server.url).delete()
     dedicate(other)

@@ -6,9 +6,9 @@ import pytest
 import requests
 from django.utils import timezone
 
-from draftline.accounts import key_limits, keys
 from draftline.accounts.models import ApiKey
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.keys import api_keys, key_limits
 from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer
 
@@ -77,7 +77,7 @@ def test_a_wrong_key_is_a_401(gateway, secret):
 def test_revoking_a_key_acts_at_once_though_the_gateway_remembers_it(api, owner, monkeypatch):
     monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 3600)
     assert answer(api.chat()).status == 200
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     assert answer(api.chat()).error["code"] == "invalid_api_key"
 
 

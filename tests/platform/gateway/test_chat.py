@@ -4,7 +4,7 @@ import openai
 import pytest
 import requests
 
-from draftline.fleet import offers
+from draftline.catalogue import offers
 from draftline.fleet.models import Pool
 from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer, events

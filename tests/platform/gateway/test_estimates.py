@@ -3,7 +3,7 @@
 import pytest
 import requests
 
-from draftline.fleet import offers
+from draftline.catalogue import offers
 from draftline.usage.models import Receipt
 from tests.support.calls import answer, events
 from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS

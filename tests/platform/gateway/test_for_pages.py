@@ -6,9 +6,12 @@ import threading
 import pytest
 import requests
 
-from draftline.accounts import playground, suspension, team
+from draftline.accounts import suspension
 from draftline.core import downloads
-from draftline.usage import exports, pulse
+from draftline.keys import playground
+from draftline.reports import exports
+from draftline.teams import members
+from draftline.usage import pulse
 from tests.support.calls import Api, answer, events
 from tests.support.waiting import wait_until
 from tests.web import routes
@@ -28,7 +31,7 @@ def test_a_playground_token_is_charged_to_the_wallet_and_ends_with_its_holders_m
     theirs = Api(api.url, playground.new_token(developer.member))
     cost = answer(theirs.chat()).usage["cost"]
     assert api.balance() == 1 - cost < 1
-    team.remove(owner.member, developer.member)
+    members.remove(owner.member, developer.member)
     assert answer(theirs.chat()).status == 401
 
 

@@ -7,10 +7,10 @@ from decimal import Decimal
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import keys
+from draftline.accounts import credentials
+from draftline.catalogue import offers
+from draftline.catalogue.models import Model
 from draftline.core.errors import DraftlineError
-from draftline.fleet import offers
-from draftline.fleet.models import Model
 from draftline.usage.models import Receipt
 from draftline_billing import budgets, grants, reversals
 from draftline_billing.models import WHOLE_WALLET, Grant, Hold
@@ -145,7 +145,7 @@ def test_a_worker_that_counts_only_at_the_end_delivers_nothing_unpaid(penniless,
 
 def test_a_402_names_the_budget_that_was_hit_and_when_it_resets(api, owner, worker):
     worker.script.tokens = 8000
-    budgets.set_budget(owner.organisation.wallet_id, keys.spender(owner.key.pk), "daily", 100_000)
+    budgets.set_budget(owner.organisation.wallet_id, credentials.spender(owner.key.pk), "daily", 100_000)
     assert answer(api.chat()).usage["cost"] == Decimal("0.0001")
     message = answer(api.chat()).error["message"]
     assert message.startswith("This key's daily budget of $0.0001 has $0.00 left")

@@ -2,8 +2,8 @@ import json
 
 import requests
 
-from draftline.traffic import consent, exchanges
-from draftline.traffic.models import Exchange
+from draftline.tuning import consent, exchanges
+from draftline.tuning.models import Exchange
 from tests.support.calls import Api, answer, events
 from tests.support.traffic import keep, places_with
 

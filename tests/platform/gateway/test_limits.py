@@ -2,8 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 from draftline.accounts import organisations
-from draftline.fleet import offers
 from draftline.fleet.models import Worker
+from draftline.fleet.workers import adding
 from draftline_billing.models import Hold
 from tests.support.calls import Api, answer
 from tests.support.scripted_worker import ScriptedWorker
@@ -64,7 +64,7 @@ def test_a_request_that_queues_too_long_gets_a_free_503(api, worker, monkeypatch
 def test_the_least_busy_worker_gets_the_next_request(api, worker):
     with closing(ScriptedWorker()) as other:
         other.script = worker.script
-        offers.add_worker(other.url, "main", None)
+        adding.register(other.url, "main", None)
         worker.script.pause_after = 1
         responses = [api.chat(stream=True) for _ in range(4)]
         assert (worker.running, other.running) == (2, 2)

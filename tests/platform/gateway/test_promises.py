@@ -4,9 +4,11 @@ from contextlib import ExitStack, closing
 
 import pytest
 
+from draftline.catalogue import embedded
 from draftline.core.errors import DraftlineError
-from draftline.fleet import adding, embedded, offers, tasks
+from draftline.fleet import lookups
 from draftline.fleet.models import Pool, Worker
+from draftline.fleet.workers import adding, health_probes
 from draftline.usage.models import Receipt
 from tests.support.admin_commands import admin
 from tests.support.calls import answer
@@ -89,7 +91,7 @@ def test_a_twin_that_begins_to_draft_is_caught_in_its_answer_and_then_by_a_probe
     twin.script.speculates, twin.instead["/metrics"] = True, DRAFTING
     assert answer(api.chat(**OFF)).error["param"] == "speculation.mode"
     assert Receipt.objects.exclude(outcome="completed").get().cost_nanos == 0
-    tasks.probe_workers()
+    health_probes.probe_workers()
     twin.requests.clear()
     assert answer(api.chat(**OFF)).error["param"] == "speculation.mode" and not twin.requests
     assert "speculation" not in listed(api)["supported_parameters"]
@@ -152,26 +154,26 @@ def test_a_server_that_leaks_prompts_serves_only_a_pool_that_may_share_them(star
         add(server)
     admin("set-pool", "main", "--dedicate-to", owner.organisation.slug)
     add(server)
-    assert offers.live_workers()
+    assert lookups.live_workers()
     admin("set-pool", "main", "--shared")
-    assert not offers.live_workers()
-    tasks.probe_workers()
+    assert not lookups.live_workers()
+    health_probes.probe_workers()
     assert "--cache-ram 0" in Worker.objects.get(state="loading").problem
     admin("set-pool", "main", "--share-cache")
-    tasks.probe_workers()
-    assert offers.live_workers()
+    health_probes.probe_workers()
+    assert lookups.live_workers()
 
 
 def test_a_server_is_tested_again_once_it_has_been_away(started):
     add(server := started(CachingWorker(honours_salt=True)))
     for honours_salt in (False, True):
         server.instead["/health"], server.honours_salt = {"status": 503}, honours_salt
-        tasks.probe_workers()
+        health_probes.probe_workers()
         server.instead.clear()
-        tasks.probe_workers()
-        assert bool(offers.live_workers()) == honours_salt
+        health_probes.probe_workers()
+        assert bool(lookups.live_workers()) == honours_salt
     server.paths.clear()
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert "/v1/chat/completions" not in server.paths
 
 
@@ -180,10 +182,10 @@ def test_a_server_that_was_down_and_lists_no_models_gets_no_traffic_before_its_t
     server = started(CachingWorker(honours_salt=honours_salt))
     server.instead["/v1/models"] = {"status": 503}
     add(server)
-    assert not offers.live_workers()
+    assert not lookups.live_workers()
     server.instead["/v1/models"] = server.instead["/health"] = {"status": 404}
-    tasks.probe_workers()
-    assert bool(offers.live_workers()) == honours_salt
+    health_probes.probe_workers()
+    assert bool(lookups.live_workers()) == honours_salt
 
 
 def test_a_leak_is_found_behind_a_load_balancer(started):
@@ -201,19 +203,19 @@ def test_a_leak_is_found_behind_a_load_balancer(started):
 def test_a_slow_server_is_held_only_by_a_shared_pool_and_not_tested_in_every_round(
     started, monkeypatch, share_cache, state
 ):
-    monkeypatch.setattr("draftline.fleet.cache_test.SECONDS", 0.3)
+    monkeypatch.setattr("draftline.fleet.workers.cache_test.SECONDS", 0.3)
     Pool.objects.update(share_cache=share_cache)
     add(server := started(CachingWorker(honours_salt=True, reading_seconds=0.2)))
-    tasks.probe_workers()
+    health_probes.probe_workers()
     asked = server.paths.count("/v1/chat/completions")
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert (Worker.objects.get(url=server.url).state, server.paths.count("/v1/chat/completions")) == (state, asked)
 
 
 def test_an_endpoint_that_forbids_its_health_route_serves(started):
     (server := started(CachingWorker(honours_salt=True))).instead["/health"] = {"status": 403}
     add(server)
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert Worker.objects.filter(url=server.url, state="ready", problem="").exists()
 
 
@@ -236,7 +238,7 @@ def test_llama_cpp_reuses_prompts_only_for_a_dedicated_pool(api, owner, started)
     api.chat()
     admin("set-pool", "main", "--dedicate-to", owner.organisation.slug)
     api.chat()  # its slots still hold others' prompts
-    tasks.probe_workers()
+    health_probes.probe_workers()
     api.chat()
     assert [body.get("cache_prompt") for _, body in server.requests] == [False, False, None]
 

@@ -1,6 +1,7 @@
 """The limits of keys and tiers, as a client meets them."""
 
-from draftline.accounts import key_limits, organisations
+from draftline.accounts import organisations
+from draftline.keys import key_limits
 from tests.support.calls import Api, answer
 from tests.support.tiers import small_tiers
 from tests.support.waiting import wait_until

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline.accounts import key_limits, keys
 from draftline.accounts.models import ApiKey, Organisation
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.keys import api_keys, key_limits
 from draftline.usage import refusals, rollups
 from draftline.usage.models import Receipt, Refusal
 from tests.support.calls import Api, answer
@@ -82,13 +82,13 @@ def test_a_401_names_its_one_cause(api, owner):
     assert "begin with `dl-`" in cause("sk-proj-1234")
     assert "management token" in cause("dlm-1234")
     assert "no such API key" in cause(api.secret[:-1])
-    second = keys.rotate(owner.key, owner.user, timedelta(hours=1))
+    second = api_keys.rotate(owner.key, owner.user, timedelta(hours=1))
     assert api.chat().ok
-    third = keys.rotate(owner.key, owner.user)
+    third = api_keys.rotate(owner.key, owner.user)
     assert all("rotated" in cause(old) and "Use its new secret." in cause(old) for old in (api.secret, second))
     ApiKey.objects.update(expires_at=timezone.now())
     assert "expired on" in cause(third)
-    keys.revoke(owner.key, None)
+    api_keys.revoke(owner.key, None)
     assert "revoked on" in cause(third) and "revoked on" in cause(second)
 
 

@@ -7,11 +7,10 @@ import pytest
 from django.apps import apps
 from django.utils import timezone
 
-from draftline.accounts import key_limits
 from draftline.accounts.models import ApiKey
-from draftline.fleet import aliases, offers
-from draftline.fleet.models import Model
-from draftline.notices import model_news
+from draftline.catalogue import aliases, announcements, offers
+from draftline.catalogue.models import Model
+from draftline.keys import key_limits
 from draftline.usage import rollups
 from draftline.usage.models import Receipt
 from tests.support.calls import answer
@@ -92,7 +91,7 @@ def test_reports_and_notices_follow_it(api, owner, stranger, is_rolled_up):
     assert api.chat(model="small").ok
     assert found("tiny") == ["small", "tiny"]
     later = offer("tiny")
-    assert not model_news.users_of(later, timezone.now())
+    assert not announcements.users_of(later, timezone.now())
     assert api.chat().ok
     if is_rolled_up:
         rollups.roll_up()
@@ -100,6 +99,6 @@ def test_reports_and_notices_follow_it(api, owner, stranger, is_rolled_up):
         assert requests_by_model(group_by=group_by) == {"small": 2, "tiny": 1}
         assert requests_by_model(group_by=group_by, model="small") == {"small": 2}
     assert (found("small"), found("tiny")) == (["small", "tiny"], ["tiny"])
-    assert list(model_news.users_of(Model.objects.get(name="small"), timezone.now())) == [owner.organisation]
+    assert list(announcements.users_of(Model.objects.get(name="small"), timezone.now())) == [owner.organisation]
     offers.remove_model(later, None)
     assert (requests_by_model(group_by="model", model="tiny"), found("tiny")) == ({"tiny": 1}, ["tiny"])

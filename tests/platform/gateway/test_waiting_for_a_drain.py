@@ -3,7 +3,9 @@ from datetime import timedelta
 import pytest
 
 from draftline.core.errors import DraftlineError
-from draftline.fleet import draining, load, margins
+from draftline.fleet import load
+from draftline.fleet.workers import draining
+from draftline.reports import margins
 from tests.support.calls import answer
 
 

@@ -5,9 +5,13 @@ from contextlib import closing
 
 import pytest
 
+from draftline.catalogue import embedded, offers
+from draftline.catalogue.models import Model
 from draftline.core.errors import DraftlineError
-from draftline.fleet import adding, embedded, load, offers, tasks
-from draftline.fleet.models import Model, Worker
+from draftline.fleet import load
+from draftline.fleet.models import Worker
+from draftline.fleet.pools import pools
+from draftline.fleet.workers import adding, health_probes
 from tests.support.guarded_worker import GuardedWorker
 from tests.support.waiting import wait_until
 
@@ -21,7 +25,7 @@ def server(worker, monkeypatch):
 
 
 def status_after_a_probe():
-    tasks.probe_workers()
+    health_probes.probe_workers()
     return load.read().status(Worker.objects.get())
 
 
@@ -54,7 +58,7 @@ def test_one_that_fails_only_its_answers_stays_ejected_while_the_gateway_is_idle
 def test_a_model_that_is_named_as_an_adapter_is_answered_by_that_adapter(api, server):
     listed = [{"id": "base", "max_model_len": 8192, "parent": None}, {"id": "Legal", "root": "/lora", "parent": "base"}]
     server.instead["/v1/models"] = {"text": json.dumps({"data": listed})}
-    offers.describe_pool(offers.pool_named("main"), None, served_model="base")
+    pools.change(pools.named("main"), None, served_model="base")
     offers.offer_model("legal", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=8192)
     adding.add_worker(server.url, "main", None)
     for model, served in (("legal", "Legal"), ("tiny", "base")):

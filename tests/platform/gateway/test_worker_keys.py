@@ -9,13 +9,16 @@ import pytest
 from typer.testing import CliRunner
 
 from draftline.accounts.models import AuditEvent
+from draftline.catalogue import embedded
 from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
-from draftline.doctor import pools as doctor
-from draftline.doctor.findings import Broken
-from draftline.fleet import adding, embedded, offers, tasks, worker_keys
+from draftline.fleet import lookups
 from draftline.fleet.models import Pool, Worker
-from draftline.pool_check import runs
+from draftline.fleet.pools import worker_keys
+from draftline.fleet.workers import adding, health_probes
+from draftline.ops.doctor import pools as doctor
+from draftline.ops.doctor.findings import Broken
+from draftline.ops.pool_check import runs
 from draftline.usage.models import Receipt
 from tests.support.admin_commands import admin, printed, row
 from tests.support.calls import answer
@@ -104,13 +107,13 @@ def test_a_worker_added_by_address_is_rotated_under_traffic(api, pool, started, 
         more()
         engine.keys = {FIRST, SECOND} if server_first else {FIRST}
         worker_keys.give(pool, None, SECOND)
-        tasks.probe_workers()
+        health_probes.probe_workers()
         more()
         engine.keys = {SECOND}
         more()
-        tasks.probe_workers()
+        health_probes.probe_workers()
         more()
-    assert worker_keys.at(engine.url, "main") == [SECOND] and offers.live_workers().get().problem == ""
+    assert worker_keys.at(engine.url, "main") == [SECOND] and lookups.live_workers().get().problem == ""
     assert FLEET not in engine.keys_seen
 
 
@@ -127,7 +130,7 @@ def test_a_pools_key_goes_to_its_own_workers_and_no_other_key_does(api, pool, st
             admin("add-worker", server.url, "--pool", name)
     with pytest.raises(DraftlineError, match="would be sent the fleet's key"):
         admin("set-worker-key", "main", "--default")
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert [doctor.serves(each) for each in Pool.objects.all()] == ["Workers that answer: 1."] * 2
     runs.run(check := runs.ask(pool, None, {"concurrency": [1], "tool_calls": 0}, starts_now=True))
     assert check.report and api.chat().status_code == 200
@@ -140,14 +143,14 @@ def test_a_worker_with_another_key_is_never_ready_and_is_not_sent_the_wrong_one_
     with pytest.raises(DraftlineError, match=r"401\. Give the worker .* set-worker-key"):
         embedded.register(engine.url, "m", {"id": "scripted", "max_model_len": 64}, 0)
     assert "set-worker-key" in admin("add-worker", engine.url, "--pool", "main")["problem"]
-    assert not offers.live_workers()
+    assert not lookups.live_workers()
     engine.keys_seen.clear()
     worker_keys.give(pool, None, SECOND)
-    tasks.probe_workers()
+    health_probes.probe_workers()
     assert "pool's key" in Worker.objects.get(state="loading").problem and SECOND not in Worker.objects.get().problem
     worker_keys.give(pool, None, FIRST)
-    tasks.probe_workers()
-    assert offers.live_workers() and engine.keys_seen == {FIRST, SECOND}
+    health_probes.probe_workers()
+    assert lookups.live_workers() and engine.keys_seen == {FIRST, SECOND}
 
 
 def test_a_misspelt_pool_does_not_send_the_fleets_key_to_another_pools_server(pool, started):

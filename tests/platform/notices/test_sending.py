@@ -7,8 +7,8 @@ from django.db import connections
 from django.utils import timezone
 
 from draftline.accounts.models import Membership, User
-from draftline.notices import outbox, sending
-from draftline.notices.models import Notice
+from draftline.outbox import notices, sending
+from draftline.outbox.models import Notice
 from tests.support.mail_server import MailServer
 
 
@@ -24,7 +24,7 @@ def server(settings, owner):
 
 
 def queue(person, key="news"):
-    outbox.queue(person.organisation, key=key, subject="The key “Café”\nis used up", body="Half of it: ½")
+    notices.queue(person.organisation, key=key, subject="The key “Café”\nis used up", body="Half of it: ½")
 
 
 def add_owner(person, address, verified=True, **fields):

@@ -7,9 +7,11 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from draftline.accounts import key_limits, keys, monthly_cap
-from draftline.notices import low_balance, tasks
-from draftline.notices.models import Notice
+from draftline.catalogue import announcements
+from draftline.credit import budget_alerts, expiry_alerts, low_balance, monthly_cap
+from draftline.keys import api_keys, key_limits
+from draftline.outbox import sending
+from draftline.outbox.models import Notice
 from draftline_billing import database, grants
 from tests.support.people import person
 
@@ -17,8 +19,8 @@ REQUEST_NANOS = 200_000
 
 
 def sweep():
-    for task in tasks.SCHEDULE_SECONDS:
-        task.run()
+    for task in (low_balance.sweep, budget_alerts.sweep, expiry_alerts.sweep, announcements.sweep, sending.send_due):
+        task()
 
 
 @pytest.fixture
@@ -113,7 +115,7 @@ def test_a_revoked_keys_budget_is_not_told(owner, news):
     owner.give("1")
     key_limits.change(owner.key, owner.user, budget_nanos=REQUEST_NANOS)
     spend(owner, 1)
-    keys.revoke(owner.key, owner.user)
+    api_keys.revoke(owner.key, owner.user)
     assert news() == []
 
 

@@ -10,11 +10,11 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
-from draftline.notices.models import Notice
-from draftline.payments import tasks
+from draftline.outbox.models import Notice
+from draftline.payments import news
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
-from draftline_billing.payments import sweep
+from draftline_billing.payments import charging, sweep
 from draftline_billing.payments.models import AutoTopUp, Payment
 from tests.support.stripe_stand_in.account import GOOD_CARD
 from tests.support.stripe_stand_in.server import signature
@@ -95,7 +95,8 @@ class Shop:
         sweep.check_what_is_due(timezone.now() + self._ahead)
 
     def tick(self):
-        tasks.top_up_wallets()
+        charging.top_up_due_wallets()
+        news.pass_on()
 
     def balance(self):
         return format_usd(self.owner.balance().balance_nanos)

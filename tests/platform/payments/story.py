@@ -7,12 +7,12 @@ from django.utils import timezone
 
 from draftline.accounts import organisations
 from draftline.accounts.models import User
-from draftline.notices.models import Notice
-from draftline.payments import buying, tasks
+from draftline.outbox.models import Notice
+from draftline.payments import buying, news
 from draftline.usage import audit
 from draftline_billing import wallets
 from draftline_billing.money import NANOS_PER_CENT, format_usd, parse_usd
-from draftline_billing.payments import auto_top_up, stripe_api, sweep
+from draftline_billing.payments import auto_top_up, charging, stripe_api, sweep
 from draftline_billing.payments.models import Bookmark, CardSetup, Payment
 from tests.support.stripe_stand_in.account import DECLINED_LATER, DISPUTED_CARD, GOOD_CARD
 
@@ -68,7 +68,8 @@ class Story:
             if time.monotonic() > deadline:
                 raise SystemExit(f"FAILED: {what}. The balance is {self.balance()}.")
             time.sleep(self.pause_seconds)
-            tasks.top_up_wallets()
+            charging.top_up_due_wallets()
+            news.pass_on()
             Bookmark.objects.update(check_at=None)  # nothing waits for its turn
             sweep.find_reversals()
             for orders in (Payment.objects, CardSetup.objects):

@@ -6,7 +6,7 @@ import uuid
 import pytest
 from django.db import transaction
 
-from draftline.accounts import credit
+from draftline.credit import adjustments
 from draftline.payments import buying
 from draftline.usage import audit
 from draftline_billing.errors import BillingError
@@ -21,7 +21,7 @@ def test_purchased_credit_is_taken_back_only_through_its_payment(shop):
     session = shop.buy("20")
     shop.hear()
     with pytest.raises(BillingError, match="Refund its payment"):
-        credit.revoke(Grant.objects.get(), None, reason="To be refunded")
+        adjustments.revoke(Grant.objects.get(), None, reason="To be refunded")
     shop.refund(session, 2000)
     shop.hear()
     assert shop.balance() == "$0.00"

@@ -6,10 +6,12 @@ import pytest
 from django.core.cache import cache
 from django.utils import timezone
 
-from draftline.accounts import closing, credit, tiers
+from draftline.accounts import tiers
 from draftline.accounts.models import Tier
-from draftline.doctor import payments as doctor
-from draftline.doctor.findings import Broken, Noted
+from draftline.credit import adjustments
+from draftline.ops.doctor import payments as doctor
+from draftline.ops.doctor.findings import Broken, Noted
+from draftline.teams import closing
 from draftline_billing import holds, position, purchases, statements, wallets
 from draftline_billing.errors import BillingError
 from draftline_billing.journal import open_journal
@@ -72,7 +74,7 @@ def test_play_money_cannot_be_spent_once_the_key_is_live(shop, settings, first):
     shop.buy("500")
     shop.hear()
     refunded, kept = shop.owner.spend(), shop.owner.spend()
-    credit.refund(refunded, None, reason="Sorry")
+    adjustments.refund(refunded, None, reason="Sorry")
     assert tiers.of(organisation) != lowest
     use_key(shop, settings, "sk_live_standin")
     assert tiers.of(organisation) == lowest and purchases.has_only_promo_credit(organisation.wallet_id)
@@ -86,7 +88,7 @@ def test_play_money_cannot_be_spent_once_the_key_is_live(shop, settings, first):
         wallets.apply_what_is_due()
     assert shop.ledger()[-2:] == [("revocation", "-$499.9996"), ("revocation", "-$0.0002")]
     with pytest.raises(BillingError, match="test card"):
-        credit.refund(kept, None, reason="Sorry")
+        adjustments.refund(kept, None, reason="Sorry")
     shop.buy("20")
     shop.sweep()
     assert shop.balance() == "$20.00"

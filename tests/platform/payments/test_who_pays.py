@@ -5,9 +5,11 @@ import pytest
 from allauth.account.models import EmailAddress
 from django.test import override_settings
 
-from draftline.accounts import campaigns, closing, credit, suspension, team
+from draftline.accounts import suspension
 from draftline.core.errors import DraftlineError
 from draftline.payments import buying
+from draftline.promos import campaigns, redeeming
+from draftline.teams import closing, members
 from draftline_billing.errors import BillingError
 from draftline_billing.payments.models import AutoTopUp
 from tests.platform.payments.shopping import Shop, at_once, session_of
@@ -28,9 +30,9 @@ def test_a_suspension_ends_auto_top_up_until_it_is_lifted(shop):
 def test_someone_who_is_removed_is_no_longer_charged_or_sent_receipts(shop, bookkeeper, developer):
     shop.owner.give("6")
     Shop(bookkeeper, shop.stand_in).set_up_auto_top_up()
-    team.remove(shop.owner.member, developer.member)
+    members.remove(shop.owner.member, developer.member)
     assert shop.state() == "on"
-    team.remove(shop.owner.member, bookkeeper.member)
+    members.remove(shop.owner.member, bookkeeper.member)
     shop.spend(2)
     assert (shop.mail(), shop.statuses(), AutoTopUp.objects.get().card_id) == (["Auto top-up is off"], [], "")
     shop.buy()
@@ -157,7 +159,7 @@ def test_a_card_for_a_promo_can_be_removed_and_still_redeems_only_once(shop, str
         setup = buying.save_card_for_promo(buying.Buyer(who.user, who.organisation, "http://x"), once=uuid.uuid4())
         shop.stripe.pay(setup.session_id, DECLINED_LATER)
         shop.hear()
-        credit.redeem(who.organisation, "HELLO", who.user)
+        redeeming.redeem(who.organisation, "HELLO", who.user)
 
     campaigns.create_from_fields("HELLO", None, amount_nanos=10**9, needs_card=True)
     shop.set_up_auto_top_up()

@@ -10,12 +10,14 @@ import typst
 from allauth.account.models import EmailAddress
 from django.db import IntegrityError, transaction
 
-from draftline.accounts import closing, credit, keys
-from draftline.notices import sending
-from draftline.notices.models import Notice
+from draftline.keys import api_keys
+from draftline.outbox import sending
+from draftline.outbox.models import Notice
+from draftline.promos import campaigns, redeeming
 from draftline.site import profile
 from draftline.statements import as_pdf, details, issuing, lines, typesetting
 from draftline.statements.models import Issued
+from draftline.teams import closing
 from draftline.usage import audit, retention, rollups
 from draftline.usage.models import MonthlyCharge, Receipt
 from draftline_billing import grants, reversals
@@ -32,7 +34,7 @@ MONTH, NAME = LAST_MONTH.date(), f"{LAST_MONTH:%Y-%m}"
 @pytest.fixture
 def spent(owner):
     """Last month, at odd prices that changed, through two keys. Half is rolled up."""
-    rng, second = random.Random(0), keys.create(owner.organisation, "=1+1", owner.user)[0]
+    rng, second = random.Random(0), api_keys.create(owner.organisation, "=1+1", owner.user)[0]
     with on_day(1):
         owner.give("50")
         for number in range(24):
@@ -114,10 +116,10 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
     def spend(dollars):
         owner.spend(prompt_tokens=dollars * 10**6, completion_tokens=0)
 
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
     with on_day(1):
         owner.give("3", expires_at=LAST_MONTH + timedelta(days=2))
-        credit.redeem(owner.organisation, "HELLO", None)
+        redeeming.redeem(owner.organisation, "HELLO", None)
         bought = owner.buy("20")
         spend(1)
     with on_day(9):
@@ -141,12 +143,12 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
 
 
 def test_a_refund_takes_paid_credit_before_promo_credit(owner):
-    credit.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create_promo("HELLO", 5 * 10**9, None)
     with on_day(1):
         bought = owner.buy("10")
         owner.spend(prompt_tokens=10**7, completion_tokens=0)
         owner.buy("20")
-        credit.redeem(owner.organisation, "HELLO", None)
+        redeeming.redeem(owner.organisation, "HELLO", None)
         reversals.match(bought, refunded_nanos=10**9, disputed_nanos=0)
     rows = section(file_of(owner, "csv"), "balance_by_source")
     assert [(row["source"], Decimal(row["amount"])) for row in rows if row["description"] == "Refunded"] == [

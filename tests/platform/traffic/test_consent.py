@@ -7,13 +7,14 @@ from django.db import connection
 from django.db.models import F
 
 from draftline.accounts.models import AuditEvent, Membership
+from draftline.catalogue import offers
 from draftline.core.errors import DraftlineError
-from draftline.drafters import privacy
-from draftline.drafters.judgement import Judgement
-from draftline.drafters.models import DrafterVersion
-from draftline.fleet import offers
-from draftline.traffic import consent, erasing, exchanges, exports, tasks, tuner, tunings
-from draftline.traffic.models import Consent, Exchange, Tuning
+from draftline.fleet.drafters import privacy
+from draftline.fleet.drafters.judgement import Judgement
+from draftline.fleet.drafters.models import DrafterVersion
+from draftline.fleet.pools import pools
+from draftline.tuning import consent, erasing, exchanges, exports, jobs, tuner
+from draftline.tuning.models import Consent, Exchange, Tuning
 from tests.support.traffic import keep, places_with
 
 JSON = "application/json"
@@ -35,7 +36,7 @@ def texts_of(kept):
 @pytest.fixture
 def pool(db):
     model, _ = offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=512)
-    offers.describe_pool(pool := model.pools.get(), None, served_model="tiny")
+    pools.change(pool := model.pools.get(), None, served_model="tiny")
     return pool
 
 
@@ -85,7 +86,7 @@ def test_text_expires_without_the_sweep_and_more_days_do_not_bring_it_back(owner
     choose(owner, days=30)
     assert texts_of(Exchange.objects.all()) == ["new"]
     let_days_pass(31)
-    tasks.delete_expired_traffic()
+    erasing.sweep()
     assert not Exchange.objects.exists()
 
 
@@ -96,7 +97,7 @@ def test_a_deletion_that_is_cut_short_still_holds_and_the_sweep_ends_it(owner, m
         patch.setattr(erasing, "erase", lambda _: None)
         choose(owner, days=None)
         assert choose(owner, days=7).json()["data"]["requests"] == 0
-    tasks.delete_expired_traffic()
+    erasing.sweep()
     assert not Exchange.objects.exists()
 
 
@@ -105,7 +106,7 @@ def test_only_the_newest_are_kept_past_a_limit(owner, monkeypatch, limit, value)
     monkeypatch.setattr(erasing, limit, value)
     choose(owner, days=7)
     keep(owner, "a", "b", "c")
-    tasks.delete_expired_traffic()
+    erasing.sweep()
     assert texts_of(Exchange.objects.all()) == ["b", "c"]
 
 
@@ -121,14 +122,14 @@ def test_text_trains_only_its_own_dedicated_pool_unless_it_is_shared(owner, stra
     assert usable() == ["shared"]
     assert len(list(exports.for_pool(pool, None))) == 1
     assert AuditEvent.objects.get(action="traffic.exported").organisation == stranger.organisation
-    offers.describe_pool(pool, None, dedicated_to=owner.organisation)
+    pools.change(pool, None, dedicated_to=owner.organisation)
     assert usable() == ["private"]
 
 
 @pytest.fixture
 def busy_pool(owner, pool):
     choose(owner, days=7, shares=True)
-    keep(owner, *map(str, range(tunings.MIN_PROMPTS)))
+    keep(owner, *map(str, range(jobs.MIN_PROMPTS)))
     return pool
 
 
@@ -142,43 +143,43 @@ def test_staff_start_follow_and_cancel_a_job(staff, owner, busy_pool):
     assert staff.browser.get("/api/v1/tunings?pool=main").json()["data"] == [job]
     assert [staff.browser.post(f"/api/v1/tunings/{job['id']}/cancel").status_code for _ in range(2)] == [200, 409]
     assert staff.browser.get(f"/api/v1/tunings/{job['id']}").json()["data"]["state"] == "cancelled"
-    assert tunings.claim() is None
+    assert jobs.claim() is None
 
 
 def test_a_pool_with_too_little_traffic_is_refused_with_the_remedy(owner, pool):
     choose(owner, days=7)
-    keep(owner, *map(str, range(tunings.MIN_PROMPTS)))
+    keep(owner, *map(str, range(jobs.MIN_PROMPTS)))
     with pytest.raises(
         DraftlineError, match=r"may use 0\. It serves everyone, so owners must opt in and agree to share"
     ):
-        tunings.start(pool, None)
+        jobs.start(pool, None)
 
 
 def test_a_job_whose_process_dies_is_taken_over_but_not_for_ever(busy_pool):
     def claim_after_a_silence():
-        Tuning.objects.update(seen_at=F("seen_at") - 2 * tunings.SILENT_AFTER)
-        return tunings.claim()
+        Tuning.objects.update(seen_at=F("seen_at") - 2 * jobs.SILENT_AFTER)
+        return jobs.claim()
 
-    tunings.start(busy_pool, None)
-    first = tunings.claim()
-    assert tunings.claim() is None
+    jobs.start(busy_pool, None)
+    first = jobs.claim()
+    assert jobs.claim() is None
     second = claim_after_a_silence()
-    assert (tunings.report(first), tunings.report(second)) == (False, True)
+    assert (jobs.report(first), jobs.report(second)) == (False, True)
     assert claim_after_a_silence() and claim_after_a_silence() is None
     assert Tuning.objects.get().state == "failed"
 
 
 @pytest.mark.parametrize("choice", [{"days": None}, {"days": 7}, {"days": 1, "shares": True}, "expiry"])
 def test_withdrawn_text_ends_a_job_and_the_folder_that_a_dead_process_left(owner, busy_pool, choice):
-    job = tunings.start(busy_pool, None)
+    job = jobs.start(busy_pool, None)
     job.sources.add(owner.organisation)
     erasing.folder_of(job.pk).mkdir(parents=True)
     choose(owner, days=8, shares=True)
-    tasks.delete_expired_traffic()
+    erasing.sweep()
     assert erasing.folder_of(job.pk).exists()
     if choice == "expiry":
         Tuning.objects.update(text_expires_at=F("created_at"))
-        tasks.delete_expired_traffic()
+        erasing.sweep()
     else:
         choose(owner, **choice)
     assert (Tuning.objects.get().state, erasing.folder_of(job.pk).exists()) == ("cancelled", False)
@@ -186,8 +187,8 @@ def test_withdrawn_text_ends_a_job_and_the_folder_that_a_dead_process_left(owner
 
 def test_only_those_whose_text_a_job_took_can_end_it_and_it_lasts_as_long_as_the_text(owner, stranger, busy_pool):
     choose(stranger, days=7, shares=True)
-    tunings.start(busy_pool, None)
-    assert tuner._choose_exchanges(tunings.claim()).count() == tunings.MIN_PROMPTS
+    jobs.start(busy_pool, None)
+    assert tuner._choose_exchanges(jobs.claim()).count() == jobs.MIN_PROMPTS
     choose(stranger, days=None)
     job = Tuning.objects.get()
     assert (job.state, job.text_expires_at) == ("running", Exchange.objects.earliest("pk").created_at + timedelta(7))
@@ -219,5 +220,5 @@ def test_text_that_a_reader_kept_in_sqlites_files_goes_at_the_next_sweep(transac
         reader.executescript("BEGIN; SELECT count(*) FROM traffic_exchange")
         choose(owner, days=None)
         assert places_with("stubborn")
-    tasks.delete_expired_traffic()
+    erasing.sweep()
     assert places_with("stubborn") == []

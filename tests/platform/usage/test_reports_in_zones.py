@@ -6,7 +6,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from draftline.usage import reports, rollups, runs, totals
+from draftline.reports import over_time, runs
+from draftline.usage import rollups, totals
 from draftline.usage.models import Receipt, Rollup
 from draftline.usage.totals import Totals
 
@@ -56,10 +57,10 @@ def added_one_by_one(start, end, **only):
 @pytest.mark.parametrize("zone", FIRST_DAYS)
 def test_a_day_in_any_zone_has_exactly_its_own_requests(owner, zone):
     add_receipts(owner, edges := midnights(zone))
-    report = reports.between(owner.organisation, edges, group_by=["model"])
+    report = over_time.between(owner.organisation, edges, group_by=["model"])
     assert list(map(figures, report.buckets.values())) == [added_one_by_one(*day) for day in pairwise(edges)]
-    assert figures(report.groups[reports.Group(model="a")]) == added_one_by_one(edges[0], edges[-1], model="a")
-    only_b = reports.between(owner.organisation, edges, reports.Group(model="b"))
+    assert figures(report.groups[over_time.Group(model="a")]) == added_one_by_one(edges[0], edges[-1], model="a")
+    only_b = over_time.between(owner.organisation, edges, over_time.Group(model="b"))
     assert figures(only_b.total) == added_one_by_one(edges[0], edges[-1], model="b")
 
 
@@ -67,7 +68,7 @@ def test_where_only_whole_days_are_kept_each_counts_once_for_the_nearest(owner):
     add_receipts(owner, edges := midnights("America/New_York"))
     rollups.roll_up()
     Rollup.objects.exclude(period="day").delete()
-    days = reports.between(owner.organisation, edges).buckets.values()
+    days = over_time.between(owner.organisation, edges).buckets.values()
     assert list(map(figures, days)) == [added_one_by_one(*day) for day in pairwise(midnights("UTC"))]
 
 

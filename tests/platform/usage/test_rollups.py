@@ -5,7 +5,8 @@ import pytest
 from django.db import connection
 from django.utils import timezone
 
-from draftline.usage import audit, histograms, reports, rollups, settling
+from draftline.reports import over_time
+from draftline.usage import audit, histograms, rollups, settling
 from draftline.usage.models import Receipt, Rollup
 from draftline_billing import holds
 from draftline_billing.journal import open_journal
@@ -20,7 +21,7 @@ def spend_at(person, moment, **facts):
 
 def report(person, period, **filters):
     minute = timedelta(minutes=1)
-    return reports.usage(person.organisation, Rollup.Period(period), MIDNIGHT - minute, MIDNIGHT + minute, **filters)
+    return over_time.usage(person.organisation, Rollup.Period(period), MIDNIGHT - minute, MIDNIGHT + minute, **filters)
 
 
 @pytest.mark.parametrize(("period", "requests"), [("minute", [1, 2, 0]), ("hour", [1, 2]), ("day", [1, 2])])

@@ -3,10 +3,12 @@ from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.urls import reverse
 
-from draftline.accounts import credit
 from draftline.accounts.models import Tier
-from draftline.drafters import rollouts, versions
-from draftline.fleet import offers, pins
+from draftline.catalogue import offers, pins
+from draftline.fleet import lookups
+from draftline.fleet.drafters import rollouts, versions
+from draftline.fleet.workers import adding
+from draftline.promos import campaigns
 from draftline.site import policies
 from draftline.usage.models import Receipt
 from draftline_billing import holds
@@ -29,11 +31,11 @@ def fill_every_table(number):
     wallet_id = member.organisation.wallet_id
     with open_journal([wallet_id]) as journal:
         holds.take(journal, wallet_id, f"req_{number}", least_nanos=1, wanted_nanos=1000, notes={})
-    credit.create_promo(f"CODE{number}", 1, None)
+    campaigns.create_promo(f"CODE{number}", 1, None)
     offers.offer_model(f"m{number}", f"p{number}", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
-    offers.add_worker(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
-    pins.add(member.organisation, offers.find_pool(f"p{number}"), None, key=member.key)
-    pool = offers.find_pool(f"p{number}")
+    adding.register(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
+    pins.add(member.organisation, lookups.find_pool(f"p{number}"), None, key=member.key)
+    pool = lookups.find_pool(f"p{number}")
     rollouts.roll_out(pool, versions.add_from_hub(pool, "acme/drafter", None), None, unjudged=True)
     customer = Customer.objects.create(wallet_id=wallet_id, livemode=False, name="Member", email=member.user.email)
     payment = Payment.objects.create(customer=customer, kind="checkout", credit_nanos=10**9)

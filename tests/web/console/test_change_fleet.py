@@ -3,8 +3,10 @@ from contextlib import closing
 import pytest
 
 from draftline.accounts.models import AuditEvent
-from draftline.fleet import aliases, offers, pins
-from draftline.fleet.models import Model, Pin, Pool, Worker
+from draftline.catalogue import aliases, pins
+from draftline.catalogue.models import Model, Pin
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import pools
 from tests.support.scripted_worker import ScriptedWorker
 from tests.web.reading import edit, edit_form, text
 
@@ -54,7 +56,7 @@ def test_a_workers_address_is_tidied_so_that_it_cannot_be_added_twice(staff, mod
 
 
 def test_all_of_a_pools_settings_are_saved_or_explained(staff, owner):
-    address = f"/console/fleet/pools/{offers.pool_named('main').pk}/settings/"
+    address = f"/console/fleet/pools/{pools.named('main').pk}/settings/"
     edit(staff.browser, address, default_parameters="temperature=0.6, top_k=20", reasoning_efforts="low,high")
     changes = {"default_parameters": {"temperature": 0.6, "top_k": 20}, "reasoning_efforts": ["low", "high"]}
     assert AuditEvent.objects.latest("pk").details == {"name": "main", "changes": changes}
@@ -67,7 +69,7 @@ def test_all_of_a_pools_settings_are_saved_or_explained(staff, owner):
 
 
 def test_pins_and_dedication_are_refused_beside_their_fields(staff, owner, stranger):
-    pool, address = offers.pool_named("main"), f"/console/organisations/{owner.organisation.pk}/pin/"
+    pool, address = pools.named("main"), f"/console/organisations/{owner.organisation.pk}/pin/"
     assert "is not one of" in text(edit(staff.browser, address, pool=pool.pk, key=stranger.key.pk), "id_key_error")
     for _ in range(2):
         assert "All its keys, to main" in text(edit(staff.browser, address, pool=pool.pk), "pins")
@@ -78,7 +80,7 @@ def test_pins_and_dedication_are_refused_beside_their_fields(staff, owner, stran
 
 
 def test_removing_a_pool_is_recorded_with_its_pins(staff, owner):
-    pool = offers.pool_named("spare")
+    pool = pools.named("spare")
     pins.add(owner.organisation, pool, None)
     staff.browser.post(f"/console/fleet/pools/{pool.pk}/remove/")
     assert not Pool.objects.exists()

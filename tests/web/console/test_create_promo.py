@@ -1,7 +1,7 @@
 import pytest
 
-from draftline.accounts import campaigns, credit
 from draftline.accounts.models import AuditEvent
+from draftline.promos import campaigns, redeeming
 from draftline_billing.campaigns import Terms
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import parse_usd
@@ -14,7 +14,7 @@ FORM = {"code": " launch ", "amount_nanos": "$2.50", "max_redemptions": "10"}
 
 def test_a_new_code_can_be_redeemed(staff, owner):
     submit(staff.browser, ADD, **FORM)
-    assert credit.redeem(owner.organisation, "LAUNCH", owner.user).amount_nanos == parse_usd("2.50")
+    assert redeeming.redeem(owner.organisation, "LAUNCH", owner.user).amount_nanos == parse_usd("2.50")
     assert PromoCode.objects.get().campaign.max_redemptions == 10
     assert AuditEvent.objects.get(action="promo.created").actor == staff.user.email
 
@@ -29,7 +29,7 @@ def test_a_new_code_can_be_redeemed(staff, owner):
     ],
 )
 def test_a_mistake_is_named_beside_its_field(staff, field, typed, cause):
-    credit.create_promo("TAKEN", 1, None)
+    campaigns.create_promo("TAKEN", 1, None)
     assert cause in text(submit(staff.browser, ADD, **FORM | {field: typed}), f"id_{field}_error")
     assert PromoCode.objects.count() == 1
 
@@ -43,7 +43,7 @@ def test_a_batch_keeps_its_terms_and_shows_its_results(staff, owner):
     assert "Download codes" in submit(staff.browser, ADD, **FORM, **terms, credit_days="30").text
     promo = PromoCode.objects.first()
     assert (promo.campaign.new_organisations_only, promo.campaign.credit_days) == (True, 30)
-    credit.redeem(owner.organisation, promo.code, owner.user)
+    redeeming.redeem(owner.organisation, promo.code, owner.user)
     owner.spend()
     assert "$0.0002" in text(staff.browser.get("/console/campaigns/"))
 
@@ -52,14 +52,14 @@ def test_a_batch_says_how_many_codes_are_left(staff, owner, stranger):
     campaign = campaigns.create("BATCH", Terms(10**9), None, batch=3)
     first, second, third = campaign.codes.all()
     address = f"/console/campaigns/{campaign.pk}/"
-    credit.redeem(owner.organisation, first.code, owner.user)
+    redeeming.redeem(owner.organisation, first.code, owner.user)
     assert "BATCH On" in (page := text(staff.browser.get(address))) and "2 of 3 codes left" in page
     staff.browser.post(f"{address}code/", {"code": second.code.lower(), "off": ""})
     assert "1 of 3 codes left" in text(staff.browser.get("/console/campaigns/"))
-    credit.redeem(stranger.organisation, third.code, stranger.user)
+    redeeming.redeem(stranger.organisation, third.code, stranger.user)
     assert "BATCH No code is on" in text(staff.browser.get(address))
     staff.browser.post(f"{address}code/", {"code": second.code, "on": ""})
-    credit.redeem(staff.organisation, second.code, staff.user)
+    redeeming.redeem(staff.organisation, second.code, staff.user)
     assert "BATCH Used up" in text(staff.browser.get(address))
 
 
@@ -73,7 +73,7 @@ def test_a_batch_says_how_many_codes_are_left(staff, owner, stranger):
     ],
 )
 def test_a_campaign_that_cannot_be_redeemed_does_not_say_on(staff, facts, state):
-    campaign = credit.create_promo("LAUNCH", 1, None).campaign
+    campaign = campaigns.create_promo("LAUNCH", 1, None).campaign
     Campaign.objects.update(**facts)
     for address in ("/console/campaigns/", f"/console/campaigns/{campaign.pk}/"):
         assert f"LAUNCH {state}" in text(staff.browser.get(address))

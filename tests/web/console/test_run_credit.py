@@ -1,6 +1,8 @@
 import pytest
 
-from draftline.accounts import credit, tiers
+from draftline.accounts import tiers
+from draftline.promos import campaigns
+from draftline.promos import redeeming as promos_redeeming
 from draftline.usage import audit_runs
 from draftline_billing.models import Campaign, Wallet
 from tests.web.reading import once, submit, text
@@ -36,7 +38,7 @@ def test_a_request_is_refunded_once(staff, owner, page):
 
 def test_a_suspended_organisation_is_told_why_and_keeps_its_credit(staff, owner, page):
     owner.give("5")
-    credit.create_promo("MORE", 10**9, None)
+    campaigns.create_promo("MORE", 10**9, None)
     submit(staff.browser, f"{page}suspend/", reason="Chargebacks")
     refused = owner.program.get("/v1/credits")
     assert refused.status_code == 403 and "Chargebacks" in refused.json()["error"]["message"]
@@ -66,7 +68,7 @@ def test_a_campaign_is_made_once_after_a_refusal_and_then_followed(staff, owner)
     for _ in range(2):
         staff.browser.post("/console/campaigns/new/", form | {"code": "LAUNCH", "batch": 3})
     campaign = Campaign.objects.get()
-    credit.redeem(owner.organisation, campaign.codes.first().code, owner.user)
+    promos_redeeming.redeem(owner.organisation, campaign.codes.first().code, owner.user)
     owner.spend()
     followed = staff.browser.post(f"/console/campaigns/{campaign.pk}/off/", follow=True)
     assert "Spent$0.0002" in text(followed, "results") and "$4.9998" in text(followed, "redemptions")

@@ -1,10 +1,13 @@
 import pytest
 from django.contrib.auth.models import Permission
 
-from draftline.drafters import versions
-from draftline.fleet import join_tokens, load, offers, sightings
-from draftline.fleet.models import Model, Pool
-from draftline.traffic import consent, tunings
+from draftline.catalogue.models import Model
+from draftline.fleet import load
+from draftline.fleet.drafters import versions
+from draftline.fleet.models import Pool
+from draftline.fleet.pools import join_tokens
+from draftline.fleet.workers import adding, uptime
+from draftline.tuning import consent, jobs
 from tests.support.people import person
 from tests.support.traffic import keep
 from tests.web.reading import once, submit, text
@@ -18,9 +21,9 @@ def pool(model):
 
 
 def test_the_fleet_shows_each_worker_and_drains_it(staff, owner, pool):
-    worker = offers.add_worker("http://gpu-1:8000", "main", None, max_concurrency=8)
+    worker = adding.register("http://gpu-1:8000", "main", None, max_concurrency=8)
     memory = {"gpu_memory_used_bytes": 61 << 30, "gpu_memory_total_bytes": 80 << 30}
-    sightings.record(worker.pk, {"waiting": 2, "tokens_per_second": 912.4, "acceptance_length": 3.1, **memory})
+    uptime.record(worker.pk, {"waiting": 2, "tokens_per_second": 912.4, "acceptance_length": 3.1, **memory})
     load.report("a gateway", {"main": {"running": 5, "queued": 3, "demand": 8}}, {worker.url: 5}, [])
     owner.give("5")
     owner.spend()
@@ -80,9 +83,9 @@ def test_tuning_starts_once_there_is_traffic_and_can_be_cancelled(staff, owner, 
     address, job = f"/console/fleet/pools/{pool.pk}/tune/", {"minutes": 5, "max_tokens": 64, "target": "acme/tiny"}
     assert "at least 64 different kept prompts" in text(staff.browser.post(address, job))
     consent.choose(owner.organisation, owner.user, days=1, shares=True)
-    keep(owner, *map(str, range(tunings.MIN_PROMPTS)))
+    keep(owner, *map(str, range(jobs.MIN_PROMPTS)))
     assert ": queued" in text(staff.browser.post(address, job, follow=True), "drafters")
-    cancel = f"/console/fleet/tunings/{tunings.listed().get().pk}/cancel/"
+    cancel = f"/console/fleet/tunings/{jobs.listed().get().pk}/cancel/"
     assert ": cancelled" in text(staff.browser.post(cancel, follow=True), "drafters")
 
 

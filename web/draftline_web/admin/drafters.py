@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from draftline.drafters.models import DrafterVersion, Rollout, name_of
+from draftline.fleet.drafters.models import DrafterVersion, Rollout, name_of
 from draftline_web.admin.base import ReadOnlyAdmin
 
 

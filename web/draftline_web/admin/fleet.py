@@ -1,7 +1,8 @@
 from django.contrib import admin
 
-from draftline.fleet.actions import POOL_SETTINGS
-from draftline.fleet.models import Model, Pin, Pool, Worker
+from draftline.catalogue.models import Model, Pin
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools.pools import POOL_SETTINGS
 from draftline_web.admin.base import ReadOnlyAdmin, usd_column
 
 

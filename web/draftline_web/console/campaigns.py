@@ -7,10 +7,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline.accounts import campaigns, sign_up_codes
-from draftline.accounts.actions import ADD_CAMPAIGN
 from draftline.accounts.models import User
 from draftline.core import links
+from draftline.promos import campaigns, sign_up_codes
+from draftline.promos.campaigns import ADD_CAMPAIGN
 from draftline_billing import campaign_results, promos
 from draftline_billing.models import Campaign, PromoCode
 from draftline_web.console.access import ACT, FORM, READ, staff_who

@@ -4,9 +4,9 @@ from django.contrib import messages
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from draftline.accounts import credit
-from draftline.accounts.actions import REVOKE
 from draftline.accounts.models import User
+from draftline.credit import adjustments
+from draftline.credit.adjustments import REVOKE
 from draftline_billing import clusters
 from draftline_billing.money import format_usd
 from draftline_web.console.access import FORM, READ, staff_who
@@ -28,12 +28,12 @@ def revoke(request: HttpRequest, staff: User) -> HttpResponse:
     if trait not in clusters.TRAITS or not value.isprintable():
         raise Http404
     unspent = clusters.unspent_grants(trait, value).select_related("wallet__organisation")
-    listed = list(unspent.prefetch_related(owners_at("wallet__organisation__"))[: credit.MOST_REVOKED_AT_ONCE])
+    listed = list(unspent.prefetch_related(owners_at("wallet__organisation__"))[: adjustments.MOST_REVOKED_AT_ONCE])
     sent_ids = set(request.POST.getlist("grants"))
     ticked = [each for each in listed if (str(each.pk) in sent_ids if form.is_bound else not vars(each)["has_paid"])]
     if form.is_valid():
         with refusals_beside(form, None):
-            done = credit.revoke_promos([each.pk for each in ticked], staff, **form.changes())
+            done = adjustments.revoke_promos([each.pk for each in ticked], staff, **form.changes())
             messages.success(request, f"Revoked {format_usd(done.nanos)}, from {done.grants:,} of the grants.")
             return redirect("console:clusters")
     context = {

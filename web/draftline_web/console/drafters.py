@@ -11,11 +11,11 @@ from django.urls import reverse
 
 from draftline.accounts.models import User
 from draftline.core.errors import DraftlineError
-from draftline.drafters import rollouts, versions
-from draftline.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.drafters import rollouts, versions
+from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.models import Pool
-from draftline.traffic import tunings
-from draftline.traffic.actions import START_TUNING
+from draftline.tuning import jobs
+from draftline.tuning.jobs import START_TUNING
 from draftline_web.console.access import ACT, FORM, staff_who
 from draftline_web.console.forms import ActionForm, action_page
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
@@ -42,8 +42,8 @@ def tune(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 @staff_who("traffic.change_tuning", ACT)
 def cancel_tuning(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    tuning = tunings.find(pk)
-    return _act(request, tuning.pool, lambda: f"The job {tunings.cancel(tuning, staff).pk} is cancelled.")
+    tuning = jobs.find(pk)
+    return _act(request, tuning.pool, lambda: f"The job {jobs.cancel(tuning, staff).pk} is cancelled.")
 
 
 @staff_who("drafters.add_drafterversion", FORM)

@@ -10,9 +10,12 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
-from draftline.fleet import draining, margins, overview
-from draftline.fleet.actions import ADD_WORKER, CHANGE_WORKER
+from draftline.fleet import overview
 from draftline.fleet.models import Pool, Worker
+from draftline.fleet.workers import draining
+from draftline.fleet.workers.adding import ADD_WORKER
+from draftline.fleet.workers.draining import CHANGE_WORKER
+from draftline.reports import margins
 from draftline_web import navigation
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import ActionForm, action_page, edit_page

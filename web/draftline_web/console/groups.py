@@ -7,8 +7,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts import staff_groups
-from draftline.accounts.actions import ADD_GROUP, CHANGE_GROUP
 from draftline.accounts.models import User
+from draftline.accounts.staff_groups import ADD_GROUP, CHANGE_GROUP
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import attempt, edit_page
 

@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from draftline.accounts.models import User
-from draftline.doctor import examination
+from draftline.ops.doctor import examination
 from draftline_web.console.access import FORM, staff_who
 
 

@@ -10,10 +10,10 @@ from django.urls import reverse
 from django.utils import timezone
 
 from draftline.accounts.models import User
-from draftline.fleet import aliases, offers, price_changes, price_history
-from draftline.fleet.actions import SCHEDULE_PRICES, SET_ALIAS
-from draftline.fleet.models import Alias, Model, PriceChange
-from draftline.notices import model_news
+from draftline.catalogue import aliases, announcements, offers, price_changes, price_history
+from draftline.catalogue.aliases import SET_ALIAS
+from draftline.catalogue.models import Alias, Model, PriceChange
+from draftline.catalogue.price_changes import SCHEDULE_PRICES
 from draftline_billing.database import exclusive_transaction
 from draftline_web.console.access import ACT, FORM, refusal, staff_who
 from draftline_web.console.forms import ActionForm, action_page
@@ -40,7 +40,7 @@ def prices(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         "history": history,
         "current": next((each for each in history if each.starts_at <= now), None),
         "now": now,
-        "users": model_news.users_of(model, now).count(),
+        "users": announcements.users_of(model, now).count(),
     }
     return render(request, "draftline/console/prices.html", context)
 

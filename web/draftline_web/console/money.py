@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from draftline.accounts.models import User
-from draftline.fleet import margins
+from draftline.reports import margins
 from draftline.usage import audit_runs
 from draftline_billing import position
 from draftline_billing.models import Grant

@@ -8,10 +8,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
+from draftline.catalogue import listing, offers, price_history
+from draftline.catalogue.models import Alias, Model
+from draftline.catalogue.offers import ADD_MODEL, CHANGE_MODEL
 from draftline.core.staff_actions import Action
-from draftline.fleet import offers, overview, price_history
-from draftline.fleet.actions import ADD_MODEL, CHANGE_MODEL
-from draftline.fleet.models import Alias, Model
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import ActionForm, attempt, edit_page
 
@@ -40,7 +40,9 @@ class TermsForm(ActionForm):
 @staff_who("fleet.view_model", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     context = {
-        "models": [(model, overview.life_in_words(model)) for model in overview.of_models(overview.models())],
+        "models": [
+            (model, listing.life_in_words(model)) for model in listing.with_aliases_and_prices(listing.every_model())
+        ],
         "aliases": Alias.objects.select_related("model", "via").order_by("name"),
     }
     return render(request, "draftline/console/models.html", context)

@@ -9,13 +9,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline.accounts import credit, keys, rate_limits, suspension
-from draftline.accounts.actions import GRANT, REFUND, RENAME_ORGANISATION, REVOKE, SET_LIMITS, SUSPEND
+from draftline.accounts import rate_limits, suspension
 from draftline.accounts.models import ApiKey, Membership, Organisation, User
-from draftline.fleet import pins
-from draftline.fleet.actions import ADD_PIN
-from draftline.fleet.models import Pin
-from draftline.usage import search
+from draftline.accounts.organisations import RENAME_ORGANISATION, SET_LIMITS
+from draftline.accounts.suspension import SUSPEND
+from draftline.catalogue import pins
+from draftline.catalogue.models import Pin
+from draftline.catalogue.pins import ADD_PIN
+from draftline.credit import adjustments
+from draftline.credit.adjustments import GRANT, REFUND, REVOKE
+from draftline.keys import api_keys
+from draftline.reports import search
 from draftline_billing import request_refunds, wallets
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
@@ -95,7 +99,7 @@ def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 @staff_who(REFUND.permission, FORM)
 def refund(request: HttpRequest, staff: User, pk: int, any_id: str) -> HttpResponse:
     organisation, form = get_object_or_404(Organisation, pk=pk), ActionForm(REFUND, request)
-    receipt = credit.find_receipt(organisation, any_id)
+    receipt = adjustments.find_receipt(organisation, any_id)
     amount = format_usd(receipt.cost_nanos)
     page = {"title": f"Refund {amount} to {organisation.name}", "button": "Refund"}
     return action_page(request, staff, form, receipt, done=f"Refunded {amount}.", back=_page_of(organisation), **page)
@@ -119,7 +123,7 @@ def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 @staff_who("accounts.change_apikey", ACT)
 def revoke_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    keys.revoke(key := get_object_or_404(ApiKey, pk=pk), staff)
+    api_keys.revoke(key := get_object_or_404(ApiKey, pk=pk), staff)
     return _done(request, key.organisation, f"The key {key} is revoked.")
 
 

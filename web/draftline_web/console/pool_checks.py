@@ -8,8 +8,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 
 from draftline.accounts.models import User
 from draftline.fleet.models import Pool
-from draftline.pool_check import runs
-from draftline.pool_check.report import CHARTS, Plan, Report
+from draftline.ops.pool_check import runs
+from draftline.ops.pool_check.report import CHARTS, Plan, Report
 from draftline_web.console.access import FORM, refusal, staff_who
 from draftline_web.forms import refusals_beside, sent
 

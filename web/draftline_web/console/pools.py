@@ -8,12 +8,14 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
+from draftline.catalogue import offers
 from draftline.core import links
-from draftline.drafters import progress, versions
-from draftline.fleet import join_tokens, overview, pools, worker_keys
-from draftline.fleet.actions import ADD_POOL, POOL_SETTINGS
+from draftline.fleet import overview
+from draftline.fleet.drafters import progress, versions
 from draftline.fleet.models import Pool
-from draftline.traffic import tunings
+from draftline.fleet.pools import join_tokens, worker_keys
+from draftline.fleet.pools.pools import ADD_POOL, POOL_SETTINGS
+from draftline.tuning import jobs
 from draftline_web.console import fleet
 from draftline_web.console.access import ACT, FORM, refusal, staff_who
 from draftline_web.console.forms import ActionForm, attempt, edit_page
@@ -68,7 +70,7 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     if staff.has_perm("drafters.view_drafterversion"):
         context |= {"progress": progress.of(pool), "versions": versions.listed(pool).reverse()}
     if staff.has_perm("traffic.view_tuning"):
-        context["tunings"] = tunings.listed(pool.name)[:_LATEST_TUNINGS]
+        context["tunings"] = jobs.listed(pool.name)[:_LATEST_TUNINGS]
     return render(request, "draftline/console/pool.html", context)
 
 
@@ -82,7 +84,7 @@ def all_settings(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 @staff_who("fleet.delete_pool", ACT)
 def remove(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool = get_object_or_404(Pool, pk=pk)
-    is_removed = attempt(request, lambda: pools.remove(pool, staff), f"The pool {pool} is removed.")
+    is_removed = attempt(request, lambda: offers.remove_pool(pool, staff), f"The pool {pool} is removed.")
     return redirect("console:fleet") if is_removed else redirect("console:pool", pk)
 
 
@@ -126,5 +128,5 @@ def worker_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 
 def _join_page(request: HttpRequest, pool: Pool, token: str) -> HttpResponse:
-    context = {"pool": pool, "command": pools.join_command(links.site(request), token)}
+    context = {"pool": pool, "command": join_tokens.join_command(links.site(request), token)}
     return render(request, "draftline/console/join.html", context)

@@ -12,8 +12,10 @@ from django.urls import reverse
 
 from draftline.accounts.models import User
 from draftline.site import logo, policies, profile
-from draftline.site.actions import CHANGE_SITE, POST_INCIDENT, PUBLISH_POLICY, RESOLVE_INCIDENT
+from draftline.site.incidents import POST_INCIDENT, RESOLVE_INCIDENT
 from draftline.site.models import Incident, Policy
+from draftline.site.policies import PUBLISH_POLICY
+from draftline.site.profile import CHANGE_SITE
 from draftline_billing.database import exclusive_transaction
 from draftline_web.console.access import ACT, FORM, refusal, staff_who
 from draftline_web.console.forms import ActionForm, OnceActionForm, action_page

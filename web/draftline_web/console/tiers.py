@@ -6,8 +6,8 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts import tiers
-from draftline.accounts.actions import ADD_TIER, CHANGE_TIER
 from draftline.accounts.models import Tier, User
+from draftline.accounts.tiers import ADD_TIER, CHANGE_TIER
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import attempt, edit_page
 

@@ -6,11 +6,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline.accounts import admins
-from draftline.accounts.actions import CHANGE_USER
 from draftline.accounts.models import User
 from draftline.core import links
 from draftline.core.staff_actions import SUPERUSER
+from draftline.teams import users
+from draftline.teams.users import CHANGE_USER
 from draftline_web.console.access import ACT, FORM, READ, staff_who
 from draftline_web.console.forms import attempt, edit_page
 from draftline_web.console.organisations import search_form
@@ -37,12 +37,12 @@ def change(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 @staff_who(SUPERUSER, ACT)
 def password_link(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     user = get_object_or_404(User, pk=pk)
-    context = {"person": user, "link": links.site(request) + admins.make_password_path(user, staff)}
+    context = {"person": user, "link": links.site(request) + users.make_password_path(user, staff)}
     return render(request, "draftline/console/password_link.html", context)
 
 
 @staff_who(SUPERUSER, ACT)
 def remove_second_factor(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     user = get_object_or_404(User, pk=pk)
-    attempt(request, lambda: admins.turn_off_second_factor(user, staff), f"{user} signs in with a password alone.")
+    attempt(request, lambda: users.turn_off_second_factor(user, staff), f"{user} signs in with a password alone.")
     return redirect("console:users")

@@ -1,6 +1,6 @@
 from django import template
 
-from draftline.accounts import workplace
+from draftline.accounts import current_organisation
 from draftline.core import logs
 
 register = template.Library()
@@ -17,7 +17,7 @@ def request_id() -> str:
 def with_filters(context: template.RequestContext, before: int | None = None) -> str:
     """The open page's query, at another place in its list. A live update has the page's query too."""
     query = context.request.GET.copy()
-    for name in (*_LIVE_PARAMETERS, "before", workplace.FIELD):
+    for name in (*_LIVE_PARAMETERS, "before", current_organisation.FIELD):
         query.pop(name, None)
     if before:
         query["before"] = str(before)
@@ -28,4 +28,4 @@ def with_filters(context: template.RequestContext, before: int | None = None) ->
 def for_download(context: template.RequestContext) -> str:
     """The same, naming the organisation: a file would not show that another tab had chosen another."""
     query = with_filters(context)
-    return f"{query}{'&' if query else '?'}{workplace.FIELD}={context['viewer'].organisation.slug}"
+    return f"{query}{'&' if query else '?'}{current_organisation.FIELD}={context['viewer'].organisation.slug}"

@@ -1,6 +1,6 @@
 from django import template
 
-from draftline.accounts import sign_up_codes
+from draftline.promos import sign_up_codes
 
 register = template.Library()
 

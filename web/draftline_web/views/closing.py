@@ -11,9 +11,10 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
-from draftline.accounts import closing, workplace
+from draftline.accounts import current_organisation
 from draftline.accounts.models import Organisation
 from draftline.accounts.roles import Ability
+from draftline.teams import closing
 from draftline_billing import wallets
 from draftline_billing.money import format_usd
 from draftline_billing.payments import stripe_api
@@ -44,7 +45,7 @@ def organisation(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if (form := SureForm(request, name)).is_valid():
         with refusals_beside(form, None):
             closing.close_organisation(viewer.member)
-            workplace.forget(request)
+            current_organisation.forget(request)
             messages.success(request, f"{name} is closed.")
             return redirect("home")
     effect = "Its keys stop working, its members lose access, and any kept text is deleted."

@@ -4,9 +4,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from draftline.accounts import credit, sign_up_codes
 from draftline.core.errors import DraftlineError
-from draftline.notices import low_balance
+from draftline.credit import low_balance
+from draftline.promos import redeeming, sign_up_codes
 from draftline.usage import retention
 from draftline_billing import charges, promos
 from draftline_billing.errors import BillingError
@@ -33,13 +33,13 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if form.is_valid():
         code = form.cleaned_data["code"]
         try:
-            grant = credit.redeem(organisation, code, viewer.user, request.META["REMOTE_ADDR"])
+            grant = redeeming.redeem(organisation, code, viewer.user, request.META["REMOTE_ADDR"])
         except (BillingError, DraftlineError) as refusal:
             sign_up_codes.keep_if_it_lacks_something(code, organisation, refusal)
             form.add_error("code", refusal.message)
         else:
             waiting.filter(code=promos.normalise(code)).delete()
-            messages.success(request, credit.announcement(grant))
+            messages.success(request, redeeming.announcement(grant))
             return redirect("credits")
     kept = waiting.first()
     form.initial = {"code": sign_up_codes.carried_by(request) or (kept and kept.code)}

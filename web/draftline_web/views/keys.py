@@ -8,12 +8,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
-from draftline.accounts import allowed_models, key_limits, keys, roles
+from draftline.accounts import roles
 from draftline.accounts.models import ApiKey
 from draftline.accounts.roles import Ability
+from draftline.catalogue import access, listing
 from draftline.core import links
 from draftline.core.errors import DraftlineError
-from draftline.fleet import access, listing
+from draftline.keys import api_keys, key_limits
 from draftline_web import snippets
 from draftline_web.editing import editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
@@ -86,8 +87,8 @@ def change_limits(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse
 @require_POST
 @members_who(Ability.USE)
 def revoke(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
-    key = get_object_or_404(keys.listed(viewer.organisation), pk=pk)
-    keys.revoke(key, viewer.user)
+    key = get_object_or_404(api_keys.listed(viewer.organisation), pk=pk)
+    api_keys.revoke(key, viewer.user)
     messages.success(request, f"The key “{key.name}” is revoked.")
     return redirect("keys")
 
@@ -95,14 +96,14 @@ def revoke(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
 @require_http_methods(["GET", "HEAD", "POST"])
 @members_who(Ability.USE)
 def rotate(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
-    key, form = get_object_or_404(keys.listed(viewer.organisation), pk=pk), RotateForm(sent(request))
+    key, form = get_object_or_404(api_keys.listed(viewer.organisation), pk=pk), RotateForm(sent(request))
     if form.is_valid():
         with refusals_beside(form, None), transaction.atomic():
             roles.locked(viewer.member, Ability.USE)
             if not form.claim():
                 messages.info(request, "That key was already rotated. If you lost its new secret, rotate it again.")
                 return redirect("keys")
-            secret = keys.rotate(key, viewer.user, timedelta(hours=form.cleaned_data["overlap_hours"]))
+            secret = api_keys.rotate(key, viewer.user, timedelta(hours=form.cleaned_data["overlap_hours"]))
             return _render(request, viewer, KeyForm(), KeyLimitsForm(None, viewer.organisation), key, secret)
     says = "It gets a new secret. Its name, its limits and what it has spent stay as they are."
     return form_page(request, form, title=f"Rotate “{key.name}”", button="Rotate key", back=reverse("keys"), says=says)
@@ -132,7 +133,7 @@ def _render(
     base_url = links.site(request) + "/v1"
     offered = [each.model for each in listing.for_caller(access.standing_in(viewer.organisation.pk))]
     allowed = new_key.limited_to.values() if new_key else ()
-    model = next((each.name for each in offered if allowed_models.allows(allowed, each.pk)), None)
+    model = next((each.name for each in offered if access.allows(allowed, each.pk)), None)
     context = {
         "form": form,
         "limits_form": limits_form,

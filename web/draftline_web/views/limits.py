@@ -3,8 +3,9 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
-from draftline.accounts import monthly_cap, rate_limits, roles
-from draftline.notices import low_balance, sending
+from draftline.accounts import rate_limits, roles
+from draftline.credit import low_balance, monthly_cap
+from draftline.outbox import sending
 from draftline_web.editing import editing
 from draftline_web.forms import sent
 from draftline_web.limit_forms import OrganisationLimitsForm

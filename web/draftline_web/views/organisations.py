@@ -8,7 +8,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST
 
-from draftline.accounts import organisations, workplace
+from draftline.accounts import current_organisation, organisations
 from draftline.accounts.roles import Ability
 from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
@@ -31,7 +31,7 @@ def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         with refusals_beside(form, None), transaction.atomic():
             if form.claim():
                 made = organisations.create_for(viewer.user, form.cleaned_data["name"])
-                workplace.choose(request, made.memberships.get())
+                current_organisation.choose(request, made.memberships.get())
                 messages.success(request, f"You are now in {made.name}.")
             return redirect("team")
     says = "It has a balance, keys and members of its own."
@@ -41,7 +41,7 @@ def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @require_POST
 @signed_in
 def choose(request: HttpRequest, viewer: Viewer, slug: str) -> HttpResponse:
-    workplace.choose(request, get_object_or_404(viewer.user.memberships, organisation__slug=slug))
+    current_organisation.choose(request, get_object_or_404(viewer.user.memberships, organisation__slug=slug))
     return redirect("home")
 
 

@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils import timezone
 
-from draftline.accounts import keys
-from draftline.usage import reports, search
+from draftline.accounts import credentials
+from draftline.reports import over_time, search
 from draftline.usage.models import Receipt
 from draftline_web import charts, ranges
 from draftline_web.filters import ChartFilters
@@ -32,7 +32,7 @@ def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
     receipts = list(matching.prefetch_related("key").order_by("-pk")[:LATEST_REQUESTS])
     period, edges = filters.stretch(receipts[0].settled_at if receipts else None)
     next_midnight = ranges.midnights(filters.today, filters.today, filters.zone)[1]
-    report = reports.between(organisation, edges, reports.Group(key, model or None), reports.Group._fields)
+    report = over_time.between(organisation, edges, over_time.Group(key, model or None), over_time.Group._fields)
     groups = [(group, sums) for group, sums in report.groups.items() if sums.completion_tokens][:BUSIEST_GROUPS]
     key_names = dict(organisation.keys.filter(pk__in=[group.key for group, _ in groups]).values_list("pk", "name"))
     return {
@@ -56,7 +56,7 @@ def mark(moment: datetime) -> str:
 def _pace(viewer: Viewer, zone: ZoneInfo, now: datetime) -> dict[str, object]:
     today = now.astimezone(zone).date()
     first, *_, midnight, next_midnight = ranges.midnights(today - timedelta(days=RATE_DAYS - 1), today, zone)
-    week = reports.between(viewer.organisation, [first, midnight, next_midnight])
+    week = over_time.between(viewer.organisation, [first, midnight, next_midnight])
     # Its first minutes are no guide to a whole day.
     days = max(1, (now - max(first, viewer.organisation.created_at)) / timedelta(days=1))
     nanos_a_day = week.total.cost_nanos / days
@@ -70,5 +70,5 @@ def _pace(viewer: Viewer, zone: ZoneInfo, now: datetime) -> dict[str, object]:
 def _first_steps(viewer: Viewer) -> dict[str, object]:
     was_used = Exists(Receipt.objects.filter(key=OuterRef("pk")))
     kinds_used = set(viewer.organisation.keys.filter(was_used).values_list("is_playground", flat=True).distinct())
-    has_key = keys.usable().filter(organisation=viewer.organisation, is_playground=False).exists()
+    has_key = credentials.usable().filter(organisation=viewer.organisation, is_playground=False).exists()
     return {"has_tried": True in kinds_used, "has_called": False in kinds_used, "has_key": has_key}

@@ -12,9 +12,9 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from draftline.accounts import sign_up_codes
 from draftline.accounts.roles import Ability
 from draftline.payments import buying
+from draftline.promos import sign_up_codes
 from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
 from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync

@@ -7,11 +7,11 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST, require_safe
 
-from draftline.accounts import playground
 from draftline.accounts.roles import Ability
+from draftline.catalogue.listing import Listed
 from draftline.core import links
 from draftline.core.errors import DraftlineError
-from draftline.fleet.listing import Listed
+from draftline.keys import playground
 from draftline_web import snippets
 from draftline_web.viewer import Viewer, members_who
 from draftline_web.views.public import offered_to

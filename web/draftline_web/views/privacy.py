@@ -4,11 +4,12 @@ from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from draftline.accounts import roles, takeout
+from draftline.accounts import roles
 from draftline.accounts.roles import Ability
 from draftline.core import downloads
-from draftline.traffic import consent, erasing, exchanges, exports
-from draftline.traffic.models import MAX_DAYS
+from draftline.teams import export as teams_export
+from draftline.tuning import consent, erasing, exchanges, exports
+from draftline.tuning.models import MAX_DAYS
 from draftline_web.editing import EditForm, editing
 from draftline_web.forms import refusals_beside, sent
 from draftline_web.viewer import Viewer, members_who, signed_in
@@ -71,4 +72,6 @@ def export(request: HttpRequest, viewer: Viewer) -> StreamingHttpResponse:
 @require_GET
 @members_who(Ability.OWN)
 def export_everything(request: HttpRequest, viewer: Viewer) -> StreamingHttpResponse:
-    return downloads.respond(request, takeout.for_owner(viewer.member), takeout.FILE_NAME, downloads.JSON_LINES)
+    return downloads.respond(
+        request, teams_export.for_owner(viewer.member), teams_export.FILE_NAME, downloads.JSON_LINES
+    )

@@ -7,9 +7,10 @@ from django.shortcuts import render
 from django.utils import timezone
 from django.views.decorators.http import require_safe
 
+from draftline.catalogue import access, listing
+from draftline.catalogue.listing import Listed
 from draftline.core import links
-from draftline.fleet import access, listing, status
-from draftline.fleet.listing import Listed
+from draftline.reports import status
 from draftline.site.models import Incident
 from draftline_web import reference, snippets
 from draftline_web.paging import page_of

@@ -7,8 +7,9 @@ from django.http import Http404, HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_GET, require_safe
 
-from draftline.accounts import workplace
-from draftline.usage import exports, receipts, refusals, search
+from draftline.accounts import current_organisation
+from draftline.reports import exports, search
+from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt
 from draftline_billing import charges, request_refunds
 from draftline_web.filters import ZONE, LogFilters
@@ -34,7 +35,9 @@ def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
     found = search.matching(viewer.organisation, wanted := filters.search()).prefetch_related("key")
     is_about_refusals = bool(wanted.text) or wanted.outcome == Receipt.Outcome.REFUSED
     most = 0 if request.GET.get("before") else refusals.KEPT if is_about_refusals else LATEST_REFUSALS
-    refused = list(refusals.matching(viewer.organisation, wanted).select_related("key").order_by("-pk")[: most + 1])
+    refused = list(
+        search.matching_refusals(viewer.organisation, wanted).select_related("key").order_by("-pk")[: most + 1]
+    )
     kept = {name: value for name in (*filters.fields, ZONE) if (value := request.GET.get(name))}
     return {
         "filters": filters,
@@ -65,7 +68,7 @@ def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
             return render(request, "draftline/requests/refusal.html", {"refusal": refusal})
         for other in (each.organisation for each in viewer.memberships):
             if receipts.find(other, any_id) or refusals.find(other, any_id):
-                return redirect(f"{request.path}?{workplace.FIELD}={other.slug}")
+                return redirect(f"{request.path}?{current_organisation.FIELD}={other.slug}")
         raise Http404
     price, tokens = receipt.price, receipt.tokens
     lines = [

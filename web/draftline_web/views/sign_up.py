@@ -2,7 +2,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import reverse
 
-from draftline.accounts import sign_up_codes
+from draftline.promos import sign_up_codes
 
 
 def link(request: HttpRequest) -> HttpResponse:

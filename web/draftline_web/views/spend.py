@@ -8,7 +8,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
 from django.views.decorators.http import require_GET, require_safe
 
-from draftline.usage import attribution, labels
+from draftline.reports import attribution
+from draftline.usage import labels
 from draftline_billing import statements
 from draftline_web.filters import refuse_other_filters
 from draftline_web.viewer import Viewer, signed_in

@@ -8,11 +8,13 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods, require_POST, require_safe
 
-from draftline.accounts import invitations, keys, roles, team, workplace
+from draftline.accounts import current_organisation, roles
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
 from draftline.core import links
+from draftline.keys import api_keys
 from draftline.payments import payers
+from draftline.teams import invitations, members
 from draftline_web import events
 from draftline_web.editing import EditForm, editing
 from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
@@ -64,7 +66,7 @@ def change_role(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
         form, email = RoleForm(sent(request), initial={"role": member.role}), member.user.email
         if form.is_valid():
             with refusals_beside(form, "role"):
-                team.set_role(viewer.member, member, form.cleaned_data["role"])
+                members.set_role(viewer.member, member, form.cleaned_data["role"])
                 messages.success(request, f"{email} now has the role {member.role}.")
                 return redirect("team")
     says = _about_their_keys(member, "With the role billing, the keys that they made are revoked")
@@ -90,9 +92,9 @@ def _removal(request: HttpRequest, viewer: Viewer, member: Membership) -> HttpRe
     form, name, is_leaving = forms.Form(sent(request)), viewer.organisation.name, member == viewer.member
     if form.is_valid():
         with refusals_beside(form, None):
-            team.remove(viewer.member, member)
+            members.remove(viewer.member, member)
             if is_leaving:
-                workplace.forget(request)
+                current_organisation.forget(request)
             messages.success(request, f"You have left {name}." if is_leaving else f"{member.user.email} was removed.")
             return redirect("home" if is_leaving else "team")
     title, button = (f"Leave {name}?", "Leave") if is_leaving else (f"Remove {member.user.email}?", "Remove")
@@ -104,7 +106,7 @@ def _removal(request: HttpRequest, viewer: Viewer, member: Membership) -> HttpRe
 
 
 def _about_their_keys(member: Membership, what_happens: str) -> str:
-    theirs = keys.listed(member.organisation).filter(created_by=member.user, revoked_at=None).order_by("pk")
+    theirs = api_keys.listed(member.organisation).filter(created_by=member.user, revoked_at=None).order_by("pk")
     if not (names := [f"“{name}”" for name in theirs.values_list("name", flat=True)]):
         return ""
     more = f" and {len(names) - _NAMED_KEYS} more" if len(names) > _NAMED_KEYS else ""
@@ -123,7 +125,7 @@ def cancel_invitation(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResp
 def invitation(request: HttpRequest, token: str) -> HttpResponse:
     found, viewer = invitations.find(token), viewer_of(request)
     if found and viewer and request.method == "POST":
-        workplace.choose(request, member := invitations.accept(found, viewer.user))
+        current_organisation.choose(request, member := invitations.accept(found, viewer.user))
         messages.success(request, f"You have joined {member.organisation.name}.")
         return redirect("home")
     context = {"invitation": found, "is_theirs": found and viewer and invitations.is_for(found, viewer.user)}

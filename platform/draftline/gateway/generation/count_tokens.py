@@ -3,14 +3,15 @@
 import asyncio
 
 from draftline.accounts import suspension
+from draftline.catalogue.snapshot import Offer
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded
+from draftline.gateway.callers import Caller
 from draftline.gateway.failures import explained
 from draftline.gateway.generation import parameters
 from draftline.gateway.http_sink import HttpSink, HungUp
 from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, prompt_bytes
 from draftline.gateway.services import Services
-from draftline.gateway.snapshot import Caller, Offer
 from draftline.protocol.formats import anthropic
 from draftline.protocol.types import Request
 from draftline.protocol.worker import bodies

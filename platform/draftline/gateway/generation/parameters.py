@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import unsupported
-from draftline.gateway.snapshot import Offer
 from draftline.protocol.sampling import EFFORTS
 from draftline.protocol.types import Request
 from draftline.protocol.worker.errors import needs_its_drafter

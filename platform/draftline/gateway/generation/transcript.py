@@ -9,7 +9,7 @@ from draftline.core import json_codec
 from draftline.gateway.database import Books
 from draftline.protocol.types import Event, Request
 from draftline.protocol.worker import bodies
-from draftline.traffic import exchanges
+from draftline.tuning import exchanges
 from draftline.usage.pending_receipt import PendingReceipt
 
 # What shapes a prompt's tokens or its greedy answer.

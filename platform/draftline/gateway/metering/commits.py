@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from draftline.accounts import keys
+from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.core.errors import DraftlineError
 from draftline.usage import settling
@@ -27,7 +27,7 @@ class _ForRequest:
 
     @property
     def spender(self) -> str:
-        return keys.spender(self.facts["key_id"])
+        return credentials.spender(self.facts["key_id"])
 
 
 @dataclass(slots=True)
@@ -80,13 +80,13 @@ def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineE
     if not orders:
         return []
     # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
-    usable = keys.usable_among({order.facts["key_id"] for order in orders})
+    usable = credentials.usable_among({order.facts["key_id"] for order in orders})
     return [_take(journal, order) if order.facts["key_id"] in usable else _unusable(order) for order in orders]
 
 
 def _unusable(order: Admit) -> DraftlineError:
     key = ApiKey.objects.get(pk=order.facts["key_id"])
-    return keys.invalid_key(keys.why_unusable(key) or "This API key had expired. Try again.")
+    return credentials.invalid_key(credentials.why_unusable(key) or "This API key had expired. Try again.")
 
 
 def _take(journal: Journal, order: Admit) -> Cover:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
-from draftline.gateway.snapshot import ListedWorker
+from draftline.catalogue.snapshot import ListedWorker
 from draftline.protocol.worker.upstream import Upstream
 
 # A conversation stays with its worker while that has at most this many times the mean load, or this many more.

@@ -7,11 +7,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
+from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet.models import Pool
+from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Claim, Counters
 from draftline.gateway.routing.balancer import Balancer, TrackedWorker
 from draftline.gateway.routing.fair_queue import FairQueue
-from draftline.gateway.snapshot import Caller, ListedWorker
 
 MAX_QUEUED = 1000
 POLL_SECONDS = 0.02  # for slots that other processes free

@@ -8,8 +8,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import TypeVar
 
+from draftline.catalogue.snapshot import FleetSnapshot, Offer
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, unavailable
+from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Books
 from draftline.gateway.lookups import Lookups
@@ -19,7 +21,6 @@ from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.demand import Demand
 from draftline.gateway.routing.health import Health
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Ticket
-from draftline.gateway.snapshot import Caller, FleetSnapshot, Offer
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream

@@ -2,8 +2,9 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from draftline.fleet import offers
+from draftline.catalogue import offers
 from draftline.fleet.models import Pool
+from draftline.fleet.workers import adding
 from tests.support.scripted_worker import ScriptedWorker
 
 
@@ -15,7 +16,7 @@ def add_worker(worker):
     def add(pool="main", max_concurrency=0, **settings):
         added = stack.enter_context(closing(ScriptedWorker(context=8192)))
         offers.offer_model("tiny", pool, None, context_length=8192, **prices)
-        added.row = offers.add_worker(added.url, pool, None, max_concurrency=max_concurrency)
+        added.row = adding.register(added.url, pool, None, max_concurrency=max_concurrency)
         if settings:
             Pool.objects.filter(name=pool).update(**settings)
         return added

@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
+from draftline.catalogue.snapshot import ListedWorker
 from draftline.gateway.routing.balancer import PATIENCE, Balancer, TrackedWorker
-from draftline.gateway.snapshot import ListedWorker
 
 
 def balancer_of(*capacities):

@@ -4,8 +4,9 @@ import random
 
 import pytest
 
-from draftline.accounts import keys
-from draftline.fleet.models import Pin, Pool, Worker
+from draftline.catalogue.models import Pin
+from draftline.fleet.models import Pool, Worker
+from draftline.keys import api_keys
 from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer
 
@@ -77,7 +78,7 @@ def test_a_dedicated_pool_serves_its_owner_and_shows_to_nobody_else(api, other, 
 
 def test_a_keys_pin_outranks_its_organisations_and_binds_nobody_else(api, other, owner, add_worker):
     first, second = (add_worker(name, weight=0).row.pool for name in ("first", "second"))
-    key, secret = keys.create(owner.organisation, "Pinned", None)
+    key, secret = api_keys.create(owner.organisation, "Pinned", None)
     Pin.objects.create(pool=first, organisation=owner.organisation)
     Pin.objects.create(pool=second, organisation=owner.organisation, key=key)
     reached = [pools_reached(each, 4) for each in (api, Api(api.url, secret), other)]

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 
 import redis
 
+from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet.models import Pool
 from draftline.gateway.counters import Claim, Counters
 from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
-from draftline.gateway.snapshot import ListedWorker
 from tests.support.waiting import wait_until
 
 POOL = Pool(pk=1, name="main")

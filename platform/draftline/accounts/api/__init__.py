@@ -1,0 +1,1 @@
+"""The routes for tiers, management tokens, suspensions and the audit log."""

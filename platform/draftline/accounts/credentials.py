@@ -1,0 +1,101 @@
+"""API keys. Only a hash is stored, so a key is shown once, when it is made."""
+
+import hashlib
+import secrets
+from collections.abc import Collection, Mapping
+from datetime import datetime
+
+from django.db.models import Q, QuerySet
+from django.utils import timezone
+
+from draftline.accounts.models import ApiKey, TemporarySecret
+from draftline.core.errors import DraftlineError
+from draftline.core.text import utc_time
+from draftline_billing.database import execute
+
+PREFIX = "dl-"
+TOKEN_PREFIX = "dlm-"  # of management tokens
+LAST_EXPIRY_YEAR = 2200
+
+
+def opened_by(secret_hash: str, *related: str) -> ApiKey | str:
+    """The key that a secret opens, or else why it opens none."""
+    if key := ApiKey.objects.select_related(*related).filter(secret_hash=secret_hash).first():
+        return why_unusable(key) or key
+    others = TemporarySecret.objects.select_related(*(f"key__{each}" for each in related))
+    if (other := others.filter(secret_hash=secret_hash).first()) is None:
+        return "There is no such API key. Check that you copied all of it, or make a new one on the Keys page."
+    if other.expires_at > timezone.now() or other.key.revoked_at:
+        return why_unusable(other.key) or other.key
+    if other.key.is_playground:
+        return "The playground's token has expired. Reload the page."
+    return f"This key was rotated, and this secret stopped working on {utc_time(other.expires_at)}. Use its new secret."
+
+
+def why_unusable(key: ApiKey) -> str:
+    if key.revoked_at:
+        return f"This API key was revoked on {utc_time(key.revoked_at)}. Make a new one on the Keys page."
+    if key.expires_at and key.has_expired:
+        return f"This API key expired on {utc_time(key.expires_at)}. Give it a later expiry on the Keys page."
+    return ""
+
+
+def usable() -> QuerySet[ApiKey]:
+    return ApiKey.objects.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
+
+
+def usable_among(key_ids: Collection[int]) -> set[int]:
+    """The same rule, as every admission asks it."""
+    usable = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > %s)"
+    return {
+        pk for (pk,) in execute(f"SELECT id FROM accounts_apikey WHERE id IN %s AND {usable}", key_ids, timezone.now())
+    }
+
+
+def check_expiry(expires_at: datetime) -> None:
+    if expires_at.year > LAST_EXPIRY_YEAR:
+        message = f"That expiry is after the year {LAST_EXPIRY_YEAR}. Choose an earlier one, or none."
+        raise DraftlineError(message, code="invalid_expiry", param="expires_at")
+    if expires_at <= timezone.now():
+        message = "That expiry has already passed. Choose a later one, or none."
+        raise DraftlineError(message, code="invalid_expiry", param="expires_at")
+
+
+def spender(key_id: int) -> str:
+    """The name under which billing knows a key's spending and its budget."""
+    return f"key:{key_id}"
+
+
+def id_of_spender(name: str) -> int:
+    return int(name.removeprefix("key:"))
+
+
+def new_secret() -> str:
+    return PREFIX + secrets.token_hex(24)
+
+
+def hint_of(secret: str) -> str:
+    return f"{secret[:7]}…{secret[-4:]}"
+
+
+def hash_secret(secret: str) -> str:
+    # A key is 192 random bits, so a slow hash would add nothing but delay.
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def hash_from_headers(headers: Mapping[str, str]) -> str:
+    """The hash of the key that a request presents."""
+    scheme, _, bearer = headers.get("authorization", "").strip().partition(" ")
+    secret = (bearer if scheme.lower() == "bearer" else "") or headers.get("x-api-key") or headers.get("api-key", "")
+    if not (secret := secret.strip()):
+        problem = "The Authorization header does not hold `Bearer` and a key." if scheme else "No API key was sent."
+        raise invalid_key(f"{problem} Send one in the header `Authorization: Bearer KEY`.")
+    if secret.startswith(TOKEN_PREFIX):
+        raise invalid_key("That is a management token, which cannot call models. Make an API key on the Keys page.")
+    if not secret.startswith(PREFIX):
+        raise invalid_key(f"That is not one of this service's API keys, which begin with `{PREFIX}`.")
+    return hash_secret(secret)
+
+
+def invalid_key(message: str) -> DraftlineError:
+    return DraftlineError(message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"})

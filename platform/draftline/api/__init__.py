@@ -1,1 +1,0 @@
-"""The routes that do not generate text, on Django REST framework."""

@@ -1,0 +1,1 @@
+"""The models on offer: their prices, aliases, access, pins and retirement."""

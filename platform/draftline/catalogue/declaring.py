@@ -1,0 +1,70 @@
+"""Pools and models that a deployment declares at every upgrade. Only what changed in its values is applied."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from draftline.catalogue import offers
+from draftline.catalogue.models import Declaration, Model
+from draftline.fleet.models import Pool
+from draftline.fleet.pools import pools
+from draftline_billing.database import exclusive_transaction
+
+Values = Mapping[str, Any]
+
+
+def apply(
+    now: Mapping[str, Values], before: Mapping[str, Values], tokens: Mapping[str, str]
+) -> tuple[dict[str, Values], list[str]]:
+    """`now` is by subject, as in "pool qwen", pools first. Returns what changed, and the models that staff removed.
+
+    `before` stands in for the last declarations if this database has none. `tokens` are the pools' join tokens.
+    """
+    applied: dict[str, Values] = {}
+    removed = []
+    with exclusive_transaction("declarations"):
+        _follow_the_values(now)
+        last = dict(Declaration.objects.values_list("subject", "values")) or (before if Pool.objects.exists() else {})
+        for subject, values in now.items():
+            kind, name = subject.split(" ", 1)
+            was, model = last.get(subject, {}), None
+            changes = {field: value for field, value in values.items() if was.get(field) != value}
+            if kind == "pool":
+                if changes:
+                    _pool(name, values, changes, tokens[name])
+            elif (model := _held_by(subject) or offers.model_named(name)) or not was:
+                model = _model(model or Model(name=name), values, changes, was.get("pools", ()))
+            else:
+                removed.append(name)
+                changes = {}
+            if changes:
+                applied[subject] = changes
+            Declaration.objects.update_or_create(subject=subject, defaults={"values": values, "model": model})
+    return applied, removed
+
+
+def _follow_the_values(now: Mapping[str, Values]) -> None:
+    """A model's declaration moves to its new name once the values use that. A removed model's ends with its entry."""
+    for subject in now.keys() - set(Declaration.objects.values_list("subject", flat=True)):
+        kind, name = subject.split(" ", 1)
+        if kind == "model" and (model := offers.model_named(name)):
+            Declaration.objects.filter(pk__in=Declaration.objects.filter(model=model)[:1]).update(subject=subject)
+    Declaration.objects.filter(subject__startswith="model ", model=None).exclude(subject__in=now).delete()
+
+
+def _held_by(subject: str) -> Model | None:
+    return Model.objects.filter(pk__in=Declaration.objects.filter(subject=subject).values("model")).first()
+
+
+def _pool(name: str, values: Values, changes: Values, token: str) -> None:
+    given = dict(changes if Pool.objects.filter(name=name).exists() else values)
+    pools.set_up(name, None, token=token if given.pop("token_key", None) else None, **given)
+
+
+def _model(model: Model, values: Values, changes: Values, former_pools: list[str]) -> Model:
+    """A pool is added when it enters the values, so one that staff took off stays off."""
+    if terms := {field: value for field, value in changes.items() if field != "pools"}:
+        offers.save_model(model, None, **terms)
+    for pool in values["pools"]:
+        if pool not in former_pools:
+            offers.offer_model(model.name, pool, None)
+    return model

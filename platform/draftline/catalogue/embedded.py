@@ -1,0 +1,129 @@
+"""The worker that `draftline up` runs or fronts. Its address can change; what staff changed stays."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+
+from draftline.catalogue import offers
+from draftline.catalogue.models import EmbeddedPool, Model
+from draftline.core.errors import DraftlineError
+from draftline.fleet import probe
+from draftline.fleet.drafters import turns
+from draftline.fleet.drafters.models import DrafterVersion
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import compatibility, learning, pools
+from draftline.fleet.probe import ProbeFailed
+from draftline.fleet.workers import inspection, worker_settings
+from draftline.fleet.workers.inspection import Inspection
+from draftline_billing.database import database_now
+from draftline_billing.money import parse_usd
+
+FIRST_INPUT_PRICE_NANOS = parse_usd("0.10")
+FIRST_OUTPUT_PRICE_NANOS = parse_usd("0.40")
+_FACTS = ("quantization", "drafter")  # of the worker. Its other traits give way to what staff set
+
+
+def check_name(name: str) -> None:
+    try:
+        Model._meta.get_field("name").clean(name, None)
+    except ValidationError as error:
+        raise DraftlineError(f"{name!r} cannot name a model. {error.messages[0]} Choose one with --name.") from None
+
+
+def check_address(url: str) -> None:
+    if known := Worker.objects.filter(url=url, embedded=False).first():
+        raise DraftlineError(f"The worker {url} is already in the pool {known.pool}. Use --no-worker, or remove it.")
+
+
+def register(
+    url: str,
+    name: str,
+    described: Mapping[str, Any],
+    max_concurrency: int,
+    context_length: int | None = None,
+    *,
+    takes_drafters: bool = False,
+    version: DrafterVersion | None = None,
+) -> Model | None:
+    """Record the worker, and offer its model. Returns that, or None if staff have left its pool without one.
+
+    `described` is the worker's entry at /v1/models, with what else is known of it.
+    """
+    check_address(url)
+    seen = Inspection(probe.Listing({described["id"]: dict(described)}))
+    if not takes_drafters:  # a server that `up` only fronts
+        asked = inspection.run(url, settings.WORKER_API_KEY, described["id"], described["max_model_len"])
+        if asked.failure and (asked.failure.refuses_key or asked.listing):
+            raise DraftlineError(str(asked.failure))
+        seen = replace(asked, listing=seen.listing)
+    with transaction.atomic():
+        withdraw()
+        pool, traits = pools.named(pool_name(name)), learning.traits_in(described)
+        if cause := compatibility.shared_cache(pool, seen.leaks_prompts):
+            raise DraftlineError(f"{url} cannot serve. {cause}")
+        if version:  # a pool's `drafter` is its workers' own
+            traits.pop("drafter", None)
+        # A pool that an earlier release started has no such record, but has a served model.
+        _, is_new = EmbeddedPool.objects.get_or_create(name=pool.name)
+        is_first_start, knows_staffs = is_new and not pool.served_model, pool.learnt_traits is not None
+        regardless = {name: told for name, told in traits.items() if name in _FACTS or not knows_staffs}
+        pools.learn(pool, None, traits, but=["drafter"] if version else [], served_model=described["id"], **regardless)
+        model = _offer(name, pool, described["max_model_len"], context_length, is_first_start)
+        worker = Worker(
+            pool=pool,
+            url=url,
+            max_concurrency=max_concurrency,
+            embedded=True,
+            takes_drafters=takes_drafters,
+            # Like a joined worker, one that `up` supervises sends heartbeats, and is not probed.
+            secret_hash=secrets.token_hex(32) if takes_drafters else None,
+            last_seen_at=database_now() if takes_drafters else None,
+            drafter_version_id=version.pk if version else None,
+        )
+        worker_settings.restore(worker)
+        worker.save()
+        try:
+            turns.admit(worker, pool, learning.drafter_in(described))
+        except ProbeFailed:
+            raise DraftlineError(f"{version} was withdrawn while it loaded. Start `draftline up` again.") from None
+        Worker.objects.filter(pk=worker.pk).update(**seen.worker_fields(described["id"]))
+    return model
+
+
+def _offer(name: str, pool: Pool, own_length: int, given_length: int | None, is_first_start: bool) -> Model | None:
+    # `name` finds the model only at the first start. From then on it is its pool's, whatever staff have named it.
+    locked = Model.objects.select_for_update(no_key=True).order_by("pk")
+    its_own = locked.filter(pk__in=pool.offered_models.values("pk"))
+    model = its_own.filter(name__iexact=name).first() or its_own.first()
+    if model is None and not is_first_start:
+        return None
+    model = model or locked.filter(name__iexact=name).first()
+    if model is None:
+        model, _ = offers.offer_model(
+            name,
+            pool.name,
+            None,
+            input_price_nanos=FIRST_INPUT_PRICE_NANOS,
+            output_price_nanos=FIRST_OUTPUT_PRICE_NANOS,
+            context_length=own_length,
+        )
+        model.chosen_context_length = None
+    # Workers of its other pools were admitted for what it has now, and may take no more.
+    shared_length = model.context_length if model.pools.exclude(pk=pool.pk).exists() else own_length
+    model.context_length = given_length or min(model.chosen_context_length or shared_length, own_length)
+    model.save(update_fields=["context_length", "chosen_context_length"])
+    model.pools.add(pool)
+    return model
+
+
+def pool_name(model_name: str) -> str:
+    return f"local-{model_name}"[:100]
+
+
+def withdraw() -> None:
+    Worker.objects.filter(embedded=True).delete()

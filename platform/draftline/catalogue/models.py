@@ -1,0 +1,157 @@
+"""The catalogue's tables. They have the app label `fleet`, so their migrations are in `fleet/migrations`."""
+
+from collections.abc import Sequence
+
+from django.core.exceptions import ValidationError
+from django.core.validators import MinValueValidator
+from django.db import models
+from django.db.models import Q
+from django.db.models.functions import Lower
+from django.utils import timezone
+
+from draftline.accounts.models import ApiKey, Organisation
+from draftline.fleet.models import Pool, validate_name
+from draftline_billing.prices import Price
+
+PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
+
+
+class Priced(models.Model):
+    """Prices are nano-dollars for a million tokens."""
+
+    input_price_nanos = models.PositiveBigIntegerField()
+    cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
+    output_price_nanos = models.PositiveBigIntegerField()
+
+    class Meta:
+        abstract = True
+
+    @property
+    def price(self) -> Price:
+        cached_nanos = (
+            self.input_price_nanos if self.cached_input_price_nanos is None else self.cached_input_price_nanos
+        )
+        return Price(self.input_price_nanos, cached_nanos, self.output_price_nanos)
+
+    def clean(self) -> None:
+        # Holds are taken before the worker says how much of a prompt it had cached.
+        if (
+            None not in (self.cached_input_price_nanos, self.input_price_nanos)
+            and self.price.cached_input_nanos > self.input_price_nanos
+        ):
+            raise ValidationError({"cached_input_price_nanos": "It cannot be more than the input price."})
+
+
+class Model(Priced):
+    """A model on offer."""
+
+    name = models.CharField(max_length=100, validators=[validate_name])
+    pools = models.ManyToManyField(Pool, related_name="offered_models")
+    context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
+    # What staff set. `draftline up` publishes this or its worker's, whichever is less, and with none its worker's.
+    chosen_context_length = models.PositiveIntegerField(null=True, blank=True, editable=False)
+    enabled = models.BooleanField(default=True)
+    is_private = models.BooleanField(default=False, db_default=False)  # only `private_to` see it and use it
+    private_to = models.ManyToManyField(Organisation, blank=True, related_name="private_models")
+    retires_at = models.DateTimeField(null=True, blank=True)
+    successor = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    # Set for showing it, by `aliases.attach` and `price_history.bring_up_to_date`.
+    alias_names: Sequence[str] = ()
+    coming_prices: Sequence["PriceChange"] = ()
+
+    class Meta:
+        app_label = "fleet"
+        constraints = [
+            models.UniqueConstraint(
+                Lower("name"), name="model_name_in_any_case", violation_error_message="That model already exists."
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def has_retired(self) -> bool:
+        return self.retires_at is not None and self.retires_at <= timezone.now()
+
+
+class PriceChange(Priced):
+    model = models.ForeignKey(Model, models.CASCADE, related_name="price_changes")
+    starts_at = models.DateTimeField()
+    is_applied = models.BooleanField(default=False)  # the model's row has had it
+    is_announced = models.BooleanField(default=False)  # it has started, and all who had used the model were told
+
+    class Meta:
+        app_label = "fleet"
+        constraints = [models.UniqueConstraint(fields=["model", "starts_at"], name="one_price_a_moment")]
+
+    def __str__(self) -> str:
+        return f"The price change of {self.starts_at:%Y-%m-%d %H:%M}"
+
+
+class EmbeddedPool(models.Model):
+    """A pool that `draftline up` has started. It outlives the pool, so that what staff remove is not offered again."""
+
+    name = models.CharField(max_length=100, unique=True)
+
+    class Meta:
+        app_label = "fleet"
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Alias(models.Model):
+    """It has a model, or else another alias."""
+
+    name = models.CharField(max_length=100, validators=[validate_name])
+    model = models.ForeignKey(Model, models.CASCADE, null=True, blank=True, related_name="+")
+    via = models.ForeignKey("self", models.CASCADE, null=True, blank=True, related_name="+")
+
+    class Meta:
+        app_label = "fleet"
+        verbose_name_plural = "aliases"
+        constraints = [models.UniqueConstraint(Lower("name"), name="alias_name_in_any_case")]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def target(self) -> "Model | Alias | None":
+        return self.model or self.via
+
+
+class Pin(models.Model):
+    """For the models that its pool serves, an organisation's requests, or one key's, go only to its pinned pools."""
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="pins")
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="pins")
+    key = models.ForeignKey(ApiKey, models.CASCADE, null=True, blank=True, related_name="pins")
+
+    class Meta:
+        app_label = "fleet"
+        constraints = [
+            models.UniqueConstraint(fields=["pool", "key"], name="one_pin_a_key"),
+            models.UniqueConstraint(
+                fields=["pool", "organisation"], condition=Q(key=None), name="one_pin_an_organisation"
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.key or self.organisation} to {self.pool}"
+
+
+class Declaration(models.Model):
+    """What a deployment's values last said of a pool or a model. It outlives what staff remove."""
+
+    subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
+    model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed
+    values = models.JSONField()
+
+    class Meta:
+        app_label = "fleet"
+
+    def __str__(self) -> str:
+        return self.subject

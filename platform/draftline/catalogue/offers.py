@@ -1,0 +1,213 @@
+"""Putting models on offer, and workers behind them."""
+
+from collections.abc import Collection, Mapping
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import Exists, OuterRef, Q, QuerySet
+from django.utils import timezone
+
+from draftline.accounts import audit_log, organisations
+from draftline.accounts.audit_log import Actor
+from draftline.catalogue import access, announcements, pins, price_history
+from draftline.catalogue.models import Alias, Model
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
+from draftline.core.rows import apply
+from draftline.core.staff_actions import Action, Field, Kind, requiring
+from draftline.fleet.lookups import live_workers
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import compatibility
+from draftline.fleet.pools.pools import PoolField, named
+from draftline_billing.database import exclusive_transaction
+
+NAMES = "names of models"  # the lock under which a model or an alias takes one
+_LAST_YEAR = 2200
+
+
+def on_offer() -> QuerySet[Model]:
+    """The models that callers can name: first those that have a worker."""
+    workers = live_workers().filter(pool__offered_models=OuterRef("pk"))
+    unretired = Model.objects.filter(enabled=True).exclude(retires_at__lte=timezone.now())
+    return unretired.alias(has_worker=Exists(workers)).order_by("-has_worker", "name")
+
+
+@transaction.atomic
+def offer_model(name: str, pool_name: str, actor: Actor, **terms: Any) -> tuple[Model, bool]:
+    """Offer a model from a pool, or add the pool and change the terms that are given. Returns it, and if it is new."""
+    model = model_named(name) or Model(name=name)
+    is_new = model.pk is None
+    _save(model, terms)
+    model.pools.add(named(pool_name, actor))
+    audit_log.record(actor, "model.offered", None, model=model.name, pool=pool_name, **terms)
+    return model, is_new
+
+
+@transaction.atomic
+def save_model(model: Model, actor: Actor, **terms: Any) -> None:
+    """Add a model, or change the terms that are given. `pools` and `private_to` replace its lists; None is public."""
+    if "private_to" in terms:
+        terms = {"is_private": terms["private_to"] is not None, **terms, "private_to": terms["private_to"] or []}
+    if model.pk and terms.get("pools") is not None and "is_private" not in terms:
+        terms |= _privacy_without_pools(model, terms["pools"])
+    is_new, lists = model.pk is None, {name: terms.pop(name, None) for name in ("pools", "private_to")}
+    changes = _save(model, terms)
+    for name, listed in lists.items():
+        if listed is not None and set(listed) != set(getattr(model, name).all()):
+            getattr(model, name).set(listed)
+            changes[name] = sorted(set(map(str, listed)))
+    if changes:
+        audit_log.record(actor, "model.added" if is_new else "model.changed", None, name=model.name, changes=changes)
+
+
+def _privacy_without_pools(model: Model, pools: Collection[Pool]) -> dict[str, Any]:
+    """The terms that keep a model hidden, if only its dedicated pools hid it and `pools` would not."""
+    rows.lock(model)
+    before = set(model.pools.all())
+    is_hidden_by_pools = not model.is_private and not access.pools_for(before, access.Standing(organisation_id=0))
+    loses_one = any(pool.dedicated_to_id for pool in before.difference(pools))
+    if not (is_hidden_by_pools and loses_one) or (pools and all(pool.dedicated_to_id for pool in pools)):
+        return {}
+    return {"is_private": True, "private_to": {pool.dedicated_to for pool in (*before, *pools) if pool.dedicated_to}}
+
+
+def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
+    if model.pk:
+        rows.lock(model)  # before the names' lock, as an edit form holds this one already
+        price_history.apply_due(model)
+    with exclusive_transaction(NAMES):
+        if model.retires_at and not model.has_retired and terms.get("retires_at", model.retires_at) != model.retires_at:
+            announcements.withdraw(announcements.retirement_occasion(model), f"The retirement of {model} has changed")
+        if model.pk and terms.get("name", model.name) != model.name:
+            _keep_served_name(model)
+        changes = apply(model, terms)
+        if "retires_at" in changes and model.retires_at:
+            check_is_to_come(model.retires_at, "retires_at")
+        _check_name_and_successor(model)
+        model.chosen_context_length = terms.get("context_length", model.chosen_context_length)
+        model.save()
+        price_history.note(model)
+    return changes
+
+
+def _keep_served_name(model: Model) -> None:
+    """A pool that names no model asks its workers for each by its name on offer, so a rename must keep that."""
+    listed = Worker.objects.filter(pool__offered_models=model).values_list("adapters", flat=True)
+    if any(adapter.lower() == model.name.lower() for adapters in listed for adapter in adapters or ()):
+        message = "Its workers know its adapter by this name. Give it an alias instead."
+        raise DraftlineError(message, status=409, code="conflict", param="name")
+    for pool in Pool.objects.filter(Q(offered_models=model) | Q(twin_of__offered_models=model), served_model=""):
+        if compatibility.models_of(pool).keys() == {model.name}:
+            Pool.objects.filter(pk=pool.pk, served_model="").update(served_model=model.name)
+        elif pool.workers.exists():
+            message = f"The workers of {pool} are asked for it by this name. First move it to a pool of its own."
+            raise DraftlineError(message, status=409, code="conflict", param="name")
+
+
+def _check_name_and_successor(model: Model) -> None:
+    if Model.objects.filter(name__iexact=model.name).exclude(pk=model.pk).exists():
+        raise DraftlineError(f"The model {model} already exists.", status=409, code="already_exists", param="name")
+    if Alias.objects.filter(name__iexact=model.name).exists():
+        message = f"The alias {model} would hide it. Choose another name, or remove that alias first."
+        raise DraftlineError(message, status=409, code="already_exists", param="name")
+    successor = model.successor
+    while successor and successor.pk != model.pk:
+        successor = successor.successor
+    if successor:
+        raise DraftlineError(f"{model} cannot succeed itself, directly or through others.", param="successor")
+
+
+def check_is_to_come(moment: datetime, param: str) -> None:
+    if moment <= timezone.now() or moment.year > _LAST_YEAR:
+        raise DraftlineError(f"Choose a moment that is still to come, and before the year {_LAST_YEAR}.", param=param)
+
+
+@transaction.atomic
+def take_pool_off(model: Model, pool: Pool, actor: Actor) -> None:
+    rows.lock(model)
+    pools = set(model.pools.all())
+    if pool not in pools:
+        known = ", ".join(sorted(map(str, pools))) or "none"
+        raise DraftlineError(f"The pool {pool} does not serve {model}. Its pools are: {known}.", param="pool")
+    save_model(model, actor, pools=pools - {pool})
+
+
+@transaction.atomic
+def remove_model(model: Model, actor: Actor) -> None:
+    if alias := Alias.objects.filter(model=model).first():
+        raise DraftlineError(f"The alias {alias} names it. Move or remove that first.", status=409, code="conflict")
+    audit_log.record(actor, "model.removed", None, name=model.name)
+    model.delete()
+
+
+def model_named(name: str) -> Model | None:
+    return Model.objects.filter(name__iexact=name).first() if name.isprintable() else None
+
+
+def find_model(name: str, param: str | None = None) -> Model:
+    if model := model_named(name):
+        return model
+    known = ", ".join(Model.objects.order_by("name").values_list("name", flat=True)[:20]) or "none yet"
+    message = f"There is no model {name[:100]!r}. The models are: {known}."
+    raise DraftlineError(message, status=404, code="not_found", param=param)
+
+
+@transaction.atomic
+def remove_pool(pool: Pool, actor: Actor) -> None:
+    """Its pins go with it, and its models lose it. Its receipts and its costs stay."""
+    rows.lock(pool, no_key=False)
+    if count := pool.workers.count():
+        raise DraftlineError(
+            f"The pool {pool} still has {count} worker{'' if count == 1 else 's'}. Drain and remove them first.",
+            status=409,
+            code="pool_in_use",
+        )
+    for pin in pool.pins.select_related("organisation"):
+        pins.remove(pin, actor)
+    for model in pool.offered_models.order_by("pk"):
+        take_pool_off(model, pool, actor)
+    # The status page reads this, to go on leaving its traffic out.
+    owner = {"dedicated_to": str(pool.dedicated_to)} if pool.dedicated_to else {}
+    audit_log.record(actor, "pool.removed", None, name=pool.name, **owner)
+    pool.delete()
+
+
+_PRICE = "USD for a million tokens."
+_CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
+PRICES = (
+    Field("input_price_nanos", Kind.USD, "Input price", _PRICE),
+    Field("cached_input_price_nanos", Kind.USD, "Cached price", _CACHED, clearable=True),
+    Field("output_price_nanos", Kind.USD, "Output price", _PRICE),
+)
+_MODEL = (
+    Field("name", Kind.TEXT, "Name", most=100),
+    *PRICES,
+    Field("context_length", Kind.WHOLE, "Context length", "In tokens.", least=2),
+    PoolField("pools", Kind.RECORDS, "Pools", "The whole list of those that serve it."),
+    Field("enabled", Kind.SWITCH, "Published", "Callers can see it and use it."),
+    Field(
+        "private_to",
+        Kind.RECORDS,
+        "Its organisations",
+        "Only these see it and use it. Give slugs or members' addresses.",
+        clearable=True,
+        find=organisations.find,
+        clear_flag="--public",
+    ),
+    Field("retires_at", Kind.MOMENT, "Retires (UTC)", "Its users are mailed now.", clearable=True, flag="--retire-at"),
+    Field(
+        "successor",
+        Kind.RECORD,
+        "Successor",
+        "Its 404 names this model, once it has retired.",
+        clearable=True,
+        find=find_model,
+        table="fleet.Model",
+    ),
+)
+CHANGE_MODEL = Action("OfferChanges", "fleet.change_model", save_model, _MODEL)
+NEEDED_OF_A_MODEL = ("input_price_nanos", "output_price_nanos", "context_length")
+ADD_MODEL = Action(
+    "NewOffer", "fleet.add_model", CHANGE_MODEL.rule, requiring(_MODEL, "name", "pools", *NEEDED_OF_A_MODEL)
+)

@@ -1,0 +1,78 @@
+"""A model's row has its prices in force, and each change has a row of its own.
+
+A scheduled change is in force from its moment, whether or not a job has yet copied it to the model's row.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from django.db import transaction
+from django.utils import timezone
+
+from draftline.catalogue.models import PRICE_FIELDS, Model, PriceChange, Priced
+from draftline.core.errors import DraftlineError
+from draftline_billing.database import select_rows
+from draftline_billing.prices import Price
+
+
+def unapplied() -> dict[int, list[PriceChange]]:
+    """By model, the earliest first."""
+    changes = defaultdict(list)
+    for change in select_rows(PriceChange, "NOT is_applied ORDER BY starts_at"):
+        changes[change.model_id].append(change)
+    return changes
+
+
+def in_force(model: Model, changes: Sequence[PriceChange], now: datetime) -> Price:
+    return next((change for change in reversed(changes) if change.starts_at <= now), model).price
+
+
+def bring_up_to_date(models: Iterable[Model]) -> None:
+    """For showing them. Each gets its prices of now, and in `coming_prices` its changes to come."""
+    changes, now = unapplied(), timezone.now()
+    for model in models:
+        model.coming_prices = [change for change in changes[model.pk] if change.starts_at > now]
+        if due := [change for change in changes[model.pk] if change.starts_at <= now]:
+            vars(model).update(terms_of(due[-1]))
+
+
+def apply_all_due() -> None:
+    due = PriceChange.objects.filter(is_applied=False, starts_at__lte=timezone.now())
+    for model_id in set(due.values_list("model", flat=True)):
+        with transaction.atomic():
+            for model in Model.objects.select_for_update().filter(pk=model_id):
+                apply_due(model)
+
+
+def apply_due(model: Model) -> None:
+    """The caller holds the model's lock."""
+    due = model.price_changes.filter(is_applied=False, starts_at__lte=timezone.now())
+    if last := due.order_by("starts_at").last():
+        vars(model).update(terms_of(last))
+        model.save(update_fields=PRICE_FIELDS)
+        due.filter(starts_at__lte=last.starts_at).update(is_applied=True)
+
+
+def note(model: Model) -> None:
+    """Add its prices to its history, if they have just been changed."""
+    last = model.price_changes.filter(is_applied=True).order_by("starts_at").last()
+    if last is None or terms_of(last) != terms_of(model):
+        refuse_if_any_after(model, timezone.now())
+        terms = terms_of(model) | {"is_applied": True}
+        model.price_changes.update_or_create(starts_at=timezone.now(), defaults=terms)
+
+
+def refuse_if_any_after(model: Model, moment: datetime) -> None:
+    """A change has all three prices, as they were announced. So it would undo whatever was done before it."""
+    if later := model.price_changes.filter(starts_at__gt=moment, is_applied=False).order_by("starts_at").last():
+        message = f"{later} would undo this. Cancel it (its id is {later.pk}), and schedule it again afterwards."
+        raise DraftlineError(message, status=409, code="conflict")
+
+
+def before(change: PriceChange) -> PriceChange | None:
+    return change.model.price_changes.filter(starts_at__lt=change.starts_at).order_by("starts_at").last()
+
+
+def terms_of(priced: Priced) -> dict[str, int | None]:
+    return {name: getattr(priced, name) for name in PRICE_FIELDS}

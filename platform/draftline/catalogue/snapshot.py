@@ -1,0 +1,155 @@
+"""A snapshot of the models, pools and workers, from which a gateway finds the offer that a request names."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
+
+from django.db.models import Q
+from django.utils import timezone
+
+from draftline.catalogue import access, aliases, price_history
+from draftline.catalogue.models import Model, PriceChange
+from draftline.core.errors import DraftlineError, model_not_found
+from draftline.fleet import lookups, slots, traits
+from draftline.fleet.models import SILENT_AFTER, Pool, Worker
+from draftline.fleet.pools import worker_keys
+from draftline.fleet.traits import UNNAMED_DRAFTER, Conduct, Traits
+from draftline.protocol.worker.upstream import Upstream
+from draftline_billing.database import execute, select_rows
+from draftline_billing.prices import Price
+
+
+class ListedWorker(NamedTuple):
+    """A worker that is meant to get requests."""
+
+    url: str
+    max_concurrency: int  # its slots now, which may be fewer than it states
+    has_joined: bool
+    is_silent: bool
+    conduct: Conduct = Conduct(None, None, None, "")
+    sealed_key: str = ""
+    is_cache_tested: bool = True  # until then, its cache may hold the prompts of its pool's former users
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A model, from the pools that one caller reaches."""
+
+    model_id: int
+    name: str
+    price: Price
+    context_length: int
+    traits: Traits
+    pools: Sequence[Pool]
+    is_plain: bool = False  # for a request that has switched speculation off
+    adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
+
+    def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
+        conduct, drafter = worker.conduct, worker.conduct.drafter
+        if drafter is None:
+            drafter = "" if conduct.drafts is False else pool.drafter or (UNNAMED_DRAFTER if conduct.drafts else "")
+        honours = pool.supported_parameters if conduct.honours is None else conduct.honours
+        return Upstream(
+            worker.url,
+            pool.name,
+            self.adapter or pool.served_model or self.name,
+            self.context_length,
+            pool.silence_seconds,
+            drafter,
+            worker_keys.opened(worker.sealed_key),
+            pool.keeps_caches_apart or not (pool.share_cache or worker.is_cache_tested),
+            traits.may_draft(pool, conduct),
+            "speculation" in honours,
+            bool(conduct.honours),
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class FleetSnapshot:
+    models: Mapping[str, tuple[Model, Sequence[Pool]]]  # by name in lower case
+    pools: Mapping[int, tuple[Pool, Sequence[ListedWorker]]]  # by id
+    restarting: Mapping[int, Sequence[str]]  # by pool, the workers that are away for a roll-out
+    aliases: Mapping[str, str]  # by name, its model's; both in lower case
+    audiences: Collection[tuple[int, int]]  # each private model with each of its organisations
+    price_changes: Mapping[int, Sequence[PriceChange]]
+    _offers: dict[tuple[object, ...], Offer] = field(default_factory=dict)
+
+    def offer(
+        self, name: str, standing: access.Standing, is_plain: bool = False, allowed: Collection[int] = ()
+    ) -> Offer:
+        model, pools = self._reach(self.aliases.get(name.lower(), name), standing)
+        if model is None:
+            raise model_not_found(name)
+        if model.has_retired:
+            raise self._retired(model, standing, allowed)
+        changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, standing)
+        price = price_history.in_force(model, changes, timezone.now()) if changes else None
+        alike = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
+        if alike not in self._offers:
+            its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
+            price = price or model.price
+            listed = (name for pool in (*pools, *plain) for each in pool.conduct for name in each.adapters or ())
+            adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
+            self._offers[alike] = Offer(
+                model.pk, model.name, price, model.context_length, its_traits, reached, is_plain, adapter
+            )
+        return self._offers[alike]
+
+    def _reach(self, name: str, standing: access.Standing) -> tuple[Model | None, Sequence[Pool]]:
+        model, all_pools = self.models.get(name.lower(), (None, ()))
+        pools = access.pools_for(all_pools, standing)
+        is_hidden = model and model.is_private and (model.pk, standing.organisation_id) not in self.audiences
+        return (None, ()) if is_hidden or (all_pools and not pools) else (model, pools)
+
+    def _retired(self, model: Model, standing: access.Standing, allowed: Collection[int]) -> DraftlineError:
+        names, successor = {each.pk: each.name for each, _ in self.models.values()}, cast(Model | None, model)
+        while successor and successor.has_retired:
+            successor, _ = self._reach(names.get(successor.successor_id or 0, ""), standing)
+        remedy = f"Use its successor, {successor}." if successor else "GET /v1/models lists the models on offer."
+        if successor and not access.allows(allowed, successor.pk):
+            remedy = f"This key is limited to other models: allow it the successor, {successor}, on the Keys page."
+        message = f"{model} was retired on {model.retires_at:%Y-%m-%d}. {remedy}"
+        return DraftlineError(message, status=404, code="model_not_found", param="model")
+
+
+def load_fleet() -> FleetSnapshot:
+    pools: dict[int, tuple[Pool, list[ListedWorker]]] = {pool.pk: (pool, []) for pool in select_rows(Pool, "TRUE")}
+    is_silent = Q(secret_hash__isnull=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
+    columns: Any = (
+        *("pool", "state", "url", "max_concurrency", "cache_limit", Q(secret_hash__isnull=False), is_silent),
+        *("embedded", "sealed_former_key", Q(cache_tested_at__isnull=False), *Conduct._fields),
+    )
+    restarting: dict[int, list[str]] = {}
+    conduct: dict[int, list[Conduct]] = defaultdict(list)
+    # In one query, or a worker that is just back could be missed as both.
+    rows = lookups.live_workers(lookups.SERVING).order_by("pk").values_list(*columns)
+    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, tested, *seen in rows:
+        conduct[pool_id].append(its_conduct := Conduct(*seen))
+        if state == Worker.State.RESTARTING:
+            if not silent:
+                restarting.setdefault(pool_id, []).append(url)
+        elif pool_id in pools:  # or it was made between the two queries
+            pool, listings = pools[pool_id]
+            key = worker_keys.sealed_for(pool, former_key, is_embedded=is_embedded)
+            listings.append(
+                ListedWorker(url, slots.effective(stated, limit), has_joined, silent, its_conduct, key, tested)
+            )
+    links = execute(f"SELECT model_id, pool_id FROM {Model.pools.through._meta.db_table} ORDER BY pool_id")
+    pools_of: dict[int, list[Pool]] = defaultdict(list)
+    for model_id, pool_id in links:
+        if pool_id in pools:
+            pools_of[model_id].append(pools[pool_id][0])
+    for pool, _ in pools.values():
+        pool.twin = pools[pool.twin_id][0] if pool.twin_id else None
+        pool.conduct = conduct[pool.pk]
+    price_changes = price_history.unapplied()  # before the models, or one that a job applied in between would be missed
+    offered = {model.pk: model for model in select_rows(Model, "enabled")}
+    return FleetSnapshot(
+        {model.name.lower(): (model, pools_of[model.pk]) for model in offered.values()},
+        pools,
+        restarting,
+        {name.lower(): offered[pk].name.lower() for name, pk in aliases.model_ids().items() if pk in offered},
+        set(execute(f"SELECT model_id, organisation_id FROM {Model.private_to.through._meta.db_table}")),
+        price_changes,
+    )

@@ -1,0 +1,1 @@
+"""What the routes on Django REST framework share: fields, paging, errors and staff actions."""

@@ -1,0 +1,46 @@
+"""Every error of these routes leaves in one envelope, the one that OpenAI's SDKs read."""
+
+from typing import Any
+
+from django.db import InterfaceError, OperationalError
+from django.http import Http404
+from rest_framework import exceptions
+from rest_framework.response import Response
+
+from draftline.core.errors import DraftlineError, database_unavailable, openai_envelope
+from draftline_billing.errors import BillingError
+from draftline_billing.guesses import TooManyGuesses
+
+_CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
+_CONFLICTS = {"promo_exists", "idempotency_conflict", "grant_ended", "already_refunded"}
+_FIELDS = {"invalid_promo": "code", "promo_exists": "code", "invalid_window": "ends_at", "invalid_expiry": "expires_at"}
+
+
+def handle(exception: Exception, context: dict[str, Any]) -> Response | None:
+    error = _as_ours(exception)
+    return Response(openai_envelope(error), error.status, headers=error.headers) if error else None
+
+
+def _as_ours(exception: Exception) -> DraftlineError | None:
+    match exception:
+        case DraftlineError():
+            return exception
+        case TooManyGuesses():
+            headers = {"retry-after": str(exception.retry_after_seconds)}
+            return DraftlineError(exception.message, status=429, code=exception.code, headers=headers)
+        case BillingError(code=code):
+            status = 409 if code in _CONFLICTS else 400
+            return DraftlineError(exception.message, status=status, code=code, param=_FIELDS.get(code))
+        case Http404():
+            return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
+        case exceptions.ValidationError(detail=dict(details)):
+            field, messages = next(iter(details.items()))
+            return DraftlineError(f"Invalid `{field}`: {' '.join(map(str, messages))}", param=str(field))
+        case exceptions.NotAuthenticated():
+            message = "Sign in, or send a management token. An API key calls models, and cannot manage an organisation."
+            return DraftlineError(message, status=403, code="permission_denied")
+        case exceptions.APIException(status_code=status):
+            return DraftlineError(str(exception.detail), status=status, code=_CODES.get(status, "invalid_request"))
+        case OperationalError() | InterfaceError():
+            return database_unavailable()
+    return None

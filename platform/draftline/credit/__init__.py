@@ -1,0 +1,1 @@
+"""An organisation's balance: staff's adjustments, its monthly cap, and alerts."""

@@ -1,0 +1,60 @@
+"""A drafter that learnt from one organisation's text serves only while its pool is dedicated to that organisation."""
+
+from django.db.models import Q
+
+from draftline.accounts.models import Organisation
+from draftline.core.errors import DraftlineError
+from draftline.fleet.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.models import Pool
+
+
+def may_serve(version: DrafterVersion, pool: Pool) -> bool:
+    return version.private_to_id in (None, pool.dedicated_to_id)
+
+
+def check_roll_out(version: DrafterVersion, pool: Pool) -> None:
+    _check_sources(version)
+    if version.private_to and not may_serve(version, pool):
+        slug = version.private_to.slug
+        raise DraftlineError(
+            f"{version} learnt from the text of {slug}, and can serve only that organisation. "
+            f"First run: draftline admin set-pool {pool} --dedicate-to {slug}",
+            status=409,
+            code="private_drafter",
+            param="version",
+        )
+
+
+def _check_sources(version: DrafterVersion) -> None:
+    """Before a version first serves everyone, all whose text it learnt from must still be sharing."""
+    if version.private_to_id or version.rollouts.exists():
+        return
+    sources = Organisation.objects.filter(tunings__version=version)
+    if withdrawn := sources.exclude(consent__shares=True).first():
+        raise DraftlineError(
+            f"{version} learnt from the text of {withdrawn.slug}, which no longer shares it. Tune again.",
+            status=409,
+            code="private_drafter",
+            param="version",
+        )
+
+
+def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
+    if pool.pk is None:
+        return
+    # The last to be done counts even while another is rolling: it is current again if that halts.
+    last_done = pool.rollouts.filter(state=Rollout.State.DONE).order_by("pk").last()
+    in_use = (
+        Q(pk=last_done.version_id if last_done else None)
+        | Q(pk__in=pool.rollouts.filter(state=Rollout.State.ROLLING).values("version"))
+        | Q(pk__in=pool.workers.values("drafter_version_id"))
+    )
+    for version in pool.drafter_versions.filter(in_use):
+        if version.private_to and version.private_to != organisation:
+            raise DraftlineError(
+                f"The pool {pool} uses {version}, which learnt from the text of {version.private_to.slug} and can "
+                f"serve no one else. First run: draftline admin roll-back --pool {pool} --wait",
+                status=409,
+                code="private_drafter",
+                param="dedicated_to",
+            )

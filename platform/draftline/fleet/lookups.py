@@ -1,0 +1,41 @@
+from collections.abc import Collection
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db.models import Q, QuerySet
+
+from draftline.core.errors import DraftlineError
+from draftline.core.rows import check_fields
+from draftline.fleet.addresses import normalise_address
+from draftline.fleet.models import Pool, Worker
+
+SERVING = (Worker.State.READY, Worker.State.RESTARTING)
+
+
+def live_workers(states: Collection[str] = (Worker.State.READY,)) -> QuerySet[Worker]:
+    """An embedded worker serves only the gateway that was started with it. Any other's may be long gone."""
+    return Worker.objects.filter(
+        Q(embedded=False) | Q(url=settings.EMBEDDED_WORKER_URL), enabled=True, state__in=states
+    )
+
+
+def clean_address(typed: str) -> str:
+    try:
+        return normalise_address(typed)
+    except ValidationError as error:
+        raise DraftlineError(error.messages[0], param="url") from None
+
+
+def find_pool(name: str) -> Pool:
+    check_fields(Pool(name=name))
+    if pool := Pool.objects.filter(name=name).first():
+        return pool
+    known = ", ".join(Pool.objects.order_by("name").values_list("name", flat=True)[:20]) or "none yet"
+    raise DraftlineError(f"There is no pool {name}. The pools are: {known}.", status=404, code="not_found")
+
+
+def find_worker(address: str) -> Worker:
+    url = clean_address(address)
+    if worker := Worker.objects.select_related("pool").filter(url=url).first():
+        return worker
+    raise DraftlineError(f"There is no worker at {url}. list-workers shows them.", status=404, code="not_found")

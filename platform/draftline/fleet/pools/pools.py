@@ -1,0 +1,223 @@
+"""Adding and removing pools."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from django.db import transaction
+
+from draftline.accounts import audit_log, organisations
+from draftline.accounts.audit_log import Actor, NamedActor
+from draftline.accounts.models import Organisation
+from draftline.core import rows
+from draftline.core.errors import DraftlineError
+from draftline.core.rows import apply, check_fields
+from draftline.core.staff_actions import Action, Field, Kind, requiring
+from draftline.fleet import lookups, probe
+from draftline.fleet.drafters import privacy
+from draftline.fleet.models import Pool, Worker
+from draftline.fleet.pools import compatibility, join_tokens
+from draftline.fleet.pools.learning import TRAITS, to_learn
+
+
+@dataclass(frozen=True, slots=True)
+class SetUp:
+    pool: Pool
+    is_new: bool
+    made_token: str | None  # to be shown once
+
+
+@transaction.atomic
+def set_up(name: str, actor: Actor, *, token: str | None = None, **settings: Any) -> SetUp:
+    """Add a pool or update it, so that a deployment can ask every time. It ends with a token: `token`, if given."""
+    pool, is_new = get_or_add(name, actor)
+    change(pool, actor, **settings)
+    if token is not None:
+        join_tokens.rotate(pool, actor, token)
+    return SetUp(pool, is_new, None if pool.join_token_hash else join_tokens.rotate(pool, actor))
+
+
+@transaction.atomic
+def add(name: str, actor: Actor, **settings: Any) -> Pool:
+    pool, is_new = get_or_add(name, actor)
+    if not is_new:
+        raise DraftlineError(f"The pool {pool} already exists.", status=409, code="already_exists", param="name")
+    change(pool, actor, **settings)
+    return pool
+
+
+@transaction.atomic
+def get_or_add(name: str, actor: Actor) -> tuple[Pool, bool]:
+    """The pool, and whether it is new."""
+    check_fields(Pool(name=name))
+    pool, is_new = Pool.objects.get_or_create(name=name)
+    if is_new:
+        audit_log.record(actor, "pool.added", None, name=name)
+    return pool, is_new
+
+
+def named(name: str, actor: Actor = None) -> Pool:
+    return get_or_add(name, actor)[0]
+
+
+@transaction.atomic
+def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
+    """Change the settings that are given, and keep the others."""
+    rows.lock(pool, no_key=False)
+    if fields.get("name", pool.name) != pool.name:
+        raise DraftlineError(
+            "A pool cannot be renamed, as its receipts and costs know it by name. Add another pool.", param="name"
+        )
+    if "dedicated_to" in fields:
+        _check_dedication(pool, fields["dedicated_to"])
+    if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
+        # What it learnt was another model's, and its workers passed their test as that one.
+        fields, pool.learnt_traits = to_learn(pool, {}) | fields, []
+        pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
+    if changes := apply(pool, fields):
+        if changes.get("dedicated_to") and not pool.share_cache:
+            _clear_caches_for_new_owner(pool)
+        pool.learnt_traits = [name for name in pool.learnt_traits or () if name not in changes]
+        pool.save(update_fields=[*changes, "learnt_traits"])
+        audit_log.record(actor, "pool.changed", None, name=pool.name, changes=changes)
+    if changes.keys() & {"dedicated_to", "share_cache"} and (
+        cause := compatibility.shared_cache(pool, leaks_prompts=True)
+    ):
+        # Now, and not at the next probe.
+        pool.workers.filter(leaks_prompts=True).update(state=Worker.State.LOADING, problem=probe.as_problem(cause))
+
+
+@transaction.atomic
+def learn(pool: Pool, actor: NamedActor, told: Mapping[str, Any], *, but: Collection[str] = (), **fields: Any) -> None:
+    """Take the traits that a worker has `told` of, in place of an earlier worker's. `fields` are set regardless."""
+    rows.lock(pool, no_key=False)
+    taken = {name: value for name, value in to_learn(pool, told).items() if name not in but}
+    change(pool, actor, **(taken | fields))
+    learnt = sorted({*(pool.learnt_traits or ()), *(name for name in TRAITS if name in taken or name in fields)})
+    if learnt != pool.learnt_traits:
+        pool.learnt_traits = learnt
+        pool.save(update_fields=["learnt_traits"])
+
+
+def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:
+    privacy.check_dedication(pool, organisation)
+    if organisation is None:
+        return
+    others = Organisation.objects.filter(pins__pool=pool).exclude(pk=organisation.pk).distinct().order_by("slug")
+    if slugs := ", ".join(others.values_list("slug", flat=True)[:20]):
+        raise DraftlineError(
+            f"The pool {pool} cannot be dedicated while others are pinned to it. First unpin: {slugs}.",
+            status=409,
+            code="pool_in_use",
+            param="dedicated_to",
+        )
+
+
+def _clear_caches_for_new_owner(pool: Pool) -> None:
+    """A server that ignores `cache_salt` still holds the prompts of those who used the pool before."""
+    if urls := ", ".join(pool.workers.filter(leaks_prompts=True).order_by("url").values_list("url", flat=True)[:20]):
+        raise DraftlineError(
+            f"{pool.dedicated_to} could detect others' prompts in the cache of {urls}. Take each out with "
+            "remove-worker, dedicate the pool, and restart the server before you add it again.",
+            status=409,
+            code="pool_in_use",
+            param="dedicated_to",
+        )
+    # The test overwrites the last prompt in each of llama.cpp's slots, and gateways reuse none until it has run.
+    pool.workers.update(cache_tested_at=None)
+
+
+PoolField = partial(Field, find=lookups.find_pool, table="fleet.Pool")
+
+
+_Served = partial(Field, clearable=True, section="What its workers serve")
+
+
+_Routing = partial(Field, section="Routing")
+
+
+_Scaling = partial(Field, section="Scaling and cost")
+
+
+_POOL = (
+    Field("name", Kind.TEXT, "Name", "Such as qwen-h100. It cannot be changed later.", most=100),
+    _Served("served_model", Kind.TEXT, "Served model", "The model's name on its workers. Others are refused."),
+    _Served("quantization", Kind.TEXT, "Quantization", "How the weights are stored, as in fp8."),
+    _Served("drafter", Kind.TEXT, "Drafter", "Its name, as /v1/models shows it."),
+    _Served(
+        "default_parameters",
+        Kind.SAMPLING,
+        "Default parameters",
+        "Published, and sent when a request gives none, such as temperature=0.6,top_k=20.",
+        flag="--defaults",
+    ),
+    _Served(
+        "supported_parameters",
+        Kind.WORDS,
+        "Supported parameters",
+        "What its workers honour. Any other is refused. Empty: all that vLLM does.",
+        flag="--parameters",
+    ),
+    _Served("thinking_switch", Kind.TEXT, "Thinking switch", "The chat template's variable. Empty: it has none."),
+    _Served("reasoning_efforts", Kind.WORDS, "Reasoning efforts", "The levels that the chat template takes."),
+    _Routing("weight", Kind.WHOLE, "Weight", "Its share of a model's new conversations. With 0 it serves only pins."),
+    _Routing("is_fallback", Kind.SWITCH, "Fallback", "It takes only what other pools cannot.", api_name="fallback"),
+    _Routing(
+        "dedicated_to",
+        Kind.RECORD,
+        "Dedicated to",
+        "The one organisation that can use it. Empty: it is shared.",
+        clearable=True,
+        find=organisations.find,
+        flag="--dedicate-to",
+        clear_flag="--shared",
+    ),
+    _Routing(
+        "share_cache",
+        Kind.SWITCH,
+        "Share the prompt cache",
+        "Take servers that ignore cache_salt. Organisations can then detect each other's prompts.",
+    ),
+    PoolField(
+        "twin",
+        Kind.RECORD,
+        "Twin",
+        "A pool with the same model and no drafter. It takes the requests that switch speculation off.",
+        clearable=True,
+        section="Routing",
+    ),
+    _Routing("paid_weight", Kind.WHOLE, "Paid weight", "A paying organisation's turns in the queue, for each other's."),
+    _Routing(
+        "kept_for_paid_percent",
+        Kind.WHOLE,
+        "Kept for paid (%)",
+        "The share of its slots, rounded down, that only paying organisations fill.",
+        flag="--kept-for-paid",
+    ),
+    _Routing("silence_seconds", Kind.WHOLE, "Silence (s)", "A request fails if a worker sends nothing for this long."),
+    _Scaling("min_workers", Kind.WHOLE, "Fewest workers", "The fewest that it wants."),
+    _Scaling("max_workers", Kind.WHOLE, "Most workers", "With 0, nothing scales this pool."),
+    _Scaling(
+        "target_load_percent",
+        Kind.WHOLE,
+        "Target load (%)",
+        "The share of its slots that running and queued requests should fill.",
+        flag="--target-load",
+    ),
+    _Scaling("worker_concurrency", Kind.WHOLE, "Slots a worker", "For scaling, while no worker says how many it has."),
+    _Scaling("gpus_per_worker", Kind.WHOLE, "GPUs a worker", "For the cost of a worker that does not say."),
+    _Scaling("gpu_hour_cost_nanos", Kind.USD, "Cost of a GPU-hour (USD)", "For its margin.", suggested=0),
+)
+
+
+CHANGE_POOL = Action("PoolChanges", "fleet.change_pool", change, _POOL)
+
+
+POOL_SETTINGS = replace(CHANGE_POOL.without("name"), name="PoolSettings")
+
+
+ADD_POOL = Action("NewPool", "fleet.add_pool", add, requiring(_POOL, "name"))
+
+
+POOL_BY_NAME = PoolField("pool", Kind.RECORD, "Pool", required=True)

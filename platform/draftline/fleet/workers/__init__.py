@@ -1,0 +1,1 @@
+"""Workers: joining or being added, health, draining and leaving."""

@@ -1,0 +1,171 @@
+"""Health probes for workers added by address, which send no heartbeat."""
+
+import asyncio
+import time
+from contextlib import suppress
+from datetime import timedelta
+from typing import NamedTuple
+
+from django.core.cache import cache
+from django.db import transaction
+from django.utils import timezone
+
+from draftline.core.errors import DraftlineError
+from draftline.fleet import lookups, probe
+from draftline.fleet.models import Worker
+from draftline.fleet.pools import compatibility, learning, pools, worker_keys
+from draftline.fleet.probe import ProbeFailed
+from draftline.fleet.workers import cache_test, figures, inspection, uptime
+from draftline.fleet.workers.figures import Reading
+from draftline.fleet.workers.inspection import Inspection
+
+PROBES_AT_ONCE = 100
+# A server may be restarted with other flags between two probes. One that failed is tested sooner, to let it back.
+CACHE_TEST_AFTER, FAILED_CACHE_TEST_AFTER = timedelta(hours=1), timedelta(minutes=2)
+_TESTING = "fleet:cache-test:"
+_LAST_READINGS = "fleet:readings"  # losing them costs one round's speed figures
+
+
+class _Answer(NamedTuple):
+    seen: Inspection
+    at: float
+    has_moved: bool  # to its pool's new key
+
+
+def probe_workers() -> None:
+    added = Worker.objects.filter(secret_hash=None).select_related("pool")
+    added = added.prefetch_related("pool__offered_models", "pool__twin_of__offered_models", "pool__workers")
+    if not (workers := list(added)):
+        return
+    last, readings = cache.get(_LAST_READINGS, {}), dict[int, Reading]()
+    # A slow test outlasts a round. It has one job at a time, and if it does not finish it waits before the next.
+    pause = FAILED_CACHE_TEST_AFTER.total_seconds()
+    due = {worker for worker in workers if _is_cache_test_due(worker)}
+    tested = {worker for worker in due if cache.add(f"{_TESTING}{worker.pk}", True, pause)}
+    for worker, outcome in zip(workers, asyncio.run(_ask_all(workers, tested)), strict=True):
+        if worker in tested and (isinstance(outcome, ProbeFailed) or not outcome.seen.has_timed_out):
+            cache.delete(f"{_TESTING}{worker.pk}")
+        row = Worker.objects.filter(pk=worker.pk)
+        if isinstance(outcome, ProbeFailed):
+            row.update(problem=str(outcome), is_down=True, figures={}, cache_tested_at=None)
+            continue
+        seen, reading = outcome.seen, figures.read(outcome.seen.metrics, outcome.at, last.get(worker.pk))
+        if not uptime.record(worker.pk, reading.figures):
+            continue
+        readings[worker.pk] = reading
+        if outcome.has_moved:
+            worker_keys.note_moved(worker)
+        found = seen.worker_fields(worker.pool.served_model) if seen.listing or seen.is_complete else {}
+        if found.get("drafts") is None and seen.was_slow:
+            found.pop("drafts", None)
+        if seen.listing:
+            found["drafter"] = learning.drafter_in(seen.listing.get(worker.pool.served_model, {}))
+            _teach(worker, seen.listing)
+        problem, is_held = _judge(worker, seen)
+        if worker in due - tested and worker.state == Worker.State.LOADING and worker.pool.keeps_caches_apart:
+            continue  # it waits for its test
+        # Some servers have no list of models. One that has lost its list is gone, and something else is answering.
+        has_lost_list = worker.has_listed and not seen.listing
+        found |= {
+            "is_down": has_lost_list or bool(seen.failure and (seen.failure.status or 0) >= 500),
+            "problem": probe.as_problem(problem),
+            "state": Worker.State.LOADING if is_held else Worker.State.READY,
+        }
+        if changes := {name: value for name, value in found.items() if getattr(worker, name) != value}:
+            # A verdict on a pool that has changed hands meanwhile is left to the next round.
+            pool = worker.pool
+            row.filter(pool__dedicated_to=pool.dedicated_to_id, pool__share_cache=pool.share_cache).update(**changes)
+    cache.set(_LAST_READINGS, readings, uptime.LONGEST_GAP.total_seconds())
+
+
+def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
+    """Its problem, and whether it is to get no traffic."""
+    if seen.failure and seen.failure.refuses_key:
+        return str(seen.failure), True
+    if cause := compatibility.shared_cache(
+        worker.pool, worker.leaks_prompts if seen.leaks_prompts is None else seen.leaks_prompts
+    ):
+        return cause, True
+    problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
+    if seen.failure and not is_held:  # a slow answer says nothing of what it serves
+        return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.suffices_for(worker.pool)
+    return problem, is_held and not worker.embedded  # `draftline up` vouches for the model of the server that it fronts
+
+
+def _judge_model(worker: Worker, listing: probe.Listing) -> tuple[str, bool]:
+    pool, was_held = worker.pool, worker.state == Worker.State.LOADING
+    if cause := compatibility.wrong_model(pool, listing):
+        return cause, True
+    if cause := compatibility.unnamed_model(pool, listing):  # some servers answer to any name
+        return cause, False
+    names = [pool.served_model] if pool.served_model else list(compatibility.models_of(pool))
+    for name in names:
+        if cause := compatibility.broken_promise(pool, listing[name]):
+            return cause, True
+        if cause := compatibility.short_context(pool, listing[name].get("max_model_len")):
+            # One that has been serving stays, or publishing a longer context would empty the pool.
+            return cause, was_held or worker.last_seen_at is None
+    return "", False
+
+
+def _teach(worker: Worker, listing: probe.Listing) -> None:
+    """A pool learns from a worker that is its first or its only one."""
+    pool, served_model = worker.pool, worker.pool.served_model
+    if served_model not in listing or not (learning.has_no_traits(pool) or len(pool.workers.all()) == 1):
+        return
+    told = learning.traits_in(listing[served_model])
+    if any(getattr(pool, name) != value for name, value in learning.to_learn(pool, told).items()):
+        with suppress(DraftlineError), transaction.atomic():  # malformed traits must not end the round
+            if (fresh := lookups.find_pool(pool.name)).served_model == served_model:
+                pools.learn(fresh, None, told)
+                vars(pool).update({name: getattr(fresh, name) for name in learning.to_learn(pool, told)})
+
+
+def _is_cache_test_due(worker: Worker) -> bool:
+    if worker.cache_tested_at is None:
+        return True
+    wait = FAILED_CACHE_TEST_AFTER if worker.leaks_prompts else CACHE_TEST_AFTER
+    return worker.pool.keeps_caches_apart and worker.cache_tested_at < timezone.now() - wait
+
+
+async def _ask_all(workers: list[Worker], tested: set[Worker]) -> list[_Answer | ProbeFailed]:
+    turns = asyncio.Semaphore(PROBES_AT_ONCE)  # a probe's time starts with its turn
+
+    async def ask(worker: Worker) -> _Answer | ProbeFailed:
+        async with turns:
+            try:
+                return await _ask(worker, tests_cache=worker in tested)
+            except ProbeFailed as failure:
+                return failure
+
+    return await asyncio.gather(*map(ask, workers))
+
+
+async def _ask(worker: Worker, *, tests_cache: bool) -> _Answer:
+    key, coming = worker_keys.of(worker), worker_keys.coming_for(worker)
+    model, context_length = compatibility.asked_for(worker.pool)
+    has_moved = False
+    if coming is not None:
+        failure = await _failure_to_complete(worker.url, coming, model)
+        has_moved = failure is None
+        if not (failure and failure.refuses_key):  # one that is only busy may have dropped its former key
+            key = coming
+    async with probe.new_session(key) as session:
+        try:
+            await probe.fetch(session, f"{worker.url}/health")
+        except ProbeFailed as ill:
+            if not 400 <= (ill.status or 0) < 500:  # another company's endpoint need not have the route, or allow it
+                raise
+        seen = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
+    return _Answer(seen, time.time(), has_moved)
+
+
+async def _failure_to_complete(address: str, key: str, model: str) -> ProbeFailed | None:
+    """Only a completion shows that a key is taken, as some servers list their models to anyone."""
+    async with probe.new_session(key) as session:
+        try:
+            model = model or next(iter(await probe.list_models(session, address)), "")
+            await cache_test.complete(session, address, model, "Hello", probe.TIMEOUT_SECONDS)
+        except ProbeFailed as failure:
+            return failure
+    return None

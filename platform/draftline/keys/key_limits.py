@@ -1,0 +1,112 @@
+"""What a key may do: its budget, expiry, allowed models and rate limits. The gateway enforces them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.db.models import OuterRef, Subquery
+from django.utils import timezone
+
+from draftline.accounts import audit_log, credentials, rates
+from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
+from draftline.accounts.rates import Rates
+from draftline.core.errors import DraftlineError
+from draftline.keys import allowed_models, api_keys
+from draftline.reports import model_names
+from draftline.usage.models import Receipt, newest_with
+from draftline_billing import budgets, spending
+from draftline_billing.models import Budget
+from draftline_billing.spending import Spending
+
+
+@dataclass(frozen=True, slots=True)
+class KeyLimits:
+    budget_nanos: int | None = None
+    budget_period: str = Budget.Period.MONTHLY.value
+    expires_at: datetime | None = None
+    allowed_models: Sequence[str] = ()
+    # 0 means none. The organisation's limits apply as well, so these can only narrow them.
+    requests_per_minute: int = 0
+    tokens_per_minute: int = 0
+    concurrent_requests: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class KeyWithSpending:
+    key: ApiKey
+    allowed_models: list[str]
+    spending: Spending
+    last_used_at: datetime | None  # as far back as receipts are kept
+    old_secret_expires_at: datetime | None  # while the one from before a rotation still works
+
+
+def with_spending(organisation: Organisation, its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
+    found = spending.of_spenders(organisation.wallet_id, [credentials.spender(key.pk) for key in its_keys])
+    newest = newest_with(Receipt.objects.all(), "key_id", OuterRef("pk")).values("settled_at")
+    old = TemporarySecret.objects.filter(key=OuterRef("pk"), key__is_playground=False, expires_at__gt=timezone.now())
+    rows = ApiKey.objects.filter(pk__in=[key.pk for key in its_keys])
+    times = {
+        pk: rest for pk, *rest in rows.values_list("pk", Subquery(newest[:1]), Subquery(old.values("expires_at")[:1]))
+    }
+    names = model_names.present()
+    return [
+        KeyWithSpending(key, list(allowed_models.shown(key, names)), found[credentials.spender(key.pk)], *times[key.pk])
+        for key in its_keys
+    ]
+
+
+def read(key: ApiKey) -> KeyLimits:
+    limits = KeyLimits(expires_at=key.expires_at, allowed_models=list(allowed_models.shown(key)), **key.rates._asdict())
+    budget = Budget.objects.filter(wallet=key.organisation.wallet_id, spender=credentials.spender(key.pk)).first()
+    return replace(limits, budget_nanos=budget.limit_nanos, budget_period=budget.period) if budget else limits
+
+
+@transaction.atomic
+def create_key(organisation: Organisation, name: str, user: User | None, **limits: Any) -> tuple[ApiKey, str]:
+    """A key that has its limits from its first moment, or no key. Returns its record and its secret."""
+    key, secret = api_keys.create(organisation, name, user)
+    change(key, user, **limits)
+    return key, secret
+
+
+@transaction.atomic
+def change(key: ApiKey, user: User | None, **changes: Any) -> None:
+    """Set any of the fields of `KeyLimits`, and keep the others."""
+    key.refresh_from_db(from_queryset=ApiKey.objects.select_for_update(no_key=True))
+    if key.revoked_at:
+        raise DraftlineError("This key is revoked, so it cannot be changed. Make a new one.")
+    rates.check(changes)
+    old = read(key)
+    new = replace(old, **changes)
+    if "budget_period" in changes and "budget_nanos" not in changes and old.budget_nanos is None:
+        raise DraftlineError("A period alone limits nothing. Give a budget with it.", param="budget")
+    if new.expires_at and new.expires_at != old.expires_at:  # an expired key can keep its expiry
+        credentials.check_expiry(new.expires_at)
+    if "allowed_models" in changes:
+        key.allowed_models = allowed_models.chosen(key, new.allowed_models)
+        new = replace(new, allowed_models=list(key.allowed_models))
+    if _for_the_log(new) == _for_the_log(old):
+        return
+    on_the_key = ["expires_at", *Rates._fields]
+    for name in on_the_key:
+        setattr(key, name, getattr(new, name))
+    key.save(update_fields=[*on_the_key, "allowed_models"])
+    period = Budget.Period(new.budget_period)
+    budgets.set_budget(key.organisation.wallet_id, credentials.spender(key.pk), period, new.budget_nanos)
+    audit_log.record(user, "key.limits_set", key.organisation, key=key.pk, name=key.name, **_for_the_log(new))
+
+
+def model_choices(organisation: Organisation, already_allowed: Collection[str] = ()) -> list[str]:
+    return sorted({*allowed_models.choices(organisation), *already_allowed})
+
+
+def _for_the_log(limits: KeyLimits) -> dict[str, object]:
+    return {
+        "budget_nanos": limits.budget_nanos,
+        "budget_period": None if limits.budget_nanos is None else limits.budget_period,
+        "expires_at": limits.expires_at.isoformat() if limits.expires_at else None,
+        "allowed_models": list(limits.allowed_models),
+        **{name: limit for name in Rates._fields if (limit := getattr(limits, name))},
+    }

@@ -1,1 +1,0 @@
-"""Mail to organisations about their money."""

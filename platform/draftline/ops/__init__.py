@@ -1,0 +1,1 @@
+"""The operator's checks: `doctor`, `pool check` and `audit`."""

@@ -1,0 +1,45 @@
+"""Runs every check. One returns what it found if all is well, and otherwise raises `Broken` or `Noted`."""
+
+from collections.abc import Callable
+from functools import partial
+
+from django.conf import settings
+from django.db import Error as DatabaseError
+
+from draftline.fleet.models import Pool
+from draftline.ops.doctor import address, mail, payments, pools, statements, stores
+from draftline.ops.doctor.findings import Broken, Finding, Noted
+
+
+def run() -> list[Finding]:
+    findings = [database := _finding("database", stores.database)]
+    findings.append(migrations := _finding("migrations", stores.migrations, after=database))
+    findings += [
+        _finding("redis", stores.redis),
+        _finding("jobs", stores.jobs, after=migrations),
+        _finding("mail", partial(mail.server, has_tables=migrations.state == "ok")),
+        public := _finding("public address", address.reaches_us),
+        _finding("streaming", address.streams, after=public),
+        keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
+        _finding("stripe webhook", payments.webhook, after=keys),
+        _finding("statements", statements.can_be_issued, after=migrations),
+    ]
+    if settings.PRODUCTION:
+        findings.append(_finding("stripe mode", payments.mode, after=keys))
+    every_pool = list(Pool.objects.order_by("name")) if migrations.state == "ok" else []
+    of_pools = [_finding(f"pool {pool}", partial(pools.serves, pool)) for pool in every_pool]
+    return findings + (of_pools or [_finding("pools", pools.none, after=migrations)])
+
+
+def _finding(name: str, check: Callable[[], str], after: Finding | None = None) -> Finding:
+    if after and after.state != "ok":
+        return Finding(name, "noted", f"Not checked: see “{after.name}”.")
+    try:
+        return Finding(name, "ok", check())
+    except Noted as note:
+        return Finding(name, "noted", str(note))
+    except Broken as fault:
+        return Finding(name, "failed", " ".join(str(fault).split()), fault.remedy)
+    except DatabaseError as error:
+        remedy = "Check that the server is running, and DATABASE_URL or the data folder."
+        return Finding(name, "failed", f"Cannot use the database: {' '.join(str(error).split())}", remedy)

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class OutboxConfig(AppConfig):
+    name = "draftline.outbox"
+    label = "notices"  # which its tables, migrations and permissions carry

@@ -1,0 +1,1 @@
+"""Promo campaigns, and redeeming their codes."""

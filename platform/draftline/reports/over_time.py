@@ -1,0 +1,133 @@
+"""Usage over time. A report reads the roll-ups and the receipts not yet in them at one instant, so it never lags."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from django.db.models import Q
+
+from draftline.accounts.models import Organisation
+from draftline.core.errors import DraftlineError
+from draftline.reports import model_names, runs, sums
+from draftline.reports.runs import Run
+from draftline.usage import totals
+from draftline.usage.models import Rollup
+from draftline.usage.totals import Totals
+from draftline_billing.database import snapshot
+
+MAX_BUCKETS = 1500
+
+
+class Group(NamedTuple):
+    """What a report is not grouped or filtered by is None."""
+
+    key: int | None = None
+    model: str | None = None
+    drafter: str | None = None  # empty for requests that had none
+
+
+EVERYTHING = Group()
+
+
+@dataclass(frozen=True)
+class Report:
+    buckets: dict[datetime, Totals]  # by the start of each, oldest first, empty ones too
+    total: Totals
+    groups: dict[Group, Totals]  # over the whole range, the one with most output first
+
+
+def usage(
+    organisation: Organisation,
+    period: Rollup.Period,
+    start: datetime,
+    end: datetime,
+    *,
+    key_id: int | None = None,
+    model: str | None = None,
+    drafter: str | None = None,
+    group_by: Collection[str] = (),
+) -> Report:
+    """Usage in each whole period from the one that holds `start` to the one that holds `end`.
+
+    `group_by` takes fields of `Group`.
+    """
+    if end < start:
+        raise DraftlineError("The range ends before it starts. Swap `start` and `end`.", param="end")
+    length = totals.PERIOD_LENGTHS[period]
+    first = totals.period_start(start, period)
+    count = (end - first) // length + 1
+    if count > MAX_BUCKETS:
+        raise DraftlineError(
+            f"That range has more than {MAX_BUCKETS} {period}s. Shorten it, or choose a longer period.", param="period"
+        )
+    edges = [first + index * length for index in range(count + 1)]
+    return between(organisation, edges, Group(key_id, model, drafter), group_by)
+
+
+def between(
+    organisation: Organisation, edges: Sequence[datetime], only: Group = EVERYTHING, group_by: Collection[str] = ()
+) -> Report:
+    """Usage from each edge to the next. They may be any whole minutes, such as the midnights of a time zone."""
+    edges = [edge.astimezone(UTC) for edge in edges]
+    buckets = {edge: Totals() for edge in edges[:-1]}
+    groups: dict[Group, Totals] = defaultdict(Totals)
+    filters = {name: value for name in ("key", "drafter") if (value := getattr(only, name)) is not None}
+    named = None if only.model is None else model_names.find(organisation, only.model)
+    of_model, names = named.rows if named else Q(), model_names.present() if "model" in group_by else {}
+    grouped = [name for name in (*Group._fields, "model_id") if name.removesuffix("_id") in group_by]
+
+    def group_of(values: Iterable[Any]) -> Group:
+        facts = dict(zip(grouped, values, strict=True))
+        if "model" in facts:
+            facts["model"] = names.get(facts.pop("model_id"), facts["model"])
+        return Group(**facts)
+
+    def add(moment: datetime, facts: dict[str, Any], part: Totals) -> None:
+        """Filtered here, or SQLite would search all of a key's receipts for the few that are not rolled up."""
+        if filters.items() <= facts.items() and (not named or named.covers(facts["model_id"], facts["model"])):
+            totals.add(buckets[edges[bisect_right(edges, moment) - 1]], part)
+            if grouped:
+                totals.add(groups[group_of(facts[name] for name in grouped)], part)
+
+    # For each run of roll-ups that is needed, the buckets that it is added to or taken from.
+    uses: dict[Run, list[tuple[datetime, int]]] = defaultdict(list)
+    for start, end in pairwise(edges):
+        for run, sign in runs.between(start, end):
+            uses[run].append((start, sign))
+    # Over the whole range, what one bucket adds and its neighbour takes away cancels.
+    whole = runs.joined({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
+
+    with snapshot():
+        rollups = organisation.rollups.filter(of_model, **filters)
+        for run, _, part in sums.by_run(rollups, uses):
+            for start, sign in uses[run]:
+                totals.add(buckets[start], part, sign)
+        for run, values, part in sums.by_run(rollups, whole, *grouped):
+            totals.add(groups[group_of(values)], part, whole[run])
+        unrolled = organisation.receipts.filter(rolled_up=False, settled_at__gte=edges[0], settled_at__lt=edges[-1])
+        for receipt in unrolled.iterator():
+            facts = {"key": receipt.key_id, "model_id": receipt.model_id, "model": receipt.model}
+            add(receipt.settled_at, facts | {"drafter": receipt.drafter}, totals.of_receipt(receipt))
+        for refused in _refusal_counts(organisation, edges):
+            add(refused["starts_at"], refused | {"drafter": ""}, Totals(errors=refused["count"]))
+    total = Totals()
+    for bucket in buckets.values():
+        totals.add(total, bucket)
+    used = ((group, its_sums) for group, its_sums in groups.items() if its_sums.requests or its_sums.errors)
+    return Report(buckets, total, dict(sorted(used, key=_most_output_first)))
+
+
+def _most_output_first(item: tuple[Group, Totals]) -> tuple[int, Group]:
+    group, its_sums = item
+    return -its_sums.completion_tokens, group
+
+
+def _refusal_counts(organisation: Organisation, edges: Sequence[datetime]) -> Iterable[dict[str, Any]]:
+    """From the first edge to the last, in periods of which none straddles an edge."""
+    period = Rollup.Period.MINUTE if any(edge.minute for edge in edges) else Rollup.Period.HOUR
+    rows = organisation.refusal_counts.filter(period=period, starts_at__gte=edges[0], starts_at__lt=edges[-1])
+    return map(dict, rows.values("starts_at", "key", *model_names.COLUMNS, "count").iterator())

@@ -1,0 +1,184 @@
+from decimal import Decimal
+from functools import cached_property
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import StreamingHttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
+from rest_framework import serializers
+from rest_framework.generics import ListAPIView
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import ModelSerializer
+from rest_framework.views import APIView
+
+from draftline.accounts.api.views import KeyView
+from draftline.accounts.permissions import FOR_USAGE, organisation_of
+from draftline.core.errors import DraftlineError
+from draftline.core.rest.fields import Shape, Usd, in_data, moment, validated
+from draftline.reports import exports, search
+from draftline.usage import receipts, refusals
+from draftline.usage.models import Receipt, Refusal
+from draftline_billing import request_refunds
+from draftline_billing.money import to_usd
+
+
+class Prices(Shape):
+    """US dollars for a million tokens, as they were when the request was admitted."""
+
+    input = Usd(source="input_nanos")
+    cached_input = Usd(source="cached_input_nanos")
+    output = Usd(source="output_nanos")
+
+
+class Timing(Shape):
+    queue_ms = serializers.FloatField(allow_null=True)
+    first_token_ms = serializers.FloatField(allow_null=True)
+    decode_ms = serializers.FloatField()
+    tokens_per_second = serializers.FloatField(allow_null=True)
+
+
+class Speculation(Shape):
+    mode = serializers.CharField()
+    steps = serializers.IntegerField()
+    drafted = serializers.IntegerField()
+    accepted = serializers.IntegerField()
+    acceptance_length = serializers.FloatField(allow_null=True)
+
+
+class ReceiptOut(serializers.ModelSerializer[Receipt]):
+    id = serializers.CharField(source="response_id")
+    prices = Prices(source="price")
+    cost = Usd(source="cost_nanos")
+    written_off = Usd(source="written_off_nanos")
+    refunded = serializers.SerializerMethodField(help_text="What staff gave back: all of the cost, or 0.")
+    cause = serializers.SerializerMethodField(help_text="Why it was refused, if that was before it ran.")
+    timing = Timing(source="*")
+    speculation = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Receipt
+        fields = [
+            *("id", "request_id", "model", "key", "user", "tag", "streamed", "sampling", "admitted_at", "settled_at"),
+            *("outcome", "finish_reason", "stopped_by", "error_code", "cause"),
+            *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
+            *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
+        ]
+
+    @extend_schema_field(OpenApiTypes.DECIMAL)
+    def get_refunded(self, receipt: Receipt) -> Decimal:
+        return to_usd(receipt.cost_nanos if receipt.request_id in self._refunded_ids else 0)
+
+    def get_cause(self, receipt: Receipt) -> str | None:
+        return self.context.get("cause")
+
+    @cached_property
+    def _refunded_ids(self) -> set[str]:
+        """One query for a whole page."""
+        shown: Any = self.root.instance
+        return request_refunds.refunded(each.request_id for each in ([shown] if isinstance(shown, Receipt) else shown))
+
+    @extend_schema_field(Speculation(allow_null=True))
+    def get_speculation(self, receipt: Receipt) -> dict[str, Any] | None:
+        return receipts.speculation(receipt)
+
+    def to_representation(self, instance: Receipt) -> dict[str, Any]:
+        return {name: None if value == "" else value for name, value in super().to_representation(instance).items()}
+
+    def get_extra_kwargs(self) -> dict[str, Any]:
+        return {
+            name: {"allow_null": True}
+            for name in ("user", "tag", "finish_reason", "stopped_by", "error_code", "drafter")
+        }
+
+
+class ReceiptQuery(Shape):
+    id = serializers.CharField(max_length=200, help_text="A response's `id`, or its `x-request-id`.")
+
+
+class GenerationView(KeyView):
+    @extend_schema(parameters=[ReceiptQuery], responses=in_data(ReceiptOut))
+    def get(self, request: Request) -> Response:
+        """One request's receipt. It exists by the time the response's last event is sent."""
+        any_id = validated(ReceiptQuery, request.query_params)["id"]
+        if (receipt := receipts.find(self.key.organisation, any_id)) is None:
+            if refusal := refusals.find(self.key.organisation, any_id):
+                return Response(
+                    {"data": ReceiptOut(refusals.as_receipt(refusal), context={"cause": refusal.cause}).data}
+                )
+            message = "Your organisation has no finished request with that id. Give the `id` of a response."
+            raise DraftlineError(message, status=404, code="not_found", param="id")
+        return Response({"data": ReceiptOut(receipt).data})
+
+
+class SearchQuery(Shape):
+    q = serializers.CharField(source="text", required=False, help_text="An id, or the whole of a request's `user`.")
+    key = serializers.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
+    model = serializers.CharField(required=False)
+    tag = serializers.CharField(required=False)
+    outcome = serializers.ChoiceField(Receipt.Outcome.values, required=False)
+    start = moment()
+    end = moment()
+
+    def validate(self, attrs: dict[str, Any]) -> dict[str, Any]:
+        if "start" in attrs and "end" in attrs and attrs["end"] < attrs["start"]:
+            raise serializers.ValidationError({"end": "The range ends before it starts. Swap `start` and `end`."})
+        return attrs
+
+
+def search_in(request: Request) -> search.Search:
+    return search.Search(**validated(SearchQuery, request.query_params))
+
+
+def _matching(request: Request) -> QuerySet[Receipt]:
+    return search.matching(organisation_of(request), search_in(request))
+
+
+@extend_schema_view(get=extend_schema(parameters=[SearchQuery]))
+class RequestsView(ListAPIView[Receipt]):
+    """The organisation's receipts, newest first."""
+
+    scopes = FOR_USAGE
+    serializer_class = ReceiptOut
+    queryset = Receipt.objects.none()  # for the schema
+
+    def get_queryset(self) -> QuerySet[Receipt]:
+        return _matching(self.request)
+
+
+class RequestsFileView(APIView):
+    scopes = FOR_USAGE
+
+    @extend_schema(parameters=[SearchQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
+    def get(self, request: Request, form: str) -> StreamingHttpResponse:
+        """Every receipt that matches, streamed as `csv` or `json`."""
+        return exports.download(request, organisation_of(request), _matching(request), form)
+
+
+class RefusalOut(ModelSerializer[Refusal]):
+    class Meta:
+        model = Refusal
+        fields = ["request_id", "key", "model", "route", "status", "error_code", "cause", "refused_at"]
+
+
+@extend_schema_view(get=extend_schema(parameters=[SearchQuery]))
+class RefusalsView(ListAPIView[Refusal]):
+    """The latest 100 requests that were refused before they ran, each with its cause."""
+
+    scopes = FOR_USAGE
+    serializer_class = RefusalOut
+    queryset = Refusal.objects.none()  # for the schema
+
+    def get_queryset(self) -> QuerySet[Refusal]:
+        return search.matching_refusals(organisation_of(self.request), search_in(self.request))
+
+
+urlpatterns = [
+    path("v1/generation", GenerationView.as_view()),
+    path("api/v1/requests", RequestsView.as_view()),
+    path("api/v1/requests.csv", RequestsFileView.as_view(), {"form": "csv"}),
+    path("api/v1/requests.json", RequestsFileView.as_view(), {"form": "json"}),
+    path("api/v1/refusals", RefusalsView.as_view()),
+]

@@ -1,0 +1,68 @@
+"""Finding receipts among millions. Each filter but `tag` has an index that gives its matches newest first."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db.models import Q, QuerySet
+
+from draftline.accounts.models import Organisation
+from draftline.reports import model_names
+from draftline.usage import labels, receipts
+from draftline.usage.models import HAS_USER, IS_UNUSUAL, Receipt, Refusal, newest_with
+
+
+@dataclass(frozen=True, slots=True)
+class Search:
+    text: str = ""  # a request's or a response's id, or the whole of a `user`
+    key: int | None = None
+    model: str = ""
+    tag: str = ""
+    outcome: str = ""
+    start: datetime | None = None
+    end: datetime | None = None  # the first moment after it
+
+
+def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
+    wanted = Q(organisation=organisation)
+    if search.key is not None:
+        if not organisation.keys.filter(pk=search.key).exists():
+            return Receipt.objects.none()
+        # Given both, SQLite would take the organisation's index, and read every other key's receipts too.
+        is_narrower = search.text or search.outcome not in ("", Receipt.Outcome.COMPLETED)
+        wanted = Q(key=search.key) & (wanted if is_narrower else Q())
+    if found := search.text and receipts.find(organisation, search.text):
+        wanted &= Q(pk=found.pk)
+    elif search.text:
+        wanted &= HAS_USER & Q(user=labels.stored_user(search.text))
+    if search.tag:
+        wanted &= Q(tag=search.tag)
+    if search.model:
+        wanted &= (named := model_names.find(organisation, search.model)).rows
+        if search.key is not None and len(ids := [*named.present_ids, *named.removed_ids]) == 1:
+            # Each may be common, and the pair rare.
+            pairs = newest_with(Receipt.objects.filter(key=search.key), "model_id", ids[0]).values_list("pk", flat=True)
+            wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else Q(pk__in=[])
+    if search.outcome:
+        wanted &= Q(outcome=search.outcome) & (Q() if search.outcome == Receipt.Outcome.COMPLETED else IS_UNUSUAL)
+    # An organisation's requests settle in turn, under its wallet's lock, so their ids follow their times.
+    by_time = organisation.receipts.order_by("settled_at", "pk").values_list("pk", flat=True)
+    if search.start:
+        first = by_time.filter(settled_at__gte=search.start).first()
+        wanted &= Q(pk__gte=first) if first else Q(pk__in=[])
+    if search.end and (after := by_time.filter(settled_at__gte=search.end).first()):
+        wanted &= Q(pk__lt=after)
+    return Receipt.objects.filter(wanted)
+
+
+def matching_refusals(organisation: Organisation, search: Search) -> QuerySet[Refusal]:
+    """A refusal keeps no `user` and no tag, so a search for either finds none."""
+    if search.tag or search.outcome not in ("", Receipt.Outcome.REFUSED):
+        return Refusal.objects.none()
+    wanted = {
+        "request_id": (receipts.request_id_in(search.text) or "") if search.text else None,
+        "key": search.key,
+        "refused_at__gte": search.start,
+        "refused_at__lt": search.end,
+    }
+    found = organisation.refusals.filter(**{name: value for name, value in wanted.items() if value is not None})
+    return found.filter(model_names.find(organisation, search.model).rows) if search.model else found

@@ -1,0 +1,92 @@
+"""How each model is doing, for anyone to see. It shows shares and speeds, never how much traffic there is."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime, timedelta
+
+from django.core.cache import cache
+from django.db.models import Count, Q, Sum
+from django.db.models.functions import TruncDate
+from django.utils import timezone
+
+from draftline.accounts.models import AuditEvent
+from draftline.catalogue.listing import Listed
+from draftline.fleet import load, lookups
+from draftline.fleet.models import Pool, Worker
+from draftline.reports import sums
+from draftline.usage import totals
+from draftline.usage.models import Receipt, Rollup
+
+HISTORY_DAYS, SPEED_DAYS = 30, 7
+_CACHED_AS, _FRESH_SECONDS = "records-by-model-id", 60
+_UNWELL = ("ejected", "silent")
+
+
+@dataclass(slots=True)
+class Record:
+    """A model's past on the pools that are shared."""
+
+    served: dict[date, float] = field(default_factory=dict)  # the share of a UTC day's requests that we did not fail
+    served_share: float | None = None
+    tokens_per_second: float | None = None  # the median request's
+    first_token_ms: float | None = None
+    acceptance_length: float | None = None
+
+
+def states(listed: Sequence[Listed]) -> dict[str, str]:
+    """By model: operational, degraded, asleep (it starts a worker on demand) or down."""
+    now, statuses = load.read(), defaultdict(list)
+    for worker in lookups.live_workers(Worker.State.values):
+        status = now.status(worker)
+        statuses[worker.pool_id].append("ejected" if status == "ready" and worker.problem else status)
+    return {
+        each.model.name: _state(each.pools, [s for pool in each.pools for s in statuses[pool.pk]]) for each in listed
+    }
+
+
+def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
+    is_unwell = any(status in _UNWELL for status in statuses)
+    if "ready" in statuses:
+        return "degraded" if is_unwell else "operational"
+    return "asleep" if not is_unwell and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
+
+
+def records() -> dict[int, Record]:
+    """By each model's id. Any visitor can ask, so it is worked out once a minute."""
+    found: dict[int, Record] | None = cache.get(_CACHED_AS)
+    if found is None:
+        today = totals.period_start(timezone.now(), Rollup.Period.DAY)
+        cache.set(_CACHED_AS, found := _records(today), _FRESH_SECONDS)
+    return found
+
+
+def _records(today: datetime) -> dict[int, Record]:
+    since = today - timedelta(days=HISTORY_DAYS - 1)
+    days = Rollup.objects.filter(_on_shared_pools("starts_at", since), period=Rollup.Period.DAY)
+    failed = Receipt.objects.filter(_on_shared_pools("settled_at", since), outcome=Receipt.Outcome.FAILED)
+    by_day = failed.filter(rolled_up=True).values_list("model_id", TruncDate("settled_at")).annotate(Count("pk"))
+    failures = Counter({(model, day): count for model, day, count in by_day})
+    found: dict[int, Record] = defaultdict(Record)
+    asked, served = Counter[int](), Counter[int]()
+    for model, starts_at, requests in days.values_list("model_id", "starts_at").annotate(Sum("requests")):
+        good = max(0, requests - failures[model, starts_at.date()])
+        found[model].served[starts_at.date()] = good / requests
+        asked[model], served[model] = asked[model] + requests, served[model] + good
+        found[model].served_share = served[model] / asked[model]
+    for (model,), lately in sums.by(days.filter(starts_at__gt=today - timedelta(days=SPEED_DAYS)), "model_id"):
+        record = found[model]
+        record.tokens_per_second, record.first_token_ms = lately.median_tokens_per_second, lately.median_first_token_ms
+        record.acceptance_length = lately.acceptance_length
+    return dict(found)
+
+
+def _on_shared_pools(time_field: str, since: datetime) -> Q:
+    """A filter for traffic on shared pools. A dedication that ended, by the audit log, counts to that day's end."""
+    dedicated = Q(pool__in=Pool.objects.exclude(dedicated_to=None).values("name"))
+    ended = Q(action="pool.removed", details__has_key="dedicated_to")
+    ended |= Q(action="pool.changed", details__changes__has_key="dedicated_to")
+    for event in AuditEvent.objects.filter(ended, organisation=None, created_at__gte=since):
+        until = totals.period_start(event.created_at, Rollup.Period.DAY) + timedelta(days=1)
+        dedicated |= Q(pool=event.details["name"], **{f"{time_field}__lt": until})
+    return Q(**{f"{time_field}__gte": since}) & ~dedicated

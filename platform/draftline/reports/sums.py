@@ -1,0 +1,72 @@
+"""Roll-ups added together by the database. Making an object of each row would be most of a report's time."""
+
+from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+from django.core.exceptions import EmptyResultSet
+from django.db import connection
+from django.db.models import Aggregate, QuerySet, Sum, TextField
+
+from draftline.reports.runs import Run
+from draftline.usage import histograms, totals
+from draftline.usage.models import Rollup
+from draftline.usage.totals import Totals
+
+_read_histograms = msgspec.json.Decoder(list[dict[int, int]]).decode
+_SUMMED = totals.SUMS + totals.HISTOGRAMS
+
+
+class _Joined(Aggregate):
+    template = "STRING_AGG(%(expressions)s::text, ',')"
+    output_field = TextField()
+
+    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
+        return self.as_sql(compiler, connection, template="GROUP_CONCAT(%(expressions)s)", **extra)
+
+
+def by(rollups: QuerySet[Rollup], *columns: str) -> Iterator[tuple[tuple[Any, ...], Totals]]:
+    """The sums for each combination of the columns' values."""
+    asked: list[Aggregate] = [*(Sum(name) for name in totals.SUMS), *map(_Joined, totals.HISTOGRAMS)]
+    for row in rollups.values_list(*columns).annotate(**{f"part_{n}": each for n, each in enumerate(asked)}):
+        yield row[: len(columns)], _totals(row[len(columns) :])
+
+
+def by_run(
+    rollups: QuerySet[Rollup], runs: Collection[Run], *columns: str
+) -> Iterator[tuple[Run, tuple[Any, ...], Totals]]:
+    """The sums for each run, and within it for each combination of the columns' values. One query reads them all."""
+    if not (numbered := list(runs)):
+        return
+    moment = connection.ops.adapt_datetimefield_value
+    rows = [each for run in numbered for each in (run.period.value, moment(run.start), moment(run.end))]
+    try:
+        source, filters = rollups.values("period", "starts_at", *columns, *_SUMMED).query.sql_with_params()
+    except EmptyResultSet:  # Django writes no SQL for a filter that nothing can match
+        return
+    within = "r.period = run_period AND r.starts_at >= run_start AND r.starts_at < run_end"
+    # Both forms make the database look each run up in the index, where it might try every roll-up against every run.
+    if connection.vendor == "sqlite":
+        source, joining = f"({source}) r ON {within}", "GROUP_CONCAT({})"
+    else:
+        source, joining = f"LATERAL (SELECT * FROM ({source}) r WHERE {within} OFFSET 0) r", "STRING_AGG({}::text, ',')"
+    groups = ", ".join(["run", *map(connection.ops.quote_name, columns)])
+    parts = ", ".join([*(f"SUM({name})" for name in totals.SUMS), *map(joining.format, totals.HISTOGRAMS)])
+    values = ", ".join(f"({n}, %s, %s, %s)" for n in range(len(numbered)))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"WITH runs (run, run_period, run_start, run_end) AS (VALUES {values}) "
+            f"SELECT {groups}, {parts} FROM runs CROSS JOIN {source} GROUP BY {groups}",
+            [*rows, *filters],
+        )
+        for number, *row in cursor.fetchall():
+            yield numbered[number], tuple(row[: len(columns)]), _totals(row[len(columns) :])
+
+
+def _totals(parts: Sequence[Any]) -> Totals:
+    # PostgreSQL sums whole numbers as decimals.
+    sums = Totals(*(int(each) if isinstance(each, Decimal) else each for each in parts[: len(totals.SUMS)]))  # type: ignore[arg-type]
+    for name, joined in zip(totals.HISTOGRAMS, parts[len(totals.SUMS) :], strict=True):
+        setattr(sums, name, histograms.merged(_read_histograms(f"[{joined}]")))
+    return sums

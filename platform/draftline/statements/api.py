@@ -1,0 +1,155 @@
+from datetime import date
+
+from django.http import HttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.utils.urls import replace_query_param
+from rest_framework.views import APIView
+
+from draftline.accounts.permissions import FOR_BILLING, member_of, organisation_of
+from draftline.accounts.roles import Ability
+from draftline.core.errors import DraftlineError
+from draftline.core.rest.fields import Names, PostalIdentity, Shape, Usd, in_data, validated
+from draftline.core.rest.paging import NewestFirst
+from draftline.statements import details, issuing, lines
+from draftline_billing import statements
+from draftline_billing.money import to_usd
+
+
+class StatementSummary(Shape):
+    month = serializers.SerializerMethodField(help_text="A UTC month, as in 2027-01.")
+    open = serializers.BooleanField(source="is_open", help_text="The month has not ended, so its figures can change.")
+    opening_balance = Usd(source="opening_nanos")
+    closing_balance = Usd(source="closing_nanos")
+
+    def get_month(self, summary: statements.Summary) -> str:
+        return f"{summary.month:%Y-%m}"
+
+
+class Statement(StatementSummary):
+    """The opening balance plus every amount is the closing balance. What took credit is negative."""
+
+    credits = serializers.DictField(source="credits_by_source", child=Usd(), help_text="By the grants' source.")
+    charges = Usd(source="others_by_kind.charge")
+    expired = Usd(source="others_by_kind.expiry")
+    revoked = Usd(source="others_by_kind.revocation")
+    refunds = Usd(source="others_by_kind.refund")
+    disputes = Usd(source="others_by_kind.dispute")
+
+
+class StatementLine(Shape):
+    """It has tokens and their price, or else a description."""
+
+    key = serializers.IntegerField(allow_null=True)
+    key_name = serializers.CharField()
+    model = serializers.CharField()
+    kind = serializers.CharField(help_text=f"One of: {', '.join(lines.KINDS)}.")
+    tokens = serializers.IntegerField(allow_null=True)
+    price = Usd(source="price_nanos", allow_null=True, help_text="For a million tokens.")
+    description = serializers.CharField()
+    amount = Usd(source="nanos")
+    rounded = Usd(source="rounded_nanos", help_text="To the cent.")
+
+
+class Itemised(Statement):
+    lines = StatementLine(many=True, help_text="Their amounts add up to the charges, exactly.")
+    rounding = Usd(help_text="What the rounded lines lack of their rounded total.")
+
+
+class BillingDetails(PostalIdentity):
+    contacts = Names(required=False, help_text="Addresses that get statements, beside the members who pay.")
+
+
+class StatementPage(Shape):
+    data = StatementSummary(many=True)  # type: ignore[assignment]
+    next = serializers.URLField(allow_null=True)
+    previous = serializers.URLField(allow_null=True)
+
+
+class StatementQuery(Shape):
+    cursor = serializers.CharField(required=False)
+    limit = serializers.IntegerField(default=NewestFirst.page_size, min_value=1)
+
+
+class StatementsView(APIView):
+    to_read = Ability.PAY
+    scopes = FOR_BILLING
+
+    @extend_schema(parameters=[StatementQuery], responses=StatementPage, operation_id="api_v1_statements_list")
+    def get(self, request: Request) -> Response:
+        """Each month's opening and closing balance, newest first."""
+        wallet_id, query = organisation_of(request).wallet_id, validated(StatementQuery, request.query_params)
+        months, limit = statements.months(wallet_id), min(query["limit"], NewestFirst.max_page_size)
+        first = statements.parse_month(query["cursor"]) if "cursor" in query else months[0]
+        if first is None or first not in months:
+            raise DraftlineError("That cursor is not one of ours. Follow the `next` link of a page.", param="cursor")
+        start = months.index(first)
+        page = {
+            "data": statements.summaries(wallet_id, months[start : start + limit]),
+            "next": _link(request, months[start + limit]) if start + limit < len(months) else None,
+            "previous": _link(request, months[max(0, start - limit)]) if start else None,
+        }
+        return Response(StatementPage(page).data)
+
+
+class StatementView(APIView):
+    to_read = Ability.PAY
+    scopes = FOR_BILLING
+
+    @extend_schema(responses=in_data(Itemised))
+    def get(self, request: Request, month: str) -> Response:
+        """One month's movements, and its charges by key, model, kind of token and price."""
+        _, found = issuing.shown(organisation_of(request), _month(request, month))
+        itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
+        return Response({"data": {**Statement(found.statement).data, **itemised}})
+
+
+class StatementFileView(APIView):
+    to_read = Ability.PAY
+    scopes = FOR_BILLING
+
+    @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
+    def get(self, request: Request, month: str, form: str) -> HttpResponse:
+        """The statement as it was issued, once its month has ended."""
+        return issuing.download(organisation_of(request), _month(request, month), form)
+
+
+class BillingDetailsView(APIView):
+    to_read = to_change = Ability.PAY
+    scopes = FOR_BILLING
+
+    @extend_schema(responses=in_data(BillingDetails))
+    def get(self, request: Request) -> Response:
+        """The organisation as its statements name it."""
+        return Response({"data": BillingDetails(details.of(organisation_of(request))).data})
+
+    @extend_schema(request=BillingDetails, responses=in_data(BillingDetails))
+    def patch(self, request: Request) -> Response:
+        """Change the fields that are given, for statements that are not yet issued."""
+        details.change(member_of(request), **validated(BillingDetails, request.data))
+        return self.get(request)
+
+
+def _month(request: Request, typed: str) -> date:
+    first_day = statements.parse_month(typed)
+    if first_day is None or first_day not in statements.months(organisation_of(request).wallet_id):
+        message = "There is no statement for that month. GET /api/v1/statements lists them, named as in 2027-01."
+        raise DraftlineError(message, status=404, code="not_found")
+    return first_day
+
+
+def _link(request: Request, first_month: date) -> str:
+    return replace_query_param(request.build_absolute_uri(), "cursor", f"{first_month:%Y-%m}")
+
+
+urlpatterns = [
+    path("api/v1/statements", StatementsView.as_view()),
+    path("api/v1/statements/<str:month>.pdf", StatementFileView.as_view(), {"form": "pdf"}),
+    path("api/v1/statements/<str:month>.csv", StatementFileView.as_view(), {"form": "csv"}),
+    path("api/v1/billing-details", BillingDetailsView.as_view()),
+    path("api/v1/statements/<str:month>", StatementView.as_view()),
+]

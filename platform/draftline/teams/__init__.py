@@ -1,0 +1,1 @@
+"""Members and invitations, users' access, exporting and closing an organisation."""

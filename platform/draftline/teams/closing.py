@@ -1,0 +1,84 @@
+"""Closing an organisation or an account. The ledger and the receipts stay, as the books must still balance."""
+
+from django.db import transaction
+from django.utils import timezone
+
+from draftline.accounts import audit_log, roles, suspension
+from draftline.accounts.models import Membership, Organisation, User
+from draftline.accounts.roles import Ability
+from draftline.core.errors import DraftlineError
+from draftline.keys import api_keys
+from draftline.outbox import notices, sending
+from draftline.statements import details
+from draftline.teams import members
+from draftline.tuning import consent
+from draftline_billing import wallets
+from draftline_billing.money import format_usd
+from draftline_billing.payments import auto_top_up, cancelling, cards
+
+
+def close_organisation(by: Membership) -> None:
+    roles.require(by, Ability.OWN)
+    _cancel_checkouts(by.organisation)
+    _close(by)
+
+
+def close_account(user: User) -> None:
+    """The organisations in which they are alone close with it. They leave the others."""
+    if user.is_staff:
+        raise DraftlineError("A staff account cannot be closed. First ask another admin to take away its staff status.")
+    memberships = user.memberships.select_related("organisation").order_by("organisation")
+    for member in filter(is_alone, memberships):
+        _cancel_checkouts(member.organisation)
+    with transaction.atomic():
+        for member in memberships.all():
+            roles.lock_team(member.organisation)
+            if is_alone(member):
+                _close(member)
+            else:
+                members.remove(member, member)
+        audit_log.record(user, "account.closed", None)
+        user.delete()
+
+
+@transaction.atomic
+def _close(by: Membership) -> None:
+    organisation = roles.locked(by, Ability.OWN).organisation
+    _check_nothing_is_open(organisation)
+    for key in organisation.keys.filter(revoked_at=None):
+        api_keys.revoke(key, by.user)
+    auto_top_up.turn_off(organisation.wallet_id)
+    cards.forget(cards.of_wallet(organisation.wallet_id))
+    consent.choose(organisation, by.user, days=None)
+    details.add_contacts(organisation, sending.addresses_of(organisation.pk))  # for the last statement
+    for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
+        body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."
+        notices.tell(member.user, f"“{organisation.name}” is closed", body)
+    organisation.invitations.all().delete()
+    organisation.tokens.all().delete()
+    organisation.memberships.all().delete()
+    organisation.closed_at = timezone.now()
+    organisation.save(update_fields=["closed_at"])
+    audit_log.record(by.user, "organisation.closed", organisation)
+
+
+def _cancel_checkouts(organisation: Organisation) -> None:
+    """It calls Stripe, so it comes before the transaction."""
+    if paid := cancelling.cancel_checkouts(organisation.wallet_id):
+        amount = format_usd(sum(payment.credit_nanos for payment in paid))
+        message = f"A top-up of {amount} has just reached {organisation.name}. Nothing was closed, in case you want it."
+        raise DraftlineError(message, status=409)
+
+
+def _check_nothing_is_open(organisation: Organisation) -> None:
+    """Or closing would be a way out of a suspension or a debt, and a payment could land where nobody can spend it."""
+    suspension.check(organisation.suspended_for)
+    if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
+        raise DraftlineError(f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first.", status=409)
+    if cancelling.under_way(organisation.wallet_id).exists():
+        message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
+        raise DraftlineError(message, status=409)
+
+
+def is_alone(member: Membership) -> bool:
+    return member.role == Membership.Role.OWNER and member.organisation.memberships.count() == 1

@@ -1,0 +1,6 @@
+from django.apps import AppConfig
+
+
+class TuningConfig(AppConfig):
+    name = "draftline.tuning"
+    label = "traffic"  # which its tables, migrations and permissions carry

@@ -1,0 +1,97 @@
+"""Deleting kept text wherever it lies: in SQL, and in the folders of tuning jobs."""
+
+import shutil
+from datetime import datetime, timedelta
+from pathlib import Path
+
+from django.conf import settings
+from django.db import connection, transaction
+from django.db.models import F, Q, QuerySet, Sum, Window
+from django.db.models.functions import RowNumber
+
+from draftline.accounts.models import Organisation
+from draftline.tuning.models import Consent, Exchange, Tuning
+from draftline_billing.database import database_now
+
+MAX_EXCHANGES, MAX_KEPT_BYTES = 100_000, 1 << 30  # of an organisation's newest
+_BATCH_ROWS = 500
+
+
+def oldest_kept(consent: Consent) -> datetime:
+    """What is no later than this is as good as deleted."""
+    return max(consent.kept_from, database_now() - timedelta(days=consent.days or 0))
+
+
+def erase(consent: Consent) -> None:
+    own = Exchange.objects.filter(organisation=consent.organisation_id)
+    newest = F("created_at").desc()
+    running = own.annotate(rows=Window(RowNumber(), order_by=newest), total=Window(Sum("size"), order_by=newest))
+    beyond = running.filter(Q(rows__gt=MAX_EXCHANGES) | Q(total__gt=MAX_KEPT_BYTES))
+    beyond_the_limit = beyond.order_by(newest).values_list("created_at", flat=True)[:1]
+    due, deleted = own.filter(created_at__lte=max([oldest_kept(consent), *beyond_the_limit])), 0
+    while batch := list(due.values_list("pk", flat=True)[:_BATCH_ROWS]):
+        deleted += Exchange.objects.filter(pk__in=batch).delete()[0]
+    remove_stale_folders()
+    if deleted:
+        transaction.on_commit(_empty_the_log)
+
+
+def sweep() -> None:
+    end_tunings(Tuning.objects.filter(text_expires_at__lte=database_now()), "Some of its text has expired.")
+    for consent in Consent.objects.filter(organisation__in=Exchange.objects.values("organisation")):
+        erase(consent)
+    remove_stale_folders()
+    if _log_mark().exists():
+        transaction.on_commit(_empty_the_log)
+
+
+def cancel_tunings(organisation: Organisation) -> None:
+    end_tunings(Tuning.objects.filter(sources=organisation), "An organisation has withdrawn its text.")
+
+
+def end_tunings(tunings: QuerySet[Tuning], why: str) -> int:
+    """A process that is running one looks every second. It then stops the trainer and removes its folder."""
+    still_open = Tuning.objects.filter(pk__in=tunings.values("pk"), state__in=Tuning.OPEN)
+    return still_open.update(state=Tuning.State.CANCELLED, note=why, ended_at=database_now())
+
+
+def folder_of(tuning_id: int) -> Path:
+    return _folders() / str(tuning_id)
+
+
+def remove_stale_folders() -> None:
+    """Those on this machine whose jobs have ended, as when the process that ran one was killed."""
+    # Listed first: a folder that is made after this belongs to a job that the query may not see.
+    folders = list(_folders().glob("*"))
+    running = (
+        set(map(folder_of, Tuning.objects.filter(state__in=Tuning.OPEN).values_list("pk", flat=True)))
+        if folders
+        else ()
+    )
+    for folder in folders:
+        if folder not in running:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _folders() -> Path:
+    return Path(settings.DATA_DIR) / "tunings"
+
+
+def _log_mark() -> Path:
+    return Path(settings.DATA_DIR) / "log-holds-deleted-text"
+
+
+def _empty_the_log() -> None:
+    """SQLite zeroes what is deleted, but its log would hold the old pages until they happened to be overwritten."""
+    if connection.vendor != "sqlite":
+        return
+    _log_mark().touch()  # a reader can be in the way, and then the sweep tries again
+    with connection.cursor() as cursor:
+        [patience] = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute("PRAGMA busy_timeout = 200")  # writers wait while it does
+        try:
+            is_blocked, *_ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            if not is_blocked:
+                _log_mark().unlink(missing_ok=True)
+        finally:
+            cursor.execute(f"PRAGMA busy_timeout = {patience}")
