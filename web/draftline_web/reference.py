@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from django.urls import resolve
 
-from draftline.core.rest.staff import StaffOnly
+from draftline.core.rest.access import Access, Staff
 from draftline.server import openapi
 
 Json = dict[str, Any]
@@ -60,15 +60,15 @@ def sections() -> list[Section]:
             if path.startswith("/v1/"):
                 section = generating if "default" in about["responses"] else keyed
             else:
-                section = staff if StaffOnly in _view_at(path).permission_classes else managing
+                section = staff if isinstance(_access(method, path), Staff) else managing
             section.operations.append(_operation(method, path, about))
     return [generating, keyed, managing, staff]
 
 
-def _view_at(path: str) -> Any:
+def _access(method: str, path: str) -> Access | None:
     """None for a route of the gateway's."""
     found = resolve(re.sub(r"\{(\w+)\}", lambda name: _ANY_ID.get(name[1], "1"), path))
-    return getattr(found.func, "cls", None)
+    return found.func.cls.access[method.upper()] if hasattr(found.func, "cls") else None
 
 
 def _operation(method: str, path: str, about: Json) -> Operation:
@@ -79,7 +79,7 @@ def _operation(method: str, path: str, about: Json) -> Operation:
     ]
     answer = next(iter(about["responses"].values()))
     tables = [("Query", query), ("Body", _content(about.get("requestBody", {}), 1)), ("Answer", _content(answer, 0))]
-    filled, scopes = [each for each in tables if each[1]], getattr(_view_at(path), "scopes", {}).get(method.upper(), ())
+    filled, scopes = [each for each in tables if each[1]], getattr(_access(method, path), "scopes", ())
     return Operation(about["operationId"], method.upper(), path, _prose(about), filled, scopes)
 
 

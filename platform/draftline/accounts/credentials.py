@@ -83,12 +83,17 @@ def hash_secret(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
+def bearer(headers: Mapping[str, str]) -> str:
+    scheme, _, secret = headers.get("authorization", "").strip().partition(" ")
+    return secret.strip() if scheme.lower() == "bearer" else ""
+
+
 def hash_from_headers(headers: Mapping[str, str]) -> str:
     """The hash of the key that a request presents."""
-    scheme, _, bearer = headers.get("authorization", "").strip().partition(" ")
-    secret = (bearer if scheme.lower() == "bearer" else "") or headers.get("x-api-key") or headers.get("api-key", "")
+    secret = bearer(headers) or headers.get("x-api-key") or headers.get("api-key", "")
     if not (secret := secret.strip()):
-        problem = "The Authorization header does not hold `Bearer` and a key." if scheme else "No API key was sent."
+        has_header = headers.get("authorization", "").strip()
+        problem = "The Authorization header does not hold `Bearer` and a key." if has_header else "No API key was sent."
         raise invalid_key(f"{problem} Send one in the header `Authorization: Bearer KEY`.")
     if secret.startswith(TOKEN_PREFIX):
         raise invalid_key("That is a management token, which cannot call models. Make an API key on the Keys page.")

@@ -1,13 +1,14 @@
-"""Who may use an organisation's management routes."""
+"""Who is calling a route. `/v1` takes an API key, and `/api/v1` a signed-in person or a management token."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from django.core.signals import request_finished
 from django.dispatch import receiver
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
-from rest_framework.permissions import SAFE_METHODS, BasePermission
+from rest_framework.exceptions import NotAuthenticated
 from rest_framework.request import Request
 
 from draftline.accounts import audit_log, credentials, current_organisation, roles, suspension, tokens
@@ -15,27 +16,28 @@ from draftline.accounts.models import ApiKey, ManagementToken, Membership, Organ
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.staff import method_of
-
-FOR_USAGE = {"GET": (Scope.USAGE_READ, Scope.BILLING_READ)}
-FOR_BILLING = {"GET": (Scope.BILLING_READ,)}
+from draftline.core.rest.access import Access
 
 
-class ByRole(BasePermission):
-    """Any member reads, and only an owner changes, unless a view says otherwise in `to_read` or `to_change`.
+@dataclass(frozen=True)
+class Member(Access):
+    """A member whose role has an ability. A management token must also have one of `scopes`."""
 
-    A token is refused unless the view lists, in `scopes` and by method, one that it has.
-    """
+    ability: Ability
+    scopes: tuple[Scope, ...] = ()
+    authentication = None
 
-    def has_permission(self, request: Request, view: Any) -> bool:
+    def check(self, request: Request) -> None:
         if not isinstance(request.user, User):
-            return False
+            raise NotAuthenticated
         if isinstance(request.auth, ManagementToken):
-            _check_scope(request.auth, getattr(view, "scopes", {}).get(method_of(request), ()))
-        is_reading = request.method in SAFE_METHODS
-        ability = getattr(view, "to_read", Ability.SEE) if is_reading else getattr(view, "to_change", Ability.OWN)
-        roles.require(member_of(request), ability)
-        return True
+            _check_scope(request.auth, self.scopes)
+        roles.require(member_of(request), self.ability)
+
+
+MEMBER, PAYER, OWNER = Member(Ability.SEE), Member(Ability.PAY), Member(Ability.OWN)
+READS_USAGE = Member(Ability.SEE, (Scope.USAGE_READ, Scope.BILLING_READ))
+READS_BILLING = Member(Ability.SEE, (Scope.BILLING_READ,))
 
 
 def member_of(request: Request) -> Membership:
@@ -56,10 +58,9 @@ def _check_scope(token: ManagementToken, any_of: Sequence[Scope]) -> None:
 
 class WithToken(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ManagementToken] | None:
-        scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
-        if scheme.lower() != "bearer" or not secret.strip().startswith(credentials.TOKEN_PREFIX):
+        if not (secret := credentials.bearer(request.headers)).startswith(credentials.TOKEN_PREFIX):
             return None
-        token, member = tokens.opened_by(secret.strip())
+        token, member = tokens.opened_by(secret)
         if request.headers.get(current_organisation.HEADER, member.organisation.slug) != member.organisation.slug:
             raise roles.not_a_member()
         vars(request)["member"] = member
@@ -77,7 +78,8 @@ class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
     name = "managementToken"
 
     def get_security_requirement(self, auto_schema: Any) -> Any:
-        return {self.name: []} if auto_schema.method in getattr(auto_schema.view, "scopes", {}) else []
+        access = auto_schema.view.access[auto_schema.method]
+        return {self.name: []} if isinstance(access, Member) and access.scopes else []
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
@@ -108,3 +110,15 @@ class _ApiKeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
+
+
+class _WithKey(Access):
+    authentication = (WithApiKey,)  # which refuses a request that has no key
+
+
+WITH_KEY = _WithKey()
+
+
+def key_of(request: Request) -> ApiKey:
+    assert isinstance(request.auth, ApiKey)
+    return request.auth

@@ -1,19 +1,20 @@
+"""`GET /v1/models`: the models on offer, as a key sees them."""
+
 from decimal import Decimal
 from typing import Any
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts.api.views import KeyView
 from draftline.accounts.models import ApiKey
+from draftline.accounts.permissions import WITH_KEY, key_of
 from draftline.catalogue import access, listing
 from draftline.catalogue.models import Model
 from draftline.catalogue.snapshot import load_fleet
 from draftline.core.errors import DraftlineError, model_not_found
-from draftline.core.rest.fields import Names, Shape, validated
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Names, Shape, validated
 from draftline_billing.money import NANOS_PER_USD
 from draftline_billing.prices import TOKENS_PER_PRICE
 
@@ -96,25 +97,6 @@ class ModelsQuery(Shape):
     client_version = serializers.CharField(required=False, help_text="Ignored.")
 
 
-class ModelsView(KeyView):
-    @extend_schema(parameters=[ModelsQuery], responses=ModelList, operation_id="v1_models_list")
-    def get(self, request: Request) -> Response:
-        """The models on offer that this key may use."""
-        allowed = self.key.limited_to.values()
-        models = [model for model in _as_seen_by(self.key) if access.allows(allowed, model.pk)]
-        return Response(ModelList(_page(models, validated(ModelsQuery, request.query_params))).data)
-
-
-class ModelView(KeyView):
-    @extend_schema(responses=ModelOut)
-    def get(self, request: Request, name: str) -> Response:
-        """One model, by its name or an alias."""
-        offer = load_fleet().offer(name, access.standing_of(self.key))
-        if (found := next((model for model in _as_seen_by(self.key) if model.name == offer.name), None)) is None:
-            raise model_not_found(name)
-        return Response(ModelOut(found).data)
-
-
 def _page(models: list[Model], query: dict[str, Any]) -> dict[str, Any]:
     places = {model.name: place for place, model in enumerate(models)}
     for param in ("after_id", "before_id"):
@@ -134,7 +116,18 @@ def _as_seen_by(key: ApiKey) -> list[Model]:
     return [each.model for each in listed]
 
 
-urlpatterns = [
-    path("v1/models", ModelsView.as_view()),
-    path("v1/models/<path:name>", ModelView.as_view()),
-]
+@route("GET /v1/models", WITH_KEY, query=ModelsQuery, responses=ModelList, operation_id="v1_models_list")
+def list_models(request: Request) -> Response:
+    """The models on offer that this key may use."""
+    key = key_of(request)
+    models = [model for model in _as_seen_by(key) if access.allows(key.limited_to.values(), model.pk)]
+    return Response(ModelList(_page(models, validated(ModelsQuery, request.query_params))).data)
+
+
+@route("GET /v1/models/<path:name>", WITH_KEY, responses=ModelOut)
+def get_model(request: Request, name: str) -> Response:
+    """One model, by its name or an alias."""
+    offer = load_fleet().offer(name, access.standing_of(key := key_of(request)))
+    if (found := next((model for model in _as_seen_by(key) if model.name == offer.name), None)) is None:
+        raise model_not_found(name)
+    return Response(ModelOut(found).data)

@@ -1,29 +1,29 @@
-"""Staff: the models on offer, their prices and their pools."""
+"""Staff's routes for the models on offer, their prices, aliases and pins."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from django.urls import path
-from drf_spectacular.utils import extend_schema, extend_schema_view
-from rest_framework import serializers, status
-from rest_framework.generics import GenericAPIView, ListAPIView
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.accounts.api.audit_log import OrganisationFilter
+from draftline.accounts.api import OrganisationFilter
 from draftline.accounts.organisations import ORGANISATION
-from draftline.accounts.permissions import user_of
+from draftline.accounts.permissions import (
+    user_of,
+)
 from draftline.catalogue import aliases, listing, offers, pins, price_changes
 from draftline.catalogue.aliases import SET_ALIAS
 from draftline.catalogue.models import Alias, Model, Pin, PriceChange
 from draftline.catalogue.offers import ADD_MODEL, CHANGE_MODEL
 from draftline.catalogue.pins import ADD_PIN
 from draftline.catalogue.price_changes import SCHEDULE_PRICES
-from draftline.core.rest.fields import Names, Shape, Usd, in_data, validated
-from draftline.core.rest.staff import StaffOnly, perform, shape_of
-from draftline.fleet.pools.api import PoolFilter, PoolView
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import in_data, route
+from draftline.core.rest.shapes import Names, Shape, Usd, perform, validated
+from draftline.fleet.models import Pool
+from draftline.fleet.pools.api import PoolFilter
 
 _PRICE = "For a million tokens."
 _CACHED_PRICE = "For a million tokens that a worker had cached. null: the input price."
@@ -51,46 +51,6 @@ class OfferOut(PricesOut):
         return sorted(map(str, model.private_to.all())) if model.is_private else None
 
 
-class _Offers(GenericAPIView[Model]):
-    permission_classes = [StaffOnly]
-    serializer_class = OfferOut
-    queryset = listing.every_model()
-
-    def paginate_queryset(self, queryset: Any) -> list[Any]:
-        return listing.with_aliases_and_prices(super().paginate_queryset(queryset) or [])
-
-
-class OffersView(_Offers, ListAPIView[Model]):
-    """Staff: every model, switched on or not, newest first."""
-
-    needs = {"GET": "fleet.view_model", "POST": ADD_MODEL.permission}
-
-    @extend_schema(request=shape_of(ADD_MODEL), responses={201: in_data(OfferOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: offer a model from pools that exist."""
-        perform(ADD_MODEL, request, model := Model())
-        return Response({"data": OfferOut(model).data}, status.HTTP_201_CREATED)
-
-
-class OneOfferView(_Offers):
-    needs = {"GET": "fleet.view_model", "PATCH": CHANGE_MODEL.permission, "DELETE": "fleet.delete_model"}
-
-    @extend_schema(responses=in_data(OfferOut))
-    def get(self, request: Request, pk: int) -> Response:
-        return Response({"data": OfferOut(*listing.with_aliases_and_prices([self.get_object()])).data})
-
-    @extend_schema(request=shape_of(CHANGE_MODEL), responses=in_data(OfferOut))
-    def patch(self, request: Request, pk: int) -> Response:
-        """Staff: change the terms that are given, and keep the others."""
-        perform(CHANGE_MODEL, request, self.get_object())
-        return self.get(request, pk)
-
-    def delete(self, request: Request, pk: int) -> Response:
-        """Staff: stop offering a model. Its pools and its receipts stay."""
-        offers.remove_model(self.get_object(), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
-
-
 class PriceChangeOut(PricesOut):
     id = serializers.IntegerField()
     starts_at = serializers.DateTimeField()
@@ -99,61 +59,6 @@ class PriceChangeOut(PricesOut):
 class AliasOut(Shape):
     name = serializers.CharField()
     target = serializers.CharField()
-
-
-class PricesView(ListAPIView[PriceChange]):
-    """Staff: a model's prices, past and scheduled."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "fleet.view_model", "POST": SCHEDULE_PRICES.permission}
-    serializer_class = PriceChangeOut
-    queryset = PriceChange.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[PriceChange]:
-        return get_object_or_404(Model, pk=self.kwargs["pk"]).price_changes.all()
-
-    @extend_schema(request=shape_of(SCHEDULE_PRICES), responses={201: in_data(PriceChangeOut)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: schedule prices. A rise is mailed to those who use the model."""
-        change = perform(SCHEDULE_PRICES, request, get_object_or_404(Model, pk=pk))
-        return Response({"data": PriceChangeOut(change).data}, status.HTTP_201_CREATED)
-
-
-class OnePriceView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"DELETE": "fleet.change_model"}
-
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, pk: int, change_id: int) -> Response:
-        """Staff: cancel a scheduled change. Those who were told of it are told so."""
-        price_changes.cancel(price_changes.find(get_object_or_404(Model, pk=pk), change_id), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
-
-
-class AliasesView(ListAPIView[Alias]):
-    """Staff: every alias."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "fleet.view_model"}
-    serializer_class = AliasOut
-    queryset = Alias.objects.select_related("model", "via")
-
-
-class OneAliasView(APIView):
-    permission_classes = [StaffOnly]
-    needs = dict.fromkeys(["PUT", "DELETE"], SET_ALIAS.permission)
-
-    @extend_schema(request=shape_of(SET_ALIAS.only("target")), responses=in_data(AliasOut))
-    def put(self, request: Request, name: str) -> Response:
-        """Staff: make an alias, or move it."""
-        alias = perform(SET_ALIAS.only("target"), request, name)
-        return Response({"data": AliasOut(alias).data})
-
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
-        """Staff: remove an alias."""
-        aliases.remove(aliases.find(name), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
 
 
 _KEY = "The id of one of its keys. null: all of them."
@@ -171,53 +76,94 @@ class PinFilter(OrganisationFilter, PoolFilter):
     pass
 
 
-class _Pins(GenericAPIView[Pin]):
-    permission_classes = [StaffOnly]
-    serializer_class = PinOut
-    queryset = pins.listed()
+@route("GET /api/v1/models", Staff("fleet.view_model"), lists=OfferOut, each_page=listing.with_aliases_and_prices)
+def list_models(request: Request) -> QuerySet[Model]:
+    """Staff: every model, switched on or not, newest first."""
+    return listing.every_model()
 
 
-@extend_schema_view(get=extend_schema(parameters=[PinFilter]))
-class PinsView(_Pins, ListAPIView[Pin]):
+@route("POST /api/v1/models", ADD_MODEL, shows=OfferOut, status=201)
+def add_model(request: Request) -> Model:
+    """Staff: offer a model from pools that exist."""
+    perform(ADD_MODEL, request, model := Model())
+    return model
+
+
+@route("GET /api/v1/models/<int:pk>", Staff("fleet.view_model"), shows=OfferOut)
+def get_model(request: Request, pk: int) -> Model:
+    """Staff: one model."""
+    return listing.with_aliases_and_prices([get_object_or_404(listing.every_model(), pk=pk)])[0]
+
+
+@route("PATCH /api/v1/models/<int:pk>", CHANGE_MODEL, shows=OfferOut)
+def change_model(request: Request, pk: int) -> Any:
+    """Staff: change the terms that are given, and keep the others."""
+    perform(CHANGE_MODEL, request, get_object_or_404(Model, pk=pk))
+    return get_model(request, pk)
+
+
+@route("DELETE /api/v1/models/<int:pk>", Staff("fleet.delete_model"))
+def remove_model(request: Request, pk: int) -> None:
+    """Staff: stop offering a model. Its pools and its receipts stay."""
+    offers.remove_model(get_object_or_404(Model, pk=pk), user_of(request))
+
+
+@route("DELETE /api/v1/pools/<int:pk>", Staff("fleet.delete_pool"))
+def remove_pool(request: Request, pk: int) -> None:
+    """Staff: remove a pool that has no workers, and its pins."""
+    offers.remove_pool(get_object_or_404(Pool, pk=pk), user_of(request))
+
+
+@route("GET /api/v1/models/<int:pk>/prices", Staff("fleet.view_model"), lists=PriceChangeOut)
+def list_prices(request: Request, pk: int) -> QuerySet[PriceChange]:
+    """Staff: a model's prices, past and scheduled."""
+    return get_object_or_404(Model, pk=pk).price_changes.all()
+
+
+@route("POST /api/v1/models/<int:pk>/prices", SCHEDULE_PRICES, shows=PriceChangeOut, status=201)
+def schedule_prices(request: Request, pk: int) -> Any:
+    """Staff: schedule prices. A rise is mailed to those who use the model."""
+    return perform(SCHEDULE_PRICES, request, get_object_or_404(Model, pk=pk))
+
+
+@route("DELETE /api/v1/models/<int:pk>/prices/<int:change_id>", Staff("fleet.change_model"))
+def cancel_prices(request: Request, pk: int, change_id: int) -> None:
+    """Staff: cancel a scheduled change. Those who were told of it are told so."""
+    price_changes.cancel(price_changes.find(get_object_or_404(Model, pk=pk), change_id), user_of(request))
+
+
+@route("GET /api/v1/aliases", Staff("fleet.view_model"), lists=AliasOut)
+def list_aliases(request: Request) -> QuerySet[Alias]:
+    """Staff: every alias."""
+    return Alias.objects.select_related("model", "via")
+
+
+@route("PUT /api/v1/aliases/<path:name>", SET_ALIAS.only("target"), shows=AliasOut)
+def set_alias(request: Request, name: str) -> Any:
+    """Staff: make an alias, or move it."""
+    return perform(SET_ALIAS.only("target"), request, name)
+
+
+@route("DELETE /api/v1/aliases/<path:name>", Staff(SET_ALIAS.permission))
+def remove_alias(request: Request, name: str) -> None:
+    """Staff: remove an alias."""
+    aliases.remove(aliases.find(name), user_of(request))
+
+
+@route("GET /api/v1/pins", Staff("fleet.view_pin"), query=PinFilter, lists=PinOut)
+def list_pins(request: Request) -> QuerySet[Pin]:
     """Staff: every pin, newest first."""
-
-    needs = {"GET": "fleet.view_pin", "POST": ADD_PIN.permission}
-
-    def get_queryset(self) -> QuerySet[Pin]:
-        return pins.listed(**validated(PinFilter, self.request.query_params))
-
-    @extend_schema(request=shape_of(_ADD_PIN), responses={200: in_data(PinOut), 201: in_data(PinOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: pin an organisation, or one of its keys, to a pool. 200 if it already was."""
-        pin, is_new = perform(_ADD_PIN, request)
-        return Response({"data": PinOut(pin).data}, status.HTTP_201_CREATED if is_new else status.HTTP_200_OK)
+    return pins.listed(**validated(PinFilter, request.query_params))
 
 
-class OnePinView(_Pins):
-    needs = {"DELETE": "fleet.delete_pin"}
-
-    def delete(self, request: Request, pk: int) -> Response:
-        pins.remove(self.get_object(), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
-
-
-class OnePoolView(PoolView):
-    needs = {**PoolView.needs, "DELETE": "fleet.delete_pool"}
-
-    def delete(self, request: Request, pk: int) -> Response:
-        """Staff: remove a pool that has no workers, and its pins."""
-        offers.remove_pool(self.get_object(), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
+@route("POST /api/v1/pins", _ADD_PIN, responses={200: in_data(PinOut), 201: in_data(PinOut)})
+def add_pin(request: Request) -> Response:
+    """Staff: pin an organisation, or one of its keys, to a pool. 200 if it already was."""
+    pin, is_new = perform(_ADD_PIN, request)
+    return Response({"data": PinOut(pin).data}, 201 if is_new else 200)
 
 
-urlpatterns = [
-    path("api/v1/pools/<int:pk>", OnePoolView.as_view()),
-    path("api/v1/models", OffersView.as_view()),
-    path("api/v1/models/<int:pk>", OneOfferView.as_view()),
-    path("api/v1/models/<int:pk>/prices", PricesView.as_view()),
-    path("api/v1/models/<int:pk>/prices/<int:change_id>", OnePriceView.as_view()),
-    path("api/v1/aliases", AliasesView.as_view()),
-    path("api/v1/aliases/<path:name>", OneAliasView.as_view()),
-    path("api/v1/pins", PinsView.as_view()),
-    path("api/v1/pins/<int:pk>", OnePinView.as_view()),
-]
+@route("DELETE /api/v1/pins/<int:pk>", Staff("fleet.delete_pin"))
+def remove_pin(request: Request, pk: int) -> None:
+    """Staff: remove a pin."""
+    pins.remove(get_object_or_404(pins.listed(), pk=pk), user_of(request))

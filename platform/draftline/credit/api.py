@@ -1,22 +1,34 @@
+"""The routes for the balance, the ledger and spending limits, and staff's for grants and refunds."""
+
+import hashlib
+from typing import Any
+
 from django.db import transaction
 from django.db.models import QuerySet
-from django.urls import path
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
-from rest_framework.generics import ListAPIView
 from rest_framework.request import Request
-from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.accounts import rate_limits
-from draftline.accounts.api.tiers import RateLimits
-from draftline.accounts.api.views import KeyView
-from draftline.accounts.permissions import FOR_BILLING, organisation_of, user_of
+from draftline.accounts import organisations, rate_limits
+from draftline.accounts.api import OrganisationFilter, RateLimits
+from draftline.accounts.organisations import ORGANISATION
+from draftline.accounts.permissions import (
+    READS_BILLING,
+    WITH_KEY,
+    Member,
+    key_of,
+    organisation_of,
+    user_of,
+)
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core import rows
-from draftline.core.rest.fields import Shape, StrictShape, TypedUsd, Usd, in_data, validated
-from draftline.credit import low_balance, monthly_cap
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, StrictShape, TypedUsd, Usd, perform, shape_of, validated
+from draftline.core.staff_actions import Field, Kind
+from draftline.credit import adjustments, low_balance, monthly_cap
+from draftline.credit.adjustments import GRANT, REFUND, REVOKE
 from draftline.outbox.models import Notice
 from draftline_billing import wallets
 from draftline_billing.models import Grant, LedgerEntry
@@ -49,33 +61,6 @@ class Entry(serializers.ModelSerializer[LedgerEntry]):
         fields = ["id", "kind", "amount", "balance_after", "description", "reference", "created_at"]
 
 
-class CreditsView(KeyView):
-    @extend_schema(responses=in_data(Credits))
-    def get(self, request: Request) -> Response:
-        """The balance now. Every request whose last event has been sent is already in it."""
-        return Response({"data": Credits(wallets.read(self.key.organisation.wallet_id)).data})
-
-
-class BalanceView(APIView):
-    scopes = FOR_BILLING
-
-    @extend_schema(responses=in_data(Credits))
-    def get(self, request: Request) -> Response:
-        """The organisation's balance now."""
-        return Response({"data": Credits(wallets.read(organisation_of(request).wallet_id)).data})
-
-
-class LedgerView(ListAPIView[LedgerEntry]):
-    """Every movement of the balance, newest first."""
-
-    scopes = FOR_BILLING
-    serializer_class = Entry
-    queryset = LedgerEntry.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[LedgerEntry]:
-        return LedgerEntry.objects.filter(wallet=organisation_of(self.request).wallet_id)
-
-
 class Limits(Shape):
     rate_limits = RateLimits()
     monthly_cap = Usd(source="cap.budget.limit_nanos", allow_null=True)
@@ -96,49 +81,103 @@ class NoticeOut(serializers.ModelSerializer[Notice]):
         fields = ["id", "subject", "body", "delivery", "created_at", "sent_at"]
 
 
-class LimitsView(APIView):
-    to_change = Ability.PAY
-    scopes = {"GET": (Scope.BILLING_READ, Scope.LIMITS_WRITE), "PATCH": (Scope.LIMITS_WRITE,)}
-
-    @extend_schema(responses=in_data(Limits))
-    def get(self, request: Request) -> Response:
-        """The organisation's rate limits, its monthly cap and its low-balance threshold."""
-        organisation = organisation_of(request)
-        limits = {
-            "rate_limits": rate_limits.standing(organisation),
-            "cap": monthly_cap.read(organisation),
-            "threshold_nanos": low_balance.threshold_of(organisation),
-        }
-        return Response({"data": Limits(limits).data})
-
-    @extend_schema(request=LimitChanges, responses=in_data(Limits))
-    def patch(self, request: Request) -> Response:
-        """Change the limits that are given, and keep the others."""
-        organisation, changes = organisation_of(request), validated(LimitChanges, request.data)
-        with transaction.atomic():
-            rows.lock(organisation)
-            if "monthly_cap" in changes:
-                monthly_cap.set_cap(organisation, changes["monthly_cap"], user_of(request))
-            if "low_balance_threshold" in changes:
-                low_balance.set_threshold(organisation, changes["low_balance_threshold"], user_of(request))
-        return self.get(request)
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, OpenApiParameter.HEADER, description="Calls with the same key make one grant."
+)
+_GRANT = GRANT.plus(ORGANISATION)
+_REFUND = REFUND.plus(
+    ORGANISATION, Field("request", Kind.TEXT, "Request", "A response's `id`, or its `x-request-id`.", required=True)
+)
 
 
-class NoticesView(ListAPIView[Notice]):
+class StaffGrant(GrantOut):
+    organisation = serializers.CharField(source="wallet.organisation", help_text="Its slug.")
+
+    class Meta(GrantOut.Meta):
+        fields = [*GrantOut.Meta.fields, "revoked_at", "organisation"]
+
+
+class RequestRefund(Shape):
+    request_id = serializers.CharField()
+    amount = Usd(source="amount_nanos")
+    grants = StaffGrant(many=True)
+
+
+@route("GET /v1/credits", WITH_KEY, shows=Credits)
+def get_credits(request: Request) -> Any:
+    """The balance now. Every request whose last event has been sent is already in it."""
+    return wallets.read(key_of(request).organisation.wallet_id)
+
+
+@route("GET /api/v1/credits", READS_BILLING, shows=Credits)
+def get_balance(request: Request) -> Any:
+    """The organisation's balance now."""
+    return wallets.read(organisation_of(request).wallet_id)
+
+
+@route("GET /api/v1/ledger", READS_BILLING, lists=Entry)
+def list_entries(request: Request) -> QuerySet[LedgerEntry]:
+    """Every movement of the balance, newest first."""
+    return LedgerEntry.objects.filter(wallet=organisation_of(request).wallet_id)
+
+
+@route("GET /api/v1/limits", Member(Ability.SEE, (Scope.BILLING_READ, Scope.LIMITS_WRITE)), shows=Limits)
+def get_limits(request: Request) -> dict[str, Any]:
+    """The organisation's rate limits, its monthly cap and its low-balance threshold."""
+    organisation = organisation_of(request)
+    return {
+        "rate_limits": rate_limits.standing(organisation),
+        "cap": monthly_cap.read(organisation),
+        "threshold_nanos": low_balance.threshold_of(organisation),
+    }
+
+
+@route("PATCH /api/v1/limits", Member(Ability.PAY, (Scope.LIMITS_WRITE,)), body=LimitChanges, shows=Limits)
+def change_limits(request: Request) -> Any:
+    """Change the limits that are given, and keep the others."""
+    organisation, changes = organisation_of(request), validated(LimitChanges, request.data)
+    with transaction.atomic():
+        rows.lock(organisation)
+        if "monthly_cap" in changes:
+            monthly_cap.set_cap(organisation, changes["monthly_cap"], user_of(request))
+        if "low_balance_threshold" in changes:
+            low_balance.set_threshold(organisation, changes["low_balance_threshold"], user_of(request))
+    return get_limits(request)
+
+
+@route("GET /api/v1/notices", READS_BILLING, lists=NoticeOut)
+def list_notices(request: Request) -> QuerySet[Notice]:
     """What the organisation has been told about its money, newest first."""
-
-    scopes = FOR_BILLING
-    serializer_class = NoticeOut
-    queryset = Notice.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[Notice]:
-        return organisation_of(self.request).notices.all()
+    return organisation_of(request).notices.all()
 
 
-urlpatterns = [
-    path("v1/credits", CreditsView.as_view()),
-    path("api/v1/credits", BalanceView.as_view()),
-    path("api/v1/ledger", LedgerView.as_view()),
-    path("api/v1/limits", LimitsView.as_view()),
-    path("api/v1/notices", NoticesView.as_view()),
-]
+@route("GET /api/v1/grants", Staff("billing.view_grant"), query=OrganisationFilter, lists=StaffGrant)
+def list_grants(request: Request) -> QuerySet[Grant]:
+    """Staff: every organisation's grants, newest first."""
+    grants = Grant.objects.select_related("wallet__organisation")
+    reference = validated(OrganisationFilter, request.query_params).get("organisation")
+    return grants.filter(wallet=organisations.find(reference).wallet_id) if reference else grants
+
+
+@route("POST /api/v1/grants", _GRANT, shows=StaffGrant, status=201, parameters=[IDEMPOTENCY_KEY])
+def grant(request: Request) -> Any:
+    """Staff: give an organisation credit. It sees the reason in its ledger."""
+    key = request.headers.get(IDEMPOTENCY_KEY.name)
+    # Hashed, so that any text fits the ledger and none shows in the organisation's view of it.
+    return perform(_GRANT, request, key=hashlib.sha256(key.encode()).hexdigest() if key else None)
+
+
+@route("POST /api/v1/grants/<int:pk>/revoke", REVOKE, shows=StaffGrant)
+def revoke(request: Request, pk: int) -> Grant:
+    """Staff: take back what is left of a grant."""
+    perform(REVOKE, request, revoked := adjustments.find_grant(pk))
+    return revoked
+
+
+@route("POST /api/v1/refunds", _REFUND, shows=RequestRefund, status=201)
+def refund(request: Request) -> dict[str, Any]:
+    """Staff: give back what a request cost, once."""
+    given = validated(shape_of(_REFUND), request.data)
+    receipt = adjustments.find_receipt(organisations.find(given["organisation"]), given["request"])
+    grants = REFUND.run(user_of(request), receipt, reason=given["reason"])
+    return {"request_id": receipt.request_id, "amount_nanos": receipt.cost_nanos, "grants": grants}

@@ -1,28 +1,37 @@
+"""The routes for API keys."""
+
 from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, status
-from rest_framework.generics import GenericAPIView, ListAPIView
+from django.shortcuts import get_object_or_404
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.accounts import rate_limits, roles
-from draftline.accounts.api.tiers import TierInForce, rate
-from draftline.accounts.api.views import KeyView
+from draftline.accounts.api import TierInForce, rate
 from draftline.accounts.models import ApiKey
-from draftline.accounts.permissions import member_of, organisation_of, user_of
+from draftline.accounts.permissions import (
+    WITH_KEY,
+    Member,
+    key_of,
+    member_of,
+    organisation_of,
+    user_of,
+)
 from draftline.accounts.rates import Rates
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
-from draftline.core.rest.fields import Names, Shape, StrictShape, TypedUsd, Usd, in_data, validated
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Names, Shape, StrictShape, TypedUsd, Usd, validated
 from draftline.keys import api_keys, key_limits
 from draftline_billing.models import Budget
 
 _HOUR = timedelta(hours=1)
+_READS_KEYS = Member(Ability.SEE, (Scope.KEYS_READ, Scope.KEYS_WRITE))
+_CHANGES_KEYS = Member(Ability.USE, (Scope.KEYS_WRITE,))
 
 
 class KeySpend(Shape):
@@ -90,80 +99,58 @@ class Rotation(StrictShape):
     )
 
 
-def _shown(key: ApiKey) -> dict[str, Any]:
-    return Key(key_limits.with_spending(key.organisation, [key])[0]).data
-
-
-class _OwnKeys(GenericAPIView[ApiKey]):
-    to_change = Ability.USE
-    scopes = {"GET": (Scope.KEYS_READ, Scope.KEYS_WRITE)} | dict.fromkeys(
-        ["POST", "PATCH", "DELETE"], (Scope.KEYS_WRITE,)
-    )
-    serializer_class = Key
-    queryset = ApiKey.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[ApiKey]:
-        return api_keys.listed(organisation_of(self.request)).select_related("created_by")
-
-
-class KeysView(_OwnKeys, ListAPIView[ApiKey]):
+@route("GET /api/v1/keys", _READS_KEYS, lists=Key, each_page=key_limits.with_spending)
+def list_keys(request: Request) -> QuerySet[ApiKey]:
     """The organisation's API keys."""
-
-    def list(self, request: Request, *args: Any, **kwargs: Any) -> Response:
-        page = self.paginate_queryset(self.get_queryset()) or []
-        shown = Key(key_limits.with_spending(organisation_of(request), page), many=True)
-        return self.get_paginated_response(shown.data)
-
-    @extend_schema(request=KeyToCreate, responses={201: in_data(NewKey)})
-    def post(self, request: Request) -> Response:
-        """Make a key."""
-        asked = validated(KeyToCreate, request.data)
-        with transaction.atomic():
-            member = roles.locked(member_of(request), Ability.USE)  # a removal either comes first or revokes this key
-            key, secret = key_limits.create_key(member.organisation, user=member.user, **asked)
-        created = {"data": {**_shown(key), "secret": secret}}
-        return Response(created, status.HTTP_201_CREATED, headers={"cache-control": "no-store"})
+    return api_keys.listed(organisation_of(request)).select_related("created_by")
 
 
-class OneKeyView(_OwnKeys):
-    @extend_schema(responses=in_data(Key))
-    def get(self, request: Request, pk: int) -> Response:
-        return Response({"data": _shown(self.get_object())})
-
-    @extend_schema(request=KeyLimits, responses=in_data(Key))
-    def patch(self, request: Request, pk: int) -> Response:
-        """Change the limits that are given, and keep the others."""
-        key = self.get_object()
-        key_limits.change(key, user_of(request), **validated(KeyLimits, request.data))
-        return Response({"data": _shown(key)})
-
-    def delete(self, request: Request, pk: int) -> Response:
-        """Revoke a key, at once. Its record and its usage stay."""
-        api_keys.revoke(self.get_object(), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
+@route("POST /api/v1/keys", _CHANGES_KEYS, body=KeyToCreate, shows=NewKey, status=201)
+def create_key(request: Request) -> Response:
+    """Make a key."""
+    asked = validated(KeyToCreate, request.data)
+    with transaction.atomic():
+        member = roles.locked(member_of(request), Ability.USE)  # a removal either comes first or revokes this key
+        key, secret = key_limits.create_key(member.organisation, user=member.user, **asked)
+    return _shown(key, 201, secret=secret)
 
 
-class RotateView(_OwnKeys):
-    @extend_schema(request=Rotation, responses=in_data(NewKey))
-    def post(self, request: Request, pk: int) -> Response:
-        """Give a key a new secret. Its limits and its spend stay."""
-        key, overlap = self.get_object(), validated(Rotation, request.data)["overlap_hours"] * _HOUR
-        with transaction.atomic():
-            secret = api_keys.rotate(key, roles.locked(member_of(request), Ability.USE).user, overlap)
-        return Response({"data": {**_shown(key), "secret": secret}}, headers={"cache-control": "no-store"})
+@route("GET /api/v1/keys/<int:pk>", _READS_KEYS, shows=Key)
+def get_key(request: Request, pk: int) -> Response:
+    """One key, with its limits and its spend."""
+    return _shown(get_object_or_404(list_keys(request), pk=pk))
 
 
-class ThisKeyView(KeyView):
-    @extend_schema(responses=in_data(ThisKey))
-    def get(self, request: Request) -> Response:
-        """The limits and the spend of the key that asks, and its organisation's rate limits."""
-        shared = TierInForce(rate_limits.standing(self.key.organisation)).data
-        return Response({"data": {**_shown(self.key), "organisation_limits": shared}})
+@route("PATCH /api/v1/keys/<int:pk>", _CHANGES_KEYS, body=KeyLimits, shows=Key)
+def change_key(request: Request, pk: int) -> Response:
+    """Change the limits that are given, and keep the others."""
+    key = get_object_or_404(list_keys(request), pk=pk)
+    key_limits.change(key, user_of(request), **validated(KeyLimits, request.data))
+    return _shown(key)
 
 
-urlpatterns = [
-    path("v1/key", ThisKeyView.as_view()),
-    path("api/v1/keys", KeysView.as_view()),
-    path("api/v1/keys/<int:pk>", OneKeyView.as_view()),
-    path("api/v1/keys/<int:pk>/rotate", RotateView.as_view()),
-]
+@route("DELETE /api/v1/keys/<int:pk>", _CHANGES_KEYS)
+def revoke_key(request: Request, pk: int) -> None:
+    """Revoke a key, at once. Its record and its usage stay."""
+    api_keys.revoke(get_object_or_404(list_keys(request), pk=pk), user_of(request))
+
+
+@route("POST /api/v1/keys/<int:pk>/rotate", _CHANGES_KEYS, body=Rotation, shows=NewKey)
+def rotate_key(request: Request, pk: int) -> Response:
+    """Give a key a new secret. Its limits and its spend stay."""
+    key = get_object_or_404(list_keys(request), pk=pk)
+    overlap = validated(Rotation, request.data)["overlap_hours"] * _HOUR
+    with transaction.atomic():
+        secret = api_keys.rotate(key, roles.locked(member_of(request), Ability.USE).user, overlap)
+    return _shown(key, secret=secret)
+
+
+@route("GET /v1/key", WITH_KEY, shows=ThisKey)
+def this_key(request: Request) -> Response:
+    """The limits and the spend of the key that asks, and its organisation's rate limits."""
+    key = key_of(request)
+    return _shown(key, organisation_limits=TierInForce(rate_limits.standing(key.organisation)).data)
+
+
+def _shown(key: ApiKey, status: int = 200, **more: object) -> Response:
+    return Response({"data": {**Key(key_limits.with_spending([key])[0]).data, **more}}, status)

@@ -42,7 +42,11 @@ class KeyWithSpending:
     old_secret_expires_at: datetime | None  # while the one from before a rotation still works
 
 
-def with_spending(organisation: Organisation, its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
+def with_spending(its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
+    """The keys are all one organisation's."""
+    if not its_keys:
+        return []
+    organisation = its_keys[0].organisation
     found = spending.of_spenders(organisation.wallet_id, [credentials.spender(key.pk) for key in its_keys])
     newest = newest_with(Receipt.objects.all(), "key_id", OuterRef("pk")).values("settled_at")
     old = TemporarySecret.objects.filter(key=OuterRef("pk"), key__is_playground=False, expires_at__gt=timezone.now())

@@ -1,29 +1,35 @@
+"""The route that redeems a code, and staff's for campaigns, codes and clusters of related sign-ups."""
+
 import csv
 from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import serializers, status
-from rest_framework.generics import ListAPIView
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.accounts.api.views import KeyView
-from draftline.accounts.permissions import user_of
+from draftline.accounts.permissions import (
+    WITH_KEY,
+    key_of,
+    user_of,
+)
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.fields import Shape, Usd, in_data, validated
-from draftline.core.rest.staff import StaffOnly, perform, shape_of
-from draftline.credit.api import Credits, GrantOut
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, Usd, perform, refuse_other_filters, validated
+from draftline.credit import adjustments
+from draftline.credit.api import Credits, GrantOut, StaffGrant
 from draftline.promos import campaigns, redeeming, sign_up_codes
 from draftline.promos.campaigns import ADD_CAMPAIGN
-from draftline_billing import campaign_results, promos, wallets
+from draftline_billing import campaign_results, clusters, promos, wallets
 from draftline_billing.errors import BillingError
-from draftline_billing.models import Campaign, PromoCode
+from draftline_billing.models import Campaign, Grant, PromoCode
+
+_SEES_CODES = Staff("billing.view_promocode")
 
 
 class Code(Shape):
@@ -32,15 +38,6 @@ class Code(Shape):
 
 class Redeemed(Credits):
     redeemed = GrantOut()
-
-
-class RedeemView(KeyView):
-    @extend_schema(request=Code, responses=in_data(Redeemed))
-    def post(self, request: Request) -> Response:
-        """Redeem a promo code."""
-        code = validated(Code, request.data)["code"]
-        grant = redeeming.redeem(self.key.organisation, code, self.key, request.META["REMOTE_ADDR"])
-        return Response({"data": {**Credits(wallets.read(grant.wallet_id)).data, "redeemed": GrantOut(grant).data}})
 
 
 class CampaignResults(Shape):
@@ -82,106 +79,131 @@ class Switch(Shape):
     enabled = serializers.BooleanField()
 
 
-class CampaignsView(ListAPIView[Campaign]):
+class ClusterName(Shape):
+    trait = serializers.ChoiceField(clusters.TRAITS)
+    value = serializers.CharField()
+
+
+class ClusterOut(ClusterName):
+    organisations = serializers.IntegerField(source="wallets")
+    granted = Usd(source="granted_nanos")
+    unspent = Usd(source="unspent_nanos")
+    first_at = serializers.DateTimeField()
+    last_at = serializers.DateTimeField()
+
+
+class Clusters(Shape):
+    data = ClusterOut(many=True)  # type: ignore[assignment]
+
+
+class ClusterGrant(StaffGrant):
+    has_paid = serializers.BooleanField(help_text="Its organisation has also bought credit.")
+
+    class Meta(StaffGrant.Meta):
+        fields = [*StaffGrant.Meta.fields, "has_paid"]
+
+
+class GrantsToRevoke(Shape):
+    reason = serializers.CharField()
+    grants = serializers.JSONField(help_text=f"The ids of up to {adjustments.MOST_REVOKED_AT_ONCE} promo grants.")
+
+    def validate_grants(self, ids: object) -> object:
+        if not (isinstance(ids, list) and all(type(each) is int and 0 < each < 2**63 for each in ids)):
+            raise serializers.ValidationError("Give a list of ids.")
+        return ids
+
+
+class Revoked(Shape):
+    grants = serializers.IntegerField(help_text="Those that had already ended are not counted.")
+    amount = Usd(source="nanos")
+
+
+@route("POST /v1/credits/redeem", WITH_KEY, body=Code, shows=Redeemed)
+def redeem(request: Request) -> Response:
+    """Redeem a promo code."""
+    key, code = key_of(request), validated(Code, request.data)["code"]
+    grant = redeeming.redeem(key.organisation, code, key, request.META["REMOTE_ADDR"])
+    return Response({"data": {**Credits(wallets.read(grant.wallet_id)).data, "redeemed": GrantOut(grant).data}})
+
+
+@route("GET /api/v1/campaigns", Staff("billing.view_campaign"), lists=CampaignOut)
+def list_campaigns(request: Request) -> QuerySet[Campaign]:
     """Staff: campaigns and their results, newest first."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_campaign", "POST": ADD_CAMPAIGN.permission}
-    serializer_class = CampaignOut
-    queryset = Campaign.objects.all()
-
-    @extend_schema(request=shape_of(ADD_CAMPAIGN), responses={201: in_data(CampaignOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: create a campaign, with one shared code or a batch of single-use codes."""
-        campaign = perform(ADD_CAMPAIGN, request)
-        return Response({"data": CampaignOut(campaign).data}, status.HTTP_201_CREATED)
+    return Campaign.objects.all()
 
 
-class OneCampaignView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_campaign", "PATCH": "billing.change_campaign"}
-
-    @extend_schema(responses=in_data(CampaignOut))
-    def get(self, request: Request, pk: int) -> Response:
-        """Staff: one campaign and its results."""
-        return Response({"data": CampaignOut(_campaign(pk)).data})
-
-    @extend_schema(request=Switch, responses=in_data(CampaignOut))
-    def patch(self, request: Request, pk: int) -> Response:
-        """Staff: switch a campaign on or off."""
-        campaign = _campaign(pk)
-        campaigns.switch(campaign, user_of(request), **validated(Switch, request.data))
-        return Response({"data": CampaignOut(campaign).data})
+@route("POST /api/v1/campaigns", ADD_CAMPAIGN, shows=CampaignOut, status=201)
+def add_campaign(request: Request) -> Any:
+    """Staff: create a campaign, with one shared code or a batch of single-use codes."""
+    return perform(ADD_CAMPAIGN, request)
 
 
-class CodesView(ListAPIView[PromoCode]):
-    """Staff: a campaign's codes."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_promocode"}
-    serializer_class = CodeOut
-    queryset = PromoCode.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[PromoCode]:
-        return _campaign(self.kwargs["pk"]).codes.all()
+@route("GET /api/v1/campaigns/<int:pk>", Staff("billing.view_campaign"), shows=CampaignOut)
+def get_campaign(request: Request, pk: int) -> Campaign:
+    """Staff: one campaign and its results."""
+    if campaign := Campaign.objects.filter(pk=pk).first():
+        return campaign
+    raise DraftlineError("There is no campaign with that id.", status=404, code="not_found")
 
 
-class CodesFileView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_promocode"}
-
-    @extend_schema(responses={(200, "text/csv"): OpenApiTypes.STR})
-    def get(self, request: Request, pk: int) -> HttpResponse:
-        """Staff: all of a campaign's codes, each with its sign-up link."""
-        codes = _campaign(pk).codes.order_by("pk")
-        headers = {
-            "content-disposition": f'attachment; filename="campaign-{pk}-codes.csv"',
-            "cache-control": "no-store",
-        }
-        response = HttpResponse(content_type="text/csv", headers=headers)
-        link = request.build_absolute_uri(f"/signup?{sign_up_codes.PARAMETER}=")
-        writer = csv.writer(response)
-        writer.writerow(["code", "link", "enabled", "redeemed"])
-        writer.writerows([each.code, link + each.code, str(each.enabled).lower(), each.redeemed] for each in codes)
-        return response
-
-
-class OneCodeView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"GET": "billing.view_promocode", "PATCH": "billing.change_promocode"}
-
-    @extend_schema(responses=in_data(CodeOut))
-    def get(self, request: Request, code: str) -> Response:
-        """Staff: look a code up."""
-        return Response({"data": CodeOut(_code(code)).data})
-
-    @extend_schema(request=Switch, responses=in_data(CodeOut))
-    def patch(self, request: Request, code: str) -> Response:
-        """Staff: switch one code on or off."""
-        promo = _code(code)
-        campaigns.switch(promo, user_of(request), **validated(Switch, request.data))
-        return Response({"data": CodeOut(promo).data})
-
-
-def _campaign(pk: int) -> Campaign:
-    campaign = Campaign.objects.filter(pk=pk).first()
-    if campaign is None:
-        raise DraftlineError("There is no campaign with that id.", status=404, code="not_found")
+@route("PATCH /api/v1/campaigns/<int:pk>", Staff("billing.change_campaign"), body=Switch, shows=CampaignOut)
+def switch_campaign(request: Request, pk: int) -> Campaign:
+    """Staff: switch a campaign on or off."""
+    campaigns.switch(campaign := get_campaign(request, pk), user_of(request), **validated(Switch, request.data))
     return campaign
 
 
-def _code(typed: str) -> PromoCode:
+@route("GET /api/v1/campaigns/<int:pk>/codes", _SEES_CODES, lists=CodeOut)
+def list_codes(request: Request, pk: int) -> QuerySet[PromoCode]:
+    """Staff: a campaign's codes."""
+    return get_campaign(request, pk).codes.all()
+
+
+@route("GET /api/v1/campaigns/<int:pk>/codes.csv", _SEES_CODES, responses={(200, "text/csv"): OpenApiTypes.STR})
+def download_codes(request: Request, pk: int) -> HttpResponse:
+    """Staff: all of a campaign's codes, each with its sign-up link."""
+    codes = list_codes(request, pk).order_by("pk")
+    headers = {"content-disposition": f'attachment; filename="campaign-{pk}-codes.csv"'}
+    response = HttpResponse(content_type="text/csv", headers=headers)
+    link = request.build_absolute_uri(f"/signup?{sign_up_codes.PARAMETER}=")
+    writer = csv.writer(response)
+    writer.writerow(["code", "link", "enabled", "redeemed"])
+    writer.writerows([each.code, link + each.code, str(each.enabled).lower(), each.redeemed] for each in codes)
+    return response
+
+
+@route("GET /api/v1/codes/<str:code>", _SEES_CODES, shows=CodeOut)
+def get_code(request: Request, code: str) -> PromoCode:
+    """Staff: look a code up."""
     try:
-        return promos.find(typed)
+        return promos.find(code)
     except BillingError as refusal:
         raise DraftlineError(refusal.message, status=404, code="not_found") from None
 
 
-urlpatterns = [
-    path("v1/credits/redeem", RedeemView.as_view()),
-    path("api/v1/campaigns", CampaignsView.as_view()),
-    path("api/v1/campaigns/<int:pk>", OneCampaignView.as_view()),
-    path("api/v1/campaigns/<int:pk>/codes", CodesView.as_view()),
-    path("api/v1/campaigns/<int:pk>/codes.csv", CodesFileView.as_view(), name="campaign_codes_file"),
-    path("api/v1/codes/<str:code>", OneCodeView.as_view()),
-]
+@route("PATCH /api/v1/codes/<str:code>", Staff("billing.change_promocode"), body=Switch, shows=CodeOut)
+def switch_code(request: Request, code: str) -> PromoCode:
+    """Staff: switch one code on or off."""
+    campaigns.switch(promo := get_code(request, code), user_of(request), **validated(Switch, request.data))
+    return promo
+
+
+@route("GET /api/v1/clusters", Staff("billing.view_campaign"), responses=Clusters)
+def list_clusters(request: Request) -> Response:
+    """Staff: recent redemptions that share a network, a private mail domain or a card. The largest come first."""
+    refuse_other_filters(request.query_params)
+    return Response(Clusters({"data": clusters.largest()}).data)
+
+
+@route("GET /api/v1/clusters/grants", Staff("billing.view_grant"), query=ClusterName, lists=ClusterGrant)
+def list_cluster_grants(request: Request) -> QuerySet[Grant]:
+    """Staff: a cluster's grants that have credit left."""
+    unspent = clusters.unspent_grants(**validated(ClusterName, request.query_params))
+    return unspent.select_related("wallet__organisation")
+
+
+@route("POST /api/v1/clusters/revoke", Staff("billing.change_grant"), body=GrantsToRevoke, shows=Revoked)
+def revoke_many(request: Request) -> adjustments.Revoked:
+    """Staff: take back what is left of many promo grants."""
+    given = validated(GrantsToRevoke, request.data)
+    return adjustments.revoke_promos(given["grants"], user_of(request), reason=given["reason"])

@@ -8,7 +8,7 @@ import typer
 from draftline.core.commands import Result, command, table
 from draftline.reports import margins
 from draftline.reports.margins import Margin
-from draftline.reports.staff_api import Margins
+from draftline.reports.usage_api import Margins
 from draftline_billing.money import format_usd
 
 app = typer.Typer()

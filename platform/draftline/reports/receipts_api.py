@@ -1,23 +1,27 @@
+"""The routes for receipts and refusals."""
+
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_field, extend_schema_view
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
-from rest_framework.generics import ListAPIView
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import ModelSerializer
-from rest_framework.views import APIView
 
-from draftline.accounts.api.views import KeyView
-from draftline.accounts.permissions import FOR_USAGE, organisation_of
+from draftline.accounts.permissions import (
+    READS_USAGE,
+    WITH_KEY,
+    key_of,
+    organisation_of,
+)
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.fields import Shape, Usd, in_data, moment, validated
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, Usd, moment, validated
 from draftline.reports import exports, search
 from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt, Refusal
@@ -98,21 +102,6 @@ class ReceiptQuery(Shape):
     id = serializers.CharField(max_length=200, help_text="A response's `id`, or its `x-request-id`.")
 
 
-class GenerationView(KeyView):
-    @extend_schema(parameters=[ReceiptQuery], responses=in_data(ReceiptOut))
-    def get(self, request: Request) -> Response:
-        """One request's receipt. It exists by the time the response's last event is sent."""
-        any_id = validated(ReceiptQuery, request.query_params)["id"]
-        if (receipt := receipts.find(self.key.organisation, any_id)) is None:
-            if refusal := refusals.find(self.key.organisation, any_id):
-                return Response(
-                    {"data": ReceiptOut(refusals.as_receipt(refusal), context={"cause": refusal.cause}).data}
-                )
-            message = "Your organisation has no finished request with that id. Give the `id` of a response."
-            raise DraftlineError(message, status=404, code="not_found", param="id")
-        return Response({"data": ReceiptOut(receipt).data})
-
-
 class SearchQuery(Shape):
     q = serializers.CharField(source="text", required=False, help_text="An id, or the whole of a request's `user`.")
     key = serializers.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
@@ -128,57 +117,42 @@ class SearchQuery(Shape):
         return attrs
 
 
-def search_in(request: Request) -> search.Search:
-    return search.Search(**validated(SearchQuery, request.query_params))
-
-
-def _matching(request: Request) -> QuerySet[Receipt]:
-    return search.matching(organisation_of(request), search_in(request))
-
-
-@extend_schema_view(get=extend_schema(parameters=[SearchQuery]))
-class RequestsView(ListAPIView[Receipt]):
-    """The organisation's receipts, newest first."""
-
-    scopes = FOR_USAGE
-    serializer_class = ReceiptOut
-    queryset = Receipt.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[Receipt]:
-        return _matching(self.request)
-
-
-class RequestsFileView(APIView):
-    scopes = FOR_USAGE
-
-    @extend_schema(parameters=[SearchQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
-    def get(self, request: Request, form: str) -> StreamingHttpResponse:
-        """Every receipt that matches, streamed as `csv` or `json`."""
-        return exports.download(request, organisation_of(request), _matching(request), form)
-
-
 class RefusalOut(ModelSerializer[Refusal]):
     class Meta:
         model = Refusal
         fields = ["request_id", "key", "model", "route", "status", "error_code", "cause", "refused_at"]
 
 
-@extend_schema_view(get=extend_schema(parameters=[SearchQuery]))
-class RefusalsView(ListAPIView[Refusal]):
+@route("GET /v1/generation", WITH_KEY, query=ReceiptQuery, shows=ReceiptOut)
+def get_receipt(request: Request) -> Receipt | Response:
+    """One request's receipt. It exists by the time the response's last event is sent."""
+    organisation, any_id = key_of(request).organisation, validated(ReceiptQuery, request.query_params)["id"]
+    if receipt := receipts.find(organisation, any_id):
+        return receipt
+    if refusal := refusals.find(organisation, any_id):
+        return Response({"data": ReceiptOut(refusals.as_receipt(refusal), context={"cause": refusal.cause}).data})
+    message = "Your organisation has no finished request with that id. Give the `id` of a response."
+    raise DraftlineError(message, status=404, code="not_found", param="id")
+
+
+@route("GET /api/v1/requests", READS_USAGE, query=SearchQuery, lists=ReceiptOut)
+def list_receipts(request: Request) -> QuerySet[Receipt]:
+    """The organisation's receipts, newest first."""
+    return search.matching(organisation_of(request), _search_in(request))
+
+
+@route("GET /api/v1/requests.csv", READS_USAGE, query=SearchQuery, responses={(200, "text/csv"): OpenApiTypes.STR})
+@route("GET /api/v1/requests.json", READS_USAGE, query=SearchQuery, responses={200: OpenApiTypes.ANY})
+def download_receipts(request: Request) -> StreamingHttpResponse:
+    """Every receipt that matches, streamed as `csv` or `json`."""
+    return exports.download(request, organisation_of(request), list_receipts(request), request.path.rpartition(".")[2])
+
+
+@route("GET /api/v1/refusals", READS_USAGE, query=SearchQuery, lists=RefusalOut)
+def list_refusals(request: Request) -> QuerySet[Refusal]:
     """The latest 100 requests that were refused before they ran, each with its cause."""
-
-    scopes = FOR_USAGE
-    serializer_class = RefusalOut
-    queryset = Refusal.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[Refusal]:
-        return search.matching_refusals(organisation_of(self.request), search_in(self.request))
+    return search.matching_refusals(organisation_of(request), _search_in(request))
 
 
-urlpatterns = [
-    path("v1/generation", GenerationView.as_view()),
-    path("api/v1/requests", RequestsView.as_view()),
-    path("api/v1/requests.csv", RequestsFileView.as_view(), {"form": "csv"}),
-    path("api/v1/requests.json", RequestsFileView.as_view(), {"form": "json"}),
-    path("api/v1/refusals", RefusalsView.as_view()),
-]
+def _search_in(request: Request) -> search.Search:
+    return search.Search(**validated(SearchQuery, request.query_params))

@@ -1,19 +1,20 @@
+"""The routes for usage over time, who spent it, and the pools' margins."""
+
 from datetime import UTC
 from typing import Any
 
 from django.http import StreamingHttpResponse
-from django.urls import path
 from django.utils import timezone
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.accounts.permissions import FOR_USAGE, organisation_of
-from draftline.core.rest.fields import Shape, Usd, in_data, moment, validated
-from draftline.reports import attribution, over_time
+from draftline.accounts.permissions import READS_USAGE, organisation_of
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, Usd, moment, validated
+from draftline.reports import attribution, margins, over_time
 from draftline.usage.models import Rollup
 from draftline.usage.totals import PERIOD_LENGTHS
 
@@ -113,55 +114,77 @@ class Usage(Shape):
     )
 
 
-class UsageView(APIView):
-    scopes = FOR_USAGE
-
-    @extend_schema(parameters=[UsageQuery], responses=in_data(Usage))
-    def get(self, request: Request) -> Response:
-        """Usage by UTC minute, hour or day, up to the request that has just finished."""
-        query = validated(UsageQuery, request.query_params)
-        group_by = query.get("group_by", ())
-        report = over_time.usage(
-            organisation_of(request),
-            query["period"],
-            query["start"],
-            query["end"],
-            key_id=query.get("key"),
-            model=query.get("model"),
-            drafter=query.get("drafter"),
-            group_by=() if query["by_who"] else group_by,
-        )
-        figures = Figures(report.buckets.values(), many=True).data
-        buckets = [{"starts_at": starts_at, **each} for starts_at, each in zip(report.buckets, figures, strict=True)]
-        data = {"period": query["period"], "total": Figures(report.total).data, "buckets": buckets}
-        if query["by_who"]:
-            groups = _who_spent_it(request, query)
-            figures = Spend(groups, many=True).data
-        else:
-            groups, figures = [it._asdict() for it in report.groups], Figures(report.groups.values(), many=True).data
-        if group_by:
-            named = ({name: group[name] or None for name in group_by} for group in groups)
-            data["groups"] = [names | each for names, each in zip(named, figures, strict=True)]
-        return Response({"data": data})
-
-
-class UsageFileView(APIView):
-    scopes = FOR_USAGE
-
-    @extend_schema(parameters=[UsageQuery], responses={(200, "text/csv"): OpenApiTypes.STR})
-    def get(self, request: Request) -> StreamingHttpResponse:
-        """Who spent it, over whole UTC days: a row for each group. By default the groups are keys."""
-        query = {"group_by": ["key"], **validated(SpendQuery, request.query_params)}
-        return attribution.download(request, _who_spent_it(request, query), query["group_by"])
-
-
 def _who_spent_it(request: Request, query: dict[str, Any]) -> list[attribution.Row]:
     first, last = (query[name].astimezone(UTC).date() for name in ("start", "end"))
     only = {name: query[name] for name in ("key", "model") if name in query}
     return attribution.groups(organisation_of(request), first, last, query["group_by"], **only)
 
 
-urlpatterns = [
-    path("api/v1/usage", UsageView.as_view()),
-    path("api/v1/usage.csv", UsageFileView.as_view()),
-]
+class MarginsQuery(Shape):
+    days = serializers.IntegerField(required=False, help_text=f"With today. By default {margins.DEFAULT_DAYS}.")
+    start = serializers.DateField(required=False)
+    end = serializers.DateField(required=False, help_text="The last day. By default today.")
+
+
+class Margin(Shape):
+    revenue = Usd(source="revenue_nanos", help_text="Charges to any kind of credit, less refunded requests.")
+    written_off = Usd(source="written_off_nanos")
+    gpu_hours = serializers.FloatField()
+    cost = Usd(source="gpu_cost_nanos")
+    margin = Usd(source="margin_nanos")
+    margin_share = serializers.FloatField(allow_null=True, help_text="Of the revenue, where 1 is all of it.")
+    tokens = serializers.IntegerField(help_text="In and out.")
+    cost_per_million_tokens = Usd(source="cost_per_million_tokens_nanos", allow_null=True)
+
+
+class PoolMargin(Margin):
+    pool = serializers.CharField(help_text="Empty for requests that reached none.")
+
+
+class Margins(Shape):
+    start = serializers.DateField()
+    end = serializers.DateField()
+    pools = PoolMargin(many=True)
+    total = Margin()
+
+
+@route("GET /api/v1/usage", READS_USAGE, query=UsageQuery, shows=Usage)
+def get_usage(request: Request) -> Response:
+    """Usage by UTC minute, hour or day, up to the request that has just finished."""
+    query = validated(UsageQuery, request.query_params)
+    group_by = query.get("group_by", ())
+    report = over_time.usage(
+        organisation_of(request),
+        query["period"],
+        query["start"],
+        query["end"],
+        key_id=query.get("key"),
+        model=query.get("model"),
+        drafter=query.get("drafter"),
+        group_by=() if query["by_who"] else group_by,
+    )
+    figures = Figures(report.buckets.values(), many=True).data
+    buckets = [{"starts_at": starts_at, **each} for starts_at, each in zip(report.buckets, figures, strict=True)]
+    data = {"period": query["period"], "total": Figures(report.total).data, "buckets": buckets}
+    if query["by_who"]:
+        groups = _who_spent_it(request, query)
+        figures = Spend(groups, many=True).data
+    else:
+        groups, figures = [it._asdict() for it in report.groups], Figures(report.groups.values(), many=True).data
+    if group_by:
+        named = ({name: group[name] or None for name in group_by} for group in groups)
+        data["groups"] = [names | each for names, each in zip(named, figures, strict=True)]
+    return Response({"data": data})
+
+
+@route("GET /api/v1/usage.csv", READS_USAGE, query=UsageQuery, responses={(200, "text/csv"): OpenApiTypes.STR})
+def download_usage(request: Request) -> StreamingHttpResponse:
+    """Who spent it, over whole UTC days: a row for each group. By default the groups are keys."""
+    query = {"group_by": ["key"], **validated(SpendQuery, request.query_params)}
+    return attribution.download(request, _who_spent_it(request, query), query["group_by"])
+
+
+@route("GET /api/v1/margins", Staff("fleet.view_uptime"), query=MarginsQuery, shows=Margins)
+def get_margins(request: Request) -> margins.Report:
+    """Staff: what each pool earned and cost over whole UTC days, up to the request that has just finished."""
+    return margins.report(**validated(MarginsQuery, request.query_params))

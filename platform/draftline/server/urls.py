@@ -1,42 +1,25 @@
 """The URL root: each concept's API routes, then the pages."""
 
+from importlib import import_module
+
 from django.contrib import admin
 from django.urls import include, path, re_path
 
+from draftline.core.rest import routes
 from draftline.server.openapi import SchemaView
 from draftline.server.unknown_routes import unknown_route
 
-# A last slash is optional on each of their routes: `asgi.py` drops it.
-_APIS = (
-    "draftline.accounts.api.audit_log",
-    "draftline.accounts.api.suspensions",
-    "draftline.accounts.api.tiers",
-    "draftline.accounts.api.tokens",
-    "draftline.catalogue.api",
-    "draftline.catalogue.staff_api",
-    "draftline.credit.api",
-    "draftline.credit.staff_api",
-    "draftline.fleet.drafters.api",
-    "draftline.fleet.pools.api",
-    "draftline.fleet.workers.api",
-    "draftline.fleet.workers.joining_api",
-    "draftline.keys.api",
-    "draftline.ops.doctor.api",
-    "draftline.ops.pool_check.api",
-    "draftline.payments.api",
-    "draftline.promos.api",
-    "draftline.promos.clusters_api",
-    "draftline.reports.receipts_api",
-    "draftline.reports.staff_api",
-    "draftline.reports.usage_api",
-    "draftline.site.api",
-    "draftline.statements.api",
-    "draftline.teams.api",
-    "draftline.tuning.api",
-)
+# Importing one declares its routes.
+for _module in (
+    *("accounts.api", "site.api", "fleet.pools.api", "fleet.workers.api", "fleet.drafters.api"),
+    *("catalogue.api", "catalogue.staff_api", "credit.api", "payments.api", "reports.receipts_api"),
+    *("reports.usage_api", "promos.api", "keys.api", "statements.api", "tuning.api", "teams.api"),
+    *("ops.doctor.api", "ops.pool_check.api"),
+):
+    import_module(f"draftline.{_module}")
 
 urlpatterns = [
-    *(path("", include(module)) for module in _APIS),
+    *routes.urlpatterns(),  # a last slash is optional on each of these: `asgi.py` drops it
     path("api/v1/schema", SchemaView.as_view()),
     re_path(r"^(?:api/)?v1(?:/|$)", unknown_route),
     # With /v1 left out. /credits is a page.

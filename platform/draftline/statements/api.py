@@ -1,23 +1,28 @@
+"""The routes for statements and billing details."""
+
 from datetime import date
 
 from django.http import HttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
-from rest_framework.views import APIView
 
-from draftline.accounts.permissions import FOR_BILLING, member_of, organisation_of
+from draftline.accounts.permissions import PAYER, Member, member_of, organisation_of
 from draftline.accounts.roles import Ability
+from draftline.accounts.tokens import Scope
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.fields import Names, PostalIdentity, Shape, Usd, in_data, validated
 from draftline.core.rest.paging import NewestFirst
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Names, PostalIdentity, Shape, Usd, validated
 from draftline.statements import details, issuing, lines
+from draftline.statements.models import Details
 from draftline_billing import statements
 from draftline_billing.money import to_usd
+
+_READS = Member(Ability.PAY, (Scope.BILLING_READ,))
+_FILE = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
 
 
 class StatementSummary(Shape):
@@ -75,65 +80,6 @@ class StatementQuery(Shape):
     limit = serializers.IntegerField(default=NewestFirst.page_size, min_value=1)
 
 
-class StatementsView(APIView):
-    to_read = Ability.PAY
-    scopes = FOR_BILLING
-
-    @extend_schema(parameters=[StatementQuery], responses=StatementPage, operation_id="api_v1_statements_list")
-    def get(self, request: Request) -> Response:
-        """Each month's opening and closing balance, newest first."""
-        wallet_id, query = organisation_of(request).wallet_id, validated(StatementQuery, request.query_params)
-        months, limit = statements.months(wallet_id), min(query["limit"], NewestFirst.max_page_size)
-        first = statements.parse_month(query["cursor"]) if "cursor" in query else months[0]
-        if first is None or first not in months:
-            raise DraftlineError("That cursor is not one of ours. Follow the `next` link of a page.", param="cursor")
-        start = months.index(first)
-        page = {
-            "data": statements.summaries(wallet_id, months[start : start + limit]),
-            "next": _link(request, months[start + limit]) if start + limit < len(months) else None,
-            "previous": _link(request, months[max(0, start - limit)]) if start else None,
-        }
-        return Response(StatementPage(page).data)
-
-
-class StatementView(APIView):
-    to_read = Ability.PAY
-    scopes = FOR_BILLING
-
-    @extend_schema(responses=in_data(Itemised))
-    def get(self, request: Request, month: str) -> Response:
-        """One month's movements, and its charges by key, model, kind of token and price."""
-        _, found = issuing.shown(organisation_of(request), _month(request, month))
-        itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
-        return Response({"data": {**Statement(found.statement).data, **itemised}})
-
-
-class StatementFileView(APIView):
-    to_read = Ability.PAY
-    scopes = FOR_BILLING
-
-    @extend_schema(responses={(200, "application/octet-stream"): OpenApiTypes.BINARY})
-    def get(self, request: Request, month: str, form: str) -> HttpResponse:
-        """The statement as it was issued, once its month has ended."""
-        return issuing.download(organisation_of(request), _month(request, month), form)
-
-
-class BillingDetailsView(APIView):
-    to_read = to_change = Ability.PAY
-    scopes = FOR_BILLING
-
-    @extend_schema(responses=in_data(BillingDetails))
-    def get(self, request: Request) -> Response:
-        """The organisation as its statements name it."""
-        return Response({"data": BillingDetails(details.of(organisation_of(request))).data})
-
-    @extend_schema(request=BillingDetails, responses=in_data(BillingDetails))
-    def patch(self, request: Request) -> Response:
-        """Change the fields that are given, for statements that are not yet issued."""
-        details.change(member_of(request), **validated(BillingDetails, request.data))
-        return self.get(request)
-
-
 def _month(request: Request, typed: str) -> date:
     first_day = statements.parse_month(typed)
     if first_day is None or first_day not in statements.months(organisation_of(request).wallet_id):
@@ -146,10 +92,53 @@ def _link(request: Request, first_month: date) -> str:
     return replace_query_param(request.build_absolute_uri(), "cursor", f"{first_month:%Y-%m}")
 
 
-urlpatterns = [
-    path("api/v1/statements", StatementsView.as_view()),
-    path("api/v1/statements/<str:month>.pdf", StatementFileView.as_view(), {"form": "pdf"}),
-    path("api/v1/statements/<str:month>.csv", StatementFileView.as_view(), {"form": "csv"}),
-    path("api/v1/billing-details", BillingDetailsView.as_view()),
-    path("api/v1/statements/<str:month>", StatementView.as_view()),
-]
+@route(
+    "GET /api/v1/statements",
+    _READS,
+    query=StatementQuery,
+    responses=StatementPage,
+    operation_id="api_v1_statements_list",
+)
+def list_statements(request: Request) -> Response:
+    """Each month's opening and closing balance, newest first."""
+    wallet_id, query = organisation_of(request).wallet_id, validated(StatementQuery, request.query_params)
+    months, limit = statements.months(wallet_id), min(query["limit"], NewestFirst.max_page_size)
+    first = statements.parse_month(query["cursor"]) if "cursor" in query else months[0]
+    if first is None or first not in months:
+        raise DraftlineError("That cursor is not one of ours. Follow the `next` link of a page.", param="cursor")
+    start = months.index(first)
+    page = {
+        "data": statements.summaries(wallet_id, months[start : start + limit]),
+        "next": _link(request, months[start + limit]) if start + limit < len(months) else None,
+        "previous": _link(request, months[max(0, start - limit)]) if start else None,
+    }
+    return Response(StatementPage(page).data)
+
+
+# Before the next route, whose month could end in anything.
+@route("GET /api/v1/statements/<str:month>.pdf", _READS, responses=_FILE)
+@route("GET /api/v1/statements/<str:month>.csv", _READS, responses=_FILE)
+def download_statement(request: Request, month: str) -> HttpResponse:
+    """The statement as it was issued, once its month has ended."""
+    return issuing.download(organisation_of(request), _month(request, month), request.path.rpartition(".")[2])
+
+
+@route("GET /api/v1/statements/<str:month>", _READS, shows=Itemised)
+def get_statement(request: Request, month: str) -> Response:
+    """One month's movements, and its charges by key, model, kind of token and price."""
+    _, found = issuing.shown(organisation_of(request), _month(request, month))
+    itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
+    return Response({"data": {**Statement(found.statement).data, **itemised}})
+
+
+@route("GET /api/v1/billing-details", _READS, shows=BillingDetails)
+def get_details(request: Request) -> Details:
+    """The organisation as its statements name it."""
+    return details.of(organisation_of(request))
+
+
+@route("PATCH /api/v1/billing-details", PAYER, body=BillingDetails, shows=BillingDetails)
+def change_details(request: Request) -> Details:
+    """Change the fields that are given, for statements that are not yet issued."""
+    details.change(member_of(request), **validated(BillingDetails, request.data))
+    return get_details(request)

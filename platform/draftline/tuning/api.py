@@ -1,21 +1,23 @@
-"""An organisation's kept prompts and answers."""
+"""The routes for an organisation's kept prompts and answers, and staff's for tuning jobs."""
+
+from typing import Any
 
 from django.db.models import QuerySet
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema, extend_schema_view
-from rest_framework import serializers, status
-from rest_framework.generics import ListAPIView
+from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.accounts.permissions import organisation_of, user_of
-from draftline.accounts.roles import Ability
+from draftline.accounts.permissions import (
+    MEMBER,
+    OWNER,
+    organisation_of,
+    user_of,
+)
 from draftline.core import downloads
-from draftline.core.rest.fields import Shape, StrictShape, in_data, validated
-from draftline.core.rest.staff import StaffOnly, perform, shape_of
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, StrictShape, perform, validated
 from draftline.fleet.pools.api import PoolFilter
 from draftline.fleet.pools.pools import POOL_BY_NAME
 from draftline.tuning import consent, exchanges, exports, jobs
@@ -40,38 +42,6 @@ class ExportQuery(Shape):
     form = serializers.ChoiceField(list(exports.FORMS), default="whole")
 
 
-class TrafficView(APIView):
-    @extend_schema(responses=in_data(TrafficOut))
-    def get(self, request: Request) -> Response:
-        """Whether the organisation's prompts and answers are kept. By default they are not."""
-        given = consent.of(organisation_of(request))
-        facts = {"days": given.days, "shares": given.shares, "requests": exchanges.kept([given]).count()}
-        return Response({"data": TrafficOut(facts).data})
-
-    @extend_schema(request=TrafficChoice, responses=in_data(TrafficOut))
-    def put(self, request: Request) -> Response:
-        """Owners: choose. `shares` stays as it is if it is left out."""
-        consent.choose(organisation_of(request), user_of(request), **validated(TrafficChoice, request.data))
-        return self.get(request)
-
-
-class KeptTextView(APIView):
-    to_read = Ability.OWN
-
-    @extend_schema(parameters=[ExportQuery], responses={(200, downloads.JSON_LINES): OpenApiTypes.STR})
-    def get(self, request: Request) -> StreamingHttpResponse:
-        """Owners: all that is kept, newest first, a line for each request."""
-        form = validated(ExportQuery, request.query_params)["form"]
-        lines = exports.for_owner(organisation_of(request), user_of(request), form)
-        return downloads.respond(request, lines, "traffic.jsonl", downloads.JSON_LINES)
-
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request) -> Response:
-        """Owners: delete all that is kept. Later requests are still kept."""
-        consent.delete_kept(organisation_of(request), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
-
-
 class TuningOut(Shape):
     id = serializers.IntegerField()
     pool = serializers.CharField(source="pool.name")
@@ -91,49 +61,55 @@ class TuningOut(Shape):
 _START = START_TUNING.plus(POOL_BY_NAME)
 
 
-@extend_schema_view(get=extend_schema(parameters=[PoolFilter]))
-class TuningsView(ListAPIView[Tuning]):
+@route("GET /api/v1/traffic", MEMBER, shows=TrafficOut)
+def get_consent(request: Request) -> dict[str, Any]:
+    """Whether the organisation's prompts and answers are kept. By default they are not."""
+    given = consent.of(organisation_of(request))
+    return {"days": given.days, "shares": given.shares, "requests": exchanges.kept([given]).count()}
+
+
+@route("PUT /api/v1/traffic", OWNER, body=TrafficChoice, shows=TrafficOut)
+def set_consent(request: Request) -> Any:
+    """Owners: choose. `shares` stays as it is if it is left out."""
+    consent.choose(organisation_of(request), user_of(request), **validated(TrafficChoice, request.data))
+    return get_consent(request)
+
+
+@route(
+    "GET /api/v1/traffic/requests", OWNER, query=ExportQuery, responses={(200, downloads.JSON_LINES): OpenApiTypes.STR}
+)
+def download_kept(request: Request) -> StreamingHttpResponse:
+    """Owners: all that is kept, newest first, a line for each request."""
+    form = validated(ExportQuery, request.query_params)["form"]
+    lines = exports.for_owner(organisation_of(request), user_of(request), form)
+    return downloads.respond(request, lines, "traffic.jsonl", downloads.JSON_LINES)
+
+
+@route("DELETE /api/v1/traffic/requests", OWNER)
+def delete_kept(request: Request) -> None:
+    """Owners: delete all that is kept. Later requests are still kept."""
+    consent.delete_kept(organisation_of(request), user_of(request))
+
+
+@route("GET /api/v1/tunings", Staff("traffic.view_tuning"), query=PoolFilter, lists=TuningOut)
+def list_jobs(request: Request) -> QuerySet[Tuning]:
     """Staff: every tuning job, newest first."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "traffic.view_tuning", "POST": START_TUNING.permission}
-    serializer_class = TuningOut
-    queryset = Tuning.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[Tuning]:
-        return jobs.listed(**validated(PoolFilter, self.request.query_params))
-
-    @extend_schema(request=shape_of(_START), responses={202: in_data(TuningOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: queue a job for a pool."""
-        tuning = perform(_START, request)
-        return Response({"data": TuningOut(tuning).data}, status.HTTP_202_ACCEPTED)
+    return jobs.listed(**validated(PoolFilter, request.query_params))
 
 
-class OneTuningView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"GET": "traffic.view_tuning"}
-
-    @extend_schema(responses=in_data(TuningOut))
-    def get(self, request: Request, pk: int) -> Response:
-        """Staff: a job's progress, or its result."""
-        return Response({"data": TuningOut(jobs.find(pk)).data})
+@route("POST /api/v1/tunings", _START, shows=TuningOut, status=202)
+def start_job(request: Request) -> Any:
+    """Staff: queue a job for a pool."""
+    return perform(_START, request)
 
 
-class CancelTuningView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"POST": "traffic.change_tuning"}
-
-    @extend_schema(request=None, responses=in_data(TuningOut))
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: stop a job, and delete its copy of the text."""
-        return Response({"data": TuningOut(jobs.cancel(jobs.find(pk), user_of(request))).data})
+@route("GET /api/v1/tunings/<int:pk>", Staff("traffic.view_tuning"), shows=TuningOut)
+def get_job(request: Request, pk: int) -> Tuning:
+    """Staff: a job's progress, or its result."""
+    return jobs.find(pk)
 
 
-urlpatterns = [
-    path("api/v1/traffic", TrafficView.as_view()),
-    path("api/v1/traffic/requests", KeptTextView.as_view()),
-    path("api/v1/tunings", TuningsView.as_view()),
-    path("api/v1/tunings/<int:pk>", OneTuningView.as_view()),
-    path("api/v1/tunings/<int:pk>/cancel", CancelTuningView.as_view()),
-]
+@route("POST /api/v1/tunings/<int:pk>/cancel", Staff("traffic.change_tuning"), shows=TuningOut)
+def cancel_job(request: Request, pk: int) -> Tuning:
+    """Staff: stop a job, and delete its copy of the text."""
+    return jobs.cancel(jobs.find(pk), user_of(request))

@@ -9,12 +9,12 @@ from django.test.utils import CaptureQueriesContext
 from draftline.accounts.models import AuditEvent
 from draftline.catalogue import offers, pins
 from draftline.catalogue.models import Model
-from draftline.core.rest.staff import StaffOnly
+from draftline.core.rest import routes
+from draftline.core.rest.access import Staff
 from draftline.fleet import load
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import join_tokens, pools
 from draftline.fleet.workers import adding, draining
-from draftline.server import urls
 from tests.support.people import person
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -47,12 +47,13 @@ def test_each_route_is_described_and_needs_both_staff_and_its_permission(client,
     owner.user.user_permissions.set(Permission.objects.all())
     support = person("support@example.com", is_staff=True)
     described = client.get("/api/v1/schema").json()["paths"]
-    routes = [route for api in urls.urlpatterns[: len(urls._APIS)] for route in api.url_patterns]
-    for_staff = [route for route in routes if StaffOnly in route.callback.view_class.permission_classes]
+    for_staff = [
+        it for it in routes.urlpatterns() if any(isinstance(a, Staff) for a in it.callback.cls.access.values())
+    ]
     assert len(for_staff) > 40
     for route in for_staff:
         path = re.sub(r"<\w+:(\w+)>", r"{\1}", f"/{route.pattern}").replace("{pk}", "{id}")
-        needs = route.callback.view_class.needs
+        needs = {method: access.permission for method, access in route.callback.cls.access.items()}
         assert {method.upper() for method in described[path]} == set(needs)
         for method, permission in needs.items():
             assert Permission.objects.filter(codename=permission.partition(".")[2]).exists()

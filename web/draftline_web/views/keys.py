@@ -80,7 +80,7 @@ def change_limits(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse
                 key_limits.change(key, viewer.user, **form.changes())
                 messages.success(request, f"The limits of the key “{key.name}” are saved.")
                 return redirect("keys")
-    [shown] = key_limits.with_spending(viewer.organisation, [key])
+    [shown] = key_limits.with_spending([key])
     return render(request, "draftline/keys/limits.html", {"key": key, "spending": shown.spending, "limits_form": form})
 
 
@@ -119,7 +119,7 @@ def _create_once(viewer: Viewer, form: KeyForm, limits_form: KeyLimitsForm) -> t
 
 def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
     listed = page_of(viewer.organisation.keys.exclude(is_playground=True, revoked_at__isnull=False), request)
-    return {"keys": listed, "rows": key_limits.with_spending(viewer.organisation, listed.rows)}
+    return {"keys": listed, "rows": key_limits.with_spending(listed.rows)}
 
 
 def _render(

@@ -12,8 +12,15 @@ from draftline_billing.errors import BillingError
 from draftline_billing.guesses import TooManyGuesses
 
 _CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
-_CONFLICTS = {"promo_exists", "idempotency_conflict", "grant_ended", "already_refunded"}
-_FIELDS = {"invalid_promo": "code", "promo_exists": "code", "invalid_window": "ends_at", "invalid_expiry": "expires_at"}
+# By a BillingError's code: its status, if that is not 400, and the field that it is about.
+_STATUSES = {
+    **dict.fromkeys(["promo_exists", "idempotency_conflict", "grant_ended", "already_refunded"], 409),
+    **{"rate_limit_exceeded": 429, "stripe_refused": 502, "stripe_unavailable": 503},
+}
+_FIELDS = {
+    **{"invalid_promo": "code", "promo_exists": "code", "invalid_window": "ends_at", "invalid_expiry": "expires_at"},
+    **{f"invalid_{name}": name for name in ("amount", "threshold", "monthly_ceiling")},
+}
 
 
 def handle(exception: Exception, context: dict[str, Any]) -> Response | None:
@@ -29,8 +36,9 @@ def _as_ours(exception: Exception) -> DraftlineError | None:
             headers = {"retry-after": str(exception.retry_after_seconds)}
             return DraftlineError(exception.message, status=429, code=exception.code, headers=headers)
         case BillingError(code=code):
-            status = 409 if code in _CONFLICTS else 400
-            return DraftlineError(exception.message, status=status, code=code, param=_FIELDS.get(code))
+            return DraftlineError(
+                exception.message, status=_STATUSES.get(code, 400), code=code, param=_FIELDS.get(code)
+            )
         case Http404():
             return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
         case exceptions.ValidationError(detail=dict(details)):

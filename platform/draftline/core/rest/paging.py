@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.fields import refuse_other_filters
+from draftline.core.rest.shapes import refuse_other_filters
 
 
 class NewestFirst(CursorPagination):

@@ -1,20 +1,23 @@
-"""Staff: a pool's drafter versions, and rolling them out."""
+"""Staff's routes for a pool's drafter versions, and rolling them out."""
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, status
-from rest_framework.generics import GenericAPIView
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.response import Response
 
 from draftline.accounts import organisations
-from draftline.accounts.permissions import user_of
-from draftline.core.rest.fields import Shape, StrictShape, in_data, validated
-from draftline.core.rest.staff import StaffOnly
+from draftline.accounts.permissions import (
+    user_of,
+)
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, StrictShape, validated
 from draftline.core.staff_actions import MAX_INTEGER
 from draftline.fleet.drafters import progress, rollouts, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.models import Pool
+
+_ADDS_VERSIONS, _ROLLS_OUT = Staff("drafters.add_drafterversion"), Staff("drafters.add_rollout")
 
 
 class JudgementOut(Shape):
@@ -75,70 +78,40 @@ class NewVersion(StrictShape):
 
 
 class NewRollout(StrictShape):
-    version = serializers.IntegerField(
-        min_value=0,
-        max_value=MAX_INTEGER,
-    )
+    version = serializers.IntegerField(min_value=0, max_value=MAX_INTEGER)
     unjudged = serializers.BooleanField(default=False, help_text="true lets an unjudged version through.")
 
 
-class _OfPool(GenericAPIView[Pool]):
-    permission_classes = [StaffOnly]
-    serializer_class = ProgressOut
-    queryset = Pool.objects.all()
+@route("GET /api/v1/pools/<int:pk>/drafters", Staff("drafters.view_drafterversion"), lists=VersionOut)
+def list_versions(request: Request, pk: int) -> QuerySet[DrafterVersion]:
+    """Staff: a pool's drafter versions, newest first."""
+    return versions.listed(get_object_or_404(Pool, pk=pk))
 
 
-class DraftersView(_OfPool):
-    needs = {"GET": "drafters.view_drafterversion", "POST": "drafters.add_drafterversion"}
-
-    @extend_schema(responses=VersionOut(many=True))
-    def get(self, request: Request, pk: int) -> Response:
-        """Staff: a pool's drafter versions, newest first."""
-        page = self.paginate_queryset(versions.listed(self.get_object()))  # type: ignore[arg-type]
-        return self.get_paginated_response(VersionOut(page, many=True).data)
-
-    @extend_schema(request=NewVersion, responses={201: in_data(VersionOut)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: add an unjudged version from the Hub. A folder is added with `draftline admin add-drafter`."""
-        pool, given = self.get_object(), validated(NewVersion, request.data)
-        owner = organisations.find(given["private_to"]) if given.get("private_to") else None
-        version = versions.add_from_hub(pool, given["hub_id"], user_of(request), private_to=owner)
-        return Response({"data": VersionOut(version).data}, status.HTTP_201_CREATED)
+@route("POST /api/v1/pools/<int:pk>/drafters", _ADDS_VERSIONS, body=NewVersion, shows=VersionOut, status=201)
+def add_version(request: Request, pk: int) -> DrafterVersion:
+    """Staff: add an unjudged version from the Hub. A folder is added with `draftline admin add-drafter`."""
+    pool, given = get_object_or_404(Pool, pk=pk), validated(NewVersion, request.data)
+    owner = organisations.find(given["private_to"]) if given.get("private_to") else None
+    return versions.add_from_hub(pool, given["hub_id"], user_of(request), private_to=owner)
 
 
-class RollOutView(_OfPool):
-    needs = {"GET": "drafters.view_rollout", "POST": "drafters.add_rollout"}
-
-    @extend_schema(responses=in_data(ProgressOut))
-    def get(self, request: Request, pk: int) -> Response:
-        """Staff: the pool's current drafter, its latest roll-out, and where each worker stands."""
-        return _shown(self.get_object(), status.HTTP_200_OK)
-
-    @extend_schema(request=NewRollout, responses={202: in_data(ProgressOut)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: have the pool's workers take a version, one at a time."""
-        pool, given = self.get_object(), validated(NewRollout, request.data)
-        rollouts.roll_out(pool, versions.find(pool, given["version"]), user_of(request), unjudged=given["unjudged"])
-        return _shown(pool)
+@route("GET /api/v1/pools/<int:pk>/roll-out", Staff("drafters.view_rollout"), shows=ProgressOut)
+def get_progress(request: Request, pk: int) -> progress.Progress:
+    """Staff: the pool's current drafter, its latest roll-out, and where each worker stands."""
+    return progress.of(get_object_or_404(Pool, pk=pk))
 
 
-class RollBackView(_OfPool):
-    needs = {"POST": "drafters.add_rollout"}
-
-    @extend_schema(request=None, responses={202: in_data(ProgressOut)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: go back to the drafter that served before."""
-        pool = self.get_object()
-        rollouts.roll_back(pool, user_of(request))
-        return _shown(pool)
+@route("POST /api/v1/pools/<int:pk>/roll-out", _ROLLS_OUT, body=NewRollout, shows=ProgressOut, status=202)
+def roll_out(request: Request, pk: int) -> progress.Progress:
+    """Staff: have the pool's workers take a version, one at a time."""
+    pool, given = get_object_or_404(Pool, pk=pk), validated(NewRollout, request.data)
+    rollouts.roll_out(pool, versions.find(pool, given["version"]), user_of(request), unjudged=given["unjudged"])
+    return progress.of(pool)
 
 
-def _shown(pool: Pool, code: int = status.HTTP_202_ACCEPTED) -> Response:
-    return Response({"data": ProgressOut(progress.of(pool)).data}, code)
-
-
-urlpatterns = [
-    path("api/v1/pools/<int:pk>/drafters", DraftersView.as_view()),
-    path("api/v1/pools/<int:pk>/roll-out", RollOutView.as_view()),
-    path("api/v1/pools/<int:pk>/roll-back", RollBackView.as_view()),
-]
+@route("POST /api/v1/pools/<int:pk>/roll-back", _ROLLS_OUT, shows=ProgressOut, status=202)
+def roll_back(request: Request, pk: int) -> progress.Progress:
+    """Staff: go back to the drafter that served before."""
+    rollouts.roll_back(pool := get_object_or_404(Pool, pk=pk), user_of(request))
+    return progress.of(pool)

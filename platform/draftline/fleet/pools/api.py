@@ -1,17 +1,21 @@
-"""Staff: pools, and their join tokens."""
+"""Staff's routes for pools. Removing one changes who sees its models, so that route is the catalogue's."""
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema, extend_schema_field, inline_serializer
-from rest_framework import serializers, status
-from rest_framework.generics import GenericAPIView
+from typing import Any
+
+from django.db.models import QuerySet
+from django.shortcuts import get_object_or_404
+from drf_spectacular.utils import extend_schema_field, inline_serializer
+from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.response import Response
 
-from draftline.accounts.permissions import user_of
+from draftline.accounts.permissions import (
+    user_of,
+)
 from draftline.core import links
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.fields import Shape, StrictShape, in_data, validated
-from draftline.core.rest.staff import StaffOnly, perform, shape_of
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, StrictShape, perform, shape_of, validated
 from draftline.fleet import load, overview
 from draftline.fleet.models import Pool
 from draftline.fleet.pools import join_tokens, worker_keys
@@ -61,85 +65,56 @@ class JoinToken(Shape):
     command = serializers.CharField(help_text="Starts a worker that joins with it.")
 
 
-class _Pools(GenericAPIView[Pool]):
-    permission_classes = [StaffOnly]
-    serializer_class = PoolOut
-    queryset = overview.pools()
+@route("GET /api/v1/pools", Staff("fleet.view_pool"), lists=PoolOut, each_page=overview.of_pools)
+def list_pools(request: Request) -> QuerySet[Pool]:
+    """Staff: every pool with its present load, newest first."""
+    return overview.pools()
 
 
-class PoolsView(_Pools):
-    needs = {"GET": "fleet.view_pool", "POST": ADD_POOL.permission}
-
-    @extend_schema(responses=PoolOut(many=True))
-    def get(self, request: Request) -> Response:
-        """Staff: every pool with its present load, newest first."""
-        page = self.paginate_queryset(self.get_queryset()) or []
-        return self.get_paginated_response(PoolOut(overview.of_pools(page), many=True).data)
-
-    @extend_schema(request=shape_of(ADD_POOL), responses={201: in_data(PoolOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: add a pool. Workers can join it once it has a token."""
-        return _shown(perform(ADD_POOL, request), status.HTTP_201_CREATED)
+@route("POST /api/v1/pools", ADD_POOL, shows=PoolOut, status=201)
+def add_pool(request: Request) -> Any:
+    """Staff: add a pool. Workers can join it once it has a token."""
+    return get_pool(request, perform(ADD_POOL, request).pk)
 
 
-class PoolView(_Pools):
-    # The catalogue adds DELETE and has the route, since removing a pool changes who sees its models.
-    needs = {"GET": "fleet.view_pool", "PATCH": CHANGE_POOL.permission}
-
-    @extend_schema(responses=in_data(PoolOut))
-    def get(self, request: Request, pk: int) -> Response:
-        return _shown(self.get_object())
-
-    @extend_schema(request=shape_of(CHANGE_POOL), responses=in_data(PoolOut))
-    def patch(self, request: Request, pk: int) -> Response:
-        """Staff: change the settings that are given, and keep the others."""
-        perform(CHANGE_POOL, request, pool := self.get_object())
-        return _shown(pool)
+@route("GET /api/v1/pools/<int:pk>", Staff("fleet.view_pool"), shows=PoolOut)
+def get_pool(request: Request, pk: int) -> overview.PoolNow:
+    """Staff: one pool with its present load."""
+    return overview.of_pools([get_object_or_404(overview.pools(), pk=pk)])[0]
 
 
-class TokenView(_Pools):
-    needs = {"POST": "fleet.change_pool"}
-
-    @extend_schema(request=None, responses={201: in_data(JoinToken)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: make the pool a new join token. The old one stops working."""
-        token = join_tokens.rotate(self.get_object(), user_of(request))
-        made = {"token": token, "command": join_tokens.join_command(links.site(request), token)}
-        return Response({"data": made}, status.HTTP_201_CREATED, headers={"cache-control": "no-store"})
+@route("PATCH /api/v1/pools/<int:pk>", CHANGE_POOL, shows=PoolOut)
+def change_pool(request: Request, pk: int) -> Any:
+    """Staff: change the settings that are given, and keep the others."""
+    perform(CHANGE_POOL, request, get_object_or_404(Pool, pk=pk))
+    return get_pool(request, pk)
 
 
-class WorkerKeyView(_Pools):
-    needs = dict.fromkeys(["POST", "PUT", "DELETE"], "fleet.change_pool")
-
-    @extend_schema(request=None, responses={201: in_data(MadeWorkerKey)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: make the pool a new worker key. Each worker is called with its former key until it takes this."""
-        pool = self.get_object()
-        if request.data:  # or a key that was meant for PUT would be replaced by one that no server knows
-            raise DraftlineError("POST makes a key, and takes no fields. To give one, use PUT.")
-        made = {"key": worker_keys.generate(pool, user_of(request))}
-        return Response({"data": made}, status.HTTP_201_CREATED, headers={"cache-control": "no-store"})
-
-    @extend_schema(request=GivenWorkerKey, responses=in_data(PoolOut))
-    def put(self, request: Request, pk: int) -> Response:
-        """Staff: give the pool a worker key, such as another company's."""
-        worker_keys.give(pool := self.get_object(), user_of(request), **validated(GivenWorkerKey, request.data))
-        return _shown(pool)
-
-    @extend_schema(parameters=[DefaultWorkerKey], responses={204: None})
-    def delete(self, request: Request, pk: int) -> Response:
-        """Staff: go back to DRAFTLINE_WORKER_API_KEY."""
-        pool = self.get_object()
-        worker_keys.use_default(pool, user_of(request), **validated(DefaultWorkerKey, request.query_params))
-        return Response(status=status.HTTP_204_NO_CONTENT)
+@route("POST /api/v1/pools/<int:pk>/token", Staff("fleet.change_pool"), shows=JoinToken, status=201)
+def rotate_token(request: Request, pk: int) -> dict[str, str]:
+    """Staff: make the pool a new join token. The old one stops working."""
+    token = join_tokens.rotate(get_object_or_404(Pool, pk=pk), user_of(request))
+    return {"token": token, "command": join_tokens.join_command(links.site(request), token)}
 
 
-def _shown(pool: Pool, code: int = status.HTTP_200_OK) -> Response:
-    return Response({"data": PoolOut(overview.of_pools([pool])[0]).data}, code)
+@route("POST /api/v1/pools/<int:pk>/worker-key", Staff("fleet.change_pool"), shows=MadeWorkerKey, status=201)
+def generate_key(request: Request, pk: int) -> dict[str, str]:
+    """Staff: make the pool a new worker key. Each worker is called with its former key until it takes this."""
+    pool = get_object_or_404(Pool, pk=pk)
+    if request.data:  # or a key that was meant for PUT would be replaced by one that no server knows
+        raise DraftlineError("POST makes a key, and takes no fields. To give one, use PUT.")
+    return {"key": worker_keys.generate(pool, user_of(request))}
 
 
-urlpatterns = [
-    path("api/v1/pools", PoolsView.as_view()),
-    path("api/v1/pools/<int:pk>/token", TokenView.as_view()),
-    path("api/v1/pools/<int:pk>/worker-key", WorkerKeyView.as_view()),
-]
+@route("PUT /api/v1/pools/<int:pk>/worker-key", Staff("fleet.change_pool"), body=GivenWorkerKey, shows=PoolOut)
+def give_key(request: Request, pk: int) -> Any:
+    """Staff: give the pool a worker key, such as another company's."""
+    worker_keys.give(get_object_or_404(Pool, pk=pk), user_of(request), **validated(GivenWorkerKey, request.data))
+    return get_pool(request, pk)
+
+
+@route("DELETE /api/v1/pools/<int:pk>/worker-key", Staff("fleet.change_pool"), query=DefaultWorkerKey)
+def use_default_key(request: Request, pk: int) -> None:
+    """Staff: go back to DRAFTLINE_WORKER_API_KEY."""
+    pool = get_object_or_404(Pool, pk=pk)
+    worker_keys.use_default(pool, user_of(request), **validated(DefaultWorkerKey, request.query_params))

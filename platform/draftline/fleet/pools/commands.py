@@ -10,7 +10,7 @@ import typer
 from draftline.core import links
 from draftline.core.commands import Given, Result, command, table
 from draftline.core.errors import DraftlineError
-from draftline.core.rest.staff import shape_of
+from draftline.core.rest.shapes import shape_of
 from draftline.fleet import lookups, overview
 from draftline.fleet.models import Pool
 from draftline.fleet.pools import join_tokens, worker_keys

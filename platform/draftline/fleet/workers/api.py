@@ -1,19 +1,28 @@
-"""Staff: workers. Those that join by themselves have routes of their own."""
+"""Staff's routes for workers, and those that `draftline worker --join` calls."""
 
-from django.urls import path
-from drf_spectacular.utils import extend_schema
-from rest_framework import serializers, status
-from rest_framework.generics import GenericAPIView
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts.permissions import user_of
-from draftline.core.rest.fields import Shape, in_data, validated
-from draftline.core.rest.staff import StaffOnly, perform, shape_of
+from draftline.accounts import credentials
+from draftline.accounts.permissions import (
+    user_of,
+)
+from draftline.core import json_codec
+from draftline.core.rest.access import Access, Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape, perform, validated
 from draftline.fleet import load, overview
+from draftline.fleet.heartbeats import Application, Heartbeat
 from draftline.fleet.models import Worker
+from draftline.fleet.pools import join_tokens
 from draftline.fleet.pools.api import PoolFilter
-from draftline.fleet.workers import draining
+from draftline.fleet.workers import draining, joining
 from draftline.fleet.workers.adding import ADD_WORKER
 from draftline.fleet.workers.draining import CHANGE_WORKER
 
@@ -48,74 +57,68 @@ class WorkerOut(Shape):
         return now.worker.secret_hash is not None
 
 
-class _Workers(GenericAPIView[Worker]):
-    permission_classes = [StaffOnly]
-    serializer_class = WorkerOut
-    queryset = overview.workers()
+@route(
+    "GET /api/v1/workers", Staff("fleet.view_worker"), query=PoolFilter, lists=WorkerOut, each_page=overview.of_workers
+)
+def list_workers(request: Request) -> QuerySet[Worker]:
+    """Staff: every worker with its status and figures, newest first."""
+    return overview.workers(**validated(PoolFilter, request.query_params))
 
 
-class WorkersView(_Workers):
-    needs = {"GET": "fleet.view_worker", "POST": ADD_WORKER.permission}
-
-    @extend_schema(parameters=[PoolFilter], responses=WorkerOut(many=True))
-    def get(self, request: Request) -> Response:
-        """Staff: every worker with its status and figures, newest first."""
-        page = self.paginate_queryset(overview.workers(**validated(PoolFilter, request.query_params))) or []
-        return self.get_paginated_response(WorkerOut(overview.of_workers(page), many=True).data)
-
-    @extend_schema(request=shape_of(ADD_WORKER), responses={201: in_data(WorkerOut)})
-    def post(self, request: Request) -> Response:
-        """Staff: add a worker by its address. It is asked which model it serves."""
-        return _shown(perform(ADD_WORKER, request), status.HTTP_201_CREATED)
+@route("POST /api/v1/workers", ADD_WORKER, shows=WorkerOut, status=201)
+def add_worker(request: Request) -> Any:
+    """Staff: add a worker by its address. It is asked which model it serves."""
+    return get_worker(request, perform(ADD_WORKER, request).pk)
 
 
-class OneWorkerView(_Workers):
-    needs = {"GET": "fleet.view_worker", "PATCH": CHANGE_WORKER.permission, "DELETE": "fleet.delete_worker"}
-
-    @extend_schema(responses=in_data(WorkerOut))
-    def get(self, request: Request, pk: int) -> Response:
-        return _shown(self.get_object())
-
-    @extend_schema(request=shape_of(CHANGE_WORKER), responses=in_data(WorkerOut))
-    def patch(self, request: Request, pk: int) -> Response:
-        perform(CHANGE_WORKER, request, worker := self.get_object())
-        return _shown(worker)
-
-    def delete(self, request: Request, pk: int) -> Response:
-        """Staff: take a worker out of its pool."""
-        draining.remove(self.get_object(), user_of(request))
-        return Response(status=status.HTTP_204_NO_CONTENT)
+@route("GET /api/v1/workers/<int:pk>", Staff("fleet.view_worker"), shows=WorkerOut)
+def get_worker(request: Request, pk: int) -> overview.WorkerNow:
+    """Staff: one worker with its status and figures."""
+    return overview.of_workers([get_object_or_404(Worker, pk=pk)])[0]
 
 
-class DrainView(_Workers):
-    needs = {"POST": "fleet.change_worker"}
-
-    @extend_schema(request=None, responses=in_data(WorkerOut))
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: send a worker no new request. `running` can still rise for the next 2 s."""
-        worker = self.get_object()
-        draining.drain(worker, user_of(request))
-        return _shown(worker)
+@route("PATCH /api/v1/workers/<int:pk>", CHANGE_WORKER, shows=WorkerOut)
+def change_worker(request: Request, pk: int) -> Any:
+    """Staff: set how many requests a worker is sent at once."""
+    perform(CHANGE_WORKER, request, get_object_or_404(Worker, pk=pk))
+    return get_worker(request, pk)
 
 
-class ResumeView(_Workers):
-    needs = {"POST": "fleet.change_worker"}
-
-    @extend_schema(request=None, responses=in_data(WorkerOut))
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: send a drained worker requests again."""
-        worker = self.get_object()
-        draining.resume(worker, user_of(request))
-        return _shown(worker)
+@route("DELETE /api/v1/workers/<int:pk>", Staff("fleet.delete_worker"))
+def remove_worker(request: Request, pk: int) -> None:
+    """Staff: take a worker out of its pool."""
+    draining.remove(get_object_or_404(Worker, pk=pk), user_of(request))
 
 
-def _shown(worker: Worker, code: int = status.HTTP_200_OK) -> Response:
-    return Response({"data": WorkerOut(overview.of_workers([worker])[0]).data}, code)
+@route("POST /api/v1/workers/<int:pk>/drain", Staff("fleet.change_worker"), shows=WorkerOut)
+def drain_worker(request: Request, pk: int) -> Any:
+    """Staff: send a worker no new request. `running` can still rise for the next 2 s."""
+    draining.drain(get_object_or_404(Worker, pk=pk), user_of(request))
+    return get_worker(request, pk)
 
 
-urlpatterns = [
-    path("api/v1/workers", WorkersView.as_view()),
-    path("api/v1/workers/<int:pk>", OneWorkerView.as_view()),
-    path("api/v1/workers/<int:pk>/drain", DrainView.as_view()),
-    path("api/v1/workers/<int:pk>/resume", ResumeView.as_view()),
-]
+@route("POST /api/v1/workers/<int:pk>/resume", Staff("fleet.change_worker"), shows=WorkerOut)
+def resume_worker(request: Request, pk: int) -> Any:
+    """Staff: send a drained worker requests again."""
+    draining.resume(get_object_or_404(Worker, pk=pk), user_of(request))
+    return get_worker(request, pk)
+
+
+# A worker's own routes. Each looks up its bearer before it reads the body.
+@route("POST /api/v1/fleet/join", Access(), exclude=True)
+def join(request: Request) -> Response:
+    pool = join_tokens.pool_of(credentials.bearer(request.headers))
+    return Response({"data": joining.status_of(joining.join(pool, json_codec.decode(request.body, Application)))})
+
+
+@route("POST /api/v1/fleet/heartbeat", Access(), exclude=True)
+def heartbeat(request: Request) -> Response:
+    worker = joining.worker_of(credentials.bearer(request.headers))
+    return Response({"data": joining.status_of(joining.hear(worker, json_codec.decode(request.body, Heartbeat)))})
+
+
+@route("GET /api/v1/fleet/drafters/<int:version_id>/<str:name>/<int:index>", Access(), exclude=True)
+def drafter_chunk(request: Request, version_id: int, name: str, index: int) -> HttpResponse:
+    """One chunk a request, since Django's responses are kept whole in memory."""
+    pool = joining.worker_of(credentials.bearer(request.headers)).pool
+    return HttpResponse(joining.drafter_chunk(pool, version_id, name, index), content_type="application/octet-stream")

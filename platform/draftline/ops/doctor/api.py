@@ -1,12 +1,12 @@
-from django.urls import path
-from drf_spectacular.utils import extend_schema
+"""Staff's route for `draftline doctor`."""
+
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.views import APIView
 
-from draftline.core.rest.fields import Shape
-from draftline.core.rest.staff import StaffOnly
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Shape
 from draftline.ops.doctor import examination
 
 
@@ -21,16 +21,7 @@ class Findings(Shape):
     data = FindingOut(many=True)  # type: ignore[assignment]
 
 
-class DoctorView(APIView):
-    permission_classes = [StaffOnly]
-    needs = {"POST": "site.view_profile"}
-
-    @extend_schema(request=None, responses=Findings)
-    def post(self, request: Request) -> Response:
-        """Staff: run the checks of `draftline doctor`, from a gateway. It takes a few seconds."""
-        return Response(Findings({"data": examination.run()}).data)
-
-
-urlpatterns = [
-    path("api/v1/doctor", DoctorView.as_view()),
-]
+@route("POST /api/v1/doctor", Staff("site.view_profile"), responses=Findings)
+def run_doctor(request: Request) -> Response:
+    """Staff: run the checks of `draftline doctor`, from a gateway. It takes a few seconds."""
+    return Response(Findings({"data": examination.run()}).data)

@@ -1,19 +1,19 @@
-"""Staff: qualifying a pool."""
+"""Staff's routes for pool checks."""
 
 from typing import Any
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from django.urls import path
-from drf_spectacular.utils import extend_schema, extend_schema_field
-from rest_framework import serializers, status
-from rest_framework.generics import ListAPIView
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
 from rest_framework.request import Request
-from rest_framework.response import Response
 
-from draftline.accounts.permissions import user_of
-from draftline.core.rest.fields import Names, Shape, Usd, in_data
-from draftline.core.rest.staff import StaffOnly
+from draftline.accounts.permissions import (
+    user_of,
+)
+from draftline.core.rest.access import Staff
+from draftline.core.rest.routes import route
+from draftline.core.rest.shapes import Names, Shape, Usd
 from draftline.fleet.models import Pool, PoolCheck
 from draftline.ops.pool_check import runs
 
@@ -74,24 +74,13 @@ class CheckOut(Shape):
         return ReportOut(report).data if (report := runs.report_of(check)) else None
 
 
-class ChecksView(ListAPIView[PoolCheck]):
+@route("GET /api/v1/pools/<int:pk>/checks", Staff("fleet.view_pool"), lists=CheckOut)
+def list_checks(request: Request, pk: int) -> QuerySet[PoolCheck]:
     """Staff: a pool's checks, newest first."""
-
-    permission_classes = [StaffOnly]
-    needs = {"GET": "fleet.view_pool", "POST": "fleet.change_pool"}
-    serializer_class = CheckOut
-    queryset = PoolCheck.objects.none()  # for the schema
-
-    def get_queryset(self) -> QuerySet[PoolCheck]:
-        return get_object_or_404(Pool, pk=self.kwargs["pk"]).checks.all()
-
-    @extend_schema(request=CheckPlan, responses={202: in_data(CheckOut)})
-    def post(self, request: Request, pk: int) -> Response:
-        """Staff: have the jobs check a pool. It loads one worker fully, for a few minutes."""
-        check = runs.ask(get_object_or_404(Pool, pk=pk), user_of(request), dict(request.data))
-        return Response({"data": CheckOut(check).data}, status.HTTP_202_ACCEPTED)
+    return get_object_or_404(Pool, pk=pk).checks.all()
 
 
-urlpatterns = [
-    path("api/v1/pools/<int:pk>/checks", ChecksView.as_view()),
-]
+@route("POST /api/v1/pools/<int:pk>/checks", Staff("fleet.change_pool"), body=CheckPlan, shows=CheckOut, status=202)
+def start_check(request: Request, pk: int) -> PoolCheck:
+    """Staff: have the jobs check a pool. It loads one worker fully, for a few minutes."""
+    return runs.ask(get_object_or_404(Pool, pk=pk), user_of(request), dict(request.data))

@@ -1,4 +1,4 @@
-"""What several routes' shapes share."""
+"""The fields and checks that routes' shapes share, and the shape of a staff action."""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -8,11 +8,12 @@ from typing import Any
 
 from django.http import QueryDict
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field, inline_serializer
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
-from rest_framework.serializers import BaseSerializer
+from rest_framework.request import Request
 
 from draftline.core.errors import DraftlineError
+from draftline.core.staff_actions import MAX_INTEGER, Action, Field, Kind
 from draftline_billing.errors import BillingError
 from draftline_billing.money import parse_usd, to_usd
 
@@ -58,7 +59,8 @@ class Names(serializers.ListField):
 
 
 class StrictShape(Shape):
-    """Refuses a field that it does not know: a misspelt limit must not pass as no limit."""
+    # Refuses a field that it does not know, as a misspelt limit must not pass as no limit. This is no docstring,
+    # which the OpenAPI description would repeat for every subclass.
 
     def to_internal_value(self, data: Any) -> Any:
         if unknown := sorted(data.keys() - self.fields.keys()):
@@ -75,12 +77,6 @@ def moment() -> serializers.DateTimeField:
 def _plausible(moment: datetime) -> None:
     if not 2000 <= moment.year <= 2200:
         raise serializers.ValidationError("Give a time between the years 2000 and 2200.")
-
-
-@cache
-def in_data(shape: type[BaseSerializer[Any]]) -> BaseSerializer[Any]:
-    """The schema of `{"data": ...}`."""
-    return inline_serializer(f"{shape.__name__}Response", {"data": shape()})
 
 
 def validated(shape: type[Shape], data: Any) -> dict[str, Any]:
@@ -106,3 +102,42 @@ class PostalIdentity(StrictShape):
     legal_name = serializers.CharField(required=False, allow_blank=True)
     address = serializers.CharField(required=False, allow_blank=True)
     tax_id = serializers.CharField(required=False, allow_blank=True)
+
+
+def perform(action: Action, request: Request, *subject: object, **more: object) -> Any:
+    return action.run(request.user, *subject, **validated(shape_of(action), request.data), **more)
+
+
+@cache
+def shape_of(action: Action) -> type[Shape]:
+    """The API's view of an action's fields. It also shows a row that has them."""
+    return type(action.name, (StrictShape,), {field.key: _json_field(field) for field in action.fields})
+
+
+def _json_field(field: Field) -> "serializers.Field[Any, Any, Any, Any]":
+    is_text = field.kind in (Kind.TEXT, Kind.LINES)
+    options: dict[str, Any] = {
+        "required": field.required,
+        "help_text": field.help or None,
+        "allow_null": field.clearable and not is_text and field.kind not in (Kind.WORDS, Kind.SAMPLING),
+        "source": field.name if field.name != field.key else None,
+    }
+    if options["allow_null"]:
+        options["help_text"] = field.help.replace("Empty:", "null:")
+    match field.kind:
+        case Kind.WHOLE:
+            return serializers.IntegerField(min_value=field.least, max_value=field.most, **options)
+        case Kind.NUMBER:
+            return serializers.FloatField(**options)
+        case Kind.USD:
+            return TypedUsd(allow_zero=not field.least, **options)
+        case Kind.SWITCH:
+            return serializers.BooleanField(**options)
+        case Kind.MOMENT | Kind.FIRST_DAY | Kind.LAST_DAY:
+            return serializers.DateTimeField(**options)
+        case Kind.WORDS | Kind.RECORDS:
+            return Names(allow_empty=not field.required, **options)
+        case Kind.SAMPLING:
+            return serializers.DictField(**options)
+    most = field.most if field.most < MAX_INTEGER else None
+    return serializers.CharField(allow_blank=field.clearable and is_text, max_length=most, **options)

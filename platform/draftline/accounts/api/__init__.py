@@ -1,1 +1,0 @@
-"""The routes for tiers, management tokens, suspensions and the audit log."""

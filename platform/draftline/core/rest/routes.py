@@ -1,0 +1,108 @@
+"""Declaring a route: its method, its path, who may call it and its shapes stand together, above its function.
+
+Django REST framework runs it, and drf-spectacular describes it from the same declaration and its docstring.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from django.http import HttpResponseBase
+from django.urls import URLPattern, path
+from drf_spectacular.utils import extend_schema, inline_serializer
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.serializers import BaseSerializer
+from rest_framework.views import APIView
+
+from draftline.core.rest.access import Access, Staff
+from draftline.core.rest.paging import NewestFirst
+from draftline.core.rest.shapes import shape_of
+from draftline.core.staff_actions import Action
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
+ShapeClass = Any  # a serializer's class
+
+
+_methods: dict[str, dict[str, tuple[Access, Callable[..., Any]]]] = defaultdict(dict)  # by path, then by method
+
+
+def route(
+    method_and_path: str,
+    access: Access | Action,
+    *,
+    query: ShapeClass | None = None,
+    body: Any = None,
+    shows: ShapeClass | None = None,
+    lists: ShapeClass | None = None,
+    each_page: Callable[[list[Any]], Any] = list,
+    status: int = 200,
+    **schema: Any,
+) -> Callable[[Handler], Handler]:
+    """Serve a function of the request and the path's arguments. An `Action` gives both the access and the body.
+
+    What it returns is sent in `data`, in the shape that it `shows`; or is a query, of which a page is sent, in the
+    shape that it `lists`; or is a whole response. With none of these it answers 204. `schema` is for `extend_schema`.
+    """
+    method, _, pattern = method_and_path.partition(" /")
+    if isinstance(access, Action):
+        access, body = Staff(access.permission), shape_of(access)
+    responses = lists(many=True) if lists else {status: in_data(shows)} if shows else {204: None}
+
+    def add(function: Handler) -> Handler:
+        def handle(view: Any, request: Request, **arguments: Any) -> HttpResponseBase:
+            result = function(request, **arguments)
+            if isinstance(result, HttpResponseBase):
+                return result
+            if lists:
+                pages = NewestFirst()
+                page = each_page(pages.paginate_queryset(result, request) or [])
+                return pages.get_paginated_response(lists(page, many=True).data)
+            return Response({"data": shows(result).data}, status) if shows else Response(status=204)
+
+        handle.__doc__ = function.__doc__
+        described = {"parameters": [query] if query else [], "request": body, "responses": responses} | schema
+        _methods[pattern][method] = access, extend_schema(**described)(handle)
+        return function
+
+    return add
+
+
+@cache
+def in_data(shape: ShapeClass) -> BaseSerializer[Any]:
+    """The schema of `{"data": ...}`."""
+    return inline_serializer(f"{shape.__name__}Response", {"data": shape()})
+
+
+class _View(APIView):
+    access: dict[str, Access]  # by method
+    permission_classes = []  # `access` takes their place
+    pagination_class = NewestFirst  # for the description
+
+    def check_permissions(self, request: Request) -> None:
+        # A method that the path lacks gets its 405, or its options, only for a caller who may use the path.
+        self.access.get("GET" if request.method == "HEAD" else str(request.method), self._first).check(request)
+
+    def finalize_response(self, *args: Any, **kwargs: Any) -> Response:
+        response = super().finalize_response(*args, **kwargs)
+        response.setdefault("cache-control", "no-store")  # an answer is its caller's alone, and some hold a secret
+        return response
+
+    @property
+    def _first(self) -> Access:
+        return next(iter(self.access.values()))
+
+
+def urlpatterns() -> list[URLPattern]:
+    """Those of all routes declared so far."""
+    patterns = []
+    for pattern, methods in _methods.items():
+        attributes: dict[str, Any] = {method.lower(): handle for method, (_, handle) in methods.items()}
+        attributes["access"] = {method: access for method, (access, _) in methods.items()}
+        [authentication] = {access.authentication for access in attributes["access"].values()}
+        if authentication is not None:
+            attributes["authentication_classes"] = authentication
+        view: type[_View] = type("View", (_View,), attributes)
+        patterns.append(path(pattern, view.as_view()))
+    return patterns
