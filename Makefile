@@ -8,36 +8,14 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 run: $(VENV)/.run
 	@exec $(BIN)/draftline up $(ARGS)
 
-# Three runs at once, as each spends much of its time waiting.
-STORED := tests/billing tests/platform tests/web
-# These tell nothing more on PostgreSQL and Redis, or start their own.
-ONCE := $(addprefix tests/platform/,fleet/test_supervisor.py \
-	$(addprefix cli/,test_doctor.py test_mistakes.py test_monitoring.py test_processes.py test_trusted_proxies.py test_tuning.py test_vllm_commands.py) \
-	$(addprefix gateway/,test_counters.py test_estimates.py test_other_servers.py test_streams.py \
-	test_waiting_for_a_drain.py test_worker_failures.py \
-	$(addprefix formats/,test_anthropic_sdk.py test_openai_sdk.py test_responses_sdk.py test_openai_description.py \
-	test_charges.py test_long_and_odd_answers.py test_sdk_errors.py test_settings_in_force.py)))
-# These are slow, and PostgreSQL is the stricter judge of them.
-STRICT := tests/platform/gateway/formats/test_generated_requests.py \
-	$(addprefix tests/web/,test_every_route.py test_queries_of_every_page.py admin/test_browse.py)
-PROCESSES := tests/cluster tests/deployment tests/e2e tests/releases tests/platform/cli tests/platform/fleet/test_supervisor.py
-# `test` must fit in CI's time, so only `test-all` has the tests marked `long`, and repeats things: on a second store, a second screen and other installs.
-test: ONCE += $(filter-out $(STRICT),$(wildcard tests/web/test_*.py tests/web/admin/test_*.py)) tests/web/console \
-	$(addprefix tests/platform/,api cli doctor fleet gateway/routing gateway/test_bad_requests.py gateway/formats/test_bad_input.py) \
-	$(addprefix tests/platform/gateway/,test_http_clients.py test_stop_strings.py test_thinking_budgets.py \
-	$(addprefix formats/,test_histories.py test_honoured_or_refused.py test_sloppy_workers.py))
-test: STRICT += tests/billing/test_against_a_model.py tests/platform/payments tests/platform/gateway/test_a_models_life.py
-test: export PYTEST_ADDOPTS += -m 'not long'
-test: SCREENS := -k 'not (browser and phone)'
-test: INSTALLS := -k 'not from_checkout and not from_git_url'
-test test-all: $(VENV)/.dev
-	@$(BIN)/python -m compileall -q billing inference platform web tests/support # or each child may compile them again
-	@trap 'kill $$second $$third' INT TERM; logs=$(VENV)/tests; \
-	$(BIN)/pytest -p no:cacheprovider --stores=production $(STORED) tests/browser $(SCREENS) $(addprefix --ignore=,$(ONCE)) >$$logs-production.log 2>&1 & second=$$!; \
-	$(BIN)/pytest -p no:cacheprovider $(PROCESSES) $(INSTALLS) >$$logs-rest.log 2>&1 & third=$$!; \
-	$(BIN)/pytest $(STORED) tests/inference $(addprefix --ignore=,$(PROCESSES) $(STRICT)); first=$$?; wait $$second; second=$$?; wait $$third; third=$$?; \
-	echo; echo "On PostgreSQL and Redis:"; cat $$logs-production.log; \
-	echo; echo "Whole installations:"; cat $$logs-rest.log; exit $$((first || second || third))
+# Plain `pytest` runs the quick tests. pyproject.toml describes the markers. The engine has no store, so its tests run once.
+test: $(VENV)/.dev
+	$(BIN)/pytest tests -n auto -m 'not repeat'
+	$(BIN)/pytest tests -n auto -m 'postgres and not repeat' --stores=production --ignore=tests/inference
+
+test-all: $(VENV)/.dev
+	$(BIN)/pytest tests -n auto
+	$(BIN)/pytest tests -n auto --stores=production --ignore=tests/inference
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,41 +1,40 @@
 """The installations, servers and people that tests are about."""
 
+import asyncio
 import os
 from contextlib import closing
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
-from django.contrib.contenttypes.models import ContentType
-from django.core.cache import cache
-from django.db import connections
+from django.test import TransactionTestCase
 from hypothesis import settings as hypothesis_settings
 
-from tests.support import programs
-from tests.support.ledger import unguarded_ledger
+from tests.support import database, programs
 from tests.support.migrated import put_migrated_sqlite
 from tests.support.people import person
+from tests.support.selection import processes_allowed
 from tests.support.stores import Postgres, Redis
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def django_db_setup(pytestconfig, django_db_blocker):
+    """In place of pytest-django's, which migrates at every start and leaves no permissions or tiers after a flush."""
+    with django_db_blocker.unblock(), processes_allowed():
+        is_production = pytestconfig.getoption("--stores") == "production"
+        reset = database.set_up_postgres(pytestconfig.postgres) if is_production else database.set_up_sqlite()
+    with patch.object(TransactionTestCase, "_fixture_teardown", staticmethod(reset)):
+        yield
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _empty_the_database_between_tests():
-    operations = type(connections["default"].ops)
-    flush = operations.execute_sql_flush
-
-    def flush_unguarded(self, statements):
-        with unguarded_ledger():
-            flush(self, statements)
-        cache.clear()  # its table is no model's, so Django leaves it, and the sign-up rate limits in it
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(operations, "execute_sql_flush", flush_unguarded)
-        # Making Django's permissions again takes longer than most tests. Those that read them run before any flush.
-        patch.setattr(
-            "django.core.management.commands.flush.emit_post_migrate_signal",
-            lambda *_: ContentType.objects.clear_cache(),
-        )
+def _hurry_uvicorn():
+    """A server in a test's thread would otherwise sleep for a fifth of a second as it stops."""
+    hurried = SimpleNamespace(**vars(asyncio) | {"sleep": lambda seconds: asyncio.sleep(seconds / 10)})
+    with patch("uvicorn.server.asyncio", hurried):
         yield
 
 

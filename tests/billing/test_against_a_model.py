@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
+import pytest
 from django.db import transaction
 from django.utils import timezone
 from hypothesis import settings
@@ -12,6 +13,8 @@ from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, 
 from draftline_billing import budgets, grants, reversals, wallets
 from draftline_billing.models import Grant
 from tests.billing.conftest import Purse
+
+pytestmark = pytest.mark.postgres
 
 NANOS = st.integers(1, 60)
 

@@ -5,6 +5,8 @@ import pytest
 from draftline_billing import budgets
 from draftline_billing.models import WHOLE_WALLET
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture
 def clock(purse, monkeypatch):

@@ -1,6 +1,10 @@
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.postgres
+
 # It runs in an installation of its own, since the tests' database cannot be taken back to before campaigns.
 UPGRADE = """
 import django

@@ -9,6 +9,8 @@ from draftline_billing import grants, wallets
 from draftline_billing.errors import BillingError
 from draftline_billing.models import LedgerEntry, Wallet
 
+pytestmark = pytest.mark.postgres
+
 
 def test_spending_takes_the_soonest_expiry_then_free_credit_then_paid(purse):
     paid, free = purse.add(10, "purchase"), purse.add(10, "promo")

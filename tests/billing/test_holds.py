@@ -6,6 +6,8 @@ from django.db import connection
 from draftline_billing.holds import Cover
 from draftline_billing.models import LedgerEntry
 
+pytestmark = pytest.mark.postgres
+
 
 def test_a_hold_takes_what_is_wanted_or_what_is_left(purse):
     purse.add(100)

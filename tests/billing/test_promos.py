@@ -10,6 +10,8 @@ from draftline_billing import campaign_results, campaigns, grants, guesses, prom
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Campaign, Grant, Redemption, Wallet, WrongGuess
 
+pytestmark = pytest.mark.postgres
+
 
 def create(code, nanos, batch=None, **terms):
     return campaigns.create(code, campaigns.Terms(nanos, **terms), batch=batch)

@@ -6,6 +6,8 @@ from django.utils import timezone
 from draftline_billing import purchases, request_refunds, reversals, wallets
 from draftline_billing.errors import BillingError
 
+pytestmark = pytest.mark.postgres
+
 
 def charge_and_refund(purse, nanos):
     purse.take("request", nanos)

@@ -4,6 +4,8 @@ import pytest
 
 from draftline_billing import grants, reversals, statements
 
+pytestmark = pytest.mark.postgres
+
 NEW_YEAR = datetime(2028, 1, 1, tzinfo=UTC)
 INSTANT = timedelta(microseconds=1)
 

@@ -16,7 +16,7 @@ def _orm_beside_playwright(monkeypatch):
     monkeypatch.setenv("DJANGO_ALLOW_ASYNC_UNSAFE", "true")  # Playwright keeps an event loop in this thread
 
 
-@pytest.fixture(params=SCREENS)
+@pytest.fixture(params=["desk", pytest.param("phone", marks=pytest.mark.repeat)])
 def screen(request):
     return request.param
 

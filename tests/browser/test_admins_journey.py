@@ -1,4 +1,3 @@
-import pytest
 from django.apps import apps
 from django.contrib.auth.management import create_permissions
 from playwright.sync_api import expect
@@ -88,7 +87,6 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
     check(page, "money")
 
 
-@pytest.mark.long
 def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, visit, check):
     page = visit(staff, "/console/tiers/new/")
     page.get_by_label("Name").fill("Gold")
@@ -127,7 +125,6 @@ def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, vis
     check(page, "batch")
 
 
-@pytest.mark.long
 def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
     campaigns.create_promo("LAUNCH", 5 * 10**9, None)
     for number in range(3):

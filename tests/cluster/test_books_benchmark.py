@@ -2,13 +2,10 @@
 
 from contextlib import closing
 
-import pytest
-
 from tests.benchmarks import books
 from tests.support.cluster import Cluster
 
 
-@pytest.mark.long
 def test_the_benchmark_settles_requests_by_both_paths_and_the_books_balance(
     tmp_path, monkeypatch, own_postgres, own_redis
 ):

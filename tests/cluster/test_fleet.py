@@ -7,6 +7,8 @@ from tests.support import programs
 from tests.support.cluster import Cluster
 from tests.support.stores import Postgres, Redis
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture(scope="module")
 def installation(tmp_path_factory):
@@ -31,14 +33,12 @@ def test_a_flood_keeps_nobody_else_waiting_and_overfills_no_worker(installation)
     assert (figures["statuses"], figures["most_running"]) == ({200: 203}, 4)
 
 
-@pytest.mark.long
 def test_follow_up_turns_find_their_worker_and_the_load_stays_even(installation):
     figures = fleet.replay(*installation, conversations=120, at_once=40, think_seconds=0.1)
     assert figures["share_on_the_same_worker"] >= 0.9
     assert max(figures["most_requests_over_mean"], figures["most_tokens_over_mean"]) <= 1.25
 
 
-@pytest.mark.long
 def test_a_drain_and_a_rolling_restart_of_everything_lose_nothing(installation):
     figures = fleet.drain_and_roll(*installation)
     assert figures.pop("whole") >= 140

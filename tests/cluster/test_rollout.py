@@ -20,13 +20,14 @@ from draftline.fleet.drafters.rollouts import roll_back, roll_out
 from draftline.fleet.pools import join_tokens
 from draftline.usage.models import Receipt
 from tests.cluster.steady import Steady
-from tests.inference import tiny
 from tests.platform.gateway.conftest import gateway  # noqa: F401
 from tests.support import checkpoint_configs as configs
 from tests.support import drafters, stand_in_vllm
 from tests.support.calls import Api, answer
 from tests.support.commands import embedded_environment, serving
 from tests.support.waiting import free_port, wait_until
+
+pytestmark = pytest.mark.process
 
 KEY = "between-us"
 # This gateway learns and reports within 0.1 s, so its workers can wait less for it and keep the usual margin.
@@ -108,8 +109,9 @@ def test_a_roll_out_a_failing_drafter_and_a_roll_back_lose_no_request(gateway, o
     assert set(served_by.values()) == {"own", "main:v1"} and traffic.calls[-1][1].text.startswith("own")
 
 
-@pytest.mark.long
 def test_the_torch_worker_of_up_changes_its_drafter_while_requests_wait(transactional_db, owner, tmp_path):
+    from tests.inference import tiny  # slow to load, and the run on PostgreSQL collects this file too
+
     target, drafter = tiny.write_target(tmp_path / "target"), tiny.write_drafter(tmp_path / "drafter")
     options = ["--model", target, "--drafter", "none", "--name", "tiny", "--device", "cpu"]
     Tier.objects.all().delete()

@@ -15,6 +15,8 @@ from tests.support.cluster import ROOT, Cluster
 from tests.support.commands import DRAFTLINE
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.process
+
 CHARGES = "SELECT count(*) FROM usage_receipt WHERE cost_nanos > 0"
 
 

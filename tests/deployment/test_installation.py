@@ -15,6 +15,8 @@ from tests.support.cluster import ROOT
 from tests.support.commands import run_json, running, serving
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.process
+
 METRICS_TOKEN, JOIN_TOKEN = "metrics-" * 4, "joining-" * 4
 
 

@@ -8,6 +8,8 @@ from draftline.server import production
 from tests.deployment.production import SAFE, safe_environment
 from tests.support.commands import embedded_environment, one_line_of, run
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture
 def safe(monkeypatch):

@@ -15,7 +15,6 @@ def pay(page):
 
 
 @pytest.mark.usefixtures("migrated")
-@pytest.mark.long
 def test_buying_credit_auto_top_up_and_a_refund(site, new_page, complaints):
     with closing(StandIn()) as stripe:
         site.environment.update(stripe.variables())

@@ -78,8 +78,9 @@ def sign_up(number, smtp):  # noqa: F811
     return browser
 
 
+@pytest.mark.model
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("sign_ups", [20, pytest.param(200, marks=pytest.mark.long)])
+@pytest.mark.parametrize("sign_ups", [20, pytest.param(200, marks=pytest.mark.repeat)])
 def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stranger, settings, tmp_path):  # noqa: F811
     def admin(*arguments):
         return run_json(operator, "admin", *arguments)

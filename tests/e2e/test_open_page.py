@@ -30,7 +30,6 @@ def set_hidden(page, hidden):
 
 
 @pytest.mark.usefixtures("migrated")
-@pytest.mark.long
 def test_a_page_rests_while_hidden_outlasts_a_restart_and_leaves_when_the_session_ends(site, page):
     page.clock.install()
     page.reload()

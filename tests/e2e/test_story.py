@@ -19,7 +19,7 @@ from tests.support.waiting import wait_until
 MODEL = "smollm2-135m"
 MESSAGES = [{"role": "user", "content": "Write a Python function that adds two numbers."}]
 
-pytestmark = pytest.mark.timeout(1200)
+pytestmark = [pytest.mark.model, pytest.mark.timeout(1200)]
 
 
 @pytest.fixture
@@ -27,6 +27,7 @@ def python(install, tmp_path):
     return install(tmp_path)
 
 
+@pytest.mark.repeat
 @pytest.mark.parametrize("install", [installs.from_git_url])
 def test_an_install_from_a_git_url_serves_a_first_answer(site, new_page, complaints):
     site.start()
@@ -34,7 +35,9 @@ def test_an_install_from_a_git_url_serves_a_first_answer(site, new_page, complai
     assert complaints == []
 
 
-@pytest.mark.parametrize("install", [installs.from_checkout, installs.from_wheel])
+@pytest.mark.parametrize(
+    "install", [installs.from_wheel, pytest.param(installs.from_checkout, marks=pytest.mark.repeat)]
+)
 def test_the_story(site, new_page, complaints):
     site.start()
     assert site.printed("Address") == site.url

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import pytest
+from filelock import FileLock
 
 from draftline_inference.defaults import DEFAULT_MODEL
 from draftline_inference.model import load_model
@@ -10,11 +11,28 @@ from draftline_inference.training.train import Job, train
 from tests.inference import tiny
 from tests.inference.serving import serving
 from tests.support import programs
+from tests.support.selection import processes_allowed
 
 
 @pytest.fixture(scope="session")
-def tiny_target(tmp_path_factory):
-    return tiny.write_target(tmp_path_factory.mktemp("target"))
+def made_once(tmp_path_factory, worker_id):
+    """Gives a folder that the first worker to ask has filled, and that all workers of this run share."""
+    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+
+    def folder(name, fill):
+        with FileLock(root / f"{name}.lock"):
+            if not (done := root / f"{name}.done").exists():
+                (root / name).mkdir(exist_ok=True)
+                fill(root / name)
+                done.touch()
+        return root / name
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_target(made_once):
+    return made_once("target", tiny.write_target)
 
 
 @pytest.fixture(scope="session")
@@ -30,21 +48,23 @@ def tiny_prompts(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained_drafter(tmp_path_factory, tiny_target, tiny_prompts):
+def trained_drafter(made_once, tiny_target, tiny_prompts):
     """It has half learnt the tiny target's answers, so some of its drafts are accepted and some are not."""
-    folder = tmp_path_factory.mktemp("trained")
-    job = Job(
-        model=str(tiny_target),
-        prompts=tiny_prompts,
-        out=folder / "drafter",
-        work=folder / "work",
-        steps=150,
-        max_tokens=16,
-        device="cpu",
-        recipe=Recipe(rows_a_step=1024),
-    )
-    train(job, lambda _: None)
-    return job.out
+
+    def fill(folder):
+        job = Job(
+            model=str(tiny_target),
+            prompts=tiny_prompts,
+            out=folder / "drafter",
+            work=folder / "work",
+            steps=150,
+            max_tokens=16,
+            device="cpu",
+            recipe=Recipe(rows_a_step=1024),
+        )
+        train(job, lambda _: None)
+
+    return made_once("trained", fill) / "drafter"
 
 
 @pytest.fixture(scope="session")
@@ -80,7 +100,7 @@ def real_worker(real_model):
         yield client
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def real_model():
     """In float32, as its oracles compute."""
     return load_model(DEFAULT_MODEL, None, "cpu", "float32", cache_tokens=2048)
@@ -98,4 +118,5 @@ def kernels(request, monkeypatch):
 @pytest.fixture(scope="session")
 def compiler():
     """For a test of what only our own kernels do."""
-    programs.require(programs.has_openmp(), "A C compiler with OpenMP")
+    with processes_allowed():
+        programs.require(programs.has_openmp(), "A C compiler with OpenMP")

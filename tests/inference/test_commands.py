@@ -40,6 +40,7 @@ def test_the_benchmark_needs_a_drafter(tiny_target, tiny_prompts):
         invoke(bench.app, "--model", tiny_target, "--prompts", tiny_prompts)
 
 
+@pytest.mark.process
 def test_a_port_in_use_is_one_line_before_the_model_is_looked_for(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
@@ -50,6 +51,7 @@ def test_a_port_in_use_is_one_line_before_the_model_is_looked_for(tmp_path):
     assert f"Port {port} on 127.0.0.1 is already in use" in line
 
 
+@pytest.mark.process
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_the_worker_serves_quietly_and_a_signal_ends_it_cleanly(tiny_target, stop, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as probe:

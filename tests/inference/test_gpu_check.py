@@ -32,6 +32,7 @@ def run(tmp_path, monkeypatch):
     return run
 
 
+@pytest.mark.process
 def test_it_passes_on_a_bare_host_and_says_what_it_skipped(tmp_path):
     command = [sys.executable, "-c", ON_A_BARE_HOST, "--device", "cpu", "--out", tmp_path / "out.json"]
     subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
@@ -54,7 +55,6 @@ def test_a_faulty_cache_fails_it_and_the_other_checks_still_run(run, monkeypatch
     assert (checks["right.grammar"]["status"], checks["fast.steps"]["status"]) == ("passed", "not run")
 
 
-@pytest.mark.long
 def test_a_lossy_rule_and_a_drafter_that_learns_nothing_fail_it(run, monkeypatch):
     monkeypatch.setattr(acceptance, "accept_matching", lambda drafts, choices: [*drafts, list(choices)[-1]])
     monkeypatch.setattr(Student, "refresh", lambda _: None)
@@ -64,6 +64,7 @@ def test_a_lossy_rule_and_a_drafter_that_learns_nothing_fail_it(run, monkeypatch
     assert "the loss went from" in checks["training.train_and_load"]["cause"]
 
 
+@pytest.mark.process
 def test_the_plug_ins_figures_stand_beside_the_verify_step(run, tmp_path, monkeypatch):
     figures = {"requests": {count: {"seeded_ms": 2, "unseeded_ms": 0} for count in "18"}}
     (script := tmp_path / "cost.py").write_text(f"print('A line of log')\nprint({json.dumps(figures)!r})")

@@ -96,6 +96,7 @@ def test_an_engine_numbers_gpus_as_nvidia_smi_does(tmp_path, monkeypatch):
     assert (tmp_path / "order").read_text() == "PCI_BUS_ID"
 
 
+@pytest.mark.process
 def test_the_supervisor_imports_neither_torch_nor_django():
     code = "import sys, draftline_inference.hosting.supervisor; assert not {'torch', 'django'} & set(sys.modules)"
     subprocess.run([sys.executable, "-P", "-c", code], check=True)

@@ -118,6 +118,7 @@ def test_an_unknown_id_is_told_apart_from_an_unreachable_hub(local_hub, use_hub)
             hub.find_target(REPO)
 
 
+@pytest.mark.model
 def test_an_id_can_name_a_commit():
     folder = hub.find_target(DEFAULT_MODEL)
     assert hub.find_target(f"{DEFAULT_MODEL}@{hub.revision_of(folder)}") == folder == hub.find_target("smollm2-135m")

@@ -42,7 +42,7 @@ def test_the_next_turn_finds_the_last_answer_cached(tiny_model):
     assert cached(engine, Request([*PROMPT, *answer, 1, 2], GREEDY, 1)) == 160
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.long) for seed in (1, 2))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.repeat) for seed in (1, 2))])
 def test_a_crowded_cache_changes_no_text_and_loses_no_page(tiny_target, trained_drafter, kernels, seed):
     model, rng = load_model(str(tiny_target), str(trained_drafter), "cpu"), random.Random(seed)
     requests = [

@@ -1,4 +1,7 @@
+import pytest
 from django.core.management import call_command
+
+pytestmark = pytest.mark.postgres
 
 
 def test_the_migrations_match_the_models(db, capsys):

@@ -16,6 +16,8 @@ from tests.support.calls import Api
 from tests.support.commands import embedded_environment, run, run_json, serving
 from tests.support.scripted_worker import ScriptedWorker
 
+pytestmark = pytest.mark.process
+
 HERE = Path(__file__).parent
 # What migrations have changed on purpose. The test checks what became of each.
 REWRITTEN = {("accounts_apikey", "allowed_models"), ("billing_grant", "source")}

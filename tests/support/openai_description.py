@@ -7,15 +7,18 @@ import yaml
 from jsonschema import Draft202012Validator
 from jsonschema.exceptions import best_match
 
+from tests.support.selection import processes_allowed
+
 _USUAL_PLACE = "../shared/specs/openai-openapi.yaml"
 
 
 def usual_path(checkout):
     """Beside the main checkout, even when the tests run in a worktree of it."""
     try:
-        found = subprocess.check_output(
-            ["git", "rev-parse", "--git-common-dir"], cwd=checkout, stderr=subprocess.DEVNULL
-        )
+        with processes_allowed():
+            found = subprocess.check_output(
+                ["git", "rev-parse", "--git-common-dir"], cwd=checkout, stderr=subprocess.DEVNULL
+            )
     except (OSError, subprocess.CalledProcessError):
         return (checkout / _USUAL_PLACE).resolve()
     return ((checkout / found.decode().strip()).parent / _USUAL_PLACE).resolve()

@@ -42,19 +42,22 @@ def pytest_load_initial_conftests(early_config):
         DRAFTLINE_DATA_DIR=folder.name,
         DRAFTLINE_SECRET_KEY="t" * 50,
     )
-    os.environ.setdefault("OMP_NUM_THREADS", "1")  # several runs share the cores
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # several workers share the cores
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of children would compile the source again
     os.environ["DRAFTLINE_LOG_LEVEL"] = "warning"  # a server's thread may log its last request between two tests
     if config.known_args_namespace.stores == "production":
         _start_production_stores(config)
     else:
-        # A file, unlike memory, can be shared with other threads and processes.
-        settings.DATABASES["default"]["TEST"] = {"NAME": str(Path(folder.name) / "draftline.sqlite3")}
+        settings.DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"  # no power is cut here
     settings.PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]  # for speed
     settings.WHITENOISE_AUTOREFRESH = True  # or each test client would first list every static file
     gc.set_threshold(50_000)  # with torch, Django and the SDKs loaded, each full collection is slow
     django.setup()
     return (yield)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported stays, so the collector need not look at it again
 
 
 def _start_production_stores(config):
@@ -66,4 +69,4 @@ def _start_production_stores(config):
     config.add_cleanup(config.postgres.close)
     config.redis = Redis(programs.redis_server())
     config.add_cleanup(config.redis.close)
-    os.environ.update(DATABASE_URL=config.postgres.url(), REDIS_URL=config.redis.url)
+    os.environ.update(DATABASE_URL=config.postgres.new_database(), REDIS_URL=config.redis.url)

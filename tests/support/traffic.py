@@ -10,6 +10,7 @@ from django.db import connection
 from draftline.core.request_ids import new_request_id
 from draftline.tuning import exchanges
 from tests.support.people import model_id
+from tests.support.selection import processes_allowed
 
 
 def keep(person, *texts, model="tiny", **fields):
@@ -34,5 +35,6 @@ def places_with(text):
             cells = (bytes(cell) if isinstance(cell, memoryview) else cell for row in cursor.fetchall() for cell in row)
             found += [table] if any(text in str(cell) for cell in cells) else []
     # By another process: closing a file drops every lock that this one holds on it, SQLite's included.
-    search = subprocess.run(["grep", "-rlF", text, settings.DATA_DIR], capture_output=True, text=True)
+    with processes_allowed():
+        search = subprocess.run(["grep", "-rlF", text, settings.DATA_DIR], capture_output=True, text=True)
     return found + [Path(line).name for line in search.stdout.splitlines()]

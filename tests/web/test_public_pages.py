@@ -90,6 +90,7 @@ def test_the_agents_settings_parse_and_name_this_site(client, model):
     assert "CLAUDE_CODE_MAX_CONTEXT_TOKENS=8192" in text(page, "snippet-claude-code")
 
 
+@pytest.mark.process
 def test_any_text_stays_text_in_a_snippet():
     said = [{"role": "system", "content": 'it\'s "$(exit 1)" `x`\n\\ \u2028 🙂'}, {"role": "user", "content": "'''"}]
     curl, python, _ = snippets.calls("http://site/v1", body := {"model": "tiny", "messages": said, "top_p": 0.5})
@@ -106,6 +107,7 @@ def test_the_reference_has_every_route_and_keeps_the_staffs_for_them(client, sta
     assert "messages[].role" in public and "/api/v1/pools" not in public
 
 
+@pytest.mark.process
 @pytest.mark.parametrize(("key", "exported"), [("dl-1", "[https://a.example dl-1]"), ("", "[ ]")])
 def test_claude_code_is_pointed_at_us_only_together_with_our_key(key, exported):
     [pasted] = (each.code for each in snippets.agents("https://a.example", "m", 8192) if each.slug == "claude-code")

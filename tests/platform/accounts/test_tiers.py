@@ -11,6 +11,8 @@ from draftline.promos import campaigns, redeeming
 from draftline_billing import reversals
 from tests.support.tiers import small_tiers
 
+pytestmark = pytest.mark.postgres
+
 USD = 10**9
 
 

@@ -21,7 +21,6 @@ from tests.support.waiting import free_port, wait_until
 TERMS = ["--input-price", "1", "--output-price", "$2.00", "--context-length", "8192"]
 
 
-@pytest.mark.long
 def test_each_command_reaches_a_running_gateway(environment):
     def admin(*arguments):
         return run_json(environment, "admin", *arguments)

@@ -3,7 +3,8 @@ import subprocess
 
 import psycopg
 
-from tests.support.commands import embedded_environment, run, run_json, running
+from tests.support.commands import embedded_environment, run, running
+from tests.support.migrated import load_migrated_postgres
 from tests.support.waiting import wait_until
 
 
@@ -22,7 +23,7 @@ def test_the_database_its_migrations_and_the_jobs(own_postgres, tmp_path):
     assert result.returncode == 1 and "FAILED  database" in result.stdout and not list(tmp_path.glob("*.sqlite3"))
     environment["DATABASE_URL"] = own_postgres.url()
     assert list(found := failed(environment)) == ["migrations"] and "Run `draftline migrate`" in found["migrations"]
-    run_json(environment, "migrate")
+    load_migrated_postgres(own_postgres, own_postgres.url())
     assert list(failed(environment)) == ["jobs"]
     with (
         running(environment, "jobs", stderr=subprocess.DEVNULL),

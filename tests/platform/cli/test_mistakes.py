@@ -10,6 +10,8 @@ import pytest
 from tests.support.commands import one_line_of, run
 from tests.support.waiting import free_port
 
+pytestmark = pytest.mark.process
+
 
 @pytest.mark.parametrize("command", ["up", "serve"])
 def test_a_port_in_use(environment, command):

@@ -57,7 +57,6 @@ def test_several_processes_need_stores_that_they_can_share(environment):
     assert "REDIS_URL" in one_line_of(run(environment, "serve", "--port", free_port(), "--processes", 2))
 
 
-@pytest.mark.long
 def test_metrics_sum_all_processes_and_outlive_one_that_is_killed(shared_stores, worker, own_redis):
     key = install(shared_stores, worker)
     with serving(shared_stores, "--processes", 2) as gateway, ThreadPoolExecutor(4) as threads:

@@ -23,6 +23,8 @@ from tests.support.commands import run, run_json, running
 from tests.support.traffic import keep, places_with
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture(scope="module")
 def target(tmp_path_factory):

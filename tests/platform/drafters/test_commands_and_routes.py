@@ -7,6 +7,8 @@ from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
 from draftline.usage import audit, rollups
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture
 def admin(pool, monkeypatch):

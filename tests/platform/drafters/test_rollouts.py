@@ -19,6 +19,8 @@ from draftline.fleet.workers.inspection import Inspection
 from tests.platform.fleet.test_joining import Joiner
 from tests.support.metered_worker import MeteredWorker
 
+pytestmark = pytest.mark.postgres
+
 
 class Member(Joiner):
     version = None

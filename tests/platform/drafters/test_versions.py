@@ -12,6 +12,8 @@ from draftline.fleet.drafters.models import Checkpoint, Chunk, DrafterVersion
 from draftline.fleet.pools import pools
 from tests.support import drafters
 
+pytestmark = pytest.mark.postgres
+
 
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}

@@ -19,8 +19,11 @@ from tests.support.calls import HELLO, Api, answer, events
 from tests.support.cluster import ROOT, Process
 from tests.support.commands import DRAFTLINE, embedded_environment, run_json
 from tests.support.metered_worker import MeteredWorker
+from tests.support.migrated import migrated_database, put_migrated_sqlite
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import free_port, wait_until
+
+pytestmark = pytest.mark.process
 
 TOKEN = "a-join-token-of-at-least-32-characters"
 PAUSING = {"pause_after": 3}  # the test completion has fewer chunks than this, and a chat has more
@@ -110,7 +113,12 @@ def installation(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("joining")
     environment = embedded_environment(folder / "data")
     if request.config.getoption("--stores") == "production":
-        environment |= {"DATABASE_URL": request.config.postgres.new_database(), "REDIS_URL": request.config.redis.url}
+        environment |= {
+            "DATABASE_URL": migrated_database(request.config.postgres),
+            "REDIS_URL": request.config.redis.url,
+        }
+    else:
+        put_migrated_sqlite(folder / "data")
     site = Site(environment, folder)
     yield site
     site.gateway.kill()

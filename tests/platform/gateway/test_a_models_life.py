@@ -17,6 +17,8 @@ from tests.support.calls import Api, answer
 from tests.support.scripted_worker import ScriptedWorker
 from tests.web.reading import submit, text
 
+pytestmark = pytest.mark.postgres
+
 TOMORROW = timezone.now() + timedelta(days=1)
 
 

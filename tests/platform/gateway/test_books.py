@@ -10,7 +10,7 @@ from draftline.gateway.metering import commits
 from draftline.gateway.metering.commits import Admit, Settle
 from draftline.usage.models import Receipt
 
-pytestmark = pytest.mark.django_db(transaction=True)
+pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 
 
 def admit(person):

@@ -10,6 +10,8 @@ from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer, events
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.postgres
+
 COST = Decimal("0.000034")  # 10 tokens in and 12 out
 
 

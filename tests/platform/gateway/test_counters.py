@@ -79,7 +79,7 @@ def test_while_redis_is_down_each_process_takes_its_share(own_redis):
     with_two_processes(own_redis, scenario)
 
 
-@pytest.fixture(params=["in Redis", "in the process"])
+@pytest.fixture(params=[pytest.param("in Redis", marks=pytest.mark.process), "in the process"])
 def redis_url(request):
     return request.getfixturevalue("own_redis").url if request.param == "in Redis" else ""
 

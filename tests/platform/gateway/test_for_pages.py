@@ -16,6 +16,8 @@ from tests.support.calls import Api, answer, events
 from tests.support.waiting import wait_until
 from tests.web import routes
 
+pytestmark = pytest.mark.postgres
+
 
 def cookies_of(person):
     return {name: each.value for name, each in person.browser.cookies.items()}

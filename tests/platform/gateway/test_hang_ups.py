@@ -15,6 +15,8 @@ from tests.support.calls import HELLO, answer, events
 from tests.support.metered_worker import MeteredWorker
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.postgres
+
 
 def send(api, **fields):
     connection = http.client.HTTPConnection(api.url.removeprefix("http://"))

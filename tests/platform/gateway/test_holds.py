@@ -17,6 +17,8 @@ from draftline_billing.models import WHOLE_WALLET, Grant, Hold
 from tests.support.calls import answer
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.postgres
+
 
 def at_once(count, call):
     with ThreadPoolExecutor(count) as threads:

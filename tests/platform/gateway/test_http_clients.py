@@ -106,7 +106,7 @@ def test_a_doubled_slash_and_azures_header_are_served(api):
     assert requests.get(f"{api.url}/v1//models", headers=api.headers | {"accept": "text/html, *; q=.2"}).ok
 
 
-@pytest.mark.long
+@pytest.mark.process
 @pytest.mark.skipif(not shutil.which("java"), reason="Java is not installed.")
 def test_javas_own_client_is_served(api, tmp_path):
     (tmp_path / "Call.java").write_text("""

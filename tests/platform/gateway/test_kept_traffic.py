@@ -1,11 +1,14 @@
 import json
 
+import pytest
 import requests
 
 from draftline.tuning import consent, exchanges
 from draftline.tuning.models import Exchange
 from tests.support.calls import Api, answer, events
 from tests.support.traffic import keep, places_with
+
+pytestmark = pytest.mark.postgres
 
 TOOLS = [{"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}]
 

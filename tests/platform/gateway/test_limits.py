@@ -1,6 +1,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import pytest
+
 from draftline.accounts import organisations
 from draftline.fleet.models import Worker
 from draftline.fleet.workers import adding
@@ -8,6 +10,8 @@ from draftline_billing.models import Hold
 from tests.support.calls import Api, answer
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.postgres
 
 
 def test_requests_a_minute_are_limited_for_that_organisation_alone(api, owner, stranger):

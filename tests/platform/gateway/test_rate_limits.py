@@ -1,10 +1,14 @@
 """The limits of keys and tiers, as a client meets them."""
 
+import pytest
+
 from draftline.accounts import organisations
 from draftline.keys import key_limits
 from tests.support.calls import Api, answer
 from tests.support.tiers import small_tiers
 from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.postgres
 
 
 def limited_key(api, owner, **limits):

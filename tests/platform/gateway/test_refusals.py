@@ -15,6 +15,8 @@ from tests.support.traffic import places_with
 from tests.support.waiting import wait_until
 from tests.web.reading import text
 
+pytestmark = pytest.mark.postgres
+
 SECRET_TEXT = "my-own-words"
 
 

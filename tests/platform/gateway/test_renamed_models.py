@@ -15,6 +15,8 @@ from draftline.usage import rollups
 from draftline.usage.models import Receipt
 from tests.support.calls import answer
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture(autouse=True)
 def _always_fresh(monkeypatch):

@@ -11,6 +11,8 @@ from draftline.outbox import notices, sending
 from draftline.outbox.models import Notice
 from tests.support.mail_server import MailServer
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture
 def server(settings, owner):

@@ -15,6 +15,8 @@ from draftline.outbox.models import Notice
 from draftline_billing import database, grants
 from tests.support.people import person
 
+pytestmark = pytest.mark.postgres
+
 REQUEST_NANOS = 200_000
 
 

@@ -2,6 +2,10 @@ import json
 import subprocess
 import sys
 
+import pytest
+
+pytestmark = pytest.mark.postgres
+
 # It runs in an installation of its own, since the tests' database cannot be taken back.
 UPGRADE = """
 import json

@@ -11,7 +11,7 @@ from tests.support.stripe_stand_in.server import SECRET_KEY
 COMMAND = [sys.executable, "-m", "tests.platform.payments.against_stripe"]
 
 
-@pytest.mark.long
+@pytest.mark.process
 def test_the_command_for_stripes_test_mode_passes_against_the_stand_in(stand_in, pytestconfig):
     variables = os.environ | stand_in.variables() | {"DRAFTLINE_STRIPE_TAX": "on"}
     with subprocess.Popen(COMMAND, cwd=pytestconfig.rootpath, env=variables, stdout=subprocess.PIPE, text=True) as run:
@@ -25,6 +25,7 @@ def test_the_command_for_stripes_test_mode_passes_against_the_stand_in(stand_in,
             run.kill()
 
 
+@pytest.mark.process
 def test_the_command_refuses_a_live_key(stand_in, pytestconfig):
     variables = os.environ | stand_in.variables() | {"DRAFTLINE_STRIPE_SECRET_KEY": "sk_live_standin"}
     run = subprocess.run(COMMAND, cwd=pytestconfig.rootpath, env=variables, capture_output=True, text=True)

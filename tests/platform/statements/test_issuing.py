@@ -28,6 +28,8 @@ from tests.support.statements import pdf_text, section, total
 from tests.web.conftest import mail  # noqa: F401
 from tests.web.reading import downloaded, submit, text
 
+pytestmark = pytest.mark.postgres
+
 MONTH, NAME = LAST_MONTH.date(), f"{LAST_MONTH:%Y-%m}"
 
 

@@ -17,6 +17,8 @@ from draftline.tuning import consent, erasing, exchanges, exports, jobs, tuner
 from draftline.tuning.models import Consent, Exchange, Tuning
 from tests.support.traffic import keep, places_with
 
+pytestmark = pytest.mark.postgres
+
 JSON = "application/json"
 
 

@@ -7,6 +7,8 @@ from draftline.usage.models import Receipt, Rollup
 from draftline_billing.models import Grant, Hold, LedgerEntry, Spend, Wallet
 from tests.support.ledger import unguarded_ledger
 
+pytestmark = pytest.mark.postgres
+
 
 def bump(rows, field):
     rows.update(**{field: F(field) + 1})

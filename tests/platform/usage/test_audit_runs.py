@@ -1,9 +1,12 @@
 from datetime import timedelta
 
+import pytest
 from django.db.models import F
 
 from draftline.usage import audit_runs
 from draftline.usage.models import AuditRun
+
+pytestmark = pytest.mark.postgres
 
 
 def age(**by):

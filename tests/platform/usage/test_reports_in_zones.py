@@ -11,6 +11,8 @@ from draftline.usage import rollups, totals
 from draftline.usage.models import Receipt, Rollup
 from draftline.usage.totals import Totals
 
+pytestmark = pytest.mark.postgres
+
 # Clocks change in these days: on 8 March in New York, and by half an hour on 5 April on Lord Howe Island.
 FIRST_DAYS = {
     "UTC": (3, 6),

@@ -9,6 +9,8 @@ from draftline.usage.models import Receipt, Rollup
 from draftline_billing.models import LedgerEntry
 from tests.support.past import on_day
 
+pytestmark = pytest.mark.postgres
+
 
 @pytest.fixture
 def recent(owner, settings, monkeypatch):

@@ -12,6 +12,8 @@ from draftline_billing import holds
 from draftline_billing.journal import open_journal
 from draftline_billing.models import Hold
 
+pytestmark = pytest.mark.postgres
+
 MIDNIGHT = datetime(2026, 3, 1, tzinfo=UTC)
 
 

@@ -9,6 +9,8 @@ from tests.support.calls import HELLO
 from tests.support.past import LAST_MONTH, THIS_MONTH, on_day
 from tests.web.reading import downloaded, text
 
+pytestmark = pytest.mark.postgres
+
 
 def requests_by(person, group_by, **query):
     found = person.browser.get("/api/v1/usage", {"group_by": group_by, **query}).json()["data"]

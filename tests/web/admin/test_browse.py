@@ -54,7 +54,6 @@ def test_someone_who_is_not_staff_is_refused(owner):
 
 
 @pytest.mark.parametrize("table", TABLES)
-@pytest.mark.long
 def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, table):
     fill_every_table(0)
     listing = address(table, "changelist")

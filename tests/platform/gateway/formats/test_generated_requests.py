@@ -8,6 +8,8 @@ from django.conf import settings
 
 from draftline.gateway.app import PATHS
 
+pytestmark = pytest.mark.postgres
+
 TOKEN = "t" * 32
 
 
@@ -32,7 +34,7 @@ def fuzz(operation, examples, worker, **options):
 
 @pytest.mark.parametrize(
     ("prefix", "examples"),
-    [("/v1/", 10), ("/api/v1/", 3), pytest.param("/api/v1/", 10, marks=pytest.mark.long)],
+    [("/v1/", 10), ("/api/v1/", 3), pytest.param("/api/v1/", 10, marks=pytest.mark.repeat)],
     ids=["as a key holder", "as staff", "as staff, at length"],
 )
 def test_no_generated_request_causes_a_500(api, staff, worker, prefix, examples, monkeypatch):
