@@ -18,6 +18,8 @@ from tests.support.stores import Postgres, Redis
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")
+# Hypothesis also draws on the constants in whatever source is imported, which depends on what a worker ran before.
+patch("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False).start()
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """The tests' own database. Every test finds it as the migrations leave it, so tests can run in any order."""
 
 import sqlite3
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from django.conf import settings
 from django.db import connection
@@ -41,3 +41,16 @@ def set_up_postgres(postgres):
             cursor.execute(";".join(statements))
 
     return reset
+
+
+@contextmanager
+def recorded_sql():
+    """The statements that run meanwhile. Django's own recorder asks SQLite a second query for each, to quote it."""
+    statements = []
+
+    def record(execute, sql, *more):
+        statements.append(sql)
+        return execute(sql, *more)
+
+    with connection.execute_wrapper(record):
+        yield statements

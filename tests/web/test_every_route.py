@@ -2,9 +2,8 @@ import re
 import uuid
 
 import pytest
-from django.db import connection, transaction
+from django.db import transaction
 from django.test import Client
-from django.test.utils import CaptureQueriesContext
 from django.urls import URLResolver, get_resolver, resolve
 from django.utils import timezone
 
@@ -13,6 +12,7 @@ from draftline.accounts.models import User
 from draftline.gateway import app
 from draftline.teams import invitations
 from draftline_billing.payments.models import CardSetup, Customer, Payment
+from tests.support.database import recorded_sql
 from tests.support.people import person
 from tests.web import routes
 
@@ -90,9 +90,9 @@ def test_each_route_lets_in_only_those_who_may_use_it(actor, owner, developer, b
         for method in methods_of(view):
             allowed = reading if method == "GET" else changing
             client.cookies.load(cookies)
-            with transaction.atomic(), CaptureQueriesContext(connection) as queries:
+            with transaction.atomic(), recorded_sql() as statements:
                 response = client.generic(method, address, "{}", "application/json" if "v1/" in route else "text/plain")
-                has_written = any(WRITE.match(query["sql"]) for query in queries)
+                has_written = any(map(WRITE.match, statements))
                 transaction.set_rollback(True)
             status = response.status_code
             if actor in allowed:

@@ -66,10 +66,12 @@ def test_no_generated_request_causes_a_500(api, staff, worker, prefix, examples,
         session.send = lambda request, **options: send(sign(request), **options)
         statuses = set()
         session.hooks["response"].append(lambda response, **_: statuses.add(response.status_code))
+        # A worker is added first, since a later request may rename or remove its pool.
+        operations = [each.ok() for each in schema.get_all_operations()]
         failures = [
             failure
-            for operation in schema.get_all_operations()
-            for failure in fuzz(operation.ok(), examples, worker, base_url=api.url, session=session)
+            for operation in sorted(operations, key=lambda each: each.path != "/api/v1/workers")
+            for failure in fuzz(operation, examples, worker, base_url=api.url, session=session)
         ]
     assert failures == []
     assert 200 in statuses
