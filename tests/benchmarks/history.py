@@ -35,13 +35,13 @@ def fill(cluster, requests, days=DAYS, until="now()"):
              finish_reason, stopped_by, error_code, prompt_tokens, cached_tokens, completion_tokens, estimated,
              input_price_nanos, cached_input_price_nanos, output_price_nanos, cost_nanos, written_off_nanos, queue_ms,
              first_token_ms, decode_ms, decode_tokens, speculation_mode, drafter, steps, drafted, accepted,
-             admitted_at, settled_at, rolled_up, itemised, tag, model_id)
+             admitted_at, settled_at, rolled_up, tag, model_id)
         SELECT 'req_' || id, 'chatcmpl-' || id, 1, 1 + n % {KEYS}, 'model-' || model, 'pool-' || model, true,
             '{{"temperature": 0.6}}', 'user-' || n % 1000, CASE WHEN fails THEN 'failed' ELSE 'completed' END, 'stop',
             '', CASE WHEN fails THEN 'worker_failed' ELSE '' END, input, 0, output, false, 1e8, 1e8, 4e8,
             CASE WHEN fails THEN 0 ELSE 100 * input + 400 * output END, 0, 5, 60 * exp(2 * random()),
             output * 4 * exp(random()), output - 1, 'exact', 'pool-' || model || ':v1', output / 3, 2 * output,
-            output - output / 3 - 1, at, at, true, true, 'tag-' || n % 7, 1000 + model
+            output - output / 3 - 1, at, at, true, 'tag-' || n % 7, 1000 + model
         FROM (
             SELECT n, lpad(to_hex(n), 32, '0') AS id,
                 floor(random() * {MODELS}) * sign(n % {KEYS}) AS model,

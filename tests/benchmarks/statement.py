@@ -22,7 +22,7 @@ from tests.support.stores import Postgres, Redis
 MOST_SECONDS, MOST_MB = 10, 300
 STATES = {
     "jobs kept up": "SELECT 1",
-    "jobs never ran": """UPDATE usage_receipt SET rolled_up = false, itemised = false;
+    "jobs never ran": """UPDATE usage_receipt SET rolled_up = false;
         DELETE FROM usage_monthlycharge; ANALYZE""",
 }
 ISSUE = """

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.process
 
 HERE = Path(__file__).parent
 # What migrations have changed on purpose. The test checks what became of each.
-REWRITTEN = {("accounts_apikey", "allowed_models"), ("billing_grant", "source")}
+REWRITTEN = {("accounts_apikey", "allowed_models"), ("billing_grant", "source"), ("usage_receipt", "itemised")}
 
 
 @pytest.fixture(params=sorted(HERE.glob("format-*.tar.xz")), ids=lambda path: path.name.partition(".")[0])
@@ -30,14 +30,18 @@ def archive(request, tmp_path):
     return tmp_path
 
 
+def connect(environment):
+    if url := environment.get("DATABASE_URL"):
+        return psycopg.connect(url)
+    return sqlite3.connect(Path(environment["DRAFTLINE_DATA_DIR"], SQLITE_FILE))
+
+
 def tables(environment):
     """Each table's rows, as dictionaries."""
-    if url := environment.get("DATABASE_URL"):
-        connection, names = psycopg.connect(url), "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
-    else:
-        connection = sqlite3.connect(Path(environment["DRAFTLINE_DATA_DIR"], SQLITE_FILE))
-        names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
-    with closing(connection):
+    names = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT LIKE 'sqlite%'"
+    if "DATABASE_URL" in environment:
+        names = "SELECT tablename FROM pg_tables WHERE schemaname = 'public'"
+    with closing(connect(environment)) as connection:
         found = {}
         for (name,) in connection.execute(names).fetchall():
             cursor = connection.execute(f'SELECT * FROM "{name}"')
@@ -54,15 +58,41 @@ def as_much_of(new, old):
     return new
 
 
-@pytest.mark.parametrize("stores", ["embedded", "production"])
-def test_an_installation_of_an_earlier_release_opens_whole(archive, stores, request):
-    folder = archive / stores
+@pytest.fixture(params=["embedded", "production"])
+def installation(archive, request):
+    """Its environment, and what is known of it."""
+    folder = archive / request.param
     known, environment = json.loads((folder / "known.json").read_text()), embedded_environment(folder / "data")
-    if stores == "production":
+    if request.param == "production":
         postgres = request.getfixturevalue("own_postgres")
         environment["DATABASE_URL"] = postgres.url()
         psql = [postgres.programs / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--single-transaction"]
         subprocess.run([*psql, "--file", folder / "dump.sql", postgres.url()], stdout=subprocess.DEVNULL, check=True)
+    return environment, known
+
+
+def test_receipts_from_before_statements_are_itemised_as_later_ones_were(installation):
+    environment, _ = installation
+    before, emptied = tables(environment), ("usage_monthlycharge", "usage_attribution", "usage_labels")
+    with connect(environment) as connection:
+        for name in emptied:
+            connection.execute(f"DELETE FROM {name}")
+        connection.execute("UPDATE usage_receipt SET itemised = false")
+    run_json(environment, "migrate")
+    after = tables(environment)
+    for name in emptied[:2]:
+        columns = sorted(before[name][0].keys() - {"id"})
+        old, new = (sorted([row[column] for column in columns] for row in each[name]) for each in (before, after))
+        assert old == new
+    assert run(environment, "audit").returncode == 0
+    if "DATABASE_URL" in environment:  # a job of the release before must not add what a newer one has just rolled up
+        with connect(environment) as connection:
+            connection.execute("UPDATE usage_receipt SET rolled_up = false, itemised = false")
+            assert set(connection.execute("UPDATE usage_receipt SET rolled_up = true RETURNING itemised")) == {(True,)}
+
+
+def test_an_installation_of_an_earlier_release_opens_whole(installation):
+    environment, known = installation
     before = tables(environment)
     stored = ("payments_payment", "traffic_exchange", "statements_issued", "drafters_drafterversion", "usage_rollup")
     assert all(before[name] for name in stored)

@@ -81,16 +81,16 @@ def _parts(
     stored = organisation.attributions.filter(_covering(first, last), named.rows if named else Q(), **only)
     yield from stored.values(*columns).annotate(**asked)
     namer, span = labels.Namer(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
-    for receipts in reversed(itemising.pending(organisation)):
-        within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
-            *{*columns, *only, *(model_names.COLUMNS if named else ())},
-            month=TruncMonth("settled_at", output_field=DateField()),
-        )
-        # Filtered here, or SQLite would search all of a key's receipts for these few.
-        for part in within.annotate(**asked | {"sum_requests": Count("pk"), "first": Min("pk")}).order_by("first"):
-            if only.items() <= part.items() and (not named or named.covers(part["model_id"], part["model"])):
-                kinds = (kind for kind in labels.LONGEST if kind in part)
-                yield part | {kind: namer.name(organisation.pk, part["month"], kind, part[kind]) for kind in kinds}
+    receipts = organisation.receipts.filter(rolled_up=False)
+    within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
+        *{*columns, *only, *(model_names.COLUMNS if named else ())},
+        month=TruncMonth("settled_at", output_field=DateField()),
+    )
+    # Filtered here, or SQLite would search all of a key's receipts for these few.
+    for part in within.annotate(**asked | {"sum_requests": Count("pk"), "first": Min("pk")}).order_by("first"):
+        if only.items() <= part.items() and (not named or named.covers(part["model_id"], part["model"])):
+            kinds = (kind for kind in labels.LONGEST if kind in part)
+            yield part | {kind: namer.name(organisation.pk, part["month"], kind, part[kind]) for kind in kinds}
 
 
 def _covering(first: date, last: date) -> Q:

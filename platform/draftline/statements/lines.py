@@ -105,6 +105,6 @@ def _parts(organisation: Organisation, month: date) -> Iterator[dict[str, Any]]:
     asked = {f"sum_{name}": Sum(name) for name in itemising.CHARGE_SUMS}
     start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
     yield from organisation.monthly_charges.filter(month=month).values(*itemising.PRICED_BY).annotate(**asked)
-    for receipts in itemising.pending(organisation):
-        charged = receipts.filter(settled_at__gte=start, settled_at__lt=end, outcome__in=CHARGED_OUTCOMES)
-        yield from charged.values(*itemising.PRICED_BY).annotate(**asked)
+    receipts = organisation.receipts.filter(rolled_up=False)
+    charged = receipts.filter(settled_at__gte=start, settled_at__lt=end, outcome__in=CHARGED_OUTCOMES)
+    yield from charged.values(*itemising.PRICED_BY).annotate(**asked)

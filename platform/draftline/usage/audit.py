@@ -11,7 +11,7 @@ from django.db.models import Count, DateField, Exists, F, OuterRef, Q, QuerySet,
 from django.db.models.functions import Concat, Substr, Trunc, TruncMonth
 
 from draftline.accounts.models import Organisation
-from draftline.usage import itemising, retention, totals
+from draftline.usage import retention, totals
 from draftline.usage.models import Rollup
 from draftline_billing import statements
 from draftline_billing.audit import check_wallet
@@ -114,9 +114,9 @@ def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
         month: rest for month, *rest in organisation.statements.values_list("month", "charges_nanos", "closing_nanos")
     }
     itemised = Counter(dict(organisation.monthly_charges.values_list("month").annotate(Sum("cost_nanos"))))
-    for receipts in itemising.pending(organisation):
-        by_month = receipts.values_list(TruncMonth("settled_at", output_field=DateField()))
-        itemised.update(dict(by_month.annotate(Sum("cost_nanos"))))
+    receipts = organisation.receipts.filter(rolled_up=False)
+    by_month = receipts.values_list(TruncMonth("settled_at", output_field=DateField()))
+    itemised.update(dict(by_month.annotate(Sum("cost_nanos"))))
     for month in statements.months(organisation.wallet_id):
         stored = statements.as_stored(organisation.wallet_id, month)
         charges_nanos = -stored.others_by_kind[LedgerEntry.Kind.CHARGE]

@@ -5,9 +5,6 @@ from collections.abc import Sequence
 from datetime import UTC
 from typing import Any
 
-from django.db.models import QuerySet
-
-from draftline.accounts.models import Organisation
 from draftline.usage import labels
 from draftline.usage.models import Attribution, MonthlyCharge, Receipt
 from draftline.usage.settling import CHARGED_OUTCOMES
@@ -20,7 +17,7 @@ _ATTRIBUTED_BY = ("organisation_id", "period", "starts_on", "key_id", "model_id"
 
 
 def add(receipts: Sequence[Receipt]) -> None:
-    """The caller holds the roll-ups' lock, and marks them as itemised in the same transaction."""
+    """The caller holds the roll-ups' lock, and marks them as rolled up in the same transaction."""
     charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     namer = labels.Namer()
@@ -35,8 +32,3 @@ def add(receipts: Sequence[Receipt]) -> None:
     add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
     add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *SUMS), shares)
     namer.save()
-
-
-def pending(organisation: Organisation) -> list[QuerySet[Receipt]]:
-    """Its receipts that are not in those sums yet, in two parts that each have an index."""
-    return [organisation.receipts.filter(rolled_up=False), organisation.receipts.filter(rolled_up=True, itemised=False)]

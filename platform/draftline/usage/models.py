@@ -67,8 +67,6 @@ class Receipt(models.Model):
     admitted_at = models.DateTimeField()
     settled_at = models.DateTimeField()
     rolled_up = models.BooleanField(default=False)
-    # Set with that, unless it was rolled up by a release that did not itemise.
-    itemised = models.BooleanField(default=False, db_default=False)
 
     class Meta:
         constraints = [
@@ -80,11 +78,6 @@ class Receipt(models.Model):
             models.Index(fields=["organisation", "id"], name="receipt_by_organisation"),
             models.Index(fields=["key", "id"], name="receipt_by_key"),
             models.Index(fields=["organisation", "settled_at"], condition=Q(rolled_up=False), name="receipt_unrolled"),
-            models.Index(
-                fields=["organisation", "settled_at"],
-                condition=Q(rolled_up=True, itemised=False),
-                name="receipt_unitemised",
-            ),
             # For searching. Each slows settling a little, so the rare cases have partial ones.
             models.Index(fields=["organisation", "settled_at", "id"], name="receipt_by_time"),
             models.Index(fields=["organisation", "model_id", "id"], name="receipt_by_model_id"),

@@ -29,7 +29,7 @@ def delete_old_usage() -> None:
             Retention.objects.update_or_create(pk=1, defaults={"kept_from": cutoff})
 
     # Ids follow time closely enough that the oldest receipts are found without an index on it.
-    oldest = Receipt.objects.filter(itemised=True).order_by("pk").values_list("pk", "settled_at")
+    oldest = Receipt.objects.filter(rolled_up=True).order_by("pk").values_list("pk", "settled_at")
     while old := [pk for pk, settled_at in oldest[:BATCH_ROWS] if settled_at < cutoff]:
         Receipt.objects.filter(pk__in=old).delete()
     fine = Rollup.objects.filter(period__in=[Rollup.Period.MINUTE, Rollup.Period.HOUR], starts_at__lt=cutoff)

@@ -14,7 +14,6 @@ from draftline_billing.database import exclusive_transaction, update_rows
 
 # Small enough that settling on SQLite never waits long for the write lock.
 BATCH_RECEIPTS = 500
-_EARLIER_BATCHES = 40
 
 
 class _Cell(NamedTuple):
@@ -54,23 +53,9 @@ def _roll_up_batch() -> int:
             starts_at = totals.period_start(cell.starts_at, period)
             totals.add(additions[cell._replace(period=period, starts_at=starts_at)], addition)
         _add_to_rollups(additions)
-        _itemise(receipts)
+        itemising.add(receipts)
+        Receipt.objects.filter(pk__in=[receipt.pk for receipt in receipts]).update(rolled_up=True)
     return len(receipts)
-
-
-def itemise_earlier() -> None:
-    """For receipts that a release before statements rolled up. A bounded share at a time, to hold up no new ones."""
-    earlier = Receipt.objects.filter(rolled_up=True, itemised=False).order_by("organisation", "settled_at")
-    for _ in range(_EARLIER_BATCHES):
-        if not earlier.exists():
-            return
-        with exclusive_transaction("roll-up"):
-            _itemise(list(earlier[:BATCH_RECEIPTS]))
-
-
-def _itemise(receipts: list[Receipt]) -> None:
-    itemising.add(receipts)
-    Receipt.objects.filter(pk__in=[receipt.pk for receipt in receipts]).update(rolled_up=True, itemised=True)
 
 
 def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:
