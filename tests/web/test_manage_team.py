@@ -4,7 +4,7 @@ import pytest
 from django.utils import timezone
 
 from draftline.accounts.models import Invitation, Membership, Organisation
-from draftline.keys import api_keys, playground
+from draftline.keys import api_keys
 from draftline.teams import invitations
 from tests.support.people import PASSWORD, person
 from tests.web.reading import elements, once, submit, text
@@ -91,7 +91,7 @@ def test_invitations_a_day_are_limited(owner, monkeypatch):
 
 def test_a_removed_member_loses_every_way_in_at_once(owner, developer, client):
     owner.give("5")
-    token, slug = playground.new_token(developer.member), owner.organisation.slug
+    token, slug = api_keys.new_playground_token(developer.member), owner.organisation.slug
     kept, their_old_secret = api_keys.create(owner.organisation, "Production", developer.user)
     new_secret = api_keys.rotate(kept, owner.user, api_keys.MAX_OVERLAP)
     assert all(works(client, each) for each in (token, developer.secret, their_old_secret))

@@ -6,7 +6,7 @@ from allauth.socialaccount.models import SocialAccount
 from django.test import Client
 
 from draftline.core.errors import DraftlineError
-from draftline.promos import campaigns, redeemers, redeeming
+from draftline.promos import campaigns, redeeming
 from draftline_billing.campaigns import Terms
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, Redemption
@@ -127,4 +127,4 @@ def test_staff_see_a_cluster_and_revoke_what_its_preview_showed(staff, owner):
     ],
 )
 def test_a_providers_spellings_are_one_inbox(one, another, is_same):
-    assert (redeemers.mailbox(one) == redeemers.mailbox(another)) is is_same
+    assert (redeeming.mailbox(one) == redeeming.mailbox(another)) is is_same

@@ -1,6 +1,6 @@
 from allauth.account.models import EmailAddress
 
-from draftline.credit import low_balance, monthly_cap
+from draftline.credit import limits
 from draftline.outbox import notices
 from tests.web.reading import element, text
 
@@ -17,12 +17,12 @@ def test_limits_are_saved_shown_and_removed(owner):
     assert "balance is below the threshold" in text(page, "limits")
     assert element(page, "id_low_balance_threshold")["value"] == "5.00"
     save(owner)
-    assert (monthly_cap.read(owner.organisation).budget, low_balance.threshold_of(owner.organisation)) == (None, None)
+    assert (limits.cap_of(owner.organisation).budget, limits.threshold_of(owner.organisation)) == (None, None)
 
 
 def test_a_bad_amount_is_refused_beside_its_field_and_nothing_is_saved(owner):
     assert "comma" in text(save(owner, "10", "1,5"), "id_low_balance_threshold_error")
-    assert monthly_cap.read(owner.organisation).budget is None
+    assert limits.cap_of(owner.organisation).budget is None
 
 
 def test_with_mail_off_the_page_says_so_and_shows_the_notices(owner, stranger):

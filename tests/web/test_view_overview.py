@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline.keys import api_keys, playground
+from draftline.keys import api_keys
 from draftline.usage.models import Receipt
 from draftline_billing.models import Grant
 from tests.web.reading import element, elements, text
@@ -63,7 +63,7 @@ def test_first_steps_tick_themselves(owner):
     assert done() == 2
     api_keys.revoke(owner.key, owner.user)
     assert done() == 1
-    playground.new_token(owner.member)
+    api_keys.new_playground_token(owner.member)
     owner.spend(key_id=owner.organisation.keys.get(is_playground=True).pk)
     assert done() == 2
 

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts import organisations, rate_limits, suspension, tiers, tokens
+from draftline.accounts import organisations, suspension, tiers, tokens
 from draftline.accounts.models import AuditEvent, ManagementToken, Tier
 from draftline.accounts.organisations import SET_LIMITS
 from draftline.accounts.permissions import (
@@ -143,7 +143,7 @@ def delete_tier(request: Request, pk: int) -> None:
 def get_limits(request: Request, reference: str) -> dict[str, Any]:
     """Staff: the rate limits of an organisation, named by its slug, its name or a member's address."""
     organisation = organisations.find(reference)
-    return {"organisation": organisation, "in_force": rate_limits.standing(organisation)}
+    return {"organisation": organisation, "in_force": tiers.summary_for(organisation)}
 
 
 @route(f"PATCH {_ORGANISATION}/limits", SET_LIMITS, shows=OrganisationLimits)

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from draftline.accounts import organisations, rate_limits, tiers
+from draftline.accounts import organisations, tiers
 from draftline.accounts.models import Tier
 from draftline.accounts.organisations import SET_LIMITS
 from draftline.accounts.rates import Rates
@@ -30,7 +30,7 @@ def set_limits(
 
     organisation = organisations.find(org)
     SET_LIMITS.run(None, organisation, **dict.fromkeys(Rates._fields if reset else ()) | given)
-    standing, own = rate_limits.standing(organisation), rate_limits.overrides(organisation)
+    standing, own = tiers.summary_for(organisation), tiers.overrides(organisation)
     overridden = [option for option, name in zip(_OPTIONS, Rates._fields, strict=True) if name in own]
     name = standing.tier.name if standing.tier else None
     facts = {"tier": name, "pinned": standing.is_pinned, "overridden": overridden}

@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from draftline.accounts import organisations, roles
 from draftline.accounts.models import Membership, User
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import not_found
 
 HEADER = "x-organisation"
 FIELD = "_organisation"  # forms and exports name the one that their page showed, which another tab may have left
@@ -31,7 +31,7 @@ def current(request: HttpRequest, memberships: list[Membership]) -> Membership:
             request.session[_IN_SESSION] = wanted  # or the next page would not show what the form did
         return by_slug[wanted]
     if FIELD in request.GET:
-        raise DraftlineError("That belongs to an organisation that you are not in.", status=404, code="not_found")
+        raise not_found("That belongs to an organisation that you are not in.")
     # A change that was meant for one organisation must never fall on another.
     if named or (wanted and request.method not in ("GET", "HEAD")):
         raise roles.not_a_member()

@@ -8,7 +8,7 @@ from draftline.accounts import audit_log, rates, tiers
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Membership, Organisation, Tier, User
 from draftline.accounts.tiers import RATE_FIELDS
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline_billing.models import Wallet
@@ -39,7 +39,7 @@ def create_for(user: User, name: str) -> Organisation:
         raise DraftlineError(f"You already own {MOST_OWNED} organisations. Close or hand over one first.", param="name")
     if theirs.exclude(suspended_for="").exists():
         message = "You cannot make an organisation while one of yours is suspended. Contact the staff of this site."
-        raise DraftlineError(message, status=403, code="permission_denied")
+        raise forbidden(message)
     return create(name, owner=user, slug=_free_slug(name))
 
 
@@ -77,11 +77,7 @@ def find(reference: str) -> Organisation:
         if matches:
             slugs = ", ".join(match.slug for match in matches)
             raise DraftlineError(f"{reference!r} fits several organisations. Name one of: {slugs}.")
-    raise DraftlineError(
-        f"There is no organisation {reference!r}. Give its slug, its name or a member's address.",
-        status=404,
-        code="not_found",
-    )
+    raise not_found(f"There is no organisation {reference!r}. Give its slug, its name or a member's address.")
 
 
 @transaction.atomic

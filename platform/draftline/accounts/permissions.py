@@ -15,7 +15,7 @@ from draftline.accounts import audit_log, credentials, current_organisation, rol
 from draftline.accounts.models import ApiKey, ManagementToken, Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import forbidden
 from draftline.core.rest.access import Access
 
 
@@ -53,7 +53,7 @@ def member_of(request: Request) -> Membership:
 def _check_scope(token: ManagementToken, any_of: Sequence[Scope]) -> None:
     if not set(any_of) & set(token.scopes):
         needs = f"a token with the scope {' or '.join(any_of)}" if any_of else "a signed-in person, and takes no token"
-        raise DraftlineError(f"This needs {needs}.", status=403, code="permission_denied")
+        raise forbidden(f"This needs {needs}.")
 
 
 class WithToken(BaseAuthentication):

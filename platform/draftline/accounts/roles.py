@@ -3,7 +3,7 @@
 from enum import StrEnum
 
 from draftline.accounts.models import Membership, Organisation
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden
 
 Role = Membership.Role
 
@@ -29,8 +29,7 @@ def may(member: Membership, ability: Ability) -> bool:
 
 def require(member: Membership, ability: Ability) -> None:
     if not may(member, ability):
-        message = f"With the role {member.role} you cannot {ability}. Ask an owner of the organisation."
-        raise DraftlineError(message, status=403, code="permission_denied")
+        raise forbidden(f"With the role {member.role} you cannot {ability}. Ask an owner of the organisation.")
 
 
 def lock_team(organisation: Organisation) -> None:
@@ -50,4 +49,4 @@ def locked(member: Membership, ability: Ability) -> Membership:
 
 def not_a_member() -> DraftlineError:
     message = "You are not a member of that organisation, so nothing was changed. Ask one of its owners to invite you."
-    return DraftlineError(message, status=403, code="permission_denied")
+    return forbidden(message)

@@ -9,7 +9,7 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import User
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
 
@@ -42,7 +42,7 @@ def _check_holds(actor: Actor, added: Collection[Permission]) -> None:
     names = sorted(f"{each.content_type.app_label}.{each.codename}" for each in added)
     if isinstance(actor, User) and (lacking := [name for name in names if not actor.has_perm(name)]):
         message = f"You can add only permissions that you hold. Ask a superuser for {', '.join(lacking[:5])}."
-        raise DraftlineError(message, status=403, code="permission_denied", param="permissions")
+        raise forbidden(message, param="permissions")
 
 
 @transaction.atomic

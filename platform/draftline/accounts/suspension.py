@@ -5,7 +5,7 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import forbidden
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline_billing.payments import auto_top_up
@@ -22,8 +22,7 @@ def lift(organisation: Organisation, actor: Actor) -> None:
 def check(reason: str) -> None:
     """`reason` is an organisation's `suspended_for`."""
     if reason:
-        message = f"This organisation is suspended: {reason.rstrip('.')}. Contact the staff of this site."
-        raise DraftlineError(message, status=403, code="permission_denied")
+        raise forbidden(f"This organisation is suspended: {reason.rstrip('.')}. Contact the staff of this site.")
 
 
 @transaction.atomic

@@ -1,5 +1,6 @@
-"""Tiers: the sets of rate limits that staff define, and which of them an organisation is on."""
+"""Tiers, and the rate limits in force for an organisation: its tier's, except where staff have set its own."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import IntegrityError, transaction
@@ -8,7 +9,8 @@ from django.db.models import F, QuerySet
 from draftline.accounts import audit_log, rates
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation, Tier
-from draftline.core.errors import DraftlineError
+from draftline.accounts.rates import Rates
+from draftline.core.errors import DraftlineError, not_found
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
 from draftline_billing import purchases
@@ -21,6 +23,22 @@ _TIER_OF = f"""
     SELECT * FROM {Tier._meta.db_table} WHERE id = %s OR from_paid_nanos <= ({{paid_nanos}})
     ORDER BY CASE WHEN id = %s THEN 0 ELSE 1 END, from_paid_nanos DESC LIMIT 1
 """
+
+
+@dataclass(frozen=True, slots=True)
+class NextTier:
+    name: str
+    to_pay_nanos: int
+    rates: Rates  # that would then be in force
+
+
+@dataclass(frozen=True, slots=True)
+class RateLimits:
+    tier: Tier | None
+    is_pinned: bool
+    rates: Rates
+    paid_nanos: int
+    next_tier: NextTier | None  # the nearest that paying would reach and that would raise a limit
 
 
 def of(organisation: Organisation) -> Tier | None:
@@ -43,7 +61,7 @@ def find(name: str) -> Tier:
         return tier
     names = ", ".join(tier.name for tier in in_order())
     remedy = f"The tiers are {names}." if names else "Make one with `draftline admin set-tier`."
-    raise DraftlineError(f"There is no tier {name!r}. {remedy}", status=404, code="not_found", param="tier")
+    raise not_found(f"There is no tier {name!r}. {remedy}", param="tier")
 
 
 def check(tier: Tier, **changes: Any) -> dict[str, Any]:
@@ -115,3 +133,31 @@ CHANGE_TIER = Action("TierChanges", "accounts.change_tier", save, _TIER)
 
 
 ADD_TIER = Action("NewTier", "accounts.add_tier", CHANGE_TIER.rule, requiring(_TIER, "name"))
+
+
+def rates_in_force(organisation: Organisation) -> Rates:
+    return _on_tier(organisation, of(organisation))
+
+
+def overrides(organisation: Organisation) -> dict[str, int]:
+    return {name: limit for name in Rates._fields if (limit := getattr(organisation, name)) is not None}
+
+
+def summary_for(organisation: Organisation) -> RateLimits:
+    tier, paid_nanos = of(organisation), purchases.paid_nanos(organisation.wallet_id)
+    is_pinned, rates = organisation.pinned_tier_id is not None, _on_tier(organisation, tier)
+    return RateLimits(
+        tier, is_pinned, rates, paid_nanos, None if is_pinned else _next_tier(organisation, rates, paid_nanos)
+    )
+
+
+def _next_tier(organisation: Organisation, now: Rates, paid_nanos: int) -> NextTier | None:
+    for tier in in_order():
+        to_pay_nanos, rates = (tier.from_paid_nanos or 0) - paid_nanos, _on_tier(organisation, tier)
+        if to_pay_nanos > 0 and rates.exceed(now):
+            return NextTier(tier.name, to_pay_nanos, rates)
+    return None
+
+
+def _on_tier(organisation: Organisation, tier: Tier | None) -> Rates:
+    return (tier.rates if tier else Rates())._replace(**overrides(organisation))

@@ -9,7 +9,7 @@ from draftline.accounts.audit_log import Actor
 from draftline.catalogue import offers
 from draftline.catalogue.models import Alias, Model
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline_billing.database import exclusive_transaction, select_rows
 
@@ -33,7 +33,7 @@ def point(name: str, target: str, actor: Actor) -> Alias:
     with exclusive_transaction(offers.NAMES):
         if hidden := offers.model_named(name):
             message = f"That would hide the model {hidden}. Choose another name, or remove that model first."
-            raise DraftlineError(message, status=409, code="already_exists", param="name")
+            raise conflict(message, param="name", code="already_exists")
         aliases = Alias.objects.in_bulk()
         by_name = {each.name.lower(): each for each in aliases.values()}
         alias = by_name.setdefault(name.lower(), Alias(name=name))
@@ -50,7 +50,7 @@ def point(name: str, target: str, actor: Actor) -> Alias:
 def remove(alias: Alias, actor: Actor) -> None:
     with exclusive_transaction(offers.NAMES):
         if other := Alias.objects.filter(via=alias).first():
-            raise DraftlineError(f"The alias {other} names it. Move that first.", status=409, code="conflict")
+            raise conflict(f"The alias {other} names it. Move that first.")
         audit_log.record(actor, "alias.removed", None, name=alias.name)
         alias.delete()
 
@@ -58,7 +58,7 @@ def remove(alias: Alias, actor: Actor) -> None:
 def find(name: str) -> Alias:
     if name.isprintable() and (alias := Alias.objects.filter(name__iexact=name).first()):
         return alias
-    raise DraftlineError(f"There is no alias {name[:100]!r}.", status=404, code="not_found")
+    raise not_found(f"There is no alias {name[:100]!r}.")
 
 
 def _path(alias: Alias, aliases: dict[int, Alias], until: Alias | None = None) -> list[Alias]:

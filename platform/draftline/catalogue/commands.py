@@ -28,6 +28,8 @@ app = typer.Typer()
 
 
 _TERMS = CHANGE_MODEL.only(*(each.name for each in PRICES), "context_length", "private_to")
+PoolName = Annotated[str, typer.Option("--pool", metavar="POOL")]
+KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only this key of the organisation's.")]
 
 
 @command(app, _TERMS)
@@ -170,10 +172,6 @@ def remove_pool(name: Name) -> Result:
     offers.remove_pool(pool, None)
     rest = f" These are no longer pinned to it: {', '.join(pinned)}." if pinned else ""
     return Result({"removed": name, "unpinned": pinned}, f"Removed the pool {name}.{rest}")
-
-
-PoolName = Annotated[str, typer.Option("--pool", metavar="POOL")]
-KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only this key of the organisation's.")]
 
 
 @command(app, ADD_PIN)

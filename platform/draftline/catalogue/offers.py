@@ -13,7 +13,7 @@ from draftline.accounts.audit_log import Actor
 from draftline.catalogue import access, announcements, pins, price_history
 from draftline.catalogue.models import Alias, Model
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.rows import apply
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.fleet.lookups import live_workers
@@ -24,6 +24,9 @@ from draftline_billing.database import exclusive_transaction
 
 NAMES = "names of models"  # the lock under which a model or an alias takes one
 _LAST_YEAR = 2200
+_PRICE = "USD for a million tokens."
+_CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
+NEEDED_OF_A_MODEL = ("input_price_nanos", "output_price_nanos", "context_length")
 
 
 def on_offer() -> QuerySet[Model]:
@@ -95,22 +98,21 @@ def _keep_served_name(model: Model) -> None:
     """A pool that names no model asks its workers for each by its name on offer, so a rename must keep that."""
     listed = Worker.objects.filter(pool__offered_models=model).values_list("adapters", flat=True)
     if any(adapter.lower() == model.name.lower() for adapters in listed for adapter in adapters or ()):
-        message = "Its workers know its adapter by this name. Give it an alias instead."
-        raise DraftlineError(message, status=409, code="conflict", param="name")
+        raise conflict("Its workers know its adapter by this name. Give it an alias instead.", param="name")
     for pool in Pool.objects.filter(Q(offered_models=model) | Q(twin_of__offered_models=model), served_model=""):
         if compatibility.models_of(pool).keys() == {model.name}:
             Pool.objects.filter(pk=pool.pk, served_model="").update(served_model=model.name)
         elif pool.workers.exists():
             message = f"The workers of {pool} are asked for it by this name. First move it to a pool of its own."
-            raise DraftlineError(message, status=409, code="conflict", param="name")
+            raise conflict(message, param="name")
 
 
 def _check_name_and_successor(model: Model) -> None:
     if Model.objects.filter(name__iexact=model.name).exclude(pk=model.pk).exists():
-        raise DraftlineError(f"The model {model} already exists.", status=409, code="already_exists", param="name")
+        raise conflict(f"The model {model} already exists.", param="name", code="already_exists")
     if Alias.objects.filter(name__iexact=model.name).exists():
         message = f"The alias {model} would hide it. Choose another name, or remove that alias first."
-        raise DraftlineError(message, status=409, code="already_exists", param="name")
+        raise conflict(message, param="name", code="already_exists")
     successor = model.successor
     while successor and successor.pk != model.pk:
         successor = successor.successor
@@ -136,7 +138,7 @@ def take_pool_off(model: Model, pool: Pool, actor: Actor) -> None:
 @transaction.atomic
 def remove_model(model: Model, actor: Actor) -> None:
     if alias := Alias.objects.filter(model=model).first():
-        raise DraftlineError(f"The alias {alias} names it. Move or remove that first.", status=409, code="conflict")
+        raise conflict(f"The alias {alias} names it. Move or remove that first.")
     audit_log.record(actor, "model.removed", None, name=model.name)
     model.delete()
 
@@ -149,8 +151,7 @@ def find_model(name: str, param: str | None = None) -> Model:
     if model := model_named(name):
         return model
     known = ", ".join(Model.objects.order_by("name").values_list("name", flat=True)[:20]) or "none yet"
-    message = f"There is no model {name[:100]!r}. The models are: {known}."
-    raise DraftlineError(message, status=404, code="not_found", param=param)
+    raise not_found(f"There is no model {name[:100]!r}. The models are: {known}.", param=param)
 
 
 @transaction.atomic
@@ -158,9 +159,8 @@ def remove_pool(pool: Pool, actor: Actor) -> None:
     """Its pins go with it, and its models lose it. Its receipts and its costs stay."""
     rows.lock(pool, no_key=False)
     if count := pool.workers.count():
-        raise DraftlineError(
+        raise conflict(
             f"The pool {pool} still has {count} worker{'' if count == 1 else 's'}. Drain and remove them first.",
-            status=409,
             code="pool_in_use",
         )
     for pin in pool.pins.select_related("organisation"):
@@ -173,8 +173,6 @@ def remove_pool(pool: Pool, actor: Actor) -> None:
     pool.delete()
 
 
-_PRICE = "USD for a million tokens."
-_CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
 PRICES = (
     Field("input_price_nanos", Kind.USD, "Input price", _PRICE),
     Field("cached_input_price_nanos", Kind.USD, "Cached price", _CACHED, clearable=True),
@@ -207,7 +205,6 @@ _MODEL = (
     ),
 )
 CHANGE_MODEL = Action("OfferChanges", "fleet.change_model", save_model, _MODEL)
-NEEDED_OF_A_MODEL = ("input_price_nanos", "output_price_nanos", "context_length")
 ADD_MODEL = Action(
     "NewOffer", "fleet.add_model", CHANGE_MODEL.rule, requiring(_MODEL, "name", "pools", *NEEDED_OF_A_MODEL)
 )

@@ -8,7 +8,7 @@ from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import ApiKey, Organisation
 from draftline.catalogue.models import Pin
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.fleet import lookups
 from draftline.fleet.models import Pool
@@ -34,11 +34,10 @@ def _check(organisation: Organisation, pool: Pool, key: ApiKey | None) -> None:
     if key and key.organisation_id != organisation.pk:
         raise _no_key(organisation, key.pk)
     if pool.dedicated_to_id not in (None, organisation.pk):
-        raise DraftlineError(
+        raise conflict(
             f"The pool {pool} is dedicated to {pool.dedicated_to}. Choose another pool, or make this one shared.",
-            status=409,
-            code="pool_in_use",
             param="pool",
+            code="pool_in_use",
         )
 
 
@@ -52,7 +51,7 @@ def find(organisation: Organisation, pool: Pool, key: ApiKey | None) -> Pin:
     if pin := listed().filter(organisation=organisation, pool=pool, key=key).first():
         return pin
     who = f"The key {key.pk}" if key else f"The organisation {organisation.slug}"
-    raise DraftlineError(f"{who} is not pinned to {pool}. list-pins shows the pins.", status=404, code="not_found")
+    raise not_found(f"{who} is not pinned to {pool}. list-pins shows the pins.")
 
 
 def find_key(organisation: Organisation, key_id: int | None) -> ApiKey | None:

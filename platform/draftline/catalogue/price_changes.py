@@ -11,7 +11,7 @@ from draftline.catalogue import announcements, offers, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.catalogue.offers import PRICES
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 
 
@@ -24,7 +24,7 @@ def schedule(model: Model, actor: Actor, *, starts_at: datetime, **prices: int |
     price_history.note(model)
     if model.price_changes.filter(starts_at=starts_at).exists():
         message = f"{model} already has a change at that moment. Cancel it first."
-        raise DraftlineError(message, status=409, code="already_exists", param="starts_at")
+        raise conflict(message, param="starts_at", code="already_exists")
     price_history.refuse_if_any_after(model, starts_at)
     change = PriceChange(model=model, starts_at=starts_at)
     earlier = price_history.terms_of(price_history.before(change) or model)
@@ -42,7 +42,7 @@ def cancel(change: PriceChange, actor: Actor) -> None:
     rows.lock(change.model, no_key=False)
     rows.lock(change, no_key=False)
     if change.starts_at <= timezone.now():
-        raise DraftlineError("That change has already come into force. Schedule another.", status=409, code="conflict")
+        raise conflict("That change has already come into force. Schedule another.")
     price_history.refuse_if_any_after(change.model, change.starts_at)
     announcements.withdraw(announcements.price_occasion(change), f"The price change for {change.model} is cancelled")
     audit_log.record(actor, "model.price_cancelled", None, name=change.model.name, at=change.starts_at.isoformat())
@@ -52,7 +52,7 @@ def cancel(change: PriceChange, actor: Actor) -> None:
 def find(model: Model, change_id: int) -> PriceChange:
     if change := model.price_changes.filter(pk=change_id).first():
         return change
-    raise DraftlineError(f"{model} has no price change with that id.", status=404, code="not_found")
+    raise not_found(f"{model} has no price change with that id.")
 
 
 SCHEDULE_PRICES = Action(

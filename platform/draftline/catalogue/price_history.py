@@ -11,7 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from draftline.catalogue.models import PRICE_FIELDS, Model, PriceChange, Priced
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import conflict
 from draftline_billing.database import select_rows
 from draftline_billing.prices import Price
 
@@ -66,8 +66,7 @@ def note(model: Model) -> None:
 def refuse_if_any_after(model: Model, moment: datetime) -> None:
     """A change has all three prices, as they were announced. So it would undo whatever was done before it."""
     if later := model.price_changes.filter(starts_at__gt=moment, is_applied=False).order_by("starts_at").last():
-        message = f"{later} would undo this. Cancel it (its id is {later.pk}), and schedule it again afterwards."
-        raise DraftlineError(message, status=409, code="conflict")
+        raise conflict(f"{later} would undo this. Cancel it (its id is {later.pk}), and schedule it again afterwards.")
 
 
 def before(change: PriceChange) -> PriceChange | None:

@@ -15,6 +15,27 @@ from draftline.core import json_codec, startup
 from draftline.core.errors import DraftlineError
 from draftline.core.staff_actions import Action, Field, Kind
 
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Given = dict[str, Any]  # by the names of the action's fields. What was left out is not there
+prints_json = ContextVar("prints_json", default=False)  # for a command that shows its progress
+_MOMENTS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"]
+_TYPES: dict[Kind, tuple[Any, str | None]] = {
+    Kind.WHOLE: (int, "N"),
+    Kind.NUMBER: (float, "N"),
+    Kind.USD: (str, "USD"),
+    Kind.SWITCH: (bool, None),
+    Kind.WORDS: (str, "NAME,..."),
+    Kind.SAMPLING: (str, "NAME=VALUE,..."),
+    Kind.RECORD: (str, "NAME"),
+    Kind.RECORDS: (list[str], "NAME"),
+    **dict.fromkeys([Kind.MOMENT, Kind.FIRST_DAY, Kind.LAST_DAY], (datetime, "YYYY-MM-DD[THH:MM]")),
+}
+
+
+class Result(NamedTuple):
+    data: dict[str, Any]  # what --json prints
+    text: str
+
 
 def export_data_dir(path: Path | None) -> Path | None:
     # Settings come from the environment alone, and child processes inherit it.
@@ -35,14 +56,6 @@ DataDir = Annotated[
 ]
 
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-
-
-class Result(NamedTuple):
-    data: dict[str, Any]  # what --json prints
-    text: str
-
-
 def report(as_json: bool, data: dict[str, Any], text: str) -> None:
     print(json_codec.encode(data).decode() if as_json else text)
 
@@ -55,23 +68,6 @@ def table(rows: Sequence[Mapping[str, object]]) -> str:
     lines += [["-" if cell in (None, "") else str(cell) for cell in row.values()] for row in rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-
-
-Given = dict[str, Any]  # by the names of the action's fields. What was left out is not there
-prints_json = ContextVar("prints_json", default=False)  # for a command that shows its progress
-
-_MOMENTS = ["%Y-%m-%d", "%Y-%m-%dT%H:%M", "%Y-%m-%dT%H:%M:%S", "%Y-%m-%d %H:%M:%S"]
-_TYPES: dict[Kind, tuple[Any, str | None]] = {
-    Kind.WHOLE: (int, "N"),
-    Kind.NUMBER: (float, "N"),
-    Kind.USD: (str, "USD"),
-    Kind.SWITCH: (bool, None),
-    Kind.WORDS: (str, "NAME,..."),
-    Kind.SAMPLING: (str, "NAME=VALUE,..."),
-    Kind.RECORD: (str, "NAME"),
-    Kind.RECORDS: (list[str], "NAME"),
-    **dict.fromkeys([Kind.MOMENT, Kind.FIRST_DAY, Kind.LAST_DAY], (datetime, "YYYY-MM-DD[THH:MM]")),
-}
 
 
 def command(

@@ -36,6 +36,18 @@ class ContextExceeded(DraftlineError):
         self.prompt_tokens = prompt_tokens
 
 
+def not_found(message: str, param: str | None = None) -> DraftlineError:
+    return DraftlineError(message, status=404, code="not_found", param=param)
+
+
+def forbidden(message: str, param: str | None = None) -> DraftlineError:
+    return DraftlineError(message, status=403, code="permission_denied", param=param)
+
+
+def conflict(message: str, param: str | None = None, code: str = "conflict") -> DraftlineError:
+    return DraftlineError(message, status=409, code=code, param=param)
+
+
 def unsupported(param: str, message: str) -> DraftlineError:
     return DraftlineError(message, code="unsupported_parameter", param=param)
 

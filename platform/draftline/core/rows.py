@@ -8,7 +8,7 @@ from django.core.exceptions import ObjectDoesNotExist, ValidationError
 from django.db import models
 from django.db.models import Model
 
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 
 
 def lock(row: Model, *, no_key: bool = True) -> None:
@@ -16,7 +16,7 @@ def lock(row: Model, *, no_key: bool = True) -> None:
     try:
         row.refresh_from_db(from_queryset=type(row)._default_manager.select_for_update(no_key=no_key))
     except ObjectDoesNotExist:
-        raise DraftlineError(f"{row} has just been removed.", status=404, code="not_found") from None
+        raise not_found(f"{row} has just been removed.") from None
 
 
 def apply(row: models.Model, fields: Mapping[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.usage import receipts
@@ -106,7 +106,7 @@ def refund(receipt: Receipt, actor: Actor, *, reason: str) -> list[Grant]:
 def find_grant(grant_id: int) -> Grant:
     found = Grant.objects.filter(pk=grant_id).first()
     if found is None:
-        raise DraftlineError("There is no grant with that id.", status=404, code="not_found")
+        raise not_found("There is no grant with that id.")
     return found
 
 
@@ -114,7 +114,7 @@ def find_receipt(organisation: Organisation, any_id: str) -> Receipt:
     receipt = receipts.find(organisation, any_id)
     if receipt is None:
         message = f"{organisation.slug} has no finished request with that id. Give the `id` of a response."
-        raise DraftlineError(message, status=404, code="not_found", param="request")
+        raise not_found(message, param="request")
     return receipt
 
 

@@ -9,7 +9,7 @@ from drf_spectacular.utils import OpenApiParameter
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts import organisations, rate_limits
+from draftline.accounts import organisations, tiers
 from draftline.accounts.api import OrganisationFilter, RateLimits
 from draftline.accounts.organisations import ORGANISATION
 from draftline.accounts.permissions import (
@@ -27,7 +27,7 @@ from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, TypedUsd, Usd, perform, shape_of, validated
 from draftline.core.staff_actions import Field, Kind
-from draftline.credit import adjustments, low_balance, monthly_cap
+from draftline.credit import adjustments, limits
 from draftline.credit.adjustments import GRANT, REFUND, REVOKE
 from draftline.outbox.models import Notice
 from draftline_billing import wallets
@@ -126,9 +126,9 @@ def get_limits(request: Request) -> dict[str, Any]:
     """The organisation's rate limits, its monthly cap and its low-balance threshold."""
     organisation = organisation_of(request)
     return {
-        "rate_limits": rate_limits.standing(organisation),
-        "cap": monthly_cap.read(organisation),
-        "threshold_nanos": low_balance.threshold_of(organisation),
+        "rate_limits": tiers.summary_for(organisation),
+        "cap": limits.cap_of(organisation),
+        "threshold_nanos": limits.threshold_of(organisation),
     }
 
 
@@ -139,9 +139,9 @@ def change_limits(request: Request) -> Any:
     with transaction.atomic():
         rows.lock(organisation)
         if "monthly_cap" in changes:
-            monthly_cap.set_cap(organisation, changes["monthly_cap"], user_of(request))
+            limits.set_cap(organisation, changes["monthly_cap"], user_of(request))
         if "low_balance_threshold" in changes:
-            low_balance.set_threshold(organisation, changes["low_balance_threshold"], user_of(request))
+            limits.set_threshold(organisation, changes["low_balance_threshold"], user_of(request))
     return get_limits(request)
 
 

@@ -4,7 +4,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 from draftline.core.rows import check_fields
 from draftline.fleet.addresses import normalise_address
 from draftline.fleet.models import Pool, Worker
@@ -31,11 +31,11 @@ def find_pool(name: str) -> Pool:
     if pool := Pool.objects.filter(name=name).first():
         return pool
     known = ", ".join(Pool.objects.order_by("name").values_list("name", flat=True)[:20]) or "none yet"
-    raise DraftlineError(f"There is no pool {name}. The pools are: {known}.", status=404, code="not_found")
+    raise not_found(f"There is no pool {name}. The pools are: {known}.")
 
 
 def find_worker(address: str) -> Worker:
     url = clean_address(address)
     if worker := Worker.objects.select_related("pool").filter(url=url).first():
         return worker
-    raise DraftlineError(f"There is no worker at {url}. list-workers shows them.", status=404, code="not_found")
+    raise not_found(f"There is no worker at {url}. list-workers shows them.")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from django.utils.crypto import salted_hmac
 
-from draftline.accounts import credentials, rate_limits
+from draftline.accounts import credentials, tiers
 from draftline.accounts.rates import Rates
 from draftline.catalogue import access
 from draftline_billing import purchases
@@ -36,7 +36,7 @@ def load_caller(secret_hash: str) -> Caller | str:
         key_id=key.pk,
         organisation_id=organisation.pk,
         wallet_id=organisation.wallet_id,
-        organisation_rates=rate_limits.in_force(organisation),
+        organisation_rates=tiers.rates_in_force(organisation),
         key_rates=key.rates,
         allowed_models=key.limited_to,
         standing=access.standing_of(key),

@@ -10,7 +10,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts import rate_limits, roles
+from draftline.accounts import roles, tiers
 from draftline.accounts.api import TierInForce, rate
 from draftline.accounts.models import ApiKey
 from draftline.accounts.permissions import (
@@ -149,7 +149,7 @@ def rotate_key(request: Request, pk: int) -> Response:
 def this_key(request: Request) -> Response:
     """The limits and the spend of the key that asks, and its organisation's rate limits."""
     key = key_of(request)
-    return _shown(key, organisation_limits=TierInForce(rate_limits.standing(key.organisation)).data)
+    return _shown(key, organisation_limits=TierInForce(tiers.summary_for(key.organisation)).data)
 
 
 def _shown(key: ApiKey, status: int = 200, **more: object) -> Response:

@@ -1,14 +1,20 @@
+"""Making, rotating and revoking API keys. Only a hash is stored, so a secret is shown once."""
+
 from datetime import timedelta
 
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from draftline.accounts import audit_log
+from draftline.accounts import audit_log, credentials, roles
 from draftline.accounts.credentials import hash_secret, hint_of, new_secret
-from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
+from draftline.accounts.models import ApiKey, Membership, Organisation, TemporarySecret, User
 from draftline.core.errors import DraftlineError
 from draftline.core.text import one_line
+
+MAX_OVERLAP = timedelta(days=7)
+PLAYGROUND_TOKEN_LIFETIME = timedelta(minutes=5)
+_MOST_TOKENS = 10  # a member's open tabs
 
 
 @transaction.atomic
@@ -43,9 +49,6 @@ def rotate(key: ApiKey, user: User, overlap: timedelta = timedelta()) -> str:
     return secret
 
 
-MAX_OVERLAP = timedelta(days=7)
-
-
 @transaction.atomic
 def revoke(key: ApiKey, user: User | None) -> None:
     if ApiKey.objects.filter(pk=key.pk, revoked_at=None).update(revoked_at=timezone.now()):
@@ -63,3 +66,30 @@ def revoke_those_of(holder: User, organisation: Organisation, actor: User | None
 
 def listed(organisation: Organisation) -> QuerySet[ApiKey]:
     return organisation.keys.filter(is_playground=False)
+
+
+@transaction.atomic
+def new_playground_token(member: Membership) -> str:
+    """A short-lived secret of the member's playground key. The page calls the gateway with it, like any program."""
+    # Under this lock two tabs make one key, and a removal either comes first or finds the token.
+    member = roles.locked(member, roles.Ability.USE)
+    key, _ = ApiKey.objects.get_or_create(
+        organisation=member.organisation,
+        created_by=member.user,
+        is_playground=True,
+        revoked_at=None,
+        defaults={
+            "name": f"Playground ({member.user.email})"[:100],
+            "hint": "playground",
+            "secret_hash": credentials.hash_secret(credentials.new_secret()),  # which nobody is told
+        },
+    )
+    older = key.temporary_secrets.order_by("-pk").values_list("pk", flat=True)[_MOST_TOKENS - 1 :]
+    key.temporary_secrets.filter(pk__in=list(older)).delete()
+    token, expires_at = credentials.new_secret(), timezone.now() + PLAYGROUND_TOKEN_LIFETIME
+    key.temporary_secrets.create(secret_hash=credentials.hash_secret(token), holder=member.user, expires_at=expires_at)
+    return token
+
+
+def end_playground_tokens(user: User) -> None:
+    TemporarySecret.objects.filter(holder=user, key__is_playground=True).delete()

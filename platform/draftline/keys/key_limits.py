@@ -1,4 +1,7 @@
-"""What a key may do: its budget, expiry, allowed models and rate limits. The gateway enforces them."""
+"""A key's limits: its budget, expiry, allowed models and rate limits. The gateway enforces them.
+
+Allowed models are stored by id, so the limit follows a model through a change of name.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -6,19 +9,22 @@ from datetime import datetime
 from typing import Any
 
 from django.db import transaction
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, Q, Subquery
 from django.utils import timezone
 
 from draftline.accounts import audit_log, credentials, rates
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
 from draftline.accounts.rates import Rates
+from draftline.catalogue import aliases, offers
 from draftline.core.errors import DraftlineError
-from draftline.keys import allowed_models, api_keys
+from draftline.keys import api_keys
 from draftline.reports import model_names
 from draftline.usage.models import Receipt, newest_with
 from draftline_billing import budgets, spending
 from draftline_billing.models import Budget
 from draftline_billing.spending import Spending
+
+Allowed = dict[str, int]  # from each model's name to its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,13 +62,13 @@ def with_spending(its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
     }
     names = model_names.present()
     return [
-        KeyWithSpending(key, list(allowed_models.shown(key, names)), found[credentials.spender(key.pk)], *times[key.pk])
+        KeyWithSpending(key, list(models_of(key, names)), found[credentials.spender(key.pk)], *times[key.pk])
         for key in its_keys
     ]
 
 
 def read(key: ApiKey) -> KeyLimits:
-    limits = KeyLimits(expires_at=key.expires_at, allowed_models=list(allowed_models.shown(key)), **key.rates._asdict())
+    limits = KeyLimits(expires_at=key.expires_at, allowed_models=list(models_of(key)), **key.rates._asdict())
     budget = Budget.objects.filter(wallet=key.organisation.wallet_id, spender=credentials.spender(key.pk)).first()
     return replace(limits, budget_nanos=budget.limit_nanos, budget_period=budget.period) if budget else limits
 
@@ -89,7 +95,7 @@ def change(key: ApiKey, user: User | None, **changes: Any) -> None:
     if new.expires_at and new.expires_at != old.expires_at:  # an expired key can keep its expiry
         credentials.check_expiry(new.expires_at)
     if "allowed_models" in changes:
-        key.allowed_models = allowed_models.chosen(key, new.allowed_models)
+        key.allowed_models = _resolve_models(key, new.allowed_models)
         new = replace(new, allowed_models=list(key.allowed_models))
     if _for_the_log(new) == _for_the_log(old):
         return
@@ -103,7 +109,7 @@ def change(key: ApiKey, user: User | None, **changes: Any) -> None:
 
 
 def model_choices(organisation: Organisation, already_allowed: Collection[str] = ()) -> list[str]:
-    return sorted({*allowed_models.choices(organisation), *already_allowed})
+    return sorted({*_offered_to(organisation), *already_allowed})
 
 
 def _for_the_log(limits: KeyLimits) -> dict[str, object]:
@@ -114,3 +120,32 @@ def _for_the_log(limits: KeyLimits) -> dict[str, object]:
         "allowed_models": list(limits.allowed_models),
         **{name: limit for name in Rates._fields if (limit := getattr(limits, name))},
     }
+
+
+def models_of(key: ApiKey, names: dict[int, str] | None = None) -> Allowed:
+    """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
+    if not (stored := key.limited_to):
+        return {}
+    names = model_names.present() if names is None else names
+    taken = {name.lower() for name in names.values()}
+    found = {names.get(pk) or name + " (removed)" * (name.lower() in taken): pk for name, pk in stored.items()}
+    return dict(sorted(found.items()))
+
+
+def _offered_to(organisation: Organisation) -> Allowed:
+    offered = offers.on_offer().filter(Q(is_private=False) | Q(private_to=organisation))
+    return dict(offered.values_list("name", "pk"))
+
+
+def _resolve_models(key: ApiKey, names: Sequence[str]) -> Allowed:
+    """Each name is of a model on offer, of an alias of one, or of one that the key is allowed already."""
+    if not names:
+        return {}
+    known = _offered_to(key.organisation) | models_of(key)
+    by_name, by_id = {name.lower(): name for name in known}, {pk: name for name, pk in known.items()}
+    by_name |= {alias.lower(): by_id[pk] for alias, pk in aliases.model_ids().items() if pk in by_id}
+    for name in names:
+        if name.lower() not in by_name:
+            message = f"There is no model named {name[:100]!r}. GET /v1/models lists the models on offer."
+            raise DraftlineError(message, code="model_not_found", param="allowed_models")
+    return {name: known[name] for name in sorted(by_name[each.lower()] for each in names)}

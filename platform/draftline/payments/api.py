@@ -17,7 +17,7 @@ from draftline.accounts.permissions import (
 )
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import not_found
 from draftline.core.rest.access import Access
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, TypedUsd, Usd, validated
@@ -116,7 +116,7 @@ def get_auto_top_up(request: Request) -> AutoTopUp:
     """Auto top-up's terms and its state."""
     if terms := auto_top_up.of_wallet(organisation_of(request).wallet_id):
         return terms
-    raise DraftlineError("Auto top-up has never been set up. PUT its terms here.", status=404, code="not_found")
+    raise not_found("Auto top-up has never been set up. PUT its terms here.")
 
 
 @route("PUT /api/v1/auto-top-up", PAYER, body=AutoTopUpTerms, shows=AutoTopUpOut)

@@ -17,7 +17,7 @@ from draftline.accounts.permissions import (
     key_of,
     user_of,
 )
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import not_found
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, Usd, perform, refuse_other_filters, validated
@@ -143,7 +143,7 @@ def get_campaign(request: Request, pk: int) -> Campaign:
     """Staff: one campaign and its results."""
     if campaign := Campaign.objects.filter(pk=pk).first():
         return campaign
-    raise DraftlineError("There is no campaign with that id.", status=404, code="not_found")
+    raise not_found("There is no campaign with that id.")
 
 
 @route("PATCH /api/v1/campaigns/<int:pk>", Staff("billing.change_campaign"), body=Switch, shows=CampaignOut)
@@ -178,7 +178,7 @@ def get_code(request: Request, code: str) -> PromoCode:
     try:
         return promos.find(code)
     except BillingError as refusal:
-        raise DraftlineError(refusal.message, status=404, code="not_found") from None
+        raise not_found(refusal.message) from None
 
 
 @route("PATCH /api/v1/codes/<str:code>", Staff("billing.change_promocode"), body=Switch, shows=CodeOut)

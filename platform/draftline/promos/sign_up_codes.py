@@ -9,7 +9,7 @@ from django.http import HttpRequest, QueryDict
 from draftline.accounts import organisations
 from draftline.accounts.models import Organisation, User
 from draftline.core.errors import DraftlineError
-from draftline.promos import redeemers, redeeming
+from draftline.promos import redeeming
 from draftline_billing import promos
 from draftline_billing.errors import BillingError
 from draftline_billing.models import WaitingCode
@@ -63,7 +63,7 @@ def redeem_waiting(request: HttpRequest, user: User, organisation: Organisation 
     if (
         waiting is None
         or (untried and waiting.needs)
-        or (settings.MAIL_ENABLED and redeemers.awaits_verification(user))
+        or (settings.MAIL_ENABLED and redeeming.awaits_verification(user))
     ):
         return
     with transaction.atomic():

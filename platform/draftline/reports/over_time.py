@@ -12,8 +12,8 @@ from django.db.models import Q
 
 from draftline.accounts.models import Organisation
 from draftline.core.errors import DraftlineError
-from draftline.reports import model_names, runs, sums
-from draftline.reports.runs import Run
+from draftline.reports import model_names, sums
+from draftline.reports.sums import Run
 from draftline.usage import totals
 from draftline.usage.models import Rollup
 from draftline.usage.totals import Totals
@@ -96,10 +96,10 @@ def between(
     # For each run of roll-ups that is needed, the buckets that it is added to or taken from.
     uses: dict[Run, list[tuple[datetime, int]]] = defaultdict(list)
     for start, end in pairwise(edges):
-        for run, sign in runs.between(start, end):
+        for run, sign in sums.between(start, end):
             uses[run].append((start, sign))
     # Over the whole range, what one bucket adds and its neighbour takes away cancels.
-    whole = runs.joined({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
+    whole = sums.joined({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
 
     with snapshot():
         rollups = organisation.rollups.filter(of_model, **filters)

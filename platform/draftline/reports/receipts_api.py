@@ -19,7 +19,7 @@ from draftline.accounts.permissions import (
     key_of,
     organisation_of,
 )
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import not_found
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, Usd, moment, validated
 from draftline.reports import exports, search
@@ -131,8 +131,7 @@ def get_receipt(request: Request) -> Receipt | Response:
         return receipt
     if refusal := refusals.find(organisation, any_id):
         return Response({"data": ReceiptOut(refusals.as_receipt(refusal), context={"cause": refusal.cause}).data})
-    message = "Your organisation has no finished request with that id. Give the `id` of a response."
-    raise DraftlineError(message, status=404, code="not_found", param="id")
+    raise not_found("Your organisation has no finished request with that id. Give the `id` of a response.", param="id")
 
 
 @route("GET /api/v1/requests", READS_USAGE, query=SearchQuery, lists=ReceiptOut)

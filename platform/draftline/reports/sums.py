@@ -1,21 +1,26 @@
-"""Roll-ups added together by the database. Making an object of each row would be most of a report's time."""
+"""Summing roll-ups in the database, from the fewest that make up a stretch of time.
 
-from collections.abc import Collection, Iterator, Sequence
+A day in Berlin is a UTC day, plus the hour before it and less its own last hour: three rows in place of 24. Where the
+finer ones are no longer kept, the nearest UTC days are used. An object for each row would be most of a report's time.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
 from django.db.models import Aggregate, QuerySet, Sum, TextField
 
-from draftline.reports.runs import Run
 from draftline.usage import histograms, totals
 from draftline.usage.models import Rollup
-from draftline.usage.totals import Totals
+from draftline.usage.totals import PERIOD_LENGTHS, Totals, period_start
 
 _read_histograms = msgspec.json.Decoder(list[dict[int, int]]).decode
 _SUMMED = totals.SUMS + totals.HISTOGRAMS
+_COARSEST_FIRST = (Rollup.Period.DAY, Rollup.Period.HOUR, Rollup.Period.MINUTE)
 
 
 class _Joined(Aggregate):
@@ -24,6 +29,14 @@ class _Joined(Aggregate):
 
     def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
         return self.as_sql(compiler, connection, template="GROUP_CONCAT(%(expressions)s)", **extra)
+
+
+class Run(NamedTuple):
+    """The roll-ups of one period that begin at `start` or later, and before `end`."""
+
+    period: Rollup.Period
+    start: datetime
+    end: datetime
 
 
 def by(rollups: QuerySet[Rollup], *columns: str) -> Iterator[tuple[tuple[Any, ...], Totals]]:
@@ -70,3 +83,33 @@ def _totals(parts: Sequence[Any]) -> Totals:
     for name, joined in zip(totals.HISTOGRAMS, parts[len(totals.SUMS) :], strict=True):
         setattr(sums, name, histograms.merged(_read_histograms(f"[{joined}]")))
     return sums
+
+
+def between(start: datetime, end: datetime, level: int = 0, sign: int = 1) -> Iterator[tuple[Run, int]]:
+    """Each with 1 if it is added and -1 if it is taken away. The ends are whole minutes in UTC."""
+    if end < start:
+        start, end, sign = end, start, -sign
+    if end == start or level == len(_COARSEST_FIRST):
+        return
+    period = _COARSEST_FIRST[level]
+    half = PERIOD_LENGTHS[period] / 2
+    if end - start <= half:
+        yield from between(start, end, level + 1, sign)
+        return
+    first, after = period_start(start + half, period), period_start(end + half, period)
+    if first < after:
+        yield Run(period, first, after), sign
+    yield from between(start, first, level + 1, sign)
+    yield from between(after, end, level + 1, sign)
+
+
+def joined(signs: Mapping[Run, int]) -> dict[Run, int]:
+    """The same sum in fewer runs: those that cancel are left out, and neighbours of one sign are one."""
+    merged: dict[Run, int] = {}
+    for run, sign in sorted(item for item in signs.items() if item[1]):
+        last = next(reversed(merged), None)
+        if last and (last.period, last.end, merged[last]) == (run.period, run.start, sign):
+            del merged[last]
+            run = run._replace(start=last.start)
+        merged[run] = sign
+    return merged

@@ -8,13 +8,12 @@ from celery import Celery
 from django.conf import settings
 
 from draftline.catalogue import announcements, price_history
-from draftline.credit import budget_alerts, expiry_alerts, low_balance
+from draftline.credit import alerts
 from draftline.fleet.drafters import checkpoints, rollouts
 from draftline.fleet.workers import health_probes, joining
-from draftline.ops.doctor import stores
+from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import sending, verifications
-from draftline.payments import news
 from draftline.statements import issuing
 from draftline.tuning import erasing, tuner
 from draftline.usage import audit_runs, retention, rollups, settling
@@ -31,9 +30,9 @@ _ROUTINE: Schedule = {
     audit_runs.run_if_due: 10,
     retention.delete_old_usage: 600,
     issuing.sweep: 60,
-    low_balance.sweep: 30,
-    budget_alerts.sweep: 30,
-    expiry_alerts.sweep: 600,
+    alerts.low_balances: 30,
+    alerts.budget_use: 30,
+    alerts.expiring_grants: 600,
     sending.send_due: 15,
     verifications.send_due: 15,
     price_history.apply_all_due: 60,
@@ -43,12 +42,12 @@ _ROUTINE: Schedule = {
     rollouts.advance_all: 30,
     checkpoints.delete_abandoned: 3600,
     erasing.sweep: 60,
-    stores.note_jobs_alive: 5,
+    services.note_jobs_alive: 5,
     runs.run_next: 5,
 }
 _WITH_STRIPE: Schedule = {
     charging.top_up_due_wallets: 1,
-    news.pass_on: 1,
+    alerts.payment_news: 1,
     sweep.check_what_is_due: 15,
     sweep.find_reversals: 60,
 }

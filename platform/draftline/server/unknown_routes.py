@@ -4,7 +4,7 @@ from django.http import HttpRequest, JsonResponse
 from django.urls import resolve
 from django.views.decorators.csrf import csrf_exempt
 
-from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope
+from draftline.core.errors import anthropic_envelope, not_found, openai_envelope
 from draftline.gateway import app as gateway
 
 
@@ -20,5 +20,5 @@ def unknown_route(request: HttpRequest) -> JsonResponse:
     else:
         remedy = f"{site}/reference/ lists those that there are."
     envelope = anthropic_envelope if is_anthropic else openai_envelope
-    error = DraftlineError(f"There is no route {request.path[:200]}. {remedy}", status=404, code="not_found")
+    error = not_found(f"There is no route {request.path[:200]}. {remedy}")
     return JsonResponse(envelope(error), status=404)

@@ -19,7 +19,7 @@ from django.utils.html import format_html
 from draftline.accounts import organisations
 from draftline.accounts.models import User
 from draftline.core.text import is_mailable
-from draftline.keys import playground
+from draftline.keys import api_keys
 from draftline.outbox import verifications
 from draftline.outbox.sending import is_refused_address
 from draftline.promos import sign_up_codes
@@ -92,11 +92,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def logout(self, request: HttpRequest) -> None:
         if isinstance(request.user, User):
-            playground.end_tokens_of(request.user)
+            api_keys.end_playground_tokens(request.user)
         super().logout(request)
 
     def set_password(self, user: User, password: str) -> None:
-        playground.end_tokens_of(user)
+        api_keys.end_playground_tokens(user)
         user.set_password(password)
         user.save(update_fields=["password"])  # hashing is slow, and a superuser may have changed the rest meanwhile
 
@@ -108,10 +108,6 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def get_client_ip(self, request: HttpRequest) -> str:
         # The server has already applied X-Forwarded-For, and only from a trusted proxy.
         return str(request.META["REMOTE_ADDR"])
-
-
-def _offer(request: HttpRequest, news: str, link: str, label: str) -> None:
-    messages.info(request, format_html('{} <a href="{}">{}</a>', news, link, label))
 
 
 class SecondFactorAdapter(DefaultMFAAdapter):  # type: ignore[misc]
@@ -139,3 +135,7 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         if in_next_page:
             del sociallogin.state["next"]  # that page would offer the code again
         return user
+
+
+def _offer(request: HttpRequest, news: str, link: str, label: str) -> None:
+    messages.info(request, format_html('{} <a href="{}">{}</a>', news, link, label))

@@ -12,7 +12,7 @@ from rest_framework.utils.urls import replace_query_param
 from draftline.accounts.permissions import PAYER, Member, member_of, organisation_of
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 from draftline.core.rest.paging import NewestFirst
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Names, PostalIdentity, Shape, Usd, validated
@@ -83,8 +83,7 @@ class StatementQuery(Shape):
 def _month(request: Request, typed: str) -> date:
     first_day = statements.parse_month(typed)
     if first_day is None or first_day not in statements.months(organisation_of(request).wallet_id):
-        message = "There is no statement for that month. GET /api/v1/statements lists them, named as in 2027-01."
-        raise DraftlineError(message, status=404, code="not_found")
+        raise not_found("There is no statement for that month. GET /api/v1/statements lists them, named as in 2027-01.")
     return first_day
 
 

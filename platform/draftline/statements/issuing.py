@@ -11,7 +11,7 @@ from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse
 
 from draftline.accounts.models import Organisation
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import conflict
 from draftline.outbox import notices
 from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines
@@ -50,10 +50,10 @@ def issue(organisation: Organisation, month: date) -> Issued:
     with open_journal([organisation.wallet_id]) as journal:
         if journal.now < statements.start_of(statements.month_after(month)):
             message = f"{month:%B %Y} has not ended in UTC, so its statement has not been issued."
-            raise DraftlineError(message, status=409, code="month_open")
+            raise conflict(message, code="month_open")
     if _awaits_a_seller():
         message = "Statements are issued once this site's staff have given its legal name and address. Ask them to."
-        raise DraftlineError(message, status=409, code="seller_unknown")
+        raise conflict(message, code="seller_unknown")
     from draftline.statements import as_pdf  # Typst is large, and few processes ever need it
 
     composed = document.compose(organisation, month)

@@ -10,7 +10,7 @@ from draftline.accounts import audit_log, roles
 from draftline.accounts.models import ApiKey, Membership, Organisation
 from draftline.accounts.rates import Rates
 from draftline.core import json_codec
-from draftline.keys import allowed_models
+from draftline.keys import key_limits
 from draftline.reports import exports, model_names
 from draftline.statements import issuing
 from draftline.statements.models import Details
@@ -52,7 +52,7 @@ def _keys(organisation: Organisation) -> Iterator[bytes]:
     columns = "id", "name", "hint", "created_at", "expires_at", "revoked_at", *Rates._fields
     names = model_names.present()
     for *row, allowed in in_batches(organisation.keys.all(), *columns, "allowed_models"):
-        shown = allowed_models.shown(ApiKey(allowed_models=allowed), names)
+        shown = key_limits.models_of(ApiKey(allowed_models=allowed), names)
         yield _line("key", {**dict(zip(columns, row, strict=True)), "allowed_models": list(shown)})
 
 

@@ -17,7 +17,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log, credentials, roles, suspension
 from draftline.accounts.models import AuditEvent, Invitation, Membership, User
 from draftline.accounts.roles import Ability
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, forbidden, not_found
 from draftline.core.text import mail_address
 from draftline.site import profile
 
@@ -43,7 +43,7 @@ def create(by: Membership, email: str, role: str, site: str) -> Made:
     )
     suspension.check(organisation.suspended_for)
     if organisation.memberships.filter(user__email__iexact=email).exists():
-        raise DraftlineError(f"{email} is already a member.", status=409, code="already_exists", param="email")
+        raise conflict(f"{email} is already a member.", param="email", code="already_exists")
     today = AuditEvent.objects.filter(
         organisation=organisation, action="member.invited", created_at__gt=now - timedelta(days=1)
     )
@@ -120,8 +120,7 @@ def is_for(invitation: Invitation, user: User) -> bool:
 @transaction.atomic
 def accept(invitation: Invitation, user: User) -> Membership:
     if not is_for(invitation, user):
-        message = f"This invitation is for {invitation.email}. Sign in with that address."
-        raise DraftlineError(message, status=403, code="permission_denied")
+        raise forbidden(f"This invitation is for {invitation.email}. Sign in with that address.")
     organisation = invitation.organisation
     roles.lock_team(organisation)
     if Invitation.objects.filter(pk=invitation.pk, token_hash=invitation.token_hash).delete()[0]:
@@ -130,4 +129,4 @@ def accept(invitation: Invitation, user: User) -> Membership:
             audit_log.record(user, "member.joined", organisation, email=user.email, role=member.role)
     if joined := organisation.memberships.filter(user=user).first():  # by this click, or the first of a double one
         return joined
-    raise DraftlineError("This invitation has been cancelled. Ask for a new one.", status=404, code="not_found")
+    raise not_found("This invitation has been cancelled. Ask for a new one.")

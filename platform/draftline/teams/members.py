@@ -5,7 +5,7 @@ from django.db import transaction
 from draftline.accounts import audit_log, roles, suspension, tokens
 from draftline.accounts.models import Membership
 from draftline.accounts.roles import Ability, Role
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import conflict, not_found
 from draftline.keys import api_keys
 from draftline.outbox import notices
 from draftline.payments import payers
@@ -48,13 +48,13 @@ def require_another_owner(member: Membership) -> None:
         suspension.check(member.organisation.suspended_for)
     if list(owners.values_list("pk", flat=True)[:2]) == [member.pk]:
         message = f"{member.user.email} is the only owner of {member.organisation.name}. First make another an owner."
-        raise DraftlineError(message, status=409, code="last_owner")
+        raise conflict(message, code="last_owner")
 
 
 def _role_now(member: Membership) -> str:
     role = Membership.objects.filter(pk=member.pk).values_list("role", flat=True).first()
     if role is None:
-        raise DraftlineError("That person is no longer a member.", status=404, code="not_found")
+        raise not_found("That person is no longer a member.")
     return role
 
 

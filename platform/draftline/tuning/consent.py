@@ -7,7 +7,7 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden
 from draftline.tuning import erasing
 from draftline.tuning.models import MAX_DAYS, Consent
 from draftline_billing.database import database_now
@@ -63,8 +63,7 @@ def delete_kept(organisation: Organisation, owner: User) -> None:
 
 def require_owner(organisation: Organisation, user: User) -> None:
     if not organisation.memberships.filter(user=user, role=Membership.Role.OWNER).exists():
-        message = "Only an owner of the organisation can manage its kept text. Ask one of them."
-        raise DraftlineError(message, status=403, code="permission_denied")
+        raise forbidden("Only an owner of the organisation can manage its kept text. Ask one of them.")
 
 
 def _locked(organisation: Organisation) -> Consent:

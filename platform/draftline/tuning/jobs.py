@@ -9,7 +9,7 @@ from django.db.models import Q, QuerySet
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.fleet.drafters import versions
@@ -50,8 +50,7 @@ def start(
             tuning = Tuning.objects.create(pool=pool, **settings)
             audit_log.record(actor, "tuning.started", pool.dedicated_to, id=tuning.pk, pool=pool.name, **settings)
     except IntegrityError:
-        message = f"The pool {pool} is already being tuned. Wait for that job, or cancel it."
-        raise DraftlineError(message, status=409, code="conflict") from None
+        raise conflict(f"The pool {pool} is already being tuned. Wait for that job, or cancel it.") from None
     return tuning
 
 
@@ -63,10 +62,9 @@ def require_enough(pool: Pool, count: int) -> None:
         if pool.dedicated_to_id
         else ("It serves everyone, so owners must opt in and agree to share")
     )
-    raise DraftlineError(
+    raise conflict(
         f"Tuning takes at least {MIN_PROMPTS} different kept prompts, and the pool {pool} may use {count}. "
         f"{whose}, and then send more requests.",
-        status=409,
         code="too_little_traffic",
     )
 
@@ -74,7 +72,7 @@ def require_enough(pool: Pool, count: int) -> None:
 def find(pk: int) -> Tuning:
     if tuning := listed().filter(pk=pk).first():
         return tuning
-    raise DraftlineError(f"There is no tuning job {pk}. list-tunings shows them.", status=404, code="not_found")
+    raise not_found(f"There is no tuning job {pk}. list-tunings shows them.")
 
 
 def listed(pool: str | None = None) -> QuerySet[Tuning]:
@@ -85,7 +83,7 @@ def listed(pool: str | None = None) -> QuerySet[Tuning]:
 def cancel(tuning: Tuning, actor: Actor) -> Tuning:
     with transaction.atomic():
         if not erasing.end_tunings(Tuning.objects.filter(pk=tuning.pk), "Staff cancelled it."):
-            raise DraftlineError(f"The job {tuning.pk} has already ended.", status=409, code="conflict")
+            raise conflict(f"The job {tuning.pk} has already ended.")
         audit_log.record(actor, "tuning.cancelled", None, id=tuning.pk, pool=tuning.pool.name)
     erasing.remove_stale_folders()
     return find(tuning.pk)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from draftline.accounts import credentials, organisations, rate_limits, tiers
+from draftline.accounts import credentials, organisations, tiers
 from draftline.accounts.models import AuditEvent, Tier
 from draftline.core.errors import DraftlineError
 from draftline.gateway.callers import load_caller
@@ -44,7 +44,7 @@ def test_only_purchases_net_of_refunds_and_disputes_raise_the_tier(owner, strang
 def test_a_pin_outranks_payments_until_its_tier_is_deleted(owner, name):
     owner.buy("5")
     organisations.set_limits(owner.organisation, None, pinned_tier=tiers.find(name))
-    assert (tier_of(owner), rate_limits.standing(owner.organisation).next_tier) == (name, None)
+    assert (tier_of(owner), tiers.summary_for(owner.organisation).next_tier) == (name, None)
     tiers.delete(tiers.find(name), None)
     owner.organisation.refresh_from_db()
     assert tier_of(owner) == "Paid"
@@ -53,21 +53,19 @@ def test_a_pin_outranks_payments_until_its_tier_is_deleted(owner, name):
 
 def test_an_override_replaces_one_limit_and_no_tier_means_no_limit(owner):
     organisations.set_limits(owner.organisation, None, requests_per_minute=0, concurrent_requests=7)
-    assert rate_limits.in_force(owner.organisation) == (0, 1000, 7)
+    assert tiers.rates_in_force(owner.organisation) == (0, 1000, 7)
     Tier.objects.all().delete()
-    assert rate_limits.in_force(owner.organisation) == (0, 0, 7)
+    assert tiers.rates_in_force(owner.organisation) == (0, 0, 7)
 
 
 def test_the_next_tier_is_the_nearest_that_would_raise_a_limit(owner):
     owner.buy("2")
-    assert rate_limits.standing(owner.organisation).next_tier == rate_limits.NextTier(
-        "Paid", 3 * USD, (100, 100_000, 200)
-    )
+    assert tiers.summary_for(owner.organisation).next_tier == tiers.NextTier("Paid", 3 * USD, (100, 100_000, 200))
     tiers.save(tiers.find("Paid"), None, tokens_per_minute=1000)
     organisations.set_limits(owner.organisation, None, requests_per_minute=9, concurrent_requests=0)
-    assert rate_limits.standing(owner.organisation).next_tier == rate_limits.NextTier("Big", 48 * USD, (9, 200_000, 0))
+    assert tiers.summary_for(owner.organisation).next_tier == tiers.NextTier("Big", 48 * USD, (9, 200_000, 0))
     organisations.set_limits(owner.organisation, None, tokens_per_minute=0)
-    assert rate_limits.standing(owner.organisation).next_tier is None
+    assert tiers.summary_for(owner.organisation).next_tier is None
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from django.test import Client
 
 from draftline.accounts import organisations
 from draftline.keys import api_keys
-from draftline.promos import campaigns, redeemers
+from draftline.promos import campaigns, redeeming
 from tests.support.people import person
 
 
@@ -85,4 +85,4 @@ def test_a_real_code_that_is_refused_is_no_guess(owner):
 
 
 def test_ipv4_clients_of_an_ipv6_socket_are_not_lumped_together():
-    assert redeemers.network("::ffff:192.0.2.7") == "192.0.2.7"
+    assert redeeming.network_of("::ffff:192.0.2.7") == "192.0.2.7"

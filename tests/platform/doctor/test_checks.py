@@ -17,7 +17,7 @@ from draftline.fleet.models import Worker
 from draftline.fleet.pools import pools as pools_settings
 from draftline.fleet.workers import draining
 from draftline.gateway import doctor_stream
-from draftline.ops.doctor import examination, pools, stores
+from draftline.ops.doctor import examination, pools, services
 from draftline.ops.doctor.findings import Noted
 from draftline.site import profile
 from draftline.statements import typesetting
@@ -34,7 +34,7 @@ from tests.web.test_own_site import NEWCOMER, smtp  # noqa: F401
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch, transactional_db):
     monkeypatch.setattr(typesetting, "without_a_font", lambda _: [])  # one test has the real one
-    stores.note_jobs_alive()
+    services.note_jobs_alive()
 
 
 def failures():
@@ -75,7 +75,7 @@ def test_what_is_switched_off_is_only_noted_and_the_console_and_the_api_say_the_
 
 
 def test_jobs_that_have_stopped(monkeypatch):
-    monkeypatch.setattr(stores, "database_now", lambda: timezone.now() + 3 * stores.JOBS_SILENT_AFTER)
+    monkeypatch.setattr(services, "database_now", lambda: timezone.now() + 3 * services.JOBS_SILENT_AFTER)
     assert "Start `draftline jobs`" in only_failure("jobs")
 
 

@@ -8,7 +8,7 @@ import requests
 
 from draftline.accounts import suspension
 from draftline.core import downloads
-from draftline.keys import playground
+from draftline.keys import api_keys
 from draftline.reports import exports
 from draftline.teams import members
 from draftline.usage import pulse
@@ -30,7 +30,7 @@ def test_the_generating_routes_take_a_key_and_never_a_session(gateway, owner):
 
 
 def test_a_playground_token_is_charged_to_the_wallet_and_ends_with_its_holders_membership(api, owner, developer):
-    theirs = Api(api.url, playground.new_token(developer.member))
+    theirs = Api(api.url, api_keys.new_playground_token(developer.member))
     cost = answer(theirs.chat()).usage["cost"]
     assert api.balance() == 1 - cost < 1
     members.remove(owner.member, developer.member)

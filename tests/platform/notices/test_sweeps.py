@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from draftline.catalogue import announcements
-from draftline.credit import budget_alerts, expiry_alerts, low_balance, monthly_cap
+from draftline.credit import alerts, limits
 from draftline.keys import api_keys, key_limits
 from draftline.outbox import sending
 from draftline.outbox.models import Notice
@@ -21,7 +21,7 @@ REQUEST_NANOS = 200_000
 
 
 def sweep():
-    for task in (low_balance.sweep, budget_alerts.sweep, expiry_alerts.sweep, announcements.sweep, sending.send_due):
+    for task in (alerts.low_balances, alerts.budget_use, alerts.expiring_grants, announcements.sweep, sending.send_due):
         task()
 
 
@@ -47,7 +47,7 @@ def spend(who, requests):
 
 def test_a_fall_below_the_threshold_is_told_once_and_again_after_a_top_up(owner, news):
     owner.give("0.001")
-    low_balance.set_threshold(owner.organisation, 4 * REQUEST_NANOS, owner.user)
+    limits.set_threshold(owner.organisation, 4 * REQUEST_NANOS, owner.user)
     spend(owner, 1)
     assert news() == []  # at it is not below it
     spend(owner, 1)
@@ -63,7 +63,7 @@ def test_a_fall_below_the_threshold_is_told_once_and_again_after_a_top_up(owner,
 def test_a_new_threshold_does_not_tell_of_earlier_falls(owner, news):
     owner.give("0.001")
     spend(owner, 3)
-    low_balance.set_threshold(owner.organisation, 4 * REQUEST_NANOS, owner.user)
+    limits.set_threshold(owner.organisation, 4 * REQUEST_NANOS, owner.user)
     spend(owner, 1)
     assert news() == []
 
@@ -82,7 +82,7 @@ def test_a_budget_is_told_at_80_percent_and_when_no_request_fits(owner, news, le
 
 def test_one_large_prompt_does_not_make_a_budget_look_used_up(owner, news):
     owner.give("2")
-    monthly_cap.set_cap(owner.organisation, 10**9, owner.user)
+    limits.set_cap(owner.organisation, 10**9, owner.user)
     owner.spend()
     heard = []
     for prompt_tokens in (550_000, 270_000, 179_400):
@@ -93,10 +93,10 @@ def test_one_large_prompt_does_not_make_a_budget_look_used_up(owner, news):
 
 def test_a_cap_that_is_spent_at_once_is_told_once_and_again_when_raised(owner, news):
     owner.give("1")
-    monthly_cap.set_cap(owner.organisation, REQUEST_NANOS, owner.user)
+    limits.set_cap(owner.organisation, REQUEST_NANOS, owner.user)
     spend(owner, 1)
     assert news() == ["Your monthly cap is used up"]
-    monthly_cap.set_cap(owner.organisation, 5 * REQUEST_NANOS, owner.user)
+    limits.set_cap(owner.organisation, 5 * REQUEST_NANOS, owner.user)
     spend(owner, 3)
     assert news() == ["Your monthly cap is 80% spent"]
 
@@ -138,8 +138,8 @@ def test_organisations_with_nothing_new_cost_a_sweep_no_queries(db):
     for number in range(3):
         one = person(f"{number}@example.com")
         one.give("0.001", expires_at=timezone.now() + timedelta(days=1))
-        low_balance.set_threshold(one.organisation, 5 * REQUEST_NANOS, one.user)
-        monthly_cap.set_cap(one.organisation, REQUEST_NANOS, one.user)
+        limits.set_threshold(one.organisation, 5 * REQUEST_NANOS, one.user)
+        limits.set_cap(one.organisation, REQUEST_NANOS, one.user)
         spend(one, 1)
         sweep()
         with CaptureQueriesContext(connection) as queries:

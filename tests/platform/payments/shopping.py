@@ -10,8 +10,8 @@ from django.db import connection
 from django.test import Client
 from django.utils import timezone
 
+from draftline.credit import alerts
 from draftline.outbox.models import Notice
-from draftline.payments import news
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
 from draftline_billing.payments import charging, sweep
@@ -96,7 +96,7 @@ class Shop:
 
     def tick(self):
         charging.top_up_due_wallets()
-        news.pass_on()
+        alerts.payment_news()
 
     def balance(self):
         return format_usd(self.owner.balance().balance_nanos)

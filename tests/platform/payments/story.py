@@ -7,8 +7,9 @@ from django.utils import timezone
 
 from draftline.accounts import organisations
 from draftline.accounts.models import User
+from draftline.credit import alerts
 from draftline.outbox.models import Notice
-from draftline.payments import buying, news
+from draftline.payments import buying
 from draftline.usage import audit
 from draftline_billing import wallets
 from draftline_billing.money import NANOS_PER_CENT, format_usd, parse_usd
@@ -69,7 +70,7 @@ class Story:
                 raise SystemExit(f"FAILED: {what}. The balance is {self.balance()}.")
             time.sleep(self.pause_seconds)
             charging.top_up_due_wallets()
-            news.pass_on()
+            alerts.payment_news()
             Bookmark.objects.update(check_at=None)  # nothing waits for its turn
             sweep.find_reversals()
             for orders in (Payment.objects, CardSetup.objects):

@@ -1,6 +1,6 @@
 from django.contrib import admin
 
-from draftline.accounts import rate_limits
+from draftline.accounts import tiers
 from draftline.accounts.models import Organisation, Tier
 from draftline.accounts.rates import Rates
 from draftline_billing.money import format_usd
@@ -26,7 +26,7 @@ class OrganisationAdmin(ReadOnlyAdmin):
     inlines = [Memberships]
 
     def in_force(self, organisation: Organisation) -> str:
-        standing = rate_limits.standing(organisation)
+        standing = tiers.summary_for(organisation)
         return f"{standing.rates} (tier: {standing.tier or 'none'}; paid: {format_usd(standing.paid_nanos)})"
 
 

@@ -5,7 +5,7 @@ from typing import Any
 from django.http import HttpRequest, HttpResponseBase
 from django.views.decorators.http import require_http_methods
 
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden
 from draftline_web.viewer import View, Viewer, signed_in
 
 READ, FORM, ACT = ["GET", "HEAD"], ["GET", "HEAD", "POST"], ["POST"]
@@ -27,5 +27,4 @@ def staff_who(permission: str | None, methods: list[str]) -> Callable[[View], Vi
 
 
 def refusal() -> DraftlineError:
-    message = "This page is for staff who have its permission. An admin of this site can give it."
-    return DraftlineError(message, status=403, code="permission_denied")
+    return forbidden("This page is for staff who have its permission. An admin of this site can give it.")

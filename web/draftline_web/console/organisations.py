@@ -9,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
-from draftline.accounts import rate_limits, suspension
+from draftline.accounts import suspension, tiers
 from draftline.accounts.models import ApiKey, Membership, Organisation, User
 from draftline.accounts.organisations import RENAME_ORGANISATION, SET_LIMITS
 from draftline.accounts.suspension import SUSPEND
@@ -56,7 +56,7 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     context = {
         "organisation": organisation,
         "wallet": wallets.read(organisation.wallet_id),
-        "standing": rate_limits.standing(organisation),
+        "standing": tiers.summary_for(organisation),
         "members": organisation.memberships.select_related("user").order_by("pk"),
         "form": form,
         "keys": organisation.keys.filter(revoked_at=None).order_by("-pk"),

@@ -5,7 +5,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_http_methods
 
 from draftline.core.errors import DraftlineError
-from draftline.credit import low_balance
+from draftline.credit import limits
 from draftline.promos import redeeming, sign_up_codes
 from draftline.usage import retention
 from draftline_billing import charges, promos
@@ -47,7 +47,7 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "form": form,
         "waiting": kept,
         "card_form": OnceForm(auto_id="card_%s"),
-        "threshold_nanos": low_balance.threshold_of(organisation),
+        "threshold_nanos": limits.threshold_of(organisation),
     }
     return render(request, "draftline/credits/page.html", live_context(request, viewer) | context)
 

@@ -11,7 +11,7 @@ from draftline.accounts.roles import Ability
 from draftline.catalogue.listing import Listed
 from draftline.core import links
 from draftline.core.errors import DraftlineError
-from draftline.keys import playground
+from draftline.keys import api_keys
 from draftline_web import snippets
 from draftline_web.viewer import Viewer, members_who
 from draftline_web.views.public import offered_to
@@ -43,8 +43,8 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @require_POST
 @members_who(Ability.USE)
 def token(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    lifetime_seconds = playground.TOKEN_LIFETIME.total_seconds()
-    return JsonResponse({"token": playground.new_token(viewer.member), "seconds": lifetime_seconds})
+    lifetime_seconds = api_keys.PLAYGROUND_TOKEN_LIFETIME.total_seconds()
+    return JsonResponse({"token": api_keys.new_playground_token(viewer.member), "seconds": lifetime_seconds})
 
 
 @require_POST

@@ -7,7 +7,7 @@ from django.http import Http404
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from draftline.core.errors import DraftlineError, database_unavailable, openai_envelope
+from draftline.core.errors import DraftlineError, database_unavailable, forbidden, not_found, openai_envelope
 from draftline_billing.errors import BillingError
 from draftline_billing.guesses import TooManyGuesses
 
@@ -40,13 +40,13 @@ def _as_ours(exception: Exception) -> DraftlineError | None:
                 exception.message, status=_STATUSES.get(code, 400), code=code, param=_FIELDS.get(code)
             )
         case Http404():
-            return DraftlineError("Your organisation has no such object.", status=404, code="not_found")
+            return not_found("Your organisation has no such object.")
         case exceptions.ValidationError(detail=dict(details)):
             field, messages = next(iter(details.items()))
             return DraftlineError(f"Invalid `{field}`: {' '.join(map(str, messages))}", param=str(field))
         case exceptions.NotAuthenticated():
             message = "Sign in, or send a management token. An API key calls models, and cannot manage an organisation."
-            return DraftlineError(message, status=403, code="permission_denied")
+            return forbidden(message)
         case exceptions.APIException(status_code=status):
             return DraftlineError(str(exception.detail), status=status, code=_CODES.get(status, "invalid_request"))
         case OperationalError() | InterfaceError():

@@ -3,7 +3,7 @@
 from django.db.models import Q
 
 from draftline.accounts.models import Organisation
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import conflict
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.models import Pool
 
@@ -16,12 +16,11 @@ def check_roll_out(version: DrafterVersion, pool: Pool) -> None:
     _check_sources(version)
     if version.private_to and not may_serve(version, pool):
         slug = version.private_to.slug
-        raise DraftlineError(
+        raise conflict(
             f"{version} learnt from the text of {slug}, and can serve only that organisation. "
             f"First run: draftline admin set-pool {pool} --dedicate-to {slug}",
-            status=409,
-            code="private_drafter",
             param="version",
+            code="private_drafter",
         )
 
 
@@ -31,11 +30,10 @@ def _check_sources(version: DrafterVersion) -> None:
         return
     sources = Organisation.objects.filter(tunings__version=version)
     if withdrawn := sources.exclude(consent__shares=True).first():
-        raise DraftlineError(
+        raise conflict(
             f"{version} learnt from the text of {withdrawn.slug}, which no longer shares it. Tune again.",
-            status=409,
-            code="private_drafter",
             param="version",
+            code="private_drafter",
         )
 
 
@@ -51,10 +49,9 @@ def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
     )
     for version in pool.drafter_versions.filter(in_use):
         if version.private_to and version.private_to != organisation:
-            raise DraftlineError(
+            raise conflict(
                 f"The pool {pool} uses {version}, which learnt from the text of {version.private_to.slug} and can "
                 f"serve no one else. First run: draftline admin roll-back --pool {pool} --wait",
-                status=409,
-                code="private_drafter",
                 param="dedicated_to",
+                code="private_drafter",
             )

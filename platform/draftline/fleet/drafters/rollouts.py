@@ -8,7 +8,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import NamedActor
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict
 from draftline.fleet.drafters import privacy, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout, name_of
 from draftline.fleet.models import Pool, Worker
@@ -156,4 +156,4 @@ def _busy(rollout: Rollout) -> DraftlineError:
 
 
 def _refusal(message: str, code: str) -> DraftlineError:
-    return DraftlineError(message, status=409, code=code)
+    return conflict(message, code=code)

@@ -13,7 +13,7 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import NamedActor
 from draftline.accounts.models import Organisation
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 from draftline.fleet.drafters import checkpoints, folders
 from draftline.fleet.drafters.judgement import Judgement as Judgement
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
@@ -79,11 +79,8 @@ def listed(pool: Pool) -> QuerySet[DrafterVersion]:
 def find(pool: Pool, number: int) -> DrafterVersion:
     if version := listed(pool).filter(number=number).first():
         return version
-    raise DraftlineError(
-        f"The pool {pool} has no drafter version {number}. list-drafters shows its versions.",
-        status=404,
-        code="not_found",
-        param="version",
+    raise not_found(
+        f"The pool {pool} has no drafter version {number}. list-drafters shows its versions.", param="version"
     )
 
 

@@ -11,7 +11,7 @@ from draftline.accounts import audit_log, organisations
 from draftline.accounts.audit_log import Actor, NamedActor
 from draftline.accounts.models import Organisation
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict
 from draftline.core.rows import apply, check_fields
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.fleet import lookups, probe
@@ -42,7 +42,7 @@ def set_up(name: str, actor: Actor, *, token: str | None = None, **settings: Any
 def add(name: str, actor: Actor, **settings: Any) -> Pool:
     pool, is_new = get_or_add(name, actor)
     if not is_new:
-        raise DraftlineError(f"The pool {pool} already exists.", status=409, code="already_exists", param="name")
+        raise conflict(f"The pool {pool} already exists.", param="name", code="already_exists")
     change(pool, actor, **settings)
     return pool
 
@@ -106,23 +106,21 @@ def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:
         return
     others = Organisation.objects.filter(pins__pool=pool).exclude(pk=organisation.pk).distinct().order_by("slug")
     if slugs := ", ".join(others.values_list("slug", flat=True)[:20]):
-        raise DraftlineError(
+        raise conflict(
             f"The pool {pool} cannot be dedicated while others are pinned to it. First unpin: {slugs}.",
-            status=409,
-            code="pool_in_use",
             param="dedicated_to",
+            code="pool_in_use",
         )
 
 
 def _clear_caches_for_new_owner(pool: Pool) -> None:
     """A server that ignores `cache_salt` still holds the prompts of those who used the pool before."""
     if urls := ", ".join(pool.workers.filter(leaks_prompts=True).order_by("url").values_list("url", flat=True)[:20]):
-        raise DraftlineError(
+        raise conflict(
             f"{pool.dedicated_to} could detect others' prompts in the cache of {urls}. Take each out with "
             "remove-worker, dedicate the pool, and restart the server before you add it again.",
-            status=409,
-            code="pool_in_use",
             param="dedicated_to",
+            code="pool_in_use",
         )
     # The test overwrites the last prompt in each of llama.cpp's slots, and gateways reuse none until it has run.
     pool.workers.update(cache_tested_at=None)

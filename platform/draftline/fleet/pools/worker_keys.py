@@ -14,7 +14,7 @@ from django.db.models import Q
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.core import encryption, rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict
 from draftline.fleet.models import Pool, Worker
 
 
@@ -42,11 +42,9 @@ def use_default(pool: Pool, actor: Actor, *, trust_workers: bool = False) -> Non
     if not pool.sealed_key:
         return
     if not trust_workers and (added := pool.workers.filter(secret_hash=None, embedded=False).first()):
-        raise DraftlineError(
+        raise conflict(
             f"{added} was added by address, and would be sent the fleet's key. Remove it first, or if it is your own, "
             "say that you trust the pool's workers (--trust-workers).",
-            status=409,
-            code="conflict",
             param="trust_workers",
         )
     _replace(pool, actor, "")

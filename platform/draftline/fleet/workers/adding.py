@@ -5,7 +5,7 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.core import rows
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, not_found
 from draftline.core.rows import check_fields
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.fleet import lookups, probe
@@ -27,8 +27,7 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
     if pool := Pool.objects.filter(name=pool_name).first():
         key, (model, context_length) = worker_keys.opened(pool.sealed_key), compatibility.asked_for(pool)
     elif Pool.objects.exclude(sealed_key="").exists():  # a misspelt name would send the fleet's key to a stranger
-        message = f"There is no pool {pool_name}. Check its name, or make it first with add-pool."
-        raise DraftlineError(message, status=404, code="not_found", param="pool")
+        raise not_found(f"There is no pool {pool_name}. Check its name, or make it first with add-pool.", param="pool")
     seen = inspection.run(url, key, model, context_length)
     return register(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)
 

@@ -1,14 +1,15 @@
 """A probed worker's figures, from its /metrics. A joined worker works out the same for itself."""
 
-import re
 from collections import defaultdict
 from contextlib import suppress
 from typing import NamedTuple
 
-_SAMPLE = re.compile(r"vllm:(\w+)(?:\{.*\})? +(\S+)")
+from prometheus_client.parser import text_string_to_metric_families
+
 _GAUGES = {"running": "num_requests_running", "waiting": "num_requests_waiting"}
 _COUNTERS = ("generation_tokens_total", "spec_decode_num_drafts_total", "spec_decode_num_accepted_tokens_total")
 _LONGEST_LINE = 2000
+_WANTED = tuple(f"vllm:{name}" for name in (*_GAUGES.values(), *_COUNTERS, "kv_cache_usage_perc"))
 
 
 class Reading(NamedTuple):
@@ -40,7 +41,10 @@ def _samples(metrics: str) -> dict[str, list[float]]:
     """With data parallelism, a name has a sample for each engine."""
     samples = defaultdict(list)
     for line in metrics.splitlines():
-        with suppress(ValueError):
-            if (found := _SAMPLE.match(line[:_LONGEST_LINE])) and 0 <= (value := float(found[2])) < 1e15:
-                samples[found[1]].append(value)
+        # Line by line, so that one that is malformed costs no other.
+        if line.startswith(_WANTED) and len(line) <= _LONGEST_LINE:
+            with suppress(ValueError, IndexError):
+                [family] = text_string_to_metric_families(line)
+                if 0 <= (value := family.samples[0].value) < 1e15:
+                    samples[family.samples[0].name.removeprefix("vllm:")].append(value)
     return samples

@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from draftline.accounts import audit_log
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.fleet import load, lookups, probe
 from draftline.fleet.drafters import checkpoints, turns
 from draftline.fleet.drafters.models import Rollout
@@ -62,7 +62,7 @@ def join(pool: Pool, application: Application) -> Worker:
             return worker
     except IntegrityError:
         message = "Another worker has this secret or this address, or the pool is gone. Start the worker again."
-        raise DraftlineError(message, status=409, code="conflict") from None
+        raise conflict(message) from None
 
 
 def worker_of(secret: str) -> Worker:
@@ -136,7 +136,7 @@ def drafter_chunk(pool: Pool, version_id: int, name: str, index: int) -> bytes:
     version = turns.servable(pool, version_id)
     content = checkpoints.chunk(version.checkpoint, name, index) if version and version.checkpoint else None
     if content is None:
-        raise DraftlineError("This worker's pool has no such drafter file.", status=404, code="not_found")
+        raise not_found("This worker's pool has no such drafter file.")
     return content
 
 
@@ -190,9 +190,9 @@ def _known(worker: Worker | None) -> Worker:
 
 def _check_fit(pool: Pool, model: str, context_length: object) -> None:
     if cause := compatibility.wrong_model(pool, [model]):
-        raise DraftlineError(cause, status=409, code="wrong_model")
+        raise conflict(cause, code="wrong_model")
     if cause := compatibility.short_context(pool, context_length):
-        raise DraftlineError(cause, status=409, code="short_context")
+        raise conflict(cause, code="short_context")
 
 
 def _check_traits(pool: Pool, traits: Traits) -> None:
@@ -253,7 +253,7 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
 def _locked(pool_id: int) -> Pool:
     if pool := Pool.objects.select_for_update(no_key=True).filter(pk=pool_id).first():
         return pool
-    raise DraftlineError("The pool has been deleted.", status=409, code="conflict")
+    raise conflict("The pool has been deleted.")
 
 
 def _fields_in(traits: Traits) -> dict[str, Any]:

@@ -7,22 +7,22 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from draftline.fleet.models import Pool
-from draftline.ops.doctor import address, mail, payments, pools, statements, stores
+from draftline.ops.doctor import address, payments, pools, services
 from draftline.ops.doctor.findings import Broken, Finding, Noted
 
 
 def run() -> list[Finding]:
-    findings = [database := _finding("database", stores.database)]
-    findings.append(migrations := _finding("migrations", stores.migrations, after=database))
+    findings = [database := _finding("database", services.database)]
+    findings.append(migrations := _finding("migrations", services.migrations, after=database))
     findings += [
-        _finding("redis", stores.redis),
-        _finding("jobs", stores.jobs, after=migrations),
-        _finding("mail", partial(mail.server, has_tables=migrations.state == "ok")),
+        _finding("redis", services.redis),
+        _finding("jobs", services.jobs, after=migrations),
+        _finding("mail", partial(services.mail_server, has_tables=migrations.state == "ok")),
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
         keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
         _finding("stripe webhook", payments.webhook, after=keys),
-        _finding("statements", statements.can_be_issued, after=migrations),
+        _finding("statements", services.statements, after=migrations),
     ]
     if settings.PRODUCTION:
         findings.append(_finding("stripe mode", payments.mode, after=keys))

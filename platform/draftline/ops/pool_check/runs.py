@@ -13,7 +13,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.core import json_codec
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict
 from draftline.fleet import load, lookups, probe, traits
 from draftline.fleet.models import Pool, PoolCheck, Worker
 from draftline.fleet.pools import worker_keys
@@ -38,8 +38,7 @@ def ask(pool: Pool, actor: Actor, options: dict[str, Any], *, starts_now: bool =
     with exclusive_transaction("pool checks"):
         _end_abandoned()
         if (other := pool.checks.filter(ended_at=None).first()) and (other.started_at or not starts_now):
-            message = f"A check of {pool} is already {other.state}, and two would spoil each other. Wait for it."
-            raise DraftlineError(message, status=409, code="conflict")
+            raise conflict(f"A check of {pool} is already {other.state}, and two would spoil each other. Wait for it.")
         pool.checks.filter(ended_at=None).delete()  # it waits for jobs that may not be running
         audit_log.record(actor, "pool.check_asked", None, name=pool.name)
         return pool.checks.create(plan=msgspec.to_builtins(plan), started_at=timezone.now() if starts_now else None)

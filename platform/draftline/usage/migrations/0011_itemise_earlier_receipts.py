@@ -76,7 +76,7 @@ def label(known: dict[str, list[str]], kind: str, value: str) -> str:
 
 
 class OnSqliteOnly(migrations.SeparateDatabaseAndState):
-    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:  # type: ignore[override]
+    def database_forwards(self, app_label: str, schema_editor: Any, *states: Any) -> None:
         if schema_editor.connection.vendor == "sqlite":
             super().database_forwards(app_label, schema_editor, *states)
 
