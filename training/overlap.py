@@ -9,7 +9,7 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from draftline_inference.prompts import Prompt, read_prompts
+from draftline_inference.prompts.files import Prompt, read_prompts
 
 RUN_WORDS = 8
 MOST_SHARED = 0.5

@@ -1,34 +1,34 @@
 """Compare designs for a drafter: python training/search.py PROMPTS WORK [--steps N] [--limit N] [NAME ...]
 
 Each differs from the default in one way, and learns from the same answers for the same number of steps. They are then
-timed side by side on the validation prompts. It resumes, and a design that is finished is not trained again.
+timed side by side on the validation prompts. It resumes, and a architecture that is finished is not trained again.
 """
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from draftline_inference.defaults import DEFAULT_MODEL
-from draftline_inference.measuring.contest import Contest, hold
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.measuring.evaluation import Comparison, compare
 from draftline_inference.measuring.figures import Estimate
-from draftline_inference.training.design import Design, Recipe
-from draftline_inference.training.train import Job, train
+from draftline_inference.training.recipe import Architecture, Recipe
+from draftline_inference.training.train import TrainingJob, train
 
 KINDS = ("code", "maths", "chat")
 VALIDATION = [Path(__file__).with_name("validation") / f"{kind}.jsonl" for kind in KINDS]
 CANDIDATES = {
-    "default": (Design(), Recipe()),
-    "1-layer": (Design(layers=1), Recipe()),
-    "3-layers": (Design(layers=3), Recipe()),
-    "shared-key-heads": (Design(shares_key_heads=True), Recipe()),
-    "block-8": (Design(block_size=8), Recipe()),
-    "no-state-loss": (Design(), Recipe(state_weight=0)),
-    "labels-only": (Design(), Recipe(label_share=1)),
-    "even-weights": (Design(), Recipe(weight_after_a_miss=1)),
-    "late-taps": (Design(taps=(1, 19, 24, 28)), Recipe()),
-    "another-seed": (Design(), Recipe()),  # shows how much of a difference is chance
+    "default": (Architecture(), Recipe()),
+    "1-layer": (Architecture(layers=1), Recipe()),
+    "3-layers": (Architecture(layers=3), Recipe()),
+    "shared-key-heads": (Architecture(shares_key_heads=True), Recipe()),
+    "block-8": (Architecture(block_size=8), Recipe()),
+    "no-state-loss": (Architecture(), Recipe(state_weight=0)),
+    "labels-only": (Architecture(), Recipe(label_share=1)),
+    "even-weights": (Architecture(), Recipe(weight_after_a_miss=1)),
+    "late-taps": (Architecture(taps=(1, 19, 24, 28)), Recipe()),
+    "another-seed": (Architecture(), Recipe()),  # shows how much of a difference is chance
 }
-EVERY_TAP = Design(taps=(1, 10, 19, 24, 27, 28))
+EVERY_TAP = Architecture(taps=(1, 10, 19, 24, 27, 28))
 
 
 def validation_file(work: Path, each: int = 4) -> Path:
@@ -54,24 +54,26 @@ def shown(figure: Estimate) -> str:
 def main(options: argparse.Namespace) -> None:
     work, names = options.work, options.names or list(CANDIDATES)
     folders = {"prompts": options.prompts, "out": work, "work": work, "validation": validation_file(work)}
-    shared = Job(
+    shared = TrainingJob(
         model=DEFAULT_MODEL, max_tokens=128, steps=options.steps, limit=options.limit, validations=1, **folders
     )
     require_same_run(work, f"--steps {options.steps} --limit {options.limit}")
     # The prompts are answered once, with the taps of all the designs.
-    train(replace(shared, out=work / "every-tap", design=EVERY_TAP, steps=1), lambda _: None)
+    train(replace(shared, out=work / "every-tap", architecture=EVERY_TAP, steps=1), lambda _: None)
     for name in names:
-        design, recipe = CANDIDATES[name]
+        architecture, recipe = CANDIDATES[name]
         if not (work / name / "config.json").exists():
-            job = replace(shared, out=work / name, design=design, recipe=recipe, seed=int(name == "another-seed"))
+            job = replace(
+                shared, out=work / name, architecture=architecture, recipe=recipe, seed=int(name == "another-seed")
+            )
             card = train(job, lambda _: None)
             print(f"{name}: acceptance length {card.validation_acceptance_length}, {card.minutes} minutes", flush=True)
     if options.timed:
         drafters = [str(work / name) for name in names]
-        contest = Contest(
+        contest = Comparison(
             model=DEFAULT_MODEL, drafters=drafters, prompts=VALIDATION, limit=options.timed, max_tokens=128
         )
-        for file in hold(contest, lambda _: None).files:
+        for file in compare(contest, lambda _: None).files:
             for each in file.drafters:
                 print(
                     f"{file.name} {each.name}: acceptance length {shown(each.acceptance_length)},",

@@ -1,1 +1,1 @@
-"""Networks, the decoding engine, the worker server and drafter training. Nothing here knows Django."""
+"""The inference side: the torch engine and its worker, the vLLM launcher, the supervisor, and tools for drafters."""

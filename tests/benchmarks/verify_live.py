@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import requests
 
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core.defaults import DEFAULT_MODEL
 from tests.benchmarks.verify_proxy import hiding, proxy, unchanged, without
 from tests.support.commands import embedded_environment, free_port, run, running
 

@@ -20,11 +20,11 @@ import numpy as np
 import torch
 
 from draftline.cli.verify import DEFAULT_TOKENS
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import Request, Sampling
-from draftline_inference.engine.sampling import Sampler, chances
-from draftline_inference.model import load_model
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import Request, SamplingParams
+from draftline_inference.engine.sampling import Sampler, probabilities
 from draftline_inference.verify import greedy, prompts, uniformity
 from draftline_inference.verify.reference import Reference
 from draftline_inference.verify.sample import ANSWER_TOKENS
@@ -33,12 +33,12 @@ RUNS = 1000
 ROUNDS = 2  # answers to each prompt
 DRAWS = 1000  # at each stored position
 CASES = {
-    "honest": Sampling(),
-    "relaxed, top 3": Sampling(relaxed_top_k=3),
-    "top-p 0.9": Sampling(top_p=0.9),
-    "top-k 20": Sampling(top_k=20),
-    "temperature 0.85": Sampling(temperature=0.85),
-    "temperature 1.15": Sampling(temperature=1.15),
+    "honest": SamplingParams(),
+    "relaxed, top 3": SamplingParams(relaxed_top_k=3),
+    "top-p 0.9": SamplingParams(top_p=0.9),
+    "top-k 20": SamplingParams(top_k=20),
+    "temperature 0.85": SamplingParams(temperature=0.85),
+    "temperature 1.15": SamplingParams(temperature=1.15),
 }
 ROUNDED = "honest, logits in bfloat16 too"
 
@@ -68,7 +68,7 @@ def generate(sampling, asked, max_tokens, at_once):
 
 
 def host_chances(logits, drafted, sampling):
-    own = chances(logits, sampling)
+    own = probabilities(logits, sampling)
     if not (sampling.relaxed_top_k and drafted):
         return own
     accepted = np.zeros_like(own)
@@ -82,7 +82,9 @@ def store(case, folder, rng):
     scored, places, lengths = reference.vocabulary.scored, defaultdict(list), []
     for prompt, answer, rows in generate(sampling, prompts.OPEN * ROUNDS, ANSWER_TOKENS, at_once=4):
         lengths.append(scored[answer].sum())
-        for token, expected, (logits, drafted) in zip(answer, reference.chances(prompt, answer), rows, strict=False):
+        for token, expected, (logits, drafted) in zip(
+            answer, reference.probabilities(prompt, answer), rows, strict=False
+        ):
             if not scored[token]:
                 continue
             hosts = {case: logits}
@@ -92,7 +94,7 @@ def store(case, folder, rng):
             for name, own in hosts.items():
                 cumulative = (host_chances(own, drafted, sampling) * scored).cumsum()
                 drawn = cumulative.searchsorted(rng.random(DRAWS) * cumulative[-1], "right")
-                places[name].append(rng.uniform(*uniformity.stretches(ordered, expected[drawn])))
+                places[name].append(rng.uniform(*uniformity.cdf_intervals(ordered, expected[drawn])))
     for name, own in places.items():
         np.savez(folder / f"{name}.npz", places=np.array(own, np.float32), lengths=lengths)
 
@@ -100,11 +102,11 @@ def store(case, folder, rng):
 def store_greedy(path):
     reference, found = models()[1], defaultdict(list)
     for top_k in 0, 2, 3, 10:
-        sampling = Sampling(temperature=0, relaxed_top_k=top_k)
+        sampling = SamplingParams(temperature=0, relaxed_top_k=top_k)
         for prompt, answer, rows in generate(sampling, prompts.GUESSABLE, greedy.ANSWER_TOKENS, at_once=1):
             found[f"relaxed, top {top_k}" if top_k else "honest"] += greedy.gaps(reference, prompt, answer)
             if not top_k:  # the most that rounding moves the gap between two tokens that could come first
-                for expected, (logits, _) in zip(reference.chances(prompt, answer), rows, strict=False):
+                for expected, (logits, _) in zip(reference.probabilities(prompt, answer), rows, strict=False):
                     best = np.argpartition(expected, -5)[-5:]
                     moved = torch.from_numpy(logits[best]).bfloat16().float().numpy() - np.log(expected[best])
                     found["rounding"].append(float(np.ptp(moved)))

@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "inference/draftline_inference/vllm/plugin"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "inference/draftline_inference/vllm_plugin"))
 
 import torch
 import triton.language as tl

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import requests
 
-from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
+from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
 from draftline_inference.vllm import preset
 from tests.support.waiting import free_port, wait_until
 

@@ -11,11 +11,11 @@ import torch
 from scipy.stats import chisquare
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import Request, Sampling
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import Request, SamplingParams
 from draftline_inference.measuring import runs
-from draftline_inference.model import load_model
 from tests.engines.fleet import opened
 from tests.engines.servers import MODEL
 from tests.engines.shop import ask
@@ -110,7 +110,7 @@ def test_greedy_text_is_the_same_and_acceptance_is_the_built_in_engines(api):
 
     model = load_model(DEFAULT_MODEL, None, "cpu", "float32", None)
     prompts = [model.tokenizer.encode_chat(each["messages"]) for each in requests]
-    built_in = runs.run(Engine(model, 1), [Request(prompt, Sampling(temperature=0), 48) for prompt in prompts])
+    built_in = runs.run(Engine(model, 1), [Request(prompt, SamplingParams(temperature=0), 48) for prompt in prompts])
     assert [len(each.answer) for each in built_in] == [reply.counts.completion for reply in drafted]
     ours = acceptance([{"accepted": each.speculation.accepted, "steps": each.speculation.steps} for each in built_in])
     theirs = acceptance([reply.usage["speculation"] for reply in drafted])

@@ -4,10 +4,10 @@ import shutil
 import pytest
 from filelock import FileLock
 
-from draftline_inference.defaults import DEFAULT_MODEL
-from draftline_inference.model import load_model
-from draftline_inference.training.design import Recipe
-from draftline_inference.training.train import Job, train
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.engine.model import load_model
+from draftline_inference.training.recipe import Recipe
+from draftline_inference.training.train import TrainingJob, train
 from tests.inference import tiny
 from tests.inference.serving import serving
 from tests.support import programs
@@ -52,7 +52,7 @@ def trained_drafter(made_once, tiny_target, tiny_prompts):
     """It has half learnt the tiny target's answers, so some of its drafts are accepted and some are not."""
 
     def fill(folder):
-        job = Job(
+        job = TrainingJob(
             model=str(tiny_target),
             prompts=tiny_prompts,
             out=folder / "drafter",

@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 from transformers import AutoModelForCausalLM, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import Request, Sampling
+from draftline_inference.engine.request import Request, SamplingParams
 from tests.inference import tiny
 
 PROMPT = [3, 1, 4]
@@ -38,7 +38,7 @@ def exact_chances(target):
 
 def p_value(six_tokens, seeded, costs=None, samples=1000):
     model, exact = six_tokens
-    requests = [Request(PROMPT, Sampling(**SETTINGS, seed=n if seeded else None), TOKENS) for n in range(samples)]
+    requests = [Request(PROMPT, SamplingParams(**SETTINGS, seed=n if seeded else None), TOKENS) for n in range(samples)]
     finished = tiny.run(Engine(model, max_running=32, cache_tokens=1024, seed=0, costs=costs), *requests)
     speculations = [updates[-1].speculation for _, updates in finished]
     assert sum(each.accepted for each in speculations) > samples / 4, "too few drafts are accepted to test anything"

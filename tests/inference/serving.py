@@ -10,8 +10,8 @@ from contextlib import closing, contextmanager
 import openai
 import requests
 
-from draftline_inference.worker.port import claim_port
-from draftline_inference.worker.server import Worker
+from draftline_inference.core.ports import claim_port
+from draftline_inference.worker.server import WorkerServer
 
 CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
@@ -61,7 +61,7 @@ def serving(model):
     workers = []
 
     async def main():
-        workers.append(Worker(model, "tiny", max_concurrency=2, keys=lambda: ["secret"]))
+        workers.append(WorkerServer(model, "tiny", max_concurrency=2, keys=lambda: ["secret"]))
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:

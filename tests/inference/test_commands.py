@@ -10,7 +10,7 @@ import requests
 from typer.testing import CliRunner
 
 from draftline.cli import bench, drafter
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 
 DRAFTLINE = [sys.executable, "-m", "draftline"]
 

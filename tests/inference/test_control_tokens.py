@@ -3,8 +3,8 @@
 import pytest
 from tokenizers import normalizers
 
-from draftline_inference.chat_template import ChatTemplate
-from draftline_inference.tokenizer import Tokenizer
+from draftline_inference.text.chat_template import ChatTemplate
+from draftline_inference.text.tokenizer import Tokenizer
 from tests.inference import forgeries
 from tests.inference.families import FAMILIES, write_tokenizer
 from tests.inference.forgeries import FORGED
@@ -44,7 +44,7 @@ def tokenizer(request, tmp_path):
 def test_in_every_family_only_the_template_writes_control_tokens(tokenizer, message):
     first, *inside, last = tokenizer.encode_chat([{"role": "user"} | message])
     control = {b"<s>", b"</s>", b"<think>", b"</think>"}
-    assert (first, last) == (1, 2) and control.isdisjoint(map(tokenizer.spelling, inside))
+    assert (first, last) == (1, 2) and control.isdisjoint(map(tokenizer.token_bytes, inside))
     if tokenizer.encode("k")[-1]:  # it has a token for every letter
         assert tokenizer.decode(inside) == "".join(message.values())
 

@@ -7,15 +7,15 @@ import torch
 from dflash.model import DFlash2DraftModel, DFlashDraftModel, dflash_generate
 from transformers import AutoModelForCausalLM
 
-from draftline_inference import hub
-from draftline_inference.card import VOCABULARY_FILE, read_card
-from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
+from draftline_inference.checkpoints import hub
+from draftline_inference.checkpoints.card import VOCABULARY_FILE, read_card
+from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
 from draftline_inference.engine.drafting import Drafter
 from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.model import Model, load_model
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.sampling import Sampler
-from draftline_inference.model import Model, load_model
-from draftline_inference.networks import extra_tokens
+from draftline_inference.networks import torch_drafter
 from draftline_inference.networks.cache import Span
 from tests.inference import tiny
 
@@ -136,10 +136,10 @@ def test_a_prompt_gives_back_the_tokens_that_a_short_vocabulary_lacks(
 
 
 def test_extra_tokens_are_the_latest_however_the_text_came(tiny_target, monkeypatch):
-    monkeypatch.setattr(extra_tokens, "MOST_EXTRA_TOKENS", 3)
+    monkeypatch.setattr(torch_drafter, "MOST_EXTRA_TOKENS", 3)
     target, text = load_model(str(tiny_target), "none", "cpu").target, [9, 1, 8, 7, 9, 6, 2, 5]
     for ends in ([8], [3, 5, 5, 8], range(1, 9)):
-        extra = extra_tokens.ExtraTokens(target, {1, 2})
+        extra = torch_drafter.ExtraTokens(target, {1, 2})
         for end in ends:
             extra.follow(text[:end])
         assert extra.tokens.tolist() == [5, 6, 9]
@@ -154,7 +154,7 @@ def test_blocks_of_different_lengths_share_a_pass_but_not_their_extra_tokens(
     extras, texts = [drafter.new_extra_tokens() for _ in range(3)], [range(40, 100), [], range(100, 160)]
     for extra, text in zip(extras, texts, strict=True):
         extra.follow(text)
-    store, anchors, lengths = drafter.new_store(3), [Span([token], 0, [token]) for token in range(3)], [4, 1, 3]
+    store, anchors, lengths = drafter.new_cache(3), [Span([token], 0, [token]) for token in range(3)], [4, 1, 3]
     for at, together in enumerate(drafter.propose(anchors, lengths, extras, store)):
         [alone] = drafter.propose([anchors[at]], [lengths[at]], [extras[at]], store)
         assert len(together.candidates) == lengths[at]

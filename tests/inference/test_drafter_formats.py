@@ -9,10 +9,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import Qwen3Config
 
-from draftline_inference.model import load_model
-from draftline_inference.networks.config import MASK_EMBEDDING_FILE, drafter_config_json, read_drafter_config
-from draftline_inference.training.design import Recipe
-from draftline_inference.training.train import Job, train
+from draftline_inference.checkpoints.config import MASK_EMBEDDING_FILE, drafter_config_json, read_drafter_config
+from draftline_inference.engine.model import load_model
+from draftline_inference.training.recipe import Recipe
+from draftline_inference.training.train import TrainingJob, train
 from tests.inference import tiny
 from tests.inference.test_drafter import SLIDING, our_proposals, their_proposals
 from tests.inference.test_loading import refusal
@@ -169,7 +169,10 @@ def test_training_goes_on_with_the_mask_embedding_and_exports_it(
     def trained(target, start, work):
         folders = {"out": tmp_path / "out", "work": tmp_path / work}
         settings = {"steps": 2, "max_tokens": 4, "device": "cpu", "recipe": Recipe(rows_a_step=256)}
-        train(Job(model=str(target), prompts=tiny_prompts, start=str(start), **settings, **folders), lambda _: None)
+        train(
+            TrainingJob(model=str(target), prompts=tiny_prompts, start=str(start), **settings, **folders),
+            lambda _: None,
+        )
         return {name: each.clone() for name, each in load_file(tmp_path / "out/model.safetensors").items()}
 
     torch.save(MASK_EMBEDDING, drafter / MASK_EMBEDDING_FILE)

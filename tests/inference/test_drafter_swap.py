@@ -7,9 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import downloads, drafter_swap
-from draftline_inference.hosting.drafter_swap import Drafter, DrafterSwap
+from draftline_inference.hosting.drafter_swap import DrafterSwap, PreparedDrafter
 from draftline_inference.hosting.messages import Assignment, CheckpointFile, DrafterVersion
 from draftline_inference.vllm import plan
 from draftline_inference.vllm import preset as presets
@@ -51,12 +51,12 @@ def test_a_version_on_the_hub_is_linked_from_its_cache(tmp_path, monkeypatch):
 def test_a_drafter_that_fails_its_tests_is_given_up_until_another_roll_out_and_its_files_go():
     with closing(DrafterSwap()) as change:
         change.follow(Assignment(1, VERSION))
-        change.prepared = Drafter(1, VERSION, folder := change.new_folder(VERSION))
+        change.prepared = PreparedDrafter(1, VERSION, folder := change.new_folder(VERSION))
         change.take_prepared()
         causes = [change.note_test(has_passed=False, problem="No text.") for _ in range(drafter_swap.FAILED_TESTS)]
         assert causes == ["", "", "No text."] and change.go_back(causes[-1])
         change.note_test(has_passed=True, problem="")
-        assert (change.running, change.wanted, change.report.failed.cause) == (Drafter(), None, "No text.")
+        assert (change.running, change.wanted, change.report.failed.cause) == (PreparedDrafter(), None, "No text.")
         assert not folder.exists() and not change.go_back("It has nothing to go back to.")
         change.follow(Assignment(2, VERSION))
         assert change.wanted

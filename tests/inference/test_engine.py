@@ -49,7 +49,7 @@ def test_an_evicted_request_resumes_with_the_same_text(tiny_model, requests):
     generations, evicted = [engine.add(request) for request in long], False
     while engine.busy:
         engine.step()
-        evicted |= any(waiting.produced for waiting in engine.scheduler.waiting)
+        evicted |= any(waiting.generated for waiting in engine.scheduler.waiting)
     assert evicted
     assert [generation.answer for generation in generations] == tiny.answers(Engine(tiny_model), *long)
 
@@ -72,7 +72,7 @@ def test_a_request_that_breaks_the_pass_takes_no_other_with_it(tiny_model, reque
 
 
 def test_a_pass_that_runs_out_of_memory_frees_its_tensors_before_each_tries_alone(tiny_model, requests, monkeypatch):
-    read, held = tiny_model.target.read, weakref.WeakSet()
+    read, held = tiny_model.target.run, weakref.WeakSet()
 
     def read_if_there_is_room(spans, *others):
         held.add(working_memory := torch.zeros(1))
@@ -81,7 +81,7 @@ def test_a_pass_that_runs_out_of_memory_frees_its_tensors_before_each_tries_alon
         return read(spans, *others)
 
     expected = tiny.answers(Engine(tiny_model), *requests[:2])
-    monkeypatch.setattr(tiny_model.target, "read", read_if_there_is_room)
+    monkeypatch.setattr(tiny_model.target, "run", read_if_there_is_room)
     assert tiny.answers(Engine(tiny_model), *requests[:2]) == expected
 
 

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from draftline.cli import drafter
-from draftline_inference.errors import InferenceError
-from draftline_inference.measuring.evaluation import count_echoes
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.measuring.evaluation import count_repeats
 from draftline_inference.measuring.intervals import Bootstrap
 
 
@@ -64,7 +64,7 @@ def test_the_table_can_show_what_the_selector_adds(evaluate, trained_drafter, tm
     ],
 )
 def test_a_mistake_is_found_before_anything_is_measured(evaluate, monkeypatch, arguments, message):
-    monkeypatch.delattr("draftline_inference.measuring.contest.evaluate")
+    monkeypatch.delattr("draftline_inference.measuring.evaluation.evaluate")
     with pytest.raises(InferenceError, match=message):
         evaluate(*arguments)
 
@@ -82,8 +82,8 @@ def test_equal_speeds_are_seldom_called_different_and_a_tenth_more_is_seen():
 
 
 def test_repeated_and_copied_phrases_are_counted_apart():
-    assert count_echoes([9, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 1, 2, 3, 4, 7]) == (1, 2)
-    assert count_echoes([1, 2, 3], [1, 2, 3]) == (0, 0)
+    assert count_repeats([9, 1, 2, 3, 4, 5], [1, 2, 3, 4, 5, 1, 2, 3, 4, 7]) == (1, 2)
+    assert count_repeats([1, 2, 3], [1, 2, 3]) == (0, 0)
 
 
 @pytest.mark.parametrize("prompts", [3, 8])

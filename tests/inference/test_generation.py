@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.scheduler import PREFILL_TOKENS, Scheduler
-from draftline_inference.engine.text import Detokenizer, TextStream
 from draftline_inference.networks.cache import PAGE_TOKENS
+from draftline_inference.text.stream import Detokenizer, TextStream
 
 END = 0
 
@@ -53,7 +53,7 @@ def test_streamed_text_is_the_whole_text_up_to_the_first_stop_string(text, stop)
 
 def test_the_real_tokenizers_pieces_never_split_a_character(real_model):
     text, tokenizer = "naïve 🧑‍🚀 日本語 ok", real_model.tokenizer
-    tokens, stream = tokenizer.encode(text), TextStream(Detokenizer(tokenizer.shown), ())
+    tokens, stream = tokenizer.encode(text), TextStream(Detokenizer(tokenizer.visible_bytes), ())
     assert any("\ufffd" in tokenizer.decode([token]) for token in tokens)
     assert "".join(stream.push(token).content for token in tokens) == text
 
@@ -83,7 +83,7 @@ def test_when_the_cache_fills_the_newest_request_gives_way():
     old, new = generation(100), generation(100)
     scheduler = scheduler_of([old, new], cache_tokens=256)
     assert set(scheduler.schedule().reads) == {old, new}
-    new.read = 100
+    new.computed = 100
     old.extend(b"x" * 30, drafted=0)
     plan = scheduler.schedule()
-    assert (list(plan.reads), plan.evicted, new.read, list(scheduler.waiting)) == ([old], [new], 0, [new])
+    assert (list(plan.scheduled), plan.evicted, new.computed, list(scheduler.waiting)) == ([old], [new], 0, [new])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftline_inference.engine import acceptance
-from draftline_inference.networks.cache import KVStore
+from draftline_inference.networks.cache import KVCache
 from draftline_inference.training.student import Student
 from tests.benchmarks.gpu.__main__ import CHECKS, main
 
@@ -47,8 +47,8 @@ def test_it_passes_on_a_bare_host_and_says_what_it_skipped(tmp_path):
 
 
 def test_a_faulty_cache_fails_it_and_the_other_checks_still_run(run, monkeypatch):
-    table, spoilt = KVStore.table, ["right.logits", "right.greedy_text", "right.eviction", "right.prefix_hit"]
-    monkeypatch.setattr(KVStore, "table", lambda *arguments: table(*arguments).flip(0))
+    table, spoilt = KVCache.table, ["right.logits", "right.greedy_text", "right.eviction", "right.prefix_hit"]
+    monkeypatch.setattr(KVCache, "table", lambda *arguments: table(*arguments).flip(0))
     status, checks = run(*spoilt, "right.grammar")
     assert status == 1
     assert [name for name, each in checks.items() if "transformers" in each.get("cause", "")] == spoilt
@@ -57,7 +57,7 @@ def test_a_faulty_cache_fails_it_and_the_other_checks_still_run(run, monkeypatch
 
 def test_a_lossy_rule_and_a_drafter_that_learns_nothing_fail_it(run, monkeypatch):
     monkeypatch.setattr(acceptance, "accept_matching", lambda drafts, choices: [*drafts, list(choices)[-1]])
-    monkeypatch.setattr(Student, "refresh", lambda _: None)
+    monkeypatch.setattr(Student, "sync_weights", lambda _: None)
     _, checks = run("right.seeded_text", "right.distribution", "training.train_and_load")
     assert "near tie" in checks["right.seeded_text"]["cause"]
     assert "p-values" in checks["right.distribution"]["cause"]

@@ -9,7 +9,7 @@ import pytest
 
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
-from draftline_inference.engine.request import GREEDY, Request, Sampling
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from draftline_inference.engine.sampling import Draft, Sampler
 from draftline_inference.worker.bodies import decode_object
 from draftline_inference.worker.constraints import make_grammar
@@ -51,7 +51,7 @@ def test_a_model_that_prefers_white_space_still_ends(ending_worker, ending_model
     assert json.loads(answer) == {} and len(answer) > 2
 
 
-@pytest.mark.parametrize("sampling", [GREEDY, Sampling(), Sampling(seed=1)])
+@pytest.mark.parametrize("sampling", [GREEDY, SamplingParams(), SamplingParams(seed=1)])
 @pytest.mark.parametrize(("drafted", "accepted"), [("bXd", 1), ("bcdef", 3), ("bcd<end>e", 3), ("<end>b", 0)])
 def test_a_draft_that_the_grammar_forbids_is_an_ordinary_rejection(
     ending_model, monkeypatch, caplog, sampling, drafted, accepted
@@ -66,7 +66,7 @@ def test_a_draft_that_the_grammar_forbids_is_an_ordinary_rejection(
     assert (updates[-1].finish_reason, updates[-1].speculation.accepted, caplog.records) == ("stop", accepted, [])
 
 
-@pytest.mark.parametrize("sampling", [GREEDY, Sampling(), Sampling(seed=1)])
+@pytest.mark.parametrize("sampling", [GREEDY, SamplingParams(), SamplingParams(seed=1)])
 def test_what_a_grammar_dictates_is_the_draft(ending_model, sampling):
     grammar = Grammar.compile('start: "abcdefg"', ending_model.token_table)
     [(generation, updates)] = tiny.run(Engine(ending_model), Request([1], sampling, grammar=grammar))

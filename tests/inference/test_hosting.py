@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import address, gpus
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.hosting.process import EngineProcess

@@ -7,9 +7,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import huggingface_hub
 import pytest
 
-from draftline_inference import hub
-from draftline_inference.defaults import DEFAULT_MODEL
-from draftline_inference.errors import InferenceError
+from draftline_inference.checkpoints import hub
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import downloads
 from tests.inference import tiny
 
@@ -72,7 +72,7 @@ def local_hub(use_hub, tmp_path):
 
 def test_a_download_shows_progress_and_then_the_hub_is_not_needed(local_hub, capsys):
     folder = hub.find_target(REPO)
-    assert f"Downloading {REPO} model.safetensors: 100% of 2 MB" in capsys.readouterr().err
+    assert f"Downloading {REPO}: 100% of 2 MB" in capsys.readouterr().err
     requests = local_hub.requests
     assert hub.find_target(REPO) == folder
     assert local_hub.requests == requests > 0

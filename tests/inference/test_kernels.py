@@ -5,7 +5,7 @@ import platform
 import pytest
 import torch
 
-from draftline_inference.networks import kernels
+from draftline_inference.kernels import dispatch
 from draftline_inference.networks.cache import Span
 from draftline_inference.networks.target import Target
 from tests.inference import tiny
@@ -40,21 +40,21 @@ def test_a_product_is_right_at_awkward_sizes_and_scales(precision):
         rows = torch.randn(count, inputs) * torch.logspace(-3, 4, count)[:, None]
         weight[0], rows[-1] = 3, 1e4  # the largest sum that integers can be asked for
         exact = rows.double() @ weight.double().T + bias
-        error = kernels.choose(CPU, precision, weight.dtype).linear(weight, bias)(rows) - exact
+        error = dispatch.choose(CPU, precision, weight.dtype).linear(weight, bias)(rows) - exact
         assert (error.norm(dim=1) / exact.norm(dim=1)).max() < max(PRECISIONS[precision], inputs * 2e-8)
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_a_rows_logits_are_the_same_to_the_bit_however_it_is_read(qwen3, precision, threads):
     target, tokens = Target(qwen3, CPU, precision), torch.randint(256, (150,)).tolist()
-    whole = target.read([Span(tokens, 0, range(5))], target.new_store(5), [1])
-    store, hidden, features, start = target.new_store(9), [], [], 0
+    whole = target.run([Span(tokens, 0, range(5))], target.new_cache(5), [1])
+    store, hidden, features, start = target.new_cache(9), [], [], 0
     store.keys.fill_(torch.nan), store.values.fill_(torch.nan)  # as a request that failed may leave them
     for count in [1, 30, 2, 8, 1, 7, 3, 64, 5, 29]:
         threads(1 + count % 3)
         rejected = [7] * (count % 4)
         own = Span(tokens[start : start + count] + rejected, start, [8, 2, 5, 0, 3])
-        reading = target.read([Span([9] * (count + 1), 0, [1, 4, 6]), own], store, [1])
+        reading = target.run([Span([9] * (count + 1), 0, [1, 4, 6]), own], store, [1])
         hidden.append(target.head(reading.hidden)[count + 1 :][:count])
         features.append(reading.features[count + 1 :][:count])
         start += count
@@ -66,7 +66,7 @@ def test_a_rows_logits_are_the_same_to_the_bit_however_it_is_read(qwen3, precisi
 def test_a_pass_agrees_with_torchs(qwen3, monkeypatch):
     def logits():
         target = Target(qwen3, CPU)
-        return target.head(target.read([Span(list(range(100)), 0, range(4))], target.new_store(4)).hidden)
+        return target.head(target.run([Span(list(range(100)), 0, range(4))], target.new_cache(4)).hidden)
 
     ours = logits()
     monkeypatch.setenv("DRAFTLINE_KERNELS", "torch")
@@ -77,7 +77,7 @@ def test_a_pass_agrees_with_torchs(qwen3, monkeypatch):
 def test_a_row_that_is_not_finite_stays_so_and_spoils_no_other(precision):
     rows = torch.ones(3, 64)
     rows[1, 5], rows[2, 40] = torch.nan, torch.inf
-    product = kernels.choose(CPU, precision, torch.bfloat16).linear(torch.ones(8, 64).bfloat16())(rows)
+    product = dispatch.choose(CPU, precision, torch.bfloat16).linear(torch.ones(8, 64).bfloat16())(rows)
     assert product.isfinite().any(1).tolist() == [True, False, False]
 
 
@@ -85,4 +85,4 @@ def test_a_row_that_is_not_finite_stays_so_and_spoils_no_other(precision):
 def test_a_span_outside_its_store_never_reaches_c(qwen3, span):
     target = Target(qwen3, CPU)
     with pytest.raises(ValueError, match="does not lie in"):
-        target.read([span], target.new_store(2))
+        target.run([span], target.new_cache(2))

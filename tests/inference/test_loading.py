@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER, served_name
-from draftline_inference.errors import InferenceError
-from draftline_inference.model import load_model
+from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER, served_name
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.engine.model import load_model
 from draftline_inference.worker.description import describe
 from tests.inference import tiny
 
@@ -81,8 +81,8 @@ def test_a_model_is_served_under_the_end_of_its_id():
 
 
 def test_a_model_too_large_for_memory_is_refused_before_its_weights_are_read(tiny_target, monkeypatch):
-    monkeypatch.setattr("draftline_inference.networks.memory.free_bytes", lambda device: 10**8)
-    monkeypatch.setattr("draftline_inference.networks.weights.Weights.read", None)
+    monkeypatch.setattr("draftline_inference.kernels.memory.free_bytes", lambda device: 10**8)
+    monkeypatch.setattr("draftline_inference.checkpoints.weights.Weights.read", None)
     assert "has 0.1 GB free. Choose a smaller model" in refusal(tiny_target)
 
 

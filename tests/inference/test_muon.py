@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from draftline_inference.training.muon import Float32Muon
+from draftline_inference.training.loop import Float32Muon
 
 
 @pytest.mark.parametrize("shape", [(24, 40), (40, 24)])

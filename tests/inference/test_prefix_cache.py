@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import GREEDY, Request, Sampling
-from draftline_inference.model import load_model
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from tests.inference import tiny
 
 PROMPT = list(range(100))
@@ -48,7 +48,7 @@ def test_a_crowded_cache_changes_no_text_and_loses_no_page(tiny_target, trained_
     requests = [
         Request(
             PROMPT[: rng.randint(1, 100)] + [rng.randrange(256) for _ in range(rng.randint(0, 40))],
-            rng.choice([GREEDY, Sampling(seed=number)]),
+            rng.choice([GREEDY, SamplingParams(seed=number)]),
             rng.randint(1, 90),
             speculate=rng.random() < 0.8,
         )
@@ -83,7 +83,7 @@ def test_a_drafter_that_cannot_catch_up_fails_only_its_own_requests_and_shares_n
 
     engine, request = Engine(tiny_model), Request(PROMPT, GREEDY, 8)
     with monkeypatch.context() as patch:
-        patch.setattr(tiny_model.drafter, "observe", exhausted)
+        patch.setattr(tiny_model.drafter, "extend_context", exhausted)
         (_, drafted), (_, plain) = tiny.run(engine, request, replace(request, speculate=False))
     assert "MemoryError" in drafted[-1].reason and plain[-1].completion_tokens == 8
     assert cached(engine, request) == 0

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 import pytest
 
-from draftline_inference.chat_template import ChatTemplate
+from draftline_inference.text.chat_template import ChatTemplate
 from draftline_inference.worker.bodies import parse_body
 from draftline_inference.worker.description import describe
 from draftline_inference.worker.errors import ApiError
-from draftline_inference.worker.prompting import read_prompts
+from draftline_inference.worker.prompting import tokenize_prompts
 from tests.inference import tiny
 
 USER = {"role": "user", "content": "Hi"}
@@ -34,7 +34,7 @@ def with_template(model, source):
 def render(tiny_model):
     def text(template=tiny.TEMPLATE, **body):
         model = with_template(tiny_model, template)
-        [prompt] = read_prompts(parse_body(json.dumps({"messages": [USER]} | body).encode()), model, chat=True)
+        [prompt] = tokenize_prompts(parse_body(json.dumps({"messages": [USER]} | body).encode()), model, chat=True)
         return model.tokenizer.decode(prompt.tokens)
 
     return text
@@ -95,6 +95,6 @@ def test_numbers_in_tools_and_earlier_calls_reach_the_model_with_all_their_digit
     tools = [{"function": {"name": "pay", "parameters": {"default": 0.25}}}]
     body = json.dumps({"messages": turn('{"sum": 12345678901234567.89}'), "tools": tools, "top_p": 0.25})
     model = with_template(tiny_model, template)
-    [prompt] = read_prompts(parse_body(body.replace("0.25", "0.25000000000000000001").encode()), model, chat=True)
+    [prompt] = tokenize_prompts(parse_body(body.replace("0.25", "0.25000000000000000001").encode()), model, chat=True)
     text = model.tokenizer.decode(prompt.tokens)
     assert '{"sum": 12345678901234567.89}' in text and '{"default": 0.25000000000000000001}' in text

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from draftline_inference.errors import InferenceError
-from draftline_inference.prompts import read_prompts
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.prompts.files import read_prompts
 
 TEXTS = ['Say "olá", twice', "What is 2; or 3?"]
 EXPECTED = [[{"role": "user", "content": text}] for text in TEXTS]

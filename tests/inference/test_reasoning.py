@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftline_inference.engine.markup import Markup, Parts, Splitter
-from draftline_inference.engine.steering import Steering
-from draftline_inference.model import load_model
+from draftline_inference.engine.logits_processors import LogitsProcessors
+from draftline_inference.engine.model import load_model
+from draftline_inference.text.markup import Markup, Parts, Splitter
 from tests.inference import tiny
 from tests.inference.serving import ASK, COMPLETIONS, METERED, serving
 from tests.inference.test_tools import ROME, WEATHER, written
@@ -41,18 +41,18 @@ def worker(thinker):
 @pytest.fixture
 def answer(worker, thinker, monkeypatch):
     """Of a model that writes the given text wherever it may. It is the same streamed, and without the drafter."""
-    steer = Steering._steer
+    steer = LogitsProcessors._apply
 
     def wanting(text, **fields):
         wanted = thinker.tokenizer.encode(text)
 
-        def leaning(steering, raw):
-            logits, position = steer(steering, raw), steering._counts.sum()
+        def leaning(processors, raw):
+            logits, position = steer(processors, raw), processors._counts.sum()
             logits[wanted[position : position + 1]] += 200
             logits[tiny.END] += 100
             return logits
 
-        monkeypatch.setattr(Steering, "_steer", leaning)
+        monkeypatch.setattr(LogitsProcessors, "_apply", leaning)
         body = ASK | {"max_tokens": 200, "presence_penalty": 0.1} | fields
         [choice] = worker.post(body).json()["choices"]
         chunks = worker.events(body | {"stream": True, "speculation": {"mode": "off"}})

@@ -3,11 +3,11 @@ import pytest
 import torch
 
 from draftline_inference.engine import acceptance
+from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.pacing import Costs
-from draftline_inference.engine.request import GREEDY, Request, Sampling
-from draftline_inference.engine.sampling import chances
-from draftline_inference.model import load_model
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams
+from draftline_inference.engine.sampling import probabilities
 from tests.inference import tiny
 from tests.inference.distribution import PROMPT, exact_chances, p_value, reference_chances
 
@@ -28,7 +28,7 @@ def test_speculative_sampling_keeps_the_targets_distribution(six_tokens, seeded)
 
 def test_so_it_does_when_drafts_are_cut_to_what_pays(six_tokens):
     assert (
-        p_value(six_tokens, False, Costs(rows=[1, 64, 999], passes=[9, 9, 40], position=0, drafter=0, block_row=0))
+        p_value(six_tokens, False, PassCosts(rows=[1, 64, 999], passes=[9, 9, 40], position=0, drafter=0, block_row=0))
         > 0.01
     )
 
@@ -50,11 +50,13 @@ def test_a_rejection_draws_from_what_the_draft_left_uncovered():
 @pytest.mark.parametrize(("temperature", "top_k", "top_p"), [(1.0, 999, 1.0), (0.3, 999, 0.8), (2.0, 40, 0.95)])
 def test_the_distribution_is_trimmed_as_transformers_trims_it(temperature, top_k, top_p):
     logits = torch.randn(1, 500, generator=torch.Generator().manual_seed(0)) * 3
-    ours = chances(logits[0].numpy(), Sampling(temperature, top_p, top_k))
+    ours = probabilities(logits[0].numpy(), SamplingParams(temperature, top_p, top_k))
     np.testing.assert_allclose(ours, reference_chances(logits, temperature, top_k, top_p)[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("sampling", [Sampling(temperature=1e-9), Sampling(top_p=0), Sampling(top_k=1, seed=-1)])
+@pytest.mark.parametrize(
+    "sampling", [SamplingParams(temperature=1e-9), SamplingParams(top_p=0), SamplingParams(top_k=1, seed=-1)]
+)
 def test_extreme_settings_come_out_greedy(tiny_model, sampling):
     extreme, greedy = tiny.answers(Engine(tiny_model), Request([5], sampling, 20), Request([5], GREEDY, 20))
     assert extreme == greedy
@@ -62,7 +64,9 @@ def test_extreme_settings_come_out_greedy(tiny_model, sampling):
 
 def test_a_seed_gives_one_text_with_and_without_the_drafter(six_tokens):
     engine = Engine(six_tokens[0])
-    (seeded, updates), (other_seed, _) = tiny.run(engine, *(Request(PROMPT, Sampling(seed=n), 60) for n in (7, 8)))
+    (seeded, updates), (other_seed, _) = tiny.run(
+        engine, *(Request(PROMPT, SamplingParams(seed=n), 60) for n in (7, 8))
+    )
     assert updates[-1].speculation.accepted > 0
-    assert tiny.answers(engine, Request(PROMPT, Sampling(seed=7), 60, speculate=False)) == [seeded.answer]
+    assert tiny.answers(engine, Request(PROMPT, SamplingParams(seed=7), 60, speculate=False)) == [seeded.answer]
     assert seeded.answer != other_seed.answer

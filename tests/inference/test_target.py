@@ -4,14 +4,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from draftline_inference import hub
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.checkpoints import hub
+from draftline_inference.checkpoints.weights import Weights
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine.request import GREEDY, Request
-from draftline_inference.errors import InferenceError
-from draftline_inference.networks import kernels as our_kernels
+from draftline_inference.kernels import dispatch
 from draftline_inference.networks.cache import Span
 from draftline_inference.networks.target import Target
-from draftline_inference.networks.weights import Weights
 from draftline_inference.training.answers import answer
 from tests.inference import tiny
 
@@ -34,9 +34,9 @@ def reference_logits(folder, tokens):
 
 def logits_in_pieces(target, tokens):
     """As serving reads them: a prompt, single tokens, then a block; and into pages that are out of order."""
-    store, pages, length = target.new_store(6), [4, 0, 5, 2, 1], len(tokens)
+    store, pages, length = target.new_cache(6), [4, 0, 5, 2, 1], len(tokens)
     cuts = pairwise([0, length - 10, length - 9, length - 8, length])
-    return torch.cat([target.head(target.read([Span(tokens[a:b], a, pages)], store).hidden) for a, b in cuts])
+    return torch.cat([target.head(target.run([Span(tokens[a:b], a, pages)], store).hidden) for a, b in cuts])
 
 
 def test_the_real_models_logits_agree_with_transformers(real_model):
@@ -84,7 +84,7 @@ def test_in_float32_no_kernel_rounds_the_weights(dtype, scale, kernels):
     torch.manual_seed(0)
     weight, rows = (torch.randn(50, 70) * scale).to(dtype), torch.randn(9, 70)
     exact = rows.double() @ weight.double().T
-    assert (our_kernels.choose(CPU, "float32", dtype).linear(weight)(rows) - exact).abs().max() < 2e-5 * scale
+    assert (dispatch.choose(CPU, "float32", dtype).linear(weight)(rows) - exact).abs().max() < 2e-5 * scale
 
 
 @pytest.mark.parametrize("cache_bytes", [1, 10**9], ids=["one at a time", "all at once"])
@@ -97,7 +97,7 @@ def test_batched_training_answers_are_what_each_prompt_gets_alone(tiny_target, m
     examples = answer(target, requests, [0, 2], frozenset([end]))
     assert examples[0].answer_length <= 5 < max(example.answer_length for example in examples)
     for prompt, example in zip(prompts, examples, strict=True):
-        alone = target.read([Span(example.tokens[:-1].tolist(), 0, [0, 1])], target.new_store(2), [0, 2])
+        alone = target.run([Span(example.tokens[:-1].tolist(), 0, [0, 1])], target.new_cache(2), [0, 2])
         assert example.tokens.tolist() == prompt + target.head(alone.hidden)[len(prompt) - 1 :].argmax(-1).tolist()
         torch.testing.assert_close(example.features.flatten(1).float(), alone.features, rtol=1e-2, atol=1e-3)
         torch.testing.assert_close(example.states.float(), alone.hidden[len(prompt) - 1 :], rtol=1e-2, atol=1e-3)

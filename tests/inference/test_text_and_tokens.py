@@ -8,8 +8,8 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from draftline_inference.engine.grammar import Grammar
-from draftline_inference.engine.text import Detokenizer, TextStream
-from draftline_inference.model import load_model
+from draftline_inference.engine.model import load_model
+from draftline_inference.text.stream import Detokenizer, TextStream
 from tests.inference import tiny
 from tests.inference.families import FAMILIES, write_tokenizer
 from tests.inference.serving import ASK, COMPLETIONS, serving
@@ -80,9 +80,9 @@ def test_any_text_passes_through_a_grammar_and_a_stream_unchanged(model, family,
     if family == "no-fallback":
         text = "".join(each for each in text if each in "Helo wrd日本é</s>") + " "
     grammar = Grammar.compile("start: %json " + json.dumps({"const": text}), model.token_table)
-    stream, sent = TextStream(Detokenizer(model.tokenizer.shown), ()), ""
+    stream, sent = TextStream(Detokenizer(model.tokenizer.visible_bytes), ()), ""
     while not (allowed := grammar.allowed())[2]:
-        grammar.take(token := int(allowed.nonzero()[0][-1]))
+        grammar.consume(token := int(allowed.nonzero()[0][-1]))
         sent += stream.push(token).content
     assert json.loads(sent) == text
 
@@ -92,7 +92,7 @@ def test_any_text_passes_through_a_grammar_and_a_stream_unchanged(model, family,
 def test_a_stream_is_what_the_tokenizers_own_decoder_reads(model, text):
     tokenizer = model.tokenizer
     tokens = tokenizer.encode("Hello " + text.replace("née", ""), False)  # the library garbles an added "é"
-    assert "".join(map(Detokenizer(tokenizer.shown).push, tokens)).removeprefix(" ") == tokenizer.decode(tokens)
+    assert "".join(map(Detokenizer(tokenizer.visible_bytes).push, tokens)).removeprefix(" ") == tokenizer.decode(tokens)
 
 
 def test_a_character_that_the_prompt_began_is_finished_by_the_answer(real_worker, real_model):

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftline_inference.engine.grammar import Grammar
-from draftline_inference.engine.markup import Markup, Splitter
-from draftline_inference.engine.steering import Steering
-from draftline_inference.token_table import build_token_table
-from draftline_inference.tokenizer import Tokenizer
-from draftline_inference.worker.call_stream import CallStream
+from draftline_inference.engine.logits_processors import LogitsProcessors
+from draftline_inference.text.markup import Markup, Splitter
+from draftline_inference.text.token_table import build_token_table
+from draftline_inference.text.tokenizer import Tokenizer
+from draftline_inference.worker.tool_calls import CallStream
 from tests.inference import tiny
 from tests.inference.serving import ASK
 
@@ -41,15 +41,15 @@ def sdk(ending_worker, ending_model, monkeypatch):
     """The SDK's chat, to a model that writes the given text wherever the grammar lets it, and then tries to end."""
 
     def wanting(text):
-        wanted, steer = ending_model.tokenizer.encode(text), Steering._steer
+        wanted, steer = ending_model.tokenizer.encode(text), LogitsProcessors._apply
 
-        def leaning(steering, raw):
-            logits, position = steer(steering, raw), steering._counts.sum()
+        def leaning(processors, raw):
+            logits, position = steer(processors, raw), processors._counts.sum()
             logits[wanted[position : position + 1]] += 200
             logits[tiny.END] += 100
             return logits
 
-        monkeypatch.setattr(Steering, "_steer", leaning)
+        monkeypatch.setattr(LogitsProcessors, "_apply", leaning)
         return ending_worker.sdk.chat.completions
 
     return wanting

@@ -11,21 +11,21 @@ from dflash.model import DFlashDraftModel
 from safetensors.torch import load_file
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from draftline_inference.card import read_card
+from draftline_inference.checkpoints.card import read_card
+from draftline_inference.checkpoints.config import read_drafter_config
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import GREEDY, Request
-from draftline_inference.errors import InferenceError
-from draftline_inference.model import load_model
-from draftline_inference.networks.config import read_drafter_config
-from draftline_inference.prompt_requests import request_for
-from draftline_inference.prompts import Prompt, read_prompts
-from draftline_inference.training import fit, head
+from draftline_inference.prompts.files import Prompt, read_prompts
+from draftline_inference.prompts.requests import request_for
+from draftline_inference.training import loop, losses
 from draftline_inference.training import train as training
 from draftline_inference.training.answers import answer
 from draftline_inference.training.corpus import Corpus, find_shard
-from draftline_inference.training.design import Design, Recipe
+from draftline_inference.training.recipe import Architecture, Recipe
 from draftline_inference.training.student import Student
-from draftline_inference.training.train import Job, train
+from draftline_inference.training.train import TrainingJob, train
 from tests.inference import tiny
 
 
@@ -33,7 +33,7 @@ from tests.inference import tiny
 def job(tiny_target, tiny_prompts, tmp_path):
     folders = {"out": tmp_path / "out", "work": tmp_path / "work"}
     settings = {"steps": 6, "max_tokens": 8, "device": "cpu", "recipe": Recipe(rows_a_step=512)}
-    return Job(model=str(tiny_target), prompts=tiny_prompts, **settings, **folders)
+    return TrainingJob(model=str(tiny_target), prompts=tiny_prompts, **settings, **folders)
 
 
 def quietly(_):
@@ -92,7 +92,7 @@ def test_hardware_without_bfloat16_is_asked_to_multiply_none(job, monkeypatch):
 def test_the_export_drafts_in_the_engine_as_it_did_in_training(tiny_model, trained_drafter):
     held_out, learnt = corpora_of(trained_drafter)
     student = Student(read_drafter_config(trained_drafter), Recipe(), tiny_model.target, learnt, trained_drafter)
-    in_training = fit.acceptance_length(student, learnt, torch.arange(tiny.VOCABULARY))
+    in_training = loop.acceptance_length(student, learnt, torch.arange(tiny.VOCABULARY))
     for corpus, stated in (held_out, read_card(trained_drafter).validation_acceptance_length), (learnt, in_training):
         prompts = [example.tokens[: example.prompt_length].tolist() for example in corpus]
         assert served_acceptance_length(tiny_model, prompts, 16) == pytest.approx(stated, rel=0.05)
@@ -103,8 +103,8 @@ def test_a_selector_is_weakened_only_as_far_as_helps(tiny_model, trained_drafter
     student = Student(read_drafter_config(trained_drafter), Recipe(), tiny_model.target, corpus, trained_drafter)
     gate = student.network.candidate_selector.hidden_projection.weight
     learnt = gate.detach().clone()
-    monkeypatch.setattr(fit, "acceptance_length", lambda *_: 3 - abs(float(gate.norm() / learnt.norm()) - 0.7))
-    assert fit.temper_selector(student, corpus, None) == pytest.approx(2.95)
+    monkeypatch.setattr(loop, "acceptance_length", lambda *_: 3 - abs(float(gate.norm() / learnt.norm()) - 0.7))
+    assert loop.calibrate_selector(student, corpus, None) == pytest.approx(2.95)
     torch.testing.assert_close(gate.detach(), 0.75 * learnt)
 
 
@@ -124,7 +124,7 @@ def test_a_block_in_training_sees_nothing_from_its_anchor_on(tiny_model, trained
 def test_the_heads_own_gradient_is_torchs():
     torch.manual_seed(0)
     hidden, rows, weights = torch.randn(2, 3, 8, requires_grad=True), torch.randn(20, 8), torch.randn(2, 3, 4)
-    log_total, best, _ = head.summarise(hidden, rows, 4)
+    log_total, best, _ = losses.logsumexp_and_top_k(hidden, rows, 4)
     ours = log_total.square().sum() + (best * weights).sum()
     theirs = (hidden @ rows.T).logsumexp(-1).square().sum() + ((hidden @ rows.T).topk(4).values * weights).sum()
     torch.testing.assert_close(*((each, torch.autograd.grad(each, hidden)) for each in (ours, theirs)))
@@ -133,7 +133,7 @@ def test_the_heads_own_gradient_is_torchs():
 def test_a_stopped_run_resumes_to_the_same_drafter(job, tmp_path, monkeypatch):
     unbroken = replace(job, out=tmp_path / "unbroken", work=tmp_path / "unbroken-work")
     train(unbroken, quietly)
-    monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     with pytest.raises(KeyboardInterrupt):
         train(job, stop_at(3))
     monkeypatch.delattr(training, "answer")
@@ -144,11 +144,11 @@ def test_a_stopped_run_resumes_to_the_same_drafter(job, tmp_path, monkeypatch):
 def test_a_time_budget_covers_answering_and_training_across_a_stop(job, tmp_path, monkeypatch):
     ticks = iter(range(10**6))  # each shard and each step takes a second
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: next(ticks))})
-    for module in (fit, training):
+    for module in (loop, training):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(training, "SHARD_PROMPTS", 2)
-    monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(fit, "_MOST_PASSES", 100)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_MOST_PASSES", 100)
     timed = replace(job, steps=None, minutes=0.2)
     with pytest.raises(KeyboardInterrupt):
         train(timed, stop_at(3))
@@ -179,7 +179,7 @@ def test_one_with_no_selector_stays_in_its_own_format(job, tmp_path):
 def test_another_design_or_seed_uses_the_same_answers_but_other_prompts_do_not(job, monkeypatch):
     train(job, quietly)
     monkeypatch.delattr(training, "answer")
-    assert steps_shown(replace(job, design=Design(layers=1, taps=(1,), block_size=3), seed=1))[0] == 0
+    assert steps_shown(replace(job, architecture=Architecture(layers=1, taps=(1,), block_size=3), seed=1))[0] == 0
     assert read_drafter_config(job.out).dflash.target_layer_ids == (1,)
     with pytest.raises(InferenceError, match="holds a run with another"):
         train(replace(job, max_tokens=9), quietly)
@@ -231,8 +231,8 @@ def test_mistakes_are_found_before_any_work(job, tiny_target, tiny_prompts, trai
         ({"out": tiny_prompts / "below-a-file"}, "Not a directory"),
         ({"start": str(other)}, "made for another target"),
         ({"start": str(trained_drafter), "out": trained_drafter}, "Choose another folder"),
-        ({"start": str(trained_drafter), "design": Design(layers=7)}, "keeps its shape"),
-        ({"design": Design(taps=(3,))}, "layers 0 to 2"),
+        ({"start": str(trained_drafter), "design": Architecture(layers=7)}, "keeps its shape"),
+        ({"design": Architecture(taps=(3,))}, "layers 0 to 2"),
     ]:
         with pytest.raises(InferenceError, match=message):
             train(replace(job, **change), lambda _: pytest.fail("work began"))
@@ -260,12 +260,12 @@ def test_the_last_good_checkpoint_survives_a_nan_and_a_full_disk(job, monkeypatc
 
     def break_at_step_three(now):
         if now.detail == "step 3" and fault == "diverged":
-            patch.setattr(fit, "_HINTED_SHARE", 1e9)
-            patch.setattr("draftline_inference.training.hints.misdirection", lambda *_: torch.nan)
+            patch.setattr(loop, "_HINTED_SHARE", 1e9)
+            patch.setattr("draftline_inference.training.losses.attention_hint_loss", lambda *_: torch.nan)
         elif now.detail == "step 3":
             next(job.work.glob("checkpoint*")).with_suffix(".partial").symlink_to("/dev/full")
 
-    monkeypatch.setattr(fit, "_CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "_CHECKPOINT_SECONDS", 0)
     with monkeypatch.context() as patch, pytest.raises(InferenceError, match=fault):
         train(job, break_at_step_three)
     assert list(job.out.iterdir()) == []

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from draftline.cli.main import main
-from draftline_inference.model import load_model
+from draftline_inference.engine.model import load_model
 from draftline_inference.verify import greedy, repeats
-from draftline_inference.verify.reference import Reference
-from draftline_inference.verify.vocabulary import Recovered
+from draftline_inference.verify.reference import Recovered, Reference
 from tests.benchmarks.verify_proxy import Refusal, hiding, proxy, unchanged, without
 from tests.inference import tiny
 from tests.inference.serving import serving

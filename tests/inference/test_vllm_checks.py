@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.vllm import checks, plan
 from draftline_inference.vllm.preset import Preset, Speculation
 from tests.support import stand_in_vllm

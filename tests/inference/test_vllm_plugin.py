@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from draftline_inference.vllm.plugin.draftline_vllm import keys
+from draftline_inference.vllm_plugin.draftline_vllm import keys
 
 
 def test_it_imports_only_vllm_torch_tokenizers_and_the_standard_library():

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftline.fleet import traits
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.vllm import plan, preset
 from tests.support import checkpoint_configs as configs
 

@@ -6,8 +6,8 @@ import pytest
 import requests
 
 from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.logits_processors import LogitsProcessors
 from draftline_inference.engine.sampling import Sampler
-from draftline_inference.engine.steering import Steering
 from tests.inference.serving import ASK, CHAT, KEY, METERED, serving
 
 PROMPT_TOKENS = len("user: Count to 3\nassistant:")
@@ -216,7 +216,7 @@ def test_a_request_with_many_choices_leaves_room_in_the_queue_and_is_dropped_who
 
 
 def test_a_request_that_the_engine_cannot_take_fails_alone(worker, monkeypatch):
-    monkeypatch.setattr(Steering, "__init__", lambda *_: 1 / 0)
+    monkeypatch.setattr(LogitsProcessors, "__init__", lambda *_: 1 / 0)
     assert worker.post(ASK | {"presence_penalty": 1}).status_code == 500
     assert worker.post(ASK).status_code == 200
 

@@ -8,7 +8,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import Qwen3Config
 
-from draftline_inference.engine.request import Progress
+from draftline_inference.engine.request import StepOutput
 
 END, MASK, VOCABULARY = 256, 257, 258
 TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
@@ -82,5 +82,5 @@ def run(engine, *requests):
 
 def answers(engine, *requests):
     finished = run(engine, *requests)
-    assert all(isinstance(updates[-1], Progress) for _, updates in finished)
+    assert all(isinstance(updates[-1], StepOutput) for _, updates in finished)
     return [generation.answer for generation, _ in finished]

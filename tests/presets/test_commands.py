@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import tokenizers
 
-from draftline_inference.vllm import failures, options, preset, rules
+from draftline_inference.vllm import failures, options, preset
 from tests.support import checkpoint_configs as configs
 from tests.support.commands import embedded_environment, run
 
@@ -165,8 +165,8 @@ def test_the_flags_that_the_launcher_knows_are_vllms(vllm):
         assert f"--{name}" in vllm.flags[short]
     for name in options.ONE_WAY:
         assert f"--{name}" in vllm.flags and f"--no-{name}" not in vllm.flags
-    for name in rules.WATCHED:
+    for name in options.WATCHED:
         assert {flag for flag in vllm.flags[f"--{name}"] if flag not in options.SHORT} == {f"--{name}"}
     for flag in vllm.flags:  # none is mistaken for an abbreviation
-        if flag.startswith("--") and flag[2:] not in rules.WATCHED:
-            rules.check_own({flag[2:]: "1"})
+        if flag.startswith("--") and flag[2:] not in options.WATCHED:
+            options.check_own({flag[2:]: "1"})

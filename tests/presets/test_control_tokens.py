@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from draftline_inference.vllm import plugin
+from draftline_inference import vllm_plugin
 from tests.inference import forgeries, tiny
 from tests.inference.families import write_tokenizer
 from tests.presets.test_commands import PYTHON
@@ -29,7 +29,7 @@ def test_no_renderer_lets_users_text_write_a_control_token_or_changes_other_prom
     printed = subprocess.check_output(
         [PYTHON, "-P", Path(__file__).with_name("render_in_vllm.py"), tmp_path, *MODES],
         input=json.dumps([chat | {"template": TEMPLATE} for chat in harmless + forged]),
-        env={"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PYTHONPATH": str(Path(plugin.__file__).parent)},
+        env={"PATH": os.environ["PATH"], "HOME": str(tmp_path), "PYTHONPATH": str(Path(vllm_plugin.__file__).parent)},
         text=True,
     )
     for mode, (before, after) in json.loads(printed.splitlines()[-1]).items():

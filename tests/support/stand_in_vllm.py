@@ -21,7 +21,7 @@ def install(folder, version="0.36.0"):
 def _serve(folder, words):
     from aiohttp import web
 
-    from draftline_inference.vllm.plugin.draftline_vllm import keys
+    from draftline_inference.vllm_plugin.draftline_vllm import keys
     from tests.support.metered_worker import MeteredWorker
 
     parser = argparse.ArgumentParser(allow_abbrev=False)

@@ -15,13 +15,13 @@ Scores = NDArray[np.float32]
 
 
 def draw(weights: Vector, uniform: float) -> int:
-    """An index, with chances in proportion to the weights, from noise in [0, 1)."""
+    """Sample an index in proportion to the weights, from one uniform number in [0, 1)."""
     cumulative = weights.cumsum()
     return int(np.searchsorted(cumulative / cumulative[-1], uniform, side="right"))
 
 
-def race(weights: Vector, exponentials: Vector) -> int:
-    """As `draw`, from one exponential for each index. Like distributions that share this noise tend to agree."""
+def gumbel_max_draw(weights: Vector, exponentials: Vector) -> int:
+    """Sample an index from one exponential for each. Similar distributions that share this noise tend to agree."""
     return int((weights / exponentials).argmax())
 
 
@@ -36,22 +36,22 @@ def accept_matching(drafts: Sequence[int], target_choices: Iterator[int]) -> lis
 
 
 def accept_by_rejection(
-    drafts: Sequence[int], draft_chances: Iterator[Vector], target_chances: Iterator[Vector], uniforms: Iterator[float]
+    drafts: Sequence[int], draft_probs: Iterator[Vector], target_probs: Iterator[Vector], uniforms: Iterator[float]
 ) -> list[int]:
-    """Leviathan, Kalman and Matias (2023), algorithm 1. Each draft must have been drawn from its q."""
+    """Rejection sampling: Leviathan, Kalman and Matias (2023), algorithm 1. Each draft must be drawn from its q."""
     for index, draft in enumerate(drafts):
-        p, q = next(target_chances), next(draft_chances)
+        p, q = next(target_probs), next(draft_probs)
         if next(uniforms) * q[draft] >= p[draft]:
             residual = np.maximum(p - q, 0)
             # The residual is empty only where p and q differ by rounding alone.
             return [*drafts[:index], draw(residual if residual.any() else p, next(uniforms))]
-    return [*drafts, draw(next(target_chances), next(uniforms))]
+    return [*drafts, draw(next(target_probs), next(uniforms))]
 
 
-def accept_plausible(
+def accept_relaxed(
     drafts: Sequence[int], target_logits: Iterator[Scores], top_k: int, choose: Callable[[Scores, int], int]
 ) -> list[int]:
-    """Lossy. Accept while the draft is among the target's first `top_k` choices. `choose` is the target's own way."""
+    """Accept while the draft is among the target's `top_k` choices, which is lossy. `choose` samples the target."""
     for index, draft in enumerate(drafts):
         logits = next(target_logits)
         if logits[draft] == -np.inf or np.count_nonzero(logits > logits[draft]) >= top_k:

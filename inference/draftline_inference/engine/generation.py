@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from draftline_inference.engine.markup import Parts
 from draftline_inference.engine.pages import extend_digests
-from draftline_inference.engine.request import FinishReason, Progress, Request, Scored, Speculation
+from draftline_inference.engine.request import FinishReason, Request, SpeculationStats, StepOutput, TokenLogprob
 from draftline_inference.engine.sampling import Sampler
-from draftline_inference.engine.text import TextStream
+from draftline_inference.text.markup import Parts
+from draftline_inference.text.stream import TextStream
 
 
 class Generation:
@@ -21,9 +21,9 @@ class Generation:
         block_size: int,  # 1 without a drafter
     ) -> None:
         self.request = request
-        self.prompt_logprobs: list[Scored] = []
+        self.prompt_logprobs: list[TokenLogprob] = []
         self.tokens = list(request.prompt)
-        self.read = 0  # how many of them are in the cache
+        self.computed = 0  # how many of them are in the cache
         self.pages: list[int] = []
         self.published = 0  # how many of those others may share
         self.cached_tokens: int | None = None  # of its prompt, when it first ran
@@ -37,29 +37,29 @@ class Generation:
             raise ValueError("a request needs a prompt, and room for one token after it")
         self._text = text
         self._end_tokens = end_tokens
-        self._speculation = Speculation((0,) * block_size)
+        self._speculation = SpeculationStats((0,) * block_size)
 
     @property
     def answer(self) -> list[int]:
         return self.tokens[self._prompt_length :]
 
     @property
-    def produced(self) -> int:
+    def generated(self) -> int:
         return len(self.tokens) - self._prompt_length
 
     @property
-    def unread(self) -> int:
-        return len(self.tokens) - self.read
+    def uncomputed(self) -> int:
+        return len(self.tokens) - self.computed
 
     @property
-    def reach(self) -> int:
-        """The most positions that its next passes write before it is scheduled again."""
+    def max_positions(self) -> int:
+        """The most positions that it can have written before it is scheduled again."""
         return min(len(self.tokens) + self.block_size - 1, self._prompt_length + max(1, self._max_tokens))
 
     @property
     def skippable(self) -> int:
-        """The tokens that it need not read itself. Logits come only from reading."""
-        is_scoring = self.request.prompt_logprobs is not None and not self.produced
+        """How many tokens may come from the prefix cache. Any token whose logits are needed must be computed."""
+        is_scoring = self.request.prompt_logprobs is not None and not self.generated
         return len(self.prompt_logprobs) if is_scoring else len(self.tokens) - 1
 
     @property
@@ -70,16 +70,16 @@ class Generation:
 
     @property
     def drafts_wanted(self) -> int:
-        """Drafting starts at the first token of the answer, and leaves room for a last one of the target's own."""
-        if self.unread > 1 or self.produced == 0:
+        """The most drafts to verify now: none during prefill, and with room for a last token of the target's own."""
+        if self.uncomputed > 1 or self.generated == 0:
             return 0
-        return min(self.block_size, self._max_tokens - self.produced) - 1
+        return min(self.block_size, self._max_tokens - self.generated) - 1
 
-    def extend(self, tokens: Sequence[int], drafted: int) -> Progress:
-        """Take one pass's tokens, up to the one that ends the answer."""
+    def extend(self, tokens: Sequence[int], drafted: int) -> StepOutput:
+        """Append one pass's tokens, up to the one that ends the answer."""
         if self._max_tokens == 0:
-            return Progress("", 0, "length", self._speculation, cached_tokens=self.cached_tokens or 0)
-        before, parts, accepted_text = self.produced, Parts(), ""
+            return StepOutput("", 0, "length", self._speculation, cached_tokens=self.cached_tokens or 0)
+        before, parts, accepted_text = self.generated, Parts(), ""
         finish_reason: FinishReason | None = None
         for token in tokens:
             self.tokens.append(token)
@@ -88,17 +88,17 @@ class Generation:
                 parts += self._text.push(token)
             if token in self._end_tokens or self._text.stopped:
                 finish_reason = "stop"
-            elif self.produced == self._max_tokens:
+            elif self.generated == self._max_tokens:
                 finish_reason = "length"
             if finish_reason:
                 parts += self._text.finish(is_cut=finish_reason == "length")
                 finish_reason = "stop" if self._text.stopped else finish_reason  # it may be in what was held back
                 break
         if before:  # the first token comes from reading the prompt, not from verifying
-            self._speculation = self._speculation.after(drafted, accepted=self.produced - before - 1)
-        return Progress(
+            self._speculation = self._speculation.after(drafted, accepted=self.generated - before - 1)
+        return StepOutput(
             parts.content,
-            self.produced,
+            self.generated,
             finish_reason,
             self._speculation,
             self._text.stopped,

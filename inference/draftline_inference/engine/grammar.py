@@ -18,7 +18,7 @@ _LIMITS = LLParserLimits(
     step_max_items=40 * MAX_SCHEMA_ENTRIES,
     verbose_errors=False,  # a verbose error quotes the answer, which must not reach the log
 )
-_REHEARSED_STEPS = 4
+_DRY_RUN_STEPS = 4
 
 
 class GrammarError(Exception):
@@ -26,7 +26,7 @@ class GrammarError(Exception):
 
 
 class Grammar:
-    """A place in a grammar. An end-of-text token is allowed only where the grammar is complete."""
+    """A matcher's state in a grammar. An end-of-text token is allowed only where the grammar is complete."""
 
     def __init__(self, matcher: LLMatcher, end_tokens: frozenset[int]) -> None:
         self._matcher = matcher
@@ -34,7 +34,7 @@ class Grammar:
 
     @classmethod
     def compile(cls, lark: str, table: LLTokenizer) -> Self:
-        """No schema in it may have more than `MAX_SCHEMA_ENTRIES`."""
+        """Compile a Lark grammar. No schema in it may have more than `MAX_SCHEMA_ENTRIES`."""
         with ThreadPoolExecutor(1) as compiler:
             usual = threading.stack_size(_COMPILER_STACK_BYTES)
             try:
@@ -42,16 +42,16 @@ class Grammar:
             finally:
                 threading.stack_size(usual)
         grammar = cls(matcher.result(), frozenset(table.eos_tokens))
-        grammar.copy()._rehearse()
+        grammar.copy()._dry_run()
         return grammar
 
-    def _rehearse(self) -> None:
-        """Many faults show only when a mask is made, so the start of an answer is tried before any work is."""
-        for _ in range(_REHEARSED_STEPS):
+    def _dry_run(self) -> None:
+        """Try the start of an answer before any decoding, since many faults show only when a mask is made."""
+        for _ in range(_DRY_RUN_STEPS):
             self._matcher.consume_tokens(self.forced())
             if (allowed := self.allowed())[list(self._end_tokens)].any():
                 return
-            self.take(int(allowed.argmax()))
+            self.consume(int(allowed.argmax()))
 
     def copy(self) -> "Grammar":
         return Grammar(self._matcher.deep_copy(), self._end_tokens)
@@ -64,10 +64,10 @@ class Grammar:
         return np.frombuffer(mask, np.uint8).astype(np.bool_)
 
     def forced(self) -> list[int]:
-        """The usual tokens for whatever text must come next."""
+        """The tokens of any text that the grammar forces to come next."""
         return self._matcher.compute_ff_tokens()
 
-    def take(self, token: int) -> None:
+    def consume(self, token: int) -> None:
         if token not in self._end_tokens:  # whatever a block holds after one of those is cut off
             self._matcher.consume_token(token)
 

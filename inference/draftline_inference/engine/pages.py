@@ -1,4 +1,4 @@
-"""Who has each page of the cache, and which pages hold a prefix that can be used again. No tensors."""
+"""The KV cache's page allocator, with prefix caching. No tensors."""
 
 from array import array
 from collections import OrderedDict
@@ -9,13 +9,13 @@ from draftline_inference.networks.cache import PAGE_TOKENS
 
 
 def extend_digests(digests: list[bytes], tokens: Sequence[int], root: bytes) -> None:
-    """One for each full page of tokens. It stands for them, all that came before them, and `root`."""
+    """Add a hash for each new full page. It covers the page's tokens, all tokens before them, and `root`."""
     for start in range(len(digests) * PAGE_TOKENS, len(tokens) - PAGE_TOKENS + 1, PAGE_TOKENS):
         earlier = digests[-1] if digests else sha256(root).digest()
         digests.append(sha256(earlier + array("q", tokens[start : start + PAGE_TOKENS]).tobytes()).digest())
 
 
-class Pages:
+class PageAllocator:
     def __init__(self, count: int) -> None:
         self.count = count
         self._users = [0] * count
@@ -28,15 +28,15 @@ class Pages:
     def available(self) -> int:
         return len(self._unused)
 
-    def take(self) -> int:
+    def allocate(self) -> int:
         page, _ = self._unused.popitem(last=False)
         if page in self._digest_of:
             del self._page_of[self._digest_of.pop(page)]
         self._users[page] = 1
         return page
 
-    def holding(self, digests: Sequence[bytes]) -> list[int]:
-        """The pages of the longest prefix that is here."""
+    def match_prefix(self, digests: Sequence[bytes]) -> list[int]:
+        """The pages of the longest cached prefix."""
         pages = []
         for digest in digests:
             if digest not in self._page_of:
@@ -44,8 +44,8 @@ class Pages:
             pages.append(self._page_of[digest])
         return pages
 
-    def room_beside(self, pages: Sequence[int]) -> int:
-        """What would be available after sharing these."""
+    def available_after_sharing(self, pages: Sequence[int]) -> int:
+        """How many pages would be available after sharing these."""
         return self.available - sum(page in self._unused for page in pages)
 
     def share(self, pages: Sequence[int]) -> None:
@@ -54,7 +54,7 @@ class Pages:
             self._unused.pop(page, None)
 
     def publish(self, page: int, digest: bytes) -> None:
-        """It is full, and will not be written again."""
+        """Offer a full page for reuse. It will not be written again."""
         if digest not in self._page_of:
             self._page_of[digest], self._digest_of[page] = page, digest
 

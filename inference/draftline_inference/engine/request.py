@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from draftline_inference.engine.grammar import Grammar
-from draftline_inference.engine.markup import PLAIN, Markup, Thinking
+from draftline_inference.text.markup import PLAIN, Markup, Thinking
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length"]
 
 
 @dataclass(frozen=True, slots=True)
-class Sampling:
+class SamplingParams:
     temperature: float = 1.0
     top_p: float = 1.0
     top_k: int = 0  # 0 keeps every token
@@ -33,13 +33,13 @@ class Sampling:
         return bool(self.frequency_penalty or self.presence_penalty or self.repetition_penalty != 1)
 
 
-GREEDY = Sampling(temperature=0.0)
+GREEDY = SamplingParams(temperature=0.0)
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
     prompt: list[int]
-    sampling: Sampling
+    sampling: SamplingParams
     max_tokens: int | None = None  # a ceiling; the context is another. With 0, the prompt is only read
     stop: tuple[str, ...] = ()
     speculate: bool = True
@@ -52,7 +52,7 @@ class Request:
 
 
 @dataclass(frozen=True, slots=True)
-class Speculation:
+class SpeculationStats:
     """A request's verifying passes so far. Each yields its accepted drafts and one token more."""
 
     histogram: tuple[int, ...]  # at index n, the passes that accepted n drafts
@@ -66,33 +66,33 @@ class Speculation:
     def accepted(self) -> int:
         return sum(accepted * passes for accepted, passes in enumerate(self.histogram))
 
-    def after(self, drafted: int, accepted: int) -> "Speculation":
+    def after(self, drafted: int, accepted: int) -> "SpeculationStats":
         histogram = tuple(passes + (index == accepted) for index, passes in enumerate(self.histogram))
-        return Speculation(histogram, self.drafted + drafted)
+        return SpeculationStats(histogram, self.drafted + drafted)
 
-    def __add__(self, other: "Speculation") -> "Speculation":
+    def __add__(self, other: "SpeculationStats") -> "SpeculationStats":
         histogram = tuple(map(sum, zip_longest(self.histogram, other.histogram, fillvalue=0)))
-        return Speculation(histogram, self.drafted + other.drafted)
+        return SpeculationStats(histogram, self.drafted + other.drafted)
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class TokenLogprob:
     token: int
     logprob: float
     top: tuple[tuple[int, float], ...]  # tokens and their logprobs, likeliest first
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class StepOutput:
     """What one step added to an answer. The text may lag behind the tokens, but never runs ahead."""
 
     text: str
     completion_tokens: int
     finish_reason: FinishReason | None
-    speculation: Speculation
+    speculation: SpeculationStats
     stop_string: str | None = None  # the one that ended the answer
-    logprobs: Sequence[Scored] = ()  # one for each token that this step counted
-    prompt_logprobs: Sequence[Scored] = ()  # in the first step: one for each token of the prompt but its first
+    logprobs: Sequence[TokenLogprob] = ()  # one for each token that this step counted
+    prompt_logprobs: Sequence[TokenLogprob] = ()  # in the first step: one for each token of the prompt but its first
     cached_tokens: int = 0
     accepted_text: str = ""  # the beginning of `text` that came from drafts: all but what its last token added
     reasoning: str = ""  # it comes before `text`
@@ -106,4 +106,4 @@ class Failure:
     is_the_requests_fault: bool = False  # so trying again cannot help
 
 
-Update = Progress | Failure
+Update = StepOutput | Failure

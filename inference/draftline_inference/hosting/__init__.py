@@ -1,1 +1,1 @@
-"""Runs an engine's server on this machine as one of a pool's workers."""
+"""The supervisor, which runs an engine's server on this machine as one of a pool's workers."""

@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.checkpoints.config import MASK_EMBEDDING_FILE
+from draftline_inference.core.errors import InferenceError, first_line
 from draftline_inference.hosting.messages import CheckpointFile, DrafterVersion
-from draftline_inference.networks.config import MASK_EMBEDDING_FILE
 
 TRIES = 3
 
@@ -32,7 +32,7 @@ async def fetch(version: DrafterVersion, folder: Path, get_chunk: GetChunk) -> N
 
 
 async def _download(version: DrafterVersion, file: CheckpointFile, path: Path, get_chunk: GetChunk) -> str:
-    """Returns what is wrong with it, or an empty string."""
+    """Download one file. Returns what is wrong with it, or an empty string."""
     digest, size = hashlib.sha256(), 0
     with await asyncio.to_thread(path.open, "wb") as stored:
         for index in range(file.chunks):
@@ -46,7 +46,7 @@ async def _download(version: DrafterVersion, file: CheckpointFile, path: Path, g
 
 
 def from_hub(hub_id: str, folder: Path) -> None:
-    """The files go to the Hub's cache, which outlives the worker, and the folder gets links to them."""
+    """Download a version to the Hub's cache, which outlives the worker, and link to its files from the folder."""
     import huggingface_hub  # slow to load
 
     repo, _, revision = hub_id.partition("@")
@@ -66,7 +66,7 @@ def from_hub(hub_id: str, folder: Path) -> None:
 
 
 async def in_background(work: Callable[[], Result]) -> Result:
-    """Unlike with `asyncio.to_thread`, a worker that is told to stop does not wait for it."""
+    """Run work in a thread. Unlike with `asyncio.to_thread`, a worker that is told to stop does not wait for it."""
     future = Future[Result]()
 
     def run() -> None:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.core.errors import InferenceError, first_line
 from draftline_inference.hosting import downloads
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.hosting.membership import say
@@ -18,7 +18,7 @@ FAILED_TESTS = 3
 _SWEEPER = ["/bin/sh", "-c", 'trap "" HUP INT TERM; read _; rm -rf -- "$0"']
 
 
-class Drafter(NamedTuple):
+class PreparedDrafter(NamedTuple):
     """A downloaded version and the launch that runs it. With no version, it is the worker's own drafter."""
 
     rollout: int = 0
@@ -35,10 +35,10 @@ class DrafterSwap:
     """Tracks a worker's switch to a new drafter. The caller restarts the engine, with `running`."""
 
     def __init__(self) -> None:
-        self.running = Drafter()
-        self.prepared: Drafter | None = None
+        self.running = PreparedDrafter()
+        self.prepared: PreparedDrafter | None = None
         self._assignment: Assignment | None = None
-        self._fallback: Drafter | None = None  # set until `running` has passed a test completion
+        self._fallback: PreparedDrafter | None = None  # set until `running` has passed a test completion
         self._failed: DrafterFailure | None = None
         self._failed_tests = 0
         self._root: Path | None = None
@@ -72,7 +72,7 @@ class DrafterSwap:
 
     async def prepare(self, assignment: Assignment, own: Launch, get_chunk: downloads.GetChunk) -> None:
         """Fetch and check a drafter while the engine serves on. Whatever is wrong with it goes into `report`."""
-        drafter, with_drafter = Drafter(assignment.rollout, assignment.version), own.with_drafter
+        drafter, with_drafter = PreparedDrafter(assignment.rollout, assignment.version), own.with_drafter
         try:
             if drafter.version and with_drafter:
                 say(f"Fetching the drafter {drafter.name}.")

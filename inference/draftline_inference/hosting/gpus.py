@@ -1,6 +1,7 @@
 """The memory and use of this worker's GPUs, from nvidia-smi."""
 
 import asyncio
+import csv
 import os
 import re
 import subprocess
@@ -17,7 +18,7 @@ _MEBIBYTE = 1 << 20
 
 
 async def read(launch: Launch, health: str = "") -> dict[str, float]:
-    """Nothing where there is no GPU, or no answer. `health` is the engine's answer at /health."""
+    """The GPUs' figures: none where there is no GPU or no answer. `health` is the engine's answer at /health."""
     first, count = 0, launch.gpus  # vLLM takes the first that it can see
     if launch.engine == "torch":  # it runs on one device, which it names there
         device = re.search(r'"device":\s*"cuda:?(\d*)"', health)
@@ -35,7 +36,7 @@ async def read(launch: Launch, health: str = "") -> dict[str, float]:
 
 
 def figures_in(table: str, visible: str | None, count: int | None, first: int = 0) -> dict[str, float]:
-    rows = [cells for line in table.splitlines() if len(cells := [cell.strip() for cell in line.split(",")]) == 5]
+    rows = [cells for cells in csv.reader(table.splitlines(), skipinitialspace=True) if len(cells) == 5]
     if visible is not None:  # nvidia-smi itself ignores it. It lists indexes, or the starts of UUIDs.
         names = [name.strip() for name in visible.split(",") if name.strip()]
         rows = [row for name in names for row in rows if row[0] == name or row[1].startswith(name)]

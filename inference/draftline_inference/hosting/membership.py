@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.core.errors import InferenceError, first_line
 from draftline_inference.hosting import address
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.hosting.messages import DrafterReport, WorkerStatus

@@ -9,7 +9,7 @@ _GAUGES = {"running": "num_requests_running", "waiting": "num_requests_waiting"}
 
 
 class MetricsReader:
-    """Speed and acceptance are over the time since the last reading. An idle engine keeps its last acceptance."""
+    """Reads speed and acceptance over the time since its last reading. An idle engine keeps its last acceptance."""
 
     def __init__(self) -> None:
         self._totals: dict[str, float] = {}

@@ -11,9 +11,9 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.vllm.plugin.draftline_vllm.keys import FILE_VARIABLE
+from draftline_inference.vllm_plugin.draftline_vllm.keys import FILE_VARIABLE
 
 TOKEN_VARIABLE = "DRAFTLINE_JOIN_TOKEN"
 # Its input is a pipe from us, which closes even if we are killed outright. It then removes the keys, and kills its

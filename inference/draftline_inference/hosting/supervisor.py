@@ -13,7 +13,8 @@ from collections.abc import Callable, Coroutine
 from pathlib import Path
 from typing import Any
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.core.ports import claim_port
 from draftline_inference.hosting import address, gpus
 from draftline_inference.hosting.drafter_swap import DrafterSwap
 from draftline_inference.hosting.engine_client import EngineClient
@@ -22,8 +23,7 @@ from draftline_inference.hosting.membership import RETRY_SECONDS, HttpMembership
 from draftline_inference.hosting.messages import Assignment, DrafterReport
 from draftline_inference.hosting.metrics import MetricsReader, load_in
 from draftline_inference.hosting.process import EngineProcess
-from draftline_inference.vllm.plugin.draftline_vllm.keys import own_key
-from draftline_inference.worker.port import claim_port
+from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 SUSPECT_SECONDS = 15  # an engine that has not been healthy for this long gets no new traffic
 UNHEALTHY_SECONDS = 60  # and after this long it is killed

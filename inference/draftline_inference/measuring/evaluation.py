@@ -1,18 +1,25 @@
 """`draftline drafter eval`: drafters side by side on files of prompts, greedy, through the engine that serves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import torch
 
-from draftline_inference.engine import timing
+from draftline_inference.checkpoints import hub
+from draftline_inference.checkpoints.config import read_drafter_config
+from draftline_inference.core.defaults import Precision
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.engine import profiling
 from draftline_inference.engine.drafting import Drafter
 from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_model
 from draftline_inference.engine.request import Request
 from draftline_inference.measuring.figures import DrafterFigures, Evaluation, FileFigures
 from draftline_inference.measuring.intervals import Bootstrap, Values
 from draftline_inference.measuring.runs import WARM_UP_TOKENS, Run, require_decoding, run
-from draftline_inference.model import Model
+from draftline_inference.prompts.files import read_prompts
+from draftline_inference.prompts.requests import request_for, usable
 
 _PHRASE_TOKENS = 4
 _COUNTED_AT_ONCE = 4
@@ -27,7 +34,7 @@ def evaluate(
     room = max(len(each.prompt) + (each.max_tokens or 0) for each in every)
     models = [replace(model, drafter=drafter) for drafter in drafters.values()]
     served = [
-        Engine(each, 1, room, costs=timing.measure(model.target, each.drafter)) for each in models if each.drafter
+        Engine(each, 1, room, costs=profiling.measure(model.target, each.drafter)) for each in models if each.drafter
     ]
     engines = [Engine(replace(model, drafter=None), 1, room), *served]
     for engine in engines:
@@ -57,7 +64,7 @@ def evaluate(
 def _figures(
     name: str, requests: Sequence[Request], plain: list[Run], drafted: Mapping[str, tuple[list[Run], list[Run]]]
 ) -> FileFigures:
-    """For each drafter, `drafted` has the runs that were timed and those that verified whole blocks."""
+    """One file's figures. For each drafter, `drafted` has the timed runs and those that verified whole blocks."""
     require_decoding(plain)
     bootstrap = Bootstrap(len(requests))
     estimate = bootstrap.estimate
@@ -85,24 +92,75 @@ def _figures(
         )
 
     tokens = sum(len(each.answer) for each in plain)
-    echoes = [count_echoes(request.prompt, each.answer) for request, each in zip(requests, plain, strict=True)]
+    repeats = [count_repeats(request.prompt, each.answer) for request, each in zip(requests, plain, strict=True)]
     return FileFigures(
         name,
         prompts=len(requests),
         generated_tokens=tokens,
-        repeated_share=round(sum(repeated for repeated, _ in echoes) / tokens, 4),
-        copied_share=round(sum(copied for _, copied in echoes) / tokens, 4),
+        repeated_share=round(sum(repeated for repeated, _ in repeats) / tokens, 4),
+        copied_share=round(sum(copied for _, copied in repeats) / tokens, 4),
         plain_tokens_per_second=estimate(speed(plain)),
         drafters=[of_drafter(name, *runs) for name, runs in drafted.items()],
         first_over_second=estimate(speeds[0] / speeds[1]) if len(speeds) > 1 else None,
     )
 
 
-def count_echoes(prompt: Sequence[int], answer: Sequence[int]) -> tuple[int, int]:
-    """How many of an answer's phrases it has had before, and how many of the others are in its prompt."""
+def count_repeats(prompt: Sequence[int], answer: Sequence[int]) -> tuple[int, int]:
+    """How many of an answer's phrases repeat an earlier one, and how many of the others are in its prompt."""
     own, given = _phrases(answer), set(_phrases(prompt))
     return len(own) - len(set(own)), len(set(own) & given)
 
 
 def _phrases(tokens: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(tokens[end - _PHRASE_TOKENS : end]) for end in range(_PHRASE_TOKENS, len(tokens) + 1)]
+
+
+MIN_PROMPTS = 2  # for an interval
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """What `drafter eval` is asked to compare."""
+
+    model: str
+    drafters: Sequence[str]
+    prompts: Sequence[Path]
+    max_tokens: int
+    also_without_selector: bool = False  # of the first drafter
+    limit: int | None = None
+    skips_unusable: bool = False
+    device: str = "auto"
+    precision: Precision = "auto"
+
+
+def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
+    """Load and check all that the comparison names, and then measure it."""
+    read = [
+        read_prompts(path, skips_bad_rows=comparison.skips_unusable)[: comparison.limit] for path in comparison.prompts
+    ]
+    target_folder = hub.find_target(comparison.model)
+    chosen = [(source, choose_drafter(source, comparison.model, target_folder)) for source in comparison.drafters]
+    if (first := chosen[0][1]) is None:
+        raise InferenceError("There is no drafter to measure. Name one with --drafter.")
+    if comparison.also_without_selector and not read_drafter_config(first).dflash.selector_rank:
+        raise InferenceError(f"{comparison.drafters[0]} has no selector to switch off. Leave out --no-selector.")
+
+    model, files = load_model(comparison.model, NO_DRAFTER, comparison.device, comparison.precision), {}
+    for name, prompts in zip(_names([str(path) for path in comparison.prompts]), read, strict=True):
+        kept = usable(prompts, model, comparison.max_tokens, skips=comparison.skips_unusable)
+        if len(kept) < MIN_PROMPTS:
+            raise InferenceError(
+                f"{name} gives {len(kept)} of the {MIN_PROMPTS} prompts that an interval needs. Use 30."
+            )
+        files[name] = [request_for(each, model, comparison.max_tokens) for each in kept]
+    names = _names(comparison.drafters)
+    drafters = {name: Drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder}
+    if comparison.also_without_selector:
+        drafters[f"{names[0]}, no selector"] = Drafter(first, model.target, selects=False)
+    return evaluate(model, drafters, files, show)
+
+
+def _names(sources: Sequence[str]) -> list[str]:
+    """A label for each source: its last part, unless that would give two the same label."""
+    short = [Path(each).absolute().name for each in sources]
+    return short if len(set(short)) == len(short) else [f"{number}: {each}" for number, each in enumerate(sources, 1)]

@@ -1,11 +1,11 @@
-"""What `drafter eval` reports. This module never imports torch, so the control plane can read a report too."""
+"""What `drafter eval` reports. This module never imports torch, so the command line loads it at once."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """With its 95% confidence interval."""
+    """A value with its 95% confidence interval."""
 
     value: float
     low: float

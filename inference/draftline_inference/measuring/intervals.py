@@ -1,4 +1,4 @@
-"""Confidence intervals, by drawing the prompts again with replacement. An answer's tokens are not independent."""
+"""Bootstrap confidence intervals. Whole prompts are resampled, since an answer's tokens are not independent."""
 
 from collections.abc import Iterable
 
@@ -16,7 +16,7 @@ Values = NDArray[np.float64]  # a figure for the prompts as they are, and then f
 
 
 class Bootstrap:
-    """Every figure is worked out on the same resamples, so the ratio of two is a paired comparison."""
+    """One set of resamples for every figure, so that the ratio of two figures is a paired comparison."""
 
     def __init__(self, prompts: int) -> None:
         drawn = np.random.default_rng(0).multinomial(prompts, [1 / prompts] * prompts, _RESAMPLES)
@@ -26,7 +26,7 @@ class Bootstrap:
         self._widening = t / 1.96 * (prompts / (prompts - 1)) ** 0.5 if prompts < _ENOUGH_PROMPTS else 1
 
     def ratio(self, over: Iterable[float], under: Iterable[float]) -> Values:
-        """Of two sums over the prompts."""
+        """The ratio of two sums over the prompts."""
         with np.errstate(invalid="ignore"):  # a resample may hold only answers of one token
             ratios: Values = (self._weights @ list(over)) / (self._weights @ list(under))
         return ratios

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from uuid import uuid4
 
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.generation import Generation
-from draftline_inference.engine.request import Failure, Request, Speculation
-from draftline_inference.errors import InferenceError
+from draftline_inference.engine.request import Failure, Request, SpeculationStats
 
 WARM_UP_TOKENS = 16
 
@@ -16,18 +16,18 @@ WARM_UP_TOKENS = 16
 @dataclass(frozen=True)
 class Run:
     answer: list[int]
-    speculation: Speculation
+    speculation: SpeculationStats
     prefill_seconds: float
     decode_seconds: float
 
     @property
     def decoded(self) -> int:
-        """What follows the first token, which no drafter can hasten."""
+        """The tokens after the first, which are those that a drafter can hasten."""
         return len(self.answer) - 1
 
 
 def run(engine: Engine, requests: Sequence[Request]) -> list[Run]:
-    """From a cold cache. The times mean something only for a request that runs alone."""
+    """Answer the requests from a cold cache. The times mean something only for a request that runs alone."""
     started, first_at, runs = time.perf_counter(), dict[Generation, float](), {}
     generations = [engine.add(replace(request, cache_salt=uuid4().hex)) for request in requests]
     while engine.busy:

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from draftline_inference.networks.cache import KVStore, Span
+from draftline_inference.networks.cache import KVCache, Span
 
 
 class Attention(Protocol):
-    """Where the rows of one pass stand, and what each of them sees."""
+    """The attention of one pass: each row's position, and which keys it sees."""
 
     positions: Tensor  # [rows]
 
@@ -21,21 +21,21 @@ class Attention(Protocol):
 
 
 class PagedAttention:
-    """Each span of rows continues the sequence in its own pages."""
+    """Attention over the paged KV cache. Each span of rows continues the sequence in its own pages."""
 
-    def __init__(self, spans: Sequence[Span], store: KVStore, group_size: int) -> None:
-        self._spans, self._store = spans, store
-        self._slots = store.slots([(span.pages, span.start, span.end) for span in spans])
-        self._tables = [store.table(span.pages, span.end) for span in spans]
-        self._masks = [_causal_mask(span.start, len(span.tokens), group_size, store.keys) for span in spans]
-        self.positions = torch.cat([torch.arange(span.start, span.end) for span in spans]).to(store.keys.device)
+    def __init__(self, spans: Sequence[Span], cache: KVCache, group_size: int) -> None:
+        self._spans, self._cache = spans, cache
+        self._slots = cache.slots([(span.pages, span.start, span.end) for span in spans])
+        self._tables = [cache.table(span.pages, span.end) for span in spans]
+        self._masks = [_causal_mask(span.start, len(span.tokens), group_size, cache.keys) for span in spans]
+        self.positions = torch.cat([torch.arange(span.start, span.end) for span in spans]).to(cache.keys.device)
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        self._store.write(layer, self._slots, keys_values)
+        self._cache.write(layer, self._slots, keys_values)
         each = queries.split_with_sizes([len(span.tokens) for span in self._spans])
         return torch.cat(
             [
-                attend(own, *self._store.gather(layer, table, span.end), mask)
+                attend(own, *self._cache.gather(layer, table, span.end), mask)
                 for own, span, table, mask in zip(each, self._spans, self._tables, self._masks, strict=True)
             ]
         )

@@ -1,4 +1,4 @@
-"""Keys and values, in pages that any sequence can be given. It is all allocated at once."""
+"""The paged KV cache. It is allocated at once, and any page can be given to any sequence."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftline_inference.networks.config import DecoderConfig
-from draftline_inference.networks.memory import Arena
+from draftline_inference.checkpoints.config import DecoderConfig
+from draftline_inference.kernels.memory import Arena
 
 PAGE_TOKENS = 32
 
@@ -33,7 +33,7 @@ class Span(NamedTuple):
         return self.start + len(self.tokens)
 
 
-class KVStore:
+class KVCache:
     def __init__(self, config: DecoderConfig, page_count: int, device: torch.device, dtype: torch.dtype) -> None:
         self.config, self.page_count = config, page_count
         pages = config.num_hidden_layers, config.num_key_value_heads, page_count
@@ -48,10 +48,10 @@ class KVStore:
             if config is not self.config or not (
                 is_inside and 0 <= min(span.pages) <= max(span.pages) < self.page_count
             ):
-                raise ValueError("a span does not lie in this store's pages")
+                raise ValueError("a span does not lie in this cache's pages")
 
     def slots(self, ranges: Sequence[tuple[Sequence[int], int, int]]) -> Tensor:
-        """For each position of some (pages, start, end): its page and its place there, [2, positions]."""
+        """The page and the offset of each position in some (pages, start, end) ranges, [2, positions]."""
         slots = [
             (pages[at // PAGE_TOKENS], at % PAGE_TOKENS) for pages, start, end in ranges for at in range(start, end)
         ]

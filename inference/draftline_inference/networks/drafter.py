@@ -7,28 +7,30 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from draftline_inference.networks import kernels, rotary
+from draftline_inference.checkpoints.config import DrafterConfig
+from draftline_inference.checkpoints.weights import Weights
+from draftline_inference.kernels import dispatch
+from draftline_inference.networks import rotary
 from draftline_inference.networks.attention import attend
-from draftline_inference.networks.config import DrafterConfig
 
 
 @dataclass(frozen=True, slots=True)
 class Context:
-    """One sequence, and where the blocks drafted from it start. Serving drafts one block; training drafts many."""
+    """One sequence's keys and values, and the positions at which its blocks start. Serving has one; training many."""
 
     layers: Sequence[tuple[Tensor, Tensor]]  # keys and values, each [1, kv_heads, positions, head_dim]
     anchors: Tensor  # [blocks]
 
 
 class Projection(nn.Module):
-    """A matrix that can be trained, until `pack` hands it to the serving kernel."""
+    """A linear layer that can be trained, until `pack` hands it to the serving kernel."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
-        self._packed: kernels.Linear | None = None
+        self._packed: dispatch.Linear | None = None
 
-    def pack(self, chosen: kernels.Kernels) -> None:
+    def pack(self, chosen: dispatch.Kernels) -> None:
         weight = self.weight.detach()
         narrow = weight.bfloat16()  # as it is in a published checkpoint
         self._packed = chosen.linear(narrow if torch.equal(narrow.to(weight.dtype), weight) else weight)
@@ -170,6 +172,11 @@ class DrafterNetwork(nn.Module):
         self.candidate_selector = Selector(config) if config.dflash.selector_rank else None
         self._radians = rotary.frequencies(config)  # not a buffer, which would be rounded along with the weights
 
+    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        for name, parameter in self.named_parameters():
+            parameter.copy_(weights.read(name, *parameter.shape))
+
     def encode(self, features: Tensor, positions: Tensor) -> list[Tensor]:
         """The target's features [rows, taps * hidden] -> each layer's [rows, 2 * kv_heads, head_dim]."""
         rows = self.hidden_norm(self.fc(features))
@@ -182,7 +189,7 @@ class DrafterNetwork(nn.Module):
         return functional.pad(anchors[:, None], (0, dflash.block_size - 1), value=dflash.mask_token_id)
 
     def forward(self, embedded: Tensor, contexts: Sequence[Context]) -> Tensor:
-        """Embedded blocks [blocks, block, hidden] -> the states that guess tokens, [blocks, block - 1, hidden]."""
+        """Embedded blocks [blocks, block, hidden] -> the drafts' hidden states, [blocks, block - 1, hidden]."""
         offsets = torch.arange(embedded.shape[1], device=embedded.device)
         positions = torch.cat([context.anchors for context in contexts])[:, None] + offsets
         rotation = rotary.rotation(positions.flatten(), self._radians.to(embedded.device), embedded.dtype)
@@ -194,13 +201,13 @@ class DrafterNetwork(nn.Module):
         return hidden
 
     def scale(self, logits: Tensor) -> Tensor:
-        """What the checkpoint asks to be done to the output of the target's head."""
+        """Apply the checkpoint's multiplier and soft cap to the logits of the target's head."""
         logits = logits * self.config.dflash.output_multiplier
         cap = self.config.dflash.final_logit_softcapping
         return torch.tanh(logits / cap) * cap if cap else logits
 
     def _visible(self, layer: int, context: Context, offsets: Tensor) -> Tensor:
-        """A row sees the context before its anchor, and its own block."""
+        """A layer's attention mask: a row sees the context before its anchor, and its own block."""
         config = self.config
         past = torch.arange(context.layers[layer][0].shape[2], device=offsets.device)
         rows = (context.anchors[:, None] + offsets).flatten()

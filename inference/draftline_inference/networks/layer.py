@@ -1,4 +1,4 @@
-"""One layer. Qwen2 adds biases to Llama's, Qwen3 a norm on each head's query and key, and DFlash2 convolutions."""
+"""One layer's weights, packed for serving. Qwen2 adds biases to Llama's, Qwen3 head norms, and DFlash2 convolutions."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -6,12 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from draftline_inference.networks.config import DecoderConfig, DrafterConfig, TargetConfig
-from draftline_inference.networks.kernels import Kernels, Linear
-from draftline_inference.networks.weights import Weights
+from draftline_inference.checkpoints.config import DecoderConfig, DrafterConfig, TargetConfig
+from draftline_inference.checkpoints.weights import Weights
+from draftline_inference.kernels.dispatch import Kernels, Linear
 
 
-class Convolution(NamedTuple):
+class PackedConvolution(NamedTuple):
     base: Tensor  # [2, taps, hidden]
     projection: Linear
 
@@ -24,7 +24,7 @@ class _Extras(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Layer:
+class PackedLayer:
     attention_norm: Tensor
     query_key_value: Linear
     query_norm: Tensor | None
@@ -33,31 +33,31 @@ class Layer:
     mlp_norm: Tensor
     gate_up: Linear
     down: Linear
-    attention_conv: Convolution | None = None
-    mlp_conv: Convolution | None = None
+    attention_conv: PackedConvolution | None = None
+    mlp_conv: PackedConvolution | None = None
 
 
-def target_layer(weights: Weights, index: int, config: TargetConfig, kernels: Kernels) -> Layer:
+def target_layer(weights: Weights, index: int, config: TargetConfig, kernels: Kernels) -> PackedLayer:
     is_qwen2, biased = config.family == "Qwen2", config.attention_bias
     extras = _Extras(config.family == "Qwen3", is_qwen2 or biased, biased and not is_qwen2, config.mlp_bias)
     return _load(weights, f"model.layers.{index}", config, kernels, extras)
 
 
-def drafter_layer(weights: Weights, index: int, config: DrafterConfig, kernels: Kernels) -> Layer:
+def drafter_layer(weights: Weights, index: int, config: DrafterConfig, kernels: Kernels) -> PackedLayer:
     hidden, taps = config.hidden_size, config.dflash.conv_kernel_size
 
-    def convolution(name: str) -> Convolution | None:
+    def convolution(name: str) -> PackedConvolution | None:
         if not taps:
             return None
         prefix, outputs = f"layers.{index}.{name}", 2 * taps * (hidden // config.dflash.conv_group_size)
         projection = kernels.linear(weights.read(f"{prefix}.kernel_projection.weight", outputs, hidden))
-        return Convolution(weights.read(f"{prefix}.base_kernel", 2, taps, hidden).float(), projection)
+        return PackedConvolution(weights.read(f"{prefix}.base_kernel", 2, taps, hidden).float(), projection)
 
     layer = _load(weights, f"layers.{index}", config, kernels, _Extras(head_norms=True))
     return replace(layer, attention_conv=convolution("attention_conv"), mlp_conv=convolution("mlp_conv"))
 
 
-def _load(weights: Weights, prefix: str, config: DecoderConfig, kernels: Kernels, extras: _Extras) -> Layer:
+def _load(weights: Weights, prefix: str, config: DecoderConfig, kernels: Kernels, extras: _Extras) -> PackedLayer:
     hidden, inner = config.hidden_size, config.intermediate_size
     queries, keys = config.num_attention_heads * config.head_size, config.num_key_value_heads * config.head_size
 
@@ -71,7 +71,7 @@ def _load(weights: Weights, prefix: str, config: DecoderConfig, kernels: Kernels
             torch.cat([weights.read(f"{name}.weight", size, inputs) for name, size in names.items()]), bias
         )
 
-    return Layer(
+    return PackedLayer(
         attention_norm=norm("input_layernorm", hidden),
         query_key_value=fused(
             "self_attn", hidden, extras.query_key_value_bias, q_proj=queries, k_proj=keys, v_proj=keys

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from draftline_inference.networks.config import DecoderConfig
+from draftline_inference.checkpoints.config import DecoderConfig
 
 Rotation = tuple[Tensor, Tensor]  # cosines and signed sines, each [..., 1, head_dim]
 

@@ -8,19 +8,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from draftline_inference.defaults import Precision
-from draftline_inference.networks import kernels, rotary
+from draftline_inference.checkpoints.config import read_target_config
+from draftline_inference.checkpoints.weights import Weights
+from draftline_inference.core.defaults import Precision
+from draftline_inference.kernels import dispatch
+from draftline_inference.networks import native_decoder, rotary
 from draftline_inference.networks.attention import Attention, PagedAttention
-from draftline_inference.networks.cache import KVStore, Span
-from draftline_inference.networks.config import read_target_config
+from draftline_inference.networks.cache import KVCache, Span
 from draftline_inference.networks.layer import target_layer
-from draftline_inference.networks.native import decoder
-from draftline_inference.networks.weights import Weights
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
-    """What the target made of some rows."""
+class TargetOutput:
+    """The result of one forward pass."""
 
     hidden: Tensor  # [rows, hidden], ready for the head
     features: Tensor  # [rows, taps * hidden]: the residual stream after each tapped layer
@@ -36,7 +36,7 @@ class Target:
         table_shape = config.vocab_size, config.hidden_size
         # Both tables stay in the checkpoint's precision: only a few rows of them are read at a time.
         self.embedding = self.head_weight = weights.read("model.embed_tokens.weight", *table_shape).to(device)
-        self.kernels = kernels.choose(device, precision, self.embedding.dtype)
+        self.kernels = dispatch.choose(device, precision, self.embedding.dtype)
         self.dtype = self.kernels.dtype
         if not config.tie_word_embeddings:
             self.head_weight = weights.read("lm_head.weight", *table_shape).to(device)
@@ -45,31 +45,33 @@ class Target:
         self._final_norm = weights.read("model.norm.weight", config.hidden_size).to(device, self.dtype)
         self._radians = rotary.frequencies(config).to(device)
         self._native = None
-        if self.kernels.native and decoder.can_run(config):
-            self._native = decoder.Decoder(self.kernels.native, config, self._layers, self._final_norm, self._radians)
+        if self.kernels.native and native_decoder.can_run(config):
+            self._native = native_decoder.Decoder(
+                self.kernels.native, config, self._layers, self._final_norm, self._radians
+            )
 
     @property
     def is_batch_invariant(self) -> bool:
         """Whether a row's logits are the same, to the bit, whatever else its pass holds."""
         return self._native is not None
 
-    def new_store(self, page_count: int) -> KVStore:
-        return KVStore(self.config, page_count, self.device, self.dtype)
+    def new_cache(self, page_count: int) -> KVCache:
+        return KVCache(self.config, page_count, self.device, self.dtype)
 
     def embed(self, tokens: Tensor) -> Tensor:
         return functional.embedding(tokens, self.embedding).to(self.dtype)
 
-    def read(self, spans: Sequence[Span], store: KVStore, taps: Sequence[int] = ()) -> Reading:
-        """All in one pass."""
+    def run(self, spans: Sequence[Span], cache: KVCache, taps: Sequence[int] = ()) -> TargetOutput:
+        """Run these spans in one forward pass, and write their keys and values. `taps` are the layers to return."""
         tokens = torch.tensor([token for span in spans for token in span.tokens], device=self.device)
         if self._native:
             stream = self.embed(tokens)
-            return Reading(stream, self._native.read(stream, spans, store, taps))
+            return TargetOutput(stream, self._native.run(stream, spans, cache, taps))
         group_size = self.config.num_attention_heads // self.config.num_key_value_heads
-        return self.forward(tokens, PagedAttention(spans, store, group_size), taps)
+        return self.forward(tokens, PagedAttention(spans, cache, group_size), taps)
 
-    def forward(self, tokens: Tensor, attention: Attention, taps: Sequence[int]) -> Reading:  # [rows]
-        """Through torch's own kernels. `native/decoder.h` does the same."""
+    def forward(self, tokens: Tensor, attention: Attention, taps: Sequence[int]) -> TargetOutput:  # [rows]
+        """The forward pass in torch's kernels. `kernels/decoder.h` does the same in ours."""
         config = self.config
         heads, kv_heads, rows = config.num_attention_heads, config.num_key_value_heads, tokens.shape[0]
         rotation = rotary.rotation(attention.positions, self._radians, self.dtype)
@@ -88,7 +90,7 @@ class Target:
             if index in taps:
                 tapped[index] = stream
         features = torch.cat([tapped[index] for index in taps], -1) if taps else stream[:, :0]
-        return Reading(self._norm(stream, self._final_norm), features)
+        return TargetOutput(self._norm(stream, self._final_norm), features)
 
     def _norm(self, stream: Tensor, weight: Tensor) -> Tensor:
         return torch.rms_norm(stream, weight.shape, weight, self.config.rms_norm_eps)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from draftline_inference.engine.grammar import Grammar, GrammarError
 from draftline_inference.engine.request import Logits, Request
-from draftline_inference.networks.cache import KVStore, Span, bytes_a_token, pages_for
+from draftline_inference.networks.cache import KVCache, Span, bytes_a_token, pages_for
 from draftline_inference.networks.target import Target
 
 _CACHE_BYTES = 768 << 20  # or what the longest prompt needs
@@ -53,7 +53,7 @@ class _Answer:
             self.tokens.append(int(logits.argmax()))
             return False
         if self.grammar:
-            self.grammar.take(token)
+            self.grammar.consume(token)
         self.tokens.append(token)
         return token not in end_tokens and len(self.tokens) < self.last_length
 
@@ -68,36 +68,36 @@ def answer(
     ]
     needs = [pages_for(each.last_length) for each in answers]
     room = max(*needs, min(sum(needs), pages_for(_CACHE_BYTES // bytes_a_token(target.config, target.dtype))))
-    store, batch = target.new_store(room), list[_Answer]()
+    cache, batch = target.new_cache(room), list[_Answer]()
     for each, need in sorted(zip(answers, needs, strict=True), key=lambda pair: pair[0].tokens):
         if batch and batch[-1].pages.stop + need > room:
-            _answer_together(target, store, batch, taps, end_tokens)
+            _answer_together(target, cache, batch, taps, end_tokens)
             batch = []
         first = batch[-1].pages.stop if batch else 0
         each.pages = range(first, first + need)
         batch.append(each)
-    _answer_together(target, store, batch, taps, end_tokens)
+    _answer_together(target, cache, batch, taps, end_tokens)
     return [each.as_example(len(taps)) for each in answers]
 
 
 def _answer_together(
-    target: Target, store: KVStore, live: list[_Answer], taps: Sequence[int], end_tokens: frozenset[int]
+    target: Target, cache: KVCache, live: list[_Answer], taps: Sequence[int], end_tokens: frozenset[int]
 ) -> None:
-    hidden = _read_prompts(target, store, live, taps)
+    hidden = _read_prompts(target, cache, live, taps)
     while True:
         for each, state in zip(live, _compact(hidden), strict=True):
             each.states.append(state)
         logits = target.head(hidden).float().cpu().numpy()
         if not (live := [each for each, own in zip(live, logits, strict=True) if each.choose(own, end_tokens)]):
             return
-        reading = target.read([Span(each.tokens[-1:], len(each.tokens) - 1, each.pages) for each in live], store, taps)
-        for each, features in zip(live, _compact(reading.features)[:, None], strict=True):
+        output = target.run([Span(each.tokens[-1:], len(each.tokens) - 1, each.pages) for each in live], cache, taps)
+        for each, features in zip(live, _compact(output.features)[:, None], strict=True):
             each.features.append(features)
-        hidden = reading.hidden
+        hidden = output.hidden
 
 
-def _read_prompts(target: Target, store: KVStore, batch: Sequence[_Answer], taps: Sequence[int]) -> Tensor:
-    """Each prompt's last hidden state. What it shares with the one before is not read again."""
+def _read_prompts(target: Target, cache: KVCache, batch: Sequence[_Answer], taps: Sequence[int]) -> Tensor:
+    """Prefill, and return each prompt's last hidden state. A prefix shared with the prompt before is copied."""
     hidden = []
     for before, each in zip([None, *batch], batch, strict=False):
         shared = 0
@@ -105,11 +105,11 @@ def _read_prompts(target: Target, store: KVStore, batch: Sequence[_Answer], taps
             pairs = zip(before.tokens, each.tokens[:-1], strict=False)
             shared = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], pairs))
             each.features.append(torch.cat(before.features)[:shared].clone())
-            store.copy(before.pages[: pages_for(shared)], each.pages[: pages_for(shared)])
+            cache.copy(before.pages[: pages_for(shared)], each.pages[: pages_for(shared)])
         for at in range(shared, len(each.tokens), _PROMPT_TOKENS_A_PASS):
-            reading = target.read([Span(each.tokens[at : at + _PROMPT_TOKENS_A_PASS], at, each.pages)], store, taps)
-            each.features.append(_compact(reading.features))
-        hidden.append(reading.hidden[-1])
+            output = target.run([Span(each.tokens[at : at + _PROMPT_TOKENS_A_PASS], at, each.pages)], cache, taps)
+            each.features.append(_compact(output.features))
+        hidden.append(output.hidden[-1])
     return torch.stack(hidden)
 
 

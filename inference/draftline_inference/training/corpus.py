@@ -1,6 +1,7 @@
 """The answers on disk, in shards. Examples are read one at a time, so memory does not grow with the corpus."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -11,7 +12,6 @@ from safetensors.torch import save
 from torch import Tensor
 
 from draftline_inference.training.answers import Example
-from draftline_inference.training.files import write_whole
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +29,11 @@ def write_shard(path: Path, examples: Sequence[Example], taps: Sequence[int], se
         for field in fields(Example)
     }
     facts = {"taps": list(taps), "answer_lengths": [each.answer_length for each in examples], "seconds": seconds}
-    write_whole(path, save(tensors, {"facts": json.dumps(facts)}))
+    write_atomically(path, save(tensors, {"facts": json.dumps(facts)}))
 
 
 def find_shard(path: Path, taps: Sequence[int]) -> Shard | None:
-    """One that was written for other taps serves too, if it has these."""
+    """The shard at this path, if it exists and has these taps. It may have others too."""
     if not path.exists():
         return None
     with safe_open(path, "pt") as file:
@@ -42,7 +42,7 @@ def find_shard(path: Path, taps: Sequence[int]) -> Shard | None:
 
 
 class Corpus:
-    """The answers that have a token to guess, with the features of these taps."""
+    """The answers of two tokens or more, with the features of these taps."""
 
     def __init__(self, shards: Sequence[Shard], taps: Sequence[int]) -> None:
         self._taps = taps
@@ -69,3 +69,16 @@ class Corpus:
             with safe_open(shard.path, "pt") as file:
                 counts[file.get_tensor(f"{at}.tokens")[-shard.answer_lengths[at] :].unique()] += 1
         return counts
+
+
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
+    """Write a file whole or not at all, so that a run which is killed, or fills the disk, loses nothing."""
+    partial = path.with_suffix(".partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""A drafter while it learns, and how it is scored against the target's answers."""
+"""The drafter under training: its first weights, and its distillation loss against the target's answers."""
 
 import copy
 from collections.abc import Sequence
@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from draftline_inference.networks.config import DrafterConfig
+from draftline_inference.checkpoints.config import DrafterConfig
+from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
 from draftline_inference.networks.drafter import Context, DrafterNetwork
-from draftline_inference.networks.mask_embedding import embed_blocks, read_mask_embedding
 from draftline_inference.networks.target import Target
-from draftline_inference.training import first_weights, head, hints
+from draftline_inference.networks.torch_drafter import embed_blocks
+from draftline_inference.training import losses as training_losses
 from draftline_inference.training.answers import Example
 from draftline_inference.training.corpus import Corpus
-from draftline_inference.training.design import Recipe
+from draftline_inference.training.recipe import Recipe
 
 _COMMON_TOKENS = 1536
 _RANDOM_TOKENS = 512
@@ -28,7 +29,7 @@ Blocks = Sequence[tuple[Example, Tensor]]  # examples, each with the positions o
 
 
 @dataclass(frozen=True, slots=True)
-class Grade:
+class BatchLoss:
     loss: Tensor
     accepted: Tensor  # [blocks]: the drafts that greedy verification would keep
 
@@ -40,7 +41,7 @@ class _Labels(NamedTuple):
 
 
 class Student:
-    """`network` has the weights that learn. A copy of it computes, in bfloat16 where the hardware multiplies that."""
+    """A drafter under training. `network` has the float32 weights; a copy computes, in bfloat16 where that is fast."""
 
     def __init__(
         self, config: DrafterConfig, recipe: Recipe, target: Target, corpus: Corpus, start: Path | None = None
@@ -53,14 +54,14 @@ class Student:
         self.network = DrafterNetwork(config).to(target.device)
         self.mask_embedding = read_mask_embedding(start, config) if start else None  # it is kept, not trained
         if start:
-            first_weights.load(self.network, start)
+            self.network.load(Weights(start))
             self.network.fc.weight.data /= self._feature_scale
         else:
-            first_weights.initialise(self.network, target.embedding)
-        self._worker = copy.deepcopy(self.network).to(self.dtype)
+            initialise_weights(self.network, target.embedding)
+        self._compute_copy = copy.deepcopy(self.network).to(self.dtype)
         self.token_counts = corpus.token_counts(config.vocab_size)
         self._common = self.token_counts.argsort(descending=True, stable=True)[:_COMMON_TOKENS]
-        self._logit_spread = first_weights.covariance(target.head_weight).to(self.dtype)
+        self._logit_spread = covariance(target.head_weight).to(self.dtype)
 
     def published_weights(self) -> dict[str, Tensor]:
         weights = self.network.state_dict()
@@ -68,22 +69,24 @@ class Student:
         return {name: tensor.to("cpu", torch.bfloat16).contiguous() for name, tensor in weights.items()}
 
     @torch.no_grad()
-    def refresh(self) -> None:
-        """After `network` has changed."""
-        for own, learnt in zip(self._worker.parameters(), self.network.parameters(), strict=True):
+    def sync_weights(self) -> None:
+        """Copy `network`'s weights to the copy that computes."""
+        for own, learnt in zip(self._compute_copy.parameters(), self.network.parameters(), strict=True):
             own.copy_(learnt)
 
-    def find_gradients(self, loss: Tensor) -> None:
-        gradients = torch.autograd.grad(loss, list(self._worker.parameters()))
+    def backward(self, loss: Tensor) -> None:
+        gradients = torch.autograd.grad(loss, list(self._compute_copy.parameters()))
         for parameter, gradient in zip(self.network.parameters(), gradients, strict=True):
             parameter.grad = gradient.float() if parameter.grad is None else parameter.grad.copy_(gradient)
 
-    def grade(self, blocks: Blocks, length: int, vocabulary: Tensor | None = None, hint_weight: float = 0) -> Grade:
-        """Draft so many rows at each anchor, and compare with the answer. The head covers only some tokens."""
-        network, recipe, device = self._worker, self._recipe, self._target.device
+    def compute_loss(
+        self, blocks: Blocks, length: int, vocabulary: Tensor | None = None, hint_weight: float = 0
+    ) -> BatchLoss:
+        """Draft `length` rows at each anchor, and compare with the answer. The head covers only some tokens."""
+        network, recipe, device = self._compute_copy, self._recipe, self._target.device
         labels = _Labels(*(part.to(device) for part in _labels(blocks, length)))
         contexts, texts = self.contexts(blocks, length)
-        with hints.recorded_queries(network) as queries:
+        with training_losses.recorded_queries(network) as queries:
             inputs = network.block_tokens(labels.tokens[:, 0])[:, :length]
             embedded = embed_blocks(inputs, self._target, network.config, self.mask_embedding)
             hidden = network(embedded.to(self.dtype), contexts)
@@ -94,7 +97,9 @@ class Student:
         rows = (rows - rows.mean(0)).to(self.dtype)  # it changes no chance, and smaller logits round less
         states = torch.cat([example.states for example, _ in blocks]).to(device, self.dtype)
         teacher = self._teacher(blocks, states @ rows.T, vocabulary)
-        log_total, logits, best = head.summarise(guesses, rows, network.config.dflash.selector_top_k)
+        log_total, logits, best = training_losses.logsumexp_and_top_k(
+            guesses, rows, network.config.dflash.selector_top_k
+        )
         losses = log_total - (guesses.float() * (teacher @ rows)[labels.rows]).sum(-1)
         errors = guesses - states[labels.rows]
         losses = losses + recipe.state_weight * (errors @ self._logit_spread * errors).sum(-1)
@@ -106,21 +111,23 @@ class Student:
             logits = logits + scores[..., 0, :]
             losses = losses - (teacher[labels.rows[..., None], best] * logits.log_softmax(-1)).sum(-1)
         if hint_weight:
-            losses = losses + hint_weight * hints.misdirection(network.config, queries, contexts, texts, length)
+            losses = losses + hint_weight * training_losses.attention_hint_loss(
+                network.config, queries, contexts, texts, length
+            )
 
         is_right = candidates == labels.tokens[:, 1:, None]
         chance = (logits.detach().softmax(-1) * is_right).sum(-1)
         survival = (recipe.weight_after_a_miss + (1 - recipe.weight_after_a_miss) * chance).cumprod(-1)
         weights = functional.pad(survival, (1, -1), value=1.0) * labels.is_real
         hits = is_right.gather(-1, logits.argmax(-1, keepdim=True))[..., 0] & labels.is_real
-        return Grade((losses * weights).sum() / weights.sum(), hits.long().cumprod(-1).sum(-1))
+        return BatchLoss((losses * weights).sum() / weights.sum(), hits.long().cumprod(-1).sum(-1))
 
     def contexts(self, blocks: Blocks, length: int) -> tuple[list[Context], list[Tensor]]:
         """The blocks in groups, and each group's text."""
         device, ends = self._target.device, [int(anchors[-1]) for _, anchors in blocks]
         features = torch.cat([example.features[:end] for (example, _), end in zip(blocks, ends, strict=True)])
         positions = torch.cat([torch.arange(end) for end in ends]).to(device)
-        encoded = self._worker.encode(features.flatten(1).to(device) * self._feature_scale, positions)
+        encoded = self._compute_copy.encode(features.flatten(1).to(device) * self._feature_scale, positions)
         by_example = zip(*(layer.transpose(0, 1)[None].split_with_sizes(ends, 2) for layer in encoded), strict=True)
         contexts, texts = [], []
         for (example, anchors), layers in zip(blocks, by_example, strict=True):
@@ -131,7 +138,7 @@ class Student:
         return contexts, texts
 
     def _teacher(self, blocks: Blocks, logits: Tensor, vocabulary: Tensor) -> Tensor:  # [answers' tokens, vocabulary]
-        """A grammar may have overruled the target, and then only the token that was written is worth learning."""
+        """The labels' distribution. Where a grammar overruled the target, only the written token is worth learning."""
         written = torch.cat([example.tokens[example.prompt_length :] for example, _ in blocks]).to(logits.device)
         places = torch.searchsorted(vocabulary, written).clamp_max(len(vocabulary) - 1)[:, None]
         was_overruled = logits.gather(1, places) < logits.amax(1, keepdim=True) - 0.5
@@ -140,8 +147,10 @@ class Student:
 
     def _likely_tokens(self, blocks: Blocks) -> Tensor:
         """The tokens in play, the common ones, and a few at random so that no other token's logit drifts up."""
-        strangers = torch.randint(self.network.config.vocab_size, (_RANDOM_TOKENS,))
-        tokens: Tensor = torch.unique(torch.cat([*(example.tokens for example, _ in blocks), self._common, strangers]))
+        random_tokens = torch.randint(self.network.config.vocab_size, (_RANDOM_TOKENS,))
+        tokens: Tensor = torch.unique(
+            torch.cat([*(example.tokens for example, _ in blocks), self._common, random_tokens])
+        )
         return tokens
 
 
@@ -154,3 +163,33 @@ def _labels(blocks: Blocks, length: int) -> list[Tensor]:
         rows = positions[:, 1:] - example.prompt_length + start
         labels.append((example.tokens[positions], rows, (wanted == positions)[:, 1:]))
     return [torch.cat(part) for part in zip(*labels, strict=True)]
+
+
+_SAMPLED_TOKENS = 32_768
+
+
+@torch.no_grad()
+def initialise_weights(network: DrafterNetwork, embedding: Tensor) -> None:  # [vocabulary, hidden]
+    for name, parameter in network.named_parameters():
+        if name.endswith("base_kernel"):
+            parameter.zero_()[:, 0] = 1  # each convolution starts as the identity
+        elif name.endswith(("kernel_projection.weight", "hidden_projection.weight")):
+            parameter.zero_()
+        elif name.endswith(("o_proj.weight", "down_proj.weight")):
+            nn.init.normal_(parameter, std=0.005)  # small, or it would drown the anchor's embedding
+        elif name.endswith(("q_norm.weight", "k_norm.weight")):
+            parameter.fill_(1.3)  # at 1, attention cannot single out one position among hundreds
+        elif parameter.dim() == 2:
+            nn.init.normal_(parameter, std=0.02)
+    # The codebooks start as the embedding's main directions, so that like tokens start alike.
+    if selector := network.candidate_selector:
+        directions = torch.linalg.eigh(covariance(embedding).cpu()).eigenvectors[
+            :, -network.config.dflash.selector_rank :
+        ]
+        codes = torch.cat([part.float().cpu() @ directions for part in torch.split(embedding, 4096)])
+        for codebook in (selector.predecessor_codebook, selector.successor_codebook):
+            codebook.copy_(0.5 * (codes - codes.mean(0)) / codes.std(0).clamp_min(1e-6))
+
+
+def covariance(table: Tensor) -> Tensor:  # [vocabulary, hidden] -> [hidden, hidden]
+    return table[:_SAMPLED_TOKENS].float().T.cov()

@@ -16,24 +16,29 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save
 
-from draftline_inference import hub
-from draftline_inference.card import CARD_FILE, VOCABULARY_FILE, Card, fingerprint, read_vocabulary
-from draftline_inference.engine.request import Request
-from draftline_inference.errors import InferenceError, first_line
-from draftline_inference.model import NO_DRAFTER, Model, choose_drafter, load_model
-from draftline_inference.networks.config import (
+from draftline_inference.checkpoints import hub
+from draftline_inference.checkpoints.card import CARD_FILE, VOCABULARY_FILE, Card, fingerprint, read_vocabulary
+from draftline_inference.checkpoints.config import (
     MASK_EMBEDDING_FILE,
     DrafterConfig,
     drafter_config_json,
     read_drafter_config,
 )
-from draftline_inference.prompt_requests import request_for, usable
-from draftline_inference.prompts import Prompt, read_prompts
+from draftline_inference.core.errors import InferenceError, first_line
+from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_model
+from draftline_inference.engine.request import Request
+from draftline_inference.prompts.files import Prompt, read_prompts
+from draftline_inference.prompts.requests import request_for, usable
 from draftline_inference.training.answers import answer
-from draftline_inference.training.corpus import Corpus, Shard, find_shard, write_shard
-from draftline_inference.training.design import Design, Recipe, drafter_config
-from draftline_inference.training.files import write_whole
-from draftline_inference.training.fit import Budget, Spent, acceptance_length, fit, temper_selector
+from draftline_inference.training.corpus import Corpus, Shard, find_shard, write_atomically, write_shard
+from draftline_inference.training.loop import (
+    TrainingBudget,
+    TrainingState,
+    acceptance_length,
+    calibrate_selector,
+    train_steps,
+)
+from draftline_inference.training.recipe import Architecture, Recipe, drafter_config
 from draftline_inference.training.student import Student
 
 MIN_EXAMPLES = 8
@@ -45,7 +50,7 @@ _DRAFT_VOCABULARY = 16_384
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class TrainingJob:
     model: str
     prompts: Path
     out: Path
@@ -54,29 +59,29 @@ class Job:
     steps: int | None = None
     minutes: float | None = None  # for answering and fitting together
     disk_gb: float | None = None  # answering stops once its shards take this much
-    start: str | None = None  # a drafter to go on from, whose design is then kept
+    start: str | None = None  # a drafter to go on from, whose architecture is then kept
     validation: Path | None = None  # by default, some of the prompts are held out
     validations: int = 5  # spread over the training, with the last at its end
     limit: int | None = None
     skips_unusable: bool = False
     seed: int = 0
     device: str = "auto"
-    design: Design = field(default_factory=Design)
+    architecture: Architecture = field(default_factory=Architecture)
     recipe: Recipe = field(default_factory=Recipe)
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class TrainingProgress:
     doing: str
     share: float
     detail: str
     acceptance_length: float | None = None  # the latest, on the validation prompts
 
 
-ShowProgress = Callable[[Progress], None]
+ShowProgress = Callable[[TrainingProgress], None]
 
 
-def train(job: Job, show: ShowProgress) -> Card:
+def train(job: TrainingJob, show: ShowProgress) -> Card:
     try:
         return _train(job, show)
     except (OSError, SafetensorError) as error:
@@ -85,7 +90,7 @@ def train(job: Job, show: ShowProgress) -> Card:
         ) from None
 
 
-def _train(job: Job, show: ShowProgress) -> Card:
+def _train(job: TrainingJob, show: ShowProgress) -> Card:
     prompts = read_prompts(job.prompts, skips_bad_rows=job.skips_unusable)
     held_out = read_prompts(job.validation, skips_bad_rows=job.skips_unusable) if job.validation else None
     _require_enough(min(len(prompts), job.limit or len(prompts)))
@@ -112,16 +117,16 @@ def _train(job: Job, show: ShowProgress) -> Card:
         student = Student(config, recipe, model.target, corpus, start)
         vocabulary = _draft_vocabulary(student.token_counts, start)
         seconds = job.minutes and max(job.minutes * 60 - answering_seconds, job.minutes * 60 * _ANSWERING_SHARE)
-        budget = Budget(job.steps or (None if job.minutes else DEFAULT_STEPS), seconds)
+        budget = TrainingBudget(job.steps or (None if job.minutes else DEFAULT_STEPS), seconds)
         learnt = [shard.path.name for shard in shards]
         run = _digest([drafter_config_json(config), asdict(recipe), started_from, job.seed, learnt])
-        spent, acceptance, validations = Spent(), None, 0 if start else 1
-        for spent in fit(student, corpus, recipe, budget, job.seed, job.work / f"checkpoint-{run[:12]}.pt"):
-            if spent.share >= validations / job.validations:
-                measure = temper_selector if spent.share == 1 else acceptance_length
+        progress, acceptance, validations = TrainingState(), None, 0 if start else 1
+        for progress in train_steps(student, corpus, recipe, budget, job.seed, job.work / f"checkpoint-{run[:12]}.pt"):
+            if progress.share >= validations / job.validations:
+                measure = calibrate_selector if progress.share == 1 else acceptance_length
                 acceptance = round(measure(student, validation, vocabulary), 3)
-                validations = int(spent.share * job.validations) + 1
-            show(Progress("Training", spent.share, f"step {spent.steps:,}", acceptance))
+                validations = int(progress.share * job.validations) + 1
+            show(TrainingProgress("Training", progress.share, f"step {progress.steps:,}", acceptance))
 
         assert acceptance is not None
         card = Card(
@@ -132,8 +137,8 @@ def _train(job: Job, show: ShowProgress) -> Card:
             prompts_sha256=digest,
             prompts=len(corpus),
             answer_tokens=corpus.answer_tokens,
-            steps=spent.steps,
-            minutes=round((answering_seconds + spent.seconds) / 60, 1),
+            steps=progress.steps,
+            minutes=round((answering_seconds + progress.seconds) / 60, 1),
             seed=job.seed,
             recipe={name: float(value) for name, value in asdict(recipe).items()},
             validation_prompts=len(validation),
@@ -143,10 +148,10 @@ def _train(job: Job, show: ShowProgress) -> Card:
     return card
 
 
-def _config(job: Job, model: Model, start: Path | None) -> DrafterConfig:
+def _config(job: TrainingJob, model: Model, start: Path | None) -> DrafterConfig:
     if start is None:
-        return drafter_config(job.design, model.target.config, model.tokenizer.spare_token())
-    if job.design != Design():
+        return drafter_config(job.architecture, model.target.config, model.tokenizer.unused_token())
+    if job.architecture != Architecture():
         raise InferenceError("A drafter keeps its shape. Leave out --from, or the options that would change it.")
     if start.resolve() == job.out.resolve():
         raise InferenceError("--out is the drafter that training starts from. Choose another folder.")
@@ -156,9 +161,9 @@ def _config(job: Job, model: Model, start: Path | None) -> DrafterConfig:
 
 
 def _split(
-    job: Job, model: Model, prompts: list[Prompt], held_out: list[Prompt] | None
+    job: TrainingJob, model: Model, prompts: list[Prompt], held_out: list[Prompt] | None
 ) -> tuple[list[Prompt], list[Prompt]]:
-    """Their order is one whatever the seed, so that another seed or a larger limit finds the same answers again."""
+    """The training and validation prompts. Their order ignores the seed, so that another run reuses the answers."""
     distinct = {_digest([each.messages, each.fields]): each for each in prompts}
     for each in held_out or ():
         distinct.pop(_digest([each.messages, each.fields]), None)
@@ -171,7 +176,7 @@ def _split(
     return kept[count : job.limit], kept[:count]
 
 
-def _answers(job: Job, model: Model, prompts: Sequence[Prompt], taps: Sequence[int]) -> Iterator[Shard]:
+def _answers(job: TrainingJob, model: Model, prompts: Sequence[Prompt], taps: Sequence[int]) -> Iterator[Shard]:
     for some, requests in _in_shards(job, model, prompts):
         path = job.work / f"answers-{_digest([(each.messages, each.fields) for each in some])[:16]}.safetensors"
         while not (shard := find_shard(path, taps)):
@@ -182,8 +187,10 @@ def _answers(job: Job, model: Model, prompts: Sequence[Prompt], taps: Sequence[i
         yield shard
 
 
-def _in_shards(job: Job, model: Model, prompts: Sequence[Prompt]) -> Iterator[tuple[list[Prompt], list[Request]]]:
-    """A shard is in memory while it is made, so long prompts make it shorter."""
+def _in_shards(
+    job: TrainingJob, model: Model, prompts: Sequence[Prompt]
+) -> Iterator[tuple[list[Prompt], list[Request]]]:
+    """Group the prompts into shards. A shard is in memory while it is made, so long prompts make it shorter."""
     some, requests, tokens = list[Prompt](), list[Request](), 0
     for prompt in prompts:
         some.append(prompt)
@@ -195,11 +202,11 @@ def _in_shards(job: Job, model: Model, prompts: Sequence[Prompt]) -> Iterator[tu
 
 
 def _answers_in_budget(
-    job: Job, model: Model, prompts: Sequence[Prompt], taps: Sequence[int], show: ShowProgress
+    job: TrainingJob, model: Model, prompts: Sequence[Prompt], taps: Sequence[int], show: ShowProgress
 ) -> list[Shard]:
-    """Each shard keeps its size and the time that it took, so a resumed run stops at the same one."""
+    """Answer prompts until time or disk runs out. Shards keep their time and size, so a resumed run stops there too."""
     shards, done, seconds, size = [], 0, 0.0, 0
-    show(Progress("Answering prompts", 0, f"0 of {len(prompts):,}"))
+    show(TrainingProgress("Answering prompts", 0, f"0 of {len(prompts):,}"))
     for shard in _answers(job, model, prompts, taps):
         shards.append(shard)
         done, seconds = done + len(shard.answer_lengths), seconds + shard.seconds
@@ -209,7 +216,7 @@ def _answers_in_budget(
             seconds / (job.minutes * 60 * _ANSWERING_SHARE) if job.minutes else 0,
             size / (job.disk_gb * 1e9) if job.disk_gb else 0,
         )
-        show(Progress("Answering prompts", min(1, share), f"{done:,} of {len(prompts):,}"))
+        show(TrainingProgress("Answering prompts", min(1, share), f"{done:,} of {len(prompts):,}"))
         if share >= 1:
             break
     return shards
@@ -224,8 +231,8 @@ def _require_enough(examples: int) -> None:
 
 
 @contextmanager
-def _claimed_folders(job: Job, identity: str) -> Iterator[None]:
-    """Answers are reused only for the target and prompts that made them, and only a drafter is ever overwritten."""
+def _claimed_folders(job: TrainingJob, identity: str) -> Iterator[None]:
+    """Lock the run's folders. Answers are reused only for their target and prompts; only a drafter is overwritten."""
     if (job.out / "config.json").exists():
         try:
             read_drafter_config(job.out)
@@ -240,7 +247,7 @@ def _claimed_folders(job: Job, identity: str) -> Iterator[None]:
         raise InferenceError(f"Another run is using {job.work}. Wait for it, or set --work.") from None
     try:
         if not marker.exists():
-            write_whole(marker, identity.encode())
+            write_atomically(marker, identity.encode())
         if marker.read_text() != identity:
             raise InferenceError(
                 f"{job.work} holds a run with another target, prompts or --max-tokens. Delete it, or set --work."
@@ -252,21 +259,21 @@ def _claimed_folders(job: Job, identity: str) -> Iterator[None]:
 
 def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:
     """The tokens that the target used, then those drafted before, then the lowest ids: in BPE, the commonest."""
-    merits = 2 * counts
-    merits[[token for token in (start and read_vocabulary(start)) or () if 0 <= token < len(counts)]] += 1
-    return merits.argsort(descending=True, stable=True)[:_DRAFT_VOCABULARY].sort().values
+    scores = 2 * counts
+    scores[[token for token in (start and read_vocabulary(start)) or () if 0 <= token < len(counts)]] += 1
+    return scores.argsort(descending=True, stable=True)[:_DRAFT_VOCABULARY].sort().values
 
 
 def _export(out: Path, student: Student, vocabulary: torch.Tensor, card: Card) -> None:
-    write_whole(out / "model.safetensors", save(student.published_weights(), {"format": "pt"}))
+    write_atomically(out / "model.safetensors", save(student.published_weights(), {"format": "pt"}))
     if student.mask_embedding is None:
         (out / MASK_EMBEDDING_FILE).unlink(missing_ok=True)  # that of a drafter which this one overwrites
     else:
         torch.save(student.mask_embedding, file := io.BytesIO())
-        write_whole(out / MASK_EMBEDDING_FILE, file.getbuffer())
-    write_whole(out / VOCABULARY_FILE, msgspec.json.encode(vocabulary.tolist()) + b"\n")
-    write_whole(out / CARD_FILE, msgspec.json.format(msgspec.json.encode(card)) + b"\n")
-    write_whole(out / "config.json", drafter_config_json(student.network.config).encode())
+        write_atomically(out / MASK_EMBEDDING_FILE, file.getbuffer())
+    write_atomically(out / VOCABULARY_FILE, msgspec.json.encode(vocabulary.tolist()) + b"\n")
+    write_atomically(out / CARD_FILE, msgspec.json.format(msgspec.json.encode(card)) + b"\n")
+    write_atomically(out / "config.json", drafter_config_json(student.network.config).encode())
 
 
 def _digest(content: object) -> str:
@@ -277,6 +284,5 @@ def _weights_digest(folder: Path) -> str:
     digest = hashlib.sha256()
     for path in sorted(folder.glob("model*.safetensors")):
         with path.open("rb") as file:
-            while piece := file.read(1 << 20):
-                digest.update(piece)
+            hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()

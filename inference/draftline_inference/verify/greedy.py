@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from draftline_inference.verify import prompts
-from draftline_inference.verify.dialect import Dialect
 from draftline_inference.verify.host import Host
 from draftline_inference.verify.reference import Reference
+from draftline_inference.verify.request_format import RequestFormat
 
 ANSWER_TOKENS = 64
 # Fixed beforehand. A logit of 32 to 64 in bfloat16 has steps of 0.25, so this is four of them.
@@ -27,22 +27,26 @@ class Greedy:
     passed: bool
 
 
-def check(host: Host, dialect: Dialect) -> Greedy:
+def check(host: Host, request_format: RequestFormat) -> Greedy:
     found = []
     for prompt in prompts.GUESSABLE:  # one at a time, since a busy host drafts less
-        [reply] = host.complete(dialect.route, [dialect.request(prompt, ANSWER_TOKENS) | {"temperature": 0}])
-        dialect.check_prompt(prompt, reply)
-        recovered = dialect.reference.vocabulary.recover(reply.text, reply.pieces)
+        [reply] = host.complete(
+            request_format.route, [request_format.request(prompt, ANSWER_TOKENS) | {"temperature": 0}]
+        )
+        request_format.check_prompt(prompt, reply)
+        recovered = request_format.reference.vocabulary.recover(reply.text, reply.pieces)
         if not recovered.is_retokenized:  # one boundary guessed wrong would look like a stray
-            found += gaps(dialect.reference, dialect.reference.encode(prompt), recovered.tokens[:ANSWER_TOKENS])
+            found += gaps(
+                request_format.reference, request_format.reference.encode(prompt), recovered.tokens[:ANSWER_TOKENS]
+            )
     return judge(found)
 
 
 def gaps(reference: Reference, prompt: Sequence[int], answer: Sequence[int]) -> list[float]:
     """How far each scored token is behind the first choice, in nats."""
     return [
-        math.log(chances.max() / max(chances[token], 1e-300))
-        for token, chances in zip(answer, reference.chances(prompt, answer), strict=True)
+        math.log(probs.max() / max(probs[token], 1e-300))
+        for token, probs in zip(answer, reference.probabilities(prompt, answer), strict=True)
         if reference.vocabulary.scored[token]
     ]
 

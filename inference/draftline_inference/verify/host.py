@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from draftline_inference.errors import InferenceError, first_line
-from draftline_inference.verify.replies import Listing, Listings, Reply, Usage
+from draftline_inference.core.errors import InferenceError, first_line
+from draftline_inference.verify.replies import HostReply, Listing, Listings, Usage
 
 Fields = Mapping[str, Any]
 
@@ -45,7 +45,7 @@ class Host:
         self.usages: list[Usage] = []  # one for each request that was answered
 
     def listing(self) -> Listing:
-        """It is free, so it finds a wrong URL or key before any work. A host need not have the route."""
+        """The model's entry at /models, if the host has one. It is free, so it finds a wrong URL or key first."""
         try:
             [content] = asyncio.run(self._send_all("models", [None]))
             listed = msgspec.json.decode(content, type=Listings).data
@@ -57,15 +57,15 @@ class Host:
             listed = []
         return next((each for each in listed if each.id.lower() == self._model.lower()), Listing())
 
-    def complete(self, route: str, requests: Sequence[Fields]) -> list[Reply]:
-        """In the order asked: short answers come back first, so the order of arrival would bias a sample."""
+    def complete(self, route: str, requests: Sequence[Fields]) -> list[HostReply]:
+        """Send requests, and return the replies in the same order. The order of arrival would favour short answers."""
         bodies = [
             {"model": self._model} | {name: value for name, value in fields.items() if value is not None}
             for fields in requests
         ]
         contents = asyncio.run(self._send_all(route, bodies))
         try:
-            replies = [msgspec.json.decode(content, type=Reply) for content in contents]
+            replies = [msgspec.json.decode(content, type=HostReply) for content in contents]
         except (msgspec.DecodeError, UnicodeError) as error:
             raise InferenceError(
                 f"{self._url}/{route} did not answer in OpenAI's format ({self._quoted(str(error))}). Check --url."
@@ -109,7 +109,7 @@ class Host:
         return bytes(content)
 
     def _quoted(self, said: str) -> str:
-        """Some hosts repeat the key in their errors, and a stranger's text must not steer the terminal."""
+        """Make a host's words safe to print. Some repeat the key, and a stranger's text must not steer the terminal."""
         said = said.replace(self._key, "[key]") if self._key else said
         return "".join(each if each.isprintable() else " " for each in said[:_MAX_QUOTED_CHARACTERS]).rstrip(". ")
 

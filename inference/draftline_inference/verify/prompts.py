@@ -1,6 +1,6 @@
 """What the host is asked. A fault in sampling shows only where the model has a real choice, so most are open."""
 
-from draftline_inference.chat_template import Message
+from draftline_inference.text.chat_template import Message
 
 # With a system message of our own, a host has no reason to add its default one.
 _SYSTEM = "Be inventive."

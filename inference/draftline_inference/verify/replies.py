@@ -1,6 +1,8 @@
-"""What a host sends back, parsed into typed values. Hosts differ in what they leave out."""
+"""What a host sends back, parsed into typed values, and what its replies cost. Hosts differ in what they leave out."""
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -31,7 +33,7 @@ class Usage(Struct, frozen=True):
     cost: Any = None  # dollars, where it is a number
 
 
-class Reply(Struct):
+class HostReply(Struct):
     choices: list[_Choice]
     usage: Usage | None = None
 
@@ -71,3 +73,30 @@ class Listing(Struct):
 
 class Listings(Struct):
     data: list[Listing]
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What a run cost. A field is None where the host does not say."""
+
+    requests: int
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    usd: float | None = None
+    usd_from: Literal["usage", "prices"] | None = None
+
+
+def total_cost(usages: Sequence[Usage], listing: Listing) -> Cost:
+    prompt = completion = None
+    if all(each.prompt_tokens is not None and each.completion_tokens is not None for each in usages):
+        prompt = sum(each.prompt_tokens or 0 for each in usages)
+        completion = sum(each.completion_tokens or 0 for each in usages)
+    if all(isinstance(each.cost, int | float) for each in usages):
+        return Cost(len(usages), prompt, completion, round(sum(each.cost for each in usages), 9), "usage")
+    if prompt is None or completion is None:
+        return Cost(len(usages))
+    try:
+        usd = prompt * float(listing.pricing["prompt"]) + completion * float(listing.pricing["completion"])
+    except (KeyError, TypeError, ValueError):
+        return Cost(len(usages), prompt, completion)
+    return Cost(len(usages), prompt, completion, round(usd, 9), "prices")

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from draftline_inference.verify.cost import Cost
 from draftline_inference.verify.greedy import MARGIN_NATS, Greedy
 from draftline_inference.verify.repeats import Repeat
+from draftline_inference.verify.replies import Cost
 from draftline_inference.verify.sensitivity import POWER, Sensitivity
 from draftline_inference.verify.uniformity import FALSE_ALARM_RATE, TAIL, TOLERANCE, Evidence
 

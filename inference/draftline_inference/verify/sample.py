@@ -5,11 +5,11 @@ from itertools import cycle, islice
 
 import numpy as np
 
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.verify import prompts, sensitivity, uniformity
-from draftline_inference.verify.dialect import Dialect
 from draftline_inference.verify.host import Host
 from draftline_inference.verify.reference import Reference
+from draftline_inference.verify.request_format import RequestFormat
 from draftline_inference.verify.uniformity import Vector
 
 ANSWER_TOKENS = 100
@@ -22,38 +22,38 @@ _LEAST_TOKENS_AN_ANSWER = 4
 @dataclass(slots=True)
 class Sample:
     places: list[float] = field(default_factory=list)
-    outlines: list[Vector] = field(default_factory=list)
+    bands: list[Vector] = field(default_factory=list)
     answers: int = 0
     retokenized: int = 0  # answers
     foreign: int = 0
 
 
-def draw(host: Host, dialect: Dialect, size: int, rng: np.random.Generator) -> Sample:
-    """When to stop depends on the count alone, never on how the evidence looks."""
-    sample, reference, upcoming = Sample(), dialect.reference, cycle(prompts.OPEN)
+def draw(host: Host, request_format: RequestFormat, size: int, rng: np.random.Generator) -> Sample:
+    """Draw `size` tokens. When to stop depends on the count alone, never on how the evidence looks."""
+    sample, reference, upcoming = Sample(), request_format.reference, cycle(prompts.OPEN)
     while missing := size - len(sample.places):
         asked = list(islice(upcoming, min(-(-missing // ANSWER_TOKENS), _MAX_REQUESTS_A_ROUND)))
         length = max(_SHORTEST_REQUEST, min(ANSWER_TOKENS, -(-missing // len(asked))))
-        replies = host.complete(dialect.route, [dialect.request(prompt, length) for prompt in asked])
+        replies = host.complete(request_format.route, [request_format.request(prompt, length) for prompt in asked])
         for prompt, reply in zip(asked, replies, strict=True):
-            dialect.check_prompt(prompt, reply)
+            request_format.check_prompt(prompt, reply)
             recovered = reference.vocabulary.recover(reply.text, reply.pieces)
             sample.answers += 1
             sample.retokenized += recovered.is_retokenized
             sample.foreign += recovered.is_foreign
             _place(sample, reference, prompt, recovered.tokens[:length], rng)
-        del sample.places[size:], sample.outlines[size:]
+        del sample.places[size:], sample.bands[size:]
         _check_progress(sample)
     return sample
 
 
 def _place(sample: Sample, reference: Reference, prompt: str, answer: list[int], rng: np.random.Generator) -> None:
-    for token, chances in zip(answer, reference.chances(reference.encode(prompt), answer), strict=True):
+    for token, probs in zip(answer, reference.probabilities(reference.encode(prompt), answer), strict=True):
         if reference.vocabulary.scored[token]:
-            ordered = np.sort(chances)[::-1]
-            [start], [end] = uniformity.stretches(ordered, chances[[token]])
+            ordered = np.sort(probs)[::-1]
+            [start], [end] = uniformity.cdf_intervals(ordered, probs[[token]])
             sample.places.append(start + rng.random() * (end - start))
-            sample.outlines.append(sensitivity.outline(ordered))
+            sample.bands.append(sensitivity.rank_bands(ordered))
 
 
 def _check_progress(sample: Sample) -> None:

@@ -1,4 +1,4 @@
-"""The smallest faults that a run would have caught, estimated from the reference's chances at its own positions."""
+"""The smallest faults that a run would have caught, estimated from the reference's probabilities at its positions."""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ _TEMPERATURE_STEPS = [step / 100 for step in range(1, 61)]
 
 @dataclass(frozen=True, slots=True)
 class Sensitivity:
-    """None where no fault of that kind would have been caught."""
+    """The smallest fault of each kind that would be caught. None where there is no such fault."""
 
     temperature_below: float | None
     temperature_above: float | None
@@ -26,15 +26,15 @@ class Sensitivity:
     top_k: int | None
 
 
-def outline(ordered: Vector) -> Vector:  # [vocabulary] likeliest first -> [bands]
-    """The chance of each band of ranks: a hundred or so numbers that stand in for a whole vocabulary's."""
+def rank_bands(ordered: Vector) -> Vector:  # [vocabulary] likeliest first -> [bands]
+    """The probability of each band of ranks: a hundred or so numbers that stand in for a whole vocabulary's."""
     return np.add.reduceat(ordered, _band_edges(len(ordered))[:-1])
 
 
-def estimate(outlines: Vector, vocab_size: int) -> Sensitivity:  # [positions, bands]
-    edges, count = _band_edges(vocab_size), len(outlines)
-    sizes, ends = np.diff(edges), outlines.cumsum(1)
-    in_tail = np.clip((ends - (1 - TAIL)) / np.maximum(outlines, 1e-300), 0, 1)
+def estimate(bands: Vector, vocab_size: int) -> Sensitivity:  # [positions, bands]
+    edges, count = _band_edges(vocab_size), len(bands)
+    sizes, ends = np.diff(edges), bands.cumsum(1)
+    in_tail = np.clip((ends - (1 - TAIL)) / np.maximum(bands, 1e-300), 0, 1)
     allowed, margin = limits(count), NormalDist().inv_cdf(POWER) / math.sqrt(count)
 
     def is_caught(mean: float, tail: float) -> bool:
@@ -45,9 +45,9 @@ def estimate(outlines: Vector, vocab_size: int) -> Sensitivity:  # [positions, b
         )
 
     def catches_temperature(temperature: float) -> bool:
-        weights = sizes * (outlines / sizes) ** (1 / temperature)
+        weights = sizes * (bands / sizes) ** (1 / temperature)
         weights /= weights.sum(1, keepdims=True) * count
-        return is_caught((weights * (ends - outlines / 2)).sum(), (weights * in_tail).sum())
+        return is_caught((weights * (ends - bands / 2)).sum(), (weights * in_tail).sum())
 
     def catches_trimming(kept: Vector) -> bool:  # [positions]; places are then uniform up to what is kept
         return is_caught(kept.mean() / 2, (np.maximum(kept - (1 - TAIL), 0) / kept).mean())

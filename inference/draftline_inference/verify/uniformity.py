@@ -1,7 +1,7 @@
-"""The randomized probability transform, and the tests of it. Every limit is fixed before a token is drawn.
+"""The randomized probability integral transform, and the tests of it. Every limit is fixed before a token is drawn.
 
-Lay the reference's chances end to end from 0 to 1, likeliest first. A token's place is a random point in its own
-stretch. If tokens are drawn with those chances, their places are independent and uniform, whatever the contexts.
+Lay the reference's probabilities end to end from 0 to 1, likeliest first. A token's place is a random point in its own
+interval. If tokens are drawn with those probabilities, their places are independent and uniform, whatever the contexts.
 """
 
 import math
@@ -31,11 +31,11 @@ class Evidence:
     passed: bool
 
 
-def stretches(ordered: Vector, chances: Vector) -> tuple[Vector, Vector]:  # [vocabulary] likeliest first, [tokens]
-    """The start and end for tokens that have these chances. Tokens that tie share one stretch."""
+def cdf_intervals(ordered: Vector, probs: Vector) -> tuple[Vector, Vector]:  # [vocabulary] likeliest first, [tokens]
+    """The start and end of the interval for tokens that have these probabilities. Tokens that tie share one."""
     edges = np.concatenate([[0], ordered.cumsum()])
     rising = -ordered
-    return edges[rising.searchsorted(-chances, "left")], edges[rising.searchsorted(-chances, "right")]
+    return edges[rising.searchsorted(-probs, "left")], edges[rising.searchsorted(-probs, "right")]
 
 
 def judge(places: Vector) -> list[Evidence]:

@@ -5,11 +5,11 @@ import shutil
 import subprocess
 from dataclasses import replace
 
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.core.errors import InferenceError, first_line
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.vllm import checkpoints, options
-from draftline_inference.vllm.checkpoints import Config
+from draftline_inference.vllm import model_config, options
 from draftline_inference.vllm.failures import INSTALL, VLLM_VERSION
+from draftline_inference.vllm.model_config import Config
 from draftline_inference.vllm.plan import Plan, with_drafter
 
 QUANTIZED_HEAD_SINCE = (0, 35)  # the first builds with DFlash2 refused one, and no release in between was checked
@@ -27,23 +27,23 @@ def before_loading(plan: Plan) -> None:
     if speculation.get("method", "dflash") != "dflash" or not (speculation.keys() & {"model", "subfolder"}):
         return
     revision, name = plan.options.get("revision"), str(speculation.get("model") or plan.target)
-    target = checkpoints.config_of(str(plan.options.get("hf-config-path") or plan.target), revision)
+    target = model_config.config_of(str(plan.options.get("hf-config-path") or plan.target), revision)
     target = options.merged(target, plan.options.get("hf-overrides", {}))
-    drafter = checkpoints.config_of(name, speculation.get("revision"), speculation.get("subfolder"))
+    drafter = model_config.config_of(name, speculation.get("revision"), speculation.get("subfolder"))
     try:
         kind = f"{drafter.get('architectures')} {drafter.get('speculators_model_type')}".lower()
         if "dflash" not in kind and "dflash_config" not in drafter:
             if "method" not in speculation:
                 return
             raise InferenceError(f"{name} is not a DFlash or DFlash2 drafter. Name one, or use --drafter none.")
-        drafter = checkpoints.drafter(drafter)
-        if mismatch := _mismatch(drafter, checkpoints.language_model(target)):
+        drafter = model_config.drafter(drafter)
+        if mismatch := _mismatch(drafter, model_config.language_model(target)):
             raise InferenceError(
                 f"The drafter {name} does not fit {plan.target}: {mismatch}. "
                 "Name one that was trained for this target with --drafter, or use --drafter none."
             )
         _check_block(name, drafter, speculation.get("num_speculative_tokens"))
-        if "dflash2" in kind and checkpoints.has_quantized_head(plan.target, revision, target):
+        if "dflash2" in kind and model_config.has_quantized_head(plan.target, revision, target):
             _check_version(program, plan.target)
     except (TypeError, AttributeError) as error:
         raise InferenceError(
@@ -76,7 +76,7 @@ def _mismatch(drafter: Config, target: Config) -> str | None:
 
 
 def _check_block(name: str, drafter: Config, draft_tokens: object) -> None:
-    most = checkpoints.most_draft_tokens(drafter)
+    most = model_config.most_draft_tokens(drafter)
     if most is not None and isinstance(draft_tokens, int) and draft_tokens > most:
         raise InferenceError(
             f"The drafter {name} was trained to draft {most} tokens, not {draft_tokens}. "

@@ -1,22 +1,25 @@
-"""From a preset and an admin's changes to the command that starts vLLM."""
+"""From a preset and an admin's changes to the command and the environment that start vLLM."""
 
 import math
 import os
 import re
 import shlex
-from collections.abc import Sequence
+import shutil
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from draftline_inference.defaults import SHIPPED, SHIPPED_DRAFTER
-from draftline_inference.errors import InferenceError
+from draftline_inference import vllm_plugin
+from draftline_inference.core.defaults import SHIPPED, SHIPPED_DRAFTER
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.vllm import environment, failures, options, rules
+from draftline_inference.vllm import failures, options
 from draftline_inference.vllm.options import Options
 from draftline_inference.vllm.preset import Preset, Speculation
+from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 USUAL_DRAFT_TOKENS = 7  # for a drafter whose block is not known
 _WHOLE_BLOCK = 2**31  # stands for the draft length until the drafter's block is known
@@ -35,7 +38,7 @@ class Plan:
 
     @property
     def printable(self) -> str:
-        """Keys go by the environment, but an admin's own option can hold one too."""
+        """The command with its secrets hidden. Keys go by the environment, but an admin's own option can hold one."""
         words = (re.sub(r"://[^/@\s\"]+@", "://***@", word) for word in self.launch.command)
         return shlex.join(_SECRET.sub(r'\1"***"', word) for word in words)
 
@@ -52,10 +55,10 @@ def make(
     has_plugin: bool = True,
     is_offline: bool = False,
 ) -> Plan:
-    """Where no draft length is stated it reads the drafter's block, from the Hub too unless it `is_offline`."""
+    """Plan a launch. With no draft length stated, it reads the drafter's block: from the Hub too, unless offline."""
     of_preset, extra = options.from_table(preset.vllm), options.from_words(arguments)
-    rules.check_own(of_preset)
-    rules.check_own(extra)
+    options.check_own(of_preset)
+    options.check_own(extra)
     if max_concurrency and "max-num-seqs" in extra:
         raise InferenceError("--max-concurrency sets vLLM's --max-num-seqs. Give only one of them.")
     changes = extra.pop("speculative-config", {})
@@ -63,7 +66,7 @@ def make(
     program, target = _expanded(os.environ.get("DRAFTLINE_VLLM") or "vllm"), _expanded(preset.model)
     chosen = options.merged(_basics(preset, name, host, port), of_preset)
     if speculation:
-        rules.check_speculation(speculation)
+        options.check_speculation(speculation)
         most = None
         if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK:
             can_read = not is_offline or Path(speculation.get("model") or target).is_dir()
@@ -73,14 +76,14 @@ def make(
     launch = Launch(
         engine="vllm",
         command=_command(program, target, chosen, has_plugin),
-        environment=environment.for_vllm(program, preset.environment, has_plugin),
+        environment=_environment(program, preset.environment, has_plugin),
         host=host,
         port=port,
         served_model=name,
         max_concurrency=_count(chosen, "max-num-seqs") * _count(chosen, "data-parallel-size"),
         # vLLM also takes 64k and auto. Those are checked once it has loaded.
         context_length=int(length) if (length := str(chosen.get("max-model-len"))).isdecimal() else None,
-        gpus=math.prod(_count(chosen, size) for size in rules.PARALLEL_SIZES),
+        gpus=math.prod(_count(chosen, size) for size in options.PARALLEL_SIZES),
         traits=_traits(preset, chosen),
         remedy_for=failures.remedy_for,
         rereads_keys=has_plugin,
@@ -89,7 +92,7 @@ def make(
 
 
 def with_drafter(plan: Plan, folder: Path) -> Plan:
-    """For a roll-out: the folder's drafter in place of whatever it had, drafting no more than its block holds."""
+    """The plan with a rolled-out drafter in place of whatever it had, drafting no more than its block holds."""
     # These chose the former drafter's files.
     dropped = ("revision", "code_revision", "subfolder", "quantization")
     former = {name: value for name, value in plan.speculation_asked.items() if name not in dropped}
@@ -105,19 +108,19 @@ def _command(program: str, target: str, chosen: Options, has_plugin: bool) -> li
         # Ours come last: the outermost middleware, and the final say on the logits.
         chosen = options.with_item(chosen, "middleware", "draftline_vllm.middleware.WorkerRoutes")
         if "speculative-config" in chosen:
-            rules.check_raw_logprobs(chosen)
+            options.check_raw_logprobs(chosen)
             chosen = options.with_item(chosen, "logits-processors", "draftline_vllm.sampling:SeededDraw")
     return [program, "serve", target, *options.to_words(chosen)]
 
 
 def _longest_draft(speculation: Options, target: str) -> int | None:
     """The most tokens that the drafter can draft, if it says."""
-    from draftline_inference.vllm import checkpoints  # the hub's client is slow to load
+    from draftline_inference.vllm import model_config  # the hub's client is slow to load
 
     source = str(speculation.get("model") or target)
-    config = checkpoints.config_of(source, speculation.get("revision"), speculation.get("subfolder"))
+    config = model_config.config_of(source, speculation.get("revision"), speculation.get("subfolder"))
     try:
-        return checkpoints.most_draft_tokens(checkpoints.drafter(config))
+        return model_config.most_draft_tokens(model_config.drafter(config))
     except (TypeError, ValueError):
         raise InferenceError("The drafter's config.json is malformed. Correct it, or download it again.") from None
 
@@ -213,3 +216,27 @@ def _drafter_source(name: str) -> str:
 
 def _expanded(source: str) -> str:
     return str(Path(source).expanduser()) if source.startswith("~/") else source
+
+
+_DEFAULTS = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_MAX_STOP_STRINGS": "16",  # as many as the API takes
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # where the supervisor looks for the cause of a failure
+}
+
+
+def _environment(program: str, of_preset: Mapping[str, str], has_plugin: bool) -> dict[str, str]:
+    """vLLM's variables, on top of ours. One that is already set beats the preset's, which beats a default."""
+    variables = {name: value for name, value in {**_DEFAULTS, **of_preset}.items() if name not in os.environ}
+
+    def put_first(name: str, folder: Path) -> None:
+        variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name) or os.environ.get(name)]))
+
+    if found := shutil.which(program):  # it compiles kernels with the `ninja` of its own environment
+        put_first("PATH", Path(found).resolve().parent)
+    if has_plugin:
+        put_first("PYTHONPATH", Path(vllm_plugin.__file__).parent)
+        variables["VLLM_USE_RUST_FRONTEND"] = "0"  # that server runs no middleware, so it would ask for no key
+    if own_key():  # beside the plug-in's guard, vLLM's own would refuse a key that has been rotated
+        variables["VLLM_API_KEY"] = "" if has_plugin else own_key()
+    return variables

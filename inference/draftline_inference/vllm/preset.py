@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 import msgspec
 from msgspec import Meta
 
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.core.errors import InferenceError, first_line
 
 SHIPPED = Path(__file__).parent / "presets"
 
@@ -22,8 +22,8 @@ Penalty = Annotated[float, Meta(ge=-2, le=2)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 
 
-class Sampling(msgspec.Struct, frozen=True, kw_only=True):
-    """The defaults start as vLLM's neutral ones, so that what is published is all that applies."""
+class SamplingDefaults(msgspec.Struct, frozen=True, kw_only=True):
+    """A model's sampling defaults. They start as vLLM's neutral ones, so that what is published is all that applies."""
 
     temperature: Annotated[float, Meta(ge=0, le=2)] = 1.0
     top_p: Annotated[float, Meta(gt=0, le=1)] = 1.0
@@ -34,7 +34,7 @@ class Sampling(msgspec.Struct, frozen=True, kw_only=True):
     repetition_penalty: Annotated[float, Meta(ge=0.01, le=10)] | None = None
 
 
-class Thinking(msgspec.Struct, frozen=True, kw_only=True):
+class ThinkingSettings(msgspec.Struct, frozen=True, kw_only=True):
     switch: Annotated[str, Meta(pattern=r"\A([A-Za-z_]\w*)?\Z", max_length=50)] = ""
     efforts: tuple[Literal["minimal", "low", "medium", "high", "xhigh", "max"], ...] = ()
 
@@ -68,8 +68,8 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     chat_template: Text | None = None  # a file, from the preset's own folder
     parallelism: Parallelism = Parallelism()
     parsers: Parsers = Parsers()
-    sampling: Sampling = Sampling()
-    thinking: Thinking = Thinking()
+    sampling: SamplingDefaults = SamplingDefaults()
+    thinking: ThinkingSettings = ThinkingSettings()
     speculation: Speculation | None = None
     vllm: dict[str, Any] = {}
     environment: dict[str, str] = {}

@@ -14,25 +14,24 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from draftline_inference.model import Model
-from draftline_inference.vllm.plugin.draftline_vllm.keys import is_authorised
+from draftline_inference.engine.model import Model
+from draftline_inference.vllm_plugin.draftline_vllm.keys import is_authorised
+from draftline_inference.worker.async_engine import AsyncEngine
 from draftline_inference.worker.bodies import Body, StreamOptions, parse_body
 from draftline_inference.worker.choices import Json
-from draftline_inference.worker.description import describe
+from draftline_inference.worker.description import describe, exposition
 from draftline_inference.worker.errors import ApiError, invalid
 from draftline_inference.worker.job import make_job
-from draftline_inference.worker.metrics import exposition
-from draftline_inference.worker.prompting import read_prompts
+from draftline_inference.worker.prompting import tokenize_prompts
 from draftline_inference.worker.replies import Reply
-from draftline_inference.worker.runner import Runner
 
 MAX_BODY_BYTES = 16 * 2**20
 
 Keys = Callable[[], list[str]]  # those that are accepted now
 
 
-def create_app(model: Model, runner: Runner, name: str, keys: Keys) -> Starlette:
-    routes = _Routes(model, runner, name, keys)
+def create_app(model: Model, engine: AsyncEngine, name: str, keys: Keys) -> Starlette:
+    routes = _Routes(model, engine, name, keys)
     return Starlette(
         routes=[
             Route("/health", routes.health),
@@ -47,9 +46,9 @@ def create_app(model: Model, runner: Runner, name: str, keys: Keys) -> Starlette
 
 
 class _Routes:
-    def __init__(self, model: Model, runner: Runner, name: str, keys: Keys) -> None:
+    def __init__(self, model: Model, engine: AsyncEngine, name: str, keys: Keys) -> None:
         self._model = model
-        self._runner = runner
+        self._engine = engine
         self._name = name
         self._keys = keys
         self._started = int(time.time())
@@ -57,13 +56,13 @@ class _Routes:
         self._compiling = asyncio.Lock()  # a large schema takes seconds, and only other schemas should wait for it
 
     async def health(self, _: Request) -> Response:
-        if not self._runner.serving:
+        if not self._engine.serving:
             raise ApiError(503, "worker_failed", "The engine has stopped. Restart the worker.")
         model = self._model
         return JSONResponse({"status": "ok", "device": str(model.target.device), "drafter": model.drafter_name})
 
     async def metrics(self, _: Request) -> Response:
-        return PlainTextResponse(exposition(self._runner.load, self._name), media_type="text/plain; version=0.0.4")
+        return PlainTextResponse(exposition(self._engine.load, self._name), media_type="text/plain; version=0.0.4")
 
     async def models(self, request: Request) -> Response:
         self._authorise(request)
@@ -73,7 +72,7 @@ class _Routes:
     async def tokenize(self, request: Request) -> Response:
         body = await self._read(request)
         async with self._tokenizing:
-            prompts = await asyncio.to_thread(read_prompts, body, self._model, body.messages is not None)
+            prompts = await asyncio.to_thread(tokenize_prompts, body, self._model, body.messages is not None)
         if len(prompts) > 1:
             raise invalid("`/tokenize` counts one prompt. Send them one at a time.", "prompt")
         tokens = prompts[0].tokens
@@ -82,14 +81,14 @@ class _Routes:
     async def complete(self, request: Request, chat: bool) -> Response:
         body = await self._read(request)
         async with self._tokenizing:
-            prompts = await asyncio.to_thread(read_prompts, body, self._model, chat)
+            prompts = await asyncio.to_thread(tokenize_prompts, body, self._model, chat)
         async with self._compiling if body.tools or body.response_format else nullcontext():
             job = await asyncio.to_thread(make_job, body, prompts, self._model, chat)
-        self._runner.check_room()
+        self._engine.check_room()
         reply = Reply(self._name, job)
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            async with aclosing(self._runner.generate(job.requests)) as steps:
+            async with aclosing(self._engine.generate(job.requests)) as steps:
                 if body.stream:
                     events = _events(reply.chunks(steps, body.stream_options or StreamOptions()))
                     await StreamingResponse(events, media_type="text/event-stream").stream_response(send)

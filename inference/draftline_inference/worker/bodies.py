@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from draftline_inference import exact_json
+from draftline_inference.core import exact_json
 from draftline_inference.worker.errors import invalid, unsupported
 
 MAX_STOP_STRINGS = 64

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from typing import Any
 
-from draftline_inference.engine.request import Progress, Scored
-from draftline_inference.engine.text import Detokenizer
-from draftline_inference.tokenizer import Tokenizer
-from draftline_inference.worker.call_stream import CallStream
-from draftline_inference.worker.job import Job
+from draftline_inference.engine.request import StepOutput, TokenLogprob
+from draftline_inference.text.stream import Detokenizer
+from draftline_inference.text.tokenizer import Tokenizer
+from draftline_inference.worker.job import CompletionJob
+from draftline_inference.worker.tool_calls import CallStream
 
 Json = dict[str, Any]
 
 
 class ChatChoice:
-    def __init__(self, job: Job, index: int) -> None:
+    def __init__(self, job: CompletionJob, index: int) -> None:
         self._job = job
         self._index = index
         self._echo = "".join(job.prompt_of(index).echo)
         self._calls = CallStream()
 
-    def piece(self, step: Progress) -> Json:
+    def piece(self, step: StepOutput) -> Json:
         calls = self._calls.push(step.calls)
         text, self._echo = self._echo + step.text, ""
         delta: Json = {"content": text} if text or not (calls or step.reasoning) else {}
@@ -33,7 +33,7 @@ class ChatChoice:
         logprobs = None if self._job.requests[self._index].logprobs is None else {"content": scored}
         piece = {"index": self._index, "delta": delta, "logprobs": logprobs} | _ending(step)
         # As at OpenAI, a call that the request named ends with "stop".
-        chose_to_call = self._job.calling and not self._job.calling.named
+        chose_to_call = self._job.tool_choice and not self._job.tool_choice.named
         if step.finish_reason == "stop" and chose_to_call and self._calls.has_whole_calls:
             piece["finish_reason"] = "tool_calls"
         return piece
@@ -55,14 +55,14 @@ class ChatChoice:
 
 
 class TextChoice:
-    def __init__(self, job: Job, index: int) -> None:
+    def __init__(self, job: CompletionJob, index: int) -> None:
         self._job = job
         self._index = index
         self._started = False
         self._offset = 0  # characters in the tokens so far; text that is held back lags behind them
-        self._detokenizer = Detokenizer(job.tokenizer.shown, job.prompt_of(index).tokens)
+        self._detokenizer = Detokenizer(job.tokenizer.visible_bytes, job.prompt_of(index).tokens)
 
-    def piece(self, step: Progress) -> Json:
+    def piece(self, step: StepOutput) -> Json:
         echo = () if self._started else self._job.prompt_of(self._index).echo
         logprobs = None if self._job.requests[self._index].logprobs is None else self._logprobs(step, echo)
         self._started = True
@@ -71,12 +71,12 @@ class TextChoice:
     def whole(self, pieces: list[Json]) -> Json:
         return pieces[-1] | {"text": "".join(piece["text"] for piece in pieces), "logprobs": _joined_logprobs(pieces)}
 
-    def _logprobs(self, step: Progress, echo: Sequence[str]) -> Json:
-        """Each token is given as what it adds to the text, so that the tokens spell the text and offsets index it."""
+    def _logprobs(self, step: StepOutput, echo: Sequence[str]) -> Json:
+        """A completion's logprobs. Each token is given as the text that it adds, so that offsets index the text."""
         columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
         tokenizer = self._job.tokenizer
 
-        def add(text: str, scored: Scored | None) -> None:
+        def add(text: str, scored: TokenLogprob | None) -> None:
             logprob, top = (scored.logprob, _alternatives(scored, text, tokenizer)) if scored else (None, None)
             for column, value in zip(columns.values(), (text, logprob, top, self._offset), strict=True):
                 column.append(value)
@@ -91,7 +91,7 @@ class TextChoice:
         return columns
 
 
-def _alternatives(scored: Scored, text: str, tokenizer: Tokenizer) -> dict[str, float]:
+def _alternatives(scored: TokenLogprob, text: str, tokenizer: Tokenizer) -> dict[str, float]:
     top: dict[str, float] = {}
     for token, logprob in (*scored.top, (scored.token, scored.logprob)):
         # Parts of characters read alike: the likeliest is kept.
@@ -100,19 +100,19 @@ def _alternatives(scored: Scored, text: str, tokenizer: Tokenizer) -> dict[str, 
 
 
 def _name(token: int, tokenizer: Tokenizer) -> str:
-    return tokenizer.spelling(token).decode(errors="replace")
+    return tokenizer.token_bytes(token).decode(errors="replace")
 
 
-def _ending(step: Progress) -> Json:
+def _ending(step: StepOutput) -> Json:
     return {"finish_reason": step.finish_reason} | ({"stop_reason": step.stop_string} if step.finish_reason else {})
 
 
-def _chat_logprob(scored: Scored, tokenizer: Tokenizer) -> Json:
+def _chat_logprob(scored: TokenLogprob, tokenizer: Tokenizer) -> Json:
     def entry(token: int, logprob: float) -> Json:
-        spelling = tokenizer.spelling(token)
-        return {"token": spelling.decode(errors="replace"), "logprob": logprob, "bytes": list(spelling)}
+        raw = tokenizer.token_bytes(token)
+        return {"token": raw.decode(errors="replace"), "logprob": logprob, "bytes": list(raw)}
 
-    return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*rival) for rival in scored.top]}
+    return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*other) for other in scored.top]}
 
 
 def _joined_logprobs(pieces: list[Json]) -> Json | None:

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from draftline_inference.engine.grammar import MAX_SCHEMA_ENTRIES, Grammar, GrammarError
-from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
-from draftline_inference.model import Model
+from draftline_inference.engine.model import Model
+from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.worker.bodies import Body, Function, Schema, Tool
 from draftline_inference.worker.errors import ApiError, invalid, unsupported
-from draftline_inference.worker.hermes import AFTER_ARGUMENTS, BEFORE_ARGUMENTS, BEFORE_NAME, OPEN
 from draftline_inference.worker.schemas import without_inexact_numbers, without_unenforceable
+from draftline_inference.worker.tool_calls import AFTER_ARGUMENTS, BEFORE_ARGUMENTS, BEFORE_NAME, OPEN
 
 MAX_GRAMMAR_CHARACTERS = 2**20
 _MAX_SCHEMA_DEPTH = 128  # llguidance reads no deeper JSON
@@ -23,8 +23,8 @@ _TEXT = "TEXT: /(?s:.*)/"
 
 
 @dataclass(frozen=True, slots=True)
-class Calling:
-    """The calls that an answer may make."""
+class ToolChoice:
+    """The tool calls that an answer may or must make."""
 
     functions: list[Function]
     required: bool
@@ -32,21 +32,21 @@ class Calling:
     several: bool
 
 
-def read_calling(body: Body) -> Calling | None:
+def read_tool_choice(body: Body) -> ToolChoice | None:
     functions, choice = [tool.function for tool in body.tools or ()], body.tool_choice or "auto"
     if isinstance(choice, Tool):
         if not (named := [function for function in functions if function.name == choice.function.name]):
             raise invalid("`tool_choice` names a function that is not in `tools`. Name one that is.", "tool_choice")
-        return Calling(named, required=True, named=True, several=False)
+        return ToolChoice(named, required=True, named=True, several=False)
     if choice == "required" and not functions:
         raise invalid("`tool_choice` requires a call, but there are no `tools`. Send some.", "tool_choice")
     if choice == "none" or not functions:
         return None
-    return Calling(functions, choice == "required", named=False, several=body.parallel_tool_calls is not False)
+    return ToolChoice(functions, choice == "required", named=False, several=body.parallel_tool_calls is not False)
 
 
 def read_schema(body: Body) -> Schema | None:
-    """What the answer's content must match."""
+    """The schema that the answer's content must match, if any."""
     wanted = body.response_format
     if wanted is None or wanted.type == "text":
         return None
@@ -56,7 +56,9 @@ def read_schema(body: Body) -> Schema | None:
     return _ANY_OBJECT if schema is None else schema
 
 
-def make_grammar(schema: Schema | None, calling: Calling | None, thinking: Thinking, model: Model) -> Grammar | None:
+def make_grammar(
+    schema: Schema | None, tool_choice: ToolChoice | None, thinking: Thinking, model: Model
+) -> Grammar | None:
     content = None
     if schema is not None:  # compiled alone even beside tools, so that an error names the right field
         _check_size(schema, "response_format")
@@ -64,19 +66,19 @@ def make_grammar(schema: Schema | None, calling: Calling | None, thinking: Think
         content = _compile(f"start: {_json(schema, exact=True)}", model, "response_format")
         if thinking != "no":
             content = _compile(_after_thought(_json(schema, exact=True), thinking), model, "response_format")
-    if calling is None:
+    if tool_choice is None:
         return content
-    arguments = [_arguments(function) for function in calling.functions]
+    arguments = [_arguments(function) for function in tool_choice.functions]
     with suppress(ApiError):
-        return _with_calls(schema, calling, arguments, thinking, model)
+        return _with_calls(schema, tool_choice, arguments, thinking, model)
     # Agents offer many tools, with any schema at all. One that promises nothing must not fail the request.
-    for index, function in enumerate(calling.functions):
+    for index, function in enumerate(tool_choice.functions):
         if not function.strict:
             arguments[index] = _enforceable(arguments[index], model)
     with suppress(ApiError):
-        return _with_calls(schema, calling, arguments, thinking, model)
-    strict = [own if each.strict else _ANY_OBJECT for each, own in zip(calling.functions, arguments, strict=True)]
-    return _with_calls(schema, calling, strict, thinking, model)
+        return _with_calls(schema, tool_choice, arguments, thinking, model)
+    strict = [own if each.strict else _ANY_OBJECT for each, own in zip(tool_choice.functions, arguments, strict=True)]
+    return _with_calls(schema, tool_choice, strict, thinking, model)
 
 
 def _arguments(function: Function) -> Schema:
@@ -137,16 +139,16 @@ def _free_text(thinking: Thinking) -> str:
 
 
 def _with_calls(
-    schema: Schema | None, calling: Calling, arguments: list[Schema], thinking: Thinking, model: Model
+    schema: Schema | None, tool_choice: ToolChoice, arguments: list[Schema], thinking: Thinking, model: Model
 ) -> Grammar:
-    opening, functions = _literal(OPEN), calling.functions
-    if calling.required:
+    opening, functions = _literal(OPEN), tool_choice.functions
+    if tool_choice.required:
         rules = [_after_thought(f"{opening} calls", thinking)]
     elif schema is not None:
         rules = [_after_thought(f"{opening} calls | content", thinking), f"content: {_json(schema, exact=True)}"]
     else:
         rules = [_free_text(thinking)]
-    rules.append(f'calls: call ("\\n" {opening} call)*' if calling.several else "calls: call")
+    rules.append(f'calls: call ("\\n" {opening} call)*' if tool_choice.several else "calls: call")
     names = (BEFORE_NAME + json.dumps(function.name, ensure_ascii=False) + BEFORE_ARGUMENTS for function in functions)
     each = " | ".join(f"{_literal(name)} arguments_{index}" for index, name in enumerate(names))
     rules.append(f"call: ({each}) {_literal(AFTER_ARGUMENTS)}")

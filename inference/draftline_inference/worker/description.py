@@ -1,10 +1,13 @@
-"""What `/v1/models` says about the model. The gateway publishes it, and refuses any parameter that is not listed."""
+"""What the worker says of itself at /v1/models and /metrics."""
 
 from pathlib import Path
 from typing import Any
 
-from draftline_inference.engine.request import Sampling
-from draftline_inference.model import Model
+import msgspec
+
+from draftline_inference.engine.model import Model
+from draftline_inference.engine.request import SamplingParams
+from draftline_inference.worker.async_engine import Load
 
 _ALWAYS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "n"),
@@ -13,7 +16,8 @@ _ALWAYS = (
 
 
 def describe(model: Model) -> dict[str, Any]:
-    template, defaults, drafter = model.tokenizer.template, Sampling(), model.drafter_name
+    """The model's entry. The gateway publishes it, and refuses any parameter that it does not list."""
+    template, defaults, drafter = model.tokenizer.template, SamplingParams(), model.drafter_name
     supported: list[str] = list(_ALWAYS)
     if template:
         supported.append("continue_final_message")
@@ -37,3 +41,21 @@ def describe(model: Model) -> dict[str, Any]:
         "supported_parameters": supported,
         "escapes_control_tokens": True,
     }
+
+
+def exposition(load: Load, model_name: str) -> str:
+    """The metrics, under vLLM's names, so that one reader and one dashboard serve both engines."""
+    labels = f"{{model_name={msgspec.json.encode(model_name).decode()}}}"
+    values = {
+        "num_requests_running": load.running,
+        "num_requests_waiting": load.waiting,
+        "kv_cache_usage_perc": load.cache_usage,  # from 0 to 1, despite its name
+        "generation_tokens_total": load.stats.generated,
+        "spec_decode_num_drafts_total": load.stats.drafts,
+        "spec_decode_num_draft_tokens_total": load.stats.drafted,
+        "spec_decode_num_accepted_tokens_total": load.stats.accepted,
+    }
+    return "".join(
+        f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}\nvllm:{name}{labels} {float(value)}\n"
+        for name, value in values.items()
+    )

@@ -2,33 +2,33 @@
 
 from dataclasses import dataclass, replace
 
-from draftline_inference.engine.markup import Markup, Thinking
-from draftline_inference.engine.request import Request, Sampling
-from draftline_inference.model import Model
-from draftline_inference.tokenizer import Tokenizer
+from draftline_inference.engine.model import Model
+from draftline_inference.engine.request import Request, SamplingParams
+from draftline_inference.text.markup import Markup, Thinking
+from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.worker.bodies import Body
-from draftline_inference.worker.constraints import Calling, make_grammar, read_calling, read_schema
+from draftline_inference.worker.constraints import ToolChoice, make_grammar, read_schema, read_tool_choice
 from draftline_inference.worker.errors import invalid, too_long, unsupported
-from draftline_inference.worker.prompting import Prompt
+from draftline_inference.worker.prompting import TokenizedPrompt
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class CompletionJob:
     chat: bool
-    prompts: list[Prompt]
+    prompts: list[TokenizedPrompt]
     requests: list[Request]  # by choice: all of the first prompt's, then all of the second's
-    calling: Calling | None
+    tool_choice: ToolChoice | None
     tokenizer: Tokenizer
     marks_drafts: bool = False
 
     def prompt_index(self, choice: int) -> int:
         return choice * len(self.prompts) // len(self.requests)
 
-    def prompt_of(self, choice: int) -> Prompt:
+    def prompt_of(self, choice: int) -> TokenizedPrompt:
         return self.prompts[self.prompt_index(choice)]
 
 
-def make_job(body: Body, prompts: list[Prompt], model: Model, chat: bool) -> Job:
+def make_job(body: Body, prompts: list[TokenizedPrompt], model: Model, chat: bool) -> CompletionJob:
     param = "messages" if chat else "prompt"
     for prompt in prompts:
         if not prompt.tokens:
@@ -38,17 +38,17 @@ def make_job(body: Body, prompts: list[Prompt], model: Model, chat: bool) -> Job
     sampling, logprobs = _sampling(body, model), _logprobs(body, chat)
     if body.tools and not chat:
         raise unsupported("`tools` in a plain completion", "tools")
-    schema, calling = read_schema(body), read_calling(body)
+    schema, tool_choice = read_schema(body), read_tool_choice(body)
     markup = Markup(prompts[0].thinking if chat else "no")
-    if calling:
-        markup = replace(markup, calls="instead" if calling.required or schema is not None else "after")
+    if tool_choice:
+        markup = replace(markup, calls="instead" if tool_choice.required or schema is not None else "after")
     shared = Request(
         prompt=[],
         sampling=sampling,
         max_tokens=_max_tokens(body, chat),
         stop=(body.stop,) if isinstance(body.stop, str) else tuple(body.stop or ()),
         speculate=body.speculation is None or body.speculation.mode != "off",
-        grammar=make_grammar(schema, calling, markup.thinking, model),
+        grammar=make_grammar(schema, tool_choice, markup.thinking, model),
         markup=markup,
         cache_salt=body.cache_salt or "",
         logprobs=logprobs,
@@ -62,21 +62,23 @@ def make_job(body: Body, prompts: list[Prompt], model: Model, chat: bool) -> Job
         for prompt in prompts
         for seed in seeds
     ]
-    return Job(chat, prompts, requests, calling, model.tokenizer, bool(body.speculation and body.speculation.marks))
+    return CompletionJob(
+        chat, prompts, requests, tool_choice, model.tokenizer, bool(body.speculation and body.speculation.marks)
+    )
 
 
-def _budget(body: Body, prompt: Prompt) -> tuple[int, Thinking] | None:
+def _budget(body: Body, prompt: TokenizedPrompt) -> tuple[int, Thinking] | None:
     tokens = body.thinking_token_budget
     return None if tokens is None or tokens < 0 or prompt.thinking == "no" else (tokens, prompt.thinking)
 
 
-def _sampling(body: Body, model: Model) -> Sampling:
+def _sampling(body: Body, model: Model) -> SamplingParams:
     names = ("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
     given = {name: value for name in names if (value := getattr(body, name)) is not None}
     size = model.target.config.vocab_size
     biases = {_token_id(key, size): bias for key, bias in (body.logit_bias or {}).items()}
     relaxed_top_k = (body.speculation.top_k or 0) if body.speculation else 0
-    return Sampling(**given, top_k=max(body.top_k or 0, 0), logit_bias=biases, relaxed_top_k=relaxed_top_k)
+    return SamplingParams(**given, top_k=max(body.top_k or 0, 0), logit_bias=biases, relaxed_top_k=relaxed_top_k)
 
 
 def _token_id(key: str, vocab_size: int) -> int:

@@ -1,4 +1,4 @@
-"""A body's messages or prompts, as the tokens that the target reads. `/tokenize` and generation both come here."""
+"""A body's messages or prompts, as the target's tokens. `/tokenize` and generation both come here."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -9,29 +9,29 @@ from typing import Any
 
 import msgspec
 
-from draftline_inference.chat_template import ChatTemplate, Message
-from draftline_inference.engine.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
-from draftline_inference.engine.text import Detokenizer
-from draftline_inference.errors import InferenceError
-from draftline_inference.model import Model
-from draftline_inference.tokenizer import Tokenizer
-from draftline_inference.vllm.plugin.draftline_vllm.control_tokens import unescape
+from draftline_inference.core.errors import InferenceError
+from draftline_inference.engine.model import Model
+from draftline_inference.text.chat_template import ChatTemplate, Message
+from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
+from draftline_inference.text.stream import Detokenizer
+from draftline_inference.text.tokenizer import Tokenizer
+from draftline_inference.vllm_plugin.draftline_vllm.control_tokens import unescape
 from draftline_inference.worker.bodies import Body, ChatMessage, ToolCall, decode_object
 from draftline_inference.worker.errors import invalid, too_long, unsupported
-from draftline_inference.worker.hermes import knows_hermes, with_tools_as_text
+from draftline_inference.worker.tool_calls import knows_hermes, with_tools_as_text
 
 MAX_CHOICES = 1024  # prompts times `n`
 _PIECE_CHARACTERS = 32_768
 
 
 @dataclass(frozen=True, slots=True)
-class Prompt:
+class TokenizedPrompt:
     tokens: list[int]
     echo: Sequence[str]  # what each of its answers starts with; in a plain completion, token by token
     thinking: Thinking = "no"
 
 
-def read_prompts(body: Body, model: Model, chat: bool) -> list[Prompt]:
+def tokenize_prompts(body: Body, model: Model, chat: bool) -> list[TokenizedPrompt]:
     if chat:
         return [_chat_prompt(body, model)]
     match body.prompt:
@@ -42,7 +42,7 @@ def read_prompts(body: Body, model: Model, chat: bool) -> list[Prompt]:
     return [_plain_prompt(body.prompt, body, model)]
 
 
-def _plain_prompt(prompt: object, body: Body, model: Model) -> Prompt:
+def _plain_prompt(prompt: object, body: Body, model: Model) -> TokenizedPrompt:
     tokenizer, adds = model.tokenizer, body.add_special_tokens is not False
     match prompt:
         case str(text):
@@ -55,17 +55,17 @@ def _plain_prompt(prompt: object, body: Body, model: Model) -> Prompt:
             raise invalid("`prompt` must be a string, a list of this model's token ids, or a list of either.", "prompt")
     text = "".join(pieces)
     thinking: Thinking = "inside" if text.rfind(OPEN_THOUGHT) > text.rfind(CLOSE_THOUGHT) else "may"
-    return Prompt(tokens, pieces if body.echo else (), thinking if tokenizer.can_think else "no")
+    return TokenizedPrompt(tokens, pieces if body.echo else (), thinking if tokenizer.can_think else "no")
 
 
 def _pieces(tokens: list[int], tokenizer: Tokenizer) -> list[str]:
-    pieces = list(map(Detokenizer(tokenizer.spelling).push, tokens))
+    pieces = list(map(Detokenizer(tokenizer.token_bytes).push, tokens))
     if pieces and pieces[0] == " " + tokenizer.decode(tokens[:1]):  # the space that the tokenizer puts before a text
         pieces[0] = pieces[0][1:]
     return pieces
 
 
-def _chat_prompt(body: Body, model: Model) -> Prompt:
+def _chat_prompt(body: Body, model: Model) -> TokenizedPrompt:
     if not body.messages:
         raise invalid("`messages` must hold at least one message.", "messages")
     if body.continue_final_message and body.add_generation_prompt:
@@ -83,11 +83,13 @@ def _chat_prompt(body: Body, model: Model) -> Prompt:
     tokens = tokenizer.control_tokens.encode(text, bool(body.add_special_tokens))
     echoed = body.echo and messages[-1]["role"] == "assistant"
     thinks = tokenizer.can_think and not body.continue_final_message
-    return Prompt(tokens, [messages[-1]["content"]] if echoed else (), _thinking_after(text) if thinks else "no")
+    return TokenizedPrompt(
+        tokens, [messages[-1]["content"]] if echoed else (), _thinking_after(text) if thinks else "no"
+    )
 
 
 def _thinking_after(rendered: str) -> Thinking:
-    """A template opens the thought for the model, or closes an empty one to switch thinking off, or does neither."""
+    """Where a prompt leaves the model. A template opens a thought, closes an empty one to turn it off, or neither."""
     ending = rendered.rstrip()
     return "inside" if ending.endswith(OPEN_THOUGHT) else "no" if ending.endswith(CLOSE_THOUGHT) else "may"
 
@@ -107,7 +109,7 @@ def _render(body: Body, messages: list[Message], tokenizer: Tokenizer) -> str:
 
 
 def _variables(body: Body, template: ChatTemplate) -> dict[str, Any]:
-    """The only variables that a request may set in the template."""
+    """The template variables that a request sets. Only the thinking switch and the effort are allowed."""
     variables: dict[str, Any] = {}
     switch = template.thinking_switch
     if others := template.variables.intersection(body.chat_template_kwargs or ()) - {switch, "reasoning_effort"}:

@@ -4,21 +4,21 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 
-from draftline_inference.engine.request import Progress, Speculation
+from draftline_inference.engine.request import SpeculationStats, StepOutput
+from draftline_inference.worker.async_engine import Step
 from draftline_inference.worker.bodies import StreamOptions
 from draftline_inference.worker.choices import ChatChoice, Json, TextChoice
-from draftline_inference.worker.job import Job
-from draftline_inference.worker.runner import Step
+from draftline_inference.worker.job import CompletionJob
 
 
 class Reply:
-    def __init__(self, model_name: str, job: Job) -> None:
+    def __init__(self, model_name: str, job: CompletionJob) -> None:
         self._job = job
         self._choices = [(ChatChoice if job.chat else TextChoice)(job, index) for index in range(len(job.requests))]
         prefix = "chatcmpl" if job.chat else "cmpl"
         self._header = {"id": f"{prefix}-{uuid.uuid4().hex}", "created": int(time.time()), "model": model_name}
-        self._running: dict[int, Speculation] = {}
-        self._finished = Speculation(())
+        self._running: dict[int, SpeculationStats] = {}
+        self._finished = SpeculationStats(())
         self._finished_tokens = 0
         self._finished_reasoning = 0
         self._cached: dict[int, int] = {}  # by prompt. It is counted once, so as its first choice found it.
@@ -49,7 +49,7 @@ class Reply:
         if options.include_usage:
             yield header | {"choices": []} | self._totals()
 
-    def _take(self, index: int, step: Progress) -> Json:
+    def _take(self, index: int, step: StepOutput) -> Json:
         self._running[index] = step.speculation
         self._cached.setdefault(self._job.prompt_index(index), step.cached_tokens)
         if step.finish_reason:
@@ -78,7 +78,7 @@ def _usage(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> Js
     }
 
 
-def _metrics(speculation: Speculation) -> Json:
+def _metrics(speculation: SpeculationStats) -> Json:
     return {
         "mean_acceptance_length": 1 + speculation.accepted / max(1, speculation.steps),
         "draft_acceptance_rate": speculation.accepted / max(1, speculation.drafted),

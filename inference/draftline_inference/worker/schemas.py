@@ -1,4 +1,4 @@
-"""What of a JSON schema llguidance cannot enforce, found keyword by keyword."""
+"""Removing from a JSON schema the keywords that llguidance cannot enforce."""
 
 import json
 import sys

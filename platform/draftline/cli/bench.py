@@ -11,8 +11,8 @@ from rich.progress import track
 
 from draftline.cli.worker import Device, Drafter, Drafts, PrecisionOption, Target
 from draftline.core.commands import DataDir, Json
-from draftline_inference import threads
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core import threads
+from draftline_inference.core.defaults import DEFAULT_MODEL
 
 app = typer.Typer(help="Measure speed.", no_args_is_help=True)
 
@@ -31,14 +31,14 @@ def engine(
     data_dir: DataDir = None,
 ) -> None:
     """Compare plain and speculative decoding: greedy, one request at a time."""
-    threads.spin_only_briefly()  # as a worker does
-    from draftline_inference.prompts import read_prompts
+    threads.limit_spinning()  # as a worker does
+    from draftline_inference.prompts.files import read_prompts
 
     chosen = read_prompts(prompts)[:limit]
 
-    from draftline_inference.bench import compare
-    from draftline_inference.model import load_model
-    from draftline_inference.prompt_requests import request_for
+    from draftline_inference.engine.model import load_model
+    from draftline_inference.measuring.bench import compare
+    from draftline_inference.prompts.requests import request_for
 
     loaded = load_model(model, drafter, device, precision)
     requests = [request_for(prompt, loaded, max_tokens) for prompt in chosen]

@@ -11,9 +11,9 @@ import typer
 from draftline.cli.worker import Device, PrecisionOption, Target
 from draftline.core import progress
 from draftline.core.commands import DataDir, Json
-from draftline_inference import threads
-from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED
-from draftline_inference.errors import InferenceError
+from draftline_inference.core import threads
+from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.measuring.figures import Estimate, Evaluation
 
 _ENOUGH_PROMPTS = 30
@@ -68,11 +68,11 @@ def train(
 ) -> None:
     """Train a DFlash2 drafter on the target's own answers. Run it again to resume."""
     shape = {"layers": layers, "taps": _numbers(taps), "block_size": block_size, "selector_rank": selector_rank}
-    threads.spin_only_briefly()
-    from draftline_inference.training.design import Design
-    from draftline_inference.training.train import Job, Progress, train
+    threads.limit_spinning()
+    from draftline_inference.training.recipe import Architecture
+    from draftline_inference.training.train import TrainingJob, TrainingProgress, train
 
-    job = Job(
+    job = TrainingJob(
         model=model,
         prompts=prompts,
         out=out,
@@ -87,11 +87,11 @@ def train(
         skips_unusable=skip_unusable,
         seed=seed,
         device=device,
-        design=replace(Design(), **{name: value for name, value in shape.items() if value}),  # type: ignore[arg-type]
+        architecture=replace(Architecture(), **{name: value for name, value in shape.items() if value}),  # type: ignore[arg-type]
     )
     with progress.showing(as_json=progress_json) as show:
 
-        def report(now: Progress) -> None:
+        def report(now: TrainingProgress) -> None:
             acceptance = f", acceptance length {now.acceptance_length:.2f}" if now.acceptance_length else ""
             show(now.doing, now.share, now.detail + acceptance)
 
@@ -120,14 +120,14 @@ def evaluate(
     data_dir: DataDir = None,
 ) -> None:
     """Measure a drafter's acceptance and real speed-up on each file of prompts. Run it on an idle machine."""
-    threads.spin_only_briefly()  # as a worker does
-    from draftline_inference.measuring.contest import Contest, hold
+    threads.limit_spinning()  # as a worker does
+    from draftline_inference.measuring.evaluation import Comparison, compare
 
     if plot:
         from draftline_inference.measuring import plot as plotting
 
         plotting.check_path(plot)
-    contest = Contest(
+    comparison = Comparison(
         model=model,
         drafters=[drafter, *([against] if against else [])],
         also_without_selector=not selector,
@@ -139,7 +139,7 @@ def evaluate(
         precision=precision,
     )
     with progress.showing(as_json=progress_json) as show:
-        evaluation = hold(contest, lambda share: show("Measuring", share, ""))
+        evaluation = compare(comparison, lambda share: show("Measuring", share, ""))
     typer.echo(msgspec.json.encode(evaluation).decode() if as_json else "\n".join(_lines(evaluation)))
     if plot:
         plotting.draw(evaluation, plot)

@@ -1,3 +1,5 @@
+"""`draftline jobs`: Celery's worker and its schedule, in one process."""
+
 from enum import StrEnum
 from typing import Annotated
 

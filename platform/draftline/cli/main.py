@@ -12,7 +12,7 @@ from draftline.core.errors import DraftlineError
 from draftline.ops.commands import audit, doctor
 from draftline.ops.pool_check import commands as pool_check
 from draftline_billing.errors import BillingError
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 
 app = typer.Typer(
     help="Draftline: hosted inference with metered billing and speculative decoding.",

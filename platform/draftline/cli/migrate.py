@@ -1,3 +1,5 @@
+"""`draftline migrate`: create or upgrade the database."""
+
 from draftline.core.commands import DataDir, Json, report
 
 

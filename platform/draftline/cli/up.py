@@ -18,7 +18,7 @@ from draftline.core import data_dir as data_folder
 from draftline.core import startup
 from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.vllm import plan

@@ -9,7 +9,7 @@ import typer
 
 from draftline.cli.worker import Device
 from draftline.core.commands import DataDir, Json
-from draftline_inference.errors import InferenceError, first_line
+from draftline_inference.core.errors import InferenceError, first_line
 
 DEFAULT_TOKENS = 800
 _FAILED, _COULD_NOT_RUN = 1, 2

@@ -13,16 +13,16 @@ from draftline.cli.options import Host, Port
 from draftline.core import environment
 from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
-from draftline_inference import threads
-from draftline_inference.defaults import DEFAULT_MODEL, Precision, served_name
+from draftline_inference.checkpoints.config import read_drafter_config
+from draftline_inference.core import threads
+from draftline_inference.core.defaults import DEFAULT_MODEL, Precision, served_name
+from draftline_inference.core.ports import claim_port
 from draftline_inference.hosting.address import is_loopback
 from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
-from draftline_inference.networks.config import read_drafter_config
 from draftline_inference.vllm import plan
 from draftline_inference.vllm import preset as presets
-from draftline_inference.vllm.plugin.draftline_vllm.keys import own_key
 from draftline_inference.vllm.preset import Preset
-from draftline_inference.worker.port import claim_port
+from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 TORCH_CONCURRENCY = 8
 
@@ -184,9 +184,9 @@ def torch_launch(options: TorchOptions, name: str | None, host: str, port: int, 
 
 
 def _serve_with_torch(launch: Launch, options: TorchOptions) -> None:
-    threads.spin_only_briefly()
+    threads.limit_spinning()
     with claim_port(launch.host, launch.port) as listener:
-        from draftline_inference.model import load_model
+        from draftline_inference.engine.model import load_model
         from draftline_inference.worker.server import serve
 
         model = load_model(options.model, options.drafter, options.device, options.precision, options.cache_tokens)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from draftline_inference.networks.memory import Arena
+from draftline_inference.kernels.memory import Arena
 
 LINE_BYTES = 64
 # One stream a thread seldom keeps enough reads in flight, and the best way differs between CPUs.

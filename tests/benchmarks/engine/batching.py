@@ -14,7 +14,7 @@ from statistics import median
 
 import psutil
 
-from draftline_inference.engine import timing
+from draftline_inference.engine import profiling
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.request import GREEDY, Request
 from tests.benchmarks.engine import common
@@ -65,7 +65,7 @@ class Lane:
 
     @property
     def tokens(self):
-        return sum(each.produced for each in self._generations)
+        return sum(each.generated for each in self._generations)
 
     def take_turn(self, until_finished):
         started = time.perf_counter()
@@ -77,7 +77,7 @@ class Lane:
 
 
 def speed(options, model):
-    costs = timing.measure(model.target, model.drafter)
+    costs = profiling.measure(model.target, model.drafter)
     engines = {case: Engine(model, common.MOST_AT_ONCE, costs=costs) for case in product(CONCURRENCY, (True, False))}
     return {
         path.name: _speed(engines, common.encoded(model, [path], options.limit), options) for path in options.prompts

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import torch
 
-from draftline_inference.defaults import DEFAULT_MODEL
-from draftline_inference.engine import timing
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.core.ports import claim_port
+from draftline_inference.engine import profiling
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import Failure, Progress, Speculation
-from draftline_inference.model import load_model
-from draftline_inference.prompts import read_prompts
-from draftline_inference.worker.port import claim_port
-from draftline_inference.worker.server import Worker
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import Failure, SpeculationStats, StepOutput
+from draftline_inference.prompts.files import read_prompts
+from draftline_inference.worker.server import WorkerServer
 from tests.inference.serving import Client
 
 SERVED_NAME = "benchmark"
@@ -59,16 +59,16 @@ def encoded(model, paths, limit):
 
 
 def serving_engine(model):
-    return Engine(model, MOST_AT_ONCE, costs=timing.measure(model.target, model.drafter))
+    return Engine(model, MOST_AT_ONCE, costs=profiling.measure(model.target, model.drafter))
 
 
 @contextmanager
 def worker(model):
     """A client of the real worker, on loopback."""
-    costs, workers = timing.measure(model.target, model.drafter), []
+    costs, workers = profiling.measure(model.target, model.drafter), []
 
     async def main():
-        workers.append(Worker(model, SERVED_NAME, MOST_AT_ONCE, lambda: ["secret"], costs))
+        workers.append(WorkerServer(model, SERVED_NAME, MOST_AT_ONCE, lambda: ["secret"], costs))
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:
@@ -90,7 +90,7 @@ class Answer:
     tokens: list[int]
     first_seconds: float  # to its first token
     seconds: float  # to its last
-    progress: Progress | None = None  # the last, if it is ours
+    progress: StepOutput | None = None  # the last, if it is ours
     passes: int | None = None  # of the target, if it is not
 
 
@@ -129,7 +129,7 @@ def speeds(answers):
 
 def acceptance_length(answers):
     """Tokens a pass, counting the passes that went without a draft."""
-    total = sum((each.progress.speculation for each in answers), Speculation(()))
+    total = sum((each.progress.speculation for each in answers), SpeculationStats(()))
     return 1 + total.accepted / max(1, total.steps)
 
 

@@ -13,8 +13,8 @@ import torch
 from dflash.model import DFlash2DraftModel, dflash_generate
 from transformers import AutoModelForCausalLM
 
-from draftline_inference import hub
-from draftline_inference.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
+from draftline_inference.checkpoints import hub
+from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
 from draftline_inference.engine.request import GREEDY, Request
 from tests.benchmarks.engine.common import Answer, cold, run
 from tests.support.waiting import free_port, wait_until

@@ -10,7 +10,7 @@ from collections import Counter
 from dataclasses import replace
 
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import GREEDY, Request, Sampling
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from draftline_inference.networks.cache import PAGE_TOKENS
 from tests.benchmarks.engine import common
 
@@ -18,7 +18,7 @@ from tests.benchmarks.engine import common
 def cases(prompts, options):
     """Greedy and seeded requests alternate, so that they share their batches."""
     for seed, prompt in enumerate(prompts * options.runs):
-        for kind, sampling in {"greedy": GREEDY, "seeded": Sampling(seed=seed)}.items():
+        for kind, sampling in {"greedy": GREEDY, "seeded": SamplingParams(seed=seed)}.items():
             yield kind, seed % len(prompts), common.cold(Request(prompt, sampling, options.max_tokens))
 
 

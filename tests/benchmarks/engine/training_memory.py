@@ -15,7 +15,7 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from draftline_inference.defaults import DEFAULT_MODEL
+from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.training import train as training
 from draftline_inference.training.corpus import find_shard
 
@@ -41,7 +41,7 @@ def peak_at(count, prompts):
         (learnt := Path(name, "prompts.jsonl")).write_text("".join(lines[:count]))
         del lines, rows
         files = {"prompts": learnt, "validation": held_out, "out": Path(name, "out"), "work": Path(name, "work")}
-        job = training.Job(model=DEFAULT_MODEL, max_tokens=128, steps=STEPS, validations=1, **files)
+        job = training.TrainingJob(model=DEFAULT_MODEL, max_tokens=128, steps=STEPS, validations=1, **files)
         card = training.train(job, lambda _: None)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6
     return {"prompts": card.prompts, "answer_tokens": card.answer_tokens, "peak_mb": peak_mb}

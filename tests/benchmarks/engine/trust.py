@@ -12,7 +12,7 @@ from statistics import mean
 
 import jsonschema
 
-from draftline_inference.engine.request import GREEDY, Request, Sampling
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from tests.benchmarks.engine import common
 
 CALLS_AT_ONCE = 4
@@ -128,7 +128,7 @@ def relaxed(options, model):
     answers = {mode: [] for mode in MODES}
     for turn, prompt in enumerate(prompts):
         for mode in common.in_turn(MODES, turn):
-            sampling = Sampling(temperature=options.temperature, relaxed_top_k=MODES[mode])
+            sampling = SamplingParams(temperature=options.temperature, relaxed_top_k=MODES[mode])
             answers[mode] += common.run(engine, [common.cold(Request(prompt, sampling, options.max_tokens))])
     exact = common.speeds(answers["exact"])
     return {

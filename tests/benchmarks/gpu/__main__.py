@@ -41,7 +41,7 @@ def main(arguments=None):
 
     os.environ["DRAFTLINE_KERNELS"] = "torch"  # so that a CPU runs the code that a GPU does
     missing = bare_host.prepare()
-    from draftline_inference.errors import InferenceError
+    from draftline_inference.core.errors import InferenceError
     from tests.benchmarks.gpu.rig import Rig
 
     checks = {name: {"status": "not run"} for name in CHECKS}

@@ -7,12 +7,12 @@ import torch
 from transformers import StaticCache
 
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.request import GREEDY, Progress, Request, Sampling
+from draftline_inference.engine.request import GREEDY, Request, SamplingParams, StepOutput
 from tests.inference import tiny
 
 WARM_UP_STEPS = 2
 # No top-p: random weights give so flat a distribution that it would sort the whole vocabulary.
-SAMPLINGS = {"greedy": GREEDY, "sampled": Sampling()}
+SAMPLINGS = {"greedy": GREEDY, "sampled": SamplingParams()}
 
 
 def steps(rig):
@@ -41,12 +41,12 @@ def _step_ms(rig, engine, requests):
     drafts = sum(each.block_size - 1 for each in generations)
 
     def step():
-        before, updates = engine.totals.drafted, engine.step()
-        assert sum(isinstance(each, Progress) for each in updates.values()) == len(requests), "a request got no token"
-        assert engine.totals.drafted - before == drafts, "a step did not verify whole blocks"
+        before, updates = engine.stats.drafted, engine.step()
+        assert sum(isinstance(each, StepOutput) for each in updates.values()) == len(requests), "a request got no token"
+        assert engine.stats.drafted - before == drafts, "a step did not verify whole blocks"
 
     try:
-        while engine.busy and not all(each.produced for each in generations):
+        while engine.busy and not all(each.generated for each in generations):
             engine.step()
         return _median_ms(rig, step, rig.size.timed_steps)
     finally:

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-sys.path.insert(0, str(Path(__file__).parents[3] / "inference/draftline_inference/vllm/plugin"))
+sys.path.insert(0, str(Path(__file__).parents[3] / "inference/draftline_inference/vllm_plugin"))
 
 import torch
 from draftline_vllm.sampling import SeededDraw

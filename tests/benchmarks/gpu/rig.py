@@ -10,11 +10,11 @@ import torch
 import transformers
 from safetensors.torch import save_file
 
-from draftline_inference.devices import pick_device
-from draftline_inference.model import load_model
-from draftline_inference.networks.config import drafter_config_json, read_target_config
+from draftline_inference.checkpoints.config import drafter_config_json, read_target_config
+from draftline_inference.engine.model import load_model
+from draftline_inference.kernels.dispatch import pick_device
 from draftline_inference.networks.drafter import DrafterNetwork
-from draftline_inference.training.design import drafter_config
+from draftline_inference.training.recipe import drafter_config
 from tests.benchmarks.gpu import sizes
 from tests.inference import tiny
 

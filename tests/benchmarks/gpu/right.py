@@ -12,14 +12,14 @@ from unittest.mock import patch
 
 import torch
 
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
-from draftline_inference.engine.request import GREEDY, Failure, Request, Sampling
+from draftline_inference.engine.model import load_model
+from draftline_inference.engine.request import GREEDY, Failure, Request, SamplingParams
 from draftline_inference.engine.sampling import _keyed_noise
-from draftline_inference.errors import InferenceError
-from draftline_inference.model import load_model
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
-from draftline_inference.training.design import Design
+from draftline_inference.training.recipe import Architecture
 from tests.benchmarks.gpu.rig import write_drafter
 from tests.inference import tiny
 
@@ -32,12 +32,10 @@ def logits(rig):
     """Ours may be twice as far from float32 as `transformers`' own are, in a prompt, a block or a single row."""
     prompt, exact, their_errors = rig.rounding
     target, pages = rig.model.target, range(pages_for(len(prompt)))
-    store, errors = target.new_store(len(pages)), {}
+    store, errors = target.new_cache(len(pages)), {}
     passes = {"prompt": (0, 128, 128), "blocks": (128, 144, 8), "single_rows": (144, len(prompt), 1)}
     for name, (start, end, rows) in passes.items():
-        hidden = [
-            target.read([Span(prompt[at : at + rows], at, pages)], store).hidden for at in range(start, end, rows)
-        ]
+        hidden = [target.run([Span(prompt[at : at + rows], at, pages)], store).hidden for at in range(start, end, rows)]
         errors[name] = _rms(target.head(torch.cat(hidden)).float() - exact[start:end])
     theirs = _rms(their_errors)
     assert all(each <= 2 * theirs for each in errors.values()), f"errors of {errors}, where transformers has {theirs}"
@@ -49,7 +47,7 @@ def greedy_text(rig):
 
 
 def seeded_text(rig):
-    return _text(rig, [Sampling(seed=seed) for seed in range(4)])
+    return _text(rig, [SamplingParams(seed=seed) for seed in range(4)])
 
 
 def _text(rig, samplings):
@@ -70,7 +68,7 @@ def distribution(rig):
     from tests.inference.distribution import exact_chances, p_value  # it needs scipy
 
     target = tiny.write_target(rig.folder / "six-tokens", vocab_size=6)
-    design = Design(layers=1, block_size=4, selector_rank=6, shares_key_heads=True)
+    design = Architecture(layers=1, block_size=4, selector_rank=6, shares_key_heads=True)
     drafter = write_drafter(rig.folder / "six-tokens-drafter", target, design, spread=0.1)
     six_tokens = load_model(str(target), str(drafter), str(rig.device), "float32"), exact_chances(target)
     p_values = {
@@ -87,7 +85,7 @@ def eviction(rig):
     while engine.busy:
         for generation, update in engine.step().items():
             updates[generation].append(update)
-        evicted |= any(each.produced for each in engine.scheduler.waiting)
+        evicted |= any(each.generated for each in engine.scheduler.waiting)
     assert evicted, "no request was evicted"
     assert engine.scheduler.cache_usage == 0, "a page was lost"
     return _judge(rig, updates.items())
@@ -106,11 +104,14 @@ def grammar(rig):
     tokenizer.end_tokens = frozenset([tiny.END])  # a grammar needs one, and the other checks need answers to run on
     model, pattern = replace(rig.model, tokenizer=tokenizer), "code: [0-9]{3}-(red|green)"
     compiled = Grammar.compile(f"start: /{pattern}/", model.token_table)
-    requests = [Request(rig.prompt(9), each, 32, grammar=compiled) for each in (GREEDY, Sampling(), Sampling(seed=1))]
+    requests = [
+        Request(rig.prompt(9), each, 32, grammar=compiled)
+        for each in (GREEDY, SamplingParams(), SamplingParams(seed=1))
+    ]
     engine = Engine(model, cache_tokens=CACHE_TOKENS)
     texts = [tokenizer.decode(answer) for answer in tiny.answers(engine, *requests)]
     assert all(re.fullmatch(pattern, text) for text in texts), f"{texts} do not match {pattern}"
-    return {"texts": texts, "accepted_drafts": engine.totals.accepted}
+    return {"texts": texts, "accepted_drafts": engine.stats.accepted}
 
 
 def out_of_memory(rig):
@@ -123,7 +124,7 @@ def out_of_memory(rig):
     assert "GB free" in refusal, "a cache that cannot fit was not refused"
 
     target, too_large = rig.model.target, Request(rig.prompt(7), GREEDY, 4)
-    engine, healthy, read = _engine(rig), Request(rig.prompt(20), GREEDY, rig.size.answer_tokens), target.read
+    engine, healthy, read = _engine(rig), Request(rig.prompt(20), GREEDY, rig.size.answer_tokens), target.run
 
     def hungry_read(spans, *others):
         if any(span.tokens == too_large.prompt for span in spans):
@@ -131,7 +132,7 @@ def out_of_memory(rig):
         return read(spans, *others)
 
     with (
-        patch.object(target, "read", hungry_read),
+        patch.object(target, "run", hungry_read),
         patch.object(logging.getLogger(Engine.__module__), "disabled", True),
     ):
         (_, updates), beside = tiny.run(engine, too_large, healthy)

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from draftline_inference.training.design import Design, Recipe
+from draftline_inference.training.recipe import Architecture, Recipe
 
 
 @dataclass(frozen=True, kw_only=True)
 class Size:
     name: str
     target: dict  # on top of tests/inference/tiny.py's
-    drafter: Design
+    drafter: Architecture
     answer_tokens: int
     samples: int  # in the distribution test
     requests: tuple[int, ...]
@@ -36,7 +36,7 @@ QWEN3_8B = Size(
         "rope_parameters": {"rope_type": "default", "rope_theta": 1e6},
         "initializer_range": 0.02,
     },
-    drafter=Design(layers=5, taps=(1, 9, 17, 25, 33), block_size=8, selector_rank=256, shares_key_heads=True),
+    drafter=Architecture(layers=5, taps=(1, 9, 17, 25, 33), block_size=8, selector_rank=256, shares_key_heads=True),
     answer_tokens=32,
     samples=1000,
     requests=(1, 8, 32),
@@ -52,7 +52,7 @@ QWEN3_8B = Size(
 TINY = Size(
     name="tiny",
     target={"num_hidden_layers": 2, "initializer_range": 0.1},
-    drafter=Design(layers=1, block_size=8, selector_rank=8, shares_key_heads=True),
+    drafter=Architecture(layers=1, block_size=8, selector_rank=8, shares_key_heads=True),
     answer_tokens=8,
     samples=300,
     requests=(1, 8),

@@ -6,10 +6,10 @@ from unittest.mock import patch
 import torch
 
 from draftline_inference.engine.engine import Engine
+from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import GREEDY, Request
-from draftline_inference.model import load_model
 from draftline_inference.training.student import Student
-from draftline_inference.training.train import Job, train
+from draftline_inference.training.train import TrainingJob, train
 from tests.inference import tiny
 
 PROMPTS = [f"Count to {number}" for number in range(16)]
@@ -21,7 +21,7 @@ def train_and_load(rig):
     size, folder = rig.size, rig.folder / "training"
     target = str(tiny.write_target(folder / "target", family="Qwen3", dtype=torch.bfloat16, **size.training_target))
     (prompts := folder / "prompts.txt").write_text("\n".join(PROMPTS))
-    job = Job(
+    job = TrainingJob(
         model=target,
         prompts=prompts,
         out=folder / "drafter",
@@ -31,7 +31,7 @@ def train_and_load(rig):
         device=str(rig.device),
         recipe=size.recipe,
     )
-    losses, grade = [], Student.grade
+    losses, grade = [], Student.compute_loss
 
     def recording_grade(student, blocks, length, *others, **hints):
         if torch.is_grad_enabled():
@@ -40,7 +40,7 @@ def train_and_load(rig):
         return grade(student, blocks, length, *others, **hints)
 
     rig.release_memory()
-    with patch.object(Student, "grade", recording_grade):
+    with patch.object(Student, "compute_loss", recording_grade):
         card = train(job, lambda _: None)
     first, last = mean(losses[:10]), mean(losses[-10:])
     assert last < MOST_LOSS_LEFT * first, f"the loss went from {first:.3f} to {last:.3f}"
@@ -48,6 +48,6 @@ def train_and_load(rig):
     model = load_model(target, str(job.out), job.device)
     engine, chats = Engine(model), [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
     tiny.answers(engine, *(Request(model.tokenizer.encode_chat(chat), GREEDY, ANSWER_TOKENS) for chat in chats))
-    drafted, accepted = engine.totals.drafted, engine.totals.accepted
+    drafted, accepted = engine.stats.drafted, engine.stats.accepted
     assert accepted, "the trained drafter guesses nothing of the answers that it learnt"
     return {"steps": card.steps, "first_loss": first, "last_loss": last, "drafted": drafted, "accepted": accepted}

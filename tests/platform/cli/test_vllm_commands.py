@@ -20,7 +20,7 @@ from draftline.fleet import lookups, probe
 from draftline.fleet.models import Worker, WorkerSettings
 from draftline.fleet.pools import pools
 from draftline.fleet.workers import adding, draining
-from draftline_inference.errors import InferenceError
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
 from tests.support import stand_in_vllm

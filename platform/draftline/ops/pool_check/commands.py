@@ -68,7 +68,7 @@ def check(
 
 def _read(path: Path) -> list["Conversation"]:
     from draftline.protocol.types import Message
-    from draftline_inference.prompts import read_prompts
+    from draftline_inference.prompts.files import read_prompts
 
     conversations: list[Conversation] = []
     for prompt in read_prompts(path):

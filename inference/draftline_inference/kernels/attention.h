@@ -1,0 +1,59 @@
+// Attention over a paged cache. A query sums its keys in the order of their positions, and those after its own add
+// exact zeros. So its result is the same in a prompt, in a block of drafts or alone.
+
+#include "matrices.h"
+
+#define PAGE 32  // as in `cache.py`
+
+// One head of one sequence.
+typedef struct {
+    const float *keys;    // [pages, size, PAGE]
+    const float *values;  // [pages, PAGE, size]
+    const int32_t *pages;
+    int size;
+} Head;
+
+// Scores become weights, which are zero from `seen` to `end`. Returns their sum.
+static float softmax(float *scores, int seen, int end, float scale) {
+    for (int at = seen; at < end; at++) scores[at] = -INFINITY;
+    Floats most = spread(-INFINITY), total = {0};
+    for (int at = 0; at < end; at += LANES) most = greater(load(scores + at), most);
+    float top = greatest_of(most);
+    for (int at = 0; at < end; at += LANES) {
+        Floats weights = exponential((load(scores + at) - top) * scale);
+        store(scores + at, weights);
+        total += weights;
+    }
+    return sum_of(total);
+}
+
+// `queries` is [rows, size], and row r sees `seen[r]` positions, which never falls as r rises.
+INLINE void attend_tile(int rows, Head head, const float *queries, const int *seen, float *scores, float **mixed) {
+    const int length = seen[rows - 1], end = (length + PANEL - 1) / PANEL * PANEL;
+    const size_t page_size = (size_t)PAGE * head.size;
+    Tile sums;
+    for (int at = 0; at < end; at += PANEL) {
+        clear(rows, &sums);
+        const float *keys = head.keys + head.pages[at / PAGE] * page_size + at % PAGE;
+        add_products(rows, &sums, queries, head.size, keys, PAGE, head.size);
+        EACH_ROW store(scores + row * end + at, sums.left[row]), store(scores + row * end + at + LANES, sums.right[row]);
+    }
+    float totals[TILE_ROWS];
+    for (int row = 0; row < rows; row++) totals[row] = softmax(scores + row * end, seen[row], end, 1 / sqrtf(head.size));
+    for (int part = 0; part < head.size; part += PANEL) {
+        clear(rows, &sums);
+        // Nothing past `length` is read: it is another request's, and need not be finite.
+        for (int at = 0; at < length; at += PAGE) {
+            const float *values = head.values + head.pages[at / PAGE] * page_size + part;
+            add_products(rows, &sums, scores + at, end, values, head.size, least(PAGE, length - at));
+        }
+        EACH_ROW {
+            store(mixed[row] + part, sums.left[row] / totals[row]);
+            store(mixed[row] + part + LANES, sums.right[row] / totals[row]);
+        }
+    }
+}
+
+static void attend(int rows, Head head, const float *queries, const int *seen, float *scores, float **mixed) {
+    WITH_CONSTANT_ROWS(rows, attend_tile, head, queries, seen, scores, mixed)
+}

@@ -1,1 +1,0 @@
-"""Our own CPU kernels, in C. They are built for the machine on first use."""

@@ -1,0 +1,1 @@
+"""Files of prompts, which `drafter train`, `drafter eval` and `bench engine` read."""
