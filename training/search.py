@@ -1,7 +1,7 @@
 """Compare designs for a drafter: python training/search.py PROMPTS WORK [--steps N] [--limit N] [NAME ...]
 
 Each differs from the default in one way, and learns from the same answers for the same number of steps. They are then
-timed side by side on the validation prompts. It resumes, and a architecture that is finished is not trained again.
+timed side by side on the validation prompts. It resumes, and an architecture that is finished is not trained again.
 """
 
 import argparse
@@ -70,10 +70,10 @@ def main(options: argparse.Namespace) -> None:
             print(f"{name}: acceptance length {card.validation_acceptance_length}, {card.minutes} minutes", flush=True)
     if options.timed:
         drafters = [str(work / name) for name in names]
-        contest = Comparison(
+        comparison = Comparison(
             model=DEFAULT_MODEL, drafters=drafters, prompts=VALIDATION, limit=options.timed, max_tokens=128
         )
-        for file in compare(contest, lambda _: None).files:
+        for file in compare(comparison, lambda _: None).files:
             for each in file.drafters:
                 print(
                     f"{file.name} {each.name}: acceptance length {shown(each.acceptance_length)},",

@@ -103,7 +103,7 @@ def store_greedy(path):
     reference, found = models()[1], defaultdict(list)
     for top_k in 0, 2, 3, 10:
         sampling = SamplingParams(temperature=0, relaxed_top_k=top_k)
-        for prompt, answer, rows in generate(sampling, prompts.GUESSABLE, greedy.ANSWER_TOKENS, at_once=1):
+        for prompt, answer, rows in generate(sampling, prompts.PREDICTABLE, greedy.ANSWER_TOKENS, at_once=1):
             found[f"relaxed, top {top_k}" if top_k else "honest"] += greedy.gaps(reference, prompt, answer)
             if not top_k:  # the most that rounding moves the gap between two tokens that could come first
                 for expected, (logits, _) in zip(reference.probabilities(prompt, answer), rows, strict=False):

@@ -67,22 +67,22 @@ def scheduler_of(generations, max_running=8, cache_tokens=10_000):
 
 def test_a_long_prompt_shares_each_pass_with_the_others():
     long, short, decoding = generation(900), generation(10), generation(1)
-    reads = scheduler_of([long, short, decoding]).schedule().reads
+    reads = scheduler_of([long, short, decoding]).schedule().scheduled
     assert reads == {long: PREFILL_TOKENS - 10, short: 10, decoding: 1}
 
 
 def test_requests_past_the_limit_wait_their_turn():
     first, second, third = generation(), generation(), generation()
     scheduler = scheduler_of([first, second, third], max_running=1)
-    assert list(scheduler.schedule().reads) == [first]
+    assert list(scheduler.schedule().scheduled) == [first]
     scheduler.remove(first)
-    assert list(scheduler.schedule().reads) == [second]
+    assert list(scheduler.schedule().scheduled) == [second]
 
 
 def test_when_the_cache_fills_the_newest_request_gives_way():
     old, new = generation(100), generation(100)
     scheduler = scheduler_of([old, new], cache_tokens=256)
-    assert set(scheduler.schedule().reads) == {old, new}
+    assert set(scheduler.schedule().scheduled) == {old, new}
     new.computed = 100
     old.extend(b"x" * 30, drafted=0)
     plan = scheduler.schedule()

@@ -231,8 +231,8 @@ def test_mistakes_are_found_before_any_work(job, tiny_target, tiny_prompts, trai
         ({"out": tiny_prompts / "below-a-file"}, "Not a directory"),
         ({"start": str(other)}, "made for another target"),
         ({"start": str(trained_drafter), "out": trained_drafter}, "Choose another folder"),
-        ({"start": str(trained_drafter), "design": Architecture(layers=7)}, "keeps its shape"),
-        ({"design": Architecture(taps=(3,))}, "layers 0 to 2"),
+        ({"start": str(trained_drafter), "architecture": Architecture(layers=7)}, "keeps its shape"),
+        ({"architecture": Architecture(taps=(3,))}, "layers 0 to 2"),
     ]:
         with pytest.raises(InferenceError, match=message):
             train(replace(job, **change), lambda _: pytest.fail("work began"))

@@ -23,8 +23,51 @@ from draftline_inference.prompts.requests import request_for, usable
 
 _PHRASE_TOKENS = 4
 _COUNTED_AT_ONCE = 4
+MIN_PROMPTS = 2  # for an interval
 
 ShowProgress = Callable[[float], None]  # the share that is done
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """What `drafter eval` is asked to compare."""
+
+    model: str
+    drafters: Sequence[str]
+    prompts: Sequence[Path]
+    max_tokens: int
+    also_without_selector: bool = False  # of the first drafter
+    limit: int | None = None
+    skips_unusable: bool = False
+    device: str = "auto"
+    precision: Precision = "auto"
+
+
+def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
+    """Load and check all that the comparison names, and then measure it."""
+    read = [
+        read_prompts(path, skips_bad_rows=comparison.skips_unusable)[: comparison.limit] for path in comparison.prompts
+    ]
+    target_folder = hub.find_target(comparison.model)
+    chosen = [(source, choose_drafter(source, comparison.model, target_folder)) for source in comparison.drafters]
+    if (first := chosen[0][1]) is None:
+        raise InferenceError("There is no drafter to measure. Name one with --drafter.")
+    if comparison.also_without_selector and not read_drafter_config(first).dflash.selector_rank:
+        raise InferenceError(f"{comparison.drafters[0]} has no selector to switch off. Leave out --no-selector.")
+
+    model, files = load_model(comparison.model, NO_DRAFTER, comparison.device, comparison.precision), {}
+    for name, prompts in zip(_names([str(path) for path in comparison.prompts]), read, strict=True):
+        kept = usable(prompts, model, comparison.max_tokens, skips=comparison.skips_unusable)
+        if len(kept) < MIN_PROMPTS:
+            raise InferenceError(
+                f"{name} gives {len(kept)} of the {MIN_PROMPTS} prompts that an interval needs. Use 30."
+            )
+        files[name] = [request_for(each, model, comparison.max_tokens) for each in kept]
+    names = _names(comparison.drafters)
+    drafters = {name: Drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder}
+    if comparison.also_without_selector:
+        drafters[f"{names[0]}, no selector"] = Drafter(first, model.target, selects=False)
+    return evaluate(model, drafters, files, show)
 
 
 def evaluate(
@@ -113,51 +156,6 @@ def count_repeats(prompt: Sequence[int], answer: Sequence[int]) -> tuple[int, in
 
 def _phrases(tokens: Sequence[int]) -> list[tuple[int, ...]]:
     return [tuple(tokens[end - _PHRASE_TOKENS : end]) for end in range(_PHRASE_TOKENS, len(tokens) + 1)]
-
-
-MIN_PROMPTS = 2  # for an interval
-
-
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """What `drafter eval` is asked to compare."""
-
-    model: str
-    drafters: Sequence[str]
-    prompts: Sequence[Path]
-    max_tokens: int
-    also_without_selector: bool = False  # of the first drafter
-    limit: int | None = None
-    skips_unusable: bool = False
-    device: str = "auto"
-    precision: Precision = "auto"
-
-
-def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
-    """Load and check all that the comparison names, and then measure it."""
-    read = [
-        read_prompts(path, skips_bad_rows=comparison.skips_unusable)[: comparison.limit] for path in comparison.prompts
-    ]
-    target_folder = hub.find_target(comparison.model)
-    chosen = [(source, choose_drafter(source, comparison.model, target_folder)) for source in comparison.drafters]
-    if (first := chosen[0][1]) is None:
-        raise InferenceError("There is no drafter to measure. Name one with --drafter.")
-    if comparison.also_without_selector and not read_drafter_config(first).dflash.selector_rank:
-        raise InferenceError(f"{comparison.drafters[0]} has no selector to switch off. Leave out --no-selector.")
-
-    model, files = load_model(comparison.model, NO_DRAFTER, comparison.device, comparison.precision), {}
-    for name, prompts in zip(_names([str(path) for path in comparison.prompts]), read, strict=True):
-        kept = usable(prompts, model, comparison.max_tokens, skips=comparison.skips_unusable)
-        if len(kept) < MIN_PROMPTS:
-            raise InferenceError(
-                f"{name} gives {len(kept)} of the {MIN_PROMPTS} prompts that an interval needs. Use 30."
-            )
-        files[name] = [request_for(each, model, comparison.max_tokens) for each in kept]
-    names = _names(comparison.drafters)
-    drafters = {name: Drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder}
-    if comparison.also_without_selector:
-        drafters[f"{names[0]}, no selector"] = Drafter(first, model.target, selects=False)
-    return evaluate(model, drafters, files, show)
 
 
 def _names(sources: Sequence[str]) -> list[str]:

@@ -32,9 +32,9 @@ def recorded_queries(network: DrafterNetwork) -> Iterator[list[Tensor]]:
 def attention_hint_loss(
     config: DrafterConfig, queries: Sequence[Tensor], contexts: Sequence[Context], texts: Sequence[Tensor], length: int
 ) -> Tensor:
-    """For each guess, [blocks, length - 1], minus the log of the attention that the hinted heads pay where they should.
+    """For each draft, [blocks, length - 1], minus the log of the attention that the hinted heads pay where they should.
 
-    In each layer the first head should find an earlier copy of the token to be guessed. In the first layer the last
+    In each layer the first head should find an earlier copy of the token to be drafted. In the first layer the last
     third of the heads should read the newest position, where the target was already planning what comes next.
     """
     device, dtype = queries[0].device, queries[0].dtype
@@ -42,14 +42,14 @@ def attention_hint_loss(
     their_keys = [each * config.num_key_value_heads // config.num_attention_heads for each in readers]
     offsets, radians = torch.arange(1, length, device=device), rotary.frequencies(config).to(device)
     counts = [len(context.anchors) for context in contexts]
-    guessing = [torch.unflatten(layer, 0, (-1, length))[:, 1:].split_with_sizes(counts) for layer in queries]
+    draft_queries = [torch.unflatten(layer, 0, (-1, length))[:, 1:].split_with_sizes(counts) for layer in queries]
     losses = []
-    for context, text, *own in zip(contexts, texts, *guessing, strict=True):
+    for context, text, *own in zip(contexts, texts, *draft_queries, strict=True):
         anchors = context.anchors[:, None, None]
         past = torch.arange(context.layers[0][0].shape[2], device=device)
-        guesses, visible = anchors[:, 0] + offsets, past < anchors
-        rotation = rotary.rotation(guesses, radians, dtype)
-        copies = _same_run(text.to(device), guesses.clamp_max(len(text) - 1), past) & visible
+        drafts, visible = anchors[:, 0] + offsets, past < anchors
+        rotation = rotary.rotation(drafts, radians, dtype)
+        copies = _same_run(text.to(device), drafts.clamp_max(len(text) - 1), past) & visible
         newest = rotary.rotate(own[0][:, :, readers], rotation).permute(2, 0, 1, 3)
         loss = _attention_loss(newest, context.layers[0][0][0, their_keys], visible, past == anchors - 1).mean(0)
         for layer_queries, (keys, _) in zip(own, context.layers, strict=True):
@@ -65,7 +65,7 @@ def _same_run(text: Tensor, these: Tensor, those: Tensor) -> Tensor:
 
 
 def _attention_loss(queries: Tensor, keys: Tensor, visible: Tensor, wanted: Tensor) -> Tensor:
-    """[heads, blocks, guesses, head_dim] and [heads, positions, head_dim] -> [heads, blocks, guesses]."""
+    """[heads, blocks, drafts, head_dim] and [heads, positions, head_dim] -> [heads, blocks, drafts]."""
     scores = torch.unflatten(queries.flatten(1, 2) @ keys.mT, 1, queries.shape[1:3]).float() * keys.shape[-1] ** -0.5
     paid: Tensor = scores.masked_fill(~visible, -1e4).softmax(-1).masked_fill(~wanted, 0).sum(-1)
     return -(paid + 1e-6).log() * wanted.any(-1)

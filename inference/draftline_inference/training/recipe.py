@@ -23,9 +23,9 @@ class Recipe:
     label_share: float = 0.3
     # How much it matters that all of the drafter's logits, and not only the greatest, are the target's.
     state_weight: float = 0.05
-    # A guess counts only if those before it were right. This much of its weight is kept after each wrong one.
+    # A draft counts only if those before it were right. This much of its weight is kept after each wrong one.
     weight_after_a_miss: float = 0.4
-    # The first guesses matter most, so this share of the steps has blocks of four, and more of them.
+    # The first drafts matter most, so this share of the steps has blocks of four, and more of them.
     short_block_share: float = 0.5
     hint_weight: float = 0.5
     # The selector has numbers of its own for each token, and would otherwise learn the corpus's pairs by heart.

@@ -23,6 +23,7 @@ from draftline_inference.training.recipe import Recipe
 
 _COMMON_TOKENS = 1536
 _RANDOM_TOKENS = 512
+_SAMPLED_TOKENS = 32_768  # for the embedding's covariance
 _ROWS_TOGETHER = 128  # in one call of attention, where each row is also scored against the other blocks' rows
 
 Blocks = Sequence[tuple[Example, Tensor]]  # examples, each with the positions of some anchors, in order
@@ -36,7 +37,7 @@ class BatchLoss:
 
 class _Labels(NamedTuple):
     tokens: Tensor  # [blocks, block]
-    rows: Tensor  # [blocks, block - 1]: where each guess is among all the answers' tokens
+    rows: Tensor  # [blocks, block - 1]: where each draft is among all the answers' tokens
     is_real: Tensor  # [blocks, block - 1]: a block may run past the end of its answer
 
 
@@ -90,7 +91,7 @@ class Student:
             inputs = network.block_tokens(labels.tokens[:, 0])[:, :length]
             embedded = embed_blocks(inputs, self._target, network.config, self.mask_embedding)
             hidden = network(embedded.to(self.dtype), contexts)
-        guesses = hidden * network.config.dflash.output_multiplier
+        drafts = hidden * network.config.dflash.output_multiplier
 
         vocabulary = (self._likely_tokens(blocks) if vocabulary is None else vocabulary).to(device)
         rows = self._target.head_weight[vocabulary].float()
@@ -98,10 +99,10 @@ class Student:
         states = torch.cat([example.states for example, _ in blocks]).to(device, self.dtype)
         teacher = self._teacher(blocks, states @ rows.T, vocabulary)
         log_total, logits, best = training_losses.logsumexp_and_top_k(
-            guesses, rows, network.config.dflash.selector_top_k
+            drafts, rows, network.config.dflash.selector_top_k
         )
-        losses = log_total - (guesses.float() * (teacher @ rows)[labels.rows]).sum(-1)
-        errors = guesses - states[labels.rows]
+        losses = log_total - (drafts.float() * (teacher @ rows)[labels.rows]).sum(-1)
+        errors = drafts - states[labels.rows]
         losses = losses + recipe.state_weight * (errors @ self._logit_spread * errors).sum(-1)
 
         candidates = vocabulary[best]
@@ -163,9 +164,6 @@ def _labels(blocks: Blocks, length: int) -> list[Tensor]:
         rows = positions[:, 1:] - example.prompt_length + start
         labels.append((example.tokens[positions], rows, (wanted == positions)[:, 1:]))
     return [torch.cat(part) for part in zip(*labels, strict=True)]
-
-
-_SAMPLED_TOKENS = 32_768
 
 
 @torch.no_grad()

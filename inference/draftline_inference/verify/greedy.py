@@ -27,18 +27,14 @@ class Greedy:
     passed: bool
 
 
-def check(host: Host, request_format: RequestFormat) -> Greedy:
+def check(host: Host, form: RequestFormat) -> Greedy:
     found = []
-    for prompt in prompts.GUESSABLE:  # one at a time, since a busy host drafts less
-        [reply] = host.complete(
-            request_format.route, [request_format.request(prompt, ANSWER_TOKENS) | {"temperature": 0}]
-        )
-        request_format.check_prompt(prompt, reply)
-        recovered = request_format.reference.vocabulary.recover(reply.text, reply.pieces)
+    for prompt in prompts.PREDICTABLE:  # one at a time, since a busy host drafts less
+        [reply] = host.complete(form.route, [form.request(prompt, ANSWER_TOKENS) | {"temperature": 0}])
+        form.check_prompt(prompt, reply)
+        recovered = form.reference.vocabulary.recover(reply.text, reply.pieces)
         if not recovered.is_retokenized:  # one boundary guessed wrong would look like a stray
-            found += gaps(
-                request_format.reference, request_format.reference.encode(prompt), recovered.tokens[:ANSWER_TOKENS]
-            )
+            found += gaps(form.reference, form.reference.encode(prompt), recovered.tokens[:ANSWER_TOKENS])
     return judge(found)
 
 

@@ -19,8 +19,8 @@ OPEN = (
     "Tell the life story of a forgotten musician.",
     "Write a scene in which two neighbours share a secret.",
 )
-# Drafters guess code well, so these draw many drafts even from a host that drafts only when it pays.
-GUESSABLE = tuple(
+# Drafters predict code well, so these draw many drafts even from a host that drafts only when it pays.
+PREDICTABLE = tuple(
     f'Complete this Python function:\n```python\ndef {signature}:\n    """{purpose}"""\n```'
     for signature, purpose in (
         ("count_long_words(words: list[str], length: int) -> int", "Return how many words are longer than length."),
@@ -28,7 +28,7 @@ GUESSABLE = tuple(
         ("shared_letters(first: str, second: str) -> list[str]", "Return the letters in both strings, sorted."),
     )
 )
-REPEATED = GUESSABLE[0], OPEN[0]
+REPEATED = PREDICTABLE[0], OPEN[0]
 
 
 def conversation(prompt: str) -> list[Message]:

@@ -13,6 +13,7 @@ from draftline_inference.verify.prompts import conversation
 from draftline_inference.verify.uniformity import Vector
 
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
+_CONTEXT_TOKENS = 512  # a prompt and its answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +70,6 @@ def _is_plain(spelling: bytes) -> bool:
 
 def _comparable(text: str) -> str:
     return text.replace(_BROKEN, "").strip()
-
-
-_CONTEXT_TOKENS = 512  # a prompt and its answer
 
 
 class Reference:

@@ -17,19 +17,19 @@ class Repeat:
     identical: int
 
 
-def compare(host: Host, request_format: RequestFormat) -> list[Repeat]:
+def compare(host: Host, form: RequestFormat) -> list[Repeat]:
     repeats = []
     for kind, settings in _SETTINGS.items():
         # The promise is about the host's default mode, so a `speculation` among the extra fields is left out.
         shared = settings | {"logprobs": None, "speculation": None}
-        requests = [request_format.request(prompt, ANSWER_TOKENS) | shared for prompt in prompts.REPEATED]
+        requests = [form.request(prompt, ANSWER_TOKENS) | shared for prompt in prompts.REPEATED]
         try:
-            off = host.complete(request_format.route, [each | {"speculation": {"mode": "off"}} for each in requests])
+            off = host.complete(form.route, [each | {"speculation": {"mode": "off"}} for each in requests])
         except HostError as error:
             if not error.refuses_a_field:
                 raise
             repeats.append(Repeat(kind, 0, 0))
             continue
-        on = host.complete(request_format.route, requests)
+        on = host.complete(form.route, requests)
         repeats.append(Repeat(kind, len(on), sum(one.text == other.text for one, other in zip(on, off, strict=True))))
     return repeats

@@ -72,14 +72,14 @@ def negotiate(host: Host, reference: Reference, extra: Fields) -> RequestFormat:
 def _probe(host: Host, richest: RequestFormat) -> RequestFormat:
     prompt, refusals = prompts.OPEN[0], []
     for has_extensions, has_logprobs in (True, True), (False, True), (True, False), (False, False):
-        request_format = replace(richest, has_extensions=has_extensions, has_logprobs=has_logprobs)
+        form = replace(richest, has_extensions=has_extensions, has_logprobs=has_logprobs)
         try:
-            [reply] = host.complete(request_format.route, [request_format.request(prompt, 1)])
+            [reply] = host.complete(form.route, [form.request(prompt, 1)])
         except HostError as error:
             if not error.refuses_a_field:
                 raise
             refusals.append(error)
         else:
-            request_format.check_prompt(prompt, reply)
-            return request_format
+            form.check_prompt(prompt, reply)
+            return form
     raise refusals[-1]  # the plainest request's, which names what we cannot do without

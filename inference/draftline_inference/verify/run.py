@@ -16,16 +16,16 @@ from draftline_inference.verify.sample import Sample, draw
 def verify(
     host: Host, listing: Listing, reference: Reference, tokens: int, extra: Fields, rng: np.random.Generator
 ) -> Report:
-    request_format = negotiate(host, reference, extra)
-    sample = draw(host, request_format, tokens, rng)
+    form = negotiate(host, reference, extra)
+    sample = draw(host, form, tokens, rng)
     evidence = uniformity.judge(np.array(sample.places))
-    first_choices = greedy.check(host, request_format)
-    compared = repeats.compare(host, request_format)
+    first_choices = greedy.check(host, form)
+    compared = repeats.compare(host, form)
     breaks_promise = listing.is_reproducible and any(each.identical < each.pairs for each in compared)
     has_passed = all(each.passed for each in evidence) and first_choices.passed and not breaks_promise
     return Report(
         verdict="passed" if has_passed else "failed",
-        route=request_format.route,
+        route=form.route,
         tokens=len(sample.places),
         answers=sample.answers,
         retokenized_answers=sample.retokenized,
@@ -35,25 +35,25 @@ def verify(
         reproducible=listing.is_reproducible,
         repeats=compared,
         cost=replies.total_cost(host.usages, listing),
-        caveats=list(_caveats(host, listing, request_format, sample, compared)),
+        caveats=list(_caveats(host, listing, form, sample, compared)),
     )
 
 
 def _caveats(
-    host: Host, listing: Listing, request_format: RequestFormat, sample: Sample, compared: list[repeats.Repeat]
+    host: Host, listing: Listing, form: RequestFormat, sample: Sample, compared: list[repeats.Repeat]
 ) -> Iterator[str]:
     if sample.retokenized:
         yield (
             f"The text of {sample.retokenized} of {sample.answers} answers had to be tokenized again, as no logprobs "
             "spelt it out. The host may have split it otherwise, so the false-alarm rate is not assured."
         )
-    if request_format.route != CHAT and request_format.reference.template:
+    if form.route != CHAT and form.reference.template:
         yield "The host's chat route is missing or has another template, so only plain completions were tested."
     if not all(usage.prompt_tokens for usage in host.usages):
         yield "The host does not count prompt tokens, so a chat template that differs could pass for a fault."
-    if not request_format.has_extensions:
+    if not form.has_extensions:
         yield "The host refuses neutral values of top_k, min_p or repetition_penalty, so its own defaults applied."
     if any(each.pairs for each in compared) and not listing.supports("speculation"):
         yield "The host does not list `speculation`, so it may have ignored the request to turn its drafter off."
-    if request_format.extra:
-        yield f"Requests had extra fields: {', '.join(request_format.extra)}. They were judged as sampling at temperature 1."
+    if form.extra:
+        yield f"Requests had extra fields: {', '.join(form.extra)}. They were judged as sampling at temperature 1."

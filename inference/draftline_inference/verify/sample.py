@@ -28,15 +28,15 @@ class Sample:
     foreign: int = 0
 
 
-def draw(host: Host, request_format: RequestFormat, size: int, rng: np.random.Generator) -> Sample:
+def draw(host: Host, form: RequestFormat, size: int, rng: np.random.Generator) -> Sample:
     """Draw `size` tokens. When to stop depends on the count alone, never on how the evidence looks."""
-    sample, reference, upcoming = Sample(), request_format.reference, cycle(prompts.OPEN)
+    sample, reference, upcoming = Sample(), form.reference, cycle(prompts.OPEN)
     while missing := size - len(sample.places):
         asked = list(islice(upcoming, min(-(-missing // ANSWER_TOKENS), _MAX_REQUESTS_A_ROUND)))
         length = max(_SHORTEST_REQUEST, min(ANSWER_TOKENS, -(-missing // len(asked))))
-        replies = host.complete(request_format.route, [request_format.request(prompt, length) for prompt in asked])
+        replies = host.complete(form.route, [form.request(prompt, length) for prompt in asked])
         for prompt, reply in zip(asked, replies, strict=True):
-            request_format.check_prompt(prompt, reply)
+            form.check_prompt(prompt, reply)
             recovered = reference.vocabulary.recover(reply.text, reply.pieces)
             sample.answers += 1
             sample.retokenized += recovered.is_retokenized

@@ -35,6 +35,37 @@ ONE_WAY = ("disable-log-stats", "aggregate-engine-logging", "headless", "grpc")
 REPEATED = "middleware"  # the one option that takes a list as one flag for each item
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+EXACT_ACCEPTANCE = ("standard", "block")
+_UNPUBLISHED = "vLLM would apply defaults that callers cannot see. State them under [sampling] in a preset."
+_PLAIN_HTTP = "A worker serves plain HTTP on its port. Leave it out."
+RESERVED = {
+    "model": "Name the target in a preset, or with Draftline's own --model.",
+    "served-model-name": "Use Draftline's own --name.",
+    "host": "Use Draftline's own --host.",
+    "port": "Use Draftline's own --port.",
+    "api-key": "Anyone on the machine can read a command line. Set DRAFTLINE_WORKER_API_KEY.",
+    "hf-token": "Anyone on the machine can read a command line. Set HF_TOKEN.",
+    "generation-config": _UNPUBLISHED,
+    "override-generation-config": _UNPUBLISHED,
+    "spec-model": "Use Draftline's own --drafter.",
+    "spec-method": "Use --speculative-config.method.",
+    "spec-tokens": "Use --speculative-config.num_speculative_tokens.",
+    "config": "Only the arguments after -- can name such a file.",
+    **dict.fromkeys(("uds", "grpc", "headless", "ssl-keyfile", "ssl-certfile"), _PLAIN_HTTP),
+}
+PARALLEL_SIZES = (
+    "tensor-parallel-size",
+    "pipeline-parallel-size",
+    "prefill-context-parallel-size",
+    "data-parallel-size",
+)
+# The launcher reads these. vLLM would take an abbreviation of one, which the launcher would miss.
+WATCHED = (
+    *RESERVED,
+    *PARALLEL_SIZES,
+    *("speculative-config", "hf-overrides", "hf-config-path", "revision", "max-num-seqs", "quantization"),
+    *("middleware", "logits-processors", "logprobs-mode"),
+)
 
 
 def from_words(words: Sequence[str]) -> Options:
@@ -145,40 +176,6 @@ def _from_file(name: Any) -> Options:
     if not isinstance(table, dict):
         raise InferenceError(f"vLLM's --config {name} holds no options. Write lines like `max-model-len: 32768`.")
     return from_table(table)
-
-
-EXACT_ACCEPTANCE = ("standard", "block")
-
-_UNPUBLISHED = "vLLM would apply defaults that callers cannot see. State them under [sampling] in a preset."
-_PLAIN_HTTP = "A worker serves plain HTTP on its port. Leave it out."
-RESERVED = {
-    "model": "Name the target in a preset, or with Draftline's own --model.",
-    "served-model-name": "Use Draftline's own --name.",
-    "host": "Use Draftline's own --host.",
-    "port": "Use Draftline's own --port.",
-    "api-key": "Anyone on the machine can read a command line. Set DRAFTLINE_WORKER_API_KEY.",
-    "hf-token": "Anyone on the machine can read a command line. Set HF_TOKEN.",
-    "generation-config": _UNPUBLISHED,
-    "override-generation-config": _UNPUBLISHED,
-    "spec-model": "Use Draftline's own --drafter.",
-    "spec-method": "Use --speculative-config.method.",
-    "spec-tokens": "Use --speculative-config.num_speculative_tokens.",
-    "config": "Only the arguments after -- can name such a file.",
-    **dict.fromkeys(("uds", "grpc", "headless", "ssl-keyfile", "ssl-certfile"), _PLAIN_HTTP),
-}
-PARALLEL_SIZES = (
-    "tensor-parallel-size",
-    "pipeline-parallel-size",
-    "prefill-context-parallel-size",
-    "data-parallel-size",
-)
-# The launcher reads these. vLLM would take an abbreviation of one, which the launcher would miss.
-WATCHED = (
-    *RESERVED,
-    *PARALLEL_SIZES,
-    *("speculative-config", "hf-overrides", "hf-config-path", "revision", "max-num-seqs", "quantization"),
-    *("middleware", "logits-processors", "logprobs-mode"),
-)
 
 
 def check_own(options: Options) -> None:

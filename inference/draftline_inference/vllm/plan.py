@@ -26,6 +26,11 @@ _WHOLE_BLOCK = 2**31  # stands for the draft length until the drafter's block is
 _BY_BATCH = "num_speculative_tokens_per_batch_size"
 
 _SECRET = re.compile(r'("[^"]*(?:secret|password|credential)[^"]*":|"[^"]*(?:token|key)":)"(?:[^"\\]|\\.)*"', re.I)
+_DEFAULT_VARIABLES = {
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_MAX_STOP_STRINGS": "16",  # as many as the API takes
+    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # where the supervisor looks for the cause of a failure
+}
 
 
 @dataclass(frozen=True)
@@ -218,16 +223,9 @@ def _expanded(source: str) -> str:
     return str(Path(source).expanduser()) if source.startswith("~/") else source
 
 
-_DEFAULTS = {
-    "VLLM_NO_USAGE_STATS": "1",
-    "VLLM_MAX_STOP_STRINGS": "16",  # as many as the API takes
-    "VLLM_LOGGING_STREAM": "ext://sys.stderr",  # where the supervisor looks for the cause of a failure
-}
-
-
 def _environment(program: str, of_preset: Mapping[str, str], has_plugin: bool) -> dict[str, str]:
     """vLLM's variables, on top of ours. One that is already set beats the preset's, which beats a default."""
-    variables = {name: value for name, value in {**_DEFAULTS, **of_preset}.items() if name not in os.environ}
+    variables = {name: value for name, value in {**_DEFAULT_VARIABLES, **of_preset}.items() if name not in os.environ}
 
     def put_first(name: str, folder: Path) -> None:
         variables[name] = os.pathsep.join(filter(None, [str(folder), variables.get(name) or os.environ.get(name)]))

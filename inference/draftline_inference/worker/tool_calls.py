@@ -15,6 +15,7 @@ from draftline_inference.text.markup import OPEN_CALL
 OPEN, CLOSE = OPEN_CALL, "</tool_call>"
 # A call is OPEN, BEFORE_NAME, the name, BEFORE_ARGUMENTS, the arguments, AFTER_ARGUMENTS.
 BEFORE_NAME, BEFORE_ARGUMENTS, AFTER_ARGUMENTS = '\n{"name": ', ', "arguments": ', "}\n" + CLOSE
+_HEAD = re.compile(re.escape(OPEN + BEFORE_NAME) + r'("(?:[^"\\]|\\.)*")' + re.escape(BEFORE_ARGUMENTS))
 
 
 def knows_hermes(template: ChatTemplate) -> bool:
@@ -55,9 +56,6 @@ def _instructions(tools: Sequence[dict[str, Any]]) -> str:
 
 def _call(name: str, arguments: str) -> str:
     return OPEN + BEFORE_NAME + name + BEFORE_ARGUMENTS + arguments + AFTER_ARGUMENTS
-
-
-_HEAD = re.compile(re.escape(OPEN + BEFORE_NAME) + r'("(?:[^"\\]|\\.)*")' + re.escape(BEFORE_ARGUMENTS))
 
 
 @dataclass(slots=True)
