@@ -86,27 +86,25 @@ async def rate(one_request):
 async def through_the_books():
     """Each request takes a hold and settles it with the gateway's own meter. Runs inside the installation."""
     from draftline.core.request_ids import new_request_id
-    from draftline.gateway.database import Books
+    from draftline.gateway.metering.commits import Committer
     from draftline.gateway.metering.meter import Meter
-    from draftline.protocol.types import Request
     from draftline.usage.pending_receipt import PendingReceipt
     from draftline_billing.prices import Price, Tokens
 
-    books, price = Books(), Price(10**9, 10**9, 2 * 10**9)
+    committer, price = Committer(), Price(10**9, 10**9, 2 * 10**9)
     terms = {"organisation_id": 1, "key_id": 1, "model_id": 1, "model": "tiny", "user": "", "streamed": True}
-    terms["sampling"] = {}
     terms |= {"input_price_nanos": 10**9, "cached_input_price_nanos": 10**9, "output_price_nanos": 2 * 10**9}
 
     async def one_request():
         record = PendingReceipt(request_id=new_request_id(), response_id="benchmark", **terms)
-        meter = Meter(books, 1, price, record, Request(model="tiny"))
+        meter = Meter(committer, 1, price, record, choices=1, max_tokens=None)
         await meter.open(200, least_nanos=1)
         record.count(Tokens(10, 12))
         record.outcome = "completed"
         assert (await meter.settle()).cost_nanos == COST_NANOS
 
     print(await rate(one_request))
-    await books.close()
+    await committer.close()
 
 
 async def through_http(url, key):

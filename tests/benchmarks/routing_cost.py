@@ -18,7 +18,7 @@ from draftline.catalogue.snapshot import load_fleet
 from draftline.fleet.models import Pool, Worker
 from draftline.gateway.callers import load_caller
 from draftline.gateway.counters import Counters
-from draftline.gateway.database import Books
+from draftline.gateway.database import Queries
 from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.router import Router
@@ -52,9 +52,9 @@ def main():
 
 async def cpu_seconds_a_request(caller):
     """Reloading the catalogue twice a second is counted in."""
-    books, counters = Books(), Counters(settings.REDIS_URL)
-    catalogue = Lookups(books)
-    router, offer = Router(books, catalogue, counters, workers=None), await catalogue.offer_for(caller, "tiny")
+    queries, counters = Queries(), Counters(settings.REDIS_URL)
+    lookups = Lookups(queries)
+    router, offer = Router(queries, lookups, counters, workers=None), await lookups.offer_for(caller, "tiny")
 
     async def client(number):
         for turn in range(REQUESTS_EACH):
@@ -65,5 +65,5 @@ async def cpu_seconds_a_request(caller):
     await asyncio.gather(*map(client, range(AT_ONCE)))
     seconds = time.process_time() - started
     await counters.close()
-    await books.close()
+    await queries.close()
     return seconds / (AT_ONCE * REQUESTS_EACH)

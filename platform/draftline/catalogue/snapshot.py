@@ -34,7 +34,7 @@ class ListedWorker(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Offer:
-    """A model, from the pools that one caller reaches."""
+    """A model as one caller gets it: its price now, and the pools that the caller reaches."""
 
     model_id: int
     name: str
@@ -67,6 +67,8 @@ class Offer:
 
 @dataclass(frozen=True, slots=True)
 class FleetSnapshot:
+    """The models on offer, with their pools and workers, at one moment."""
+
     models: Mapping[str, tuple[Model, Sequence[Pool]]]  # by name in lower case
     pools: Mapping[int, tuple[Pool, Sequence[ListedWorker]]]  # by id
     restarting: Mapping[int, Sequence[str]]  # by pool, the workers that are away for a roll-out

@@ -1,1 +1,1 @@
-"""The routes that generate text. `pipeline.py` tells the life of a request."""
+"""The routes that call models and are metered. `pipeline.py` tells the life of a call."""

@@ -2,8 +2,9 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from typing import Generic
 
 from django.conf import settings
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -19,21 +20,21 @@ from draftline.core.errors import DraftlineError, anthropic_envelope, openai_env
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
 from draftline.gateway.generation import count_tokens
+from draftline.gateway.generation.operation import Generation
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.services import Services, start_services
-from draftline.protocol.formats import anthropic, chat, completions, responses
-from draftline.protocol.types import Format
+from draftline.protocol.formats.routes import COUNT_TOKENS, GENERATING, AnyRequest, AnyWriter, Format
 from draftline.usage import pulse
 
 ANTHROPIC_PREFIX = "/v1/messages"
 POOL_METRICS_SECONDS = 5
 
-Serve = Callable[[Services, HttpSink], Awaitable[None]]
 
+class _Endpoint(Generic[AnyRequest, AnyWriter]):
+    """An ASGI app that runs each of a route's requests through the pipeline."""
 
-class _Generating:
-    def __init__(self, serve: Serve) -> None:
-        self._serve = serve
+    def __init__(self, wire: Format[AnyRequest, AnyWriter], start: pipeline.Start[AnyRequest, AnyWriter]) -> None:
+        self._wire, self._start = wire, start
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services: Services = scope["state"]["services"]
@@ -41,11 +42,7 @@ class _Generating:
             services.running.add(task)
             task.add_done_callback(services.running.discard)
         with closing(HttpSink(scope, receive, send)) as sink, metrics.IN_FLIGHT.track_inprogress():
-            await self._serve(services, sink)
-
-
-def _in_format(wire: Format) -> _Generating:
-    return _Generating(lambda services, sink: pipeline.serve(services, wire, sink))
+            await pipeline.serve(services, self._wire, self._start, sink)
 
 
 async def _alive(request: Request) -> JSONResponse:
@@ -53,7 +50,7 @@ async def _alive(request: Request) -> JSONResponse:
 
 
 async def _ready(request: Request) -> JSONResponse:
-    """The database answers and, under `draftline up`, so does its own worker."""
+    """Ready means that the database answers and, under `draftline up`, so does its own worker."""
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")
@@ -68,7 +65,7 @@ async def _ready(request: Request) -> JSONResponse:
     return JSONResponse({"status": "ready"})
 
 
-async def _pulse(request: Request) -> Response:
+async def _live_update(request: Request) -> Response:
     """Whether a page that has `seen` should fetch its live parts. A ticket that has run out is renewed in that way."""
     organisation_id = pulse.organisation_in(request.query_params.get("ticket", ""))
     now = organisation_id and await request.state.services.live_updates.of(organisation_id)
@@ -87,7 +84,7 @@ async def _metrics(request: Request) -> Response:
     # This process's own figures matter most when the database is down.
     with suppress(DraftlineError, TimeoutError):
         async with asyncio.timeout(POOL_METRICS_SECONDS):
-            pools = await request.state.services.books.run(gauges.exposition)
+            pools = await request.state.services.queries.run(gauges.exposition)
     return Response(await asyncio.to_thread(metrics.exposition) + pools, media_type=CONTENT_TYPE_LATEST)
 
 
@@ -108,13 +105,10 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
 
 
 _ROUTES = [
-    Route("/v1/chat/completions", _in_format(chat), methods=["POST"]),
-    Route("/v1/completions", _in_format(completions), methods=["POST"]),
-    Route("/v1/responses", _in_format(responses), methods=["POST"]),
-    Route("/v1/messages", _in_format(anthropic), methods=["POST"]),
-    Route("/v1/messages/count_tokens", _Generating(count_tokens.serve), methods=["POST"]),
+    *(Route(wire.path, _Endpoint(wire, Generation), methods=["POST"]) for wire in GENERATING),
+    Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, count_tokens.start), methods=["POST"]),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
-    Route(pulse.PATH, _pulse),
+    Route(pulse.PATH, _live_update),
     Route("/metrics", _metrics),
     Route("/healthz", _alive),
     Route("/readyz", _ready),

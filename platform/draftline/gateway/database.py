@@ -1,49 +1,53 @@
-"""The gateway's only way to SQL.
+"""The gateway's only way to SQL: threads that each own a connection and work through a queue.
 
-Django's async ORM has no transactions, and outside its own handler nothing renews a dead connection. So one thread
-a process owns one connection, drains a queue, and commits everything that is waiting together.
+Django's async ORM has no transactions, and outside its own handler nothing renews a dead connection. A process has
+two such threads. `Committer`, in `metering/commits.py`, moves requests' money and does nothing else. `Queries` runs
+everything else.
 """
 
 import asyncio
 import logging
 import queue
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
 from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection
 
-from draftline.core import metrics
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
-from draftline.gateway.metering import commits
-from draftline.gateway.metering.commits import Admit, Order, Resize, Settle
-from draftline.usage.models import Receipt
-from draftline_billing.holds import Cover
 
-# Only new work is refused. Resizing and settling are bounded by the requests already admitted.
 MAX_QUEUED = 4096
-MAX_BATCH = 256
 MAX_WAIT_SECONDS = 20
 # A gateway that freezes while it holds wallets' locks loses them after this long.
 IDLE_TRANSACTION_SECONDS = 10
 
-Result = TypeVar("Result")
 logger = logging.getLogger(__name__)
+_sqlite_writer = threading.Lock()
 
 
 @dataclass(slots=True)
-class _Job:
-    work: Order | Callable[[], Any]
-    answer: asyncio.Future[Any]
+class Work:
+    withdrawn: bool = field(default=False, kw_only=True)  # whoever asked for it has given up waiting
 
 
-class Books:
+AnyWork = TypeVar("AnyWork", bound=Work)
+Result = TypeVar("Result")
+
+
+class DatabaseThread(ABC, Generic[AnyWork]):
+    """Work that fails is tried again on a new connection, so it must be safe to do twice."""
+
+    max_batch = 1
+
     def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[tuple[AnyWork, asyncio.Future[Any]] | None] = queue.SimpleQueue()
         self._loop = asyncio.get_running_loop()
-        self._thread = threading.Thread(target=self._drain, name="books", daemon=True)
+        # A daemon, unlike an executor's thread, cannot keep the process alive while the database hangs.
+        self._thread = threading.Thread(target=self._drain, name=type(self).__name__, daemon=True)
         self._thread.start()
 
     async def close(self) -> None:
@@ -51,92 +55,99 @@ class Books:
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join, MAX_WAIT_SECONDS)
 
-    async def run(self, query: Callable[[], Result]) -> Result:
-        """Run a function that uses the ORM. It must be safe to run twice."""
-        self._refuse_when_full()
-        result: Result = await self._submit(query)
-        return result
-
-    async def admit(self, order: Admit) -> Cover:
-        self._refuse_when_full()
-        cover: Cover = await self._submit(order)
-        return cover
-
-    async def resize(self, order: Resize) -> Cover:
-        cover: Cover = await self._submit(order)
-        return cover
-
-    async def settle(self, order: Settle) -> Receipt:
-        receipt: Receipt = await self._submit(order)
-        return receipt
+    @abstractmethod
+    def _do(self, batch: Sequence[AnyWork]) -> list[Any]:
+        """A result for each piece of work. This runs in the thread."""
 
     def _refuse_when_full(self) -> None:
         if self._jobs.qsize() >= MAX_QUEUED:
             raise unavailable("The service is overloaded.")
 
-    async def _submit(self, work: Order | Callable[[], Any]) -> Any:
-        job = _Job(work, self._loop.create_future())
-        self._jobs.put(job)
+    async def _submit(self, work: AnyWork) -> Any:
+        answer = self._loop.create_future()
+        self._jobs.put((work, answer))
         try:
             async with asyncio.timeout(MAX_WAIT_SECONDS):
-                return await job.answer
+                return await answer
         except TimeoutError:
-            # Only giving up withdraws an order. Cancelling does not, so settling survives it.
-            if not callable(work):
-                work.withdrawn = True
+            work.withdrawn = True  # cancelling does not withdraw it, so settling survives that
             raise database_unavailable() from None
 
     def _drain(self) -> None:
+        _connect()  # at once, before pages can use up the server's connections
         stopping = False
         while not (stopping and self._jobs.empty()):
             taken = [self._jobs.get()]
-            while len(taken) < MAX_BATCH and not self._jobs.empty():
+            while len(taken) < self.max_batch and not self._jobs.empty():
                 taken.append(self._jobs.get())
             stopping = stopping or None in taken
-            jobs = [job for job in taken if job is not None]
-            money = [job for job in jobs if not callable(job.work)]
-            queries = [[job] for job in jobs if callable(job.work) and not job.answer.cancelled()]
-            for batch in [money, *queries] if money else queries:
-                results = _work_through([job.work for job in batch])
-                self._loop.call_soon_threadsafe(_answer, batch, results)
+            if jobs := [job for job in taken if job is not None]:
+                batch, answers = zip(*jobs, strict=True)
+                self._loop.call_soon_threadsafe(_answer, answers, self._results(batch))
         connection.close()
 
+    def _results(self, batch: Sequence[AnyWork]) -> list[Any]:
+        """A result or an exception for each piece of work. One that fails takes no other with it."""
+        results = self._attempt(batch)
+        if not isinstance(results, Exception):
+            return results
+        retried: list[Any] = []
+        for work in batch:
+            if not _connect():
+                break
+            result = self._attempt([work])
+            retried.append(_as_outage(result) if isinstance(result, Exception) else result[0])
+        return retried + [database_unavailable() for _ in batch[len(retried) :]]
 
-def _answer(jobs: Sequence[_Job], results: Sequence[Any]) -> None:
-    for job, result in zip(jobs, results, strict=True):
-        if not job.answer.done():
-            (job.answer.set_exception if isinstance(result, Exception) else job.answer.set_result)(result)
-
-
-def _work_through(batch: Sequence[Any]) -> list[Any]:
-    """A result or an exception for each piece of work. One that cannot commit takes no other with it."""
-    results = _attempt(batch)
-    if not isinstance(results, Exception):
-        return results
-    retried: list[Any] = []
-    for work in batch:
+    def _attempt(self, batch: Sequence[AnyWork]) -> list[Any] | Exception:
         if not _connect():
-            break
-        result = _attempt([work])
-        retried.append(_explained(result) if isinstance(result, Exception) else result[0])
-    return retried + [database_unavailable() for _ in batch[len(retried) :]]
+            return database_unavailable()
+        try:
+            return self._do(batch)
+        except Exception as error:
+            connection.close()  # whatever state it is in, the next attempt gets a new one
+            return error
 
 
-def _attempt(batch: Sequence[Any]) -> list[Any] | Exception:
-    if not _connect():
-        return database_unavailable()
-    try:
-        return [batch[0]()] if callable(batch[0]) else _commit(batch)
-    except Exception as error:
-        connection.close()  # whatever state it is in, the next attempt gets a new one
-        return error
+@dataclass(slots=True)
+class _Query(Work):
+    run: Callable[[], Any]
+    writes: bool
 
 
-def _commit(batch: Sequence[Order]) -> list[Any]:
-    with metrics.COMMIT_TIME.time():
-        results = commits.commit(batch)
-    metrics.COMMITTED_ORDERS.inc(len(batch))
-    return results
+class Queries(DatabaseThread[_Query]):
+    """Runs lookups, reports and sweeps, one at a time and in order."""
+
+    async def run(self, function: Callable[[], Result], *, writes: bool = False) -> Result:
+        """Run a function that uses the ORM. Say that it `writes` if it always does."""
+        self._refuse_when_full()
+        query = _Query(function, writes)
+        try:
+            result: Result = await self._submit(query)
+        finally:
+            query.withdrawn = True
+        return result
+
+    def _do(self, batch: Sequence[_Query]) -> list[Any]:
+        [query] = batch
+        with write_turn() if query.writes else nullcontext():
+            return [None if query.withdrawn else query.run()]
+
+
+def write_turn() -> AbstractContextManager[object]:
+    """On SQLite the two threads take turns to write. Its own lock is polled, so busy commits would starve the other."""
+    return _sqlite_writer if connection.vendor == "sqlite" else nullcontext()
+
+
+def is_outage(error: Exception) -> bool:
+    """Whether the same call may succeed later."""
+    return isinstance(error, DraftlineError) and error.status == 503
+
+
+def _answer(answers: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
+    for answer, result in zip(answers, results, strict=True):
+        if not answer.done():
+            (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
 
 
 def _connect() -> bool:
@@ -150,13 +161,8 @@ def _connect() -> bool:
     return True
 
 
-def _explained(error: Exception) -> Exception:
+def _as_outage(error: Exception) -> Exception:
     if isinstance(error, OperationalError | InterfaceError):
         logger.warning("The database failed: %s", error)
         return database_unavailable()
     return error
-
-
-def is_outage(error: Exception) -> bool:
-    """Whether the same call may succeed later."""
-    return isinstance(error, DraftlineError) and error.status == 503

@@ -1,19 +1,19 @@
-"""The connection to whoever sent a request."""
+"""The sink for an HTTP request: reads its body, writes or streams its response, and sees its client leave."""
 
 import asyncio
 import time
 import zlib
-from collections.abc import Callable, Coroutine, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from django.conf import settings
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
+from draftline.accounts import credentials
 from draftline.core.errors import DraftlineError
-from draftline.usage.models import Receipt
-from draftline_billing.money import to_usd
+from draftline.gateway.sink import HungUp, Sink
 
 MAX_BODY_BYTES = 16 << 20
 # A client that neither sends nor reads for this long has hung up. If its gateway dies at the last moment, a lease and a
@@ -22,9 +22,7 @@ STALL_SECONDS = 15.0
 # The first comment commits a stream's status, so a worker has this long to fail with a real one. With the longest wait
 # in the queue it is under the 60 s after which common proxies give up on a silent response.
 KEEP_ALIVE_SECONDS = 5.0
-LARGE_BODY_BYTES = 1 << 19  # parsed in a thread, so that it holds up no stream
 
-Result = TypeVar("Result")
 STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
@@ -32,18 +30,9 @@ STREAM_HEADERS = {
 }
 
 
-class HungUp(Exception):
-    pass
-
-
-class HttpSink:
+class HttpSink(Sink):
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.request_id: str = scope["request_id"]
-        self.path: str = scope["path"]
-        self.headers = Headers(scope=scope)
-        self.more_headers: Mapping[str, str] = {}  # for the response
-        self.log_fields: dict[str, Any] = scope["log_fields"]
-        self.is_streaming = False
+        super().__init__(scope["request_id"], scope["path"], Headers(scope=scope), scope["log_fields"])
         self._scheme = scope["scheme"]
         self._last_sent = 0.0
         self._receive = receive
@@ -56,12 +45,15 @@ class HttpSink:
     def site(self) -> str:
         return settings.PUBLIC_URL or f"{self._scheme}://{self.headers.get('host', 'localhost')}"
 
-    async def parsed(self, parse: Callable[[bytes], Result]) -> Result:
+    def key_hash(self) -> str:
+        return credentials.hash_from_headers(self.headers)
+
+    async def json_body(self) -> bytes:
         body = await self.body()
         kind = self.headers.get("content-type", "").lower().replace('"', "")
         if kind.startswith("multipart/") or "charset=utf-16" in kind or "charset=utf-32" in kind:
             raise _unsupported_media(f"The body is {kind[:100]}. Send JSON in UTF-8.")
-        return await asyncio.to_thread(parse, body) if len(body) > LARGE_BODY_BYTES else parse(body)
+        return body
 
     async def body(self, limit_bytes: int = MAX_BODY_BYTES) -> bytes:
         declared = self.headers.get("content-length", "")
@@ -85,21 +77,10 @@ class HttpSink:
         cause = f"The body is over {limit_bytes >> 20} MiB. Send less."
         raise DraftlineError(cause, status=413, code="request_too_large")
 
-    @property
-    def is_gone(self) -> bool:
-        return self._watch().done()
-
-    async def unless_gone(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        """Run something that is cancelled the moment that the client leaves. It has ended when this returns."""
-        work = asyncio.create_task(coroutine)
-        try:
-            await asyncio.wait([work, self._watch()], return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            if work.cancel():
-                await asyncio.wait([work])
-        if work.cancelled():
-            raise HungUp
-        return work.result()
+    def gone(self) -> asyncio.Future[Any]:
+        if self._disconnection is None:
+            self._disconnection = asyncio.ensure_future(self._receive())
+        return self._disconnection
 
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         await self._start(status, {"content-type": "application/json", "content-length": str(len(body))}, headers)
@@ -129,25 +110,12 @@ class HttpSink:
             if comments is not None:
                 comments.cancel()
 
-    def note_for_log(self, receipt: Receipt) -> None:
-        self.log_fields.update(
-            organisation=receipt.organisation_id,
-            key=receipt.key_id,
-            model=receipt.model,
-            pool=receipt.pool,
-            outcome=receipt.outcome,
-            prompt_tokens=receipt.prompt_tokens,
-            completion_tokens=receipt.completion_tokens,
-            cost=to_usd(receipt.cost_nanos),
-            first_token_ms=receipt.first_token_ms,
-        )
-
     def close(self) -> None:
         if self._disconnection is not None:
             self._disconnection.cancel()
 
     async def _comment_in_silences(self) -> None:
-        """A reader that has stalled takes no comment either. Finding it so saves a timer for each chunk."""
+        """Send keep-alive comments. A stalled reader takes none, which finds it without a timer for each chunk."""
         try:
             while True:
                 if (wait := self._last_sent + KEEP_ALIVE_SECONDS - time.monotonic()) > 0:
@@ -156,22 +124,18 @@ class HttpSink:
                     async with asyncio.timeout(STALL_SECONDS - KEEP_ALIVE_SECONDS):
                         await self.stream(b": keep-alive\n\n")
         except TimeoutError:
-            self._watch().cancel()
-
-    def _watch(self) -> asyncio.Future[Any]:
-        if self._disconnection is None:
-            self._disconnection = asyncio.ensure_future(self._receive())
-        return self._disconnection
+            self.gone().cancel()
 
     async def _start(self, status: int, headers: Mapping[str, str], more: Mapping[str, str] | None) -> None:
         encoded = [
-            (name.encode(), value.encode()) for name, value in {**headers, **self.more_headers, **(more or {})}.items()
+            (name.encode(), value.encode())
+            for name, value in {**headers, **self.response_headers, **(more or {})}.items()
         ]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
 
 
-def _unpacked(body: bytes | bytearray, headers: Headers, limit_bytes: int) -> bytes | bytearray:
-    """No more than a byte past the limit is made, however well the body was packed."""
+def _unpacked(body: bytes | bytearray, headers: Mapping[str, str], limit_bytes: int) -> bytes | bytearray:
+    """The decompressed body, cut a byte past the limit however well it was compressed."""
     coding = headers.get("content-encoding", "identity").strip().lower()
     if coding in ("identity", "", "utf-8") or not body:  # some clients put the character set here
         return body

@@ -1,8 +1,8 @@
-"""What a gateway process knows of keys, models and workers: a moment's snapshot of SQL."""
+"""The gateway's reads from SQL, cached so that their cost does not grow with the number of requests."""
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -13,7 +13,7 @@ from draftline.catalogue.snapshot import FleetSnapshot, Offer, load_fleet
 from draftline.core.errors import DraftlineError
 from draftline.fleet.pools import worker_keys
 from draftline.gateway.callers import Caller, load_caller
-from draftline.gateway.database import Books
+from draftline.gateway.database import Queries
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import pulse
 
@@ -26,19 +26,20 @@ Value = TypeVar("Value")
 
 
 class Lookups:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    """Keys and the fleet, each cached for half a second."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
         self._recent: dict[str, asyncio.Task[Any]] = {}
 
-    async def caller(self, headers: Mapping[str, str]) -> Caller:
-        secret_hash = credentials.hash_from_headers(headers)
-        caller = await self._remembered(secret_hash, partial(load_caller, secret_hash))
+    async def caller(self, secret_hash: str) -> Caller:
+        caller = await self._cached(secret_hash, partial(load_caller, secret_hash))
         if isinstance(caller, str):
             raise credentials.invalid_key(caller)
         return caller
 
     async def fleet(self) -> FleetSnapshot:
-        return await self._remembered("fleet", load_fleet)
+        return await self._cached("fleet", load_fleet)
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
         fleet, allowed = await self.fleet(), caller.allowed_models.values()
@@ -56,13 +57,13 @@ class Lookups:
     async def worker_keys(self, upstream: Upstream) -> list[str]:
         """The keys that a worker may take now. This is never cached, as it is asked when the cached key has failed."""
         with suppress(DraftlineError):
-            return await self._books.run(partial(worker_keys.at, upstream.url, upstream.pool))
+            return await self._queries.run(partial(worker_keys.at, upstream.url, upstream.pool))
         return []
 
-    async def _remembered(self, name: str, load: Callable[[], Value]) -> Value:
-        """Requests that want the same thing at about the same time share one query."""
+    async def _cached(self, name: str, load: Callable[[], Value]) -> Value:
+        """The cached result of `load`. Requests that want the same thing at about the same time share one query."""
         if name not in self._recent:
-            self._recent[name] = asyncio.create_task(self._books.run(load))
+            self._recent[name] = asyncio.create_task(self._queries.run(load))
             self._recent[name].add_done_callback(partial(self._forget_soon, name))
         value: Value = await asyncio.shield(self._recent[name])
         return value
@@ -75,8 +76,10 @@ class Lookups:
 
 
 class LiveUpdates:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+    """Open pages ask whether anything has changed. One query answers all that ask at about the same time."""
+
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
         self._asked_at: dict[int, float] = {}
         self._known: dict[int, str] = {}
         self._read_at = 0.0
@@ -88,6 +91,6 @@ class LiveUpdates:
             if self._read_at < now - LIVE_UPDATE_SECONDS or organisation_id not in self._known:
                 self._asked_at = {pk: at for pk, at in self._asked_at.items() if at > now - _WATCHED_SECONDS}
                 started = time.monotonic()
-                self._known = await self._books.run(partial(pulse.of, list(self._asked_at)))
+                self._known = await self._queries.run(partial(pulse.of, list(self._asked_at)))
                 self._read_at = started
         return self._known.get(organisation_id)

@@ -9,8 +9,8 @@ from django.utils import timezone
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import ContextExceeded, DraftlineError
 from draftline.gateway.callers import Caller
-from draftline.gateway.database import Books
-from draftline.gateway.http_sink import HttpSink
+from draftline.gateway.database import Queries
+from draftline.gateway.sink import Sink
 from draftline.protocol.formats import fields
 from draftline.usage import refusals
 from draftline.usage.models import Refusal
@@ -26,14 +26,14 @@ _CAUSES = {
 }
 
 
-class Refusals:
-    def __init__(self, books: Books) -> None:
-        self._books = books
+class RefusalLog:
+    def __init__(self, queries: Queries) -> None:
+        self._queries = queries
         self._latest: dict[int, deque[Refusal]] = defaultdict(lambda: deque(maxlen=refusals.KEPT))
         self._counts: Counter[refusals.Cell] = Counter()
         self._unwritten: partial[None] | None = None
 
-    def note(self, caller: Caller, offer: Offer | None, sink: HttpSink, error: DraftlineError) -> None:
+    def note(self, caller: Caller, offer: Offer | None, sink: Sink, error: DraftlineError) -> None:
         now = timezone.now()
         model_id, model = (offer.model_id, offer.name) if offer else (0, "")
         minute = now.replace(second=0, microsecond=0)
@@ -54,13 +54,13 @@ class Refusals:
         )
 
     async def write(self) -> None:
-        """What an outage kept from being written goes first."""
+        """Store the refusals noted so far. Those that an outage kept from being stored go first."""
         if self._unwritten is None and self._counts:
             latest = [refusal for its_own in self._latest.values() for refusal in its_own]
             self._unwritten, self._counts = partial(refusals.store, latest, self._counts), Counter()
             self._latest.clear()
         if self._unwritten is not None:
-            await self._books.run(self._unwritten)
+            await self._queries.run(self._unwritten, writes=True)
             self._unwritten = None
 
 

@@ -1,4 +1,4 @@
-"""The long-lived parts of one gateway process."""
+"""The long-lived parts of one gateway process, and its periodic tasks."""
 
 import asyncio
 import logging
@@ -12,11 +12,12 @@ from django.conf import settings
 from draftline.core.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
-from draftline.gateway.database import Books, is_outage
+from draftline.gateway.database import Queries, is_outage
 from draftline.gateway.generation.prefixes import Prefixes
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
-from draftline.gateway.refusals import WRITE_SECONDS, Refusals
+from draftline.gateway.metering.commits import Committer
+from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
 from draftline.gateway.routing.router import Router
 from draftline.protocol.worker.client import WorkerClient
 from draftline.usage import settling
@@ -30,13 +31,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Services:
-    books: Books
+    committer: Committer
+    queries: Queries
     lookups: Lookups
     counters: Counters
     limits: RateLimiter
     prefixes: Prefixes
     live_updates: LiveUpdates
-    refusals: Refusals
+    refusals: RefusalLog
     router: Router
     workers: WorkerClient
     running: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -46,19 +48,20 @@ class Services:
 
 @asynccontextmanager
 async def start_services() -> AsyncIterator[Services]:
-    books, counters = Books(), Counters(settings.REDIS_URL)
-    lookups = Lookups(books)
+    committer, queries, counters = Committer(), Queries(), Counters(settings.REDIS_URL)
+    lookups = Lookups(queries)
     workers = WorkerClient(lookups.worker_keys)
-    router = Router(books, lookups, counters, workers)
-    limits, prefixes = RateLimiter(counters), Prefixes(counters.redis)
+    router = Router(queries, lookups, counters, workers)
+    limits, prefixes, live_updates = RateLimiter(counters), Prefixes(counters.redis), LiveUpdates(queries)
     services = Services(
-        books, lookups, counters, limits, prefixes, LiveUpdates(books), Refusals(books), router, workers
+        committer, queries, lookups, counters, limits, prefixes, live_updates, RefusalLog(queries), router, workers
     )
     async with AsyncExitStack() as stack:
-        for part in (books, counters, workers, router):
+        stack.push_async_callback(lambda: asyncio.gather(committer.close(), queries.close()))
+        for part in (counters, workers, router):
             stack.push_async_callback(part.close)
         for seconds, chore in (
-            (SWEEP_SECONDS, lambda: books.run(settling.sweep)),
+            (SWEEP_SECONDS, lambda: queries.run(settling.sweep)),
             (SLOT_LEASE_SECONDS / 3, counters.renew),
             (WRITE_SECONDS, services.refusals.write),
             (WATCH_SECONDS, router.watch_workers),

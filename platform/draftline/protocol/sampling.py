@@ -24,4 +24,5 @@ EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")  # of reasoning, 
 
 
 def is_neutral(name: str, value: float) -> bool:
-    return value == NEUTRAL_SAMPLING.get(name) or (name == "top_k" and value == 0)
+    """Whether a value asks for nothing, and so is no reason to refuse a request. Any temperature asks for something."""
+    return name != "temperature" and (value == NEUTRAL_SAMPLING.get(name) or (name == "top_k" and value == 0))

@@ -11,6 +11,7 @@ from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.prices import Tokens
 
+Json = dict[str, Any]
 Prompt = str | list[int]
 
 LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
@@ -22,6 +23,11 @@ class ToolCall(Struct, frozen=True):
     arguments: str  # JSON, unless a model wrote it badly
 
 
+def call_json(call_id: str, name: str, arguments: str) -> Json:
+    """A tool call in the chat format's shape."""
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
 def is_json_object(written: str) -> bool:
     """Checks the text without building the object, which for megabytes of brackets would take seconds."""
     try:
@@ -31,9 +37,29 @@ def is_json_object(written: str) -> bool:
         return False
 
 
+def as_object(written: str) -> str:
+    """A call's arguments as a JSON object. Templates and clients parse them, and one bad call must not end a chat."""
+    if is_json_object(written):
+        return written
+    return msgspec.json.encode({"INVALID_JSON": written} if written.strip() else {}).decode()
+
+
+class Text(Struct, frozen=True, array_like=True, gc=False):
+    text: str
+
+
+Part = Text  # what a message's content can be made of
+Content = tuple[Part, ...]
+
+
+def text_of(content: Content) -> str:
+    """The text of the parts, each on a line of its own."""
+    return content[0].text if len(content) == 1 else "\n".join([part.text for part in content])
+
+
 class Message(Struct, frozen=True):
     role: Literal["system", "user", "assistant", "tool"]
-    content: str
+    content: Content
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
     call_id: str = ""  # of the call that a tool's message answers
@@ -43,20 +69,31 @@ class Message(Struct, frozen=True):
 class Tool(Struct, frozen=True, omit_defaults=True):
     name: str
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Json | None = None
     strict: bool | None = None
 
 
 class Toolbox(Struct, frozen=True):
+    """The tools that a model is offered, and how it must use them."""
+
     tools: Sequence[Tool] = ()
     choice: Literal["auto", "none", "required"] = "auto"
     forced: str = ""  # with "required", the one tool to call
     parallel: bool | None = None
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class BaseRequest(Struct, frozen=True, kw_only=True):
+    """What the pipeline reads of a request, whatever its operation."""
+
     model: str
     stream: bool = False
+    user: str = ""
+    speculation_off: bool = False  # which may send it to other pools
+
+
+class Request(BaseRequest, frozen=True, kw_only=True):
+    """A request to generate text."""
+
     repeats_answer: bool = False  # its format's last events hold the whole answer again
     # A chat has messages, and a plain completion has prompts.
     messages: Sequence[Message] = ()
@@ -64,7 +101,7 @@ class Request(Struct, frozen=True, kw_only=True):
     continues: bool = False  # the answer carries on from the last message, which is the assistant's
     echo: bool = False
     toolbox: Toolbox = Toolbox()
-    response_format: dict[str, Any] | None = None  # in the chat format's shape
+    response_format: Json | None = None  # in the chat format's shape
 
     n: int = 1
     copies: int = 1  # how many times the response repeats each choice
@@ -77,10 +114,8 @@ class Request(Struct, frozen=True, kw_only=True):
     effort: str = ""
     thinking_budget: int | None = None  # in tokens, for each choice
     hides_reasoning: bool = False
-    speculation_off: bool = False
     relaxed_top_k: int | None = None
     marks_drafts: bool = False
-    user: str = ""
     conversation: str = ""  # the client's own name for it
 
     @property
@@ -109,7 +144,7 @@ class CallDelta(Struct):
     name: str = ""
 
 
-class Speculation(Struct, frozen=True):
+class DraftCounts(Struct, frozen=True):
     steps: int
     drafted: int
     accepted: int
@@ -120,7 +155,7 @@ class Event(Struct):
 
     choice: int | None = 0  # None in a chunk that has only counts
     text: str = ""
-    accepted_text: str = ""  # the beginning of that which the drafter had guessed, if marks were asked for
+    accepted_text: str = ""  # the start of `text` that came from the drafter, if marks were asked for
     reasoning: str = ""
     calls: Sequence[CallDelta] = ()
     logprobs: Sequence[Logprob] = ()
@@ -129,10 +164,10 @@ class Event(Struct):
     finish_reason: str = ""  # one of `End`'s
     is_mid_call: bool = False  # it finished, but the arguments of one of its calls are not whole
     stop_sequence: str | None = None
-    tokens: Tokens | None = None  # the running counts, of which 0 may stand for none
-    states_cached: bool = False  # or their `cached` is 0 only because the worker did not say
+    tokens: Tokens | None = None  # the running counts, in which 0 may mean "not given"
+    states_cached: bool = False  # whether the worker gave `tokens.cached`
     reasoning_tokens: int = 0
-    speculation: Speculation | None = None
+    speculation: DraftCounts | None = None
 
 
 class End(Struct, frozen=True):
@@ -140,6 +175,10 @@ class End(Struct, frozen=True):
 
     reason: str  # stop, length, tool_calls or content_filter
     stop_sequence: str | None = None
+
+    @property
+    def is_cut(self) -> bool:
+        return self.reason in ("length", "content_filter")
 
 
 class Writer(Protocol):
@@ -154,21 +193,3 @@ class Writer(Protocol):
     def stream_error(self, error: DraftlineError) -> bytes: ...
 
     def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes: ...
-
-
-class Format(Protocol):
-    """What each wire format's module provides."""
-
-    # The format's own names for the chat format's fields, where they differ.
-    FIELD_NAMES: Mapping[str, str]
-
-    def parse(self, body: bytes, request_id: str) -> tuple[Request, Writer]: ...
-
-    def error_body(self, error: DraftlineError) -> bytes: ...
-
-
-def as_object(written: str) -> str:
-    """Chat templates and Anthropic's clients parse a call's arguments. One bad call must not end a conversation."""
-    if is_json_object(written):
-        return written
-    return msgspec.json.encode({"INVALID_JSON": written} if written.strip() else {}).decode()

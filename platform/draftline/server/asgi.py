@@ -13,7 +13,8 @@ from draftline.core import json_codec, logs
 from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.core.request_ids import new_request_id
 from draftline.gateway import app as gateway
-from draftline.gateway.http_sink import HttpSink, HungUp
+from draftline.gateway.http_sink import HttpSink
+from draftline.gateway.sink import HungUp
 from draftline.server import access_log
 from draftline.server.spool import Spool
 
@@ -94,7 +95,7 @@ class Application:
         async def keep(message: Message) -> None:
             spool.keep(message)
 
-        scope["has_client_left"] = lambda: client.is_gone  # a long download asks between its pieces
+        scope["has_client_left"] = lambda: client.gone().done()  # a long download asks between its pieces
         with closing(Spool()) as spool, closing(client):
             sending = asyncio.create_task(spool.pass_on(send))
             try:

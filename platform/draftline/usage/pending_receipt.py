@@ -1,3 +1,5 @@
+"""A receipt in the making. A hold carries a copy, in case its gateway dies."""
+
 from typing import Any
 
 import msgspec
@@ -9,7 +11,7 @@ from draftline_billing.prices import Tokens
 
 
 class PendingReceipt(msgspec.Struct, kw_only=True):
-    """A receipt in the making: what is known of a request so far."""
+    """What is known of a request so far, under the names of `Receipt`'s fields."""
 
     request_id: str
     response_id: str
@@ -19,11 +21,11 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
     model: str
     user: str
     streamed: bool
-    sampling: dict[str, Any]
     input_price_nanos: int
     cached_input_price_nanos: int
     output_price_nanos: int
 
+    sampling: dict[str, Any] = {}
     tag: str = ""
     pool: str = ""  # set once a worker has the request
     outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
@@ -55,7 +57,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
         self.prompt_tokens, self.completion_tokens, self.cached_tokens = tokens.prompt, tokens.completion, tokens.cached
 
     def forget_answer(self) -> None:
-        """A worker has failed, and what it did is not to be charged for."""
+        """Forget the counts and timings of a worker that has failed, so that they are not charged."""
         self.count(Tokens())
         self.reasoning_tokens = self.decode_tokens = self.steps = self.drafted = self.accepted = 0
         self.first_token_ms, self.decode_ms = None, 0

@@ -88,7 +88,7 @@ def test_a_request_waits_for_credit_that_others_hold_and_then_gets_429(penniless
     worker.script.pause_after = 1
     first = penniless.chat(stream=True)
     with monkeypatch.context() as patch:
-        patch.setattr("draftline.gateway.admission.WAIT_SECONDS", 0.3)
+        patch.setattr("draftline.gateway.metering.admission.WAIT_SECONDS", 0.3)
         refused = penniless.chat()
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     with ThreadPoolExecutor() as threads:

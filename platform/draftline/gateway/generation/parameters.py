@@ -7,26 +7,16 @@ from msgspec.structs import replace
 
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import unsupported
-from draftline.protocol.sampling import EFFORTS
+from draftline.protocol.sampling import EFFORTS, is_neutral
 from draftline.protocol.types import Request
 from draftline.protocol.worker.errors import needs_its_drafter
 
-# Values that ask for nothing, and so are no reason to refuse a request.
-_NEUTRAL = {
-    "top_p": (1,),
-    "top_k": (-1, 0),
-    "min_p": (0,),
-    "frequency_penalty": (0,),
-    "presence_penalty": (0,),
-    "repetition_penalty": (1,),
-}
-
 
 def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> Request:
-    """Refuses what would change the answer but cannot be honoured."""
+    """The request with its model's defaults. Refuses what would change the answer but cannot be honoured."""
     traits, toolbox = offer.traits, request.toolbox
     asked = {
-        **{name: value not in _NEUTRAL.get(name, ()) for name, value in request.sampling.items()},
+        **{name: not is_neutral(name, value) for name, value in request.sampling.items()},
         "n": request.n > 1,
         "stop": request.stop,
         "logit_bias": request.logit_bias,
@@ -61,7 +51,7 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
 
 
 def for_receipt(request: Request) -> dict[str, Any]:
-    """Stop strings, schemas and tools are the client's own text, so a receipt says only that they were there."""
+    """The settings for a receipt. Of stop strings, schemas and tools, the client's own text, it gets no words."""
     toolbox, n = request.toolbox, request.n * request.copies
     settings = {
         "max_tokens": request.max_tokens,
@@ -80,7 +70,7 @@ def for_receipt(request: Request) -> dict[str, Any]:
 
 
 def _nearest(effort: str, known: tuple[str, ...]) -> str:
-    """A chat template may refuse a level that it does not know. Of two that are as near, the higher is taken."""
+    """The nearest effort that the chat template knows, and the higher of two: it may refuse any other."""
     if not (effort and known):
         return ""
     return min(known, key=lambda level: abs(EFFORTS.index(level) - EFFORTS.index(effort) - 0.1))

@@ -32,7 +32,7 @@ return known
 """
 
 
-class _Text:
+class _HashedText:
     def __init__(self, text: bytes, salt: bytes) -> None:
         self.size = len(text)
         self.hashes: list[bytes] = []
@@ -46,13 +46,13 @@ class _Text:
             self.ends.append(end)
 
     async def known_bytes(self) -> int:
-        """The texts part somewhere before the next prefix's end. The customer gets the benefit of that doubt."""
+        """How much had been sent before, rounded up to the next prefix's end in the customer's favour."""
         known = max(self.known_here, await self.known_in_redis or 0)
         return known and [*self.ends, self.size][known + 1]
 
 
 class Prefixes:
-    """In Redis, as the next request may reach another process; and here too, for when there is no Redis."""
+    """Keeps hashes in Redis, as the next request may reach another process, and here too, in case there is none."""
 
     def __init__(self, redis: RedisScripts) -> None:
         self._redis = redis
@@ -66,8 +66,8 @@ class Prefixes:
         prompts: Sequence[Sequence[object]] = [[prompt] for prompt in request.prompts] or [chat]
         return [[self._add(json_codec.encode(part), salt) for part in parts] for parts in prompts]
 
-    def _add(self, encoded: bytes, salt: bytes) -> _Text:
-        text, here = _Text(encoded, salt), self._here
+    def _add(self, encoded: bytes, salt: bytes) -> _HashedText:
+        text, here = _HashedText(encoded, salt), self._here
         text.known_here = len(list(takewhile(here.__contains__, text.hashes)))
         for each in reversed(text.hashes):  # the longest are forgotten first
             here[each] = None
@@ -79,7 +79,7 @@ class Prefixes:
         return text
 
 
-Prompts = list[list[_Text]]
+Prompts = list[list[_HashedText]]
 
 
 async def known_shares(prompts: Prompts) -> list[float]:

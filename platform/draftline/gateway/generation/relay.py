@@ -1,4 +1,4 @@
-"""Passes a worker's output on for as long as it is paid for, and keeps the request's record."""
+"""Passes a worker's output on for as long as the hold covers it, and notes its counts and timings for the receipt."""
 
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -48,9 +48,7 @@ class Relay:
         self._sent = time.perf_counter()
         self._first: tuple[float, int] | None = None  # when the first tokens came, and how many
         self._timed_tokens = 0
-        self._pending.pool = upstream.pool
         self._pending.drafter = "" if self._pending.speculation_mode == "off" else upstream.drafter
-        self._pending.queue_ms = _milliseconds(self._sent - arrived)
 
     async def run(self, batches: AsyncIterator[list[Event]], deliver: Deliver) -> list[End]:
         async for events in batches:
@@ -148,7 +146,10 @@ class Relay:
         return True
 
     def _count(self, event: Event) -> bool:
-        """With several choices, a count is of one choice or of all, and only its place in the stream tells which."""
+        """Give an event to the counter. Returns whether it is within the request's lengths.
+
+        With several choices, a worker's count is of one choice or of all, and only its place in the stream tells which.
+        """
         index, count, ends = event.choice, event.tokens, self._ends
         if self._choices == 1:
             return self._counter.add(0, event, has_ended=bool(ends))

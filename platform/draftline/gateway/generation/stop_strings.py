@@ -8,7 +8,7 @@ WORKER_LIMIT = 4  # a stock vLLM refuses more
 
 
 def are_left_to_worker(request: Request, *, may_reason: bool) -> bool:
-    """A worker stops at the very token, but it searches all its output: reasoning and tool calls too."""
+    """Whether the worker applies them. It stops at the very token, but it searches reasoning and tool calls too."""
     if request.prompts:
         # Only the worker knows where an echo of token ids ends.
         return len(request.stop) <= WORKER_LIMIT or (request.echo and not isinstance(request.prompts[0], str))
@@ -17,7 +17,7 @@ def are_left_to_worker(request: Request, *, may_reason: bool) -> bool:
 
 
 def matchers(request: Request) -> list["Matcher"]:
-    """One for each choice."""
+    """A matcher for each choice."""
     echoed = [len(prompt) * request.echo for prompt in request.prompts] or [0]
     return [Matcher(request.stop, characters) for characters in echoed for _ in range(request.n)]
 
@@ -57,7 +57,7 @@ class Matcher:
         return passed + self._release() if event.text else passed
 
     def flush(self) -> list[Event]:
-        """The text has ended or been interrupted, so what was kept back begins no stop string."""
+        """Release what was kept back. The text has ended or been interrupted, so that begins no stop string."""
         held, self._held, self._tail = self._held, [], ""
         return held
 

@@ -17,7 +17,7 @@ MAX_TEMPLATE_TOKENS = 4096  # the most that a chat template is believed to add t
 
 
 class Lengths(NamedTuple):
-    """For each choice."""
+    """The limits on each choice, in tokens."""
 
     context: int
     asked: int  # the client's `max_tokens`
@@ -141,7 +141,7 @@ class TokenCounter:
         self._waived += max(0, choice.likely - choice.counted - choice.uncounted_chunks)
 
     def total(self, count: Tokens, event: Event) -> None:
-        """The worker's sum over several choices, once all have ended."""
+        """Take the worker's sum over several choices, once all have ended."""
         context = self._lengths.context
         if max(1, sum(self._prompts)) <= count.prompt <= context * len(self._prompts):
             self._prompt_likely = self._prompt_at_most = count.prompt
@@ -157,7 +157,7 @@ class TokenCounter:
         return min(self._lengths.told, self._lengths.context - prompt)
 
     def _may_overflow(self, index: int, tokens: int) -> bool:
-        """A prompt is refused as too long only if it has the bytes for that."""
+        """Whether a prompt has the bytes for this many tokens. Only then is it refused as too long."""
         return tokens <= self._sizes[index // self._n].bytes + MAX_TEMPLATE_TOKENS
 
     def _count_prompt(self, index: int, count: Tokens) -> None:
@@ -187,7 +187,7 @@ def _is_credible(count: int, lengths: Lengths, *choices: _Choice) -> bool:
 
 
 def _reasoning_after(choice: _Choice, event: Event, likely: int) -> float:
-    """The worker's figure if it has one. Else reasoning gets its share of the tokens that it came with."""
+    """A choice's reasoning tokens after an event: the worker's figure, or else reasoning's share of the bytes."""
     if event.reasoning_tokens:
         return event.reasoning_tokens
     if event.reasoning:

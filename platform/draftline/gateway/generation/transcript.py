@@ -3,11 +3,10 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from draftline.core import json_codec
-from draftline.gateway.database import Books
-from draftline.protocol.types import Event, Request
+from draftline.gateway.database import Queries
+from draftline.protocol.types import Event, Json, Request, call_json
 from draftline.protocol.worker import bodies
 from draftline.tuning import exchanges
 from draftline.usage.pending_receipt import PendingReceipt
@@ -22,29 +21,29 @@ logger = logging.getLogger(__name__)
 
 
 class Transcript:
-    """Of the first choice."""
+    """Only the first choice is kept."""
 
-    def __init__(self, request: Request, prompts: list[bodies.Fields]) -> None:
+    def __init__(self, request: Request, prompts: list[Json]) -> None:
         self._request, self._prompts = request, prompts
         self._events: list[Event] = []
         self._bytes = 0
 
-    def hear(self, events: Sequence[Event]) -> None:
+    def add(self, events: Sequence[Event]) -> None:
         for event in events:
             if event.choice == 0 and self._bytes <= exchanges.MAX_BYTES:
                 self._events.append(Event(text=event.text, reasoning=event.reasoning, calls=event.calls))
                 self._bytes += event.size
 
-    async def keep(self, books: Books, pending: PendingReceipt) -> None:
-        """The request has been paid for, so it is answered whatever happens here."""
+    async def keep(self, queries: Queries, pending: PendingReceipt) -> None:
+        """Store it. The request has been paid for, so it is answered whatever happens here."""
         try:
             request, answer = (json_codec.encode(part) for part in (self._asked(), self._answered()))
             of = pending.organisation_id, pending.request_id, pending.model_id, pending.model
-            await books.run(partial(exchanges.keep, *of, request, answer))
+            await queries.run(partial(exchanges.keep, *of, request, answer), writes=True)
         except Exception as error:  # its message might quote the text
             logger.warning("The request's text could not be kept (%s).", type(error).__name__)
 
-    def _asked(self) -> dict[str, Any]:
+    def _asked(self) -> Json:
         request = self._request
         relaxed = {"relaxed": True} if request.relaxed_top_k else {}
         if request.prompts:
@@ -52,12 +51,12 @@ class Transcript:
         fields = bodies.generation(request, self._prompts, cache_salt="")
         return {name: fields[name] for name in _FIELDS if name in fields} | relaxed
 
-    def _answered(self) -> dict[str, Any]:
-        message: dict[str, Any] = {"role": "assistant", "content": "".join(event.text for event in self._events)}
+    def _answered(self) -> Json:
+        message: Json = {"role": "assistant", "content": "".join(event.text for event in self._events)}
         if reasoning := "".join(event.reasoning for event in self._events):
             message["reasoning_content"] = reasoning
-        calls: dict[int, dict[str, Any]] = {}
+        calls: dict[int, Json] = {}
         for delta in (delta for event in self._events for delta in event.calls):
-            opened = {"id": delta.id, "type": "function", "function": {"name": delta.name, "arguments": ""}}
+            opened = call_json(delta.id, delta.name, "")
             calls.setdefault(delta.index, opened)["function"]["arguments"] += delta.arguments
         return message | ({"tool_calls": list(calls.values())} if calls else {})

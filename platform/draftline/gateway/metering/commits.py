@@ -1,11 +1,14 @@
-"""What requests ask of the books, and how any number of such orders become one transaction."""
+"""The thread that commits money. It takes, resizes and settles holds, and all that wait share one transaction."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Any
 
 from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
+from draftline.core import metrics
 from draftline.core.errors import DraftlineError
+from draftline.gateway.database import DatabaseThread, Work, write_turn
 from draftline.usage import settling
 from draftline.usage.models import Receipt
 from draftline.usage.settling import Facts
@@ -15,11 +18,9 @@ from draftline_billing.journal import Journal, open_journal
 
 
 @dataclass(slots=True)
-class _ForRequest:
+class HoldChange(Work):
     wallet_id: int
     facts: Facts
-    # Set when the request gave up waiting, and told its client that it had failed.
-    withdrawn: bool = field(default=False, kw_only=True)
 
     @property
     def request_id(self) -> str:
@@ -31,73 +32,94 @@ class _ForRequest:
 
 
 @dataclass(slots=True)
-class Admit(_ForRequest):
+class Admit(HoldChange):
     least_nanos: int
     wanted_nanos: int
 
 
 @dataclass(slots=True)
-class Resize(_ForRequest):
+class Resize(HoldChange):
     wanted_nanos: int
     used_nanos: int
 
 
 @dataclass(slots=True)
-class Settle(_ForRequest):
+class Settle(HoldChange):
     @property
     def final_facts(self) -> Facts:
+        """A request that gave up waiting has told its client that it failed, so it is free."""
         return {**self.facts, **settling.failure("overloaded")} if self.withdrawn else self.facts
 
 
-Order = Admit | Resize | Settle
+class Committer(DatabaseThread[HoldChange]):
+    max_batch = 256
+
+    async def admit(self, change: Admit) -> Cover:
+        self._refuse_when_full()  # resizing and settling are bounded by the requests already admitted
+        cover: Cover = await self._submit(change)
+        return cover
+
+    async def resize(self, change: Resize) -> Cover:
+        cover: Cover = await self._submit(change)
+        return cover
+
+    async def settle(self, change: Settle) -> Receipt:
+        receipt: Receipt = await self._submit(change)
+        return receipt
+
+    def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
+        with metrics.COMMIT_TIME.time(), write_turn():
+            results = commit(batch)
+        metrics.COMMITTED_ORDERS.inc(len(batch))
+        return results
 
 
-def commit(orders: Sequence[Order]) -> list[Cover | Receipt | DraftlineError]:
-    """A result for each order. Carrying an order out again, as after a lost commit, changes nothing more."""
+def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineError]:
+    """Make the changes in one transaction. Making one again, as after a commit whose answer was lost, does nothing."""
     results: dict[int, Cover | Receipt | DraftlineError] = {}
-    wallet_ids, spenders = {order.wallet_id for order in orders}, {order.spender for order in orders}
-    with open_journal(wallet_ids, {order.request_id for order in orders}, spenders) as journal:
+    wallet_ids, spenders = {change.wallet_id for change in changes}, {change.spender for change in changes}
+    with open_journal(wallet_ids, {change.request_id for change in changes}, spenders) as journal:
         # Credit that comes free goes first to running requests, and only then to new ones.
-        settles = {index: order.final_facts for index, order in enumerate(orders) if isinstance(order, Settle)}
+        settles = {index: change.final_facts for index, change in enumerate(changes) if isinstance(change, Settle)}
         results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
-        results.update((index, _resize(journal, o)) for index, o in enumerate(orders) if isinstance(o, Resize))
-        admissions = {index: order for index, order in enumerate(orders) if isinstance(order, Admit)}
+        results.update((index, _resize(journal, c)) for index, c in enumerate(changes) if isinstance(c, Resize))
+        admissions = {index: change for index, change in enumerate(changes) if isinstance(change, Admit)}
         results.update(zip(admissions, _admit(journal, list(admissions.values())), strict=True))
-    return [results[index] for index in range(len(orders))]
+    return [results[index] for index in range(len(changes))]
 
 
-def _resize(journal: Journal, order: Resize) -> Cover:
+def _resize(journal: Journal, change: Resize) -> Cover:
     return holds.resize(
         journal,
-        order.request_id,
-        wanted_nanos=order.wanted_nanos,
-        used_nanos=order.used_nanos,
-        notes=order.facts,
+        change.request_id,
+        wanted_nanos=change.wanted_nanos,
+        used_nanos=change.used_nanos,
+        notes=change.facts,
     )
 
 
-def _admit(journal: Journal, orders: Sequence[Admit]) -> list[Cover | DraftlineError]:
-    if not orders:
+def _admit(journal: Journal, changes: Sequence[Admit]) -> list[Cover | DraftlineError]:
+    if not changes:
         return []
     # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
-    usable = credentials.usable_among({order.facts["key_id"] for order in orders})
-    return [_take(journal, order) if order.facts["key_id"] in usable else _unusable(order) for order in orders]
+    usable = credentials.usable_among({change.facts["key_id"] for change in changes})
+    return [_take(journal, change) if change.facts["key_id"] in usable else _unusable(change) for change in changes]
 
 
-def _unusable(order: Admit) -> DraftlineError:
-    key = ApiKey.objects.get(pk=order.facts["key_id"])
+def _unusable(change: Admit) -> DraftlineError:
+    key = ApiKey.objects.get(pk=change.facts["key_id"])
     return credentials.invalid_key(credentials.why_unusable(key) or "This API key had expired. Try again.")
 
 
-def _take(journal: Journal, order: Admit) -> Cover:
-    if order.withdrawn:
+def _take(journal: Journal, change: Admit) -> Cover:
+    if change.withdrawn:
         return Cover(None, 0)
     return holds.take(
         journal,
-        order.wallet_id,
-        order.request_id,
-        least_nanos=order.least_nanos,
-        wanted_nanos=order.wanted_nanos,
-        notes=order.facts,
-        spender=order.spender,
+        change.wallet_id,
+        change.request_id,
+        least_nanos=change.least_nanos,
+        wanted_nanos=change.wanted_nanos,
+        notes=change.facts,
+        spender=change.spender,
     )

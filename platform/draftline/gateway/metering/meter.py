@@ -9,9 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.database import Books, is_outage
-from draftline.gateway.metering.commits import Admit, Resize, Settle
-from draftline.protocol.types import Request
+from draftline.gateway.database import is_outage
+from draftline.gateway.metering.commits import Admit, Committer, Resize, Settle
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.holds import LEASE_SECONDS, Cover
@@ -33,14 +32,23 @@ logger = logging.getLogger(__name__)
 
 
 class Meter:
-    def __init__(self, books: Books, wallet_id: int, price: Price, pending: PendingReceipt, request: Request) -> None:
+    def __init__(
+        self,
+        committer: Committer,
+        wallet_id: int,
+        price: Price,
+        pending: PendingReceipt,
+        choices: int,
+        max_tokens: int | None,
+    ) -> None:
+        """`max_tokens` is the most output of each choice, or None for no limit."""
         self.price = price
         self.pending = pending
         self.tightest = "balance"  # of the limits on the hold, when it was last resized
-        self._books = books
+        self._committer = committer
         self._wallet_id = wallet_id
-        self._choices = request.choices
-        self._max_tokens = None if request.max_tokens is None else max(1, request.max_tokens) * request.choices
+        self._choices = choices
+        self._max_tokens = None if max_tokens is None else max_tokens * choices
         self._held_nanos = 0  # never more than the database holds, even while a resize is on its way
         self._wanted_nanos = 0
         self._slides = True
@@ -56,9 +64,16 @@ class Meter:
             completion = max(tokens.completion, min(completion, self._max_tokens))
         return self.price.hold_nanos(Tokens(tokens.prompt, completion, tokens.cached))
 
+    def least_for(self, prompt_tokens: int) -> int:
+        """The smallest hold that is worth taking: for the prompt, and one token of output if there is to be any."""
+        return self.price.hold_nanos(Tokens(prompt_tokens, completion=0 if self._max_tokens == 0 else 1))
+
     async def open(self, prompt_tokens: int, *, least_nanos: int) -> Cover:
+        """Try to take the first hold."""
         self._wanted_nanos = self.ahead_of(Tokens(prompt_tokens))
-        cover = await self._books.admit(Admit(self._wallet_id, self.pending.facts(), least_nanos, self._wanted_nanos))
+        cover = await self._committer.admit(
+            Admit(self._wallet_id, self.pending.facts(), least_nanos, self._wanted_nanos)
+        )
         if cover.held_nanos is not None:
             self._held_nanos = cover.held_nanos
             self._renew_later()
@@ -97,12 +112,12 @@ class Meter:
             self._renewal.cancel()
         if self.pending.stopped_by == "credit":
             self.pending.ran_out = self.tightest
-        order = Settle(self._wallet_id, self.pending.facts())
+        change = Settle(self._wallet_id, self.pending.facts())
         try:
-            return await _through_an_outage(lambda: self._books.settle(order))
+            return await _through_an_outage(lambda: self._committer.settle(change))
         except Exception as error:
             # The lease now runs out, and a sweep writes the request off.
-            logger.error("Request %s could not be settled.", order.request_id, exc_info=not is_outage(error))
+            logger.error("Request %s could not be settled.", change.request_id, exc_info=not is_outage(error))
             message = "The request could not be settled. It is free, unless its receipt at /v1/generation shows a cost."
             raise DraftlineError(message, status=503, code="overloaded", headers={"retry-after": "2"}) from None
 
@@ -128,7 +143,7 @@ class Meter:
         return result
 
     def _start_resize(self, wanted_nanos: int) -> asyncio.Task[Cover | Exception]:
-        """One at a time, so that answers cannot cross."""
+        """Start a resize, or return the one that is running: with two at once, their answers could cross."""
         if self._resizing is None:
             self._wanted_nanos = wanted_nanos
             self._held_nanos = min(self._held_nanos, wanted_nanos)
@@ -138,7 +153,9 @@ class Meter:
     async def _resize(self, wanted_nanos: int) -> Cover | Exception:
         used_nanos = self.price.cost_nanos(self.pending.tokens)
         try:
-            cover = await self._books.resize(Resize(self._wallet_id, self.pending.facts(), wanted_nanos, used_nanos))
+            cover = await self._committer.resize(
+                Resize(self._wallet_id, self.pending.facts(), wanted_nanos, used_nanos)
+            )
         except Exception as error:
             return error  # it matters only to a caller that is waiting for the credit
         finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded
-from draftline.protocol.types import Message, Prompt, Request
+from draftline.protocol.types import Message, Prompt, Request, text_of
 
 # Generous allowances for what a chat template adds: a default system prompt, the marks round each message, and the
 # instructions for calling tools. A plain prompt gains at most a few special tokens.
@@ -20,6 +20,8 @@ Ask = Callable[[int], Awaitable[int | None]]  # from a prompt's place in the req
 
 @dataclass(slots=True)
 class Size:
+    """One prompt's length in tokens."""
+
     at_most: int
     likely: int  # what is fair to charge for
     is_exact: bool = False
@@ -27,11 +29,13 @@ class Size:
 
 
 class PromptSize:
-    def __init__(self, request: Request, context_length: int, ask: Ask) -> None:
+    """Starts as an estimate from the prompts' bytes. `count` asks a worker."""
+
+    def __init__(self, sizes: list[Size], context_length: int, ask: Ask) -> None:
+        self.each = sizes
         self._context_length = context_length
         self._ask = ask
         self._has_asked = False
-        self.each = [self._plain(prompt) for prompt in request.prompts] or [self._chat(request)]
 
     @property
     def at_most(self) -> int:
@@ -66,32 +70,34 @@ class PromptSize:
                 check_fits(counted, self._context_length)
                 size.at_most, size.likely, size.is_exact = counted, counted, True
 
-    def _plain(self, prompt: Prompt) -> Size:
-        if isinstance(prompt, str):
-            return self._estimate(len(prompt.encode()), SPECIAL_TOKENS)
-        check_fits(len(prompt), self._context_length)
-        return Size(len(prompt), len(prompt), is_exact=True, bytes=len(prompt) * TYPICAL_BYTES_A_TOKEN)
 
-    def _chat(self, request: Request) -> Size:
-        allowance = TEMPLATE_TOKENS + TEMPLATE_TOKENS_A_MESSAGE * len(request.messages)
-        if tools := request.toolbox.tools:
-            allowance += TEMPLATE_TOKENS_FOR_TOOLS + TEMPLATE_TOKENS_A_MESSAGE * len(tools)
-        return self._estimate(prompt_bytes(request), allowance)
-
-    def _estimate(self, size: int, allowance: int) -> Size:
-        # No token is shorter than a byte, and a prompt that fills the context is refused.
-        at_most = min(size + allowance, self._context_length - 1)
-        return Size(at_most, min(at_most, size // TYPICAL_BYTES_A_TOKEN + 1), bytes=size)
+def plain_size(prompt: Prompt, context_length: int) -> Size:
+    if isinstance(prompt, str):
+        return _estimate(len(prompt.encode()), SPECIAL_TOKENS, context_length)
+    check_fits(len(prompt), context_length)
+    return Size(len(prompt), len(prompt), is_exact=True, bytes=len(prompt) * TYPICAL_BYTES_A_TOKEN)
 
 
-def prompt_bytes(request: Request) -> int:
-    """Of a chat."""
+def chat_size(request: Request, context_length: int) -> Size:
+    allowance = TEMPLATE_TOKENS + TEMPLATE_TOKENS_A_MESSAGE * len(request.messages)
+    if tools := request.toolbox.tools:
+        allowance += TEMPLATE_TOKENS_FOR_TOOLS + TEMPLATE_TOKENS_A_MESSAGE * len(tools)
+    return _estimate(chat_bytes(request), allowance, context_length)
+
+
+def _estimate(size: int, allowance: int, context_length: int) -> Size:
+    # No token is shorter than a byte, and a prompt that fills the context is refused.
+    at_most = min(size + allowance, context_length - 1)
+    return Size(at_most, min(at_most, size // TYPICAL_BYTES_A_TOKEN + 1), bytes=size)
+
+
+def chat_bytes(request: Request) -> int:
     schemas = filter(None, (request.toolbox.tools, request.response_format))
     return sum(map(_bytes_of, request.messages)) + sum(len(json_codec.encode(schema)) for schema in schemas)
 
 
 def _bytes_of(message: Message) -> int:
-    size = len((message.content + message.reasoning + message.name + message.call_id).encode())
+    size = len((text_of(message.content) + message.reasoning + message.name + message.call_id).encode())
     return size + len(json_codec.encode(message.calls)) if message.calls else size
 
 

@@ -13,13 +13,13 @@ from draftline.core import metrics
 from draftline.core.errors import DraftlineError, unavailable
 from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Counters
-from draftline.gateway.database import Books
+from draftline.gateway.database import Queries
 from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing import pool_choice
 from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
-from draftline.gateway.routing.demand import Demand
 from draftline.gateway.routing.health import Health
+from draftline.gateway.routing.load_report import LoadReport
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Ticket
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
@@ -37,11 +37,11 @@ class NoOtherWorker(Exception):
 
 
 class Router:
-    def __init__(self, books: Books, lookups: Lookups, counters: Counters, workers: WorkerClient) -> None:
+    def __init__(self, queries: Queries, lookups: Lookups, counters: Counters, workers: WorkerClient) -> None:
         self._lookups, self._counters = lookups, counters
         self._affinity = Affinity(counters.redis)
         self._health = Health(workers)
-        self._demand = Demand(books, counters.process_id)
+        self._demand = LoadReport(queries, counters.process_id)
         self._fleet: FleetSnapshot | None = None
         self._queues: dict[int, PoolQueue] = {}
         self._talking: Counter[str] = Counter()  # each conversation's requests that are open here

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool
-from draftline.protocol.types import Event, Message, Request, Speculation, Toolbox
+from draftline.protocol.types import DraftCounts, Event, Message, Request, Toolbox
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.upstream import Upstream
@@ -22,7 +22,7 @@ class Answer:
     tokens: int = 0
     first_token_seconds: float | None = None
     tokens_per_second: float | None = None
-    speculation: Speculation | None = None
+    speculation: DraftCounts | None = None
 
 
 @dataclass(frozen=True, slots=True)

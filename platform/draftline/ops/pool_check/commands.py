@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from draftline.core import json_codec, startup
+from draftline.core import startup
 from draftline.core.commands import DataDir, Json, report, table
 from draftline.core.errors import DraftlineError
 from draftline.ops.pool_check.report import Level, Plan, Report
@@ -67,14 +67,14 @@ def check(
 
 
 def _read(path: Path) -> list["Conversation"]:
-    from draftline.protocol.types import Message
+    from draftline.ops.pool_check.levels import message_of
     from draftline_inference.prompts.files import read_prompts
 
     conversations: list[Conversation] = []
     for prompt in read_prompts(path):
         if prompt.fields or any(each["role"] not in ("system", "user", "assistant") for each in prompt.messages):
             raise DraftlineError(f"{prompt.place}: speed is timed on plain chats. Leave out tools, schemas and `raw`.")
-        conversations.append([json_codec.convert(each, Message, prompt.place) for each in prompt.messages])
+        conversations.append([message_of(each, prompt.place) for each in prompt.messages])
     return conversations
 
 

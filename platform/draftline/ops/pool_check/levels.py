@@ -1,4 +1,4 @@
-"""Speed with so many requests at once."""
+"""Measures a worker's speed at one level of concurrency."""
 
 import asyncio
 import math
@@ -6,17 +6,21 @@ import statistics
 import time
 from collections.abc import Sequence
 from itertools import cycle
+from typing import Literal
 
+from msgspec import Struct
+
+from draftline.core import json_codec
 from draftline.ops.pool_check.asking import Answer, Asker
 from draftline.ops.pool_check.report import Level, Plan
-from draftline.protocol.types import Message
+from draftline.protocol.types import Message, Text
 from draftline.usage.models import acceptance_length
 
 Conversation = Sequence[Message]
 
 LEAST_REQUESTS = 8  # at any level, so that each is timed on much the same prompts
 PROMPTS: list[Conversation] = [
-    [Message("user", text)]
+    [Message("user", (Text(text),))]
     for text in (
         "Write a Python function that merges two sorted lists, with a docstring and tests.",
         "Explain to a new colleague how a database index works, and when it does not help.",
@@ -30,10 +34,23 @@ PROMPTS: list[Conversation] = [
 ]
 
 
+class _GivenMessage(Struct):
+    role: Literal["system", "user", "assistant"]
+    content: str
+    reasoning: str = ""
+    name: str = ""
+
+
+def message_of(given: object, place: str) -> Message:
+    """A message of a prompt file. An error names its `place`."""
+    read = json_codec.convert(given, _GivenMessage, place)
+    return Message(read.role, (Text(read.content),), read.reasoning, name=read.name)
+
+
 async def measure(
     asker: Asker, concurrency: int, plan: Plan, prompts: Sequence[Conversation], hour_cost_nanos: int
 ) -> Level:
-    """Each client asks again as soon as it is answered."""
+    """Time `concurrency` clients, each of which asks again as soon as it is answered."""
     upcoming, rounds = cycle(prompts), max(plan.rounds, math.ceil(LEAST_REQUESTS / concurrency))
 
     async def client() -> tuple[list[Answer], float]:

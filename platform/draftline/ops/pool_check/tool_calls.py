@@ -1,4 +1,4 @@
-"""The share of valid tool calls. `required` tries the engine's grammar, and `auto` its template and its parser."""
+"""Measures the share of valid tool calls. `required` tests the engine's grammar, and `auto` its template and parser."""
 
 import asyncio
 from collections import Counter
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from draftline.ops.pool_check.asking import Answer, Asker
 from draftline.ops.pool_check.report import Calls
-from draftline.protocol.types import Message, Tool, Toolbox
+from draftline.protocol.types import Message, Text, Tool, Toolbox
 
 _MAX_TOKENS = 400
 _AT_ONCE = 4
@@ -68,7 +68,7 @@ async def measure(asker: Asker, choice: Literal["auto", "required"], count: int)
 
     async def fault_in_one(prompt: str) -> str:
         async with turns:
-            return _fault(await asker.ask([Message("user", prompt)], _MAX_TOKENS, Toolbox(tools, choice)))
+            return _fault(await asker.ask([Message("user", (Text(prompt),))], _MAX_TOKENS, Toolbox(tools, choice)))
 
     faults = await asyncio.gather(*map(fault_in_one, islice(cycle(_PROMPTS), count)))
     return Calls(choice, count, dict(Counter(filter(None, faults)).most_common()))

@@ -1,1 +1,5 @@
-"""One file a wire format, each to and from the types of `gateway/messages.py`."""
+"""The wire formats: how each route's body becomes a `Request`, and how `Event`s become its answer.
+
+To add one, write a module like `completions.py`, with a `Body`, a `parse` and a `Writer`. List it in `routes.py`, and
+describe its answer in `openapi.py`. The gateway then serves it.
+"""

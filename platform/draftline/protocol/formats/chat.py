@@ -1,30 +1,41 @@
 """OpenAI's chat completions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
-from draftline.protocol.formats import conversation, fields, writing
-from draftline.protocol.formats.conversation import Part, text_of
+from draftline.protocol.formats import conversation, fields
+from draftline.protocol.formats.conversation import GivenPart
 from draftline.protocol.formats.pieces import Sequencer, Step, pieces_of
-from draftline.protocol.formats.writing import Choice, Envelope, by_choice
-from draftline.protocol.formats.writing import error_body as error_body
-from draftline.protocol.types import End, Event, Logprob, Message, Request, Tool, Toolbox, ToolCall
+from draftline.protocol.formats.writing import ChoicesWriter
+from draftline.protocol.types import (
+    Content,
+    End,
+    Event,
+    Json,
+    Logprob,
+    Message,
+    Request,
+    Text,
+    Tool,
+    Toolbox,
+    ToolCall,
+    call_json,
+    text_of,
+)
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
-
-FIELD_NAMES: Mapping[str, str] = {}
 
 
 class _Function(Struct):
     name: fields.Name
     description: str | None = None
-    parameters: dict[str, Any] | None = None
-    input_schema: dict[str, Any] | None = None  # Anthropic's name for them
+    parameters: Json | None = None
+    input_schema: Json | None = None  # Anthropic's name for them
     strict: bool | None = None
 
 
@@ -77,14 +88,14 @@ class _Message(Struct):
 
 class _Schema(Struct):
     name: str | None = None
-    schema: dict[str, Any] | None = None
+    schema: Json | None = None
     strict: bool | None = None
 
 
 class _ResponseFormat(Struct):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: _Schema | None = None
-    schema: dict[str, Any] | None = None  # where llama.cpp and Fireworks take it
+    schema: Json | None = None  # where llama.cpp and Fireworks take it
 
 
 class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
@@ -118,10 +129,8 @@ def parse(body: bytes, request_id: str) -> tuple[Request, "ChatWriter"]:
     if given.add_generation_prompt is False and not continues:
         message = "`add_generation_prompt` is not supported. Use `continue_final_message`."
         raise unsupported("add_generation_prompt", message)
-    messages = [
-        _message(message, index, refuses=conversation.may_refuse(index, len(given.messages), given.tools))
-        for index, message in enumerate(given.messages)
-    ]
+    refusable = conversation.refusable_index(len(given.messages), given.tools)
+    messages = [_message(each, index, refuses=index == refusable) for index, each in enumerate(given.messages)]
     request = fields.request(
         given,
         max_tokens=fields.lowest(given.max_completion_tokens, given.max_tokens),
@@ -139,23 +148,30 @@ def parse(body: bytes, request_id: str) -> tuple[Request, "ChatWriter"]:
 
 
 def _message(message: _Message, index: int, *, refuses: bool) -> Message:
-    param = f"messages[{index}]"
-    if message.role in ("tool", "function"):
-        text = conversation.result_text(message.content, f"{param}.content")
-        return conversation.tool_result(text, message.tool_call_id, message.name)
-    if not isinstance(text := message.content, str):
-        parts = None if text is None else json_codec.convert(text, list[str | Part], f"{param}.content")
-        text = text_of(parts, f"{param}.content", refuses=refuses and message.role == "user")
-    if message.role == "assistant":
-        sent = message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else [])
-        read = [_call(call, f"{param}.tool_calls[{at}]", f"call_{index}_{at}") for at, call in enumerate(sent)]
-        calls = tuple(each for each in read if isinstance(each, ToolCall))
-        text = "\n".join(each for each in (text or message.refusal, *read) if each and isinstance(each, str))
-        reasoning = message.reasoning or message.reasoning_content or ""
-        return Message("assistant", text, reasoning, calls, name=message.name or "")
-    if message.content is None and refuses:
-        raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
-    return Message("user" if message.role == "user" else "system", text, name=message.name or "")
+    role, name = message.role, message.name or ""
+    if role in ("tool", "function"):
+        result = conversation.result_parts(message.content, f"messages[{index}].content")
+        return conversation.tool_result(result, message.tool_call_id, name)
+    if isinstance(message.content, str):
+        content: Content = (Text(message.content),)
+    else:
+        param = f"messages[{index}].content"
+        if message.content is None and refuses and role != "assistant":
+            raise DraftlineError(f"`messages[{index}]` needs `content`.", param=param)
+        parts = None if message.content is None else json_codec.convert(message.content, list[str | GivenPart], param)
+        content = conversation.parts_of(parts, param, refuses=refuses and role == "user")
+    if role != "assistant":
+        return Message("user" if role == "user" else "system", content, name=name)
+    calls, lines = [], [text_of(content) or message.refusal]
+    sent = message.tool_calls or ([_Call(function=message.function_call)] if message.function_call else [])
+    for at, given in enumerate(sent):
+        call = _call(given, f"messages[{index}].tool_calls[{at}]", f"call_{index}_{at}")
+        if isinstance(call, ToolCall):
+            calls.append(call)
+        else:
+            lines.append(call)
+    reasoning = message.reasoning or message.reasoning_content or ""
+    return Message("assistant", (Text("\n".join(filter(None, lines))),), reasoning, tuple(calls), name=name)
 
 
 def _call(call: _Call, param: str, spare_id: str) -> ToolCall | str:
@@ -203,47 +219,41 @@ def _response_format(given: _ResponseFormat | None) -> Any:
     return fields.json_schema_format(schema.name, schema.schema, schema.strict, "response_format.json_schema.schema")
 
 
-class ChatWriter:
+class ChatWriter(ChoicesWriter):
+    id_prefix, whole_kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
+
     def __init__(self, request_id: str, request: Request, options: fields.StreamOptions | None) -> None:
-        self.response_id = writing.response_id("chatcmpl-", request_id)
-        self._envelope = Envelope(self.response_id, request.model, "chat.completion.chunk", options)
-        self._wants_logprobs = request.top_logprobs is not None
+        super().__init__(request_id, request, options)
         self._begun: set[int] = set()
         # The openai SDK's helper takes a call to be whole once the next begins, so calls must not interleave.
         self._calls: dict[int, Sequencer] = defaultdict(Sequencer)
 
     def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
-        return b"".join([self._chunk(event) for event in events])
+        return b"".join([self._chunks_of(event) for event in events])
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
-        roles = b"".join(self._chunk(Event(index)) for index in range(len(ends)) if index not in self._begun)
+        roles = b"".join(self._chunks_of(Event(index)) for index in range(len(ends)) if index not in self._begun)
         calls = b"".join(
             chunk
             for index, calls in self._calls.items()
-            for chunk in self._call_chunks(index, calls.finish(), is_cut=_is_cut(ends[index]))
+            for chunk in self._call_chunks(index, calls.finish(), is_cut=ends[index].is_cut)
         )
         finishes = [_choice(index, {"delta": {}}, None, end.reason) for index, end in enumerate(ends)]
-        return roles + calls + self._envelope.last_chunks(finishes, receipt)
+        return roles + calls + self._last_chunks(finishes, receipt)
 
-    def stream_error(self, error: DraftlineError) -> bytes:
-        return self._envelope.error(error)
+    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json:
+        logprobs = [logprob for event in events for logprob in event.logprobs] if self._wants_logprobs else None
+        return _choice(index, {"message": _whole_message(events, is_cut=end.is_cut)}, logprobs, end.reason)
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
-        choices = []
-        for index, (own, end) in enumerate(zip(by_choice(events, len(ends)), ends, strict=True)):
-            logprobs = [logprob for event in own for logprob in event.logprobs] if self._wants_logprobs else None
-            choices.append(_choice(index, {"message": _whole_message(own, end)}, logprobs, end.reason))
-        return self._envelope.whole("chat.completion", choices, receipt)
-
-    def _chunk(self, event: Event) -> bytes:
+    def _chunks_of(self, event: Event) -> bytes:
         index = event.choice or 0
-        delta: dict[str, Any] = {}
+        delta: Json = {}
         data = b""
         if index not in self._begun:
             self._begun.add(index)
             delta = {"role": "assistant"} if event.calls else {"role": "assistant", "content": ""}
             if event.logprobs:  # the openai SDK's helper counts the logprobs of a choice's first chunk twice
-                data, delta = self._envelope.chunk(_choice(index, {"delta": delta}, None, None)), {}
+                data, delta = self._chunk(_choice(index, {"delta": delta}, None, None)), {}
         if event.text:
             delta["content"] = event.text
         if event.accepted_text:
@@ -251,7 +261,7 @@ class ChatWriter:
         if event.reasoning:  # clients read one name or the other
             delta["reasoning"] = delta["reasoning_content"] = event.reasoning
         if delta or event.logprobs:
-            data += self._envelope.chunk(_choice(index, {"delta": delta}, event.logprobs or None, None))
+            data += self._chunk(_choice(index, {"delta": delta}, event.logprobs or None, None))
         if event.calls:
             data += b"".join(self._call_chunks(index, self._calls[index].add(Event(calls=event.calls)), is_cut=False))
         return data
@@ -259,7 +269,7 @@ class ChatWriter:
     def _call_chunks(self, index: int, steps: Iterable[Step], *, is_cut: bool) -> Iterator[bytes]:
         for action, call, text, _ in steps:
             if action == "open":
-                part = _whole_call(call.call_id, call.name, "")
+                part = call_json(call.call_id, call.name, "")
             elif action == "add":
                 part = {"function": {"arguments": text}}
             elif (arguments := call.arguments(is_cut=is_cut)) != call.text:
@@ -267,30 +277,20 @@ class ChatWriter:
             else:
                 continue
             delta = {"tool_calls": [{"index": call.index, **part}]}
-            yield self._envelope.chunk(_choice(index, {"delta": delta}, None, None))
+            yield self._chunk(_choice(index, {"delta": delta}, None, None))
 
 
-def _choice(index: int, said: Choice, logprobs: Sequence[Logprob] | None, finish_reason: str | None) -> Choice:
+def _choice(index: int, said: Json, logprobs: Sequence[Logprob] | None, finish_reason: str | None) -> Json:
     scores = None if logprobs is None else {"content": logprobs, "refusal": None}
     return {"index": index, **said, "logprobs": scores, "finish_reason": finish_reason}
 
 
-def _is_cut(end: End) -> bool:
-    return end.reason in ("length", "content_filter")
-
-
-def _whole_call(call_id: str, name: str, arguments: str) -> dict[str, Any]:
-    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
-def _whole_message(events: Sequence[Event], end: End) -> dict[str, Any]:
+def _whole_message(events: Sequence[Event], *, is_cut: bool) -> Json:
     text, reasoning = "".join(event.text for event in events), "".join(event.reasoning for event in events)
-    message: dict[str, Any] = {"role": "assistant", "content": text, "refusal": None}
+    message: Json = {"role": "assistant", "content": text, "refusal": None}
     if reasoning:
         message["reasoning"] = message["reasoning_content"] = reasoning
     if calls := [piece for piece in pieces_of(event for event in events if event.calls) if piece.kind == "call"]:
         message["content"] = text or None
-        message["tool_calls"] = [
-            _whole_call(call.call_id, call.name, call.arguments(is_cut=_is_cut(end))) for call in calls
-        ]
+        message["tool_calls"] = [call_json(each.call_id, each.name, each.arguments(is_cut=is_cut)) for each in calls]
     return message

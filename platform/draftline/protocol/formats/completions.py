@@ -1,21 +1,19 @@
 """OpenAI's plain completions."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from msgspec import Meta
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
-from draftline.protocol.formats import fields, writing
-from draftline.protocol.formats.writing import Choice, Envelope, by_choice
-from draftline.protocol.formats.writing import error_body as error_body
-from draftline.protocol.types import End, Event, Logprob, Prompt, Request
+from draftline.protocol.formats import fields
+from draftline.protocol.formats.writing import ChoicesWriter
+from draftline.protocol.types import End, Event, Json, Logprob, Prompt, Request
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
-FIELD_NAMES: Mapping[str, str] = {"messages": "prompt"}
 DEFAULT_MAX_TOKENS = 16  # OpenAI's
 
 _Text = Annotated[str, Meta(min_length=1)]
@@ -69,36 +67,30 @@ def _prompts(given: str | list[Any]) -> Sequence[Prompt]:
     return [json_codec.convert(given, list[fields.TokenId], "prompt")]
 
 
-class CompletionWriter:
+class CompletionWriter(ChoicesWriter):
+    id_prefix, whole_kind, chunk_kind = "cmpl-", "text_completion", "text_completion"
+
     def __init__(self, request_id: str, request: Request, options: fields.StreamOptions | None) -> None:
-        self.response_id = writing.response_id("cmpl-", request_id)
-        self._envelope = Envelope(self.response_id, request.model, "text_completion", options)
-        self._wants_logprobs = request.top_logprobs is not None
+        super().__init__(request_id, request, options)
         self._offsets: Counter[int] = Counter()
 
     def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
         choices = (self._choice(event.choice or 0, event.text, event.logprobs, None) for event in events)
-        return b"".join(map(self._envelope.chunk, choices))
+        return b"".join(map(self._chunk, choices))
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
         finishes = [self._choice(index, "", (), end.reason) for index, end in enumerate(ends)]
-        return self._envelope.last_chunks(finishes, receipt)
+        return self._last_chunks(finishes, receipt)
 
-    def stream_error(self, error: DraftlineError) -> bytes:
-        return self._envelope.error(error)
+    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json:
+        logprobs = [logprob for event in events for logprob in event.logprobs]
+        return self._choice(index, "".join(event.text for event in events), logprobs, end.reason)
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
-        choices = []
-        for index, (own, end) in enumerate(zip(by_choice(events, len(ends)), ends, strict=True)):
-            logprobs = [logprob for event in own for logprob in event.logprobs]
-            choices.append(self._choice(index, "".join(event.text for event in own), logprobs, end.reason))
-        return self._envelope.whole("text_completion", choices, receipt)
-
-    def _choice(self, index: int, text: str, logprobs: Sequence[Logprob], finish_reason: str | None) -> Choice:
+    def _choice(self, index: int, text: str, logprobs: Sequence[Logprob], finish_reason: str | None) -> Json:
         scores = self._scores(index, logprobs) if self._wants_logprobs else None
         return {"index": index, "text": text, "logprobs": scores, "finish_reason": finish_reason}
 
-    def _scores(self, index: int, logprobs: Sequence[Logprob]) -> dict[str, Any]:
+    def _scores(self, index: int, logprobs: Sequence[Logprob]) -> Json:
         offsets = []
         for each in logprobs:
             offsets.append(self._offsets[index])

@@ -1,7 +1,7 @@
-"""Messages and tools, as every format hands them to a chat template."""
+"""The rules that all formats share for reading messages, their parts and tools."""
 
 import base64
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby, takewhile
 from typing import Any, Literal
@@ -12,56 +12,67 @@ from msgspec.structs import replace
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.formats.fields import check_schema
-from draftline.protocol.types import Message, Tool, Toolbox, ToolCall
+from draftline.protocol.types import Content, Json, Message, Part, Text, Tool, Toolbox, ToolCall, text_of
 
 MAX_TOOLS = 512
 # Prefixes of the types of tools that the client runs. Only their makers' models know most of their schemas.
 _CLIENT_TOOLS = ("apply_patch", "bash", "computer", "function", "local_shell", "memory", "shell", "text_editor")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 # Some clients send reasoning back only in a field that they cannot read. Ours is the same text, encoded.
-_CARRIED = "draftline-base64:"
+_ENCODED = "draftline-base64:"
 
 
-class Part(Struct):
+class GivenPart(Struct):
     type: str
     text: Any = None
     refusal: str | None = None
 
 
-def may_refuse(index: int, count: int, tools: object) -> bool:
-    """Whether a user's attachment that cannot be used is refused, or left out.
+def refusable_index(count: int, tools: object) -> int | None:
+    """The index of the one message in which an unusable attachment is refused. In any other it is left out.
 
     What is in a conversation's history, or in an agent's, comes again with every turn, so a refusal would end the
     session. Only the last message of a request that has no tools is its sender's to change.
     """
-    return index == count - 1 and not tools
+    return None if tools else count - 1
 
 
-def text_of(content: str | Sequence[str | Part] | None, param: str, *, refuses: bool = False) -> str:
-    if content is None or isinstance(content, str):
-        return content or ""
-    return "\n".join(_part_text(part, f"{param}[{index}]", refuses) for index, part in enumerate(content))
+def parts_of(given: str | Sequence[str | GivenPart] | None, param: str, *, refuses: bool = False) -> Content:
+    """A message's content, as OpenAI's formats give it."""
+    if given is None or isinstance(given, str):
+        return (Text(given or ""),)
+    return tuple([_part(part, f"{param}[{index}]", refuses) for index, part in enumerate(given)])
 
 
-def result_text(content: Any, param: str, read_part: Callable[[Any, str], str] | None = None) -> str:
-    """Whatever a tool gave. A list's members that have a `type` are parts, and any other value is given as JSON."""
-    if not isinstance(content, list):
-        return content if isinstance(content, str) else "" if content is None else json_codec.encode(content).decode()
-    texts = []
-    for index, member in enumerate(content):
+def result_parts(given: Any, param: str, read_part: Callable[[Any, str], Part] | None = None) -> Content:
+    """A tool's result. A list's members that have a `type` are parts, and any other value is given as JSON."""
+    if not isinstance(given, list):
+        return (_as_text("" if given is None else given),)
+    parts = []
+    for index, member in enumerate(given):
+        part = None
         if isinstance(member, dict) and isinstance(member.get("type"), str):
             with suppress(DraftlineError):  # it only looks like a part
-                member = (read_part or _read_part)(member, f"{param}[{index}]")
-        texts.append(member if isinstance(member, str) else json_codec.encode(member).decode())
-    return "\n".join(filter(None, texts))
+                part = (read_part or _result_part)(member, f"{param}[{index}]")
+        parts.append(part or _as_text(member))
+    return without_blanks(parts)
 
 
-def _read_part(part: Any, param: str) -> str:
-    return _part_text(json_codec.convert(part, Part, param), param, refuses=False)
+def without_blanks(parts: Iterable[Part]) -> Content:
+    return tuple([part for part in parts if part.text])
+
+
+def prefixed(prefix: str, content: Content) -> Content:
+    first, *rest = content or (Text(""),)
+    return (Text(prefix + first.text), *rest)
+
+
+def _as_text(value: Any) -> Text:
+    return Text(value if isinstance(value, str) else json_codec.encode(value).decode())
 
 
 def left_out(kind: str, param: str, *, refuses: bool) -> str:
-    """The line that stands for something which the model cannot read."""
+    """The line that replaces an attachment which the model cannot read. With `refuses`, an error instead."""
     if refuses:
         raise unsupported(param, f"`{param}` is of the type {kind[:50]!r}, but the model reads only text. Remove it.")
     return f"[Something of the type {kind[:50]} was left out here: this model reads only text.]"
@@ -72,32 +83,32 @@ def tool_call(call_id: str, name: str, arguments: Any) -> ToolCall:
     return ToolCall(call_id, name, written or "")
 
 
-def tool_result(text: str, call_id: str | None, name: str | None) -> Message:
+def tool_result(content: Content, call_id: str | None, name: str | None) -> Message:
     """A tool's result. One that answers no call becomes a user's message, as a chat template could not place it."""
     if call_id:
-        return Message("tool", text, call_id=call_id, name=name or "")
-    return Message("user", f"[From the tool {name}]\n{text}" if name else f"[From a tool]\n{text}")
+        return Message("tool", content, call_id=call_id, name=name or "")
+    return Message("user", prefixed(f"[From the tool {name}]\n" if name else "[From a tool]\n", content))
 
 
-def carried(reasoning: str) -> str:
-    return _CARRIED + base64.b64encode(reasoning.encode()).decode()
+def encode_reasoning(reasoning: str) -> str:
+    return _ENCODED + base64.b64encode(reasoning.encode()).decode()
 
 
-def reasoning_in(carrier: str | None) -> str:
-    if carrier and carrier.startswith(_CARRIED):
+def decode_reasoning(field: str | None) -> str:
+    if field and field.startswith(_ENCODED):
         with suppress(ValueError):
-            return base64.b64decode(carrier.removeprefix(_CARRIED)).decode()
+            return base64.b64decode(field.removeprefix(_ENCODED)).decode()
     return ""
 
 
 def in_template_order(messages: Sequence[Message]) -> list[Message]:
-    """Many chat templates refuse a system message that is not first, and a result that does not follow its call.
+    """The messages in an order that any chat template takes: one system message first, and results after their calls.
 
     Leading system messages are merged. A later one becomes user text where it stands, so the prefix stays cacheable.
     """
-    leading = [message.content for message in takewhile(lambda message: message.role == "system", messages)]
+    leading = [text_of(each.content) for each in takewhile(lambda each: each.role == "system", messages)]
     rest = [replace(each, role="user") if each.role == "system" else each for each in messages[len(leading) :]]
-    ordered = [Message("system", "\n\n".join(filter(None, leading)))] if leading else []
+    ordered = [Message("system", (Text("\n\n".join(filter(None, leading))),))] if leading else []
     for _, turn in groupby(rest, lambda message: message.role == "assistant"):
         run = list(turn)
         ordered += sorted(run, key=lambda each: each.role != "tool") if ordered and ordered[-1].calls else run
@@ -112,7 +123,7 @@ def toolbox(
     allowed: Collection[str] | None = None,
     parallel: bool | None = None,
 ) -> Toolbox:
-    """`tools` are those that we can offer the model: hosted ones are gone already, so one that is forced is missing."""
+    """Checks the choice against `tools`, from which hosted tools have already been dropped."""
     for tool in tools:
         check_schema(tool.parameters, "tools")
     if allowed is not None:
@@ -125,7 +136,7 @@ def toolbox(
     return Toolbox(tools, "required" if forced else choice, forced, parallel)
 
 
-def tool_schema(own: dict[str, Any] | None, other: dict[str, Any] | None) -> dict[str, Any] | None:
+def tool_schema(own: Json | None, other: Json | None) -> Json | None:
     """A tool's schema: the route's own field if it is there, and else the one that another format has for it."""
     return other if own is None else own
 
@@ -136,7 +147,7 @@ def check_tool_count(count: int) -> None:
 
 
 def refuse_client_tool(kind: str, param: str) -> None:
-    """Of the tools that cannot be offered to the model, those that the client would run are refused, not dropped."""
+    """Refuses a tool of an unknown type that the client would run. Hosted tools are only dropped."""
     if kind.lower().startswith(_CLIENT_TOOLS):
         message = f"`{param}` is of the type {kind[:50]!r}, which is not known here. Offer it with a name and a schema."
         raise unsupported(param, message)
@@ -147,15 +158,19 @@ def hosted_tool_forced(kind: str) -> DraftlineError:
     return unsupported("tool_choice", message)
 
 
-def _part_text(part: str | Part, param: str, refuses: bool) -> str:
-    if isinstance(part, str):
-        return part
-    if part.type == "refusal":
-        return part.refusal or ""
-    if isinstance(part.text, str):
-        return part.text
-    if part.type in _TEXT_PARTS:
-        if part.text is None and not refuses:
-            return ""
-        raise DraftlineError("A text part needs `text`, as a string.", param=f"{param}.text")
-    return left_out(part.type, param, refuses=refuses)
+def _result_part(given: Any, param: str) -> Part:
+    return _part(json_codec.convert(given, GivenPart, param), param, refuses=False)
+
+
+def _part(given: str | GivenPart, param: str, refuses: bool) -> Part:
+    if isinstance(given, str):
+        return Text(given)
+    if given.type == "refusal":
+        return Text(given.refusal or "")
+    if isinstance(given.text, str):
+        return Text(given.text)
+    if given.type not in _TEXT_PARTS:
+        return Text(left_out(given.type, param, refuses=refuses))
+    if given.text is None and not refuses:
+        return Text("")
+    raise DraftlineError("A text part needs `text`, as a string.", param=f"{param}.text")

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.sampling import SAMPLING_RANGES
-from draftline.protocol.types import Request
+from draftline.protocol.types import Json, Request
 from draftline.usage.labels import stored_user
 
 MAX_CHOICES = 128
@@ -160,9 +160,9 @@ def decode(body: bytes, shape: type[Shape]) -> Shape:
         given = json_codec.decode(body, shape, is_exact=True)
     except DraftlineError:
         # An agent that cuts a tool's output through an emoji keeps the half in its history.
-        if (mended := json_codec.without_lone_surrogates(body)) == body:
+        if (repaired := json_codec.without_lone_surrogates(body)) == body:
             raise
-        given = json_codec.decode(mended, shape, is_exact=True)
+        given = json_codec.decode(repaired, shape, is_exact=True)
         turns = given.messages or given.input
         if not given.tools and not (isinstance(turns, list) and len(turns) > 1):
             raise
@@ -171,6 +171,7 @@ def decode(body: bytes, shape: type[Shape]) -> Shape:
 
 @cache
 def refused_by(shape: type) -> list[str]:
+    """The fields that a format refuses: those to which it has given no type."""
     return [field.name for field in msgspec.structs.fields(shape) if field.type is Any]
 
 
@@ -180,7 +181,7 @@ def known_names() -> frozenset[str]:
 
 
 def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
-    """`fields` are the format's own part of the request."""
+    """Builds a request from the fields that all formats share, and `fields`, which the format has read itself."""
     _refuse(given, is_plain="prompts" in fields)
     speculation = given.speculation or _Speculation()
     if (speculation.mode == "relaxed") != bool(speculation.top_k):
@@ -241,7 +242,7 @@ def stops(given: str | Sequence[str] | None) -> list[str]:
     return [stop for stop in ([given] if isinstance(given, str) else given or []) if stop]
 
 
-def json_schema_format(name: str | None, schema: dict[str, Any] | None, strict: bool | None, param: str) -> Any:
+def json_schema_format(name: str | None, schema: Json | None, strict: bool | None, param: str) -> Any:
     if schema is None:
         raise DraftlineError(f"A JSON schema format needs `{param}`.", param=param)
     check_schema(schema, param)
@@ -249,7 +250,7 @@ def json_schema_format(name: str | None, schema: dict[str, Any] | None, strict: 
     return {"type": "json_schema", "json_schema": described}
 
 
-def check_schema(schema: dict[str, Any] | None, param: str) -> None:
+def check_schema(schema: Json | None, param: str) -> None:
     if json_codec.encode(schema).count(b'"$ref"') > MAX_REFERENCES:
         raise DraftlineError(f"A schema can hold at most {MAX_REFERENCES} of `$ref`. Simplify it.", param=param)
 
@@ -273,7 +274,7 @@ def _thinking(given: Body) -> tuple[bool | None, str]:
 
 
 def _thinking_budget(given: Body) -> int | None:
-    """Of several, the lowest."""
+    """The lowest of the budgets that the body gives."""
     budget = given.thinking_token_budget
     if budget is None and given.reasoning is None and given.thinking is None:
         return None

@@ -1,15 +1,21 @@
-"""What the OpenAPI description says of the generating routes' fields and answers."""
+"""The formats' part of our OpenAPI description. Django does not serve their routes, so it cannot describe them."""
 
 from typing import Any
 
-Json = dict[str, Any]
+import msgspec
+
+from draftline.protocol.formats import fields, routes
+from draftline.protocol.types import Json
+
+_REFERENCE = "#/components/schemas/"
+_LEFT_OUT = ("title", "default", "propertyNames")  # a private name, a null, and what OpenAPI 3.0 cannot say
 
 _CEILING = "The most tokens to generate. It is only a ceiling: one above the context or your credit is no error."
 _STOP = "Up to 16 strings. The text ends before the first of them. Reasoning and tool calls are not searched."
 _USER = "Your own name for whoever the request is for. It goes on the receipt, and reports can group by it."
 
 # The most used first. A route lists those that it takes.
-FIELDS = {
+_FIELDS = {
     "model": "A model's name or alias, from `GET /v1/models`.",
     "messages": "The conversation so far. Content is a string or a list of parts, of which the model reads the text.",
     "input": "A string, or the whole conversation as a list of items: messages, reasoning, calls and their outputs.",
@@ -95,38 +101,102 @@ _CHOICE = {
 }
 _MESSAGE = _field("object", "`content`, and any `reasoning` and `tool_calls`. In a stream it comes in `delta`.")
 
-ANSWERS = {
-    "/v1/chat/completions": _answer(
-        "prompt_tokens",
-        _ALL_INPUT,
-        "completion_tokens",
-        choices=_list("One for each of `n`.", message=_MESSAGE, **_CHOICE),
-    ),
-    "/v1/completions": _answer(
-        "prompt_tokens",
-        _ALL_INPUT,
-        "completion_tokens",
-        choices=_list("`n` for each prompt, in order.", text=_field("string", "What follows the prompt."), **_CHOICE),
-    ),
-    "/v1/responses": _answer(
-        "input_tokens",
-        _ALL_INPUT,
-        "output_tokens",
-        status=_field("string", "`completed`, or `incomplete` if a limit ended it."),
-        output=_list(
-            "Items to add to the next request's `input`.",
-            type=_field("string", "`reasoning`, `message`, `function_call` or `custom_tool_call`."),
-        ),
-    ),
-    "/v1/messages": _answer(
-        "input_tokens",
-        "Without those that were cached, which are in `cache_read_input_tokens`.",
-        "output_tokens",
-        content=_list("The answer's blocks.", type=_field("string", "`thinking`, `text` or `tool_use`.")),
-        stop_reason=_field("string", "`end_turn`, `max_tokens`, `stop_sequence`, `tool_use` or `refusal`."),
-    ),
-    "/v1/messages/count_tokens": _object(
-        input_tokens=_field("integer", "The prompt's length."),
-        estimated=_field("boolean", "Only there if no worker could count."),
+_CHAT = _list("One for each of `n`.", message=_MESSAGE, **_CHOICE)
+_PLAIN = _list("`n` for each prompt, in order.", text=_field("string", "What follows the prompt."), **_CHOICE)
+_RESPONSE = {
+    "status": _field("string", "`completed`, or `incomplete` if a limit ended it."),
+    "output": _list(
+        "Items to add to the next request's `input`.",
+        type=_field("string", "`reasoning`, `message`, `function_call` or `custom_tool_call`."),
     ),
 }
+_BLOCKS = {
+    "content": _list("The answer's blocks.", type=_field("string", "`thinking`, `text` or `tool_use`.")),
+    "stop_reason": _field("string", "`end_turn`, `max_tokens`, `stop_sequence`, `tool_use` or `refusal`."),
+}
+_UNCACHED_INPUT = "Without those that were cached, which are in `cache_read_input_tokens`."
+
+# For each route: the prefix of its schemas' names, what it is, and its answer.
+_ROUTES = {
+    "/v1/chat/completions": (
+        "Chat",
+        "OpenAI's chat completions.",
+        _answer("prompt_tokens", _ALL_INPUT, "completion_tokens", choices=_CHAT),
+    ),
+    "/v1/completions": (
+        "Completions",
+        "OpenAI's plain completions.",
+        _answer("prompt_tokens", _ALL_INPUT, "completion_tokens", choices=_PLAIN),
+    ),
+    "/v1/responses": (
+        "Responses",
+        "OpenAI's Responses. Nothing is stored, so `input` is the whole conversation.",
+        _answer("input_tokens", _ALL_INPUT, "output_tokens", **_RESPONSE),
+    ),
+    "/v1/messages": (
+        "Messages",
+        "Anthropic's Messages. `max_tokens` is required.",
+        _answer("input_tokens", _UNCACHED_INPUT, "output_tokens", **_BLOCKS),
+    ),
+    "/v1/messages/count_tokens": (
+        "Messages",
+        "The `input_tokens` of a Messages request. It is free.",
+        _object(
+            input_tokens=_field("integer", "The prompt's length."),
+            estimated=_field("boolean", "Only there if no worker could count."),
+        ),
+    ),
+}
+
+
+def add_to(description: Json) -> None:
+    """Add each format's route and its body's schemas."""
+    formats: list[routes.Format[Any, Any]] = [*routes.GENERATING, routes.COUNT_TOKENS]
+    for wire in formats:
+        prefix = _ROUTES[wire.path][0]
+        _, shapes = msgspec.json.schema_components([wire.body], ref_template="{name}")
+        properties = shapes["Body"]["properties"]
+        taken = sorted(properties.keys() - set(fields.refused_by(wire.body)), key=list(_FIELDS).index)
+        shapes["Body"]["properties"] = {name: {**properties[name], "description": _FIELDS[name]} for name in taken}
+        for name, shape in shapes.items():
+            description["components"]["schemas"][_name(prefix, name)] = _in_openapi(shape, prefix)
+        description["paths"][wire.path] = {"post": _operation(wire.path, *_ROUTES[wire.path])}
+
+
+def _operation(path: str, prefix: str, description: str, answer: Json) -> Json:
+    whole, error = ({"application/json": {"schema": shape}} for shape in (answer, {"type": "object"}))
+    streamed = {} if path == routes.COUNT_TOKENS.path else {"text/event-stream": {"schema": {"type": "string"}}}
+    body = {"application/json": {"schema": {"$ref": f"{_REFERENCE}{prefix}Body"}}}
+    return {
+        "operationId": path.strip("/").replace("/", "_") + "_create",
+        "description": description,
+        "tags": ["v1"],
+        "security": [{"apiKey": []}],
+        "requestBody": {"required": True, "content": body},
+        "responses": {
+            "200": {"description": "The answer, as the format's maker describes it.", "content": whole | streamed},
+            "default": {"description": "An error, in the format's own envelope.", "content": error},
+        },
+    }
+
+
+def _name(prefix: str, name: str) -> str:
+    return prefix + name.lstrip("_")
+
+
+def _in_openapi(shape: Json, prefix: str) -> Json:
+    """Rewrites msgspec's JSON Schema 2020-12 as OpenAPI 3.0."""
+    written: Json = {}
+    for key, value in shape.items():
+        if key == "$ref":
+            written[key] = _REFERENCE + _name(prefix, value)
+        elif key == "properties":
+            written[key] = {name: _in_openapi(each, prefix) for name, each in value.items()}
+        elif key in ("items", "additionalProperties") and isinstance(value, dict):
+            written[key] = _in_openapi(value, prefix)
+        elif key == "anyOf":
+            written[key] = [_in_openapi(each, prefix) for each in value if each != {"type": "null"}]
+            written["nullable"] = len(written[key]) < len(value)
+        elif key not in _LEFT_OUT and value != []:
+            written[key] = value
+    return {"items": {}, **written} if written.get("type") == "array" else written

@@ -1,4 +1,4 @@
-"""One choice as a row of pieces: reasoning, text and tool calls, each of which ends before the next begins."""
+"""Orders one choice's output into pieces (reasoning, text and tool calls), each ending before the next begins."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -21,7 +21,7 @@ class Piece:
 
     @property
     def text(self) -> str:
-        """Of a call, its arguments."""
+        """The text so far. A call's text is its arguments."""
         return "".join(self.parts)
 
     @property
@@ -29,7 +29,7 @@ class Piece:
         return self.kind != "call" or is_json_object(self.text)
 
     def arguments(self, *, is_cut: bool) -> str:
-        """Clients parse them, and a model may give none to a tool that takes none."""
+        """A call's arguments, with `{}` for none: clients parse them."""
         return self.text + ("" if is_cut or self.text.strip() else "{}")
 
 
@@ -41,7 +41,10 @@ class Step(NamedTuple):
 
 
 class Sequencer:
-    """A worker may interleave its calls. So while a call's arguments are incomplete, whatever began after it waits."""
+    """Turns events into steps that open, add to and close one piece at a time.
+
+    A worker may interleave its calls, so while a call's arguments are incomplete, whatever began after it waits.
+    """
 
     def __init__(self) -> None:
         self.pieces: list[Piece] = []

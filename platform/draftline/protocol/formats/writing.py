@@ -1,6 +1,7 @@
-"""What chat completions and plain completions share: a list of choices, whole or in chunks."""
+"""What the formats share for writing answers."""
 
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,51 +11,79 @@ from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.protocol.formats.fields import StreamOptions
-from draftline.protocol.types import End, Event, Writer
+from draftline.protocol.types import End, Event, Json, Request, Writer
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.money import to_usd
 
-Choice = dict[str, Any]
+
+def response_id(prefix: str, request_id: str) -> str:
+    """A response's id. It ends in the request id's digits, so either finds the receipt."""
+    return prefix + request_id.removeprefix(REQUEST_PREFIX)
 
 
-def error_body(error: DraftlineError) -> bytes:
-    return json_codec.encode(openai_envelope(error))
+def named_event(name: str, /, **fields: Any) -> bytes:
+    """A server-sent event that has a name, as Responses and Anthropic's Messages send them."""
+    return b"event: %b\ndata: %b\n\n" % (name.encode(), json_codec.encode({"type": name, **fields}))
 
 
-def by_choice(events: Sequence[Event], choices: int) -> list[list[Event]]:
-    sorted_events: list[list[Event]] = [[] for _ in range(choices)]
-    for event in events:
-        sorted_events[event.choice or 0].append(event)
-    return sorted_events
+def cost_and_speed(receipt: Receipt) -> Json:
+    """The fields that we add to every format's `usage`."""
+    usage: Json = {
+        "cost": to_usd(receipt.cost_nanos),
+        "timing": {"first_token_ms": receipt.first_token_ms, "tokens_per_second": receipt.tokens_per_second},
+    }
+    if speculation := receipts.speculation(receipt):
+        usage["speculation"] = speculation
+    if receipt.stopped_by:
+        usage["stopped_by"] = receipt.stopped_by
+    return usage
 
 
-class Envelope:
-    def __init__(self, response_id: str, model: str, chunk_kind: str, options: StreamOptions | None) -> None:
-        self._head = {"id": response_id, "created": int(time.time()), "model": model}
+class ChoicesWriter(ABC):
+    """The base of the chat and plain completion writers, whose answer is a list of choices, whole or in chunks."""
+
+    id_prefix: str
+    whole_kind: str
+    chunk_kind: str
+
+    def __init__(self, request_id: str, request: Request, options: StreamOptions | None) -> None:
+        self.response_id = response_id(self.id_prefix, request_id)
+        self._head = {"id": self.response_id, "created": int(time.time()), "model": request.model}
         # Every chunk begins alike, so its beginning is encoded once.
-        self._opening = b'data: %b,"choices":' % json_codec.encode({**self._head, "object": chunk_kind})[:-1]
+        self._opening = b'data: %b,"choices":' % json_codec.encode({**self._head, "object": self.chunk_kind})[:-1]
         self._usage_apart = bool(options and options.include_usage)
+        self._wants_logprobs = request.top_logprobs is not None
 
-    def chunk(self, choice: Choice) -> bytes:
+    def stream_error(self, error: DraftlineError) -> bytes:
+        return b"data: %b\n\n" % json_codec.encode(openai_envelope(error))
+
+    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
+        by_choice: list[list[Event]] = [[] for _ in ends]
+        for event in events:
+            by_choice[event.choice or 0].append(event)
+        choices = [self._whole_choice(index, by_choice[index], end) for index, end in enumerate(ends)]
+        body = {**self._head, "object": self.whole_kind, "choices": choices, "usage": _completion_usage(receipt)}
+        return json_codec.encode(body)
+
+    @abstractmethod
+    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json: ...
+
+    def _chunk(self, choice: Json) -> bytes:
         return b"%b[%b]}\n\n" % (self._opening, json_codec.encode(choice))
 
-    def last_chunks(self, finishes: Sequence[Choice], receipt: Receipt) -> bytes:
+    def _last_chunks(self, finishes: Sequence[Json], receipt: Receipt) -> bytes:
         # A client that did not ask for a chunk with no choices may fall over one.
         alone, with_usage = (finishes, []) if self._usage_apart else (finishes[:-1], finishes[-1:])
-        figures = json_codec.encode(of_completion(receipt))
-        last = b'%b%b,"usage":%b}\n\n' % (self._opening, json_codec.encode(with_usage), figures)
-        return b"".join(map(self.chunk, alone)) + last + b"data: [DONE]\n\n"
-
-    def error(self, error: DraftlineError) -> bytes:
-        return b"data: %b\n\n" % error_body(error)
-
-    def whole(self, kind: str, choices: Sequence[Choice], receipt: Receipt) -> bytes:
-        return json_codec.encode({**self._head, "object": kind, "choices": choices, "usage": of_completion(receipt)})
+        usage = json_codec.encode(_completion_usage(receipt))
+        last = b'%b%b,"usage":%b}\n\n' % (self._opening, json_codec.encode(with_usage), usage)
+        return b"".join(map(self._chunk, alone)) + last + b"data: [DONE]\n\n"
 
 
 class CopyingWriter:
+    """Repeats each choice. Greedy choices are all alike, so only one is generated."""
+
     def __init__(self, writer: Writer, copies: int) -> None:
         self.response_id = writer.response_id
         self._writer, self._copies = writer, copies
@@ -79,34 +108,12 @@ class CopyingWriter:
         return [end for end in ends for _ in range(self._copies)]
 
 
-def named_event(name: str, /, **fields: Any) -> bytes:
-    return b"event: %b\ndata: %b\n\n" % (name.encode(), json_codec.encode({"type": name, **fields}))
-
-
-def ours(receipt: Receipt) -> dict[str, Any]:
-    """The fields that we add to every format's `usage`."""
-    usage: dict[str, Any] = {
-        "cost": to_usd(receipt.cost_nanos),
-        "timing": {"first_token_ms": receipt.first_token_ms, "tokens_per_second": receipt.tokens_per_second},
-    }
-    if speculation := receipts.speculation(receipt):
-        usage["speculation"] = speculation
-    if receipt.stopped_by:
-        usage["stopped_by"] = receipt.stopped_by
-    return usage
-
-
-def of_completion(receipt: Receipt) -> dict[str, Any]:
+def _completion_usage(receipt: Receipt) -> Json:
     return {
         "prompt_tokens": receipt.prompt_tokens,
         "completion_tokens": receipt.completion_tokens,
         "total_tokens": receipt.prompt_tokens + receipt.completion_tokens,
         "prompt_tokens_details": {"cached_tokens": receipt.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": receipt.reasoning_tokens},
-        **ours(receipt),
+        **cost_and_speed(receipt),
     }
-
-
-def response_id(prefix: str, request_id: str) -> str:
-    """A receipt is found by the digits that the two ids share."""
-    return prefix + request_id.removeprefix(REQUEST_PREFIX)

@@ -1,15 +1,11 @@
-"""A request in the worker protocol. It is built field by field, as vLLM also takes fields meant for its operator."""
-
-from typing import Any
+"""The bodies that workers are sent. Each is built field by field, as vLLM also takes fields meant for its operator."""
 
 from draftline.protocol.sampling import NEUTRAL_SAMPLING
-from draftline.protocol.types import Message, Request, Toolbox, as_object
-
-Fields = dict[str, Any]
+from draftline.protocol.types import Json, Message, Request, Toolbox, as_object, call_json, text_of
 
 
-def prompts(request: Request, thinking_switch: str) -> list[Fields]:
-    """All that decides a prompt's tokens, for each prompt. `/tokenize` takes these."""
+def prompts(request: Request, thinking_switch: str) -> list[Json]:
+    """For each prompt, the fields that decide its tokens. `/tokenize` takes these."""
     if request.prompts:
         return [{"prompt": prompt} for prompt in request.prompts]
     variables = _given({thinking_switch: request.thinking, "reasoning_effort": request.effort or None})
@@ -22,8 +18,8 @@ def prompts(request: Request, thinking_switch: str) -> list[Fields]:
     return [_given(fields)]
 
 
-def generation(request: Request, prompts: list[Fields], cache_salt: str) -> Fields:
-    """All but `model` and `max_tokens`, which depend on the worker."""
+def generation(request: Request, prompts: list[Json], cache_salt: str) -> Json:
+    """A generation's body, but for `model` and `max_tokens`, which depend on the worker."""
     fields = {
         **(prompts[0] if len(prompts) == 1 else {"prompt": request.prompts}),
         "stream": True,
@@ -46,7 +42,7 @@ def generation(request: Request, prompts: list[Fields], cache_salt: str) -> Fiel
     return _given(fields)
 
 
-def for_llama_cpp(fields: Fields, *, keep_caches_apart: bool) -> Fields:
+def for_llama_cpp(fields: Json, *, keep_caches_apart: bool) -> Json:
     """A generation's fields as llama.cpp's server takes them. It ignores what it does not know, without a word."""
     fields = {**NEUTRAL_SAMPLING, **fields, "timings_per_token": True}  # its running counts
     if keep_caches_apart:  # it ignores `cache_salt`
@@ -60,7 +56,7 @@ def for_llama_cpp(fields: Fields, *, keep_caches_apart: bool) -> Fields:
     return fields
 
 
-def _sampling(request: Request) -> Fields:
+def _sampling(request: Request) -> Json:
     """The same settings, in values that vLLM takes as they are meant."""
     sampling = dict(request.sampling)
     if request.is_greedy:  # it refuses a `top_p` of 0, and raises a tiny temperature to 0.01
@@ -73,15 +69,12 @@ def _sampling(request: Request) -> Fields:
     return sampling
 
 
-def _message(message: Message) -> Fields:
-    fields: Fields = {"role": message.role, "content": message.content}
+def _message(message: Message) -> Json:
+    fields: Json = {"role": message.role, "content": text_of(message.content)}
     if message.reasoning:  # vLLM reads the first name, and other servers the second
         fields["reasoning"] = fields["reasoning_content"] = message.reasoning
     if message.calls:
-        fields["tool_calls"] = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": as_object(call.arguments)}}
-            for call in message.calls
-        ]
+        fields["tool_calls"] = [call_json(call.id, call.name, as_object(call.arguments)) for call in message.calls]
     if message.call_id:
         fields["tool_call_id"] = message.call_id
     if message.name:
@@ -89,18 +82,18 @@ def _message(message: Message) -> Fields:
     return fields
 
 
-def _speculation(request: Request) -> Fields | None:
+def _speculation(request: Request) -> Json | None:
     mode = "relaxed" if request.relaxed_top_k else "off" if request.speculation_off else "exact"
     asked = _given({"mode": mode, "top_k": request.relaxed_top_k, "marks": request.marks_drafts or None})
     return None if asked == {"mode": "exact"} else asked
 
 
-def _tool_use(toolbox: Toolbox) -> Fields:
+def _tool_use(toolbox: Toolbox) -> Json:
     if not toolbox.tools:
         return {}
     choice = {"type": "function", "function": {"name": toolbox.forced}} if toolbox.forced else toolbox.choice
     return {"tool_choice": choice, "parallel_tool_calls": toolbox.parallel}
 
 
-def _given(fields: Fields) -> Fields:
+def _given(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}

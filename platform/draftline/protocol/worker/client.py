@@ -1,4 +1,4 @@
-"""The gateway's one client for all workers. It speaks the subset of vLLM's protocol in docs/architecture.md."""
+"""The HTTP client for workers. One serves a whole process."""
 
 import asyncio
 import time
@@ -13,9 +13,8 @@ from aiohttp import StreamReader
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
-from draftline.protocol.types import Event, Message, Request
+from draftline.protocol.types import Event, Json, Message, Request, Text
 from draftline.protocol.worker import bodies
-from draftline.protocol.worker.bodies import Fields
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed, broken, needs_its_drafter, refusal
 from draftline.protocol.worker.reader import ChunkReader
 from draftline.protocol.worker.upstream import KEY_REFUSALS, Upstream, is_from_llama_cpp, worker_headers
@@ -32,7 +31,7 @@ class _Tokenized(msgspec.Struct):
     count: Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 
-class _Tokens(msgspec.Struct):
+class _TokenIds(msgspec.Struct):
     tokens: list[int]
 
 
@@ -58,7 +57,7 @@ class WorkerClient:
         await self._session.close()
 
     async def is_alive(self, url: str, path: str = "/health") -> bool | None:
-        """None if it does not say in time. A server that has no such route is alive enough to say so."""
+        """Whether a worker passes its health check, or None if it does not answer in time. A 404 passes."""
         try:
             async with asyncio.timeout(CONNECT_SECONDS), self._session.get(url + path, allow_redirects=False) as r:
                 return bool(r.status < 500)
@@ -68,7 +67,8 @@ class WorkerClient:
             return False
 
     async def can_complete(self, upstream: Upstream) -> bool:
-        request = Request(model=upstream.served_model, messages=[Message("user", "Hello")])
+        """Whether a worker can generate one token."""
+        request = Request(model=upstream.served_model, messages=[Message("user", (Text("Hello"),))])
         fields = bodies.generation(request, bodies.prompts(request, ""), "probe") | {"max_tokens": 1}
         try:
             async with asyncio.timeout(TEST_SECONDS), aclosing(self.generate(upstream, request, fields)) as batches:
@@ -82,16 +82,16 @@ class WorkerClient:
         return False
 
     async def check_alive(self, upstream: Upstream) -> None:
-        """vLLM's /health passes while its engine hangs."""
+        """Raises WorkerFailed unless the engine runs. vLLM's /health alone passes while its engine hangs."""
         if not (await self.is_alive(upstream.url) and await self.is_alive(upstream.url, "/health_generate")):
             raise WorkerFailed(upstream, "does not answer", reached=False)
 
-    async def count_prompt(self, upstream: Upstream, prompt: Fields) -> int | None:
+    async def count_prompt(self, upstream: Upstream, prompt: Json) -> int | None:
         """The prompt's length in tokens, or None from a worker that cannot count."""
         try:
             if await self._is_llama_cpp(upstream):
                 return await self._count_with_llama_cpp(upstream, prompt)
-            async with asyncio.timeout(QUESTION_SECONDS), await self._post(upstream, "/tokenize", prompt) as response:
+            async with asyncio.timeout(QUESTION_SECONDS), await self.post(upstream, "/tokenize", prompt) as response:
                 answer = await response.read()
             if response.status == 400 and isinstance(error := refusal(upstream, 400, answer), ContextExceeded):
                 raise error
@@ -101,7 +101,7 @@ class WorkerClient:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise broken(upstream, error) from None
 
-    async def generate(self, upstream: Upstream, request: Request, fields: Fields) -> AsyncGenerator[list[Event]]:
+    async def generate(self, upstream: Upstream, request: Request, fields: Json) -> AsyncGenerator[list[Event]]:
         """Yield the events that arrive together. Closing this closes the connection, which stops the worker."""
         path = "/v1/completions" if request.prompts else "/v1/chat/completions"
         reader, has_spoken = ChunkReader(upstream, request), False
@@ -113,7 +113,7 @@ class WorkerClient:
             async with asyncio.timeout(upstream.silence_seconds):
                 if await self._is_llama_cpp(upstream):
                     fields = bodies.for_llama_cpp(fields, keep_caches_apart=upstream.keeps_caches_apart)
-                response = await self._post(upstream, path, fields)
+                response = await self.post(upstream, path, fields)
             self._note_server(upstream.url, response)
             async with response:
                 with closing(WatchedBody(response.content, upstream.silence_seconds)) as body:
@@ -147,30 +147,30 @@ class WorkerClient:
     def _note_server(self, url: str, response: aiohttp.ClientResponse) -> None:
         self._llama_cpp[url] = is_from_llama_cpp(response)
 
-    async def _count_with_llama_cpp(self, upstream: Upstream, prompt: Fields) -> int:
+    async def _count_with_llama_cpp(self, upstream: Upstream, prompt: Json) -> int:
         """Its /tokenize takes only text, and to any other field answers that there are no tokens."""
         async with asyncio.timeout(QUESTION_SECONDS):
             if (text := prompt.get("prompt")) is None:
-                async with await self._post(upstream, "/apply-template", prompt) as response:
+                async with await self.post(upstream, "/apply-template", prompt) as response:
                     text = msgspec.json.decode(await response.read(), type=_Templated).prompt
-            async with await self._post(upstream, "/tokenize", {"content": text, "add_special": True}) as response:
-                return len(msgspec.json.decode(await response.read(), type=_Tokens).tokens)
+            async with await self.post(upstream, "/tokenize", {"content": text, "add_special": True}) as response:
+                return len(msgspec.json.decode(await response.read(), type=_TokenIds).tokens)
 
-    async def _post(self, upstream: Upstream, path: str, fields: Fields) -> aiohttp.ClientResponse:
-        """In a rotation, a worker can change keys before its route does. It is then asked again with the other."""
+    async def post(self, upstream: Upstream, path: str, fields: Json) -> aiohttp.ClientResponse:
+        """POST to a worker. In a key rotation it may refuse the key that we have, and is then asked with the other."""
         body = json_codec.encode({"model": upstream.served_model, **fields})
-        post = partial(self._session.post, upstream.url + path, data=body, allow_redirects=False)
-        response = await post(headers=worker_headers(upstream.key))
+        send = partial(self._session.post, upstream.url + path, data=body, allow_redirects=False)
+        response = await send(headers=worker_headers(upstream.key))
         if response.status in KEY_REFUSALS:
             for key in await self._current_keys(upstream):
                 if key != upstream.key and response.status in KEY_REFUSALS:
                     response.release()
-                    response = await post(headers=worker_headers(key))
+                    response = await send(headers=worker_headers(key))
         return response
 
 
 async def _read_to_the_end(response: aiohttp.ClientResponse) -> None:
-    """So that the connection can be used again."""
+    """Read what follows `[DONE]`, so that the connection can be used again."""
     if not response.content.at_eof():
         with suppress(aiohttp.ClientError, TimeoutError):
             async with asyncio.timeout(0.05):

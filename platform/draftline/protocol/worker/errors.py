@@ -2,18 +2,20 @@
 
 import logging
 import re
-from typing import Any
 
 import aiohttp
 import msgspec
 
 from draftline.core.errors import ContextExceeded, DraftlineError, unavailable, unsupported
+from draftline.protocol.types import Json
 from draftline.protocol.worker.upstream import Upstream
 
 logger = logging.getLogger(__name__)
 
 
 class WorkerFailed(DraftlineError):
+    """A worker could not be reached, broke off or sent nonsense. The request is free."""
+
     def __init__(self, upstream: Upstream, cause: str, *, reached: bool = True, is_gone: bool = False) -> None:
         super().__init__(
             "The worker failed before it finished. You were not charged. Try again.", status=502, code="worker_failed"
@@ -30,7 +32,7 @@ def broken(upstream: Upstream, error: Exception) -> WorkerFailed:
 
 
 def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineError:
-    """`status` is None for an error inside a stream, which carries its own."""
+    """The error for a worker's error body. `status` is None inside a stream, where the body carries it."""
     error = _error_of(body)
     status = status or _status_in_stream(error.get("code"))
     if status in (429, 503):
@@ -52,16 +54,16 @@ def _status_in_stream(code: object) -> int:
     return {"invalid_request": 400, "overloaded": 503}.get(str(code), 500)
 
 
-def _error_of(body: bytes) -> dict[str, Any]:
+def _error_of(body: bytes) -> Json:
     try:
-        envelope = msgspec.json.decode(body, type=dict[str, Any])
+        envelope = msgspec.json.decode(body, type=Json)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return {}
     error = envelope.get("error", envelope)
     return error if isinstance(error, dict) else {"message": error}
 
 
-def _context_exceeded(upstream: Upstream, error: dict[str, Any], message: str) -> ContextExceeded | None:
+def _context_exceeded(upstream: Upstream, error: Json, message: str) -> ContextExceeded | None:
     """A worker's context can be shorter than its model is said to have, so its own figures come first."""
     if error.get("type") == "exceed_context_size_error":  # llama.cpp
         context, prompt = error.get("n_ctx"), error.get("n_prompt_tokens")
@@ -80,7 +82,7 @@ def needs_its_drafter(model: str) -> DraftlineError:
 
 
 class WorkerBusy(DraftlineError):
-    """It is well, but has turned the request away."""
+    """A healthy worker has turned the request away as overloaded."""
 
     def __init__(self, refusal: DraftlineError) -> None:
         super().__init__(refusal.message, status=refusal.status, code=refusal.code, headers=refusal.headers)

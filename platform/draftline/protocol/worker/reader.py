@@ -1,4 +1,4 @@
-"""Reads a worker's stream into events, and mends what it can. docs/formats.md lists what clients may then rely on."""
+"""Reads a worker's stream into events, and repairs what it can. docs/formats.md lists what clients may rely on."""
 
 import re
 from collections import defaultdict
@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from draftline.core.errors import DraftlineError
-from draftline.protocol.types import Alternative, CallDelta, Event, Logprob, Request, Speculation
+from draftline.protocol.types import Alternative, CallDelta, DraftCounts, Event, Logprob, Request
 from draftline.protocol.worker.errors import WorkerFailed, refusal
 from draftline.protocol.worker.tool_calls import CallAssembler, Fragment, Function, Index
 from draftline.protocol.worker.upstream import Upstream
@@ -152,6 +152,8 @@ class ImpliedEnd(Event):
 
 
 class ChunkReader:
+    """Reads one response. It takes more than an SSE library would: NaN, split characters, a body that is no stream."""
+
     def __init__(self, upstream: Upstream, request: Request) -> None:
         self.is_done = False
         self.error: DraftlineError | None = None  # it comes after the events that were read with it
@@ -175,7 +177,7 @@ class ChunkReader:
         self._calls: dict[int, CallAssembler] = defaultdict(self._new_calls)
 
     def read(self, data: bytes) -> list[Event]:
-        """`data` is empty at the stream's end."""
+        """The events that these bytes complete. `data` is empty at the stream's end."""
         events: list[Event] = []
         try:
             for line in self._lines(data or b"\n\n"):
@@ -217,7 +219,7 @@ class ChunkReader:
             try:
                 chunk = _decode(data)
             except msgspec.DecodeError:
-                chunk = self._mended(data)
+                chunk = self._repaired(data)
             self._unread = b""
             if chunk.error:
                 raise refusal(self._upstream, None, data)
@@ -227,7 +229,7 @@ class ChunkReader:
                 raise WorkerFailed(self._upstream, "sent a chunk that cannot be read") from None
             self._unread = data + b"\n"
 
-    def _mended(self, data: bytes) -> _Chunk:
+    def _repaired(self, data: bytes) -> _Chunk:
         data = _NOT_A_NUMBER.sub(lambda found: found[1] or b"%.1f" % LEAST_LOGPROB, data)
         data, half = _SECOND_HALF.sub(lambda _: self._half, data, count=1), _FIRST_HALF.search(data)
         fields = msgspec.json.decode(data.replace(half[0] + b'"', b'"') if half else data, type=dict[str, msgspec.Raw])
@@ -264,7 +266,7 @@ class ChunkReader:
         elif chunk.timings:
             last.tokens, last.states_cached = chunk.timings.tokens, True
         if figures := chunk.metrics and chunk.metrics.speculative_decoding:
-            last.speculation = Speculation(*map(_count, msgspec.structs.astuple(figures)))
+            last.speculation = DraftCounts(*map(_count, msgspec.structs.astuple(figures)))
 
     def _event(self, choice: _Choice) -> Event:
         index = int(choice.index) if choice.index else 0
@@ -366,7 +368,7 @@ def _size_of(calls: Sequence[CallDelta]) -> int:
 
 
 def _count(sent: _Number) -> int:
-    """0 for what cannot be a count."""
+    """A token count, or 0 for what cannot be one."""
     if isinstance(sent, str):
         return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
     return int(sent) if sent and 0 < sent < 2**31 else 0

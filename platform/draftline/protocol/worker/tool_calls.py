@@ -1,4 +1,4 @@
-"""Mends one choice's streamed tool calls: each gets its number, id and whole name once, and then its arguments."""
+"""Repairs one choice's streamed tool calls: each gets its number, id and whole name once, and then its arguments."""
 
 import secrets
 from collections.abc import Collection
@@ -85,7 +85,7 @@ class _Call:
 
 class CallAssembler:
     def __init__(self, earlier_ids: Collection[str], tools: Collection[str], *, is_parallel: bool) -> None:
-        """`earlier_ids` are those of the conversation so far. Agents match results to calls by id across all of it."""
+        """`earlier_ids` are the conversation's call ids so far. Agents match results by id, so none is used again."""
         self.is_unbounded = False
         self._tools, self._is_parallel = tools, is_parallel
         self._ids = set(earlier_ids)
@@ -142,7 +142,7 @@ class CallAssembler:
         return listed[count:]
 
     def flush(self) -> list[CallDelta]:
-        """A name is known to be whole only when something else follows it."""
+        """Pass on the latest call's opening. Its name is known to be whole only when something else follows it."""
         call = self._latest
         if call is None or call.number is not None or not call.name:
             return []

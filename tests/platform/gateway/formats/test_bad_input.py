@@ -6,7 +6,9 @@ from dataclasses import replace
 import msgspec
 
 from draftline.core.json_codec import MAX_CONTAINERS
-from draftline.protocol.formats import anthropic, chat, completions, responses
+from draftline.protocol.formats import chat, completions
+from draftline.protocol.formats.anthropic import reading as anthropic
+from draftline.protocol.formats.responses import reading as responses
 from draftline.usage.models import Receipt
 from tests.support.formats import CHAT, COMPLETIONS, MESSAGES, RESPONSES, WIRES, in_each
 

@@ -8,7 +8,9 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Pool
-from draftline.protocol.formats import anthropic, chat, completions, fields, responses
+from draftline.protocol.formats import chat, completions, fields
+from draftline.protocol.formats.anthropic import reading as anthropic
+from draftline.protocol.formats.responses import reading as responses
 from tests.support.calls import HELLO
 from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, RESPONSES, in_each, last_sent, turns
 from tests.support.scripted_answers import THOUGHT

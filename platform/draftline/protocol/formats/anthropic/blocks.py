@@ -1,4 +1,4 @@
-"""Anthropic's turns, which are lists of blocks, as messages."""
+"""Reads Anthropic's turns, which are lists of blocks, into messages."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -9,23 +9,23 @@ from msgspec import Struct
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError
 from draftline.protocol.formats import conversation
-from draftline.protocol.types import Message
+from draftline.protocol.types import Content, Json, Message, Part, Text, text_of
 
-Content = str | list[dict[str, Any]]
+Blocks = str | list[Json]
 
 _BILLING_HEADER = "x-anthropic-billing-header"  # Claude Code's. It is no instruction, and would spoil the cache.
 
 
 class Turn(Struct):
     role: Literal["user", "assistant", "system"]
-    content: Content | None = None
+    content: Blocks | None = None
 
 
 class _Typed(Struct):
     type: str
 
 
-class _Text(Struct):
+class _TextBlock(Struct):
     text: str
 
 
@@ -53,7 +53,7 @@ class _ToolReference(Struct):
 class _Source(Struct):
     type: str
     data: str | None = None
-    content: Content | None = None
+    content: Blocks | None = None
 
 
 class _Document(Struct):
@@ -64,19 +64,19 @@ class _Document(Struct):
 
 class _SearchResult(Struct):
     source: str
-    content: Content
+    content: Blocks
     title: str | None = None
 
 
-def system_message(system: Content, param: str, *, refuses: bool = False) -> Message:
+def system_message(system: Blocks, param: str, *, refuses: bool = False) -> Message:
     texts = (_text(*each, refuses) for each in _blocks(system, param))
-    return Message(
-        "system", _joined([text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text for text in texts])
-    )
+    lines = [text.partition("\n")[2] if text.startswith(_BILLING_HEADER) else text for text in texts]
+    return Message("system", conversation.without_blanks(map(Text, lines)))
 
 
 def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
     messages: list[Message] = []
+    refusable = conversation.refusable_index(len(turns), has_tools)
     for role, run in groupby(enumerate(turns), lambda each: each[1].role):
         contents = [(turn.content, f"messages[{index}].content", index) for index, turn in run]
         if role == "assistant":
@@ -84,7 +84,7 @@ def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
             messages.append(_assistant_message(contents))
             continue
         for content, param, index in contents:
-            refuses = conversation.may_refuse(index, len(turns), has_tools)
+            refuses = index == refusable
             if content is None and refuses:
                 raise DraftlineError(f"A {role} message needs `{param}`.", param=param)
             content = content or ""
@@ -92,43 +92,50 @@ def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
     return messages
 
 
-def _user_messages(content: Content, param: str, refuses: bool) -> list[Message]:
+def _user_messages(content: Blocks, param: str, refuses: bool) -> list[Message]:
     """Results come first, since a chat template wants them straight after their calls."""
-    results, texts = [], []
+    results, parts = [], []
     for kind, block, place in _blocks(content, param):
         if kind == "tool_result":
             result = json_codec.convert(block, _ToolResult, place)
-            text = ("Error: " if result.is_error else "") + _result_text(result.content, f"{place}.content")
-            results.append(conversation.tool_result(text, result.tool_use_id, None))
+            output = _result_parts(result.content, f"{place}.content")
+            output = conversation.prefixed("Error: ", output) if result.is_error else output
+            results.append(conversation.tool_result(output, result.tool_use_id, None))
         else:
-            texts.append(_text(kind, block, place, refuses))
-    return [*results, Message("user", _joined(texts))] if any(texts) or not results else results
+            parts.append(_part(kind, block, place, refuses))
+    said = conversation.without_blanks(parts)
+    return [*results, Message("user", said)] if said or not results else results
 
 
-def _assistant_message(contents: Sequence[tuple[Content | None, str, int]]) -> Message:
+def _assistant_message(contents: Sequence[tuple[Blocks | None, str, int]]) -> Message:
     texts, reasoning, calls = [], [], []
     for kind, block, place in (each for content, param, _ in contents for each in _blocks(content or [], param)):
         if kind == "thinking":
             thought = json_codec.convert(block, _Thinking, place)
-            reasoning.append(thought.thinking or conversation.reasoning_in(thought.signature))
+            reasoning.append(thought.thinking or conversation.decode_reasoning(thought.signature))
         elif kind == "tool_use":
             use = json_codec.convert(block, _ToolUse, place)
             calls.append(conversation.tool_call(use.id, use.name, use.input or {}))
         elif kind != "redacted_thinking":  # another model's reasoning, which is no part of what was said
             texts.append(_text(kind, block, place))
-    return Message("assistant", _joined(texts), _joined(reasoning), tuple(calls))
+    return Message("assistant", (Text(_joined(texts)),), _joined(reasoning), tuple(calls))
 
 
-def _blocks(content: Content, param: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+def _blocks(content: Blocks, param: str) -> Iterator[tuple[str, Json, str]]:
     """Each block's type, the block, and its place in the request."""
     for index, block in enumerate([{"type": "text", "text": content}] if isinstance(content, str) else content):
         place = f"{param}[{index}]"
         yield json_codec.convert(block, _Typed, place).type, block, place
 
 
-def _text(kind: str, block: dict[str, Any], param: str, refuses: bool = False) -> str:
+def _part(kind: str, block: Json, param: str, refuses: bool = False) -> Part:
+    """A block of a user's message or of a tool's result."""
+    return Text(_text(kind, block, param, refuses))
+
+
+def _text(kind: str, block: Json, param: str, refuses: bool = False) -> str:
     if kind == "text":
-        return json_codec.convert(block, _Text, param).text
+        return json_codec.convert(block, _TextBlock, param).text
     if kind == "tool_reference":
         return f"The tool {json_codec.convert(block, _ToolReference, param).tool_name} can be called."
     if kind == "search_result":
@@ -142,15 +149,15 @@ def _text(kind: str, block: dict[str, Any], param: str, refuses: bool = False) -
     if isinstance(said := block.get("content") or block.get("text"), str):  # such as a compaction's summary
         return said
     if kind.endswith("_tool_result") and isinstance(said, list):  # of a tool that Anthropic's servers ran
-        return _result_text(said, f"{param}.content")
+        return text_of(_result_parts(said, f"{param}.content"))
     return conversation.left_out(kind, param, refuses=refuses)
 
 
-def _result_text(content: Any, param: str) -> str:
-    return conversation.result_text(content, param, lambda block, place: _text(block["type"], block, place))
+def _result_parts(content: Any, param: str) -> Content:
+    return conversation.result_parts(content, param, lambda block, place: _part(block["type"], block, place))
 
 
-def _all_text(content: Content, param: str, refuses: bool = False) -> str:
+def _all_text(content: Blocks, param: str, refuses: bool = False) -> str:
     return _joined([_text(*each, refuses) for each in _blocks(content, param)])
 
 

@@ -1,4 +1,4 @@
-"""A Messages request."""
+"""Reads a Messages request."""
 
 from typing import Annotated, Any, Literal
 
@@ -10,15 +10,15 @@ from draftline.core.errors import DraftlineError
 from draftline.protocol.formats import conversation, fields
 from draftline.protocol.formats.anthropic import blocks
 from draftline.protocol.formats.anthropic.writing import MessageWriter
-from draftline.protocol.types import Request, Tool, Toolbox
+from draftline.protocol.types import Json, Request, Tool, Toolbox, text_of
 
 
 class _Tool(Struct):
     type: str | None = None
     name: fields.Name | None = None
     description: str | None = None
-    input_schema: dict[str, Any] | None = None
-    parameters: dict[str, Any] | None = None  # OpenAI's name for it
+    input_schema: Json | None = None
+    parameters: Json | None = None  # OpenAI's name for it
     input_examples: list[Any] | None = None
     strict: bool | None = None
 
@@ -31,7 +31,7 @@ class _ToolChoice(Struct):
 
 class _Format(Struct):
     type: Literal["json_schema"]
-    schema: dict[str, Any]
+    schema: Json
 
 
 class _OutputConfig(Struct):
@@ -46,7 +46,7 @@ class _Metadata(Struct):
 class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
     messages: Annotated[list[blocks.Turn], Meta(min_length=1, max_length=fields.MAX_MESSAGES)]
     max_tokens: fields.Count | None = None
-    system: blocks.Content | None = None
+    system: blocks.Blocks | None = None
     stop_sequences: fields.Stops | None = None
     tools: list[_Tool] | None = None
     tool_choice: _ToolChoice | None = None
@@ -64,8 +64,8 @@ def parse(body: bytes, request_id: str) -> tuple[Request, MessageWriter]:
     return request, MessageWriter(request_id, request.model, omits_thinking=omits_thinking)
 
 
-def parse_for_count(body: bytes) -> Request:
-    return _request(fields.decode(body, Body))
+def parse_for_count(body: bytes, request_id: str) -> tuple[Request, None]:
+    return _request(fields.decode(body, Body)), None
 
 
 def _request(given: Body) -> Request:
@@ -76,7 +76,7 @@ def _request(given: Body) -> Request:
     messages = blocks.messages_of(given.messages, has_tools=bool(given.tools))
     last = messages[-1]
     is_prefill = last.role == "assistant" and not last.calls
-    if is_prefill and not last.content and len(messages) > 1:
+    if is_prefill and not text_of(last.content) and len(messages) > 1:
         messages.pop()
     if (system := blocks.system_message(given.system or "", "system", refuses=True)).content:
         messages.insert(0, system)
@@ -85,7 +85,7 @@ def _request(given: Body) -> Request:
         max_tokens=given.max_tokens,
         user=given.metadata.user_id if given.metadata else None,
         messages=conversation.in_template_order(messages),
-        continues=is_prefill and bool(last.content),
+        continues=is_prefill and bool(text_of(last.content)),
         toolbox=_toolbox(given),
         response_format=output_format
         and fields.json_schema_format(None, output_format.schema, True, "output_config.format"),

@@ -1,31 +1,24 @@
-"""A Messages answer: one object, or the events that build it."""
+"""Writes a Messages answer: one object, or the events that build it."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, anthropic_envelope
 from draftline.protocol.formats import writing
-from draftline.protocol.formats.conversation import carried
+from draftline.protocol.formats.conversation import encode_reasoning
 from draftline.protocol.formats.pieces import Piece, Sequencer, Step, pieces_of
 from draftline.protocol.formats.writing import named_event
-from draftline.protocol.types import End, Event, as_object
+from draftline.protocol.types import End, Event, Json, as_object
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
-
-Json = dict[str, Any]
 
 _DELTAS = {
     "reasoning": ("thinking_delta", "thinking"),
     "text": ("text_delta", "text"),
     "call": ("input_json_delta", "partial_json"),
 }
-
-
-def error_body(error: DraftlineError) -> bytes:
-    return json_codec.encode(anthropic_envelope(error))
 
 
 class MessageWriter:
@@ -56,7 +49,7 @@ class MessageWriter:
         return json_codec.encode({**self._head, "content": content, **_stop(ends[0]), "usage": _usage(receipt)})
 
     def _begin(self, counts: PendingReceipt | Receipt, *, is_final: bool) -> bytes:
-        """Some clients keep the larger of this count and the last, so it must not be one that can still fall."""
+        """The first event. Its input count must be final, as some clients keep the larger of it and the last."""
         if self._has_begun:
             return b""
         self._has_begun = True
@@ -96,8 +89,8 @@ class MessageWriter:
         return {"type": "tool_use", "id": piece.call_id, "name": piece.name, "input": arguments}
 
     def _signature(self, reasoning: str) -> str:
-        """Clients send back only the thinking that has one. We never check it, but it carries what was omitted."""
-        return carried(reasoning) if self._omits_thinking else self.response_id
+        """Clients send back only thinking that has a signature. We never check ours, but it carries omitted text."""
+        return encode_reasoning(reasoning) if self._omits_thinking else self.response_id
 
 
 def _delta(piece: Piece, kind: str, key: str, text: str) -> bytes:
@@ -105,7 +98,7 @@ def _delta(piece: Piece, kind: str, key: str, text: str) -> bytes:
 
 
 def _stop(end: End) -> Json:
-    if end.reason in ("length", "content_filter"):
+    if end.is_cut:
         reason = "max_tokens" if end.reason == "length" else "refusal"
     elif end.reason == "tool_calls":
         reason = "tool_use"
@@ -128,5 +121,5 @@ def _usage(receipt: Receipt) -> Json:
         **_input_usage(receipt),
         "output_tokens": receipt.completion_tokens,
         "output_tokens_details": {"thinking_tokens": receipt.reasoning_tokens},
-        **writing.ours(receipt),
+        **writing.cost_and_speed(receipt),
     }

@@ -1,4 +1,4 @@
-"""A request's input items as messages."""
+"""Reads a Responses request's input items into messages."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,16 +9,16 @@ from msgspec import Struct
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.formats import conversation
-from draftline.protocol.formats.conversation import Part, result_text, text_of
+from draftline.protocol.formats.conversation import GivenPart, result_parts
 from draftline.protocol.formats.responses.tools import Tools, custom_arguments
-from draftline.protocol.types import Message, ToolCall
+from draftline.protocol.types import Json, Message, Text, ToolCall, text_of
 
 ADDING_TOOLS = ("additional_tools", "tool_search_output")
 
 
 class _Message(Struct):
     role: Literal["system", "developer", "user", "assistant"]
-    content: str | list[str | Part] | None = None
+    content: str | list[str | GivenPart] | None = None
 
 
 class _Reasoning(Struct):
@@ -50,8 +50,9 @@ class _Turn:
     calls: list[ToolCall] = field(default_factory=list)
 
 
-def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: bool) -> list[Message]:
+def messages_of(items: Sequence[Json], tools: Tools, *, has_tools: bool) -> list[Message]:
     said: list[Message | _Turn] = []
+    refusable = conversation.refusable_index(len(items), has_tools)
 
     def turn() -> _Turn:
         last = said[-1] if said else None
@@ -60,20 +61,22 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
         return last
 
     for index, item in enumerate(items):
-        param, refuses = f"input[{index}]", conversation.may_refuse(index, len(items), has_tools)
+        param, refuses = f"input[{index}]", index == refusable
         implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
         kind = json_codec.convert(item.get("type") or implied, str, f"{param}.type")
         if kind == "message" and item.get("role") == "tool":  # as a chat has it
-            said.append(conversation.tool_result(result_text(item.get("content"), f"{param}.content"), None, None))
+            said.append(conversation.tool_result(result_parts(item.get("content"), f"{param}.content"), None, None))
         elif kind == "message":
             message = json_codec.convert(item, _Message, param)
-            text = text_of(message.content, f"{param}.content", refuses=refuses and message.role == "user")
+            content = conversation.parts_of(
+                message.content, f"{param}.content", refuses=refuses and message.role == "user"
+            )
             if message.role == "assistant":
-                turn().texts.append(text)
+                turn().texts.append(text_of(content))
             elif message.content is None and refuses:
                 raise DraftlineError(f"`{param}` needs `content`.", param=f"{param}.content")
             else:
-                said.append(Message("user" if message.role == "user" else "system", text))
+                said.append(Message("user" if message.role == "user" else "system", content))
         elif kind == "reasoning":
             if reasoning := _reasoning(json_codec.convert(item, _Reasoning, param), param):
                 turn().reasoning.append(reasoning)
@@ -84,8 +87,8 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
             turn().calls.append(conversation.tool_call(call.call_id or f"call_{index}", name, arguments))
         elif kind in ("function_call_output", "custom_tool_call_output"):
             output = json_codec.convert(item, _Output, param)
-            text = result_text(output.output, f"{param}.output")
-            said.append(conversation.tool_result(text, output.call_id, output.name))
+            content = result_parts(output.output, f"{param}.output")
+            said.append(conversation.tool_result(content, output.call_id, output.name))
         elif kind == "item_reference":  # leaving these out would hide from a client that its history is being lost
             raise unsupported(param, f"Nothing is stored here, so `{param}` cannot be looked up. Send the items whole.")
         elif kind == "compaction_trigger" and index == len(items) - 1:
@@ -93,13 +96,13 @@ def messages_of(items: Sequence[dict[str, Any]], tools: Tools, *, has_tools: boo
         elif kind.endswith("_call"):  # of a hosted tool
             turn().texts.append(_other(kind, item, param, refuses=False))
         elif kind not in ADDING_TOOLS:
-            said.append(Message("user", _other(kind, item, param, refuses=refuses)))
+            said.append(Message("user", (Text(_other(kind, item, param, refuses=refuses)),)))
     return [each if isinstance(each, Message) else _message(each) for each in said]
 
 
-def _other(kind: str, item: dict[str, Any], param: str, *, refuses: bool) -> str:
+def _other(kind: str, item: Json, param: str, *, refuses: bool) -> str:
     """An item of another type, such as one agent's message to another."""
-    if not (text := result_text(item.get("content") or item.get("output") or item.get("text"), param)):
+    if not (text := text_of(result_parts(item.get("content") or item.get("output") or item.get("text"), param))):
         return conversation.left_out(kind, param, refuses=refuses)
     author = item.get("author")
     return f"[{kind[:50]}{f' from {author}' if isinstance(author, str) else ''}]\n{text}"
@@ -107,11 +110,12 @@ def _other(kind: str, item: dict[str, Any], param: str, *, refuses: bool) -> str
 
 def _reasoning(item: _Reasoning, param: str) -> str:
     return (
-        result_text(item.content, f"{param}.content")
-        or conversation.reasoning_in(item.encrypted_content)
-        or result_text(item.summary, f"{param}.summary")
+        text_of(result_parts(item.content, f"{param}.content"))
+        or conversation.decode_reasoning(item.encrypted_content)
+        or text_of(result_parts(item.summary, f"{param}.summary"))
     )
 
 
 def _message(turn: _Turn) -> Message:
-    return Message("assistant", "\n".join(filter(None, turn.texts)), "\n".join(turn.reasoning), tuple(turn.calls))
+    text = Text("\n".join(filter(None, turn.texts)))
+    return Message("assistant", (text,), "\n".join(turn.reasoning), tuple(turn.calls))

@@ -1,4 +1,4 @@
-"""A Responses request."""
+"""Reads a Responses request."""
 
 from typing import Annotated, Any, Literal
 
@@ -12,15 +12,15 @@ from draftline.protocol.formats import conversation, fields
 from draftline.protocol.formats.responses.items import ADDING_TOOLS, messages_of
 from draftline.protocol.formats.responses.tools import ToolChoice, Tools
 from draftline.protocol.formats.responses.writing import ResponseWriter
-from draftline.protocol.types import Message, Request
+from draftline.protocol.types import Json, Message, Request, Text
 
 
 class _Format(Struct, omit_defaults=True):
     type: Literal["text", "json_object", "json_schema"]
     name: str | None = None
-    schema: dict[str, Any] | None = None
+    schema: Json | None = None
     strict: bool | None = None
-    json_schema: dict[str, Any] | None = None  # where a chat has the schema
+    json_schema: Json | None = None  # where a chat has the schema
 
 
 class _Text(Struct):
@@ -28,16 +28,16 @@ class _Text(Struct):
 
 
 class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
-    input: str | Annotated[list[dict[str, Any]], Meta(max_length=fields.MAX_MESSAGES)] | None = None
+    input: str | Annotated[list[Json], Meta(max_length=fields.MAX_MESSAGES)] | None = None
     instructions: str | None = None
     max_output_tokens: fields.Count | None = None
-    tools: list[dict[str, Any]] | None = None
+    tools: list[Json] | None = None
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     text: _Text | None = None
     top_logprobs: fields.TopLogprobs | None = None
     include: list[str] | None = None
-    metadata: dict[str, Any] | None = None
+    metadata: Json | None = None
     user: str | None = None
     safety_identifier: str | None = None
 
@@ -50,7 +50,7 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     if not messages:
         raise DraftlineError("`input` holds no message. Send a string or a list of items.", param="input")
     if given.instructions:
-        messages.insert(0, Message("system", given.instructions))
+        messages.insert(0, Message("system", (Text(given.instructions),)))
     text_format, include = (given.text and given.text.format) or _Format("text"), given.include or []
     wants_logprobs = given.top_logprobs or "message.output_text.logprobs" in include
     request = fields.request(
@@ -79,13 +79,13 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     return request, ResponseWriter(request_id, repeated, tools, carries_reasoning=carries_reasoning)
 
 
-def _tools_of(given: Body, items: list[dict[str, Any]]) -> list[tuple[dict[str, Any], str]]:
-    """Tools can also be added part of the way through a conversation."""
+def _tools_of(given: Body, items: list[Json]) -> list[tuple[Json, str]]:
+    """Each tool with its place in the request. Items can add tools part of the way through a conversation."""
     groups = {"tools": given.tools or []}
     for index, item in enumerate(items):
         if item.get("type") in ADDING_TOOLS:
             param = f"input[{index}].tools"
-            groups[param] = json_codec.convert(item.get("tools") or [], list[dict[str, Any]], param)
+            groups[param] = json_codec.convert(item.get("tools") or [], list[Json], param)
     conversation.check_tool_count(sum(map(len, groups.values())))
     return [(tool, f"{param}[{index}]") for param, tools in groups.items() for index, tool in enumerate(tools)]
 

@@ -1,9 +1,9 @@
-"""Responses' tools as the plain functions that a model knows, and the way back."""
+"""Maps Responses' functions, custom tools and namespaces to the plain functions that a model knows, and back."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -11,7 +11,7 @@ from msgspec import Struct
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError
 from draftline.protocol.formats import conversation, fields
-from draftline.protocol.types import Tool, Toolbox
+from draftline.protocol.types import Json, Tool, Toolbox
 
 _CALLABLE = ("function", "custom")
 
@@ -24,11 +24,11 @@ class _Grammar(Struct):
 class _Tool(Struct):
     name: fields.Name
     description: str | None = None
-    parameters: dict[str, Any] | None = None
-    input_schema: dict[str, Any] | None = None  # Anthropic's name for them
+    parameters: Json | None = None
+    input_schema: Json | None = None  # Anthropic's name for them
     strict: bool | None = None
     format: _Grammar | None = None
-    tools: list[dict[str, Any]] | None = None  # a namespace's
+    tools: list[Json] | None = None  # a namespace's
 
 
 class _CustomArguments(Struct):
@@ -46,7 +46,7 @@ class ToolChoice(Chosen):
     tools: list[Chosen] | None = None
 
 
-class Origin(NamedTuple):
+class ClientTool(NamedTuple):
     """A tool as the client knows it."""
 
     name: str
@@ -55,7 +55,7 @@ class Origin(NamedTuple):
 
 
 class Tools:
-    def __init__(self, given: Sequence[tuple[dict[str, Any], str]]) -> None:
+    def __init__(self, given: Sequence[tuple[Json, str]]) -> None:
         """Each tool comes with its place in the request. Hosted ones are dropped."""
         self.listed = [_listed(tool) for tool, _ in given if _kind(tool) in (*_CALLABLE, "namespace")]
         flattened = (each for tool, param in given for each in _flattened(tool, param, None))
@@ -72,8 +72,8 @@ class Tools:
     def name_for_model(self, name: str, namespace: str | None) -> str:
         return self._names.get((name, namespace or None), name)
 
-    def origin_of(self, name_for_model: str) -> Origin:
-        return self._origins.get(name_for_model) or Origin(name_for_model)
+    def origin_of(self, name_for_model: str) -> ClientTool:
+        return self._origins.get(name_for_model) or ClientTool(name_for_model)
 
     def toolbox(self, choice: Literal["auto", "none", "required"] | ToolChoice, parallel: bool | None) -> Toolbox:
         if isinstance(choice, str):
@@ -100,21 +100,21 @@ def custom_input(arguments: str) -> str:
         return arguments
 
 
-def _kind(tool: dict[str, Any]) -> object:
+def _kind(tool: Json) -> object:
     return tool.get("type") or "function"
 
 
-def _listed(tool: dict[str, Any]) -> dict[str, Any]:
+def _listed(tool: Json) -> Json:
     """As a response repeats it."""
     required = {"type": "function", "parameters": None, "strict": None} if _kind(tool) == "function" else {}
     return {**required, **{name: value for name, value in tool.items() if value is not None}}
 
 
-def _flattened(given: dict[str, Any], param: str, namespace: str | None) -> Iterator[tuple[Origin, _Tool]]:
+def _flattened(given: Json, param: str, namespace: str | None) -> Iterator[tuple[ClientTool, _Tool]]:
     kind = json_codec.convert(_kind(given), str, f"{param}.type")
     if kind in _CALLABLE:
         tool = json_codec.convert(given, _Tool, param)
-        yield Origin(tool.name, namespace, kind == "custom"), tool
+        yield ClientTool(tool.name, namespace, kind == "custom"), tool
     elif kind == "namespace":
         group = json_codec.convert(given, _Tool, param)
         for index, member in enumerate(group.tools or ()):
@@ -127,7 +127,7 @@ def _qualified(name: str, namespace: str | None) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
-def _function(name: str, origin: Origin, tool: _Tool) -> Tool:
+def _function(name: str, origin: ClientTool, tool: _Tool) -> Tool:
     description = f"({origin.namespace}) {tool.description or ''}" if origin.namespace else tool.description
     if not origin.is_custom:
         return Tool(name, description, conversation.tool_schema(tool.parameters, tool.input_schema), tool.strict)

@@ -1,4 +1,4 @@
-"""A Responses answer: one object, or the events that build it."""
+"""Writes a Responses answer: one object, or the events that build it."""
 
 import time
 from collections import defaultdict
@@ -11,15 +11,13 @@ import msgspec
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.protocol.formats import writing
-from draftline.protocol.formats.conversation import carried
+from draftline.protocol.formats.conversation import encode_reasoning
 from draftline.protocol.formats.pieces import Piece, Sequencer, Step, pieces_of
 from draftline.protocol.formats.responses.tools import Tools, custom_input
 from draftline.protocol.formats.writing import named_event
-from draftline.protocol.types import Alternative, End, Event, Logprob
+from draftline.protocol.types import Alternative, End, Event, Json, Logprob
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
-
-Json = dict[str, Any]
 
 _INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _ID_PREFIXES = {"reasoning": "rs_", "text": "msg_", "call": "fc_"}
@@ -68,9 +66,7 @@ class ResponseWriter:
             return b""
         self._has_begun, self._sampling = True, sampling
         response = self._response("in_progress")
-        return self._event("response.created", response=response) + self._event(
-            "response.in_progress", response=response
-        )
+        return b"".join(self._event(name, response=response) for name in ("response.created", "response.in_progress"))
 
     def _response(self, status: str) -> Json:
         return {
@@ -99,30 +95,25 @@ class ResponseWriter:
                 "output_tokens": receipt.completion_tokens,
                 "output_tokens_details": {"reasoning_tokens": receipt.reasoning_tokens},
                 "total_tokens": receipt.prompt_tokens + receipt.completion_tokens,
-                **writing.ours(receipt),
+                **writing.cost_and_speed(receipt),
             },
         }
 
     def _item(self, piece: Piece, status: str) -> Json:
         item = {"id": self._id_of(piece), "status": status}
         is_empty = status == "in_progress"
+        content = [] if is_empty or piece.kind == "call" else [self._part(piece)]
         if piece.kind == "text":
-            return {**item, "type": "message", "role": "assistant", "content": [] if is_empty else [self._part(piece)]}
+            return {**item, "type": "message", "role": "assistant", "content": content}
         if piece.kind == "reasoning":
-            sealed = {"encrypted_content": carried(piece.text)} if self._carries_reasoning and not is_empty else {}
-            return {
-                **item,
-                "type": "reasoning",
-                "summary": [],
-                "content": [] if is_empty else [self._part(piece)],
-                **sealed,
-            }
+            sealed = (
+                {"encrypted_content": encode_reasoning(piece.text)} if self._carries_reasoning and not is_empty else {}
+            )
+            return {**item, "type": "reasoning", "summary": [], "content": content, **sealed}
         origin = self._tools.origin_of(piece.name)
-        item |= {
-            "call_id": piece.call_id,
-            "name": origin.name,
-            **({"namespace": origin.namespace} if origin.namespace else {}),
-        }
+        item |= {"call_id": piece.call_id, "name": origin.name}
+        if origin.namespace:
+            item["namespace"] = origin.namespace
         if origin.is_custom:
             return {**item, "type": "custom_tool_call", "input": "" if is_empty else custom_input(piece.text)}
         return {**item, "type": "function_call", "arguments": "" if is_empty else _arguments(piece, status)}
@@ -172,12 +163,8 @@ class ResponseWriter:
     def _part(self, piece: Piece) -> Json:
         if piece.kind == "reasoning":
             return {"type": "reasoning_text", "text": piece.text}
-        return {
-            "type": "output_text",
-            "text": piece.text,
-            "annotations": [],
-            **self._scores(piece, len(piece.logprobs)),
-        }
+        scores = self._scores(piece, len(piece.logprobs))
+        return {"type": "output_text", "text": piece.text, "annotations": [], **scores}
 
     def _scores(self, piece: Piece, latest: int) -> Json:
         """Its `latest` logprobs. Four more events repeat them all, so each is encoded only once."""
@@ -195,7 +182,7 @@ class ResponseWriter:
 
 
 def _status(end: End) -> str:
-    return "incomplete" if end.reason in _INCOMPLETE_REASONS else "completed"
+    return "incomplete" if end.is_cut else "completed"
 
 
 def _status_of(piece: Piece, pieces: Sequence[Piece], response_status: str) -> str:

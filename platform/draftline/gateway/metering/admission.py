@@ -6,10 +6,10 @@ import time
 from django.conf import settings
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.http_sink import HttpSink, HungUp
 from draftline.gateway.limits import too_many
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize
+from draftline.gateway.sink import HungUp, Sink
 from draftline_billing.holds import Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
@@ -21,16 +21,16 @@ WAIT_SECONDS = 10.0
 RETRY_SECONDS = 0.2
 
 
-async def admit(meter: Meter, prompt: PromptSize, sink: HttpSink) -> None:
+async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:
     if not prompt.is_exact:
         cover = await meter.open(prompt.at_most, least_nanos=ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most)))
         if cover.held_nanos is not None:
             return
-        if cover.limit_nanos < meter.price.hold_nanos(Tokens(prompt=1, completion=1)):
+        if cover.limit_nanos < meter.least_for(1):
             raise _out_of_credit(cover, sink)
         await prompt.count()
 
-    least_nanos = meter.price.hold_nanos(Tokens(prompt.at_most, completion=1))
+    least_nanos = meter.least_for(prompt.at_most)
     deadline = time.monotonic() + WAIT_SECONDS
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:
@@ -38,11 +38,11 @@ async def admit(meter: Meter, prompt: PromptSize, sink: HttpSink) -> None:
         if time.monotonic() > deadline:
             raise too_many(f"Your running requests hold all of your {'budget' if cover.budget else 'credit'}.", 1)
         await asyncio.sleep(RETRY_SECONDS)
-        if sink.is_gone:
+        if sink.gone().done():
             raise HungUp
 
 
-def _out_of_credit(cover: Cover, sink: HttpSink) -> DraftlineError:
+def _out_of_credit(cover: Cover, sink: Sink) -> DraftlineError:
     if cover.budget is None:
         how = "buy some" if settings.STRIPE_SECRET_KEY else "ask an admin"
         message = (

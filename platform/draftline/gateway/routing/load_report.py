@@ -5,13 +5,13 @@ from collections.abc import Collection
 from functools import partial
 
 from draftline.fleet import load
-from draftline.gateway.database import Books
+from draftline.gateway.database import Queries
 from draftline.gateway.routing.pool_queue import PoolQueue
 
 
-class Demand:
-    def __init__(self, books: Books, process_id: str) -> None:
-        self._books, self._process_id = books, process_id
+class LoadReport:
+    def __init__(self, queries: Queries, process_id: str) -> None:
+        self._queries, self._process_id = queries, process_id
         self._now: Counter[PoolQueue] = Counter()
         self._used: set[PoolQueue] = set()  # or requests shorter than a report's period would go unseen
         self._has_a_row = False
@@ -37,5 +37,5 @@ class Demand:
         }
         ejected = [worker.url for queue in queues for worker in queue.listed if worker.is_ejected]
         if (has_news := bool(pools or running or ejected)) or self._has_a_row:
-            await self._books.run(partial(load.report, self._process_id, pools, running, ejected))
+            await self._queries.run(partial(load.report, self._process_id, pools, running, ejected), writes=True)
             self._has_a_row = has_news

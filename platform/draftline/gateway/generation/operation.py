@@ -1,0 +1,182 @@
+"""The operation that generates text, for every wire format."""
+
+import time
+from contextlib import aclosing, suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from draftline.core.errors import DraftlineError
+from draftline.gateway.generation import parameters, prefixes, stop_strings
+from draftline.gateway.generation.relay import Relay
+from draftline.gateway.generation.token_counter import Lengths, TokenCounter
+from draftline.gateway.generation.transcript import Transcript
+from draftline.gateway.metering.prompt_size import chat_size, plain_size
+from draftline.gateway.operation import Call, Operation
+from draftline.gateway.routing.affinity import conversation_of
+from draftline.gateway.routing.balancer import TrackedWorker
+from draftline.protocol.formats.writing import CopyingWriter
+from draftline.protocol.sampling import NEUTRAL_SAMPLING
+from draftline.protocol.types import End, Event, Request, Writer
+from draftline.protocol.worker import bodies
+from draftline.protocol.worker.upstream import Upstream
+from draftline.usage.models import Receipt
+
+# An answer waits in memory if it is not streamed, or is repeated at its stream's end. It ends at about this much.
+MAX_WHOLE_BYTES = 64 << 20
+_BYTES_AN_OBJECT = 200
+
+
+class Generation(Operation):
+    def __init__(self, call: Call, request: Request, writer: Writer) -> None:
+        self._request = request = parameters.in_force(request, call.offer, call.field_names)
+        self._writer = CopyingWriter(writer, request.copies) if request.copies > 1 else writer
+        context = call.offer.context_length
+        super().__init__(
+            call,
+            request,
+            writer.response_id,
+            prompts=bodies.prompts(request, call.offer.traits.thinking_switch),
+            sizes=[plain_size(prompt, context) for prompt in request.prompts] or [chat_size(request, context)],
+            choices=request.choices,
+            # Told to generate nothing, vLLM still generates and counts one token.
+            max_tokens=None if request.max_tokens is None else max(1, request.max_tokens),
+        )
+        self.pending.sampling = parameters.for_receipt(request)
+        self._max_tokens: int | None = None  # what a worker is told
+        self._affordable: int | None = None  # or this, if it counts late and the hold cannot cover that
+        self._counter: TokenCounter | None = None
+        self._events: list[Event] = []  # the answer so far, unless it is streamed
+        self._kept_bytes = 0
+        self._ends: list[End] = []
+        self._was_cut = False
+        self._transcript: Transcript | None = None  # only for an organisation that has opted in
+        self._prefixes: prefixes.Prompts = []  # noted once a worker has read them
+
+    async def before_routing(self) -> None:
+        """Choose `max_tokens`. To us it is a ceiling, but vLLM refuses one that does not fit the context.
+
+        Left out of a chat, the relay enforces it. Left out of a plain completion, it would be 16.
+        """
+        call, request, prompt = self.call, self._request, self.prompt
+        self.conversation = conversation_of(request, call.sink.headers, call.caller.cache_salt)
+        wanted, is_chat = request.max_tokens, not request.prompts
+        if wanted is None or (is_chat and wanted >= call.offer.context_length):
+            return
+        if wanted > prompt.least_room:
+            await prompt.count()
+        if prompt.is_exact or wanted <= prompt.least_room:
+            self._max_tokens = min(wanted, prompt.least_room)
+        elif not is_chat:
+            self._max_tokens = min(wanted, prompt.likely_room)
+
+    async def before_sending(self, upstream: Upstream) -> None:
+        """Hold for the whole answer if the worker counts only at the end, and so cannot be stopped in time."""
+        self._affordable = None
+        if upstream.url in self.call.services.workers.late_counters:
+            asked = self._request.max_tokens
+            if asked is None or asked > self.prompt.least_room:
+                await self.prompt.count()
+            room = self.prompt.likely_room
+            ceiling = room if asked is None else min(asked, room)
+            covered = await self.meter.hold_all(self.prompt.at_most, ceiling)
+            self._affordable = max(1, covered) if covered < ceiling else None
+
+    async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
+        call, request, context = self.call, self._request, self.call.offer.context_length
+        passed_on = self._for_worker() if request.stop or request.thinking_budget is not None else request
+        body = bodies.generation(passed_on, self.prompts, call.caller.cache_salt)
+        if worker.listing.conduct.engine == "vllm" and not upstream.is_draftline:
+            body = NEUTRAL_SAMPLING | body  # or it would apply its checkpoint's defaults, which no caller can see
+        if (max_tokens := self._affordable or self._max_tokens) is not None:
+            body["max_tokens"] = max_tokens
+        self._transcript = Transcript(request, self.prompts) if call.caller.keeps_traffic else None
+        asked, told = (context if each is None else max(1, each) for each in (request.max_tokens, max_tokens))
+        budget = request.thinking_budget if passed_on.thinking_budget is None else None
+        self._counter = TokenCounter(request, self.prompt, Lengths(context, asked, told, budget))
+        matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
+        relay = Relay(upstream, self.meter, self._counter, self.choices, call.arrived, matchers)
+        async with aclosing(call.services.workers.generate(upstream, request, body)) as events:
+            self._ends = await relay.run(events, partial(self._deliver, worker))
+        self._was_cut = relay.was_cut
+        if self._affordable and self.pending.finish_reason == "length":
+            self.pending.stopped_by = self.pending.stopped_by or "credit"
+
+    def forget_answer(self) -> None:
+        super().forget_answer()
+        self._counter, self._events, self._kept_bytes = None, [], 0
+
+    async def improve_estimates(self) -> None:
+        pending, counter = self.pending, self._counter
+        if counter is None:
+            return
+        if counter.lacks_prompt_counts:
+            with suppress(DraftlineError):
+                await self.prompt.count()
+            pending.prompt_tokens = counter.best_prompt_count
+        self._note_prefixes()
+        was_cut = self._was_cut or pending.stopped_by or pending.outcome == Receipt.Outcome.HUNG_UP
+        if was_cut and self._prefixes and not counter.knows_cached:  # a worker may say only at a stream's end
+            cached = pending.cached_tokens + counter.maybe_cached(await prefixes.known_shares(self._prefixes))
+            pending.cached_tokens, pending.estimated = min(cached, pending.prompt_tokens), True
+
+    async def after_settling(self, receipt: Receipt) -> None:
+        if receipt.reasoning_tokens:
+            self.call.services.reasoners.add((self.call.offer.model_id, self._request.thinking))
+        if self._transcript and receipt.outcome == Receipt.Outcome.COMPLETED:
+            await self._transcript.keep(self.call.services.queries, self.pending)
+
+    def answer(self, receipt: Receipt) -> bytes:
+        if self._request.stream:
+            return self._writer.stream_end(self._ends, receipt)
+        return self._writer.whole(self._events, self._ends, receipt)
+
+    def stream_error(self, error: DraftlineError) -> bytes:
+        return self._writer.stream_error(error)
+
+    def _for_worker(self) -> Request:
+        """The request, less the stop strings and the thinking budget where the gateway must apply those itself."""
+        request, offer, traits = self._request, self.call.offer, self.call.offer.traits
+        keeps_budget = "thinking_token_budget" in traits.honoured
+        can_think = bool(traits.thinking_switch or traits.reasoning_efforts or keeps_budget)
+        has_reasoned = (offer.model_id, request.thinking) in self.call.services.reasoners
+        may_reason = has_reasoned or (can_think and request.thinking is not False)
+        return replace(
+            request,
+            stop=request.stop if stop_strings.are_left_to_worker(request, may_reason=may_reason) else (),
+            thinking_budget=request.thinking_budget if keeps_budget else None,
+        )
+
+    async def _deliver(self, worker: TrackedWorker, events: list[Event]) -> bool:
+        """Stream or keep events that the hold covers. Returns whether there is room for more."""
+        request = self._request
+        worker.heard_at = time.monotonic()
+        self._note_prefixes()
+        if self._transcript:
+            self._transcript.add(events)
+        if request.hides_reasoning and not (events := _without_reasoning(events)):
+            return True
+        if not request.stream:
+            self._events += events
+        else:
+            self.has_streamed = True
+            if data := self._writer.stream(events, self.pending):
+                await self.call.sink.stream(data)
+            if not request.repeats_answer:
+                return True
+        for event in events:
+            objects = 1 + sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
+            self._kept_bytes += event.size + _BYTES_AN_OBJECT * objects
+        return self._kept_bytes * request.copies < MAX_WHOLE_BYTES
+
+    def _note_prefixes(self) -> None:
+        """Remember the prompts' prefixes, once. Only where cached input is cheaper can they change a charge."""
+        call, price = self.call, self.call.offer.price
+        if not self._prefixes and price.cached_input_nanos < price.input_nanos:
+            self._prefixes = call.services.prefixes.add(self._request, call.caller.cache_salt, call.offer.model_id)
+
+
+def _without_reasoning(events: list[Event]) -> list[Event]:
+    """The events without their reasoning, and without the logprobs that would spell it out."""
+    shown = (replace(each, reasoning="", logprobs=()) if each.reasoning else each for each in events)
+    return [each for each in shown if each.text or each.calls or each.logprobs]

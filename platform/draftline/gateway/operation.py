@@ -1,0 +1,114 @@
+"""What differs between metered calls: how to size the hold, what to send the worker, and how to count the answer."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+
+from draftline.catalogue.snapshot import Offer
+from draftline.core.errors import DraftlineError
+from draftline.gateway.callers import Caller
+from draftline.gateway.metering.meter import Meter
+from draftline.gateway.metering.prompt_size import PromptSize, Size
+from draftline.gateway.routing.affinity import Conversation
+from draftline.gateway.routing.balancer import TrackedWorker
+from draftline.gateway.services import Services
+from draftline.gateway.sink import Sink
+from draftline.protocol.types import BaseRequest, Json
+from draftline.protocol.worker.upstream import Upstream
+from draftline.usage import labels
+from draftline.usage.models import Receipt
+from draftline.usage.pending_receipt import PendingReceipt
+
+
+@dataclass(slots=True)
+class Call:
+    """Who is asking for which model, and how far the pipeline has come."""
+
+    services: Services
+    sink: Sink
+    caller: Caller
+    offer: Offer
+    field_names: Mapping[str, str]  # as its wire format has them
+    arrived: float = field(default_factory=time.perf_counter)
+    is_admitted: bool = False
+    upstream: Upstream | None = None  # set while a worker has the call, and after
+    tokens: int = 0  # on its receipt, for the rate limits
+
+
+class Operation(ABC):
+    """One call's own work. The pipeline admits, routes, retries and settles it, and calls these methods in order."""
+
+    conversation: Conversation | None = None  # for reaching the worker that has its prefix cached
+    has_streamed = False  # after which it cannot start again on another worker
+
+    def __init__(
+        self,
+        call: Call,
+        request: BaseRequest,
+        response_id: str,
+        *,
+        prompts: list[Json],
+        sizes: list[Size],
+        choices: int = 1,
+        max_tokens: int | None = 0,
+    ) -> None:
+        """The first hold is for prompts of these `sizes` and the start of the output, of `max_tokens` for each choice.
+
+        `prompts` are what `/tokenize` is sent if an estimate will not do. Each choice takes one of a worker's slots.
+        """
+        caller, offer = call.caller, call.offer
+        self.call, self.prompts, self.choices = call, prompts, choices
+        self.prompt = PromptSize(sizes, offer.context_length, self._count_prompt)
+        self.pending = PendingReceipt(
+            request_id=call.sink.request_id,
+            response_id=response_id,
+            organisation_id=caller.organisation_id,
+            key_id=caller.key_id,
+            model_id=offer.model_id,
+            model=offer.name,
+            user=request.user,
+            tag=labels.tag_in(call.sink.headers.get(labels.TAG_HEADER, "")),
+            streamed=request.stream,
+            input_price_nanos=offer.price.input_nanos,
+            cached_input_price_nanos=offer.price.cached_input_nanos,
+            output_price_nanos=offer.price.output_nanos,
+            speculation_mode="off" if request.speculation_off else "",
+        )
+        self.meter = Meter(call.services.committer, caller.wallet_id, offer.price, self.pending, choices, max_tokens)
+
+    async def before_routing(self) -> None:  # noqa: B027 - optional
+        """Runs once, when the call has a hold and no slot yet."""
+
+    async def before_sending(self, upstream: Upstream) -> None:  # noqa: B027 - optional
+        """Runs when a worker has been chosen. A caller who leaves meanwhile owes nothing."""
+
+    @abstractmethod
+    async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
+        """Send the call, and count its answer into `pending`. Output may pass only once `meter.cover` allows it."""
+
+    def forget_answer(self) -> None:
+        """Drop what a worker that has failed had sent."""
+        self.pending.forget_answer()
+
+    async def improve_estimates(self) -> None:  # noqa: B027 - optional
+        """Runs before a call that will be charged is settled, to fill in counts that the worker did not give."""
+
+    async def after_settling(self, receipt: Receipt) -> None:  # noqa: B027 - optional
+        """Runs whatever the outcome."""
+
+    @abstractmethod
+    def answer(self, receipt: Receipt) -> bytes:
+        """The response's body, or the end of its stream."""
+
+    def stream_error(self, error: DraftlineError) -> bytes:
+        """The last event of a stream that has failed. Only an operation that streams has one."""
+        return b""
+
+    async def _count_prompt(self, index: int) -> int | None:
+        call = self.call
+        count = partial(call.services.workers.count_prompt, prompt=self.prompts[index])
+        return await (
+            count(call.upstream) if call.upstream else call.services.router.ask(call.caller, call.offer, count)
+        )

@@ -1,0 +1,67 @@
+"""The caller's end of a call, as the pipeline sees it. `http_sink.py` is the one for an HTTP request."""
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import Coroutine, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+Result = TypeVar("Result")
+
+
+class HungUp(Exception):
+    """Nobody is left to take the answer."""
+
+
+class Sink(ABC):
+    """Gives a call's key and body, and takes its answer."""
+
+    def __init__(self, request_id: str, path: str, headers: Mapping[str, str], log_fields: dict[str, Any]) -> None:
+        self.request_id, self.path, self.headers, self.log_fields = request_id, path, headers, log_fields
+        self.response_headers: Mapping[str, str] = {}
+        self.is_streaming = False  # once it is, an error can only be the stream's last event
+
+    @property
+    def site(self) -> str:
+        """The address that links in messages begin with."""
+        return str(settings.PUBLIC_URL)
+
+    @abstractmethod
+    def key_hash(self) -> str:
+        """The hash of the API key that pays for the call."""
+
+    @abstractmethod
+    async def json_body(self) -> bytes: ...
+
+    @abstractmethod
+    def gone(self) -> asyncio.Future[Any]:
+        """A future that is done once nobody wants the answer."""
+
+    @abstractmethod
+    async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
+        """Take a whole answer, or an error."""
+
+    @abstractmethod
+    async def stream(self, data: bytes) -> None:
+        """Take part of a streamed answer, and set `is_streaming`. While this waits, the worker is held back."""
+
+    @abstractmethod
+    async def end_stream(self, data: bytes) -> None: ...
+
+    def kept_alive(self, is_stream: bool) -> AbstractContextManager[None]:
+        """Surrounds the time that a worker has the call."""
+        return nullcontext()
+
+    async def unless_gone(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
+        """Run something that is cancelled the moment that the caller leaves. It has ended when this returns."""
+        work = asyncio.create_task(coroutine)
+        try:
+            await asyncio.wait([work, self.gone()], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            if work.cancel():
+                await asyncio.wait([work])
+        if work.cancelled():
+            raise HungUp
+        return work.result()

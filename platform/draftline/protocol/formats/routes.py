@@ -1,0 +1,48 @@
+"""Each wire format, and the route that takes it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope
+from draftline.protocol.formats import chat, completions
+from draftline.protocol.formats.anthropic import reading as anthropic
+from draftline.protocol.formats.responses import reading as responses
+from draftline.protocol.types import BaseRequest, Json, Request, Writer
+
+AnyRequest = TypeVar("AnyRequest", bound=BaseRequest)
+AnyWriter = TypeVar("AnyWriter")
+
+
+@dataclass(frozen=True)
+class Format(Generic[AnyRequest, AnyWriter]):
+    path: str
+    body: type  # what the OpenAPI description is made from
+    parse: Callable[[bytes, str], tuple[AnyRequest, AnyWriter]]  # from a body and the request's id
+    # The format's own names for the chat format's fields, where they differ.
+    field_names: Mapping[str, str] = field(default_factory=dict)
+    error_envelope: Callable[[DraftlineError], Json] = openai_envelope
+
+
+_RESPONSES_NAMES = {
+    "messages": "input",
+    "response_format": "text.format",
+    "logprobs": "top_logprobs",
+    "max_tokens": "max_output_tokens",
+}
+_ANTHROPIC_NAMES = {
+    "stop": "stop_sequences",
+    "response_format": "output_config.format",
+    "parallel_tool_calls": "tool_choice.disable_parallel_tool_use",
+    "continue_final_message": "messages",
+}
+
+GENERATING: list[Format[Request, Writer]] = [
+    Format("/v1/chat/completions", chat.Body, chat.parse),
+    Format("/v1/completions", completions.Body, completions.parse, {"messages": "prompt"}),
+    Format("/v1/responses", responses.Body, responses.parse, _RESPONSES_NAMES),
+    Format("/v1/messages", anthropic.Body, anthropic.parse, _ANTHROPIC_NAMES, anthropic_envelope),
+]
+COUNT_TOKENS = Format(
+    "/v1/messages/count_tokens", anthropic.Body, anthropic.parse_for_count, _ANTHROPIC_NAMES, anthropic_envelope
+)
