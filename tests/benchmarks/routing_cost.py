@@ -16,10 +16,9 @@ from draftline.accounts import organisations
 from draftline.catalogue import offers
 from draftline.catalogue.snapshot import load_fleet
 from draftline.fleet.models import Pool, Worker
-from draftline.gateway.callers import load_caller
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
-from draftline.gateway.lookups import Lookups
+from draftline.gateway.lookups import Lookups, load_caller
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.router import Router
 from draftline.keys import api_keys

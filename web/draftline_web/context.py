@@ -5,7 +5,7 @@ from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 
 from draftline.site import incidents, policies, profile
-from draftline.usage import pulse
+from draftline.usage import live_updates
 from draftline_web import navigation
 from draftline_web.viewer import viewer_of
 
@@ -19,5 +19,5 @@ def site(request: HttpRequest) -> dict[str, object]:
         "incidents": incidents.unresolved(),
         "mail_enabled": settings.MAIL_ENABLED,
         "has_providers": bool(settings.SOCIALACCOUNT_PROVIDERS),
-        "pulse_path": pulse.PATH,
+        "pulse_path": live_updates.PATH,
     }

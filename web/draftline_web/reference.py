@@ -23,7 +23,7 @@ class Field(NamedTuple):
     description: str
 
 
-class Operation(NamedTuple):
+class RouteReference(NamedTuple):
     slug: str
     method: str
     path: str
@@ -42,7 +42,7 @@ class Section:
     title: str
     note: str
     is_for_staff: bool = False
-    operations: list[Operation] = field(default_factory=list)
+    operations: list[RouteReference] = field(default_factory=list)
 
 
 @cache
@@ -71,7 +71,7 @@ def _access(method: str, path: str) -> Access | None:
     return found.func.cls.access[method.upper()] if hasattr(found.func, "cls") else None
 
 
-def _operation(method: str, path: str, about: Json) -> Operation:
+def _operation(method: str, path: str, about: Json) -> RouteReference:
     query = [
         Field(each["name"], _kind(each["schema"]), each.get("required", False), _prose(each))
         for each in about.get("parameters", ())
@@ -80,7 +80,7 @@ def _operation(method: str, path: str, about: Json) -> Operation:
     answer = next(iter(about["responses"].values()))
     tables = [("Query", query), ("Body", _content(about.get("requestBody", {}), 1)), ("Answer", _content(answer, 0))]
     filled, scopes = [each for each in tables if each[1]], getattr(_access(method, path), "scopes", ())
-    return Operation(about["operationId"], method.upper(), path, _prose(about), filled, scopes)
+    return RouteReference(about["operationId"], method.upper(), path, _prose(about), filled, scopes)
 
 
 def _content(part: Json, depth: int) -> list[Field]:

@@ -16,7 +16,7 @@ from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
 from draftline.outbox import notices
-from draftline.usage import pulse
+from draftline.usage import live_updates
 from draftline_billing import wallets
 
 View = Callable[..., HttpResponseBase]
@@ -47,7 +47,7 @@ class Viewer:
 
     @property
     def ticket(self) -> str:
-        return pulse.ticket(self.organisation.pk)
+        return live_updates.ticket(self.organisation.pk)
 
 
 def viewer_of(request: HttpRequest) -> Viewer | None:
@@ -60,7 +60,7 @@ def viewer_of(request: HttpRequest) -> Viewer | None:
             member = current_organisation.current(request, memberships)
         except DraftlineError as error:
             member, refusal = memberships[0], error
-        [version] = pulse.of([member.organisation_id]).values()
+        [version] = live_updates.of([member.organisation_id]).values()
         vars(request)["viewer"] = Viewer(user, member, memberships, version, refusal)
     viewer: Viewer = vars(request)["viewer"]
     return viewer

@@ -9,33 +9,35 @@ from draftline.fleet.models import Pool
 from draftline_billing.database import execute
 
 
-class Standing(NamedTuple):
+class AccessScope(NamedTuple):
+    """What decides which models and pools a caller reaches."""
+
     organisation_id: int
     key_pins: frozenset[int] = frozenset()  # pools' ids
     organisation_pins: frozenset[int] = frozenset()
 
 
-def standing_of(key: ApiKey) -> Standing:
-    return standing_in(key.organisation_id, key.pk)
+def scope_of(key: ApiKey) -> AccessScope:
+    return scope_in(key.organisation_id, key.pk)
 
 
-def standing_in(organisation_id: int, key_id: int = 0) -> Standing:
+def scope_in(organisation_id: int, key_id: int = 0) -> AccessScope:
     """Gateways ask this twice a second for each active key."""
     mine = "organisation_id = %s AND (key_id IS NULL OR key_id = %s)"
     pins = execute(f"SELECT pool_id, key_id FROM {Pin._meta.db_table} WHERE {mine}", organisation_id, key_id)
-    return Standing(
+    return AccessScope(
         organisation_id,
         frozenset(pool for pool, of_key in pins if of_key),
         frozenset(pool for pool, of_key in pins if not of_key),
     )
 
 
-def pools_for(pools: Iterable[Pool], standing: Standing) -> Sequence[Pool]:
+def pools_for(pools: Iterable[Pool], scope: AccessScope) -> Sequence[Pool]:
     """The key's pins; else its organisation's pins and dedicated pools; else the pools that are for everyone."""
-    allowed = [pool for pool in pools if pool.dedicated_to_id in (None, standing.organisation_id)]
+    allowed = [pool for pool in pools if pool.dedicated_to_id in (None, scope.organisation_id)]
     return (
-        [pool for pool in allowed if pool.pk in standing.key_pins]
-        or [pool for pool in allowed if pool.pk in standing.organisation_pins or pool.dedicated_to_id]
+        [pool for pool in allowed if pool.pk in scope.key_pins]
+        or [pool for pool in allowed if pool.pk in scope.organisation_pins or pool.dedicated_to_id]
         or [pool for pool in allowed if pool.weight]
     )
 
@@ -44,15 +46,15 @@ def may_see(model: Model, organisation_id: int) -> bool:
     return not model.is_private or any(each.pk == organisation_id for each in model.private_to.all())
 
 
-def without_drafter(pools: Iterable[Pool], standing: Standing) -> Sequence[Pool]:
+def without_drafter(pools: Iterable[Pool], scope: AccessScope) -> Sequence[Pool]:
     """Where a request goes that has switched speculation off: to each pool's twin, or else to the pool itself."""
-    chosen = (twin_for(pool, standing) or pool for pool in pools)
+    chosen = (twin_for(pool, scope) or pool for pool in pools)
     return list(dict.fromkeys(chosen))
 
 
-def twin_for(pool: Pool, standing: Standing) -> Pool | None:
+def twin_for(pool: Pool, scope: AccessScope) -> Pool | None:
     """Traffic that has a dedicated pool never goes to a shared twin."""
-    twin, owners = pool.twin, (pool.dedicated_to_id, standing.organisation_id)
+    twin, owners = pool.twin, (pool.dedicated_to_id, scope.organisation_id)
     return twin if twin and twin.dedicated_to_id in owners and twin.may_stand_for(pool) else None
 
 

@@ -93,7 +93,7 @@ def _tell_of_retirement(model: Model, now: datetime) -> None:
 
 def _is_open_to(model: Model, organisation: Organisation) -> bool:
     is_on_offer = model.enabled and not model.has_retired and access.may_see(model, organisation.pk)
-    return is_on_offer and bool(access.pools_for(model.pools.all(), access.standing_in(organisation.pk)))
+    return is_on_offer and bool(access.pools_for(model.pools.all(), access.scope_in(organisation.pk)))
 
 
 def _untold(model: Model, occasion: str, now: datetime) -> Iterator[Organisation]:

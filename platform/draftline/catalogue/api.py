@@ -110,7 +110,7 @@ def _page(models: list[Model], query: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_seen_by(key: ApiKey) -> list[Model]:
-    listed = listing.for_caller(access.standing_of(key))
+    listed = listing.for_caller(access.scope_of(key))
     for each in listed:
         vars(each.model)["traits"] = each.traits
     return [each.model for each in listed]
@@ -127,7 +127,7 @@ def list_models(request: Request) -> Response:
 @route("GET /v1/models/<path:name>", WITH_KEY, responses=ModelOut)
 def get_model(request: Request, name: str) -> Response:
     """One model, by its name or an alias."""
-    offer = load_fleet().offer(name, access.standing_of(key := key_of(request)))
+    offer = load_fleet().offer(name, access.scope_of(key := key_of(request)))
     if (found := next((model for model in _as_seen_by(key) if model.name == offer.name), None)) is None:
         raise model_not_found(name)
     return Response(ModelOut(found).data)

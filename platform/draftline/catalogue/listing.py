@@ -13,9 +13,9 @@ from draftline.core.text import utc_time
 from draftline.fleet import lookups, traits
 from draftline.fleet.drafters import progress
 from draftline.fleet.models import Pool
-from draftline.fleet.traits import Traits
+from draftline.fleet.traits import ModelTraits
 
-A_VISITOR = access.Standing(organisation_id=0)
+A_VISITOR = access.AccessScope(organisation_id=0)
 _POOLS = Prefetch("pools", Pool.objects.select_related("twin"))
 
 
@@ -23,23 +23,23 @@ _POOLS = Prefetch("pools", Pool.objects.select_related("twin"))
 class Listed:
     model: Model
     pools: tuple[Pool, ...]  # those that the caller reaches
-    traits: Traits
+    traits: ModelTraits
 
 
-def for_caller(standing: access.Standing) -> list[Listed]:
+def for_caller(scope: access.AccessScope) -> list[Listed]:
     """One that is private to others, or whose pools are all for others, is left out."""
     drafters_of, listed = cache(progress.drafters_in_force), []
     every = list(offers.on_offer().prefetch_related(_POOLS, "private_to"))
-    conduct = defaultdict(list)
-    for pool_id, *fields in lookups.live_workers(lookups.SERVING).values_list("pool", *traits.Conduct._fields):
-        conduct[pool_id].append(traits.Conduct(*fields))
+    worker_traits = defaultdict(list)
+    for pool_id, *fields in lookups.live_workers(lookups.SERVING).values_list("pool", *traits.WorkerTraits._fields):
+        worker_traits[pool_id].append(traits.WorkerTraits(*fields))
     for model in every:
         for pool in model.pools.all():
             for each in filter(None, [pool, pool.twin]):
-                each.conduct = conduct[each.pk]
-        pools = tuple(access.pools_for(model.pools.all(), standing))
-        if access.may_see(model, standing.organisation_id) and (pools or not model.pools.all()):
-            its_traits = traits.of(pools, access.without_drafter(pools, standing))
+                each.worker_traits = worker_traits[each.pk]
+        pools = tuple(access.pools_for(model.pools.all(), scope))
+        if access.may_see(model, scope.organisation_id) and (pools or not model.pools.all()):
+            its_traits = traits.of(pools, access.without_drafter(pools, scope))
             listed.append(Listed(model, pools, replace(its_traits, drafter=drafters_of(pools))))
     seen = {each.model.pk: each.model for each in listed}
     for model in seen.values():

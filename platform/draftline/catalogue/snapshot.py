@@ -14,7 +14,7 @@ from draftline.core.errors import DraftlineError, model_not_found
 from draftline.fleet import lookups, slots, traits
 from draftline.fleet.models import SILENT_AFTER, Pool, Worker
 from draftline.fleet.pools import worker_keys
-from draftline.fleet.traits import UNNAMED_DRAFTER, Conduct, Traits
+from draftline.fleet.traits import UNNAMED_DRAFTER, ModelTraits, WorkerTraits
 from draftline.protocol.worker.upstream import Upstream
 from draftline_billing.database import execute, select_rows
 from draftline_billing.prices import Price
@@ -27,7 +27,7 @@ class ListedWorker(NamedTuple):
     max_concurrency: int  # its slots now, which may be fewer than it states
     has_joined: bool
     is_silent: bool
-    conduct: Conduct = Conduct(None, None, None, "")
+    traits: WorkerTraits = WorkerTraits(None, None, None, "")
     sealed_key: str = ""
     is_cache_tested: bool = True  # until then, its cache may hold the prompts of its pool's former users
 
@@ -40,16 +40,16 @@ class Offer:
     name: str
     price: Price
     context_length: int
-    traits: Traits
+    traits: ModelTraits
     pools: Sequence[Pool]
     is_plain: bool = False  # for a request that has switched speculation off
     adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
 
     def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
-        conduct, drafter = worker.conduct, worker.conduct.drafter
+        seen, drafter = worker.traits, worker.traits.drafter
         if drafter is None:
-            drafter = "" if conduct.drafts is False else pool.drafter or (UNNAMED_DRAFTER if conduct.drafts else "")
-        honours = pool.supported_parameters if conduct.honours is None else conduct.honours
+            drafter = "" if seen.drafts is False else pool.drafter or (UNNAMED_DRAFTER if seen.drafts else "")
+        honours = pool.supported_parameters if seen.honours is None else seen.honours
         return Upstream(
             worker.url,
             pool.name,
@@ -59,9 +59,9 @@ class Offer:
             drafter,
             worker_keys.opened(worker.sealed_key),
             pool.keeps_caches_apart or not (pool.share_cache or worker.is_cache_tested),
-            traits.may_draft(pool, conduct),
+            traits.may_draft(pool, seen),
             "speculation" in honours,
-            bool(conduct.honours),
+            bool(seen.honours),
         )
 
 
@@ -78,36 +78,36 @@ class FleetSnapshot:
     _offers: dict[tuple[object, ...], Offer] = field(default_factory=dict)
 
     def offer(
-        self, name: str, standing: access.Standing, is_plain: bool = False, allowed: Collection[int] = ()
+        self, name: str, scope: access.AccessScope, is_plain: bool = False, allowed: Collection[int] = ()
     ) -> Offer:
-        model, pools = self._reach(self.aliases.get(name.lower(), name), standing)
+        model, pools = self._reach(self.aliases.get(name.lower(), name), scope)
         if model is None:
             raise model_not_found(name)
         if model.has_retired:
-            raise self._retired(model, standing, allowed)
-        changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, standing)
+            raise self._retired(model, scope, allowed)
+        changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, scope)
         price = price_history.in_force(model, changes, timezone.now()) if changes else None
         alike = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
         if alike not in self._offers:
             its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
             price = price or model.price
-            listed = (name for pool in (*pools, *plain) for each in pool.conduct for name in each.adapters or ())
+            listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
             self._offers[alike] = Offer(
                 model.pk, model.name, price, model.context_length, its_traits, reached, is_plain, adapter
             )
         return self._offers[alike]
 
-    def _reach(self, name: str, standing: access.Standing) -> tuple[Model | None, Sequence[Pool]]:
+    def _reach(self, name: str, scope: access.AccessScope) -> tuple[Model | None, Sequence[Pool]]:
         model, all_pools = self.models.get(name.lower(), (None, ()))
-        pools = access.pools_for(all_pools, standing)
-        is_hidden = model and model.is_private and (model.pk, standing.organisation_id) not in self.audiences
+        pools = access.pools_for(all_pools, scope)
+        is_hidden = model and model.is_private and (model.pk, scope.organisation_id) not in self.audiences
         return (None, ()) if is_hidden or (all_pools and not pools) else (model, pools)
 
-    def _retired(self, model: Model, standing: access.Standing, allowed: Collection[int]) -> DraftlineError:
+    def _retired(self, model: Model, scope: access.AccessScope, allowed: Collection[int]) -> DraftlineError:
         names, successor = {each.pk: each.name for each, _ in self.models.values()}, cast(Model | None, model)
         while successor and successor.has_retired:
-            successor, _ = self._reach(names.get(successor.successor_id or 0, ""), standing)
+            successor, _ = self._reach(names.get(successor.successor_id or 0, ""), scope)
         remedy = f"Use its successor, {successor}." if successor else "GET /v1/models lists the models on offer."
         if successor and not access.allows(allowed, successor.pk):
             remedy = f"This key is limited to other models: allow it the successor, {successor}, on the Keys page."
@@ -120,14 +120,14 @@ def load_fleet() -> FleetSnapshot:
     is_silent = Q(secret_hash__isnull=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
     columns: Any = (
         *("pool", "state", "url", "max_concurrency", "cache_limit", Q(secret_hash__isnull=False), is_silent),
-        *("embedded", "sealed_former_key", Q(cache_tested_at__isnull=False), *Conduct._fields),
+        *("embedded", "sealed_former_key", Q(cache_tested_at__isnull=False), *WorkerTraits._fields),
     )
     restarting: dict[int, list[str]] = {}
-    conduct: dict[int, list[Conduct]] = defaultdict(list)
+    worker_traits: dict[int, list[WorkerTraits]] = defaultdict(list)
     # In one query, or a worker that is just back could be missed as both.
     rows = lookups.live_workers(lookups.SERVING).order_by("pk").values_list(*columns)
     for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, tested, *seen in rows:
-        conduct[pool_id].append(its_conduct := Conduct(*seen))
+        worker_traits[pool_id].append(its_traits := WorkerTraits(*seen))
         if state == Worker.State.RESTARTING:
             if not silent:
                 restarting.setdefault(pool_id, []).append(url)
@@ -135,7 +135,7 @@ def load_fleet() -> FleetSnapshot:
             pool, listings = pools[pool_id]
             key = worker_keys.sealed_for(pool, former_key, is_embedded=is_embedded)
             listings.append(
-                ListedWorker(url, slots.effective(stated, limit), has_joined, silent, its_conduct, key, tested)
+                ListedWorker(url, slots.effective(stated, limit), has_joined, silent, its_traits, key, tested)
             )
     links = execute(f"SELECT model_id, pool_id FROM {Model.pools.through._meta.db_table} ORDER BY pool_id")
     pools_of: dict[int, list[Pool]] = defaultdict(list)
@@ -144,7 +144,7 @@ def load_fleet() -> FleetSnapshot:
             pools_of[model_id].append(pools[pool_id][0])
     for pool, _ in pools.values():
         pool.twin = pools[pool.twin_id][0] if pool.twin_id else None
-        pool.conduct = conduct[pool.pk]
+        pool.worker_traits = worker_traits[pool.pk]
     price_changes = price_history.unapplied()  # before the models, or one that a job applied in between would be missed
     offered = {model.pk: model for model in select_rows(Model, "enabled")}
     return FleetSnapshot(

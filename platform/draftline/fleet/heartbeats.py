@@ -16,7 +16,7 @@ _Share = Annotated[float, Meta(ge=0, le=1)]
 _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
-class Traits(Struct, frozen=True):
+class ReportedTraits(Struct, frozen=True):
     """Fields of a pool. The pool checks their values."""
 
     quantization: _Text | UnsetType | None = UNSET
@@ -40,7 +40,7 @@ class Figures(Struct, frozen=True, omit_defaults=True):
 
 class Serves(Struct):
     model: _Name
-    traits: Traits = Traits()
+    traits: ReportedTraits = ReportedTraits()
     context_length: _Count | None = None  # if it is known before the model has loaded
 
 

@@ -65,7 +65,7 @@ class Pool(models.Model):
     gpu_hour_cost_nanos = models.PositiveBigIntegerField(default=0)
 
     # Of each worker that can get a request. Set for working out a model's traits, by `listing` and by gateways.
-    conduct: Sequence[traits.Conduct] = ()
+    worker_traits: Sequence[traits.WorkerTraits] = ()
 
     def __str__(self) -> str:
         return self.name

@@ -29,7 +29,7 @@ USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such va
 _ALSO_KNOWN_AS = {"max_tokens": "max_completion_tokens", "logprobs": "top_logprobs"}
 
 
-class Conduct(NamedTuple):
+class WorkerTraits(NamedTuple):
     """What one worker was seen to do. These are fields of its record."""
 
     honours: Sequence[str] | None
@@ -40,7 +40,9 @@ class Conduct(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Traits:
+class ModelTraits:
+    """What a model does with a request, on any of the pools that a caller reaches."""
+
     defaults: Mapping[str, float]
     honoured: frozenset[str]
     thinking_switch: str
@@ -68,13 +70,13 @@ class Traits:
         ]
 
 
-def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> Traits:
+def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> ModelTraits:
     """A request may reach any of a model's pools. So it gets the oldest one's defaults, and only what all honour.
 
     `plain` are those that it reaches with speculation off.
     """
     if not pools:
-        return Traits({}, frozenset(), "", (), "", "")
+        return ModelTraits({}, frozenset(), "", (), "", "")
     pools = sorted(pools, key=lambda pool: pool.pk)
     reached = {*pools, *plain}
     by_pool = {pool: honoured_by(pool) for pool in reached}
@@ -84,7 +86,7 @@ def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> Traits:
     always_drafts = any("speculation" not in by_pool[pool] and _may_draft(pool) for pool in plain)
     if not always_drafts and all(pool not in pools or "speculation" in by_pool[pool] for pool in plain):
         honoured |= {"speculation"}
-    return Traits(
+    return ModelTraits(
         defaults=pools[0].default_parameters or {},
         honoured=honoured | _promise(by_pool, is_one_pool=len(pools) == 1),
         thinking_switch=pools[0].thinking_switch,
@@ -97,7 +99,7 @@ def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> Traits:
 
 def honoured_by(pool: "Pool") -> frozenset[str]:
     """Staff can take parameters away from those of its workers, but add none."""
-    lists = [each.honours for each in pool.conduct if each.honours is not None]
+    lists = [each.honours for each in pool.worker_traits if each.honours is not None]
     honoured = _with_implied(pool.supported_parameters or (PARAMETERS if lists and all(lists) else USUAL_PARAMETERS))
     for listed in lists:
         honoured = honoured & _with_implied(listed) if listed else honoured.difference(_OUR_OWN)
@@ -106,19 +108,19 @@ def honoured_by(pool: "Pool") -> frozenset[str]:
 
 def drafter_of(pool: "Pool") -> str:
     """Staff can name the drafter of its workers, but cannot say whether they have one."""
-    if pool.conduct and all(each.drafts is False and not each.drafter for each in pool.conduct):
+    if pool.worker_traits and all(each.drafts is False and not each.drafter for each in pool.worker_traits):
         return ""
-    names = (each.drafter or (UNNAMED_DRAFTER if each.drafts else "") for each in pool.conduct)
+    names = (each.drafter or (UNNAMED_DRAFTER if each.drafts else "") for each in pool.worker_traits)
     return pool.drafter or ", ".join(dict.fromkeys(filter(None, names)))
 
 
-def may_draft(pool: "Pool", worker: Conduct) -> bool:
+def may_draft(pool: "Pool", worker: WorkerTraits) -> bool:
     """One that was asked, and gave no sign either way, may."""
     return bool(worker.drafter or (pool.drafter if worker.honours is None else worker.drafts is not False))
 
 
 def _may_draft(pool: "Pool") -> bool:
-    return any(may_draft(pool, each) for each in pool.conduct) if pool.conduct else bool(pool.drafter)
+    return any(may_draft(pool, each) for each in pool.worker_traits) if pool.worker_traits else bool(pool.drafter)
 
 
 def _with_implied(names: Collection[str]) -> frozenset[str]:
@@ -127,7 +129,7 @@ def _with_implied(names: Collection[str]) -> frozenset[str]:
 
 def _promise(by_pool: Mapping["Pool", frozenset[str]], *, is_one_pool: bool) -> frozenset[str]:
     """Other pools may hold other weights, and other engines draw in other ways. A twin only rounds differently."""
-    engines = {each.engine for pool in by_pool for each in pool.conduct if each.engine}
+    engines = {each.engine for pool in by_pool for each in pool.worker_traits if each.engine}
     if not is_one_pool or len(engines) > 1 or len({pool.quantization for pool in by_pool}) > 1:
         return frozenset()
     return frozenset(PROMISES if len(by_pool) == 1 else [NEAR_TIE]).intersection(*by_pool.values())

@@ -24,7 +24,7 @@ from draftline.gateway.generation.operation import Generation
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.services import Services, start_services
 from draftline.protocol.formats.routes import COUNT_TOKENS, GENERATING, AnyRequest, AnyWriter, Format
-from draftline.usage import pulse
+from draftline.usage import live_updates
 
 ANTHROPIC_PREFIX = "/v1/messages"
 POOL_METRICS_SECONDS = 5
@@ -66,8 +66,8 @@ async def _ready(request: Request) -> JSONResponse:
 
 
 async def _live_update(request: Request) -> Response:
-    """Whether a page that has `seen` should fetch its live parts. A ticket that has run out is renewed in that way."""
-    organisation_id = pulse.organisation_in(request.query_params.get("ticket", ""))
+    """Tells a page whether anything has changed since `seen`. With an expired ticket it has, so the page renews it."""
+    organisation_id = live_updates.organisation_in(request.query_params.get("ticket", ""))
     now = organisation_id and await request.state.services.live_updates.of(organisation_id)
     is_same = now and now == request.query_params.get("seen")
     return Response(b"same" if is_same else b"changed", headers={"cache-control": "no-store"}, media_type="text/plain")
@@ -108,7 +108,7 @@ _ROUTES = [
     *(Route(wire.path, _Endpoint(wire, Generation), methods=["POST"]) for wire in GENERATING),
     Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, count_tokens.start), methods=["POST"]),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
-    Route(pulse.PATH, _live_update),
+    Route(live_updates.PATH, _live_update),
     Route("/metrics", _metrics),
     Route("/healthz", _alive),
     Route("/readyz", _ready),

@@ -108,7 +108,7 @@ _RENEW = _SHARED + b"for index, name in ipairs(KEYS) do lease(name, ARGV[index +
 
 
 class Claim(NamedTuple):
-    """On `amount` from a bucket that refills by `size` a minute or, with no amount, on `width` of `size` slots."""
+    """Asks for `amount` from a bucket that refills by `size` a minute or, without one, for `width` of `size` slots."""
 
     name: str
     size: int
@@ -188,7 +188,7 @@ class Counters:
             self._draw_here(used)
 
     def release_soon(self, holder: str, but: str = "") -> None:
-        """Without waiting for Redis, which hears of it before it hears of anything that this process asks later."""
+        """Free a holder's slots without waiting. Redis hears of it before anything that this process asks later."""
         if slots := self._release_here(holder, but):
             self._release_shared(holder, slots)
 
@@ -212,7 +212,7 @@ class Counters:
     def _release_shared(
         self, holder: str, slots: set[Claim], used: Sequence[Claim] = ()
     ) -> asyncio.Future[bytes | None]:
-        """If Redis misses this, it is told when it is back, or the slots would stay taken until their leases end."""
+        """Release in Redis. If it is down, it is told when it is back, or slots would stay taken until leases end."""
 
         def note_if_missed(reply: asyncio.Future[bytes | None]) -> None:
             if slots and self.redis.is_configured and not reply.cancelled() and reply.result() is None:
@@ -261,7 +261,7 @@ class Counters:
         return math.ceil(claim.size / self.processes) - len(holders) + (holder in holders)
 
     def _fits_here(self, slot: Claim, more: int) -> bool:
-        """A claim that is wider than this process's share fits once it is alone."""
+        """Whether `more` fit this process's share of the slots. A claim wider than that fits once it is alone."""
         return len(self._holders.get(slot.name, ())) + more <= max(math.ceil(slot.size / self.processes), slot.width)
 
     def _draw_here(self, claims: Sequence[Claim]) -> None:

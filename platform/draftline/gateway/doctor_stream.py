@@ -16,7 +16,7 @@ _TICKET_SECONDS = 300
 
 
 def headers() -> dict[str, str]:
-    """Only a process with the same secret key can make them."""
+    """The headers that open the stream. Only a process with the same secret key can make them."""
     return {"authorization": f"Bearer {signing.dumps('', salt=PATH)}"}
 
 

@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Buckets, Claim, Counters
+from draftline.gateway.lookups import Caller
 
 # Requests that break a worker are free, so they need a limit of their own. Each process keeps it.
 WORKER_FAILURES_PER_MINUTE = 30
@@ -34,13 +34,13 @@ class RateLimiter:
         if not limits:
             return {}
         taken, left = await self._counters.take([limit.claim for limit in limits], request_id)
-        standing = list(zip(limits, left, strict=True))
+        remaining = list(zip(limits, left, strict=True))
         if not taken:
-            raise _refusal(standing)
-        return _headers(standing)
+            raise _refusal(remaining)
+        return _headers(remaining)
 
     def count_failure(self, caller: Caller, began_at: float | None) -> None:
-        """With `began_at`, its worker went away. All that were running together then are one failure."""
+        """Count a request that failed on a worker. If that died, give `began_at`: all its requests count as one."""
         organisation = caller.organisation_id
         if began_at is None or began_at > self._worker_lost_at.get(organisation, 0):
             self._failures.draw(str(organisation), WORKER_FAILURES_PER_MINUTE, 1)
@@ -80,23 +80,23 @@ def _limits_of(caller: Caller) -> list[_Limit]:
     ]
 
 
-def _refusal(standing: list[tuple[_Limit, float]]) -> DraftlineError:
+def _refusal(remaining: list[tuple[_Limit, float]]) -> DraftlineError:
     """Names the limit with the longest wait, so that a client that obeys `retry-after` is not refused again."""
     wait_seconds, limit = max(
         (1 if limit.unit == "slots" else _seconds_to_gain(1 - left, limit.claim.size), limit)
-        for limit, left in standing
+        for limit, left in remaining
         if left < 1
     )
     size = limit.claim.size
     noun = ("token" if limit.unit == "tokens" else "request") + ("" if size == 1 else "s")
     cause = f"{limit.whose} is at its limit of {size:,} {noun} {'at once' if limit.unit == 'slots' else 'a minute'}."
-    return too_many(cause, wait_seconds, _headers(standing))
+    return too_many(cause, wait_seconds, _headers(remaining))
 
 
-def _headers(standing: list[tuple[_Limit, float]]) -> dict[str, str]:
-    """Of the key's limit and the organisation's, they describe the one with less left."""
+def _headers(remaining: list[tuple[_Limit, float]]) -> dict[str, str]:
+    """The `x-ratelimit-*` headers, for whichever of the key's limit and the organisation's has less left."""
     headers = {}
-    for limit, left in sorted(standing, key=lambda pair: -pair[1]):
+    for limit, left in sorted(remaining, key=lambda pair: -pair[1]):
         if limit.unit != "slots":
             size = limit.claim.size
             headers[f"x-ratelimit-limit-{limit.unit}"] = str(size)

@@ -2,20 +2,24 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from draftline.accounts import credentials
+from django.utils.crypto import salted_hmac
+
+from draftline.accounts import credentials, tiers
+from draftline.accounts.rates import Rates
 from draftline.catalogue import access
 from draftline.catalogue.snapshot import FleetSnapshot, Offer, load_fleet
 from draftline.core.errors import DraftlineError
 from draftline.fleet.pools import worker_keys
-from draftline.gateway.callers import Caller, load_caller
 from draftline.gateway.database import Queries
 from draftline.protocol.worker.upstream import Upstream
-from draftline.usage import pulse
+from draftline.usage import live_updates
+from draftline_billing import purchases
 
 # Changes must reach a running gateway within a second.
 FRESH_SECONDS = 0.5
@@ -23,6 +27,44 @@ LIVE_UPDATE_SECONDS = 0.2
 _WATCHED_SECONDS = 2.0  # after a page last asked
 
 Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """An API key and its organisation."""
+
+    key_id: int
+    organisation_id: int
+    wallet_id: int
+    organisation_rates: Rates
+    key_rates: Rates
+    allowed_models: Mapping[str, int]  # as `ApiKey` has them
+    scope: access.AccessScope
+    is_paying: bool
+    cache_salt: str  # keeps tenants from sharing, and so from timing, each other's cached prefixes
+    keeps_traffic: bool = False
+    suspended_for: str = ""
+
+
+def load_caller(secret_hash: str) -> Caller | str:
+    """The caller whose key this secret opens, or a message that says why it opens none."""
+    key = credentials.opened_by(secret_hash, "organisation__consent")
+    if isinstance(key, str):
+        return key
+    organisation = key.organisation
+    return Caller(
+        key_id=key.pk,
+        organisation_id=organisation.pk,
+        wallet_id=organisation.wallet_id,
+        organisation_rates=tiers.rates_in_force(organisation),
+        key_rates=key.rates,
+        allowed_models=key.limited_to,
+        scope=access.scope_of(key),
+        is_paying=not purchases.has_only_promo_credit(organisation.wallet_id),
+        cache_salt=salted_hmac("cache salt", str(organisation.pk), algorithm="sha256").hexdigest(),
+        keeps_traffic=hasattr(organisation, "consent") and organisation.consent.days is not None,
+        suspended_for=organisation.suspended_for,
+    )
 
 
 class Lookups:
@@ -43,7 +85,7 @@ class Lookups:
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
         fleet, allowed = await self.fleet(), caller.allowed_models.values()
-        offer = fleet.offer(name, caller.standing, is_plain, allowed)
+        offer = fleet.offer(name, caller.scope, is_plain, allowed)
         if not access.allows(allowed, offer.model_id):
             usable = [model.name for model, _ in fleet.models.values() if model.pk in allowed and not model.has_retired]
             message = (
@@ -91,6 +133,6 @@ class LiveUpdates:
             if self._read_at < now - LIVE_UPDATE_SECONDS or organisation_id not in self._known:
                 self._asked_at = {pk: at for pk, at in self._asked_at.items() if at > now - _WATCHED_SECONDS}
                 started = time.monotonic()
-                self._known = await self._queries.run(partial(pulse.of, list(self._asked_at)))
+                self._known = await self._queries.run(partial(live_updates.of, list(self._asked_at)))
                 self._read_at = started
         return self._known.get(organisation_id)

@@ -6,7 +6,7 @@ import pytest
 from draftline.accounts import credentials, organisations, tiers
 from draftline.accounts.models import AuditEvent, Tier
 from draftline.core.errors import DraftlineError
-from draftline.gateway.callers import load_caller
+from draftline.gateway.lookups import load_caller
 from draftline.promos import campaigns, redeeming
 from draftline_billing import reversals
 from tests.support.tiers import small_tiers

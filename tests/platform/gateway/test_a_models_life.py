@@ -179,10 +179,10 @@ def test_a_twin_serves_the_same_model_to_the_same_people(tiny, owner):
     with pytest.raises(DraftlineError, match="main serves tiny"):
         pools.change(Pool.objects.get(name="plain"), None, served_model="another")
     assert "tiny is published with" in compatibility.short_context(plain, 2)
-    standing = access.standing_in(owner.organisation.pk)
-    assert access.twin_for(main, standing) == plain
+    scope = access.scope_in(owner.organisation.pk)
+    assert access.twin_for(main, scope) == plain
     main.dedicated_to = owner.organisation
-    assert access.twin_for(main, standing) is None
+    assert access.twin_for(main, scope) is None
 
 
 def test_nothing_changes_prices_that_a_scheduled_change_would_undo(tiny):

@@ -11,7 +11,7 @@ from draftline.core import downloads
 from draftline.keys import api_keys
 from draftline.reports import exports
 from draftline.teams import members
-from draftline.usage import pulse
+from draftline.usage import live_updates
 from tests.support.calls import Api, answer, events
 from tests.support.waiting import wait_until
 from tests.web import routes
@@ -51,13 +51,13 @@ def test_marks_are_asked_of_the_worker_and_passed_on(api, worker):
 
 def test_many_open_pages_share_a_query_and_learn_of_their_own_changes(gateway, owner, stranger, monkeypatch):
     def ask(ticket=None):
-        query = {"ticket": ticket or pulse.ticket(owner.organisation.pk), "seen": seen}
-        return requests.get(gateway.url + pulse.PATH, query).text
+        query = {"ticket": ticket or live_updates.ticket(owner.organisation.pk), "seen": seen}
+        return requests.get(gateway.url + live_updates.PATH, query).text
 
-    [seen], queries, read = pulse.of([owner.organisation.pk]).values(), [], pulse.of
+    [seen], queries, read = live_updates.of([owner.organisation.pk]).values(), [], live_updates.of
     stranger.give("5")
     with monkeypatch.context() as patch:
-        patch.setattr(pulse, "of", lambda ids: queries.append(ids) or read(ids))
+        patch.setattr(live_updates, "of", lambda ids: queries.append(ids) or read(ids))
         patch.setattr("draftline.gateway.lookups.LIVE_UPDATE_SECONDS", 300)
         assert {ask() for _ in range(20)} == {"same"} and len(queries) == 1
     assert ask(f"{owner.organisation.pk}:forged") == "changed"  # which sends the page to show its session

@@ -131,7 +131,7 @@ def _render(
     secret: str | None = None,
 ) -> HttpResponse:
     base_url = links.site(request) + "/v1"
-    offered = [each.model for each in listing.for_caller(access.standing_in(viewer.organisation.pk))]
+    offered = [each.model for each in listing.for_caller(access.scope_in(viewer.organisation.pk))]
     allowed = new_key.limited_to.values() if new_key else ()
     model = next((each.name for each in offered if access.allows(allowed, each.pk)), None)
     context = {

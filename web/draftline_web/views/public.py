@@ -69,7 +69,7 @@ def model_status(request: HttpRequest) -> HttpResponse:
 
 def offered_to(request: HttpRequest) -> list[Listed]:
     viewer = viewer_of(request)
-    return listing.for_caller(access.standing_in(viewer.organisation.pk) if viewer else listing.A_VISITOR)
+    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.A_VISITOR)
 
 
 def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.Record]]:

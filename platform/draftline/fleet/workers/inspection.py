@@ -44,7 +44,7 @@ class Inspection:
     def worker_fields(self, served_model: str) -> dict[str, Any]:
         """What its record is to hold."""
         described = self.listing.get(served_model, {})
-        fields = conduct_in(described) | {"engine": _ENGINES.get(str(described.get("owned_by")), "")}
+        fields = worker_traits_in(described) | {"engine": _ENGINES.get(str(described.get("owned_by")), "")}
         if self.listing:
             fields["has_listed"] = True
         if fields["drafts"] is None:
@@ -56,7 +56,7 @@ class Inspection:
         return fields
 
 
-def conduct_in(described: Mapping[str, Any]) -> dict[str, Any]:
+def worker_traits_in(described: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a worker's record that are in its entry at /v1/models. Draftline's own workers give them."""
     listed = described.get("supported_parameters")
     return {

@@ -14,7 +14,7 @@ from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.fleet import load, lookups, probe
 from draftline.fleet.drafters import checkpoints, turns
 from draftline.fleet.drafters.models import Rollout
-from draftline.fleet.heartbeats import Application, DrafterReport, Heartbeat, Serves, Traits
+from draftline.fleet.heartbeats import Application, DrafterReport, Heartbeat, ReportedTraits, Serves
 from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Pool, Worker
 from draftline.fleet.pools import compatibility, learning, pools, worker_keys
 from draftline.fleet.pools.join_tokens import hash_of
@@ -173,13 +173,13 @@ def _catch_up(worker: Worker, serves: Serves) -> None:
     finally:
         _TRIALS_AT_ONCE.release()
     if serves.model in listing:
-        _note_conduct(worker, _fields_in(serves.traits) | listing[serves.model])
+        _note_worker_traits(worker, _fields_in(serves.traits) | listing[serves.model])
         if coming is not None:
             worker_keys.note_moved(worker)
 
 
-def _note_conduct(worker: Worker, described: dict[str, Any]) -> None:
-    Worker.objects.filter(pk=worker.pk).update(**inspection.conduct_in(described))
+def _note_worker_traits(worker: Worker, described: dict[str, Any]) -> None:
+    Worker.objects.filter(pk=worker.pk).update(**inspection.worker_traits_in(described))
 
 
 def _known(worker: Worker | None) -> Worker:
@@ -195,7 +195,7 @@ def _check_fit(pool: Pool, model: str, context_length: object) -> None:
         raise conflict(cause, code="short_context")
 
 
-def _check_traits(pool: Pool, traits: Traits) -> None:
+def _check_traits(pool: Pool, traits: ReportedTraits) -> None:
     """Now, and not after the model has loaded."""
     with transaction.atomic():
         pools.change(_locked(pool.pk), None, **_fields_in(traits))
@@ -234,7 +234,7 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
     try:
         # Again, as another worker may have been first since this one joined, and the engine now says its context.
         _check_fit(pool, serves.model, None if is_back else described.get("max_model_len", serves.context_length))
-        told = _fields_in(msgspec.convert(described, Traits)) | _fields_in(serves.traits)
+        told = _fields_in(msgspec.convert(described, ReportedTraits)) | _fields_in(serves.traits)
         if _teaches(pool, worker):
             # A pool's `drafter` is its workers' own.
             pools.learn(pool, actor, told, but=["drafter"] if worker.drafter_version_id else [], **fields)
@@ -243,7 +243,7 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
         if not is_back and (cause := compatibility.broken_promise(pool, described)):
             raise ProbeFailed(cause)
         turns.admit(worker, pool, learning.drafter_in(told))
-        _note_conduct(worker, told | described)
+        _note_worker_traits(worker, told | described)
     except msgspec.ValidationError as error:
         raise ProbeFailed(f"Its /v1/models is malformed: {error}") from None
     except DraftlineError as error:
@@ -256,7 +256,7 @@ def _locked(pool_id: int) -> Pool:
     raise conflict("The pool has been deleted.")
 
 
-def _fields_in(traits: Traits) -> dict[str, Any]:
+def _fields_in(traits: ReportedTraits) -> dict[str, Any]:
     return learning.traits_in(msgspec.to_builtins(traits))
 
 

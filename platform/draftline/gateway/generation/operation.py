@@ -86,7 +86,7 @@ class Generation(Operation):
         call, request, context = self.call, self._request, self.call.offer.context_length
         passed_on = self._for_worker() if request.stop or request.thinking_budget is not None else request
         body = bodies.generation(passed_on, self.prompts, call.caller.cache_salt)
-        if worker.listing.conduct.engine == "vllm" and not upstream.is_draftline:
+        if worker.listing.traits.engine == "vllm" and not upstream.is_draftline:
             body = NEUTRAL_SAMPLING | body  # or it would apply its checkpoint's defaults, which no caller can see
         if (max_tokens := self._affordable or self._max_tokens) is not None:
             body["max_tokens"] = max_tokens

@@ -24,7 +24,7 @@ class Conversation(NamedTuple):
 
 
 def conversation_of(request: Request, headers: Mapping[str, str], salt: str) -> Conversation | None:
-    """By the client's own id, or else by its whole opening: all of an agent's users share the first bytes."""
+    """Identify a conversation by the client's id, or else by its whole opening: an agent's users share a prefix."""
     named = request.conversation or next(filter(None, map(headers.get, _ID_HEADERS)), "")
     opening: object = named
     if named:
@@ -42,7 +42,7 @@ def conversation_of(request: Request, headers: Mapping[str, str], salt: str) -> 
 
 
 def _opening_length(messages: Sequence[Message]) -> int:
-    """All that comes before the first answer. Agents open with several user messages, of which the last is the task."""
+    """How many messages come before the first answer. Agents open with several, of which the last is the task."""
     has_asked = False
     for index, message in enumerate(messages):
         if has_asked and message.role == "assistant":
@@ -52,7 +52,7 @@ def _opening_length(messages: Sequence[Message]) -> int:
 
 
 class Affinity:
-    """In Redis, as the next turn may reach another process; and here too, for when there is no Redis."""
+    """Keeps each worker in Redis, as the next turn may reach another process, and here too, in case there is none."""
 
     def __init__(self, redis: RedisScripts) -> None:
         self._redis = redis

@@ -18,7 +18,7 @@ PATIENCE = 8
 
 @dataclass(eq=False, slots=True)
 class TrackedWorker:
-    """What this process knows of one."""
+    """A worker's load and health, as this process has seen them."""
 
     listing: ListedWorker
     outstanding: int = 0  # the slots that this process's requests hold
@@ -57,7 +57,7 @@ class Balancer:
         self._levels: dict[int, OrderedDict[TrackedWorker, None]] = {}
 
     def rotate(self, workers: Collection[TrackedWorker], *, tries_ejected: bool = True) -> None:
-        """With none healthy, the others get requests: one may work, and there is nothing to lose."""
+        """Put the healthy workers in rotation. With none, the others get requests: there is nothing to lose."""
         healthy = [worker for worker in workers if worker.is_healthy]
         used = healthy or [worker for worker in workers if tries_ejected or not worker.is_ejected]
         self.in_rotation, self.is_healthy = {worker.url: worker for worker in used}, bool(healthy)
@@ -82,11 +82,11 @@ class Balancer:
         self._enter(worker)
 
     def by_load(self, but: str = "") -> Iterator[TrackedWorker]:
-        """Those that have room, the least loaded first."""
+        """The workers that have room, the least loaded first."""
         return (worker for load in sorted(self._levels) for worker in self._levels[load] if worker.url != but)
 
     def keeping(self, url: str, *, is_patient: bool) -> TrackedWorker | None:
-        """That worker, if a conversation's next turn can stay with it."""
+        """The worker at `url`, if a conversation's next turn can stay with it."""
         worker = self.in_rotation.get(url)
         if worker is None or not worker.has_room:
             return None

@@ -32,7 +32,7 @@ class FairQueue(Generic[Ticket]):
     def add(
         self, ticket: Ticket, organisation: int, *, is_paying: bool, is_urgent: bool = False, was_served: bool = False
     ) -> None:
-        """An urgent ticket goes ahead of its organisation's others, and of nobody else's."""
+        """Queue a ticket. An urgent one goes ahead of its organisation's others, and of nobody else's."""
         # One that has just had slots without queueing gives way to one that has had none.
         line = self._lines.setdefault(organisation, _Line(is_paying, self._clock + _A_MOMENT * was_served))
         if not line.tickets:  # turns are not saved up
@@ -62,7 +62,7 @@ class FairQueue(Generic[Ticket]):
         return [next(ticket for ticket in line.tickets if ticket not in passed_over) for line in lines]
 
     def serve(self, ticket: Ticket, paid_weight: int, slots: int = 1) -> None:
-        """Each slot costs its organisation a turn."""
+        """Remove a ticket that has been served. Each slot costs its organisation a turn."""
         line = self._lines[self._owners[ticket]]
         self._clock = max(self._clock, line.turn)
         line.turn = self._clock + slots / (paid_weight if line.is_paying else 1)

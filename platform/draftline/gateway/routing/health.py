@@ -37,7 +37,7 @@ class Health:
             self._restore(queue, worker)
 
     def failed(self, queue: PoolQueue, worker: TrackedWorker, upstream: Upstream, *, was_reached: bool) -> None:
-        """Bad answers may be the requests' own doing, so they bring only a probe."""
+        """Eject a worker that cannot be reached. A bad answer may be the request's doing, so it brings only a probe."""
         if was_reached:
             worker.failures, worker.failed_upstream = worker.failures + 1, upstream
             self._probe(queue, worker)
@@ -45,7 +45,7 @@ class Health:
             self._eject(queue, worker, "cannot be reached")
 
     def turned_away(self, queue: PoolQueue, worker: TrackedWorker) -> None:
-        """It must rest, since a worker that refuses everything always looks the least loaded."""
+        """Eject an overloaded worker for a moment: one that refuses everything always looks the least loaded."""
         self._eject(queue, worker, "says that it is overloaded")
 
     def probe_what_is_due(self, queue: PoolQueue) -> None:
@@ -81,7 +81,7 @@ class Health:
                         deadline.reschedule(0)
 
     async def _test(self, queue: PoolQueue, worker: TrackedWorker) -> None:
-        """One that keeps failing must give a good answer."""
+        """Restore a worker that is alive. One that keeps failing must first generate a token."""
         upstream, began_at = worker.failed_upstream, time.monotonic()
         if worker.failures < FAILURES_TO_TEST or upstream is None or await self._workers.can_complete(upstream):
             self.succeeded(queue, worker, began_at)

@@ -1,4 +1,4 @@
-"""Tells SQL what this process is carrying, for scaling, for draining and for staff."""
+"""Reports this process's load on each pool and worker to SQL, for scaling, for draining and for staff."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -9,7 +9,7 @@ from draftline.gateway.database import Queries
 from draftline.gateway.routing.pool_queue import PoolQueue
 
 
-class LoadReport:
+class LoadReporter:
     def __init__(self, queries: Queries, process_id: str) -> None:
         self._queries, self._process_id = queries, process_id
         self._now: Counter[PoolQueue] = Counter()
@@ -17,7 +17,7 @@ class LoadReport:
         self._has_a_row = False
 
     def move(self, before: set[PoolQueue], after: set[PoolQueue], slots: int) -> None:
-        """A request for `slots` was load on those pools, and now is on these."""
+        """Move a request's demand for `slots` from one set of pools to another."""
         for queue in before - after:
             self._now[queue] -= slots
         for queue in after - before:

@@ -8,12 +8,12 @@ from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
 
 class PoolChoice(NamedTuple):
     queues: Sequence[PoolQueue]  # empty if there is nothing even to wait for
-    meant_for: PoolQueue | None  # whose load it is for scaling, wherever it runs
-    reserve: PoolQueue | None  # a fallback that scales, whose load it also is while it waits
+    meant_for: PoolQueue | None  # the pool that counts it as demand for scaling, wherever it runs
+    reserve: PoolQueue | None  # a fallback pool that scales, and also counts it while it waits
 
 
-def plan(queues: Sequence[PoolQueue], ticket: Ticket, draw: float) -> PoolChoice:
-    """`draw` is from 0 to 1, and stays the same while a request waits."""
+def choose(queues: Sequence[PoolQueue], ticket: Ticket, draw: float) -> PoolChoice:
+    """Order a model's pools for one request. `draw` is a random number from 0 to 1, kept while the request waits."""
     first = [queue for queue in queues if not queue.pool.is_fallback] or queues
     healthy = [queue for queue in queues if queue.balancer.is_healthy and queue.can_serve(ticket)]
     serving = [queue for queue in first if queue in healthy]

@@ -9,8 +9,8 @@ from itertools import count
 
 from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet.models import Pool
-from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Claim, Counters
+from draftline.gateway.lookups import Caller
 from draftline.gateway.routing.balancer import Balancer, TrackedWorker
 from draftline.gateway.routing.fair_queue import FairQueue
 
@@ -26,7 +26,7 @@ _lease_numbers = count()
 
 @dataclass(eq=False, slots=True)
 class Ticket:
-    """A request's wish for a worker. It can be in several queues at once."""
+    """A request that wants a worker. It can be in several pools' queues at once."""
 
     caller: Caller
     choices: int = 1  # a worker runs each as a sequence of its own
@@ -40,6 +40,8 @@ class Ticket:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Lease:
+    """The slots that a request holds on a worker."""
+
     queue: "PoolQueue"
     worker: TrackedWorker
     holder: str
@@ -75,7 +77,7 @@ class PoolQueue:
 
     @property
     def most_slots(self) -> int:
-        """Of any one worker, as scaling reckons them."""
+        """The most slots that any one worker has, as scaling counts them."""
         return max((each.max_concurrency for each in self._listings), default=0) or self.pool.worker_concurrency
 
     def update(self, pool: Pool, listings: Sequence[ListedWorker], *, is_restarting: bool = False) -> None:
@@ -104,9 +106,10 @@ class PoolQueue:
         return None if self.waiting else await self._take(ticket, may_overbook=False)
 
     async def wait_for_room(self, lease: Lease, deadline: float) -> Lease | None:
-        """A wide request books all its slots at its turn, so narrow ones cannot take each as it comes free.
+        """Wait until the slots that a request with several choices has booked are free.
 
-        This waits for the requests that still run in them. The lease is released if time runs out or the worker goes.
+        It books them all at its turn, so that smaller requests cannot take each as it comes free. The lease is released
+        if time runs out or the worker goes.
         """
         worker, has_room = lease.worker, False
         try:
@@ -123,7 +126,7 @@ class PoolQueue:
                 self.release(lease)
 
     def join(self, ticket: Ticket) -> Ticket | None:
-        """Returns the ticket that this pushes out of a full queue, which may be itself."""
+        """Queue a ticket. Returns the one that this pushes out of a full queue, which may be itself."""
         organisation, is_paying = ticket.caller.organisation_id, ticket.caller.is_paying
         was_served = organisation in self._served_at
         self.waiting.add(
@@ -154,7 +157,7 @@ class PoolQueue:
                         await self._changed.wait()
 
     async def _serve_one(self, passed_over: set[Ticket]) -> bool:
-        """Returns whether it is worth going on at once."""
+        """Give the next ticket a worker, if one has room. Returns whether it is worth going on at once."""
         for ticket in self.waiting.fronts(passed_over):
             lease = None if ticket.answer.done() else await self._take(ticket, may_overbook=self._may_book(ticket))
             # Meanwhile its request may have left, or another pool may have taken it.
@@ -204,7 +207,7 @@ class PoolQueue:
         return None
 
     def _may_book(self, ticket: Ticket) -> bool:
-        """A booking keeps slots idle, which promo credit must not do to those who pay. It waits in its line instead."""
+        """Whether it may book slots that are in use. That keeps some idle, which promo credit must not do to payers."""
         return ticket.choices == 1 or ticket.caller.is_paying or bool(self.pool.dedicated_to_id)
 
     def _slots_for(self, ticket: Ticket, worker: TrackedWorker) -> int:
@@ -219,7 +222,7 @@ class PoolQueue:
         return self.balancer.slots * self.pool.kept_for_paid_percent // 100
 
     def _pool_claims(self, ticket: Ticket, width: int) -> list[Claim]:
-        """A worker's own slots are the hard limit. The pool's decide whose turn it is."""
+        """Claims on the pool's slots, which decide whose turn it is. A worker's own slots are the hard limit."""
         pool, slots = self.pool, self.balancer.slots
         if not slots:
             return []
@@ -232,7 +235,7 @@ class PoolQueue:
     async def _one_with_room(
         self, ticket: Ticket, *, first: TrackedWorker | None = None, is_any_enough: bool = False
     ) -> TrackedWorker | None:
-        """Other processes may have filled the worker that looks best from here."""
+        """A worker that has room in every process's count: others may have filled the one that looks best here."""
         workers = sorted(self.balancer.by_load(but=ticket.avoided), key=lambda worker: worker is not first)
         unlimited = next((worker for worker in workers if not worker.listing.max_concurrency), None)
         for start in range(0, 0 if unlimited else len(workers), _WORKERS_A_QUESTION):
@@ -259,7 +262,7 @@ class PoolQueue:
 
 
 def _booking_of(worker: TrackedWorker) -> Claim:
-    """A worker has one wide request waiting for room at a time. Two would each wait for the other's slots."""
+    """The right to book a worker's slots. Only one request has it, as two would each wait for the other's."""
     return Claim(f"booking:{worker.url}", 1)
 
 

@@ -11,15 +11,14 @@ from typing import TypeVar
 from draftline.catalogue.snapshot import FleetSnapshot, Offer
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, unavailable
-from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
-from draftline.gateway.lookups import Lookups
+from draftline.gateway.lookups import Caller, Lookups
 from draftline.gateway.routing import pool_choice
 from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.health import Health
-from draftline.gateway.routing.load_report import LoadReport
+from draftline.gateway.routing.load_report import LoadReporter
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Ticket
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
@@ -33,7 +32,7 @@ Answer = TypeVar("Answer")
 
 
 class NoOtherWorker(Exception):
-    pass
+    """A retry has nowhere to go."""
 
 
 class Router:
@@ -41,16 +40,16 @@ class Router:
         self._lookups, self._counters = lookups, counters
         self._affinity = Affinity(counters.redis)
         self._health = Health(workers)
-        self._demand = LoadReport(queries, counters.process_id)
+        self._reporter = LoadReporter(queries, counters.process_id)
         self._fleet: FleetSnapshot | None = None
         self._queues: dict[int, PoolQueue] = {}
-        self._talking: Counter[str] = Counter()  # each conversation's requests that are open here
+        self._open_turns: Counter[str] = Counter()  # each conversation's requests that are open here
         self._busy_at = -float("inf")
 
     async def close(self) -> None:
         self._health.close()
         with suppress(DraftlineError):
-            await self._demand.report([])
+            await self._reporter.report([])
 
     @asynccontextmanager
     async def worker_for(
@@ -70,9 +69,9 @@ class Router:
         demand = 1 if choices == 1 else min(choices, max((queue.most_slots for queue in queues), default=1))
         if conversation and conversation.may_be_cached and not avoided:
             ticket.preferred = await self._affinity.worker_of(conversation)
-            ticket.is_patient = not self._talking[conversation.digest]  # or it is many that share one name
+            ticket.is_patient = not self._open_turns[conversation.digest]  # or it is many that share one name
         digest, loaded = conversation.digest if conversation else "", set[PoolQueue]()
-        self._talking[digest] += 1
+        self._open_turns[digest] += 1
         try:
             lease = await self._lease(ticket, offer, queues, loaded, demand, MAX_WAIT_SECONDS - waited_seconds)
             try:
@@ -87,18 +86,18 @@ class Router:
             finally:
                 lease.queue.release(lease)
         finally:
-            self._demand.move(loaded, set(), demand)
-            self._talking[digest] -= 1
-            if not self._talking[digest]:
-                del self._talking[digest]
+            self._reporter.move(loaded, set(), demand)
+            self._open_turns[digest] -= 1
+            if not self._open_turns[digest]:
+                del self._open_turns[digest]
 
     async def ask(
         self, caller: Caller, offer: Offer, question: Callable[[Upstream], Awaitable[Answer]]
     ) -> Answer | None:
-        """For a question too quick to need a slot. A second worker is tried if one fails. None if none is up yet."""
+        """Ask a worker something too quick to need a slot, and a second if it fails. None if no worker is up yet."""
         queues, ticket, failure = await self._queues_for(caller, offer), Ticket(caller), None
         for _ in range(2):
-            chosen = pool_choice.plan(queues, ticket, random.random()).queues
+            chosen = pool_choice.choose(queues, ticket, random.random()).queues
             if not chosen:
                 break
             queue, balancer = chosen[0], chosen[0].balancer
@@ -122,7 +121,7 @@ class Router:
                 self._health.probe_what_is_due(queue)
 
     async def report_load(self) -> None:
-        await self._demand.report(self._queues.values() if self._is_busy() else [])
+        await self._reporter.report(self._queues.values() if self._is_busy() else [])
 
     async def _lease(
         self,
@@ -133,10 +132,10 @@ class Router:
         demand: int,
         seconds: float,
     ) -> Lease:
-        """`loaded` is kept as the pools that count this request's `demand`, which is in slots."""
+        """Get slots, queueing for up to `seconds`. `loaded` tracks the pools that count this `demand` for slots."""
 
         def load(*now: PoolQueue | None) -> None:
-            self._demand.move(loaded, after := set(filter(None, now)), demand)
+            self._reporter.move(loaded, after := set(filter(None, now)), demand)
             loaded.clear()
             loaded.update(after)
 
@@ -144,7 +143,7 @@ class Router:
         lease = None
         try:
             while lease is None:
-                chosen, meant_for, reserve = pool_choice.plan(queues, ticket, draw)
+                chosen, meant_for, reserve = pool_choice.choose(queues, ticket, draw)
                 if not chosen:
                     raise NoOtherWorker if ticket.avoided else _no_worker(offer)
                 load(meant_for, chosen[0])
@@ -198,7 +197,7 @@ class Router:
     async def _queues_for(self, caller: Caller, offer: Offer) -> list[PoolQueue]:
         self._busy_at = time.monotonic()
         self._follow(fleet := await self._lookups.fleet())
-        return [self._queues[pool.pk] for pool in fleet.offer(offer.name, caller.standing, offer.is_plain).pools]
+        return [self._queues[pool.pk] for pool in fleet.offer(offer.name, caller.scope, offer.is_plain).pools]
 
     def _follow(self, fleet: FleetSnapshot) -> None:
         if fleet is not self._fleet:
@@ -211,7 +210,7 @@ class Router:
 
     def _is_busy(self) -> bool:
         """Whether this gateway is in use or has ejected a worker, which would read as ready if it stopped watching."""
-        is_in_use = bool(self._talking) or time.monotonic() < self._busy_at + IDLE_SECONDS
+        is_in_use = bool(self._open_turns) or time.monotonic() < self._busy_at + IDLE_SECONDS
         return is_in_use or any(worker.is_ejected for queue in self._queues.values() for worker in queue.listed)
 
 

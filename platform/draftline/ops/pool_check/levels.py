@@ -11,8 +11,8 @@ from typing import Literal
 from msgspec import Struct
 
 from draftline.core import json_codec
-from draftline.ops.pool_check.asking import Answer, Asker
 from draftline.ops.pool_check.report import Level, Plan
+from draftline.ops.pool_check.timed_client import TimedAnswer, TimedClient
 from draftline.protocol.types import Message, Text
 from draftline.usage.models import acceptance_length
 
@@ -48,17 +48,17 @@ def message_of(given: object, place: str) -> Message:
 
 
 async def measure(
-    asker: Asker, concurrency: int, plan: Plan, prompts: Sequence[Conversation], hour_cost_nanos: int
+    client: TimedClient, concurrency: int, plan: Plan, prompts: Sequence[Conversation], hour_cost_nanos: int
 ) -> Level:
     """Time `concurrency` clients, each of which asks again as soon as it is answered."""
     upcoming, rounds = cycle(prompts), max(plan.rounds, math.ceil(LEAST_REQUESTS / concurrency))
 
-    async def client() -> tuple[list[Answer], float]:
+    async def keep_asking() -> tuple[list[TimedAnswer], float]:
         started = time.perf_counter()
-        answers = [await asker.ask(next(upcoming), plan.max_tokens) for _ in range(rounds)]
+        answers = [await client.ask(next(upcoming), plan.max_tokens) for _ in range(rounds)]
         return answers, time.perf_counter() - started
 
-    clients = await asyncio.gather(*(client() for _ in range(concurrency)))
+    clients = await asyncio.gather(*(keep_asking() for _ in range(concurrency)))
     answers = [answer for its_answers, _ in clients for answer in its_answers]
     errors = [answer.error for answer in answers if answer.error]
     waits = sorted(1000 * each.first_token_seconds for each in answers if each.first_token_seconds is not None)

@@ -18,9 +18,9 @@ from draftline.fleet import load, lookups, probe, traits
 from draftline.fleet.models import Pool, PoolCheck, Worker
 from draftline.fleet.pools import worker_keys
 from draftline.ops.pool_check import levels, tool_calls
-from draftline.ops.pool_check.asking import Asker
 from draftline.ops.pool_check.levels import Conversation
 from draftline.ops.pool_check.report import MOST_CONCURRENCY, Calls, Level, Plan, Report, recommend
+from draftline.ops.pool_check.timed_client import TimedClient
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.upstream import Upstream
 from draftline_billing.database import exclusive_transaction
@@ -83,7 +83,7 @@ def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show)
     if not (served := probe.served_models(worker.url, key)):
         raise DraftlineError(str(served.failure))
     model = pool.served_model or next(iter(served))
-    route = Upstream(worker.url, pool.name, model, 0, pool.silence_seconds, "", key)
+    upstream = Upstream(worker.url, pool.name, model, 0, pool.silence_seconds, "", key)
     hour_cost_nanos = pool.gpu_hour_cost_nanos * (pool.gpus_per_worker if worker.gpus is None else worker.gpus)
     honoured = pool.supported_parameters or traits.USUAL_PARAMETERS
     needs: dict[Literal["auto", "required"], str] = {"required": "tool_choice", "auto": "tools"}
@@ -93,14 +93,14 @@ def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show)
 
     async def measure() -> tuple[list[Calls], list[Level]]:
         async with asyncio.timeout(LONGEST_RUN.total_seconds()), _workers() as workers:
-            asker, calls, measured = Asker(workers, route, pool), [], list[Level]()
-            await asker.ask(prompts[0], 4)  # an engine's first request can be far slower
+            client, calls, measured = TimedClient(workers, upstream, pool), [], list[Level]()
+            await client.ask(prompts[0], 4)  # an engine's first request can be far slower
             for choice in choices:
                 show(f"Asking for {plan.tool_calls} tool calls, with tool_choice {choice}")
-                calls.append(await tool_calls.measure(asker, choice, plan.tool_calls))
+                calls.append(await tool_calls.measure(client, choice, plan.tool_calls))
             for concurrency in concurrencies:
                 show(f"Timing {concurrency} at once")
-                measured.append(await levels.measure(asker, concurrency, plan, prompts, hour_cost_nanos))
+                measured.append(await levels.measure(client, concurrency, plan, prompts, hour_cost_nanos))
                 if measured[-1].objection and not plan.concurrency:
                     break
             return calls, measured

@@ -8,8 +8,8 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from draftline.ops.pool_check.asking import Answer, Asker
 from draftline.ops.pool_check.report import Calls
+from draftline.ops.pool_check.timed_client import TimedAnswer, TimedClient
 from draftline.protocol.types import Message, Text, Tool, Toolbox
 
 _MAX_TOKENS = 400
@@ -61,20 +61,20 @@ _PROMPTS = (
 )
 
 
-async def measure(asker: Asker, choice: Literal["auto", "required"], count: int) -> Calls:
+async def measure(client: TimedClient, choice: Literal["auto", "required"], count: int) -> Calls:
     turns = asyncio.Semaphore(_AT_ONCE)
     # vLLM holds arguments to their schema only in a strict tool.
     tools = [replace(tool, strict=True) for tool in _TOOLS] if choice == "required" else _TOOLS
 
     async def fault_in_one(prompt: str) -> str:
         async with turns:
-            return _fault(await asker.ask([Message("user", (Text(prompt),))], _MAX_TOKENS, Toolbox(tools, choice)))
+            return _fault(await client.ask([Message("user", (Text(prompt),))], _MAX_TOKENS, Toolbox(tools, choice)))
 
     faults = await asyncio.gather(*map(fault_in_one, islice(cycle(_PROMPTS), count)))
     return Calls(choice, count, dict(Counter(filter(None, faults)).most_common()))
 
 
-def _fault(answer: Answer) -> str:
+def _fault(answer: TimedAnswer) -> str:
     if answer.error:
         return answer.error
     if not answer.calls:

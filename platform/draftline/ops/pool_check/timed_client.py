@@ -1,4 +1,4 @@
-"""One timed request to a worker."""
+"""Sends a worker one request, and times its answer."""
 
 import secrets
 import time
@@ -15,7 +15,7 @@ from draftline.protocol.worker.upstream import Upstream
 
 
 @dataclass(slots=True)
-class Answer:
+class TimedAnswer:
     error: str = ""
     finish_reason: str = ""
     calls: dict[int, list[str]] = field(default_factory=dict)  # each one's name and arguments
@@ -26,12 +26,12 @@ class Answer:
 
 
 @dataclass(frozen=True, slots=True)
-class Asker:
+class TimedClient:
     workers: WorkerClient
     upstream: Upstream
     pool: Pool
 
-    async def ask(self, messages: Sequence[Message], max_tokens: int, toolbox: Toolbox | None = None) -> Answer:
+    async def ask(self, messages: Sequence[Message], max_tokens: int, toolbox: Toolbox | None = None) -> TimedAnswer:
         request = Request(
             model=self.upstream.served_model,
             messages=messages,
@@ -42,12 +42,12 @@ class Asker:
         prompts = bodies.prompts(request, self.pool.thinking_switch)
         # A salt of its own, so that no prompt is found in the cache.
         fields = bodies.generation(request, prompts, secrets.token_hex(16)) | {"max_tokens": max_tokens}
-        answer, started, arrivals = Answer(), time.perf_counter(), list[tuple[float, int]]()
+        answer, started, arrivals = TimedAnswer(), time.perf_counter(), list[tuple[float, int]]()
         try:
             async with aclosing(self.workers.generate(self.upstream, request, fields)) as batches:
                 async for events in batches:
                     for event in events:
-                        _hear(answer, event)
+                        _add(answer, event)
                     if any(event.size for event in events):
                         arrivals.append((time.perf_counter(), answer.tokens))
         except DraftlineError as error:
@@ -62,7 +62,7 @@ class Asker:
         return answer
 
 
-def _hear(answer: Answer, event: Event) -> None:
+def _add(answer: TimedAnswer, event: Event) -> None:
     for delta in event.calls:
         answer.calls.setdefault(delta.index, [delta.name, ""])[1] += delta.arguments
     answer.finish_reason = event.finish_reason or answer.finish_reason

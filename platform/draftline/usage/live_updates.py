@@ -29,7 +29,7 @@ def of(organisation_ids: Collection[int]) -> dict[int, str]:
 
 
 def ticket(organisation_id: int) -> str:
-    """Lets a page ask for the pulse without its session being read."""
+    """A signed ticket, with which a page can ask for updates without its session being read."""
     return signing.TimestampSigner(salt=_SALT).sign(str(organisation_id))
 
 
