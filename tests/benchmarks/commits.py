@@ -19,7 +19,7 @@ class Mark(NamedTuple):
     reported_bytes: int
     syncs: int
     sync_ms: float
-    transactions: float = 0  # of the gateway's books, from their first statement to the end of their commit
+    transactions: float = 0  # of the gateway's committer, from the first statement to the end of the commit
     transaction_seconds: float = 0
 
 
