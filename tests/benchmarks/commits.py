@@ -4,8 +4,6 @@ import subprocess
 import time
 from typing import NamedTuple
 
-import requests
-
 from tests.support.scraping import scrape
 from tests.support.waiting import wait_until
 
@@ -24,9 +22,7 @@ class Mark(NamedTuple):
 
 
 def mark(cluster, gateway):
-    # A connection reports its statistics after a statement, at most once a second. A readiness check is a statement.
-    time.sleep(1.1)
-    requests.get(gateway.health, timeout=30).raise_for_status()
+    time.sleep(10.5)  # the committer's connection is now idle, and an idle one reports its statistics after 10 s
     figure = scrape(gateway.url)
     count, seconds = (figure(f"draftline_commit_seconds_{part}") for part in ("count", "sum"))
     return _read(cluster)._replace(transactions=count, transaction_seconds=seconds)
@@ -53,7 +49,7 @@ def since(before, cluster, gateway):
 
 
 def _read(cluster):
-    """As PostgreSQL 14 to 17 keep them."""
+    """As PostgreSQL 15 to 17 keep them."""
     [row] = cluster.sql("""
         SELECT pg_current_wal_flush_lsn()::text, (pg_current_wal_flush_lsn() - '0/0')::bigint, wal_bytes::bigint,
             wal_sync, wal_sync_time FROM pg_stat_wal""")
