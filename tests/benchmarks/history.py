@@ -6,15 +6,17 @@ _PRICES = "input_price_nanos, cached_input_price_nanos, output_price_nanos"
 # It prints a session of the owner, who is also staff.
 SET_UP = f"""
 from django.test import Client
-from draftline.accounts import credit, keys, organisations
+from draftline.accounts import organisations
+from draftline.keys import api_keys
 from draftline.accounts.models import User
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.promos import campaigns, redeeming
 user = User.objects.create_user("ada@example.com", is_staff=True, is_superuser=True)
 organisation = organisations.create("Acme", owner=user)
-credit.create_promo("LAUNCH", 5000 * 10**9, None)
-credit.redeem(organisation, "LAUNCH", user)
+campaigns.create_promo("LAUNCH", 5000 * 10**9, None)
+redeeming.redeem(organisation, "LAUNCH", user)
 for name in ("Production", "Staging", "Support bot", "Code review", "Laptop", "Unused"):
-    keys.create(organisation, name, user)
+    api_keys.create(organisation, name, user)
 for n in range({MODELS}):
     terms = dict(input_price_nanos=10**8, output_price_nanos=4 * 10**8, context_length=131072)
     offers.offer_model(f"model-{{n}}", f"pool-{{n}}", None, **terms)

@@ -107,23 +107,26 @@ class Cluster:
     def offer(self, model, urls, max_concurrency=0):
         """From a pool of the same name."""
         self._arrange(f"""
-from draftline.fleet import offers
+from draftline.catalogue import offers
+from draftline.fleet.workers import adding
 prices = dict(input_price_nanos=10**9, output_price_nanos=2 * 10**9)
 offers.offer_model({model!r}, {model!r}, None, context_length=131072, **prices)
 for url in {urls!r}:
-    offers.add_worker(url, {model!r}, None, max_concurrency={max_concurrency})""")
+    adding.register(url, {model!r}, None, max_concurrency={max_concurrency})""")
 
     def organisation(self, name, credit_nanos, budget_nanos=None, concurrency=0):
         """Returns its key. Its tier does not throttle it."""
         return self._arrange(f"""
-from draftline.accounts import credit, keys, organisations
+from draftline.accounts import credentials, organisations
+from draftline.keys import api_keys
+from draftline.credit import adjustments
 from draftline.accounts.rates import Rates
 from draftline_billing import budgets
 organisation = organisations.create({name!r})
 organisations.set_limits(organisation, None, **Rates(concurrent_requests={concurrency})._asdict())
-credit.grant(organisation, {credit_nanos}, None, reason="For a test")
-key, secret = keys.create(organisation, "Load", None)
-budgets.set_budget(organisation.wallet_id, keys.spender(key.pk), "total", {budget_nanos})
+adjustments.grant(organisation, {credit_nanos}, None, reason="For a test")
+key, secret = api_keys.create(organisation, "Load", None)
+budgets.set_budget(organisation.wallet_id, credentials.spender(key.pk), "total", {budget_nanos})
 print(secret)""").strip()
 
     def wait(self):

@@ -9,13 +9,16 @@ import sys
 from draftline.core import startup
 startup.set_up_django()
 startup.migrate()
-from draftline.accounts import credit, keys, organisations
-from draftline.fleet import offers
+from draftline.accounts import organisations
+from draftline.keys import api_keys
+from draftline.credit import adjustments
+from draftline.catalogue import offers
+from draftline.fleet.workers import adding
 offers.offer_model("tiny", "main", None, input_price_nanos=10**9, output_price_nanos=2 * 10**9, context_length=8192)
-offers.add_worker(sys.argv[1], "main", None)
+adding.register(sys.argv[1], "main", None)
 organisation = organisations.create("acme")
-credit.grant(organisation, 10**9, None, reason="For a test")
-print(keys.create(organisation, "Key", None)[1])
+adjustments.grant(organisation, 10**9, None, reason="For a test")
+print(api_keys.create(organisation, "Key", None)[1])
 """
 
 

@@ -4,7 +4,6 @@ from django.test.utils import CaptureQueriesContext
 
 from draftline.accounts import organisations, tokens
 from draftline.catalogue import aliases, offers
-from draftline.credit import adjustments
 from draftline.fleet import lookups
 from draftline.fleet.drafters import versions
 from draftline.fleet.workers import adding
@@ -13,6 +12,7 @@ from draftline.promos import campaigns, redeeming
 from draftline.site import incidents, policies
 from draftline.teams import invitations
 from draftline.usage import rollups
+from draftline_billing import promos
 from tests.support.people import person
 from tests.web.test_every_route import all_routes
 
@@ -60,7 +60,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
         "models/": pool.offered_models.first().pk,
     }
     pks |= {"grants/": grant.pk, "organisations/": staff.organisation.pk}
-    pks["campaigns/"] = adjustments.promos.find("CODE-0").campaign_id
+    pks["campaigns/"] = promos.find("CODE-0").campaign_id
     addresses = ["/?range=month&tz=Asia/Kolkata", "/live/?page=overview", "/live/?page=credits", "/live/?page=requests"]
     addresses += ["/legal/terms/", "/console/campaigns/clusters/revoke/?trait=domain&value=example.com"]
     for route, view in all_routes():

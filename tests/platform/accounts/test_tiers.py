@@ -103,11 +103,11 @@ for slug, limits in [("free", {}), ("limited", {"requests_per_minute": 5000, "co
     old.objects.create(name=slug, slug=slug, wallet_id=Wallet.objects.create().pk, **limits)
 call_command("migrate", "accounts", verbosity=0)
 
-from draftline.accounts import organisations, rate_limits
+from draftline.accounts import organisations, tiers
 new = organisations.create("new")
 for slug in ("free", "limited", "new"):
-    print(*rate_limits.in_force(organisations.find(slug)))
-print(rate_limits.standing(new).next_tier.to_pay_nanos)
+    print(*tiers.rates_in_force(organisations.find(slug)))
+print(tiers.summary_for(new).next_tier.to_pay_nanos)
 """
 
 

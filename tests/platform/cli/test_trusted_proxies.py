@@ -35,8 +35,9 @@ def install(environment):
     """Returns keys of enough organisations that none reaches its own limit on guesses."""
     code = """
 from draftline.core import startup; startup.set_up_django(); startup.migrate()
-from draftline.accounts import keys, organisations
-for name in "abcd": print(keys.create(organisations.create(name), "Key", None)[1])"""
+from draftline.accounts import organisations
+from draftline.keys import api_keys
+for name in "abcd": print(api_keys.create(organisations.create(name), "Key", None)[1])"""
     return subprocess.check_output([sys.executable, "-P", "-c", code], env=environment, text=True).split()
 
 

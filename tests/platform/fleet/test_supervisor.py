@@ -31,10 +31,11 @@ SET_UP = f"""
 from draftline.core import startup
 startup.set_up_django()
 startup.migrate()
-from draftline.fleet import join_tokens, offers
+from draftline.catalogue import offers
+from draftline.fleet.pools import join_tokens, pools
 offers.offer_model("tiny", "main", None, input_price_nanos=10**9, output_price_nanos=10**9, context_length=8192)
-offers.describe_pool(offers.pool_named("main"), None, served_model="scripted")
-join_tokens.rotate(offers.pool_named("main"), None, {TOKEN!r})
+pools.change(pools.named("main"), None, served_model="scripted")
+join_tokens.rotate(pools.named("main"), None, {TOKEN!r})
 """
 
 

@@ -18,7 +18,7 @@ from draftline.site import profile
 from draftline.statements import as_pdf, details, issuing, lines, typesetting
 from draftline.statements.models import Issued
 from draftline.teams import closing
-from draftline.usage import audit, retention, rollups
+from draftline.usage import audit, itemising, retention, rollups
 from draftline.usage.models import MonthlyCharge, Receipt
 from draftline_billing import grants, reversals
 from draftline_billing.models import Grant
@@ -100,18 +100,15 @@ def test_it_never_changes_and_outlives_the_receipts(owner, spent, settings):
     assert owner.browser.get(f"/api/v1/statements/{THIS_MONTH:%Y-%m}.pdf").json()["error"]["code"] == "month_open"
 
 
-def test_receipts_from_before_itemising_are_caught_up_and_those_already_deleted_get_a_line(owner, spent):
+def test_receipts_that_were_deleted_before_they_were_itemised_get_a_line(owner, spent):
     rollups.roll_up()
-    before = lines.read(owner.organisation, MONTH).lines
     MonthlyCharge.objects.all().delete()
     assert [fault.split(": ")[1][:12] for fault in audit.run().faults] == ["the lines of"] * 2
-    Receipt.objects.update(itemised=False)
-    assert lines.read(owner.organisation, MONTH).lines == before
     (gone := Receipt.objects.filter(cost_nanos__gt=0).first()).delete()
-    rollups.itemise_earlier()
+    itemising.add(list(Receipt.objects.all()))
     *_, last = after = lines.read(owner.organisation, MONTH).lines
     assert (last.description, last.nanos) == (lines.NOT_ITEMISED, gone.cost_nanos)
-    assert to_usd(sum(line.nanos for line in after)) == spent and not Receipt.objects.filter(itemised=False)
+    assert to_usd(sum(line.nanos for line in after)) == spent
 
 
 def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
