@@ -141,6 +141,26 @@ def test_the_torch_worker_of_up_changes_its_drafter_while_requests_wait(transact
     assert not folder.exists()
 
 
+def test_up_goes_back_from_a_failing_drafter_and_starts_again_with_the_current_one(transactional_db, tmp_path):
+    environment = this_database(tmp_path) | {"DRAFTLINE_VLLM": str(stand_in_vllm.install(tmp_path))}
+    target = configs.write(tmp_path / "target", configs.qwen())
+    (preset := tmp_path / "m.toml").write_text(f'model = "{target}"\ncontext_length = 4096')
+    with serving(environment, "--preset", preset, command="up", stdout=subprocess.DEVNULL) as up:
+        pool = lookups.find_pool("local-m")
+        good = versions.add_version(pool, drafters.write(tmp_path / "good"), None, judgement=drafters.judged())
+        progress.wait(roll_out(pool, good, None), timeout_seconds=120)
+        failing = drafters.write(tmp_path / "bad", script={"error": "Out of memory"})
+        bad = versions.add_version(pool, failing, None, judgement=drafters.judged(1))
+        with pytest.raises(DraftlineError, match=r"local-m:v2 halted.*RuntimeError: Out of memory"):
+            progress.wait(roll_out(pool, bad, None), timeout_seconds=120)
+        wait_until(pool.workers.filter(state="ready", drafter="local-m:v1").exists, "its return", seconds=120)
+        up.terminate()
+        assert up.wait() == 0
+    with serving(environment, "--preset", preset, command="up", stdout=subprocess.PIPE) as up:
+        assert any("m, with the drafter local-m:v1" in line for line in up.stdout)
+        assert pool.workers.get().drafter == "local-m:v1"
+
+
 def this_database(folder):
     """The environment of a child that shares it."""
     environment = {**os.environ, "DRAFTLINE_DATA_DIR": str(folder)}
