@@ -44,12 +44,9 @@ def worker(transactional_db, settings, monkeypatch):
     settings.WORKER_API_KEY = KEY
     for name in ("HEARTBEAT_SECONDS", "ROLLING_HEARTBEAT_SECONDS"):
         monkeypatch.setattr(f"draftline.fleet.workers.joining.{name}", 0.25)
-    for name in (
-        "gateway.catalogue.FRESH_SECONDS",
-        "fleet.load.REPORT_SECONDS",
-        "gateway.routing.router.REPLAN_SECONDS",
-    ):
-        monkeypatch.setattr(f"draftline.{name}", 0.05)
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.fleet.load.REPORT_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.gateway.routing.router.REPLAN_SECONDS", 0.05)
     offers.offer_model("tiny", "main", None, input_price_nanos=1000, output_price_nanos=1000, context_length=4096)
 
 
