@@ -10,12 +10,11 @@ from transformers import AutoModelForCausalLM
 from draftline_inference.checkpoints import hub
 from draftline_inference.checkpoints.card import VOCABULARY_FILE, read_card
 from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
-from draftline_inference.engine.drafting import Drafter
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import Model, load_model
+from draftline_inference.engine.model import Model, load_drafter, load_model
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.sampling import Sampler
-from draftline_inference.networks import torch_drafter
+from draftline_inference.networks import drafting, torch_drafter
 from draftline_inference.networks.cache import Span
 from tests.inference import tiny
 
@@ -74,7 +73,7 @@ def test_proposals_equal_the_authors_on_random_checkpoints(tiny_target, tmp_path
 
 def test_without_its_selector_a_drafter_proposes_other_tokens(tiny_target, random_drafter, monkeypatch, kernels):
     model = load_model(str(tiny_target), str(random_drafter), "cpu")
-    bare = Model(model.target, model.tokenizer, Drafter(random_drafter, model.target, selects=False))
+    bare = Model(model.target, model.tokenizer, load_drafter(random_drafter, model.target, selects=False))
     with monkeypatch.context() as patch:
         selected = our_proposals(model, [1, 2], 12, patch)
     assert our_proposals(bare, [1, 2], 12, monkeypatch) != selected
@@ -83,7 +82,7 @@ def test_without_its_selector_a_drafter_proposes_other_tokens(tiny_target, rando
 def test_proposals_equal_the_authors_on_the_shipped_checkpoint(real_model, tmp_path, monkeypatch):
     # The authors' code drafts from the whole vocabulary, so ours must too.
     folder = shutil.copytree(SHIPPED_DRAFTER, tmp_path / "drafter", ignore=shutil.ignore_patterns(VOCABULARY_FILE))
-    model = Model(real_model.target, real_model.tokenizer, Drafter(folder, real_model.target))
+    model = Model(real_model.target, real_model.tokenizer, load_drafter(folder, real_model.target))
     prompt = model.tokenizer.encode_chat([{"role": "user", "content": CODE}])
     theirs = their_proposals(hub.find_target(DEFAULT_MODEL), SHIPPED_DRAFTER, prompt, 48)
     assert len(theirs) >= 5
@@ -121,7 +120,7 @@ def drafter_without(tokens, source, folder, target):
     shutil.copytree(source, folder)
     listed = [token for token in range(target.config.vocab_size) if token not in tokens]
     (folder / VOCABULARY_FILE).write_text(json.dumps(listed))
-    return Drafter(folder, target)
+    return load_drafter(folder, target)
 
 
 def test_a_prompt_gives_back_the_tokens_that_a_short_vocabulary_lacks(
@@ -139,7 +138,7 @@ def test_extra_tokens_are_the_latest_however_the_text_came(tiny_target, monkeypa
     monkeypatch.setattr(torch_drafter, "MOST_EXTRA_TOKENS", 3)
     target, text = load_model(str(tiny_target), "none", "cpu").target, [9, 1, 8, 7, 9, 6, 2, 5]
     for ends in ([8], [3, 5, 5, 8], range(1, 9)):
-        extra = torch_drafter.ExtraTokens(target, {1, 2})
+        extra = drafting.ExtraTokens(target, {1, 2})
         for end in ends:
             extra.follow(text[:end])
         assert extra.tokens.tolist() == [5, 6, 9]

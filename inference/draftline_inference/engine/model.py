@@ -1,9 +1,10 @@
-"""Loading a target with its tokenizer and drafter. Every cheap check comes before the weights are read."""
+"""Loading a target with its tokenizer and drafter. Every cheap check, memory included, comes before the weights."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import msgspec
 import torch
 from llguidance import LLTokenizer
 
@@ -13,16 +14,23 @@ from draftline_inference.checkpoints.config import read_drafter_config, read_tar
 from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
 from draftline_inference.core.defaults import SHIPPED_DRAFTER, Precision
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.engine import sizing
-from draftline_inference.engine.drafting import Drafter
+from draftline_inference.kernels import dispatch, memory
 from draftline_inference.kernels.dispatch import pick_device
 from draftline_inference.kernels.memory import return_freed_memory
+from draftline_inference.networks import native_drafter
+from draftline_inference.networks.cache import PAGE_TOKENS, bytes_a_token, pages_for
+from draftline_inference.networks.drafting import Drafter
 from draftline_inference.networks.target import Target
+from draftline_inference.networks.torch_drafter import TorchDrafter
 from draftline_inference.text.token_table import build_token_table
 from draftline_inference.text.tokenizer import Tokenizer
 
 NO_DRAFTER = "none"
 _UNSUPPORTED_TENSORS = ("attention_sink_bias", "d2t", "mask_hidden")
+LEAST_CONTEXT = 1024
+# Of what the weights leave. A CPU's memory is shared with other programs.
+_CACHE_SHARE = {"cuda": 0.8, "cpu": 0.25, "mps": 0.25}
+_WORKING_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -56,12 +64,22 @@ def load_model(
     folder = hub.find_target(source)
     drafter_folder = choose_drafter(drafter_source, source, folder)
     tokenizer = Tokenizer(folder)
-    cache_tokens = sizing.cache_tokens(folder, drafter_folder, device, precision, cache_tokens)
+    cache_tokens = _cache_size(folder, drafter_folder, device, precision, cache_tokens)
     target = Target(folder, device, precision)
-    drafter = Drafter(drafter_folder, target) if drafter_folder else None
+    drafter = load_drafter(drafter_folder, target) if drafter_folder else None
     return_freed_memory()  # packing the weights leaves their unpacked copies behind
     name = SHIPPED_DRAFTER.name if drafter_folder == SHIPPED_DRAFTER else drafter_source
     return Model(target, tokenizer, drafter, name if drafter else None, cache_tokens)
+
+
+def load_drafter(folder: Path, target: Target, *, selects: bool = True) -> Drafter:
+    """Load a drafter. Without `selects`, each position takes its own likeliest token, as in plain DFlash."""
+    config = read_drafter_config(folder)
+    if not selects:
+        config = msgspec.structs.replace(config, dflash=msgspec.structs.replace(config.dflash, selector_rank=0))
+    kernels = target.kernels if target.kernels.precision == "float32" else target.kernels.for_drafting()
+    kind = native_drafter.NativeDrafter if native_drafter.can_run(config, kernels) else TorchDrafter
+    return kind(config, Weights(folder), target, kernels)
 
 
 def choose_drafter(source: str | None, target_source: str, target_folder: Path) -> Path | None:
@@ -113,3 +131,27 @@ def _mismatch(drafter_folder: Path, target_folder: Path) -> str | None:
     if card and card.target_fingerprint != fingerprint(target_folder):
         return f"its card.json names {card.target}, whose weights differ"
     return None
+
+
+def _cache_size(
+    target: Path, drafter: Path | None, device: torch.device, precision: Precision, asked: int | None
+) -> int:
+    """The KV cache's size in tokens: by default one whole context, or as much of one as fits."""
+    config, weights = read_target_config(target), Weights(target)
+    stored = weights.dtype_of("model.embed_tokens.weight")
+    chosen = dispatch.choose(device, precision, stored)
+    a_token = bytes_a_token(config, chosen.dtype)
+    tables = config.vocab_size * config.hidden_size * stored.itemsize * (1 if config.tie_word_embeddings else 2)
+    needed = _WORKING_BYTES + tables + weights.parameters * chosen.bytes_a_weight(stored)
+    if drafter:
+        a_token += bytes_a_token(read_drafter_config(drafter), chosen.dtype)
+        needed += Weights(drafter).parameters * 4  # it is loaded in float32, and packed afterwards
+    free, least = memory.free_bytes(device), asked or min(LEAST_CONTEXT, config.max_position_embeddings)
+    if (total := needed + least * a_token) > free:
+        remedy = "a smaller --cache-tokens" if needed < free and asked else "a smaller model or --precision"
+        raise InferenceError(
+            f"This model needs about {total / 1e9:.1f} GB with a cache of {least:,} tokens, but the {device} has "
+            f"{free / 1e9:.1f} GB free. Choose {remedy}."
+        )
+    fitting = int((free - needed) * _CACHE_SHARE[device.type]) // a_token
+    return pages_for(asked or max(least, min(fitting, config.max_position_embeddings))) * PAGE_TOKENS

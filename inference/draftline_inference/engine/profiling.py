@@ -7,8 +7,8 @@ from itertools import accumulate
 import torch
 
 from draftline_inference.engine.draft_length import PassCosts
-from draftline_inference.engine.drafting import Drafter, PendingFeatures
 from draftline_inference.networks.cache import Span, pages_for
+from draftline_inference.networks.drafting import Drafter, PendingFeatures
 from draftline_inference.networks.target import Target
 
 _ROWS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 24, 32, 64)

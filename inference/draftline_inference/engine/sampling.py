@@ -13,7 +13,7 @@ from draftline_inference.engine import acceptance
 from draftline_inference.engine.acceptance import Vector
 from draftline_inference.engine.logits_processors import LogitsProcessors
 from draftline_inference.engine.request import Logits, SamplingParams, TokenLogprob
-from draftline_inference.networks.torch_drafter import Lattice
+from draftline_inference.networks.drafting import Lattice
 
 _GREEDY_BELOW = 1e-5
 
@@ -24,7 +24,7 @@ class Draft:
     drawn_from: list[tuple[NDArray[np.int64], Vector]] = field(default_factory=list)  # candidates and their chances
 
 
-def probabilities(logits: Logits, sampling: SamplingParams) -> Vector:
+def probabilities(logits: Logits, sampling: SamplingParams) -> Vector:  # [vocabulary]
     """The distribution that a request asks for: temperature, then min-p, then top-k, then top-p."""
     weights: Vector = np.exp((logits.astype(np.float64) - logits.max()) / sampling.temperature)
     if sampling.min_p:

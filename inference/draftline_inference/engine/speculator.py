@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from draftline_inference.engine.draft_length import BatchShape, DraftBudget, DraftHistory, PassCosts, choose_lengths
-from draftline_inference.engine.drafting import Drafter, PendingFeatures
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.sampling import Draft
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
-from draftline_inference.networks.torch_drafter import ExtraTokens
+from draftline_inference.networks.drafting import Drafter, ExtraTokens, PendingFeatures
 
 logger = logging.getLogger(__name__)
 

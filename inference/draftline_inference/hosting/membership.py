@@ -109,7 +109,7 @@ class _Refused(InferenceError):
 
 
 class HttpMembership(Membership):
-    """Each call has its own connection, since servers close idle ones at about the pace of heartbeats."""
+    """The link over HTTP. Each call has its own connection, as servers close idle ones between heartbeats."""
 
     def __init__(self, launch: Launch, join_url: str, advertise: str | None) -> None:
         super().__init__(launch)

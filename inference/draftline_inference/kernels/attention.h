@@ -3,7 +3,7 @@
 
 #include "matrices.h"
 
-#define PAGE 32  // as in `cache.py`
+#define PAGE 32  // as in `networks/cache.py`
 
 // One head of one sequence.
 typedef struct {
@@ -13,7 +13,7 @@ typedef struct {
     int size;
 } Head;
 
-// Scores become weights, which are zero from `seen` to `end`. Returns their sum.
+// A softmax, not yet normalised: scores become weights, which are zero from `seen` to `end`. Returns their sum.
 static float softmax(float *scores, int seen, int end, float scale) {
     for (int at = seen; at < end; at++) scores[at] = -INFINITY;
     Floats most = spread(-INFINITY), total = {0};

@@ -1,4 +1,4 @@
-// A whole pass of a target or a drafter in one call, by one team of threads. `decoder.py` mirrors the structs.
+// A whole pass of a target or a drafter in one call. `networks/native_decoder.py` mirrors the structs.
 
 #include <omp.h>
 

@@ -1,4 +1,4 @@
-// What a drafter does besides reading its blocks. `drafter.py` mirrors the struct.
+// What a drafter does besides reading its blocks. `networks/native_drafter.py` mirrors the struct.
 
 #include "decoder.h"
 

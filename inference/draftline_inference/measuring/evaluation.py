@@ -11,13 +11,13 @@ from draftline_inference.checkpoints.config import read_drafter_config
 from draftline_inference.core.defaults import Precision
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine import profiling
-from draftline_inference.engine.drafting import Drafter
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_model
+from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_drafter, load_model
 from draftline_inference.engine.request import Request
 from draftline_inference.measuring.figures import DrafterFigures, Evaluation, FileFigures
 from draftline_inference.measuring.intervals import Bootstrap, Values
 from draftline_inference.measuring.runs import WARM_UP_TOKENS, Run, require_decoding, run
+from draftline_inference.networks.drafting import Drafter
 from draftline_inference.prompts.files import read_prompts
 from draftline_inference.prompts.requests import request_for, usable
 
@@ -64,9 +64,11 @@ def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
             )
         files[name] = [request_for(each, model, comparison.max_tokens) for each in kept]
     names = _names(comparison.drafters)
-    drafters = {name: Drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder}
+    drafters = {
+        name: load_drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder
+    }
     if comparison.also_without_selector:
-        drafters[f"{names[0]}, no selector"] = Drafter(first, model.target, selects=False)
+        drafters[f"{names[0]}, no selector"] = load_drafter(first, model.target, selects=False)
     return evaluate(model, drafters, files, show)
 
 

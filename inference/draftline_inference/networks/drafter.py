@@ -36,7 +36,7 @@ class Projection(nn.Module):
         self._packed = chosen.linear(narrow if torch.equal(narrow.to(weight.dtype), weight) else weight)
         del self.weight
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor) -> Tensor:  # [..., inputs] -> [..., outputs]
         return self._packed(rows) if self._packed else functional.linear(rows, self.weight)
 
 
@@ -54,7 +54,7 @@ class Convolution(nn.Module):
         before, after = self.kernel_projection(rows).unflatten(-1, (2, self._taps, self._groups, 1)).unbind(2)
         return self._convolve(part(self._convolve(rows, self.base_kernel[0], before)), self.base_kernel[1], after)
 
-    def _convolve(self, rows: Tensor, base: Tensor, dynamic: Tensor) -> Tensor:
+    def _convolve(self, rows: Tensor, base: Tensor, dynamic: Tensor) -> Tensor:  # [blocks, block, hidden]
         weights = [
             (fixed.view(self._groups, -1) + varying).flatten(2)
             for fixed, varying in zip(base, dynamic.unbind(2), strict=True)
@@ -101,7 +101,7 @@ class BlockAttention(nn.Module):
         output: Tensor = self.o_proj(torch.cat(mixed))
         return output.view_as(blocks)
 
-    def _heads(self, rows: Tensor) -> Tensor:
+    def _heads(self, rows: Tensor) -> Tensor:  # [rows, heads * head_dim] -> [rows, heads, head_dim]
         return rows.view(len(rows), -1, self._head_size)
 
 
@@ -112,7 +112,7 @@ class Mlp(nn.Module):
         self.up_proj = Projection(config.hidden_size, config.intermediate_size)
         self.down_proj = Projection(config.intermediate_size, config.hidden_size)
 
-    def forward(self, rows: Tensor) -> Tensor:
+    def forward(self, rows: Tensor) -> Tensor:  # [..., inputs] -> [..., outputs]
         output: Tensor = self.down_proj(functional.silu(self.gate_proj(rows)) * self.up_proj(rows))
         return output
 
@@ -200,7 +200,7 @@ class DrafterNetwork(nn.Module):
         hidden: Tensor = self.norm(stream[:, 1:])
         return hidden
 
-    def scale(self, logits: Tensor) -> Tensor:
+    def scale(self, logits: Tensor) -> Tensor:  # [..., K]
         """Apply the checkpoint's multiplier and soft cap to the logits of the target's head."""
         logits = logits * self.config.dflash.output_multiplier
         cap = self.config.dflash.final_logit_softcapping

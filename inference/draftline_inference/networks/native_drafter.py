@@ -1,4 +1,4 @@
-"""Proposing drafts with our own kernels. The work is small, so each call into torch would cost more than it does."""
+"""A drafter in our own kernels. Its work is small, so calls into torch would cost more than the arithmetic."""
 
 import ctypes
 from collections.abc import Sequence
@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from draftline_inference.checkpoints.config import DrafterConfig
-from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
+from draftline_inference.checkpoints.weights import Weights
 from draftline_inference.kernels.dispatch import Kernels
 from draftline_inference.kernels.matrices import Matrix
 from draftline_inference.networks import native_decoder, rotary
 from draftline_inference.networks.cache import KVCache, Span
+from draftline_inference.networks.drafting import Drafter, ExtraTokens, Lattice, embed_blocks
 from draftline_inference.networks.layer import drafter_layer
 from draftline_inference.networks.target import Target
-from draftline_inference.networks.torch_drafter import ExtraTokens, Lattice, embed_blocks
 
 _MOST_CANDIDATES = 1024  # they are kept on the stack
 
@@ -37,13 +37,11 @@ def can_run(config: DrafterConfig, kernels: Kernels) -> bool:
     return bool(kernels.native) and native_decoder.can_run(config) and is_plain
 
 
-class NativeDrafter:
-    def __init__(
-        self, config: DrafterConfig, weights: Weights, target: Target, kernels: Kernels, vocabulary: Tensor | None
-    ) -> None:
+class NativeDrafter(Drafter):
+    def __init__(self, config: DrafterConfig, weights: Weights, target: Target, kernels: Kernels) -> None:
+        super().__init__(config, weights, target, kernels)
         assert kernels.native
-        self._config, self._target, self._library = config, target, kernels.native
-        self._mask_embedding = read_mask_embedding(weights.folder, config)
+        self._library = kernels.native
         dflash, hidden, indices = config.dflash, config.hidden_size, range(config.num_hidden_layers)
         layers = [drafter_layer(weights, index, config, kernels) for index in indices]
         final_norm, self._context_norm = (
@@ -57,8 +55,6 @@ class NativeDrafter:
             weights.read("fc.weight", hidden, len(dflash.target_layer_ids) * hidden)
         )
         self._keys_values = [_keys_values(config, weights, index, kernels) for index in indices]
-        self._head = target.head if vocabulary is None else kernels.linear(target.head_weight[vocabulary])
-        self._vocabulary = torch.arange(config.vocab_size) if vocabulary is None else vocabulary
 
         self._gate, self._codebooks, rank = None, [torch.empty(0)] * 2, dflash.selector_rank
         if rank:
@@ -71,20 +67,20 @@ class NativeDrafter:
             *(dflash.output_multiplier, dflash.final_logit_softcapping or 0),
         )
 
-    def extend_context(self, features: Tensor, spans: Sequence[Span], cache: KVCache) -> None:  # [rows, taps * hidden]
+    def _write_context(self, features: Tensor, spans: Sequence[Span], cache: KVCache) -> None:  # [rows, taps * hidden]
         self._decoder.keep_context(self._join(features), spans, cache, self._context_norm, self._keys_values)
 
     def propose(
         self, anchors: Sequence[Span], lengths: Sequence[int], extras: Sequence[ExtraTokens], cache: KVCache
     ) -> list[Lattice]:
-        dflash, top_k = self._config.dflash, self._selector.top_k
+        dflash, top_k = self.config.dflash, self._selector.top_k
         # A block's own keys go in the cache too, where `extend_context` later overwrites them.
         spans = [
             anchor._replace(tokens=[*anchor.tokens, *[dflash.mask_token_id] * length])
             for anchor, length in zip(anchors, lengths, strict=True)
         ]
         inputs = torch.tensor([token for span in spans for token in span.tokens])
-        stream = embed_blocks(inputs, self._target, self._config, self._mask_embedding)
+        stream = embed_blocks(inputs, self._target, self.config, self._mask_embedding)
         self._decoder.run(stream.mul_(dflash.input_embedding_scale), spans, cache, ())
         starts = list(accumulate(lengths, initial=0))
         hidden = torch.from_numpy(np.delete(stream.numpy(), [at + n for n, at in enumerate(starts[:-1])], 0))

@@ -22,7 +22,7 @@ def frequencies(config: DecoderConfig) -> Tensor:
     return base * (kept + (1 - kept) / rope.factor)
 
 
-def rotation(positions: Tensor, radians: Tensor, dtype: torch.dtype) -> Rotation:
+def rotation(positions: Tensor, radians: Tensor, dtype: torch.dtype) -> Rotation:  # [...] and [head_dim / 2]
     angles = positions[..., None, None].float() * radians
     cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
     return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)

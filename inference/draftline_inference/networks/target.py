@@ -58,7 +58,7 @@ class Target:
     def new_cache(self, page_count: int) -> KVCache:
         return KVCache(self.config, page_count, self.device, self.dtype)
 
-    def embed(self, tokens: Tensor) -> Tensor:
+    def embed(self, tokens: Tensor) -> Tensor:  # [...] -> [..., hidden]
         return functional.embedding(tokens, self.embedding).to(self.dtype)
 
     def run(self, spans: Sequence[Span], cache: KVCache, taps: Sequence[int] = ()) -> TargetOutput:

@@ -45,7 +45,7 @@ class _Answer:
         features, self.features = torch.cat(self.features), []
         return Example(torch.tensor(self.tokens), torch.unflatten(features, 1, (taps, -1)), torch.stack(self.states))
 
-    def choose(self, logits: Logits, end_tokens: frozenset[int]) -> bool:
+    def choose(self, logits: Logits, end_tokens: frozenset[int]) -> bool:  # [vocabulary]
         """Adds a token, and says whether the answer goes on."""
         try:
             token = int((np.where(self.grammar.allowed(), logits, -np.inf) if self.grammar else logits).argmax())

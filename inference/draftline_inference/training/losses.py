@@ -32,7 +32,7 @@ def recorded_queries(network: DrafterNetwork) -> Iterator[list[Tensor]]:
 def attention_hint_loss(
     config: DrafterConfig, queries: Sequence[Tensor], contexts: Sequence[Context], texts: Sequence[Tensor], length: int
 ) -> Tensor:
-    """For each draft, [blocks, length - 1], minus the log of the attention that the hinted heads pay where they should.
+    """The hint loss, [blocks, length - 1]: minus the log of the attention that hinted heads pay where they should.
 
     In each layer the first head should find an earlier copy of the token to be drafted. In the first layer the last
     third of the heads should read the newest position, where the target was already planning what comes next.

@@ -14,8 +14,8 @@ from torch.nn import functional
 from draftline_inference.checkpoints.config import DrafterConfig
 from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
 from draftline_inference.networks.drafter import Context, DrafterNetwork
+from draftline_inference.networks.drafting import embed_blocks
 from draftline_inference.networks.target import Target
-from draftline_inference.networks.torch_drafter import embed_blocks
 from draftline_inference.training import losses as training_losses
 from draftline_inference.training.answers import Example
 from draftline_inference.training.corpus import Corpus

@@ -257,7 +257,7 @@ def _claimed_folders(job: TrainingJob, identity: str) -> Iterator[None]:
         lock.release()
 
 
-def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:
+def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:  # [vocabulary] -> [kept]
     """The tokens that the target used, then those drafted before, then the lowest ids: in BPE, the commonest."""
     scores = 2 * counts
     scores[[token for token in (start and read_vocabulary(start)) or () if 0 <= token < len(counts)]] += 1

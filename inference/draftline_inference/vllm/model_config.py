@@ -56,7 +56,7 @@ def has_quantized_head(source: str, revision: str | None, config: Config) -> boo
 
 
 def _read(source: str, name: str, revision: str | None) -> Config | None:
-    """None if the checkpoint has no such file."""
+    """One JSON file of a checkpoint, or None if it has no such file."""
     if Path(source).is_dir():
         return read_json(Path(source) / name) if (Path(source) / name).exists() else None
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # its warnings would bury our one line

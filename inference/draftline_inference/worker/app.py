@@ -18,12 +18,11 @@ from draftline_inference.engine.model import Model
 from draftline_inference.vllm_plugin.draftline_vllm.keys import is_authorised
 from draftline_inference.worker.async_engine import AsyncEngine
 from draftline_inference.worker.bodies import Body, StreamOptions, parse_body
-from draftline_inference.worker.choices import Json
 from draftline_inference.worker.description import describe, exposition
 from draftline_inference.worker.errors import ApiError, invalid
 from draftline_inference.worker.job import make_job
 from draftline_inference.worker.prompting import tokenize_prompts
-from draftline_inference.worker.replies import Reply
+from draftline_inference.worker.replies import Json, Reply
 
 MAX_BODY_BYTES = 16 * 2**20
 

@@ -158,7 +158,7 @@ def _with_calls(
 
 
 def _json(schema: Schema, exact: bool) -> str:
-    """Unless it must be exact, a keyword that llguidance cannot enforce is passed over."""
+    """A schema as a Lark rule. Unless it must be exact, a keyword that llguidance cannot enforce is passed over."""
     options = {"whitespace_pattern": _WHITESPACE, "lenient": not exact, "coerce_one_of": not exact}
     return "%json " + json.dumps(schema | {"x-guidance": options}, default=float)
 

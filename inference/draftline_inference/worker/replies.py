@@ -1,14 +1,19 @@
-"""A request's choices and counts in OpenAI's formats, with the extra fields that vLLM adds."""
+"""A request's reply in OpenAI's formats, with vLLM's extra fields: a piece for each step, or the whole at once."""
 
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
-from draftline_inference.engine.request import SpeculationStats, StepOutput
+from draftline_inference.engine.request import SpeculationStats, StepOutput, TokenLogprob
+from draftline_inference.text.stream import Detokenizer
+from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.worker.async_engine import Step
 from draftline_inference.worker.bodies import StreamOptions
-from draftline_inference.worker.choices import ChatChoice, Json, TextChoice
 from draftline_inference.worker.job import CompletionJob
+from draftline_inference.worker.tool_calls import CallStream
+
+Json = dict[str, Any]
 
 
 class Reply:
@@ -89,3 +94,112 @@ def _metrics(speculation: SpeculationStats) -> Json:
         "num_spec_tokens": len(speculation.histogram) - 1,
         "num_verified_draft_tokens": speculation.drafted,
     }
+
+
+class ChatChoice:
+    def __init__(self, job: CompletionJob, index: int) -> None:
+        self._job = job
+        self._index = index
+        self._echo = "".join(job.prompt_of(index).echo)
+        self._calls = CallStream()
+
+    def piece(self, step: StepOutput) -> Json:
+        calls = self._calls.push(step.calls)
+        text, self._echo = self._echo + step.text, ""
+        delta: Json = {"content": text} if text or not (calls or step.reasoning) else {}
+        if step.reasoning:
+            delta["reasoning"] = step.reasoning
+        if calls:
+            delta["tool_calls"] = calls
+        if self._job.marks_drafts and step.accepted_text and text.startswith(step.accepted_text):
+            delta["accepted_text"] = step.accepted_text
+        scored = [_chat_logprob(each, self._job.tokenizer) for each in step.logprobs]
+        logprobs = None if self._job.requests[self._index].logprobs is None else {"content": scored}
+        piece = {"index": self._index, "delta": delta, "logprobs": logprobs} | _ending(step)
+        # As at OpenAI, a call that the request named ends with "stop".
+        chose_to_call = self._job.tool_choice and not self._job.tool_choice.named
+        if step.finish_reason == "stop" and chose_to_call and self._calls.has_whole_calls:
+            piece["finish_reason"] = "tool_calls"
+        return piece
+
+    def whole(self, pieces: list[Json]) -> Json:
+        deltas = [piece.pop("delta") for piece in pieces]
+        message: Json = {"role": "assistant", "content": "".join(delta.get("content", "") for delta in deltas)}
+        if reasoning := "".join(delta.get("reasoning", "") for delta in deltas):
+            message |= {"content": message["content"] or None, "reasoning": reasoning}
+        calls: list[Json] = []
+        for call in (call for delta in deltas for call in delta.get("tool_calls", ())):
+            if call.pop("index") == len(calls):
+                calls.append(call)
+            else:
+                calls[-1]["function"]["arguments"] += call["function"]["arguments"]
+        if calls:
+            message |= {"content": message["content"] or None, "tool_calls": calls}
+        return pieces[-1] | {"message": message, "logprobs": _joined_logprobs(pieces)}
+
+
+class TextChoice:
+    def __init__(self, job: CompletionJob, index: int) -> None:
+        self._job = job
+        self._index = index
+        self._started = False
+        self._offset = 0  # characters in the tokens so far; text that is held back lags behind them
+        self._detokenizer = Detokenizer(job.tokenizer.visible_bytes, job.prompt_of(index).tokens)
+
+    def piece(self, step: StepOutput) -> Json:
+        echo = () if self._started else self._job.prompt_of(self._index).echo
+        logprobs = None if self._job.requests[self._index].logprobs is None else self._logprobs(step, echo)
+        self._started = True
+        return {"index": self._index, "text": "".join(echo) + step.text, "logprobs": logprobs} | _ending(step)
+
+    def whole(self, pieces: list[Json]) -> Json:
+        return pieces[-1] | {"text": "".join(piece["text"] for piece in pieces), "logprobs": _joined_logprobs(pieces)}
+
+    def _logprobs(self, step: StepOutput, echo: Sequence[str]) -> Json:
+        """A completion's logprobs. Each token is given as the text that it adds, so that offsets index the text."""
+        columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
+        tokenizer = self._job.tokenizer
+
+        def add(text: str, scored: TokenLogprob | None) -> None:
+            logprob, top = (scored.logprob, _alternatives(scored, text, tokenizer)) if scored else (None, None)
+            for column, value in zip(columns.values(), (text, logprob, top, self._offset), strict=True):
+                column.append(value)
+            self._offset += len(text)
+
+        if echo:  # nothing comes before the first token to predict it from
+            for text, scored in zip(echo, (None, *step.prompt_logprobs), strict=True):
+                add(text, scored)
+        for each in step.logprobs:
+            is_end = each.token in tokenizer.end_tokens
+            add(_name(each.token, tokenizer) if is_end else self._detokenizer.push(each.token), each)
+        return columns
+
+
+def _alternatives(scored: TokenLogprob, text: str, tokenizer: Tokenizer) -> dict[str, float]:
+    top: dict[str, float] = {}
+    for token, logprob in (*scored.top, (scored.token, scored.logprob)):
+        # Parts of characters read alike: the likeliest is kept.
+        top.setdefault(text if token == scored.token else _name(token, tokenizer), logprob)
+    return top
+
+
+def _name(token: int, tokenizer: Tokenizer) -> str:
+    return tokenizer.token_bytes(token).decode(errors="replace")
+
+
+def _ending(step: StepOutput) -> Json:
+    return {"finish_reason": step.finish_reason} | ({"stop_reason": step.stop_string} if step.finish_reason else {})
+
+
+def _chat_logprob(scored: TokenLogprob, tokenizer: Tokenizer) -> Json:
+    def entry(token: int, logprob: float) -> Json:
+        raw = tokenizer.token_bytes(token)
+        return {"token": raw.decode(errors="replace"), "logprob": logprob, "bytes": list(raw)}
+
+    return entry(scored.token, scored.logprob) | {"top_logprobs": [entry(*other) for other in scored.top]}
+
+
+def _joined_logprobs(pieces: list[Json]) -> Json | None:
+    if pieces[0]["logprobs"] is None:
+        return None
+    return {key: [value for piece in pieces for value in piece["logprobs"][key]] for key in pieces[0]["logprobs"]}
