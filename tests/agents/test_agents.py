@@ -13,6 +13,8 @@ from draftline_billing.models import LedgerEntry
 from tests.agents.clients import ClaudeCode, Codex, Opencode
 from tests.support.scripted_answers import THOUGHT
 
+pytestmark = pytest.mark.process
+
 TASK = "Copy note.txt to copy.txt, and tell me the word in it."
 COPY = "tee copy.txt < note.txt"
 PNG = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="

@@ -9,6 +9,8 @@ from draftline.usage.models import Receipt
 from draftline_web import snippets
 from tests.agents.clients import MODEL, PACKAGES
 
+pytestmark = pytest.mark.process
+
 COMPILE = [PACKAGES / ".bin/tsc", "--strict", "--module", "nodenext", "--target", "es2022", "--types", "node"]
 CHAT = [{"role": "system", "content": 'Say "café" `${so}`\n\\'}, {"role": "user", "content": "Hi"}]
 

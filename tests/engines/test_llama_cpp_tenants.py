@@ -10,6 +10,8 @@ from tests.support.calls import Api
 from tests.support.commands import embedded_environment, run, run_json
 from tests.support.waiting import wait_until
 
+pytestmark = pytest.mark.process
+
 SECRET = "A secret that is asked about twice, and is long enough to be worth a place in a cache"
 
 

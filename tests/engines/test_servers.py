@@ -11,7 +11,7 @@ from tests.engines.shop import Counts, ask, ask_warm, post
 from tests.support.calls import events
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.timeout(900)  # the first test waits for vLLM to start
+pytestmark = [pytest.mark.process, pytest.mark.timeout(900)]  # the first test waits for vLLM to start
 
 
 def user(text):

@@ -22,7 +22,7 @@ from tests.engines.shop import ask
 from tests.support.cluster import ROOT
 from tests.support.commands import run
 
-pytestmark = pytest.mark.timeout(3600)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(3600)]
 
 OFF = {"speculation": {"mode": "off"}}
 PERSON = {

@@ -14,7 +14,7 @@ from tests.engines.servers import VLLM_PROGRAM
 from tests.engines.shop import post
 from tests.support.waiting import wait_until
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(1800)]
 
 MODEL = "smollm2-135m"
 

@@ -22,7 +22,7 @@ from tests.support.cluster import ROOT
 from tests.support.commands import one_line_of, run, run_json
 from tests.support.waiting import free_port, wait_until
 
-pytestmark = pytest.mark.timeout(1800)
+pytestmark = [pytest.mark.process, pytest.mark.timeout(1800)]
 
 ENDLESS = "1, 2, 3, 4, 5, 6, 7,"
 COUNTING = [{"role": "user", "content": "The river runs past the old mill. " * 20 + "Now count from 1 to 500."}]

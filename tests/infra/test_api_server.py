@@ -9,6 +9,8 @@ from tests.infra import crds
 from tests.infra.kubernetes import api_server
 from tests.infra.tools import CHART, EVERYTHING, EXAMPLE, attempt, containers_of, one, pod_of, render, run
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture(scope="module")
 def kubeconfig(tmp_path_factory):

@@ -12,6 +12,8 @@ import requests
 from tests.infra.tools import BIN, ROOT, run
 from tests.support.waiting import free_port, wait_until
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture
 def gateway():

@@ -9,6 +9,8 @@ from tests.deployment.production import SAFE
 from tests.infra.tools import CHART, EVERYTHING, EXAMPLE, ROOT, attempt, containers_of, one, pod_of, render, run
 from tests.support.commands import DRAFTLINE, embedded_environment, run_json
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture(scope="module")
 def objects():

@@ -7,6 +7,8 @@ import pytest
 from draftline.server import production
 from tests.infra.tools import ROOT, attempt, run
 
+pytestmark = pytest.mark.process
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -3,9 +3,12 @@
 import json
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.infra.tools import CHART, EXAMPLE, attempt, one, render, run
+
+pytestmark = pytest.mark.process
 
 ALERTS = CHART / "monitoring/alerts.yaml"
 CASES = Path(__file__).with_name("alert-cases.yaml")

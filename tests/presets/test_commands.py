@@ -13,7 +13,7 @@ from draftline_inference.vllm import failures, options, preset
 from tests.support import checkpoint_configs as configs
 from tests.support.commands import embedded_environment, run
 
-pytestmark = pytest.mark.timeout(900)  # the first import of vLLM compiles it
+pytestmark = [pytest.mark.process, pytest.mark.timeout(900)]  # the first import of vLLM compiles it
 
 PYTHON = Path(__file__).parents[2] / ".tools/vllm/bin/python"
 # `make test-engines` runs the small one whole.

@@ -12,7 +12,7 @@ from tests.inference import forgeries, tiny
 from tests.inference.families import write_tokenizer
 from tests.presets.test_commands import PYTHON
 
-pytestmark = pytest.mark.timeout(900)  # the first import of vLLM compiles it
+pytestmark = [pytest.mark.process, pytest.mark.timeout(900)]  # the first import of vLLM compiles it
 
 MODES = ("hf", "deepseek_v32", "deepseek_v4", "deepseek_v41")
 TEMPLATE = (
