@@ -14,7 +14,7 @@ from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import Model, load_drafter, load_model
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.sampling import Sampler
-from draftline_inference.networks import drafting, torch_drafter
+from draftline_inference.networks import drafting
 from draftline_inference.networks.cache import Span
 from tests.inference import tiny
 
@@ -135,7 +135,7 @@ def test_a_prompt_gives_back_the_tokens_that_a_short_vocabulary_lacks(
 
 
 def test_extra_tokens_are_the_latest_however_the_text_came(tiny_target, monkeypatch):
-    monkeypatch.setattr(torch_drafter, "MOST_EXTRA_TOKENS", 3)
+    monkeypatch.setattr(drafting, "MOST_EXTRA_TOKENS", 3)
     target, text = load_model(str(tiny_target), "none", "cpu").target, [9, 1, 8, 7, 9, 6, 2, 5]
     for ends in ([8], [3, 5, 5, 8], range(1, 9)):
         extra = drafting.ExtraTokens(target, {1, 2})

@@ -120,7 +120,8 @@ def _download(repo: str, revision: str | None, check_config: Callable[[Path], ob
     if not (folder / "config.json").exists():
         raise InferenceError(f"{repo} has no config.json. Choose a model in the transformers format.")
     check_config(folder)
-    fetch(allow_patterns="model*.safetensors")  # last, so that having the weights means having everything
+    # The weights come last, so that having them means having everything, and from the same commit.
+    fetch(allow_patterns="model*.safetensors", revision=folder.name)
     return folder
 
 
