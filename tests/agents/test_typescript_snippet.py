@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from draftline.usage.models import Receipt
-from draftline_web import snippets
+from draftline_web.pages import snippets
 from tests.agents.clients import MODEL, PACKAGES
 
 pytestmark = pytest.mark.process

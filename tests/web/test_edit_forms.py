@@ -17,7 +17,7 @@ from draftline.fleet.workers import adding
 from draftline.site import policies
 from draftline.tuning import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
-from draftline_web.editing import EditForm
+from draftline_web.common.editing import EditForm
 from tests.platform.payments.shopping import at_once
 from tests.support.people import person
 from tests.web.reading import edit, edit_form, text
@@ -57,7 +57,7 @@ NOT_EDITS = """
     console/organisations/<int:pk>/grant/ console/organisations/<int:pk>/refund/<str:any_id>/
     console/organisations/<int:pk>/suspend/ console/organisations/<int:pk>/pin/
     console/organisations/grants/<int:pk>/revoke/ console/tiers/new/ console/groups/new/ console/site/incidents/new/
-    console/site/incidents/<int:pk>/resolve/ console/health/ favicon.ico ^signup/?$
+    console/site/incidents/<int:pk>/resolve/ console/health/ ^signup/?$
 """.split()  # noqa: SIM905
 
 

@@ -11,7 +11,7 @@ from draftline.fleet.workers import adding
 from draftline.reports import status
 from draftline.server import openapi
 from draftline.usage import rollups
-from draftline_web import reference, snippets
+from draftline_web.pages import reference, snippets
 from tests.web.reading import edit, element, text
 
 

@@ -64,7 +64,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
     addresses = ["/?range=month&tz=Asia/Kolkata", "/live/?page=overview", "/live/?page=credits", "/live/?page=requests"]
     addresses += ["/legal/terms/", "/console/campaigns/clusters/revoke/?trait=domain&value=example.com"]
     for route, view in all_routes():
-        if view.__module__.startswith(("draftline_web.views", "draftline_web.console")) and "export" not in route:
+        if view.__module__.startswith(("draftline_web.pages", "draftline_web.console")) and "export" not in route:
             pk = next((pk for part, pk in pks.items() if part in route), 0)
             addresses.append("/" + route.replace("<int:pk>", str(pk)).replace("<str:any_id>", receipt.request_id))
     queries_by_page()  # a first visit also chooses the session's organisation

@@ -71,7 +71,7 @@ def test_a_bad_filter_gets_a_message_beside_it(owner, query, field, message):
 
 
 def test_older_pages_keep_the_filters(owner, made, monkeypatch):
-    monkeypatch.setattr("draftline_web.paging.ROWS_A_PAGE", 1)
+    monkeypatch.setattr("draftline_web.common.paging.ROWS_A_PAGE", 1)
     [older] = [each["href"] for each in elements(owner.browser.get("/requests/?model=tiny")) if each["text"] == "Older"]
     assert listed(owner.browser.get(older), made) == [0]
 

@@ -1,1 +1,1 @@
-"""The pages that developers see."""
+"""The website: pages for visitors and members, the staff's console, and Django's admin."""

@@ -6,8 +6,8 @@ from django.utils.functional import SimpleLazyObject
 
 from draftline.site import incidents, policies, profile
 from draftline.usage import live_updates
-from draftline_web import navigation
-from draftline_web.viewer import viewer_of
+from draftline_web.common import navigation
+from draftline_web.common.viewer import viewer_of
 
 
 def site(request: HttpRequest) -> dict[str, object]:

@@ -1,89 +1,22 @@
+"""The pages' URLs. Importing a file of `pages/` or `console/` declares its own."""
+
+import pkgutil
+from importlib import import_module
+
 from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 
-from draftline_web.views import (
-    closing,
-    credits,
-    home,
-    keys,
-    limits,
-    live,
-    organisations,
-    payments,
-    playground,
-    privacy,
-    public,
-    requests,
-    sign_up,
-    site,
-    spend,
-    statements,
-    team,
-    tokens,
-)
+from draftline_web import console, pages
+from draftline_web.common import routes
+from draftline_web.pages.public import sign_up_link
+
+for package in (pages, console):
+    for module in pkgutil.iter_modules(package.__path__):
+        import_module(f"{package.__name__}.{module.name}")
 
 urlpatterns = [
-    path("", home.home, name="home"),
-    path("models/", public.models, name="models"),
-    path("quickstart/", public.quickstart, name="quickstart"),
-    path("reference/", public.api_reference, name="reference"),
-    path("status/", public.model_status, name="status"),
-    path("legal/<str:kind>/", site.policy, name="policy"),
-    path("legal/<str:kind>/<int:version>/", site.policy, name="policy"),
-    path("logo.png", site.logo_file, name="logo"),
-    path("keys/tokens/", tokens.page, name="tokens"),
-    path("keys/tokens/<int:pk>/revoke/", tokens.revoke, name="revoke_token"),
-    path("playground/", playground.page, name="playground"),
-    path("playground/token/", playground.token, name="playground_token"),
-    path("playground/code/", playground.as_code, name="playground_code"),
-    path("requests/", requests.page, name="requests"),
-    path("requests/export.csv", requests.export, {"form": "csv"}, name="requests_csv"),
-    path("requests/export.json", requests.export, {"form": "json"}, name="requests_json"),
-    path("requests/<str:any_id>/", requests.one, name="receipt"),
-    path("team/", team.page, name="team"),
-    path("team/<int:pk>/", team.change_role, name="change_role"),
-    path("team/<int:pk>/remove/", team.remove, name="remove_member"),
-    path("team/leave/", team.leave, name="leave"),
-    path("team/rename/", organisations.rename, name="rename"),
-    path("team/invitations/<int:pk>/cancel/", team.cancel_invitation, name="cancel_invitation"),
-    path("team/audit-log/", team.audit_log, name="audit_log"),
-    path("invitations/<str:token>/", team.invitation, name="invitation"),
-    path("organisations/new/", organisations.create, name="new_organisation"),
-    path("organisations/<slug:slug>/choose/", organisations.choose, name="choose_organisation"),
-    path("keys/<int:pk>/rotate/", keys.rotate, name="rotate_key"),
-    path("keys/", keys.page, name="keys"),
-    path("keys/<int:pk>/revoke/", keys.revoke, name="revoke_key"),
-    path("credits/", credits.page, name="credits"),
-    path("keys/<int:pk>/", keys.change_limits, name="key_limits"),
-    path("limits/", limits.page, name="limits"),
-    path("privacy/", privacy.page, name="privacy"),
-    path("privacy/stop/", privacy.stop, name="privacy_stop"),
-    path("privacy/delete/", privacy.delete, name="privacy_delete"),
-    path("privacy/export/", privacy.export, name="privacy_export"),
-    path("privacy/export-all/", privacy.export_everything, name="export_everything"),
-    path("privacy/close-organisation/", closing.organisation, name="close_organisation"),
-    path("privacy/close-account/", closing.account, name="close_account"),
-    path("statements/", statements.page, name="statements"),
-    path("statements/details/", statements.change_details, name="billing_details"),
-    path("statements/<str:month>.pdf", statements.file, {"form": "pdf"}, name="statement_pdf"),
-    path("statements/<str:month>.csv", statements.file, {"form": "csv"}, name="statement_csv"),
-    path("spend/", spend.page, name="spend"),
-    path("spend/export.csv", spend.export, name="spend_csv"),
-    path("statements/<str:month>/", statements.page, name="statements"),
-    path("credits/buy/", payments.buy, name="buy"),
-    path("credits/payments/", payments.history, name="payments"),
-    path("credits/payments/<uuid:reference>/", payments.returned, name="payment"),
-    path("credits/payments/<uuid:reference>/invoice/", payments.invoice, name="invoice"),
-    path("credits/card/", payments.change_card, {"is_for_promo": True}, name="card_for_promo"),
-    path("credits/portal/", payments.portal, name="portal"),
-    path("credits/auto-top-up/", payments.auto_top_up_page, name="auto_top_up"),
-    path("credits/auto-top-up/off/", payments.turn_off, name="auto_top_up_off"),
-    path("credits/auto-top-up/card/", payments.change_card, name="change_card"),
-    path("credits/auto-top-up/card/remove/", payments.remove_card, name="remove_card"),
-    path("credits/auto-top-up/card/<uuid:reference>/", payments.card_saved, name="card_saved"),
-    path("live/", live.changes, name="live"),
-    path("console/", include("draftline_web.console.urls")),
-    re_path(r"^signup/?$", sign_up.link),
+    *sorted(routes.PAGES, key=lambda page: len(page.pattern.converters)),  # or `details` would be taken for a month
+    path("console/", include((routes.CONSOLE, "console"))),
+    re_path(r"^signup/?$", sign_up_link),
     re_path(r"^login/?$", RedirectView.as_view(pattern_name="account_login", query_string=True)),
-    path("favicon.ico", home.favicon),
 ]

@@ -140,7 +140,7 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "draftline_web.context.site",
-                "draftline_web.views.payments.context",
+                "draftline_web.pages.payments.context",
             ]
         },
     }

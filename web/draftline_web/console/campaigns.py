@@ -1,22 +1,26 @@
-"""Making promo campaigns, and following what they bring."""
+"""Promo campaigns, what they bring, and clusters of related sign-ups."""
 
 from django.contrib import messages
 from django.db.models import Count, Q, QuerySet
-from django.http import HttpRequest, HttpResponse
+from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 from django.utils import timezone
 
 from draftline.accounts.models import User
 from draftline.core import links
+from draftline.credit import adjustments
+from draftline.credit.adjustments import REVOKE
 from draftline.promos import campaigns, sign_up_codes
 from draftline.promos.campaigns import ADD_CAMPAIGN
-from draftline_billing import campaign_results, promos
+from draftline_billing import campaign_results, clusters, promos
 from draftline_billing.models import Campaign, PromoCode
-from draftline_web.console.access import ACT, FORM, READ, staff_who
-from draftline_web.console.forms import OnceActionForm
-from draftline_web.forms import form_page
-from draftline_web.paging import page_of
+from draftline_billing.money import format_usd
+from draftline_web.common.forms import form_page, refusals_beside
+from draftline_web.common.paging import page_of
+from draftline_web.common.routes import ACT, FORM, READ, staff_page
+from draftline_web.console.forms import ActionForm, OnceActionForm
+from draftline_web.console.organisations import owners_at
 
 
 class CampaignForm(OnceActionForm):
@@ -24,7 +28,7 @@ class CampaignForm(OnceActionForm):
     field_by_code = {"invalid_window": "ends_at"}
 
 
-@staff_who("billing.view_campaign", READ)
+@staff_page("campaigns/", "campaigns", "billing.view_campaign", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     listed = page_of(_with_codes_left(), request)
     results = campaign_results.of([each.pk for each in listed.rows])
@@ -32,7 +36,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     return render(request, "draftline/console/campaigns.html", {"listed": listed, "rows": rows})
 
 
-@staff_who(ADD_CAMPAIGN.permission, FORM)
+@staff_page("campaigns/new/", "new_campaign", ADD_CAMPAIGN.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
     form, back = CampaignForm(ADD_CAMPAIGN, request), reverse("console:campaigns")
     form.fields["code"].initial = promos.random_code("PROMO")
@@ -41,7 +45,7 @@ def create(request: HttpRequest, staff: User) -> HttpResponse:
     return form_page(request, form, title="New campaign", button="Create campaign", back=back)
 
 
-@staff_who("billing.view_campaign", READ)
+@staff_page("campaigns/<int:pk>/", "campaign", "billing.view_campaign", READ)
 def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     campaign = get_object_or_404(_with_codes_left(), pk=pk)
     shows_code = not campaign.single_use and staff.has_perm("billing.view_promocode")
@@ -56,13 +60,14 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return render(request, "draftline/console/campaign.html", context)
 
 
-@staff_who("billing.change_campaign", ACT)
+@staff_page("campaigns/<int:pk>/on/", "campaign_on", "billing.change_campaign", ACT, enabled=True)
+@staff_page("campaigns/<int:pk>/off/", "campaign_off", "billing.change_campaign", ACT, enabled=False)
 def switch(request: HttpRequest, staff: User, pk: int, enabled: bool) -> HttpResponse:
     campaigns.switch(get_object_or_404(Campaign, pk=pk), staff, enabled=enabled)
     return redirect("console:campaign", pk)
 
 
-@staff_who("billing.change_promocode", ACT)
+@staff_page("campaigns/<int:pk>/code/", "switch_code", "billing.change_promocode", ACT)
 def switch_code(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     code, enabled = promos.normalise(request.POST.get("code", "")), "on" in request.POST
     if promo := code.isprintable() and PromoCode.objects.filter(campaign=pk, code=code).first():
@@ -90,3 +95,36 @@ def _state(campaign: Campaign) -> str:
     if not counts["codes_left"]:
         return "No code is on"
     return "Not started" if campaign.starts_at and now < campaign.starts_at else "On"
+
+
+@staff_page("campaigns/clusters/", "clusters", "billing.view_campaign", READ)
+def list_clusters(request: HttpRequest, staff: User) -> HttpResponse:
+    context = {"clusters": clusters.largest(), "least": clusters.LEAST_WALLETS, "days": clusters.LOOKS_BACK.days}
+    return render(request, "draftline/console/clusters.html", context)
+
+
+@staff_page("campaigns/clusters/revoke/", "revoke_cluster", REVOKE.permission, FORM)
+def revoke_cluster(request: HttpRequest, staff: User) -> HttpResponse:
+    """Only what the preview listed, and what was left ticked, is revoked."""
+    trait, value, form = request.GET.get("trait", ""), request.GET.get("value", ""), ActionForm(REVOKE, request)
+    if trait not in clusters.TRAITS or not value.isprintable():
+        raise Http404
+    unspent = clusters.unspent_grants(trait, value).select_related("wallet__organisation")
+    listed = list(unspent.prefetch_related(owners_at("wallet__organisation__"))[: adjustments.MOST_REVOKED_AT_ONCE])
+    sent_ids = set(request.POST.getlist("grants"))
+    ticked = [each for each in listed if (str(each.pk) in sent_ids if form.is_bound else not vars(each)["has_paid"])]
+    if form.is_valid():
+        with refusals_beside(form, None):
+            done = adjustments.revoke_promos([each.pk for each in ticked], staff, **form.changes())
+            messages.success(request, f"Revoked {format_usd(done.nanos)}, from {done.grants:,} of the grants.")
+            return redirect("console:clusters")
+    context = {
+        "form": form,
+        "trait": trait,
+        "value": value,
+        "grants": listed,
+        "ticked": {each.pk for each in ticked},
+        "ticked_nanos": sum(each.remaining_nanos for each in ticked),
+        "count": unspent.count(),
+    }
+    return render(request, "draftline/console/cluster.html", context)

@@ -1,7 +1,5 @@
 """Tuning a pool's drafter, and rolling it out and back."""
 
-from collections.abc import Callable
-
 from django import forms
 from django.contrib import messages
 from django.db import transaction
@@ -10,22 +8,21 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 
 from draftline.accounts.models import User
-from draftline.core.errors import DraftlineError
 from draftline.fleet.drafters import rollouts, versions
-from draftline.fleet.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.drafters.models import DrafterVersion
 from draftline.fleet.models import Pool
 from draftline.tuning import jobs
 from draftline.tuning.jobs import START_TUNING
-from draftline_web.console.access import ACT, FORM, staff_who
-from draftline_web.console.forms import ActionForm, action_page
-from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
+from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent
+from draftline_web.common.routes import ACT, FORM, staff_page
+from draftline_web.console.forms import ActionForm, action_page, attempt
 
 
 class AddForm(OnceForm):
     hub_id = forms.CharField(label="Hub id", help_text="owner/name, or owner/name@COMMIT.")
 
 
-@staff_who(START_TUNING.permission, FORM)
+@staff_page("fleet/pools/<int:pk>/tune/", "tune", START_TUNING.permission, FORM)
 def tune(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return action_page(
         request,
@@ -40,13 +37,14 @@ def tune(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     )
 
 
-@staff_who("traffic.change_tuning", ACT)
+@staff_page("fleet/tunings/<int:pk>/cancel/", "cancel_tuning", "traffic.change_tuning", ACT)
 def cancel_tuning(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     tuning = jobs.find(pk)
-    return _act(request, tuning.pool, lambda: f"The job {jobs.cancel(tuning, staff).pk} is cancelled.")
+    attempt(request, lambda: jobs.cancel(tuning, staff), f"The job {pk} is cancelled.")
+    return redirect("console:pool", tuning.pool_id)
 
 
-@staff_who("drafters.add_drafterversion", FORM)
+@staff_page("fleet/pools/<int:pk>/add-drafter/", "add_drafter", "drafters.add_drafterversion", FORM)
 def add(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form, back = get_object_or_404(Pool, pk=pk), AddForm(sent(request)), reverse("console:pool", args=[pk])
     if form.is_valid():
@@ -57,33 +55,21 @@ def add(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return form_page(request, form, title=f"Add a published drafter to {pool}", button="Add drafter", back=back)
 
 
-@staff_who("drafters.add_rollout", ACT)
+@staff_page("fleet/drafters/<int:pk>/roll-out/", "roll_out", "drafters.add_rollout", ACT)
 def roll_out(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     version, unjudged = get_object_or_404(DrafterVersion, pk=pk), "unjudged" in request.POST
-    return _act(
-        request, version.pool, lambda: _begun(rollouts.roll_out(version.pool, version, staff, unjudged=unjudged))
-    )
+    begun = f"The roll-out of {version} has begun."
+    attempt(request, lambda: rollouts.roll_out(version.pool, version, staff, unjudged=unjudged), begun)
+    return redirect("console:pool", version.pool_id)
 
 
-@staff_who("drafters.add_rollout", FORM)
+@staff_page("fleet/pools/<int:pk>/roll-back/", "roll_back", "drafters.add_rollout", FORM)
 def roll_back(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form, back = get_object_or_404(Pool, pk=pk), OnceForm(sent(request)), reverse("console:pool", args=[pk])
     if form.is_valid():
         with refusals_beside(form, None), transaction.atomic():
             if form.claim():  # a second click would go back one version further
-                messages.success(request, _begun(rollouts.roll_back(pool, staff)))
+                messages.success(request, f"The {rollouts.roll_back(pool, staff)} has begun.")
             return redirect(back)
     says = "Its workers return to the drafter that served before, one at a time."
     return form_page(request, form, title=f"Roll back {pool}?", button="Roll back", back=back, says=says)
-
-
-def _begun(rollout: Rollout) -> str:
-    return f"The {rollout} has begun."
-
-
-def _act(request: HttpRequest, pool: Pool, act: Callable[[], str]) -> HttpResponse:
-    try:
-        messages.success(request, act())
-    except DraftlineError as error:
-        messages.error(request, error.message)
-    return redirect("console:pool", pool.pk)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -16,8 +15,9 @@ from draftline.fleet.workers import draining
 from draftline.fleet.workers.adding import ADD_WORKER
 from draftline.fleet.workers.draining import CHANGE_WORKER
 from draftline.reports import margins
-from draftline_web import navigation
-from draftline_web.console.access import ACT, FORM, READ, staff_who
+from draftline_web.common import navigation
+from draftline_web.common.forms import succeeded
+from draftline_web.common.routes import ACT, FORM, READ, staff_page
 from draftline_web.console.forms import ActionForm, action_page, edit_page
 
 MARGIN_DAYS = 7
@@ -35,12 +35,12 @@ class Card:
         return sum(worker.figures.get("tokens_per_second") or 0 for worker in serving)
 
 
-@staff_who(None, READ)
+@staff_page("", "home", None, READ)
 def home(request: HttpRequest, staff: User) -> HttpResponse:
     return redirect(next((name for _, name, needed in navigation.FOR_STAFF if staff.has_perm(needed)), "admin:index"))
 
 
-@staff_who("fleet.view_pool", READ)
+@staff_page("fleet/", "fleet", "fleet.view_pool", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     cards = cards_of(overview.pools(), staff)
     context = {
@@ -68,23 +68,22 @@ def cards_of(pools: Iterable[Pool], staff: User) -> list[Card]:
     ]
 
 
-@staff_who("fleet.change_worker", ACT)
+@staff_page("fleet/workers/<int:pk>/drain/", "drain", "fleet.change_worker", ACT, enabled=False)
+@staff_page("fleet/workers/<int:pk>/resume/", "resume", "fleet.change_worker", ACT, enabled=True)
 def switch_worker(request: HttpRequest, staff: User, pk: int, enabled: bool) -> HttpResponse:
     worker = get_object_or_404(Worker, pk=pk)
     (draining.resume if enabled else draining.drain)(worker, staff)
     effect = "is back in service" if enabled else "gets no new request. Those that it has will finish"
-    messages.success(request, f"{worker} {effect}.")
-    return redirect("console:fleet")
+    return succeeded(request, f"{worker} {effect}.", "console:fleet")
 
 
-@staff_who("fleet.delete_worker", ACT)
+@staff_page("fleet/workers/<int:pk>/remove/", "remove_worker", "fleet.delete_worker", ACT)
 def remove_worker(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     draining.remove(worker := get_object_or_404(Worker, pk=pk), staff)
-    messages.success(request, f"{worker} was removed.")
-    return redirect("console:fleet")
+    return succeeded(request, f"{worker} was removed.", "console:fleet")
 
 
-@staff_who(ADD_WORKER.permission, FORM)
+@staff_page("fleet/workers/new/", "add_worker", ADD_WORKER.permission, FORM)
 def add_worker(request: HttpRequest, staff: User) -> HttpResponse:
     form = ActionForm(ADD_WORKER, request)
     form.beside, form.fields["pool"].initial = "url", request.GET.get("pool")
@@ -100,7 +99,7 @@ def add_worker(request: HttpRequest, staff: User) -> HttpResponse:
     )
 
 
-@staff_who(CHANGE_WORKER.permission, FORM)
+@staff_page("fleet/workers/<int:pk>/", "worker", CHANGE_WORKER.permission, FORM)
 def change_worker(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     worker, back = get_object_or_404(Worker, pk=pk), reverse("console:fleet")
     title, done = f"The worker {worker}", f"{worker} is saved."

@@ -10,13 +10,12 @@ from django.contrib import messages
 from django.db import transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
 
 from draftline.accounts.models import User
 from draftline.core.errors import DraftlineError
 from draftline.core.staff_actions import MAX_INTEGER, Action, Field, Kind
-from draftline_web.editing import EditForm, editing
-from draftline_web.forms import DayField, OnceForm, UsdField, form_page, refusals_beside, sent
+from draftline_web.common.editing import EditForm, editing
+from draftline_web.common.forms import DayField, OnceForm, UsdField, form_page, refusals_beside, sent, succeeded
 
 
 class ActionForm(EditForm):
@@ -85,8 +84,7 @@ def action_page(
     """`done` is the message after saving, or makes it from the rule's result. `page` is as for `form_page`."""
     if not form.save(staff, *subject):
         return form_page(request, form, back=back, **page)
-    messages.success(request, done if isinstance(done, str) else done(form.result))
-    return redirect(back)
+    return succeeded(request, done if isinstance(done, str) else done(form.result), back)
 
 
 def edit_page(

@@ -11,12 +11,12 @@ from draftline.usage import audit_runs
 from draftline_billing import position
 from draftline_billing.models import Grant
 from draftline_billing.sources import DEBT
-from draftline_web.console.access import ACT, READ, staff_who
+from draftline_web.common.routes import ACT, READ, staff_page
 
 DAYS = (1, 7, 30, 365)
 
 
-@staff_who("billing.view_ledgerentry", READ)
+@staff_page("money/", "money", "billing.view_ledgerentry", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     days = next((each for each in DAYS if str(each) == request.GET.get("days")), margins.DEFAULT_DAYS)
     report = margins.report(days=days)
@@ -37,7 +37,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     return render(request, "draftline/console/money.html", context)
 
 
-@staff_who("billing.view_ledgerentry", ACT)
+@staff_page("money/audit/", "audit", "billing.view_ledgerentry", ACT)
 def ask_for_audit(request: HttpRequest, staff: User) -> HttpResponse:
     audit_runs.ask()
     return redirect("console:money")

@@ -3,10 +3,9 @@
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.db.models import Prefetch, Q
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts import suspension, tiers
@@ -23,10 +22,10 @@ from draftline.reports import search
 from draftline_billing import request_refunds, wallets
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
-from draftline_web.console.access import ACT, FORM, READ, staff_who
+from draftline_web.common.forms import OnceForm, succeeded
+from draftline_web.common.paging import page_of
+from draftline_web.common.routes import ACT, FORM, READ, staff_page
 from draftline_web.console.forms import ActionForm, action_page, edit_page
-from draftline_web.forms import OnceForm
-from draftline_web.paging import page_of
 
 
 class SearchForm(forms.Form):
@@ -40,7 +39,7 @@ class GrantForm(ActionForm, OnceForm):
         return super().changes() | {"key": self.cleaned_data["once"].hex}
 
 
-@staff_who("accounts.view_organisation", READ)
+@staff_page("organisations/", "organisations", "accounts.view_organisation", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     found = Organisation.objects.select_related("wallet").prefetch_related(owners_at(""))
     form = search_form(request, "A name, a slug or a member's address")
@@ -50,7 +49,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     return render(request, "draftline/console/organisations.html", {"form": form, "found": page_of(found, request)})
 
 
-@staff_who("accounts.view_organisation", READ)
+@staff_page("organisations/<int:pk>/", "organisation", "accounts.view_organisation", READ)
 def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation, form = get_object_or_404(Organisation, pk=pk), search_form(request, "A request's id, or a user")
     context = {
@@ -68,7 +67,7 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return render(request, "draftline/console/organisation.html", context)
 
 
-@staff_who(GRANT.permission, FORM)
+@staff_page("organisations/<int:pk>/grant/", "grant", GRANT.permission, FORM)
 def grant(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     def done(granted: Grant) -> str:
         return f"Granted {format_usd(granted.amount_nanos)}."
@@ -78,7 +77,7 @@ def grant(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return action_page(request, staff, form, organisation, done=done, back=_page_of(organisation), **page)
 
 
-@staff_who(REVOKE.permission, FORM)
+@staff_page("organisations/grants/<int:pk>/revoke/", "revoke", REVOKE.permission, FORM)
 def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     given = get_object_or_404(Grant, pk=pk)
     organisation = get_object_or_404(Organisation, wallet=given.wallet_id)
@@ -96,7 +95,7 @@ def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     )
 
 
-@staff_who(REFUND.permission, FORM)
+@staff_page("organisations/<int:pk>/refund/<str:any_id>/", "refund", REFUND.permission, FORM)
 def refund(request: HttpRequest, staff: User, pk: int, any_id: str) -> HttpResponse:
     organisation, form = get_object_or_404(Organisation, pk=pk), ActionForm(REFUND, request)
     receipt = adjustments.find_receipt(organisation, any_id)
@@ -105,14 +104,14 @@ def refund(request: HttpRequest, staff: User, pk: int, any_id: str) -> HttpRespo
     return action_page(request, staff, form, receipt, done=f"Refunded {amount}.", back=_page_of(organisation), **page)
 
 
-@staff_who(SET_LIMITS.permission, FORM)
+@staff_page("organisations/<int:pk>/tier/", "tier", SET_LIMITS.permission, FORM)
 def set_limits(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation = get_object_or_404(Organisation, pk=pk)
     title, done, back = f"Tier of {organisation.name}", "Its tier and limits are saved.", _page_of(organisation)
     return edit_page(request, staff, SET_LIMITS, organisation, title=title, button="Save", done=done, back=back)
 
 
-@staff_who(RENAME_ORGANISATION.permission, FORM)
+@staff_page("organisations/<int:pk>/rename/", "rename", RENAME_ORGANISATION.permission, FORM)
 def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation = get_object_or_404(Organisation, pk=pk)
     title, done, back = f"Rename {organisation.name}", "Its name is saved.", _page_of(organisation)
@@ -121,13 +120,13 @@ def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     )
 
 
-@staff_who("accounts.change_apikey", ACT)
+@staff_page("organisations/keys/<int:pk>/revoke/", "revoke_key", "accounts.change_apikey", ACT)
 def revoke_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     api_keys.revoke(key := get_object_or_404(ApiKey, pk=pk), staff)
-    return _done(request, key.organisation, f"The key {key} is revoked.")
+    return succeeded(request, f"The key {key} is revoked.", _page_of(key.organisation))
 
 
-@staff_who(ADD_PIN.permission, FORM)
+@staff_page("organisations/<int:pk>/pin/", "pin", ADD_PIN.permission, FORM)
 def pin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return action_page(
         request,
@@ -142,13 +141,13 @@ def pin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     )
 
 
-@staff_who("fleet.delete_pin", ACT)
+@staff_page("organisations/pins/<int:pk>/remove/", "unpin", "fleet.delete_pin", ACT)
 def unpin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pins.remove(removed := get_object_or_404(Pin, pk=pk), staff)
-    return _done(request, removed.organisation, f"The pin to {removed.pool} is removed.")
+    return succeeded(request, f"The pin to {removed.pool} is removed.", _page_of(removed.organisation))
 
 
-@staff_who(SUSPEND.permission, FORM)
+@staff_page("organisations/<int:pk>/suspend/", "suspend", SUSPEND.permission, FORM)
 def suspend(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return action_page(
         request,
@@ -164,10 +163,10 @@ def suspend(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     )
 
 
-@staff_who("accounts.change_organisation", ACT)
+@staff_page("organisations/<int:pk>/lift-suspension/", "lift_suspension", "accounts.change_organisation", ACT)
 def lift_suspension(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     suspension.lift(organisation := get_object_or_404(Organisation, pk=pk), staff)
-    return _done(request, organisation, "Its keys work again.")
+    return succeeded(request, "Its keys work again.", _page_of(organisation))
 
 
 def owners_at(path: str) -> "Prefetch[Any]":
@@ -185,8 +184,3 @@ def search_form(request: HttpRequest, placeholder: str) -> SearchForm:
 
 def _page_of(organisation: Organisation) -> str:
     return reverse("console:organisation", args=[organisation.pk])
-
-
-def _done(request: HttpRequest, organisation: Organisation, message: str) -> HttpResponse:
-    messages.success(request, message)
-    return redirect(_page_of(organisation))

@@ -10,8 +10,8 @@ from draftline.accounts.models import User
 from draftline.fleet.models import Pool
 from draftline.ops.pool_check import runs
 from draftline.ops.pool_check.report import CHARTS, Plan, Report
-from draftline_web.console.access import FORM, refusal, staff_who
-from draftline_web.forms import refusals_beside, sent
+from draftline_web.common.forms import refusals_beside, sent
+from draftline_web.common.routes import FORM, staff_only, staff_page
 
 _USUAL = Plan()
 
@@ -26,11 +26,11 @@ class PlanForm(forms.Form):
     tool_calls = forms.IntegerField(initial=_USUAL.tool_calls, help_text="For each kind of tool_choice. 0 skips them.")
 
 
-@staff_who("fleet.view_pool", FORM)
+@staff_page("fleet/pools/<int:pk>/check/", "pool_check", "fleet.view_pool", FORM)
 def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form = get_object_or_404(Pool, pk=pk), PlanForm(sent(request))
     if form.is_bound and not staff.has_perm("fleet.change_pool"):
-        raise refusal()
+        raise staff_only()
     if form.is_valid():
         with refusals_beside(form, None):
             runs.ask(pool, staff, form.cleaned_data)

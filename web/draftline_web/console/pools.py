@@ -16,11 +16,11 @@ from draftline.fleet.models import Pool
 from draftline.fleet.pools import join_tokens, worker_keys
 from draftline.fleet.pools.pools import ADD_POOL, POOL_SETTINGS
 from draftline.tuning import jobs
+from draftline_web.common.editing import editing
+from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent, succeeded
+from draftline_web.common.routes import ACT, FORM, staff_only, staff_page
 from draftline_web.console import fleet
-from draftline_web.console.access import ACT, FORM, refusal, staff_who
 from draftline_web.console.forms import ActionForm, attempt, edit_page
-from draftline_web.editing import editing
-from draftline_web.forms import OnceForm, form_page, refusals_beside, sent
 
 _LATEST_TUNINGS = 5
 _SCALING = POOL_SETTINGS.only(
@@ -47,7 +47,7 @@ class WorkerKeyForm(OnceForm):
             self.add_error("source", "To use a key that you type, choose “The one below”, and type it again.")
 
 
-@staff_who(ADD_POOL.permission, FORM)
+@staff_page("fleet/pools/new/", "new_pool", ADD_POOL.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
     form = ActionForm(ADD_POOL.only("name", "gpu_hour_cost_nanos"), request)
     if form.save(staff):
@@ -56,15 +56,14 @@ def create(request: HttpRequest, staff: User) -> HttpResponse:
     return form_page(request, form, title="New pool", button="Create pool", back=reverse("console:fleet"), says=says)
 
 
-@staff_who("fleet.view_pool", FORM)
+@staff_page("fleet/pools/<int:pk>/", "pool", "fleet.view_pool", FORM)
 def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     if request.method == "POST" and not staff.has_perm(_SCALING.permission):
-        raise refusal()
+        raise staff_only()
     with editing(request, edited := get_object_or_404(Pool, pk=pk)):
         form = ActionForm(_SCALING, request, ActionForm.stored(_SCALING, edited))
         if form.save(staff, edited):
-            messages.success(request, "The pool's settings are saved.")
-            return redirect("console:pool", pk)
+            return succeeded(request, "The pool's settings are saved.", "console:pool", pk)
     [card] = fleet.cards_of([pool := get_object_or_404(overview.pools(), pk=pk)], staff)
     context = {"pool": pool, "card": card, "form": form, "margin_days": fleet.MARGIN_DAYS}
     if staff.has_perm("drafters.view_drafterversion"):
@@ -74,21 +73,21 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return render(request, "draftline/console/pool.html", context)
 
 
-@staff_who(POOL_SETTINGS.permission, FORM)
+@staff_page("fleet/pools/<int:pk>/settings/", "pool_settings", POOL_SETTINGS.permission, FORM)
 def all_settings(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, back = get_object_or_404(Pool, pk=pk), reverse("console:pool", args=[pk])
     title, done = f"Settings of {pool}", "The pool's settings are saved."
     return edit_page(request, staff, POOL_SETTINGS, pool, title=title, button="Save settings", done=done, back=back)
 
 
-@staff_who("fleet.delete_pool", ACT)
+@staff_page("fleet/pools/<int:pk>/remove/", "remove_pool", "fleet.delete_pool", ACT)
 def remove(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool = get_object_or_404(Pool, pk=pk)
     is_removed = attempt(request, lambda: offers.remove_pool(pool, staff), f"The pool {pool} is removed.")
     return redirect("console:fleet") if is_removed else redirect("console:pool", pk)
 
 
-@staff_who("fleet.change_pool", FORM)
+@staff_page("fleet/pools/<int:pk>/token/", "new_token", "fleet.change_pool", FORM)
 def new_token(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form, back = get_object_or_404(Pool, pk=pk), OnceForm(sent(request)), reverse("console:pool", args=[pk])
     if form.is_valid():
@@ -101,7 +100,7 @@ def new_token(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return form_page(request, form, title=f"A new join command for {pool}", button="Make it", back=back, says=says)
 
 
-@staff_who("fleet.change_pool", FORM)
+@staff_page("fleet/pools/<int:pk>/worker-key/", "worker_key", "fleet.change_pool", FORM)
 def worker_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form = get_object_or_404(Pool, pk=pk), WorkerKeyForm(sent(request))
     back = reverse("console:pool", args=[pk])
@@ -118,8 +117,7 @@ def worker_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
                 worker_keys.give(pool, staff, given["key"])
             else:
                 worker_keys.use_default(pool, staff, trust_workers=given["trust_workers"])
-            messages.success(request, "The pool's worker key is saved.")
-            return redirect(back)
+            return succeeded(request, "The pool's worker key is saved.", back)
     says = (
         f"It has {'its own key' if pool.sealed_key else 'the default, DRAFTLINE_WORKER_API_KEY'}. After a change, each "
         "worker is called with its former key until it takes the new one, so no request fails."

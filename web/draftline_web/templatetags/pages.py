@@ -1,7 +1,10 @@
+"""Tags for a page's links and its request."""
+
 from django import template
 
 from draftline.accounts import current_organisation
 from draftline.core import logs
+from draftline.promos import sign_up_codes
 
 register = template.Library()
 _LIVE_PARAMETERS = ("page", "seen", "until")
@@ -29,3 +32,8 @@ def for_download(context: template.RequestContext) -> str:
     """The same, naming the organisation: a file would not show that another tab had chosen another."""
     query = with_filters(context)
     return f"{query}{'&' if query else '?'}{current_organisation.FIELD}={context['viewer'].organisation.slug}"
+
+
+@register.simple_tag(takes_context=True)
+def carried_code(context: template.RequestContext) -> str | None:
+    return sign_up_codes.carried_by(context.request)

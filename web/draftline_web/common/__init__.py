@@ -1,0 +1,1 @@
+"""What the members' pages and the console share."""

@@ -1,0 +1,101 @@
+"""Declaring a page: its path, its name, who may open it and its methods stand together, above its view."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.urls import URLPattern, path
+from django.utils.cache import add_never_cache_headers
+from django.views.decorators.http import require_http_methods
+
+from draftline.accounts import roles
+from draftline.accounts.roles import Ability
+from draftline.core.errors import DraftlineError, forbidden
+from draftline.outbox import notices
+from draftline_web.common.viewer import Viewer, viewer_of
+
+READ, DOWNLOAD, FORM, ACT = ["GET", "HEAD"], ["GET"], ["GET", "HEAD", "POST"], ["POST"]
+View = TypeVar("View", bound=Callable[..., HttpResponseBase])
+
+PAGES: list[URLPattern] = []
+CONSOLE: list[URLPattern] = []  # under /console/
+
+
+def public_page(route: str, name: str, methods: list[str]) -> Callable[[View], View]:
+    def add(view: View) -> View:
+        PAGES.append(path(route, require_http_methods(methods)(view), name=name))
+        return view
+
+    return add
+
+
+def member_page(route: str, name: str, ability: Ability, methods: list[str], **fixed: Any) -> Callable[[View], View]:
+    """The view gets the request, the viewer, the path's arguments and the `fixed` ones."""
+
+    def add(view: View) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+            return as_member(request, ability, lambda viewer: view(request, viewer, **arguments))
+
+        PAGES.append(path(route, require_http_methods(methods)(guarded), fixed, name=name))
+        return view
+
+    return add
+
+
+def staff_page(
+    route: str, name: str, permission: str | None, methods: list[str], **fixed: Any
+) -> Callable[[View], View]:
+    """The view gets the staff member in place of the viewer. With no permission named, any staff may open it."""
+
+    def add(view: View) -> View:
+        @wraps(view)
+        def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+            def show(viewer: Viewer) -> HttpResponseBase:
+                if not viewer.user.is_staff or (permission and not viewer.user.has_perm(permission)):
+                    raise staff_only()
+                return view(request, viewer.user, **arguments)
+
+            return as_member(request, Ability.SEE, show)
+
+        CONSOLE.append(path(route, require_http_methods(methods)(guarded), fixed, name=name))
+        return view
+
+    return add
+
+
+def staff_only() -> DraftlineError:
+    return forbidden("This page is for staff who have its permission. An admin of this site can give it.")
+
+
+def as_member(request: HttpRequest, ability: Ability, show: Callable[[Viewer], HttpResponseBase]) -> HttpResponseBase:
+    """Show a page to a member who has the ability, and keep it out of every cache. A visitor is sent to sign in."""
+    if (viewer := viewer_of(request)) is None:
+        response: HttpResponseBase = _to_sign_in(request)
+    elif viewer.refusal and "hx-request" in request.headers:
+        response = HttpResponse(headers={"hx-redirect": "/"})
+    elif viewer.refusal:
+        raise viewer.refusal
+    else:
+        roles.require(viewer.member, ability)
+        if request.method == "GET" and "hx-request" not in request.headers:
+            for news in notices.take_unshown(viewer.user):
+                messages.warning(request, news)
+        response = show(viewer)
+    add_never_cache_headers(response)
+    return response
+
+
+def _to_sign_in(request: HttpRequest) -> HttpResponse:
+    if "hx-request" not in request.headers:
+        return redirect_to_login(request.get_full_path())
+    # htmx would follow a redirect unseen, and paste the sign-in page into the open one.
+    try:
+        open_page = urlsplit(request.headers.get("hx-current-url", "/")).path
+    except ValueError:
+        open_page = "/"
+    return HttpResponse(headers={"hx-redirect": redirect_to_login(open_page).url})

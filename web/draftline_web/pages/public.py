@@ -1,0 +1,122 @@
+"""The pages that need no account: the landing page, models, quickstart, reference, status and legal pages."""
+
+from datetime import timedelta
+
+from django.http import Http404, HttpRequest, HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.safestring import mark_safe
+from markdown_it import MarkdownIt
+
+from draftline.accounts.models import User
+from draftline.catalogue import access, listing
+from draftline.catalogue.listing import Listed
+from draftline.core import links
+from draftline.promos import sign_up_codes
+from draftline.reports import status
+from draftline.site import logo
+from draftline.site.models import Acceptance, Incident, Policy
+from draftline_web.common.paging import page_of
+from draftline_web.common.routes import READ, public_page
+from draftline_web.common.viewer import viewer_of
+from draftline_web.pages import reference, snippets
+
+LANDING_MODELS = 6
+_MARKDOWN = MarkdownIt("js-default").disable("image")  # this preset takes no HTML
+
+
+def landing(request: HttpRequest) -> HttpResponse:
+    listed = offered_to(request)[:LANDING_MODELS]
+    example = snippets.first_calls(links.site(request) + "/v1", listed[0].model.name if listed else "MODEL", None)[1]
+    return render(request, "draftline/public/landing.html", {"models": _with_records(listed), "snippet": example})
+
+
+@public_page("models/", "models", READ)
+def models(request: HttpRequest) -> HttpResponse:
+    context = {"models": _with_records(offered_to(request)), "speed_days": status.SPEED_DAYS}
+    return render(request, "draftline/public/models.html", context)
+
+
+@public_page("quickstart/", "quickstart", READ)
+def quickstart(request: HttpRequest) -> HttpResponse:
+    site, offered = links.site(request), [each.model for each in offered_to(request)]
+    model = next((each for each in offered if each.name == request.GET.get("model")), offered[0] if offered else None)
+    name, context_length = (model.name, model.context_length) if model else ("MODEL", 131_072)
+    context = {
+        "offered": offered,
+        "model": model,
+        "site": site,
+        "key_variable": snippets.KEY_VARIABLE,
+        "calls": snippets.first_calls(f"{site}/v1", name, None),
+        "agents": snippets.agents(site, name, context_length),
+    }
+    return render(request, "draftline/public/quickstart.html", context)
+
+
+@public_page("reference/", "reference", READ)
+def api_reference(request: HttpRequest) -> HttpResponse:
+    is_staff = request.user.is_staff
+    sections = [each for each in reference.sections() if is_staff or not each.is_for_staff]
+    return render(request, "draftline/public/reference.html", {"sections": sections, "site": links.site(request)})
+
+
+@public_page("status/", "status", READ)
+def model_status(request: HttpRequest) -> HttpResponse:
+    listed, today = offered_to(request), timezone.now().date()
+    states, days = status.states(listed), [today - timedelta(days=n) for n in reversed(range(status.HISTORY_DAYS))]
+    rows = [
+        (each.model, states[each.model.name], record, [(day, record.served.get(day)) for day in days])
+        for each, record in _with_records(listed)
+    ]
+    unwell = sum(state in ("degraded", "down") for state in states.values())
+    context = {"rows": rows, "unwell": unwell, "days": len(days), "past": page_of(Incident.objects.all(), request)}
+    return render(request, "draftline/public/status.html", context)
+
+
+def offered_to(request: HttpRequest) -> list[Listed]:
+    viewer = viewer_of(request)
+    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.A_VISITOR)
+
+
+def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.Record]]:
+    records = status.records()
+    return [(each, records.get(each.model.pk, status.Record())) for each in listed]
+
+
+@public_page("favicon.ico", "favicon", READ)
+def favicon(request: HttpRequest) -> HttpResponse:
+    """Browsers ask for this beside answers that have no head to name an icon in, such as JSON."""
+    return redirect(static("draftline/favicon.svg"))
+
+
+def sign_up_link(request: HttpRequest) -> HttpResponse:
+    """`/signup`, perhaps with a promo code. Following a link must not redeem it for someone who is signed in."""
+    has_code = request.user.is_authenticated and sign_up_codes.PARAMETER in request.GET
+    query = request.GET.urlencode(safe="/")
+    return redirect(reverse("credits" if has_code else "account_signup") + (f"?{query}" if query else ""))
+
+
+@public_page("logo.png", "logo", READ)
+def logo_file(request: HttpRequest) -> HttpResponse:
+    if not (png := logo.read()):
+        raise Http404
+    return HttpResponse(png, content_type="image/png", headers={"cache-control": "public, max-age=86400"})
+
+
+@public_page("legal/<str:kind>/", "policy", READ)
+@public_page("legal/<str:kind>/<int:version>/", "policy", READ)
+def policy(request: HttpRequest, kind: str, version: int | None = None) -> HttpResponse:
+    every = Policy.objects.filter(kind=kind if kind in Policy.Kind.values else "").order_by("-version")
+    if not (versions := list(every.defer("text"))):
+        raise Http404
+    shown = get_object_or_404(every, version=versions[0].version if version is None else version)
+    user = request.user if isinstance(request.user, User) else None
+    context = {
+        "policy": shown,
+        "html": mark_safe(_MARKDOWN.render(shown.text)),
+        "versions": versions,
+        "acceptance": user and Acceptance.objects.filter(user=user, policy__kind=kind).select_related("policy").last(),
+    }
+    return render(request, "draftline/public/policy.html", context)
