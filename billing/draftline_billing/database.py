@@ -175,3 +175,7 @@ def update_rows(rows: Sequence[models.Model], field_names: Sequence[str]) -> Non
     values = [[field.get_db_prep_save(getattr(row, field.attname), database) for field in fields] for row in rows]
     with database.cursor() as cursor:
         cursor.executemany(f"UPDATE {quote(meta.db_table)} SET {', '.join(assignments)} WHERE {where}", values)
+
+
+def utc_today() -> date:
+    return database_now().astimezone(UTC).date()

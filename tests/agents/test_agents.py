@@ -8,7 +8,7 @@ import secrets
 import pytest
 
 from draftline.usage.models import Receipt
-from draftline_billing.holds import CHARGE_KEY_PREFIX
+from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import LedgerEntry
 from tests.agents.clients import ClaudeCode, Codex, Opencode
 from tests.support.scripted_answers import THOUGHT

@@ -137,7 +137,7 @@ def measure(cluster, options):
     cluster.wait()  # not sooner: asking whether a gateway is ready makes it remember the models for a moment
     idle_mb = resident_mb(psutil.Process(gateway.process.pid))
     few, many = (hold_open(cluster, gateway, key, count, chunks, options) for count in (FEW, options.streams))
-    lease_seconds = int(cluster.python("from draftline_billing import holds; print(holds.LEASE_SECONDS)"))
+    lease_seconds = int(cluster.python("from draftline_billing.ledger import holds; print(holds.LEASE_SECONDS)"))
     problems = [*missed(few, many, options.seconds, lease_seconds)]
     problems += installation.problems_in_the_books(cluster, FEW + options.streams)
     return {"idle_mb": idle_mb, "few": few, "many": many, "problems": problems}

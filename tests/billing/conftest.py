@@ -3,10 +3,10 @@ import itertools
 import pytest
 from django.utils import timezone
 
-from draftline_billing import grants, holds, wallets
-from draftline_billing.audit import check_wallet
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import grants, holds, wallets
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Grant, Hold, Wallet
+from draftline_billing.reports.audit import check_wallet
 
 _keys = itertools.count()
 

@@ -10,7 +10,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import Bundle, RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from draftline_billing import budgets, grants, reversals, wallets
+from draftline_billing.ledger import budgets, grants, wallets
 from draftline_billing.models import Grant
 from tests.billing.conftest import Purse
 
@@ -131,7 +131,7 @@ class Billing(RuleBasedStateMachine):
 
     @rule(grant=bought, refunded=st.integers(0, 60), disputed=st.integers(0, 60))
     def refund_or_dispute(self, grant, refunded, disputed):
-        reversals.match(grant.row, refunded_nanos=refunded, disputed_nanos=disputed)
+        grants.take_back(grant.row, refunded_nanos=refunded, disputed_nanos=disputed)
         refunded = min(refunded, grant.row.amount_nanos)
         disputed = min(disputed, grant.row.amount_nanos - refunded)
         for change in sorted([refunded - grant.refunded, disputed - grant.disputed]):

@@ -2,7 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from draftline_billing import budgets
+from draftline_billing.ledger import budgets
 from draftline_billing.models import WHOLE_WALLET
 
 pytestmark = pytest.mark.postgres

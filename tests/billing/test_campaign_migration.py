@@ -23,12 +23,12 @@ promo = add("PromoCode", code="OLD", amount_nanos=5, max_redemptions=2, redeemed
 add("Redemption", promo=promo, wallet=wallet, grant=grant)
 call_command("migrate", "billing", verbosity=0)
 
-from draftline_billing import promos
+from draftline_billing.promos import promo_codes
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Wallet
 for wallet_id in (wallet.pk, Wallet.objects.create().pk, Wallet.objects.create().pk):
     try:
-        print(promos.redeem(wallet_id, "OLD").amount_nanos)
+        print(promo_codes.redeem(wallet_id, "OLD").amount_nanos)
     except BillingError as refusal:
         print(refusal.code)
 """

@@ -5,8 +5,8 @@ from django.core.management.color import no_style
 from django.db import IntegrityError, connection, transaction
 from django.utils import timezone
 
-from draftline_billing import grants, wallets
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import grants, wallets
 from draftline_billing.models import LedgerEntry, Wallet
 
 pytestmark = pytest.mark.postgres

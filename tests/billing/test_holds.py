@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
-from draftline_billing.holds import Cover
+from draftline_billing.ledger.holds import Cover
 from draftline_billing.models import LedgerEntry
 
 pytestmark = pytest.mark.postgres

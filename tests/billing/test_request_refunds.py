@@ -3,8 +3,8 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from draftline_billing import purchases, request_refunds, reversals, wallets
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import charges, grants, purchases, wallets
 
 pytestmark = pytest.mark.postgres
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.postgres
 def charge_and_refund(purse, nanos):
     purse.take("request", nanos)
     purse.settle("request", nanos)
-    return request_refunds.refund(purse.id, "request", description="Sorry")
+    return charges.refund(purse.id, "request", description="Sorry")
 
 
 def test_each_part_of_a_refund_lives_as_long_as_the_credit_that_paid_it(purse):
@@ -25,7 +25,7 @@ def test_each_part_of_a_refund_lives_as_long_as_the_credit_that_paid_it(purse):
         (20, "purchase", None),
     ]
     with pytest.raises(BillingError, match="already been refunded"):
-        request_refunds.refund(purse.id, "request", description="Again")
+        charges.refund(purse.id, "request", description="Again")
     assert purse.read() == (130, 0)
 
 
@@ -49,7 +49,7 @@ def test_a_refund_of_paid_credit_is_not_paid_for_twice_and_goes_with_its_purchas
         ("purchase", 20),
     ]
     assert purchases.paid_nanos(purse.id) == 100
-    reversals.match(bought, refunded_nanos=100, disputed_nanos=0)
+    grants.take_back(bought, refunded_nanos=100, disputed_nanos=0)
     assert [(each.source, each.remaining_nanos) for each in wallets.read(purse.id).grants] == [("promo", 30)]
     assert purchases.has_only_promo_credit(purse.id)
 
@@ -57,7 +57,7 @@ def test_a_refund_of_paid_credit_is_not_paid_for_twice_and_goes_with_its_purchas
 def test_a_free_request_has_nothing_to_refund(purse):
     purse.add(50)
     with pytest.raises(BillingError, match="was free"):
-        request_refunds.refund(purse.id, "never charged", description="Sorry")
+        charges.refund(purse.id, "never charged", description="Sorry")
 
 
 def test_a_refunded_purchase_takes_credit_from_staff_before_promo_credit(purse):
@@ -66,5 +66,5 @@ def test_a_refunded_purchase_takes_credit_from_staff_before_promo_credit(purse):
     purse.settle("request", 20)
     purse.add(5, "promo")
     purse.add(10, "admin")
-    reversals.match(bought, refunded_nanos=12, disputed_nanos=0)
+    grants.take_back(bought, refunded_nanos=12, disputed_nanos=0)
     assert [(each.source, each.remaining_nanos) for each in wallets.read(purse.id).grants] == [("promo", 3)]

@@ -2,7 +2,8 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from draftline_billing import grants, reversals, statements
+from draftline_billing.ledger import grants
+from draftline_billing.reports import statements
 
 pytestmark = pytest.mark.postgres
 
@@ -36,8 +37,8 @@ def test_every_kind_of_movement_lands_in_its_month_and_adds_up(purse, clock):
     purse.take("request", 7)
     purse.settle("request", 7)
     grants.revoke(purse.add(50))
-    reversals.match(bought, refunded_nanos=100, disputed_nanos=200)
-    reversals.match(bought, refunded_nanos=100, disputed_nanos=30)
+    grants.take_back(bought, refunded_nanos=100, disputed_nanos=200)
+    grants.take_back(bought, refunded_nanos=100, disputed_nanos=30)
     clock[0] = datetime(2028, 3, 5, tzinfo=UTC)
 
     december, january, february, march = read_all(purse)
@@ -55,7 +56,7 @@ def test_credit_that_pays_a_debt_counts_in_full(purse, clock):
     bought = purse.add(100, "purchase")
     purse.take("request", 100)
     purse.settle("request", 100)
-    reversals.match(bought, refunded_nanos=100, disputed_nanos=0)
+    grants.take_back(bought, refunded_nanos=100, disputed_nanos=0)
     clock[0] = NEW_YEAR
     purse.add(60, "promo")
     january = read_all(purse)[-1]

@@ -121,7 +121,7 @@ from draftline.accounts import credentials, organisations
 from draftline.keys import api_keys
 from draftline.credit import adjustments
 from draftline.accounts.rates import Rates
-from draftline_billing import budgets
+from draftline_billing.ledger import budgets
 organisation = organisations.create({name!r})
 organisations.set_limits(organisation, None, **Rates(concurrent_requests={concurrency})._asdict())
 adjustments.grant(organisation, {credit_nanos}, None, reason="For a test")

@@ -10,8 +10,8 @@ from draftline.core.request_ids import new_request_id
 from draftline.credit import adjustments
 from draftline.keys import api_keys
 from draftline.usage import settling
-from draftline_billing import grants, holds, wallets
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import grants, holds, wallets
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Grant
 from draftline_billing.money import parse_usd
 

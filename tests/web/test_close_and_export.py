@@ -10,7 +10,7 @@ from draftline.credit import adjustments
 from draftline.tuning import consent
 from draftline.tuning.models import Exchange
 from draftline.usage import audit, rollups
-from draftline_billing import reversals
+from draftline_billing.ledger import grants
 from tests.support.people import PASSWORD
 from tests.support.traffic import keep, places_with
 from tests.web.reading import downloaded, elements, text
@@ -47,7 +47,7 @@ def test_closing_an_account_ends_its_keys_and_text_and_leaves_the_books_whole(ow
     assert "Your account is closed" in text(close(owner, "account", owner.user.email))
     assert not User.objects.exists() and not Exchange.objects.exists()
     assert owner.program.get("/v1/key").status_code == 401
-    assert owner.balance().balance_nanos == 4_999_800_000 and audit.run().faults == []
+    assert owner.balance().balance_nanos == 4_999_800_000 and audit.check_books().faults == []
 
 
 @pytest.mark.parametrize("what", ["organisation", "account"])
@@ -83,7 +83,7 @@ def test_closing_is_no_way_out_of_a_suspension_or_a_debt(owner, what):
     suspension.lift(owner.organisation, None)
     bought = owner.buy("5")
     owner.spend()
-    reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+    grants.take_back(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
     assert "owes $0.0002" in text(close(owner, what, typed))
 
 

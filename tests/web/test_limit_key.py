@@ -4,7 +4,7 @@ import pytest
 
 from draftline.accounts.models import ApiKey
 from draftline.keys import api_keys, key_limits
-from draftline.keys.key_limits import KeyLimits
+from draftline.keys.key_limits import KeyRestrictions
 from tests.web.reading import element, once, text
 
 
@@ -19,7 +19,7 @@ def change(person, **fields):
 def test_a_key_is_created_with_limits_and_listed_with_its_spend(owner, model):
     create(owner, budget=" $1,000 ", budget_period="daily", expires_on="2100-01-02", allowed_models=["tiny"])
     key = owner.organisation.keys.get(name="Laptop")
-    assert key_limits.read(key) == KeyLimits(1000 * 10**9, "daily", datetime(2100, 1, 2, tzinfo=UTC), ["tiny"])
+    assert key_limits.read(key) == KeyRestrictions(1000 * 10**9, "daily", datetime(2100, 1, 2, tzinfo=UTC), ["tiny"])
     owner.give("1")
     owner.spend(key_id=key.pk)
     listed = text(owner.browser.get("/keys/"), "keys")
@@ -44,7 +44,7 @@ def test_a_key_is_created_with_limits_and_listed_with_its_spend(owner, model):
 )
 def test_a_bad_limit_is_refused_beside_its_field(owner, send, field, typed, cause):
     assert cause in text(send(owner, **{field: typed}), f"id_{field}_error")
-    assert [key_limits.read(key) for key in owner.organisation.keys.all()] == [KeyLimits(allowed_models=[])]
+    assert [key_limits.read(key) for key in owner.organisation.keys.all()] == [KeyRestrictions(allowed_models=[])]
 
 
 def test_a_new_budget_keeps_an_exact_expiry_and_a_model_that_left_the_offer(owner):
@@ -54,14 +54,14 @@ def test_a_new_budget_keeps_an_exact_expiry_and_a_model_that_left_the_offer(owne
     assert "checked" in element(form, "id_allowed_models_0")
     page = change(owner, budget="2", expires_on=element(form, "id_expires_on")["value"], allowed_models=["retired"])
     assert "Expired 2020-01-02 15:30" in text(page, "keys")
-    assert key_limits.read(ApiKey.objects.get()) == KeyLimits(2 * 10**9, "monthly", expires_at, ["retired"])
+    assert key_limits.read(ApiKey.objects.get()) == KeyRestrictions(2 * 10**9, "monthly", expires_at, ["retired"])
 
 
 def test_an_empty_form_removes_every_limit(owner, model):
     change(owner, budget="2", expires_on="2100-01-01", allowed_models=["tiny"])
     assert element(owner.browser.get(f"/keys/{owner.key.pk}/"), "id_budget")["value"] == "2.00"
     change(owner, budget="")
-    assert key_limits.read(ApiKey.objects.get()) == KeyLimits(allowed_models=[])
+    assert key_limits.read(ApiKey.objects.get()) == KeyRestrictions(allowed_models=[])
 
 
 def test_neither_a_strangers_key_nor_a_revoked_one_can_be_changed(owner, stranger):

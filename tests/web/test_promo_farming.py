@@ -7,10 +7,10 @@ from django.test import Client
 
 from draftline.core.errors import DraftlineError
 from draftline.promos import campaigns, redeeming
-from draftline_billing.campaigns import Terms
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, Redemption
 from draftline_billing.payments.models import AutoTopUp
+from draftline_billing.promos.campaigns import Terms
 from tests.platform.payments.conftest import shop, stand_in  # noqa: F401
 from tests.platform.payments.shopping import session_of
 from tests.support.people import person

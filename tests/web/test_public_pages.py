@@ -61,7 +61,7 @@ def test_a_dedicated_pools_traffic_never_enters_the_status(owner, model, fate):
         pools.change(pool, None, dedicated_to=None)
     else:
         offers.remove_pool(pool, None)
-    assert status.records()[model.pk].served_share == (0.5 if fate == "never dedicated" else 1)
+    assert status.histories()[model.pk].served_share == (0.5 if fate == "never dedicated" else 1)
 
 
 def test_the_status_follows_the_workers(client, model):

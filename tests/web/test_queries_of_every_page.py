@@ -12,7 +12,7 @@ from draftline.promos import campaigns, redeeming
 from draftline.site import incidents, policies
 from draftline.teams import invitations
 from draftline.usage import rollups
-from draftline_billing import promos
+from draftline_billing.promos import promo_codes
 from tests.support.people import person
 from tests.web.test_every_route import all_routes
 
@@ -60,7 +60,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
         "models/": pool.offered_models.first().pk,
     }
     pks |= {"grants/": grant.pk, "organisations/": staff.organisation.pk}
-    pks["campaigns/"] = promos.find("CODE-0").campaign_id
+    pks["campaigns/"] = promo_codes.find("CODE-0").campaign_id
     addresses = ["/?range=month&tz=Asia/Kolkata", "/live/?page=overview", "/live/?page=credits", "/live/?page=requests"]
     addresses += ["/legal/terms/", "/console/campaigns/clusters/revoke/?trait=domain&value=example.com"]
     for route, view in all_routes():

@@ -6,8 +6,9 @@ from django.utils import timezone
 from draftline.credit import adjustments
 from draftline.gateway import lookups
 from draftline.promos import campaigns, redeeming
-from draftline_billing import clusters, reversals
+from draftline_billing.ledger import grants
 from draftline_billing.models import Grant, Redemption
+from draftline_billing.promos import clusters
 from tests.support.people import person
 from tests.web.reading import text
 
@@ -27,7 +28,7 @@ def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, histor
         case "a refunded request":
             adjustments.refund(spend(owner, 1), None, reason="Sorry")
         case "a refunded purchase":
-            reversals.match(owner.buy("20"), refunded_nanos=20 * 10**9, disputed_nanos=0)
+            grants.take_back(owner.buy("20"), refunded_nanos=20 * 10**9, disputed_nanos=0)
         case "a purchase":
             owner.buy("20")
         case "a grant":
@@ -45,10 +46,10 @@ def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stra
     bought = owner.buy("20")
     adjustments.refund(spend(owner, 1), None, reason="Sorry")
     spend(owner, 8)
-    reversals.match(bought, refunded_nanos=4 * 10**9, disputed_nanos=0)
+    grants.take_back(bought, refunded_nanos=4 * 10**9, disputed_nanos=0)
     disputed = stranger.buy("10")
     spend(stranger, 2)
-    reversals.match(disputed, refunded_nanos=0, disputed_nanos=10 * 10**9)
+    grants.take_back(disputed, refunded_nanos=0, disputed_nanos=10 * 10**9)
     shown = text(staff.browser.get("/console/money/"), "credit").replace("$", "").replace(".00", "")
     for row in (
         "Promo 5 5 0 0 0 0",
@@ -67,7 +68,7 @@ def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeeme
     spend(owner, 18)
     steps = [
         lambda: redeeming.redeem(owner.organisation, "HELLO", owner.user),
-        lambda: reversals.match(bought, refunded_nanos=20 * 10**9, disputed_nanos=0),
+        lambda: grants.take_back(bought, refunded_nanos=20 * 10**9, disputed_nanos=0),
     ]
     for step in steps if redeemed == "before the refund" else steps[::-1]:
         step()

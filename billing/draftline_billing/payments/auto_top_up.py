@@ -5,11 +5,12 @@ from datetime import UTC, datetime, timedelta
 from django.db.models import Exists, F, OuterRef, QuerySet
 from django.utils import timezone
 
+from draftline_billing import stripe_mode
 from draftline_billing.database import total
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Wallet
 from draftline_billing.money import format_usd
-from draftline_billing.payments import amounts, customers, facts, stripe_api
+from draftline_billing.payments import amounts, customers, models
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, News, Payment
 
 State = AutoTopUp.State
@@ -20,7 +21,7 @@ _NO_CARD = {"card_setup": None, "card_id": "", "card": ""}
 
 
 def of_wallet(wallet_id: int) -> AutoTopUp | None:
-    return AutoTopUp.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_api.is_live()).first()
+    return AutoTopUp.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_mode.is_live()).first()
 
 
 def turn_on(customer: Customer, *, threshold_nanos: int, amount_nanos: int, monthly_ceiling_nanos: int) -> AutoTopUp:
@@ -34,7 +35,7 @@ def turn_on(customer: Customer, *, threshold_nanos: int, amount_nanos: int, mont
             "invalid_monthly_ceiling", f"The monthly ceiling must allow one top-up of {format_usd(amount_nanos)}."
         )
     with customers.locked(customer.pk):
-        if Payment.objects.filter(customer=customer).exclude(dispute_status__in=["", *facts.CLOSED_DISPUTES]).exists():
+        if Payment.objects.filter(customer=customer).exclude(dispute_status__in=["", *models.CLOSED_DISPUTES]).exists():
             raise BillingError("dispute_open", "Auto top-up cannot be turned on while a payment is in dispute.")
         terms = AutoTopUp.objects.filter(customer=customer).first() or AutoTopUp(customer=customer)
         terms.threshold_nanos, terms.amount_nanos = threshold_nanos, amount_nanos
@@ -75,7 +76,7 @@ def due(now: datetime) -> QuerySet[AutoTopUp]:
     """One query, cheap enough for every second. It is why the gateway need not know of top-ups."""
     in_flight = Payment.objects.filter(customer=OuterRef("customer"), kind="auto", status__in=Payment.IN_FLIGHT)
     return (
-        _below_threshold(AutoTopUp.objects.filter(state=State.ON, customer__livemode=stripe_api.is_live()))
+        _below_threshold(AutoTopUp.objects.filter(state=State.ON, customer__livemode=stripe_mode.is_live()))
         .exclude(at_ceiling_until__gt=now)
         .exclude(Exists(in_flight))
     )
@@ -92,7 +93,7 @@ def begin(customer_id: int, now: datetime) -> Payment | None:
             _pause(_of(customer_id), customer_id, f"{FAILURES_A_DAY} top-ups have failed in a day. Wait for a day.")
             return None
         if not (credit_nanos := _nanos_to_buy(terms, bought_this_month_nanos(customer_id, now))):
-            _rest_until_next_month(terms, now)
+            _wait_for_next_month(terms, now)
             return None
         return Payment.objects.create(
             customer_id=customer_id,
@@ -152,7 +153,7 @@ def _pause(terms: QuerySet[AutoTopUp], customer_id: int, reason: str) -> None:
         News.objects.create(customer_id=customer_id, subject="Auto top-up is paused", body=body)
 
 
-def _rest_until_next_month(terms: AutoTopUp, now: datetime) -> None:
+def _wait_for_next_month(terms: AutoTopUp, now: datetime) -> None:
     terms.at_ceiling_until = next_month = _month_of(_month_of(now) + timedelta(days=32))
     terms.save(update_fields=["at_ceiling_until"])
     body = (

@@ -6,11 +6,12 @@ from django.db.models import QuerySet
 from django.utils import timezone
 from stripe import PaymentMethod
 
-from draftline_billing.payments import auto_top_up, checkout, customers, facts, stripe_api, sync
+from draftline_billing import stripe_mode
+from draftline_billing.payments import auto_top_up, checkout, customers, stripe_api, sync
 from draftline_billing.payments.models import CardSetup
 
 
-def match(setup: CardSetup, now: datetime | None = None) -> CardSetup:
+def reconcile(setup: CardSetup, now: datetime | None = None) -> CardSetup:
     """Ask Stripe how the visit ended. Its card is taken once, whoever asks and however often."""
     now = now or timezone.now()
     this = CardSetup.objects.filter(pk=setup.pk)
@@ -18,9 +19,9 @@ def match(setup: CardSetup, now: datetime | None = None) -> CardSetup:
     if setup.is_forgotten and setup.session_id and not setup.saved:
         checkout.expire(setup.session_id)
     age = now - setup.created_at
-    may_yet_save, card = _fetch(setup.session_id) if setup.session_id else (age < facts.UNSENT_LIFETIME, None)
+    may_yet_save, card = _fetch(setup.session_id) if setup.session_id else (age < sync.UNSENT_LIFETIME, None)
     if card is None:
-        this.filter(saved=False).update(check_at=now + sync.wait_after(age) if may_yet_save else None)
+        this.filter(saved=False).update(check_at=now + sync.backoff(age) if may_yet_save else None)
     elif setup.is_forgotten:
         if card.customer:
             with stripe_api.calling() as stripe:
@@ -56,7 +57,7 @@ def of_wallet(wallet_id: int) -> QuerySet[CardSetup]:
 
 def saved(wallet_id: int) -> QuerySet[CardSetup]:
     """The cards that a wallet has now."""
-    return of_wallet(wallet_id).filter(customer__livemode=stripe_api.is_live(), saved=True, is_forgotten=False)
+    return of_wallet(wallet_id).filter(customer__livemode=stripe_mode.is_live(), saved=True, is_forgotten=False)
 
 
 def fingerprint_of(wallet_id: int) -> str:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from django.conf import settings
 from django.utils import timezone
 
-from draftline_billing.payments import auto_top_up, checkout, customers, rights, stripe_api, sync
+from draftline_billing.payments import auto_top_up, checkout, customers, stripe_api, sync
 from draftline_billing.payments.models import Payment
 
 if TYPE_CHECKING:
@@ -26,13 +26,13 @@ def top_up_due_wallets(now: datetime | None = None) -> None:
     for customer_id in list(auto_top_up.due(now).values_list("customer", flat=True)[:WALLETS_A_TICK]):
         if payment := auto_top_up.begin(customer_id, now):
             with suppress(stripe_api.Unavailable, stripe_api.Refused):  # logged; the sweep carries it on
-                carry_on(payment, now)
+                advance(payment, now)
 
 
-def carry_on(payment: Payment, now: datetime) -> None:
+def advance(payment: Payment, now: datetime) -> None:
     """Take an attempt as far as it can go, from wherever it was left."""
     if payment.intent_id:
-        payment = sync.match(payment, now)  # it may have been confirmed, and the answer lost
+        payment = sync.reconcile(payment, now)  # it may have been confirmed, and the answer lost
     if payment.status != Payment.Status.OPEN:
         return
     if not payment.intent_id and not payment.failure and now - payment.created_at < GIVE_UP_AFTER:
@@ -42,7 +42,7 @@ def carry_on(payment: Payment, now: datetime) -> None:
         if not (wanted and _confirm(payment)):
             with suppress(stripe_api.Refused), stripe_api.calling() as stripe:  # refused if it has been paid
                 stripe.v1.payment_intents.cancel(payment.intent_id)
-    sync.match(payment, now)
+    sync.reconcile(payment, now)
 
 
 def _create_intent(payment: Payment) -> None:
@@ -56,7 +56,7 @@ def _create_intent(payment: Payment) -> None:
         "receipt_email": payment.customer.email,
         "metadata": {stripe_api.REFERENCE: str(payment.reference)},
     }
-    rights.require()
+    stripe_api.require_usable_key()
     try:
         with customers.at_stripe(payment.customer), stripe_api.calling() as stripe:
             if settings.STRIPE_TAX:

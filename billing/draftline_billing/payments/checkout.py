@@ -9,10 +9,12 @@ from uuid import UUID
 from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
+from stripe import Charge, Invoice
 
+from draftline_billing import stripe_mode
 from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
-from draftline_billing.payments import amounts, customers, rights, stripe_api
+from draftline_billing.payments import amounts, customers, stripe_api, sync
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
 
 if TYPE_CHECKING:
@@ -127,7 +129,7 @@ def _open_session(
     return_url: ReturnUrl,
     cancel_url: str,
 ) -> None:
-    rights.require()
+    stripe_api.require_usable_key()
     with customers.at_stripe(customer) as customer_id, stripe_api.calling() as stripe:
         params["customer"] = customer_id
         # Some accounts have it on by default. Stripe would then be the seller, add tax, and ask for a tax code.
@@ -138,3 +140,33 @@ def _open_session(
     order.session_id, order.checkout_url = session.id, session.url or ""
     order.check_at = timezone.now() + FIRST_CHECK
     order.save(update_fields=["session_id", "checkout_url", "check_at"])
+
+
+def invoice_url(payment: Payment) -> str:
+    """Its invoice, or its receipt if it has none."""
+    if payment.status == Payment.Status.PAID:
+        with stripe_api.calling() as stripe:
+            if payment.session_id:
+                invoice = stripe.v1.checkout.sessions.retrieve(payment.session_id, {"expand": ["invoice"]}).invoice
+                if isinstance(invoice, Invoice) and invoice.hosted_invoice_url:
+                    return invoice.hosted_invoice_url
+            charge = stripe.v1.payment_intents.retrieve(payment.intent_id, {"expand": ["latest_charge"]}).latest_charge
+            if isinstance(charge, Charge) and charge.receipt_url:
+                return charge.receipt_url
+    raise BillingError("no_invoice", "This payment has no invoice or receipt, as it has not been paid.")
+
+
+def payments_under_way(wallet_id: int) -> QuerySet[Payment]:
+    """Those that can still be credited: one made with the other mode's key cannot."""
+    theirs = Payment.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_mode.is_live())
+    sent = theirs.filter(status__in=Payment.IN_FLIGHT).exclude(session_id="", intent_id="")
+    return sent if stripe_api.is_on() else sent.none()
+
+
+def cancel_open(wallet_id: int) -> list[Payment]:
+    """Returns those that turned out to have been paid."""
+    ended = []
+    for payment in payments_under_way(wallet_id).filter(status=Payment.Status.OPEN).exclude(session_id=""):
+        expire(payment.session_id)
+        ended.append(sync.reconcile(payment))
+    return [payment for payment in ended if payment.status == Payment.Status.PAID]

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from django.db import transaction
 from django.db.models import QuerySet
 
+from draftline_billing import stripe_mode
 from draftline_billing.payments import stripe_api
 from draftline_billing.payments.models import Customer
 
@@ -14,10 +15,10 @@ from draftline_billing.payments.models import Customer
 def of_wallet(wallet_id: int, *, name: str, person: int, email: str) -> Customer:
     stripe_api.require_on()
     details = {"name": name, "person": person, "email": email}
-    return Customer.objects.get_or_create(wallet_id=wallet_id, livemode=stripe_api.is_live(), defaults=details)[0]
+    return Customer.objects.get_or_create(wallet_id=wallet_id, livemode=stripe_mode.is_live(), defaults=details)[0]
 
 
-def readdress(theirs: QuerySet[Customer], person: int, email: str) -> None:
+def redirect_receipts(theirs: QuerySet[Customer], person: int, email: str) -> None:
     """Send these customers' receipts to this person, at this address."""
     theirs.exclude(person=person, email=email).update(person=person, email=email, email_has_changed=True)
 

@@ -7,6 +7,8 @@ from django.utils import timezone
 from draftline_billing.models import Grant, Wallet
 from draftline_billing.money import NANOS_PER_CENT
 
+CLOSED_DISPUTES = ("won", "lost", "prevented", "warning_closed")
+
 
 class Customer(models.Model):
     """A wallet as Stripe knows it. Its row lock guards the rows below, and is taken before the wallet's."""

@@ -1,17 +1,22 @@
 """The way to Stripe, and what its failures become."""
 
+import functools
+import hashlib
 import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
+from typing import Any
 
 import stripe
 from django.conf import settings
+from django.core.cache import cache
 from django.db import connection
+from stripe import PermissionError as Forbidden
 
-from draftline_billing import play_money
+from draftline_billing import stripe_mode
 from draftline_billing.errors import BillingError
+from draftline_billing.payments.models import Payment
 
 API_VERSION = "2026-12-16.endive"
 CONNECT_SECONDS, READ_SECONDS = 3, 15
@@ -22,6 +27,7 @@ REFERENCE = "draftline_reference"  # the metadata key that holds `Order.referenc
 
 log = logging.getLogger(__name__)
 _calls = threading.BoundedSemaphore(CALLS_AT_ONCE)
+KEY_TRUSTED_SECONDS = 600  # a check takes seven or eight of the reads that Stripe allows
 
 
 class Unavailable(BillingError):
@@ -49,10 +55,6 @@ def is_on() -> bool:
     return bool(settings.STRIPE_SECRET_KEY)
 
 
-def is_live() -> bool:
-    return play_money.has_live_key()
-
-
 def require_on() -> None:
     if not is_on():
         raise BillingError("payments_off", "Buying credit is off on this site. Redeem a code, or ask an admin.")
@@ -78,7 +80,7 @@ def calling() -> Iterator[stripe.StripeClient]:
         _calls.release()
 
 
-@cache
+@functools.cache
 def _client(key: str, url: str) -> stripe.StripeClient:
     return stripe.StripeClient(
         key,
@@ -87,3 +89,45 @@ def _client(key: str, url: str) -> stripe.StripeClient:
         max_network_retries=RETRIES,
         http_client=stripe.RequestsClient(timeout=(CONNECT_SECONDS, READ_SECONDS)),
     )
+
+
+def require_usable_key() -> None:
+    """Call it before anyone can pay. A missing right to write needs no check, as it stops the payment itself."""
+    if is_test_key_on_a_live_site():
+        log.error("Nobody can pay, as this site has taken real payments and its Stripe key is a test key.")
+        raise Unavailable(403)
+    name = f"stripe-rights:{hashlib.sha256(settings.STRIPE_SECRET_KEY.encode()).hexdigest()}"
+    if cache.get(name):
+        return
+    if missing := missing_permissions():
+        log.error("Nobody can pay, as the Stripe key may not read %s.", ", ".join(missing))
+        raise Unavailable(403)
+    cache.set(name, True, KEY_TRUSTED_SECONDS)
+
+
+def is_test_key_on_a_live_site() -> bool:
+    """Anyone could then buy credit with a test card."""
+    return not stripe_mode.is_live() and Payment.objects.filter(customer__livemode=True).exclude(grant=None).exists()
+
+
+def missing_permissions() -> list[str]:
+    """The kinds of object that the key may not read."""
+    with calling() as stripe:
+        needed: dict[str, Any] = {
+            "Checkout Sessions": stripe.v1.checkout.sessions,
+            "PaymentIntents": stripe.v1.payment_intents,
+            "Charges": stripe.v1.charges,
+            "Refunds": stripe.v1.refunds,
+            "Disputes": stripe.v1.disputes,
+            "SetupIntents": stripe.v1.setup_intents,
+            "PaymentMethods": stripe.v1.payment_methods,
+        }
+        if settings.STRIPE_INVOICES:
+            needed["Invoices"] = stripe.v1.invoices
+        missing = []
+        for kind, service in needed.items():
+            try:
+                service.list({"limit": 1})
+            except Forbidden:
+                missing.append(kind)
+    return missing

@@ -8,6 +8,7 @@ from typing import TypeVar
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from draftline_billing import stripe_mode
 from draftline_billing.payments import cards, charging, stripe_api, sync, webhooks
 from draftline_billing.payments.models import Bookmark, CardSetup, Event, Payment
 
@@ -26,16 +27,16 @@ Row = TypeVar("Row", Event, Payment, CardSetup)
 def check_what_is_due(now: datetime | None = None) -> None:
     """Process the events that were left, and ask about the orders whose turn has come."""
     now = now or timezone.now()
-    live = stripe_api.is_live()
+    live = stripe_mode.is_live()
     _each(Payment.objects.filter(customer__livemode=live), _check_payment, now)
-    _each(CardSetup.objects.filter(customer__livemode=live), cards.match, now)
+    _each(CardSetup.objects.filter(customer__livemode=live), cards.reconcile, now)
     _each(Event.objects.all(), webhooks.process, now)
 
 
 def find_reversals(now: datetime | None = None) -> None:
     """Make due every payment with a new refund or dispute. Paid payments are too many to ask about one by one."""
     now = now or timezone.now()
-    live = stripe_api.is_live()
+    live = stripe_mode.is_live()
     payments = Payment.objects.filter(customer__livemode=live)
     first = payments.order_by("pk").first()
     if first is None:
@@ -58,9 +59,9 @@ def find_reversals(now: datetime | None = None) -> None:
 
 def _check_payment(payment: Payment, now: datetime) -> None:
     if payment.kind == Payment.Kind.AUTO and payment.status == Payment.Status.OPEN:
-        charging.carry_on(payment, now)
+        charging.advance(payment, now)
     else:
-        sync.match(payment, now)
+        sync.reconcile(payment, now)
 
 
 def _each(rows: QuerySet[Row], check: Callable[[Row, datetime], object], now: datetime) -> None:

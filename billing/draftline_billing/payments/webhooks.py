@@ -9,6 +9,7 @@ import stripe
 from django.conf import settings
 from django.utils import timezone
 
+from draftline_billing import stripe_mode
 from draftline_billing.errors import BillingError
 from draftline_billing.payments import cards, stripe_api, sync
 from draftline_billing.payments.models import CardSetup, Event, Payment
@@ -56,7 +57,7 @@ def receive(body: bytes, signature: str) -> Event | None:
     _verify(body, signature)
     try:
         envelope = msgspec.json.decode(body, type=_Envelope)
-        if envelope.type not in TYPES or envelope.livemode != stripe_api.is_live():
+        if envelope.type not in TYPES or envelope.livemode != stripe_mode.is_live():
             return None
         about = msgspec.json.decode(envelope.data, type=_Data).object
     except msgspec.DecodeError:
@@ -77,9 +78,9 @@ def receive(body: bytes, signature: str) -> Event | None:
 
 def process(event: Event, now: datetime) -> None:
     if event.payment:
-        sync.match(event.payment, now)
+        sync.reconcile(event.payment, now)
     elif event.card_setup:
-        cards.match(event.card_setup, now)
+        cards.reconcile(event.card_setup, now)
     event.processed_at, event.check_at = now, None
     event.save(update_fields=["processed_at", "check_at"])
 

@@ -18,7 +18,7 @@ TOKEN_PREFIX = "dlm-"  # of management tokens
 LAST_EXPIRY_YEAR = 2200
 
 
-def opened_by(secret_hash: str, *related: str) -> ApiKey | str:
+def authenticate(secret_hash: str, *related: str) -> ApiKey | str:
     """The key that a secret opens, or else why it opens none."""
     if key := ApiKey.objects.select_related(*related).filter(secret_hash=secret_hash).first():
         return why_unusable(key) or key

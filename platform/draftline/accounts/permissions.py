@@ -20,7 +20,7 @@ from draftline.core.rest.access import Access
 
 
 @dataclass(frozen=True)
-class Member(Access):
+class MemberAccess(Access):
     """A member whose role has an ability. A management token must also have one of `scopes`."""
 
     ability: Ability
@@ -35,9 +35,9 @@ class Member(Access):
         roles.require(member_of(request), self.ability)
 
 
-MEMBER, PAYER, OWNER = Member(Ability.SEE), Member(Ability.PAY), Member(Ability.OWN)
-READS_USAGE = Member(Ability.SEE, (Scope.USAGE_READ, Scope.BILLING_READ))
-READS_BILLING = Member(Ability.SEE, (Scope.BILLING_READ,))
+MEMBER, PAYER, OWNER = MemberAccess(Ability.SEE), MemberAccess(Ability.PAY), MemberAccess(Ability.OWN)
+READS_USAGE = MemberAccess(Ability.SEE, (Scope.USAGE_READ, Scope.BILLING_READ))
+READS_BILLING = MemberAccess(Ability.SEE, (Scope.BILLING_READ,))
 
 
 def member_of(request: Request) -> Membership:
@@ -60,7 +60,7 @@ class WithToken(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ManagementToken] | None:
         if not (secret := credentials.bearer(request.headers)).startswith(credentials.TOKEN_PREFIX):
             return None
-        token, member = tokens.opened_by(secret)
+        token, member = tokens.authenticate(secret)
         if request.headers.get(current_organisation.HEADER, member.organisation.slug) != member.organisation.slug:
             raise roles.not_a_member()
         vars(request)["member"] = member
@@ -79,7 +79,7 @@ class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
 
     def get_security_requirement(self, auto_schema: Any) -> Any:
         access = auto_schema.view.access[auto_schema.method]
-        return {self.name: []} if isinstance(access, Member) and access.scopes else []
+        return {self.name: []} if isinstance(access, MemberAccess) and access.scopes else []
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
@@ -97,7 +97,7 @@ def organisation_of(request: Request) -> Organisation:
 class WithApiKey(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, ApiKey]:
         secret_hash = credentials.hash_from_headers(request.headers)
-        key = credentials.opened_by(secret_hash, "organisation")
+        key = credentials.authenticate(secret_hash, "organisation")
         if isinstance(key, str):
             raise credentials.invalid_key(key)
         suspension.check(key.organisation.suspended_for)

@@ -13,7 +13,7 @@ from draftline.accounts.rates import Rates
 from draftline.core.errors import DraftlineError, not_found
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
-from draftline_billing import purchases
+from draftline_billing.ledger import purchases
 from draftline_billing.money import format_usd
 
 TERMS = ("name", *rates.Rates._fields, "from_paid_nanos")
@@ -26,19 +26,19 @@ _TIER_OF = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class NextTier:
+class TierUpgrade:
     name: str
     to_pay_nanos: int
     rates: Rates  # that would then be in force
 
 
 @dataclass(frozen=True, slots=True)
-class RateLimits:
+class TierSummary:
     tier: Tier | None
     is_pinned: bool
     rates: Rates
     paid_nanos: int
-    next_tier: NextTier | None  # the nearest that paying would reach and that would raise a limit
+    next_tier: TierUpgrade | None  # the nearest that paying would reach and that would raise a limit
 
 
 def of(organisation: Organisation) -> Tier | None:
@@ -143,19 +143,19 @@ def overrides(organisation: Organisation) -> dict[str, int]:
     return {name: limit for name in Rates._fields if (limit := getattr(organisation, name)) is not None}
 
 
-def summary_for(organisation: Organisation) -> RateLimits:
+def summary_for(organisation: Organisation) -> TierSummary:
     tier, paid_nanos = of(organisation), purchases.paid_nanos(organisation.wallet_id)
     is_pinned, rates = organisation.pinned_tier_id is not None, _on_tier(organisation, tier)
-    return RateLimits(
+    return TierSummary(
         tier, is_pinned, rates, paid_nanos, None if is_pinned else _next_tier(organisation, rates, paid_nanos)
     )
 
 
-def _next_tier(organisation: Organisation, now: Rates, paid_nanos: int) -> NextTier | None:
+def _next_tier(organisation: Organisation, now: Rates, paid_nanos: int) -> TierUpgrade | None:
     for tier in in_order():
         to_pay_nanos, rates = (tier.from_paid_nanos or 0) - paid_nanos, _on_tier(organisation, tier)
         if to_pay_nanos > 0 and rates.exceed(now):
-            return NextTier(tier.name, to_pay_nanos, rates)
+            return TierUpgrade(tier.name, to_pay_nanos, rates)
     return None
 
 

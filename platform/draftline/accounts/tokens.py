@@ -83,7 +83,7 @@ def revoke_those_of(member: Membership, by: Membership, lost: Collection[Ability
             revoke(token, by)
 
 
-def opened_by(secret: str) -> tuple[ManagementToken, Membership]:
+def authenticate(secret: str) -> tuple[ManagementToken, Membership]:
     now = timezone.now()
     token = ManagementToken.objects.filter(
         secret_hash=credentials.hash_secret(secret), created_by__is_active=True

@@ -17,15 +17,15 @@ from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
-from draftline_billing import grants, request_refunds
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import charges, grants
 from draftline_billing.models import Grant
 
 MAX_REASON_LENGTH = 200  # what a grant's description holds
 MOST_REVOKED_AT_ONCE = 500
 
 
-class Revoked(NamedTuple):
+class RevokedCredit(NamedTuple):
     grants: int
     nanos: int
 
@@ -68,7 +68,7 @@ def revoke(grant: Grant, actor: Actor, *, reason: str) -> None:
     audit_log.record(actor, "credit.revoked", organisation, grant=grant.pk, reason=reason)
 
 
-def revoke_promos(grant_ids: Collection[int], actor: Actor, *, reason: str) -> Revoked:
+def revoke_promos(grant_ids: Collection[int], actor: Actor, *, reason: str) -> RevokedCredit:
     """Each in a transaction of its own, so that no request waits for them all. It is safe to repeat."""
     reason, taken = _reason(reason), []
     if not 0 < len(grant_ids) <= MOST_REVOKED_AT_ONCE:
@@ -81,7 +81,7 @@ def revoke_promos(grant_ids: Collection[int], actor: Actor, *, reason: str) -> R
             left_nanos = grant.remaining_nanos
             revoke(grant, actor, reason=reason)
             taken.append(left_nanos)
-    return Revoked(len(taken), sum(taken))
+    return RevokedCredit(len(taken), sum(taken))
 
 
 @transaction.atomic
@@ -90,7 +90,7 @@ def refund(receipt: Receipt, actor: Actor, *, reason: str) -> list[Grant]:
     reason = _reason(reason)
     organisation, request_id = receipt.organisation, receipt.request_id
     description = f"Refund of {request_id}: {reason}"[:MAX_REASON_LENGTH]
-    given = request_refunds.refund(organisation.wallet_id, request_id, description=description)
+    given = charges.refund(organisation.wallet_id, request_id, description=description)
     audit_log.record(
         actor,
         "request.refunded",

@@ -12,14 +12,7 @@ from rest_framework.request import Request
 from draftline.accounts import organisations, tiers
 from draftline.accounts.api import OrganisationFilter, RateLimits
 from draftline.accounts.organisations import ORGANISATION
-from draftline.accounts.permissions import (
-    READS_BILLING,
-    WITH_KEY,
-    Member,
-    key_of,
-    organisation_of,
-    user_of,
-)
+from draftline.accounts.permissions import READS_BILLING, WITH_KEY, MemberAccess, key_of, organisation_of, user_of
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core import rows
@@ -30,7 +23,7 @@ from draftline.core.staff_actions import Field, Kind
 from draftline.credit import adjustments, limits
 from draftline.credit.adjustments import GRANT, REFUND, REVOKE
 from draftline.outbox.models import Notice
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 from draftline_billing.models import Grant, LedgerEntry
 
 
@@ -121,7 +114,7 @@ def list_entries(request: Request) -> QuerySet[LedgerEntry]:
     return LedgerEntry.objects.filter(wallet=organisation_of(request).wallet_id)
 
 
-@route("GET /api/v1/limits", Member(Ability.SEE, (Scope.BILLING_READ, Scope.LIMITS_WRITE)), shows=Limits)
+@route("GET /api/v1/limits", MemberAccess(Ability.SEE, (Scope.BILLING_READ, Scope.LIMITS_WRITE)), shows=Limits)
 def get_limits(request: Request) -> dict[str, Any]:
     """The organisation's rate limits, its monthly cap and its low-balance threshold."""
     organisation = organisation_of(request)
@@ -132,7 +125,7 @@ def get_limits(request: Request) -> dict[str, Any]:
     }
 
 
-@route("PATCH /api/v1/limits", Member(Ability.PAY, (Scope.LIMITS_WRITE,)), body=LimitChanges, shows=Limits)
+@route("PATCH /api/v1/limits", MemberAccess(Ability.PAY, (Scope.LIMITS_WRITE,)), body=LimitChanges, shows=Limits)
 def change_limits(request: Request) -> Any:
     """Change the limits that are given, and keep the others."""
     organisation, changes = organisation_of(request), validated(LimitChanges, request.data)

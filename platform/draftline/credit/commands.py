@@ -10,7 +10,7 @@ from draftline.accounts.commands import Org
 from draftline.core.commands import Given, Result, command
 from draftline.credit import adjustments
 from draftline.credit.adjustments import GRANT, REFUND, REVOKE
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 from draftline_billing.money import format_usd, to_usd
 
 app = typer.Typer()

@@ -6,13 +6,13 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
 from draftline.outbox.models import LowBalanceWatch
-from draftline_billing import budgets, spending
+from draftline_billing.ledger import budgets
+from draftline_billing.ledger.budgets import Spending
 from draftline_billing.models import WHOLE_WALLET, Budget, LedgerEntry
-from draftline_billing.spending import Spending
 
 
 def cap_of(organisation: Organisation) -> Spending:
-    return spending.of_spender(organisation.wallet_id, WHOLE_WALLET)
+    return budgets.spending_of(organisation.wallet_id, WHOLE_WALLET)
 
 
 @transaction.atomic

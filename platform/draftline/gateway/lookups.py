@@ -19,7 +19,7 @@ from draftline.fleet.pools import worker_keys
 from draftline.gateway.database import Queries
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import live_updates
-from draftline_billing import purchases
+from draftline_billing.ledger import purchases
 
 # Changes must reach a running gateway within a second.
 FRESH_SECONDS = 0.5
@@ -48,7 +48,7 @@ class Caller:
 
 def load_caller(secret_hash: str) -> Caller | str:
     """The caller whose key this secret opens, or a message that says why it opens none."""
-    key = credentials.opened_by(secret_hash, "organisation__consent")
+    key = credentials.authenticate(secret_hash, "organisation__consent")
     if isinstance(key, str):
         return key
     organisation = key.organisation
@@ -133,6 +133,6 @@ class LiveUpdates:
             if self._read_at < now - LIVE_UPDATE_SECONDS or organisation_id not in self._known:
                 self._asked_at = {pk: at for pk, at in self._asked_at.items() if at > now - _WATCHED_SECONDS}
                 started = time.monotonic()
-                self._known = await self._queries.run(partial(live_updates.of, list(self._asked_at)))
+                self._known = await self._queries.run(partial(live_updates.fingerprints, list(self._asked_at)))
                 self._read_at = started
         return self._known.get(organisation_id)

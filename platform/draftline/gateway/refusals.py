@@ -30,14 +30,14 @@ class RefusalLog:
     def __init__(self, queries: Queries) -> None:
         self._queries = queries
         self._latest: dict[int, deque[Refusal]] = defaultdict(lambda: deque(maxlen=refusals.KEPT))
-        self._counts: Counter[refusals.Cell] = Counter()
+        self._counts: Counter[refusals.RefusalGroup] = Counter()
         self._unwritten: partial[None] | None = None
 
     def note(self, caller: Caller, offer: Offer | None, sink: Sink, error: DraftlineError) -> None:
         now = timezone.now()
         model_id, model = (offer.model_id, offer.name) if offer else (0, "")
         minute = now.replace(second=0, microsecond=0)
-        self._counts[refusals.Cell(minute, caller.organisation_id, caller.key_id, model_id, model)] += 1
+        self._counts[refusals.RefusalGroup(minute, caller.organisation_id, caller.key_id, model_id, model)] += 1
         self._latest[caller.organisation_id].append(
             Refusal(
                 organisation_id=caller.organisation_id,

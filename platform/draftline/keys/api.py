@@ -13,14 +13,7 @@ from rest_framework.response import Response
 from draftline.accounts import roles, tiers
 from draftline.accounts.api import TierInForce, rate
 from draftline.accounts.models import ApiKey
-from draftline.accounts.permissions import (
-    WITH_KEY,
-    Member,
-    key_of,
-    member_of,
-    organisation_of,
-    user_of,
-)
+from draftline.accounts.permissions import WITH_KEY, MemberAccess, key_of, member_of, organisation_of, user_of
 from draftline.accounts.rates import Rates
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
@@ -30,8 +23,8 @@ from draftline.keys import api_keys, key_limits
 from draftline_billing.models import Budget
 
 _HOUR = timedelta(hours=1)
-_READS_KEYS = Member(Ability.SEE, (Scope.KEYS_READ, Scope.KEYS_WRITE))
-_CHANGES_KEYS = Member(Ability.USE, (Scope.KEYS_WRITE,))
+_READS_KEYS = MemberAccess(Ability.SEE, (Scope.KEYS_READ, Scope.KEYS_WRITE))
+_CHANGES_KEYS = MemberAccess(Ability.USE, (Scope.KEYS_WRITE,))
 
 
 class KeySpend(Shape):

@@ -20,15 +20,15 @@ from draftline.core.errors import DraftlineError
 from draftline.keys import api_keys
 from draftline.reports import model_names
 from draftline.usage.models import Receipt, newest_with
-from draftline_billing import budgets, spending
+from draftline_billing.ledger import budgets
+from draftline_billing.ledger.budgets import Spending
 from draftline_billing.models import Budget
-from draftline_billing.spending import Spending
 
 Allowed = dict[str, int]  # from each model's name to its id
 
 
 @dataclass(frozen=True, slots=True)
-class KeyLimits:
+class KeyRestrictions:
     budget_nanos: int | None = None
     budget_period: str = Budget.Period.MONTHLY.value
     expires_at: datetime | None = None
@@ -53,22 +53,22 @@ def with_spending(its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
     if not its_keys:
         return []
     organisation = its_keys[0].organisation
-    found = spending.of_spenders(organisation.wallet_id, [credentials.spender(key.pk) for key in its_keys])
+    found = budgets.spending_by_spender(organisation.wallet_id, [credentials.spender(key.pk) for key in its_keys])
     newest = newest_with(Receipt.objects.all(), "key_id", OuterRef("pk")).values("settled_at")
     old = TemporarySecret.objects.filter(key=OuterRef("pk"), key__is_playground=False, expires_at__gt=timezone.now())
     rows = ApiKey.objects.filter(pk__in=[key.pk for key in its_keys])
     times = {
         pk: rest for pk, *rest in rows.values_list("pk", Subquery(newest[:1]), Subquery(old.values("expires_at")[:1]))
     }
-    names = model_names.present()
+    names = model_names.current()
     return [
         KeyWithSpending(key, list(models_of(key, names)), found[credentials.spender(key.pk)], *times[key.pk])
         for key in its_keys
     ]
 
 
-def read(key: ApiKey) -> KeyLimits:
-    limits = KeyLimits(expires_at=key.expires_at, allowed_models=list(models_of(key)), **key.rates._asdict())
+def read(key: ApiKey) -> KeyRestrictions:
+    limits = KeyRestrictions(expires_at=key.expires_at, allowed_models=list(models_of(key)), **key.rates._asdict())
     budget = Budget.objects.filter(wallet=key.organisation.wallet_id, spender=credentials.spender(key.pk)).first()
     return replace(limits, budget_nanos=budget.limit_nanos, budget_period=budget.period) if budget else limits
 
@@ -112,7 +112,7 @@ def model_choices(organisation: Organisation, already_allowed: Collection[str] =
     return sorted({*_offered_to(organisation), *already_allowed})
 
 
-def _for_the_log(limits: KeyLimits) -> dict[str, object]:
+def _for_the_log(limits: KeyRestrictions) -> dict[str, object]:
     return {
         "budget_nanos": limits.budget_nanos,
         "budget_period": None if limits.budget_nanos is None else limits.budget_period,
@@ -126,7 +126,7 @@ def models_of(key: ApiKey, names: dict[int, str] | None = None) -> Allowed:
     """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
     if not (stored := key.limited_to):
         return {}
-    names = model_names.present() if names is None else names
+    names = model_names.current() if names is None else names
     taken = {name.lower() for name in names.values()}
     found = {names.get(pk) or name + " (removed)" * (name.lower() in taken): pk for name, pk in stored.items()}
     return dict(sorted(found.items()))

@@ -9,12 +9,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts.permissions import (
-    PAYER,
-    Member,
-    organisation_of,
-    user_of,
-)
+from draftline.accounts.permissions import PAYER, MemberAccess, organisation_of, user_of
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core.errors import not_found
@@ -25,7 +20,7 @@ from draftline.payments import buying
 from draftline_billing.payments import auto_top_up, webhooks
 from draftline_billing.payments.models import AutoTopUp, Payment
 
-_READS_PAYMENTS = Member(Ability.PAY, (Scope.BILLING_READ,))
+_READS_PAYMENTS = MemberAccess(Ability.PAY, (Scope.BILLING_READ,))
 
 
 class PaymentOut(serializers.ModelSerializer[Payment]):

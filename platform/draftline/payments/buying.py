@@ -14,10 +14,10 @@ from draftline.accounts import audit_log, current_organisation, suspension
 from draftline.accounts.models import Organisation, User
 from draftline.core import links, rows
 from draftline_billing.errors import BillingError
-from draftline_billing.payments import auto_top_up, cards, checkout, customers, invoices
+from draftline_billing.payments import auto_top_up, cards, checkout, customers
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
 
-QUESTIONS_A_MINUTE = 20
+STRIPE_CALLS_A_MINUTE = 20
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,11 @@ class Buyer:
         return self.site + reverse(page, args=arguments, query={current_organisation.FIELD: self.organisation.slug})
 
 
-def count_question(organisation: Organisation) -> None:
+def limit_stripe_calls(organisation: Organisation) -> None:
     """For pages that ask Stripe something at each reload. Its rate limit is shared by all of the site's customers."""
     name = f"stripe-questions:{organisation.pk}:{timezone.now():%Y%m%d%H%M}"
     asked = cache.get(name, 0)
-    if asked >= QUESTIONS_A_MINUTE:
+    if asked >= STRIPE_CALLS_A_MINUTE:
         raise BillingError("rate_limit_exceeded", "You have asked Stripe too often. Try again in a minute.")
     cache.set(name, asked + 1, timeout=60)
 
@@ -87,12 +87,12 @@ def save_card_for_promo(buyer: Buyer, *, once: UUID) -> CardSetup:
 
 
 def invoice_url(organisation: Organisation, payment: Payment) -> str:
-    count_question(organisation)
-    return invoices.url_of(payment)
+    limit_stripe_calls(organisation)
+    return checkout.invoice_url(payment)
 
 
 def portal_url(buyer: Buyer) -> str:
-    count_question(buyer.organisation)
+    limit_stripe_calls(buyer.organisation)
     return customers.portal_url(buyer.customer(), return_url=buyer.link("credits"))
 
 

@@ -21,11 +21,11 @@ def forget(member: Membership) -> None:
     others = organisation.memberships.filter(user__is_active=True).exclude(pk=member.pk).order_by("pk")
     if heir := others.filter(role=Membership.Role.OWNER).first() or others.filter(role=Membership.Role.BILLING).first():
         theirs = Customer.objects.filter(wallet=organisation.wallet_id, person=user.pk)
-        customers.readdress(theirs, heir.user.pk, heir.user.email)
+        customers.redirect_receipts(theirs, heir.user.pk, heir.user.email)
 
 
 def follow_address(user: User) -> None:
-    customers.readdress(Customer.objects.filter(person=user.pk), user.pk, user.email)
+    customers.redirect_receipts(Customer.objects.filter(person=user.pk), user.pk, user.email)
 
 
 def _setups_of(member: Membership) -> QuerySet[CardSetup]:

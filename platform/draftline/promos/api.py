@@ -25,9 +25,10 @@ from draftline.credit import adjustments
 from draftline.credit.api import Credits, GrantOut, StaffGrant
 from draftline.promos import campaigns, redeeming, sign_up_codes
 from draftline.promos.campaigns import ADD_CAMPAIGN
-from draftline_billing import campaign_results, clusters, promos, wallets
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import wallets
 from draftline_billing.models import Campaign, Grant, PromoCode
+from draftline_billing.promos import clusters, outcomes, promo_codes
 
 _SEES_CODES = Staff("billing.view_promocode")
 
@@ -63,10 +64,10 @@ class CampaignOut(serializers.ModelSerializer[Campaign]):
         return CampaignResults(self._results[campaign.pk]).data
 
     @cached_property
-    def _results(self) -> dict[int, campaign_results.Results]:
+    def _results(self) -> dict[int, outcomes.CampaignOutcome]:
         """Worked out once for a whole page."""
         shown: Any = self.root.instance
-        return campaign_results.of([each.pk for each in ([shown] if isinstance(shown, Campaign) else shown)])
+        return outcomes.by_campaign([each.pk for each in ([shown] if isinstance(shown, Campaign) else shown)])
 
 
 class CodeOut(serializers.ModelSerializer[PromoCode]):
@@ -176,7 +177,7 @@ def download_codes(request: Request, pk: int) -> HttpResponse:
 def get_code(request: Request, code: str) -> PromoCode:
     """Staff: look a code up."""
     try:
-        return promos.find(code)
+        return promo_codes.find(code)
     except BillingError as refusal:
         raise not_found(refusal.message) from None
 
@@ -203,7 +204,7 @@ def list_cluster_grants(request: Request) -> QuerySet[Grant]:
 
 
 @route("POST /api/v1/clusters/revoke", Staff("billing.change_grant"), body=GrantsToRevoke, shows=Revoked)
-def revoke_many(request: Request) -> adjustments.Revoked:
+def revoke_many(request: Request) -> adjustments.RevokedCredit:
     """Staff: take back what is left of many promo grants."""
     given = validated(GrantsToRevoke, request.data)
     return adjustments.revoke_promos(given["grants"], user_of(request), reason=given["reason"])

@@ -12,10 +12,10 @@ from draftline.core.errors import DraftlineError
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.credit.adjustments import Amount
-from draftline_billing import campaigns
-from draftline_billing.campaigns import Terms
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.payments import stripe_api
+from draftline_billing.promos import campaigns
+from draftline_billing.promos.campaigns import Terms
 
 
 @transaction.atomic

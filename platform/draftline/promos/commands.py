@@ -9,9 +9,9 @@ from draftline.core.errors import DraftlineError
 from draftline.credit.commands import Days, days_from_now
 from draftline.promos import campaigns
 from draftline.promos.campaigns import ADD_CAMPAIGN
-from draftline_billing import campaign_results, promos
 from draftline_billing.models import Campaign
 from draftline_billing.money import format_usd, to_usd
+from draftline_billing.promos import outcomes, promo_codes
 
 app = typer.Typer()
 
@@ -42,7 +42,7 @@ def switch_promo(
 ) -> Result:
     """Switch a promo code, or its campaign, on or off."""
 
-    promo = promos.find(code)
+    promo = promo_codes.find(code)
     target = promo.campaign if whole_campaign else promo
     campaigns.switch(target, None, enabled=enabled)
     return Result(
@@ -57,7 +57,7 @@ def list_campaigns() -> Result:
 
     names = dict(Campaign.objects.order_by("pk").values_list("pk", "name"))
     rows, lines = [], []
-    for pk, results in campaign_results.of(names.keys()).items():
+    for pk, results in outcomes.by_campaign(names.keys()).items():
         redeemed, spent_nanos, paid = results.redeemed, results.spent_nanos, results.went_on_to_pay
         rows.append(
             {"id": pk, "name": names[pk], "redeemed": redeemed, "spent": to_usd(spent_nanos), "went_on_to_pay": paid}

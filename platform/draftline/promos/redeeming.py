@@ -17,11 +17,11 @@ from draftline.accounts import audit_log, suspension
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import ApiKey, Membership, Organisation, User
 from draftline.core.errors import DraftlineError
-from draftline_billing import guesses, promos
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
 from draftline_billing.payments import cards
-from draftline_billing.promos import Origin, Person
+from draftline_billing.promos import promo_codes
+from draftline_billing.promos.promo_codes import Origin, Person
 
 # Where strangers get their addresses, and where each takes some effort to get.
 PUBLIC_PROVIDERS = frozenset(
@@ -50,9 +50,9 @@ def redeem(organisation: Organisation, code: str, actor: Actor, client_address: 
     person = person_of(organisation, actor)
     network = None if client_address is None else network_of(client_address)
     origin = origin_of(organisation, actor, client_address)
-    with guesses.limited(organisation.wallet_id, network):
-        grant = promos.redeem(organisation.wallet_id, code, person, origin)
-        audit_log.record(actor, "promo.redeemed", organisation, code=promos.normalise(code), grant=grant.pk)
+    with promo_codes.limit_guesses(organisation.wallet_id, network):
+        grant = promo_codes.redeem(organisation.wallet_id, code, person, origin)
+        audit_log.record(actor, "promo.redeemed", organisation, code=promo_codes.normalise(code), grant=grant.pk)
     return grant
 
 

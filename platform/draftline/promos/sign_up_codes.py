@@ -10,9 +10,9 @@ from draftline.accounts import organisations
 from draftline.accounts.models import Organisation, User
 from draftline.core.errors import DraftlineError
 from draftline.promos import redeeming
-from draftline_billing import promos
 from draftline_billing.errors import BillingError
 from draftline_billing.models import WaitingCode
+from draftline_billing.promos import promo_codes
 
 PARAMETER = "promo"
 
@@ -24,7 +24,7 @@ def carried_by(request: HttpRequest) -> str | None:
     """
     if not (typed := request.POST.get(PARAMETER) or request.GET.get(PARAMETER)):
         return request.session.get(PARAMETER)
-    if code := promos.well_formed(typed):
+    if code := promo_codes.well_formed(typed):
         request.session[PARAMETER] = code
     return code
 
@@ -37,7 +37,7 @@ def forget(request: HttpRequest) -> str | None:
 
 def carried_in(address: str) -> str | None:
     """The same, in the page to which a sign-in through another site is to return."""
-    return promos.well_formed(QueryDict(address.partition("?")[2]).get(PARAMETER, ""))
+    return promo_codes.well_formed(QueryDict(address.partition("?")[2]).get(PARAMETER, ""))
 
 
 def keep(code: str | None, organisation: Organisation) -> None:
@@ -45,9 +45,9 @@ def keep(code: str | None, organisation: Organisation) -> None:
         WaitingCode.objects.update_or_create(wallet_id=organisation.wallet_id, defaults={"code": code})
 
 
-def keep_if_it_lacks_something(code: str, organisation: Organisation, refusal: BillingError | DraftlineError) -> None:
-    if needs := promos.NEEDS.get(refusal.code):
-        terms = {"code": promos.normalise(code), "needs": needs}
+def keep_for_retry(code: str, organisation: Organisation, refusal: BillingError | DraftlineError) -> None:
+    if needs := promo_codes.NEEDS.get(refusal.code):
+        terms = {"code": promo_codes.normalise(code), "needs": needs}
         WaitingCode.objects.update_or_create(wallet_id=organisation.wallet_id, defaults=terms)
 
 
@@ -73,7 +73,7 @@ def redeem_waiting(request: HttpRequest, user: User, organisation: Organisation 
         try:
             grant = redeeming.redeem(organisation, waiting.code, user, request.META["REMOTE_ADDR"])
         except (BillingError, DraftlineError) as refusal:
-            keep_if_it_lacks_something(waiting.code, organisation, refusal)
+            keep_for_retry(waiting.code, organisation, refusal)
             messages.warning(request, f"The promo code {waiting.code} was not redeemed. {refusal.message}")
         else:
             messages.success(request, f"The promo code {waiting.code} was redeemed. {redeeming.announcement(grant)}")

@@ -13,15 +13,14 @@ from draftline.accounts.models import Organisation
 from draftline.core import downloads
 from draftline.core.errors import DraftlineError
 from draftline.reports import model_names
-from draftline.usage import itemising, labels, retention
+from draftline.usage import labels, retention, rollups
 from draftline.usage.models import Rollup
-from draftline_billing import statements
-from draftline_billing.database import snapshot
+from draftline_billing.database import snapshot, utc_today
 from draftline_billing.money import to_usd
-from draftline_billing.spending import utc_today
+from draftline_billing.reports import statements
 
 GROUPINGS = ("key", "owner", "model", "user", "tag")
-SUMS = ("requests", *itemising.SUMS)
+SUMS = ("requests", *rollups.ATTRIBUTED_SUMS)
 
 Row = dict[str, Any]
 
@@ -38,7 +37,7 @@ def groups(
     columns = list(dict.fromkeys("key" if name == "owner" else name for name in group_by))
     columns += ["model_id"] if "model" in columns else []
     named = model_names.find(organisation, model) if model else None
-    names = model_names.present() if "model" in columns else {}
+    names = model_names.current() if "model" in columns else {}
     sums: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     with snapshot():
         _require_kept(organisation, first)
@@ -74,13 +73,13 @@ def _parts(
     last: date,
     columns: Sequence[str],
     key: int | None,
-    named: model_names.Named | None,
+    named: model_names.ModelFilter | None,
 ) -> Iterator[Row]:
     asked = {f"sum_{name}": Sum(name) for name in SUMS}
     only = {} if key is None else {"key": key}
     stored = organisation.attributions.filter(_covering(first, last), named.rows if named else Q(), **only)
     yield from stored.values(*columns).annotate(**asked)
-    namer, span = labels.Namer(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
+    namer, span = labels.LabelLimiter(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
     receipts = organisation.receipts.filter(rolled_up=False)
     within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
         *{*columns, *only, *(model_names.COLUMNS if named else ())},

@@ -7,7 +7,7 @@ import typer
 
 from draftline.core.commands import Result, command, table
 from draftline.reports import margins
-from draftline.reports.margins import Margin
+from draftline.reports.margins import Earnings
 from draftline.reports.usage_api import Margins
 from draftline_billing.money import format_usd
 
@@ -31,7 +31,7 @@ def show_margins(
     return Result(Margins(found).data, f"{heading}\n{table(rows)}")
 
 
-def _row(name: str, margin: Margin) -> dict[str, object]:
+def _row(name: str, margin: Earnings) -> dict[str, object]:
     share, unit_nanos = margin.margin_share, margin.cost_per_million_tokens_nanos
     return {
         "pool": name,

@@ -8,8 +8,8 @@ from django.http import HttpRequest, StreamingHttpResponse
 from draftline.accounts.models import Organisation
 from draftline.core import downloads
 from draftline.usage.models import Receipt, acceptance_length, tokens_per_second
-from draftline_billing import request_refunds
 from draftline_billing.database import in_batches
+from draftline_billing.ledger import charges
 from draftline_billing.money import to_usd
 
 _AS_STORED = (
@@ -28,7 +28,7 @@ COLUMNS = (
 def rows(organisation: Organisation, receipts: QuerySet[Receipt]) -> Iterator[tuple[object, ...]]:
     """Newest first. Amounts are dollars, and prices are for a million tokens."""
     keys = {pk: rest for pk, *rest in organisation.keys.values_list("pk", "name", "created_by__email")}
-    refunded, money = request_refunds.all_refunded(organisation.wallet_id), slice(len(_AS_STORED), -4)
+    refunded, money = charges.all_refunded(organisation.wallet_id), slice(len(_AS_STORED), -4)
     for row in in_batches(receipts, *_READ):
         of = dict(zip(_READ, row, strict=True))
         yield (

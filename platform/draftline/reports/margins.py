@@ -9,8 +9,8 @@ from django.db.models import F, Sum
 from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool, Uptime
 from draftline.usage.models import Receipt, Rollup
-from draftline_billing import request_refunds
 from draftline_billing.database import database_now, snapshot
+from draftline_billing.ledger import charges
 from draftline_billing.models import Grant
 
 DEFAULT_DAYS = 30
@@ -19,7 +19,7 @@ _YEARS = range(2000, 2201)
 
 
 @dataclass(slots=True)
-class Margin:
+class Earnings:
     pool: str = ""
     revenue_nanos: int = 0  # a refunded request earned nothing
     written_off_nanos: int = 0
@@ -45,18 +45,18 @@ class Margin:
         return self.gpu_cost_nanos * 1_000_000 // self.tokens if self.tokens else None
 
 
-_SUMS = [each.name for each in fields(Margin) if each.name != "pool"]
+_SUMS = [each.name for each in fields(Earnings) if each.name != "pool"]
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class MarginReport:
     start: date
     end: date  # the last day in it
-    pools: list[Margin]  # by name. Requests that reached no pool are under the empty one.
-    total: Margin
+    pools: list[Earnings]  # by name. Requests that reached no pool are under the empty one.
+    total: Earnings
 
 
-def report(*, days: int | None = None, start: date | None = None, end: date | None = None) -> Report:
+def report(*, days: int | None = None, start: date | None = None, end: date | None = None) -> MarginReport:
     """The last `days` with today among them, or the days from `start` to `end`."""
     start, end = _first_and_last(days, start, end)
     first = datetime.combine(start, time(), UTC)
@@ -72,27 +72,27 @@ def report(*, days: int | None = None, start: date | None = None, end: date | No
     spent = {"gpu_seconds": Sum("gpu_seconds"), "gpu_cost_nanos": Sum("cost_nanos")}
     # In one snapshot, or a receipt that is being rolled up could count twice or not at all.
     with snapshot():
-        parts = [Margin(name) for name in Pool.objects.values_list("name", flat=True)]
+        parts = [Earnings(name) for name in Pool.objects.values_list("name", flat=True)]
         for rows, sums in ((rollups, earned), (receipts, earned), (uptimes, spent)):
             for pool, *amounts in rows.values_list("pool").annotate(**{f"sum_{name}": sums[name] for name in sums}):
-                parts.append(Margin(pool, **dict(zip(sums, amounts, strict=True))))
+                parts.append(Earnings(pool, **dict(zip(sums, amounts, strict=True))))
         refunded = Receipt.objects.filter(request_id__in=_refunded(first), settled_at__gte=first, settled_at__lt=after)
-        parts += [Margin(pool, -nanos) for pool, nanos in refunded.values_list("pool").annotate(Sum("cost_nanos"))]
-    by_pool: dict[str, list[Margin]] = defaultdict(list)
+        parts += [Earnings(pool, -nanos) for pool, nanos in refunded.values_list("pool").annotate(Sum("cost_nanos"))]
+    by_pool: dict[str, list[Earnings]] = defaultdict(list)
     for part in parts:
         by_pool[part.pool].append(part)
     pools = [_sum(name, by_pool[name]) for name in sorted(by_pool)]
-    return Report(start, end, [margin for margin in pools if margin != Margin()], _sum("", parts))
+    return MarginReport(start, end, [margin for margin in pools if margin != Earnings()], _sum("", parts))
 
 
 def _refunded(since: datetime) -> set[str]:
     """The ids of the requests that have been refunded since then, and of some earlier ones."""
     refunds = Grant.objects.filter(is_request_refund=True, created_at__gte=since)
-    return set[str]().union(*map(request_refunds.all_refunded, refunds.values_list("wallet", flat=True).distinct()))
+    return set[str]().union(*map(charges.all_refunded, refunds.values_list("wallet", flat=True).distinct()))
 
 
-def _sum(pool: str, parts: list[Margin]) -> Margin:
-    return Margin(pool, **{name: sum(getattr(part, name) for part in parts) for name in _SUMS})
+def _sum(pool: str, parts: list[Earnings]) -> Earnings:
+    return Earnings(pool, **{name: sum(getattr(part, name) for part in parts) for name in _SUMS})
 
 
 def _first_and_last(days: int | None, start: date | None, end: date | None) -> tuple[date, date]:

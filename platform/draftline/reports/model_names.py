@@ -16,7 +16,7 @@ from draftline.usage.models import Rollup
 COLUMNS = ("model_id", "model")
 
 
-class Named(NamedTuple):
+class ModelFilter(NamedTuple):
     """The usage that one name stands for."""
 
     name: str
@@ -31,22 +31,22 @@ class Named(NamedTuple):
         return model_id in self.present_ids or (model_id in self.removed_ids and name_then == self.name)
 
 
-def present() -> dict[int, str]:
+def current() -> dict[int, str]:
     return dict(Model.objects.values_list("pk", "name"))
 
 
 def used_by(organisation: Organisation) -> list[str]:
-    names = present()
+    names = current()
     return sorted({names.get(pk, name_then) for pk, name_then in _used(organisation)})
 
 
-def find(organisation: Organisation, name: str) -> Named:
+def find(organisation: Organisation, name: str) -> ModelFilter:
     """An alias finds its model. A name that is out of use finds the model that the organisation used under it."""
-    names, once = present(), {pk for pk, name_then in _used(organisation) if name_then == name}
+    names, once = current(), {pk for pk, name_then in _used(organisation) if name_then == name}
     now = {pk for pk, each in names.items() if each.lower() == name.lower()}
     now = now or {pk for alias, pk in aliases.model_ids().items() if alias.lower() == name.lower()}
     removed = once - names.keys()
-    return Named(name, now if now or removed else once, removed)
+    return ModelFilter(name, now if now or removed else once, removed)
 
 
 def _used(organisation: Organisation) -> set[tuple[int, str]]:

@@ -13,7 +13,7 @@ from django.db.models import Q
 from draftline.accounts.models import Organisation
 from draftline.core.errors import DraftlineError
 from draftline.reports import model_names, sums
-from draftline.reports.sums import Run
+from draftline.reports.sums import RollupRange
 from draftline.usage import totals
 from draftline.usage.models import Rollup
 from draftline.usage.totals import Totals
@@ -34,7 +34,7 @@ EVERYTHING = Group()
 
 
 @dataclass(frozen=True)
-class Report:
+class UsageReport:
     buckets: dict[datetime, Totals]  # by the start of each, oldest first, empty ones too
     total: Totals
     groups: dict[Group, Totals]  # over the whole range, the one with most output first
@@ -50,7 +50,7 @@ def usage(
     model: str | None = None,
     drafter: str | None = None,
     group_by: Collection[str] = (),
-) -> Report:
+) -> UsageReport:
     """Usage in each whole period from the one that holds `start` to the one that holds `end`.
 
     `group_by` takes fields of `Group`.
@@ -70,14 +70,14 @@ def usage(
 
 def between(
     organisation: Organisation, edges: Sequence[datetime], only: Group = EVERYTHING, group_by: Collection[str] = ()
-) -> Report:
+) -> UsageReport:
     """Usage from each edge to the next. They may be any whole minutes, such as the midnights of a time zone."""
     edges = [edge.astimezone(UTC) for edge in edges]
     buckets = {edge: Totals() for edge in edges[:-1]}
     groups: dict[Group, Totals] = defaultdict(Totals)
     filters = {name: value for name in ("key", "drafter") if (value := getattr(only, name)) is not None}
     named = None if only.model is None else model_names.find(organisation, only.model)
-    of_model, names = named.rows if named else Q(), model_names.present() if "model" in group_by else {}
+    of_model, names = named.rows if named else Q(), model_names.current() if "model" in group_by else {}
     grouped = [name for name in (*Group._fields, "model_id") if name.removesuffix("_id") in group_by]
 
     def group_of(values: Iterable[Any]) -> Group:
@@ -94,19 +94,19 @@ def between(
                 totals.add(groups[group_of(facts[name] for name in grouped)], part)
 
     # For each run of roll-ups that is needed, the buckets that it is added to or taken from.
-    uses: dict[Run, list[tuple[datetime, int]]] = defaultdict(list)
+    uses: dict[RollupRange, list[tuple[datetime, int]]] = defaultdict(list)
     for start, end in pairwise(edges):
-        for run, sign in sums.between(start, end):
+        for run, sign in sums.ranges_between(start, end):
             uses[run].append((start, sign))
     # Over the whole range, what one bucket adds and its neighbour takes away cancels.
-    whole = sums.joined({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
+    whole = sums.merge_ranges({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
 
     with snapshot():
         rollups = organisation.rollups.filter(of_model, **filters)
-        for run, _, part in sums.by_run(rollups, uses):
+        for run, _, part in sums.by_range(rollups, uses):
             for start, sign in uses[run]:
                 totals.add(buckets[start], part, sign)
-        for run, values, part in sums.by_run(rollups, whole, *grouped):
+        for run, values, part in sums.by_range(rollups, whole, *grouped):
             totals.add(groups[group_of(values)], part, whole[run])
         unrolled = organisation.receipts.filter(rolled_up=False, settled_at__gte=edges[0], settled_at__lt=edges[-1])
         for receipt in unrolled.iterator():
@@ -118,7 +118,7 @@ def between(
     for bucket in buckets.values():
         totals.add(total, bucket)
     used = ((group, its_sums) for group, its_sums in groups.items() if its_sums.requests or its_sums.errors)
-    return Report(buckets, total, dict(sorted(used, key=_most_output_first)))
+    return UsageReport(buckets, total, dict(sorted(used, key=_most_output_first)))
 
 
 def _most_output_first(item: tuple[Group, Totals]) -> tuple[int, Group]:

@@ -25,7 +25,7 @@ from draftline.core.rest.shapes import Shape, Usd, moment, validated
 from draftline.reports import exports, search
 from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt, Refusal
-from draftline_billing import request_refunds
+from draftline_billing.ledger import charges
 from draftline_billing.money import to_usd
 
 
@@ -82,7 +82,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
     def _refunded_ids(self) -> set[str]:
         """One query for a whole page."""
         shown: Any = self.root.instance
-        return request_refunds.refunded(each.request_id for each in ([shown] if isinstance(shown, Receipt) else shown))
+        return charges.refunded(each.request_id for each in ([shown] if isinstance(shown, Receipt) else shown))
 
     @extend_schema_field(Speculation(allow_null=True))
     def get_speculation(self, receipt: Receipt) -> dict[str, Any] | None:

@@ -20,11 +20,11 @@ from draftline.usage.models import Receipt, Rollup
 
 HISTORY_DAYS, SPEED_DAYS = 30, 7
 _CACHED_AS, _FRESH_SECONDS = "records-by-model-id", 60
-_UNWELL = ("ejected", "silent")
+_UNHEALTHY = ("ejected", "silent")
 
 
 @dataclass(slots=True)
-class Record:
+class ModelHistory:
     """A model's past on the pools that are shared."""
 
     served: dict[date, float] = field(default_factory=dict)  # the share of a UTC day's requests that we did not fail
@@ -46,28 +46,28 @@ def states(listed: Sequence[Listed]) -> dict[str, str]:
 
 
 def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
-    is_unwell = any(status in _UNWELL for status in statuses)
+    is_unwell = any(status in _UNHEALTHY for status in statuses)
     if "ready" in statuses:
         return "degraded" if is_unwell else "operational"
     return "asleep" if not is_unwell and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
 
 
-def records() -> dict[int, Record]:
+def histories() -> dict[int, ModelHistory]:
     """By each model's id. Any visitor can ask, so it is worked out once a minute."""
-    found: dict[int, Record] | None = cache.get(_CACHED_AS)
+    found: dict[int, ModelHistory] | None = cache.get(_CACHED_AS)
     if found is None:
         today = totals.period_start(timezone.now(), Rollup.Period.DAY)
-        cache.set(_CACHED_AS, found := _records(today), _FRESH_SECONDS)
+        cache.set(_CACHED_AS, found := _histories(today), _FRESH_SECONDS)
     return found
 
 
-def _records(today: datetime) -> dict[int, Record]:
+def _histories(today: datetime) -> dict[int, ModelHistory]:
     since = today - timedelta(days=HISTORY_DAYS - 1)
     days = Rollup.objects.filter(_on_shared_pools("starts_at", since), period=Rollup.Period.DAY)
     failed = Receipt.objects.filter(_on_shared_pools("settled_at", since), outcome=Receipt.Outcome.FAILED)
     by_day = failed.filter(rolled_up=True).values_list("model_id", TruncDate("settled_at")).annotate(Count("pk"))
     failures = Counter({(model, day): count for model, day, count in by_day})
-    found: dict[int, Record] = defaultdict(Record)
+    found: dict[int, ModelHistory] = defaultdict(ModelHistory)
     asked, served = Counter[int](), Counter[int]()
     for model, starts_at, requests in days.values_list("model_id", "starts_at").annotate(Sum("requests")):
         good = max(0, requests - failures[model, starts_at.date()])

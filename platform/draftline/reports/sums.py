@@ -31,7 +31,7 @@ class _Joined(Aggregate):
         return self.as_sql(compiler, connection, template="GROUP_CONCAT(%(expressions)s)", **extra)
 
 
-class Run(NamedTuple):
+class RollupRange(NamedTuple):
     """The roll-ups of one period that begin at `start` or later, and before `end`."""
 
     period: Rollup.Period
@@ -46,9 +46,9 @@ def by(rollups: QuerySet[Rollup], *columns: str) -> Iterator[tuple[tuple[Any, ..
         yield row[: len(columns)], _totals(row[len(columns) :])
 
 
-def by_run(
-    rollups: QuerySet[Rollup], runs: Collection[Run], *columns: str
-) -> Iterator[tuple[Run, tuple[Any, ...], Totals]]:
+def by_range(
+    rollups: QuerySet[Rollup], runs: Collection[RollupRange], *columns: str
+) -> Iterator[tuple[RollupRange, tuple[Any, ...], Totals]]:
     """The sums for each run, and within it for each combination of the columns' values. One query reads them all."""
     if not (numbered := list(runs)):
         return
@@ -85,7 +85,7 @@ def _totals(parts: Sequence[Any]) -> Totals:
     return sums
 
 
-def between(start: datetime, end: datetime, level: int = 0, sign: int = 1) -> Iterator[tuple[Run, int]]:
+def ranges_between(start: datetime, end: datetime, level: int = 0, sign: int = 1) -> Iterator[tuple[RollupRange, int]]:
     """Each with 1 if it is added and -1 if it is taken away. The ends are whole minutes in UTC."""
     if end < start:
         start, end, sign = end, start, -sign
@@ -94,18 +94,18 @@ def between(start: datetime, end: datetime, level: int = 0, sign: int = 1) -> It
     period = _COARSEST_FIRST[level]
     half = PERIOD_LENGTHS[period] / 2
     if end - start <= half:
-        yield from between(start, end, level + 1, sign)
+        yield from ranges_between(start, end, level + 1, sign)
         return
     first, after = period_start(start + half, period), period_start(end + half, period)
     if first < after:
-        yield Run(period, first, after), sign
-    yield from between(start, first, level + 1, sign)
-    yield from between(after, end, level + 1, sign)
+        yield RollupRange(period, first, after), sign
+    yield from ranges_between(start, first, level + 1, sign)
+    yield from ranges_between(after, end, level + 1, sign)
 
 
-def joined(signs: Mapping[Run, int]) -> dict[Run, int]:
+def merge_ranges(signs: Mapping[RollupRange, int]) -> dict[RollupRange, int]:
     """The same sum in fewer runs: those that cancel are left out, and neighbours of one sign are one."""
-    merged: dict[Run, int] = {}
+    merged: dict[RollupRange, int] = {}
     for run, sign in sorted(item for item in signs.items() if item[1]):
         last = next(reversed(merged), None)
         if last and (last.period, last.end, merged[last]) == (run.period, run.start, sign):

@@ -185,6 +185,6 @@ def download_usage(request: Request) -> StreamingHttpResponse:
 
 
 @route("GET /api/v1/margins", Staff("fleet.view_uptime"), query=MarginsQuery, shows=Margins)
-def get_margins(request: Request) -> margins.Report:
+def get_margins(request: Request) -> margins.MarginReport:
     """Staff: what each pool earned and cost over whole UTC days, up to the request that has just finished."""
     return margins.report(**validated(MarginsQuery, request.query_params))

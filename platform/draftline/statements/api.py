@@ -9,7 +9,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
-from draftline.accounts.permissions import PAYER, Member, member_of, organisation_of
+from draftline.accounts.permissions import PAYER, MemberAccess, member_of, organisation_of
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core.errors import DraftlineError, not_found
@@ -18,10 +18,10 @@ from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Names, PostalIdentity, Shape, Usd, validated
 from draftline.statements import details, issuing, lines
 from draftline.statements.models import Details
-from draftline_billing import statements
 from draftline_billing.money import to_usd
+from draftline_billing.reports import statements
 
-_READS = Member(Ability.PAY, (Scope.BILLING_READ,))
+_READS = MemberAccess(Ability.PAY, (Scope.BILLING_READ,))
 _FILE = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
 
 
@@ -31,7 +31,7 @@ class StatementSummary(Shape):
     opening_balance = Usd(source="opening_nanos")
     closing_balance = Usd(source="closing_nanos")
 
-    def get_month(self, summary: statements.Summary) -> str:
+    def get_month(self, summary: statements.MonthBalances) -> str:
         return f"{summary.month:%Y-%m}"
 
 

@@ -6,8 +6,8 @@ from importlib.resources import files
 from draftline.statements import lines, typesetting
 from draftline.statements.document import ROUNDING, SOURCES, Document, what_is_due
 from draftline.statements.lines import Line, to_cents
-from draftline_billing import sources, statements
 from draftline_billing.money import format_usd, to_usd
+from draftline_billing.reports import statements
 
 MOST_LINES = 600  # about 15 pages. Typesetting many more would take hundreds of megabytes
 
@@ -15,8 +15,8 @@ MOST_LINES = 600  # about 15 pages. Typesetting many more would take hundreds of
 def write(document: Document, logo: bytes) -> bytes:
     is_long = len(document.itemised.lines) > MOST_LINES
     itemised = lines.over_all_keys(document.itemised) if is_long else document.itemised
-    has_debt = any(row[sources.DEBT] for row in document.balance.values())
-    shown = [source for source in SOURCES if has_debt or source != sources.DEBT]
+    has_debt = any(row[statements.DEBT] for row in document.balance.values())
+    shown = [source for source in SOURCES if has_debt or source != statements.DEBT]
     last_day = statements.month_after(document.month) - timedelta(days=1)
     data = {
         "site": document.site_name,

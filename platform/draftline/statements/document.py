@@ -14,27 +14,27 @@ from draftline.core import links
 from draftline.payments import buying
 from draftline.site import profile
 from draftline.statements import details, lines
-from draftline.statements.lines import Itemised, to_cents
-from draftline_billing import sources, statements
+from draftline.statements.lines import ItemisedMonth, to_cents
 from draftline_billing.models import Grant, LedgerEntry
 from draftline_billing.money import format_usd
+from draftline_billing.reports import statements
 
 SOURCES = {
     Grant.Source.PURCHASE.value: "Paid credit",
     Grant.Source.PROMO.value: "Promo credit",
     Grant.Source.ADMIN.value: "Credit from staff",
-    sources.DEBT: "Owed",
+    statements.DEBT: "Owed",
 }
 CREDIT_ADDED = "Credit added"
 _MOVEMENTS = {
-    sources.OPENING: "Opening balance",
+    statements.OPENING: "Opening balance",
     LedgerEntry.Kind.GRANT: CREDIT_ADDED,
     LedgerEntry.Kind.CHARGE: "Charges",
     LedgerEntry.Kind.EXPIRY: "Expired",
     LedgerEntry.Kind.REVOCATION: "Revoked",
     LedgerEntry.Kind.REFUND: "Refunded",
     LedgerEntry.Kind.DISPUTE: "Disputed",
-    sources.CLOSING: "Closing balance",
+    statements.CLOSING: "Closing balance",
 }
 ROUNDING = "Rounding to cents"
 
@@ -45,7 +45,7 @@ class Party(NamedTuple):
     tax_id: str
 
 
-class Purchase(NamedTuple):
+class TopUp(NamedTuple):
     on: date
     description: str
     credit_nanos: int
@@ -62,8 +62,8 @@ class Document:
     seller: Party
     buyer: Party
     balance: dict[str, Counter[str]]  # from the opening balance to the closing one, each by source
-    itemised: Itemised
-    purchases: list[Purchase]
+    itemised: ItemisedMonth
+    purchases: list[TopUp]
 
     @property
     def month(self) -> date:
@@ -85,7 +85,9 @@ def compose(organisation: Organisation, month: date) -> Document:
         support_email=site.support_email,
         seller=Party(site.legal_name or site.name, site.address, site.tax_id),
         buyer=buyer_now(organisation),
-        balance={_MOVEMENTS[name]: row for name, row in sources.movements(organisation.wallet_id, month).items()},
+        balance={
+            _MOVEMENTS[name]: row for name, row in statements.movements_by_source(organisation.wallet_id, month).items()
+        },
         itemised=lines.read(organisation, month),
         purchases=_purchases(organisation, month),
     )
@@ -106,11 +108,11 @@ def link_to(organisation: Organisation, page: str, argument: object) -> str:
     return links.absolute(reverse(page, args=[argument], query={current_organisation.FIELD: organisation.slug}))
 
 
-def _purchases(organisation: Organisation, month: date) -> list[Purchase]:
+def _purchases(organisation: Organisation, month: date) -> list[TopUp]:
     start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
     paid = buying.payments_of(organisation).filter(grant__created_at__gte=start, grant__created_at__lt=end)
     columns = "grant__created_at", "grant__description", "credit_nanos", "paid_nanos", "reference"
     return [
-        Purchase(at.date(), description, credit_nanos, paid_nanos, link_to(organisation, "invoice", reference))
+        TopUp(at.date(), description, credit_nanos, paid_nanos, link_to(organisation, "invoice", reference))
         for at, description, credit_nanos, paid_nanos, reference in paid.order_by("grant").values_list(*columns)
     ]

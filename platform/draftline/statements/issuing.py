@@ -17,11 +17,11 @@ from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines
 from draftline.statements.lines import to_cents
 from draftline.statements.models import Issued
-from draftline_billing import sources, statements
-from draftline_billing.journal import open_journal
+from draftline_billing.database import utc_today
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
-from draftline_billing.spending import utc_today
+from draftline_billing.reports import statements
 
 SWEEP_SECONDS = 50
 
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 def sweep() -> None:
-    if _awaits_a_seller():
+    if _seller_is_missing():
         return
     month, deadline = _last_month(), time.monotonic() + SWEEP_SECONDS
     unissued = _with_movement(month).filter(~Exists(Issued.objects.filter(organisation=OuterRef("pk"), month=month)))
@@ -51,7 +51,7 @@ def issue(organisation: Organisation, month: date) -> Issued:
         if journal.now < statements.start_of(statements.month_after(month)):
             message = f"{month:%B %Y} has not ended in UTC, so its statement has not been issued."
             raise conflict(message, code="month_open")
-    if _awaits_a_seller():
+    if _seller_is_missing():
         message = "Statements are issued once this site's staff have given its legal name and address. Ask them to."
         raise conflict(message, code="seller_unknown")
     from draftline.statements import as_pdf  # Typst is large, and few processes ever need it
@@ -79,24 +79,24 @@ def issue(organisation: Organisation, month: date) -> Issued:
 
 def catch_up(organisation: Organisation) -> None:
     """Issue every month that has ended with movement, and that the jobs have missed."""
-    if not _awaits_a_seller():
+    if not _seller_is_missing():
         for month in statements.months(organisation.wallet_id)[1:]:
             if _with_movement(month).filter(pk=organisation.pk).exists():
                 issue(organisation, month)
 
 
-def shown(organisation: Organisation, month: date) -> tuple[document.Party, lines.Itemised]:
+def shown(organisation: Organisation, month: date) -> tuple[document.Party, lines.ItemisedMonth]:
     """A month's buyer, credit and charges: as they were issued, or else as they would be now."""
     if (content := organisation.statements.filter(month=month).values_list("csv", flat=True).first()) is None:
         return document.buyer_now(organisation), lines.read(organisation, month)
     buyer, charges, added = as_csv.read(bytes(content))
     # The file has credit that paid a debt under no source.
-    debt_paid = statements.debt_paid(organisation.wallet_id, month) if added[sources.DEBT] else {}
+    debt_paid = statements.debt_paid(organisation.wallet_id, month) if added[statements.DEBT] else {}
     statement = statements.as_stored(organisation.wallet_id, month)
     credits = {source: added[source] + debt_paid.get(source, 0) for source in statement.credits_by_source}
     if credits != statement.credits_by_source:  # it was issued while refunded requests were credit from staff
         statement = replace(statement, credits_by_source=credits, request_refunds_by_source=dict.fromkeys(credits, 0))
-    return buyer, lines.Itemised(statement, charges)
+    return buyer, lines.ItemisedMonth(statement, charges)
 
 
 def download(organisation: Organisation, month: date, form: str) -> HttpResponse:
@@ -105,7 +105,7 @@ def download(organisation: Organisation, month: date, form: str) -> HttpResponse
     return HttpResponse(file.content, content_type=file.content_type, headers=headers)
 
 
-def _awaits_a_seller() -> bool:
+def _seller_is_missing() -> bool:
     """What a statement lacks, it lacks for good."""
     return bool(settings.PRODUCTION) and not profile.read().names_a_seller
 

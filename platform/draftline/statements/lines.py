@@ -9,13 +9,14 @@ from typing import Any
 from django.db.models import Sum
 
 from draftline.accounts.models import Organisation
-from draftline.usage import itemising
+from draftline.usage import rollups
 from draftline.usage.settling import CHARGED_OUTCOMES
-from draftline_billing import statements, wallets
 from draftline_billing.database import snapshot
+from draftline_billing.ledger import wallets
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import NANOS_PER_CENT
 from draftline_billing.prices import TOKENS_PER_PRICE
+from draftline_billing.reports import statements
 
 KINDS = ("input", "cached input", "output")
 WRITTEN_OFF = "Written off, and not charged"
@@ -42,8 +43,8 @@ class Line:
 
 
 @dataclass(frozen=True, slots=True)
-class Itemised:
-    statement: statements.Statement
+class ItemisedMonth:
+    statement: statements.LedgerMonth
     lines: Sequence[Line]
 
     @property
@@ -56,7 +57,7 @@ class Itemised:
         return to_cents(self.charges_nanos) - sum(line.rounded_nanos for line in self.lines)
 
 
-def read(organisation: Organisation, month: date) -> Itemised:
+def read(organisation: Organisation, month: date) -> ItemisedMonth:
     wallets.read(organisation.wallet_id)  # applies due expiries
     with snapshot():
         statement, parts = statements.as_stored(organisation.wallet_id, month), list(_parts(organisation, month))
@@ -78,10 +79,10 @@ def read(organisation: Organisation, month: date) -> Itemised:
         ROUNDED_DOWN: cost_nanos + written_off_nanos - sum(line.nanos for line in lines),
         NOT_ITEMISED: -statement.others_by_kind[LedgerEntry.Kind.CHARGE] - cost_nanos,
     }
-    return Itemised(statement, [*lines, *(Line(nanos, what) for what, nanos in adjustments.items() if nanos)])
+    return ItemisedMonth(statement, [*lines, *(Line(nanos, what) for what, nanos in adjustments.items() if nanos)])
 
 
-def over_all_keys(itemised: Itemised) -> Itemised:
+def over_all_keys(itemised: ItemisedMonth) -> ItemisedMonth:
     """For an organisation with too many lines to read."""
     nanos, tokens = Counter[tuple[str, str, int]](), Counter[tuple[str, str, int]]()
     for line in itemised.lines:
@@ -92,7 +93,7 @@ def over_all_keys(itemised: Itemised) -> Itemised:
         Line(nanos[model, kind, price], "", None, "All keys", model, kind, count, price)
         for (model, kind, price), count in sorted(tokens.items())
     ]
-    return Itemised(itemised.statement, [*merged, *(line for line in itemised.lines if not line.tokens)])
+    return ItemisedMonth(itemised.statement, [*merged, *(line for line in itemised.lines if not line.tokens)])
 
 
 def to_cents(nanos: int) -> int:
@@ -102,9 +103,9 @@ def to_cents(nanos: int) -> int:
 
 
 def _parts(organisation: Organisation, month: date) -> Iterator[dict[str, Any]]:
-    asked = {f"sum_{name}": Sum(name) for name in itemising.CHARGE_SUMS}
+    asked = {f"sum_{name}": Sum(name) for name in rollups.CHARGE_SUMS}
     start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
-    yield from organisation.monthly_charges.filter(month=month).values(*itemising.PRICED_BY).annotate(**asked)
+    yield from organisation.monthly_charges.filter(month=month).values(*rollups.PRICED_BY).annotate(**asked)
     receipts = organisation.receipts.filter(rolled_up=False)
     charged = receipts.filter(settled_at__gte=start, settled_at__lt=end, outcome__in=CHARGED_OUTCOMES)
-    yield from charged.values(*itemising.PRICED_BY).annotate(**asked)
+    yield from charged.values(*rollups.PRICED_BY).annotate(**asked)

@@ -12,9 +12,9 @@ from draftline.outbox import notices, sending
 from draftline.statements import details
 from draftline.teams import members
 from draftline.tuning import consent
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 from draftline_billing.money import format_usd
-from draftline_billing.payments import auto_top_up, cancelling, cards
+from draftline_billing.payments import auto_top_up, cards, checkout
 
 
 def close_organisation(by: Membership) -> None:
@@ -64,7 +64,7 @@ def _close(by: Membership) -> None:
 
 def _cancel_checkouts(organisation: Organisation) -> None:
     """It calls Stripe, so it comes before the transaction."""
-    if paid := cancelling.cancel_checkouts(organisation.wallet_id):
+    if paid := checkout.cancel_open(organisation.wallet_id):
         amount = format_usd(sum(payment.credit_nanos for payment in paid))
         message = f"A top-up of {amount} has just reached {organisation.name}. Nothing was closed, in case you want it."
         raise DraftlineError(message, status=409)
@@ -75,7 +75,7 @@ def _check_nothing_is_open(organisation: Organisation) -> None:
     suspension.check(organisation.suspended_for)
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
         raise DraftlineError(f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first.", status=409)
-    if cancelling.under_way(organisation.wallet_id).exists():
+    if checkout.payments_under_way(organisation.wallet_id).exists():
         message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
         raise DraftlineError(message, status=409)
 

@@ -50,7 +50,7 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
 
 def _keys(organisation: Organisation) -> Iterator[bytes]:
     columns = "id", "name", "hint", "created_at", "expires_at", "revoked_at", *Rates._fields
-    names = model_names.present()
+    names = model_names.current()
     for *row, allowed in in_batches(organisation.keys.all(), *columns, "allowed_models"):
         shown = key_limits.models_of(ApiKey(allowed_models=allowed), names)
         yield _line("key", {**dict(zip(columns, row, strict=True)), "allowed_models": list(shown)})

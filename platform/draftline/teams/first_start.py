@@ -3,10 +3,10 @@
 from draftline.accounts.models import User
 from draftline.promos import campaigns
 from draftline.teams import users
-from draftline_billing import promos
 from draftline_billing.database import database_now, exclusive_transaction
 from draftline_billing.models import PromoCode
 from draftline_billing.money import parse_usd
+from draftline_billing.promos import promo_codes
 
 ADMIN_EMAIL = "admin@localhost"
 WELCOME_PREFIX = "WELCOME"
@@ -29,6 +29,6 @@ def ensure_welcome_code() -> PromoCode | None:
         shared = PromoCode.objects.filter(campaign__single_use=False)
         promo = shared.filter(code__regex=rf"^{WELCOME_PREFIX}-[A-Z2-9]{{10}}$").order_by("pk").first()
         if promo is None:
-            code = promos.random_code(WELCOME_PREFIX)
+            code = promo_codes.random_code(WELCOME_PREFIX)
             promo = campaigns.create_promo(code, WELCOME_NANOS, None, max_redemptions=WELCOME_REDEMPTIONS)
-    return None if promos.why_closed(promo, database_now()) else promo
+    return None if promo_codes.why_closed(promo, database_now()) else promo

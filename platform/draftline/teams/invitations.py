@@ -28,13 +28,13 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
-class Made:
+class InvitationLink:
     invitation: Invitation
     link: str  # shown once
 
 
 @transaction.atomic
-def create(by: Membership, email: str, role: str, site: str) -> Made:
+def create(by: Membership, email: str, role: str, site: str) -> InvitationLink:
     """It replaces any earlier one to the same address."""
     organisation, email, now = (
         roles.locked(by, Ability.OWN).organisation,
@@ -61,10 +61,10 @@ def create(by: Membership, email: str, role: str, site: str) -> Made:
     }
     invitation, _ = organisation.invitations.update_or_create(email=email, defaults=terms)
     audit_log.record(by.user, "member.invited", organisation, email=email, role=role)
-    return Made(invitation, site + reverse("invitation", args=[token]))
+    return InvitationLink(invitation, site + reverse("invitation", args=[token]))
 
 
-def send(made: Made) -> bool:
+def send(made: InvitationLink) -> bool:
     """Whether it was mailed. Call it outside a transaction."""
     if not settings.MAIL_ENABLED:
         return False
@@ -97,11 +97,11 @@ def find(token: str) -> Invitation | None:
     return _open().filter(token_hash=token_hash).first()
 
 
-def waiting_for(user: User) -> list[Made]:
+def waiting_for(user: User) -> list[InvitationLink]:
     """Those to a person's verified addresses. The mailed link is not stored, so each gets a signed one."""
     addresses = EmailAddress.objects.filter(user=user, verified=True).values("email")
     theirs = _open().filter(email__in=addresses).exclude(organisation__memberships__user=user).order_by("pk")
-    return [Made(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]
+    return [InvitationLink(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]
 
 
 def _open() -> QuerySet[Invitation]:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import zip_longest
 from typing import Any
 
@@ -12,28 +12,30 @@ from django.db.models.functions import Concat, Substr, Trunc, TruncMonth
 
 from draftline.accounts.models import Organisation
 from draftline.usage import retention, totals
-from draftline.usage.models import Rollup
-from draftline_billing import statements
-from draftline_billing.audit import check_wallet
-from draftline_billing.database import snapshot, total
-from draftline_billing.holds import CHARGE_KEY_PREFIX
+from draftline.usage.models import AuditRun, Rollup
+from draftline_billing.database import database_now, exclusive_transaction, snapshot, total
+from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import LedgerEntry, Wallet
 from draftline_billing.money import format_usd
-from draftline_billing.payments.audit import check_payments
+from draftline_billing.reports import statements
+from draftline_billing.reports.audit import check_payments, check_wallet
 
 MAX_FAULTS = 1000
 # Floats summed in two orders need not agree to the last bit.
 _EXACT_SUMS = [name for name in totals.SUMS if name != "decode_ms"]
+RUN_EVERY = timedelta(days=1)
+_ABANDONED_AFTER = timedelta(hours=1)  # its process has died
+_KEPT_FOR = timedelta(days=90)
 
 
 @dataclass
-class Findings:
+class AuditResult:
     wallets: int = 0
     faults: list[str] = field(default_factory=list)
 
 
-def run() -> Findings:
-    findings = Findings()
+def check_books() -> AuditResult:
+    findings = AuditResult()
     last_id = 0
     while len(findings.faults) < MAX_FAULTS:
         with snapshot():
@@ -130,3 +132,38 @@ def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
 
 def _rows(rows: QuerySet[Any, Any], *columns: str) -> Iterator[tuple[Any, ...]]:
     return rows.values_list(*columns).iterator()
+
+
+def latest_run() -> AuditRun | None:
+    return AuditRun.objects.exclude(ended_at=None).order_by("ended_at").last()
+
+
+def pending_run() -> AuditRun | None:
+    return AuditRun.objects.filter(ended_at=None).first()
+
+
+def request_run() -> AuditRun:
+    with exclusive_transaction("audits"):
+        return pending_run() or AuditRun.objects.create(asked_at=database_now())
+
+
+def run_if_due() -> None:
+    now, last = database_now(), latest_run()
+    run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
+    if run is None or (run.started_at and run.started_at > now - _ABANDONED_AFTER):
+        return
+    # Of two processes that found it, only one finds it unchanged.
+    if AuditRun.objects.filter(pk=run.pk, started_at=run.started_at).update(started_at=now):
+        record(check_books(), now, run)
+
+
+def record(findings: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
+    run = run or AuditRun(asked_at=started_at)
+    run.started_at, run.ended_at, run.wallets, run.faults = (
+        started_at,
+        database_now(),
+        findings.wallets,
+        findings.faults,
+    )
+    run.save()
+    AuditRun.objects.filter(ended_at__lt=started_at - _KEPT_FOR).delete()

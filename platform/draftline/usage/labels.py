@@ -26,7 +26,7 @@ def tag_in(header: str) -> str:
     return tag if len(tag) <= LONGEST["tag"] and tag.isprintable() else OTHER
 
 
-class Namer:
+class LabelLimiter:
     """A month's first values keep their names."""
 
     def __init__(self) -> None:

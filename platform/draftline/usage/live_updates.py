@@ -20,7 +20,7 @@ _QUERY = """
 """
 
 
-def of(organisation_ids: Collection[int]) -> dict[int, str]:
+def fingerprints(organisation_ids: Collection[int]) -> dict[int, str]:
     """Hashed, so that a ticket tells its holder only that something happened."""
     return {
         row[0]: salted_hmac(_SALT, repr(row), algorithm="sha256").hexdigest()[:16]

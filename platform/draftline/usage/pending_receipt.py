@@ -6,7 +6,7 @@ import msgspec
 
 from draftline.core.errors import DraftlineError
 from draftline.usage.models import Receipt
-from draftline.usage.settling import Facts
+from draftline.usage.settling import ReceiptFields
 from draftline_billing.prices import Tokens
 
 
@@ -68,7 +68,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
         self.outcome = Receipt.Outcome.FAILED if error.status >= 500 else Receipt.Outcome.REFUSED
         self.error_code, self.finish_reason = error.code, ""
 
-    def facts(self) -> Facts:
+    def facts(self) -> ReceiptFields:
         facts = msgspec.structs.asdict(self)
         del facts["is_input_final"]
         return facts

@@ -16,7 +16,7 @@ KEPT = 100  # of each organisation's, the latest
 _PERIODS = (Rollup.Period.MINUTE, Rollup.Period.HOUR)
 
 
-class Cell(NamedTuple):
+class RefusalGroup(NamedTuple):
     starts_at: datetime
     organisation_id: int
     key_id: int
@@ -24,7 +24,7 @@ class Cell(NamedTuple):
     model: str
 
 
-def store(latest: Sequence[Refusal], counts: Mapping[Cell, int]) -> None:
+def store(latest: Sequence[Refusal], counts: Mapping[RefusalGroup, int]) -> None:
     """`counts` are by the minute, and include the refusals that are not among the `latest`. Safe to repeat."""
     additions: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     moment = connection.ops.adapt_datetimefield_value
@@ -35,7 +35,7 @@ def store(latest: Sequence[Refusal], counts: Mapping[Cell, int]) -> None:
         if Refusal.objects.filter(request_id=latest[-1].request_id).exists():
             return
         # In one order, so that two gateways cannot each hold a row that the other waits for.
-        add_to_rows(RefusalCount, ("period", *Cell._fields), ("count",), dict(sorted(additions.items())))
+        add_to_rows(RefusalCount, ("period", *RefusalGroup._fields), ("count",), dict(sorted(additions.items())))
         for refusal in latest:
             refusal.pk = None  # an attempt that was rolled back may have given it one
         Refusal.objects.bulk_create(latest)

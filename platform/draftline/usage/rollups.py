@@ -1,19 +1,25 @@
 """Adds receipts to the roll-ups. It is safe to run twice at once, late or not at all."""
 
-from collections import defaultdict
-from datetime import datetime
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import UTC, datetime
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Q
 
-from draftline.usage import itemising, totals
-from draftline.usage.models import Receipt, Rollup
+from draftline.usage import labels, totals
+from draftline.usage.models import Attribution, MonthlyCharge, Receipt, Rollup
+from draftline.usage.settling import CHARGED_OUTCOMES
 from draftline.usage.totals import Totals
-from draftline_billing.database import exclusive_transaction, update_rows
+from draftline_billing.database import add_to_rows, exclusive_transaction, update_rows
 
 # Small enough that settling on SQLite never waits long for the write lock.
 BATCH_RECEIPTS = 500
+PRICED_BY = ("key_id", "model", "input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
+ATTRIBUTED_SUMS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_nanos")
+CHARGE_SUMS = (*ATTRIBUTED_SUMS, "written_off_nanos")
+_ATTRIBUTED_BY = ("organisation_id", "period", "starts_on", "key_id", "model_id", "model", "user", "tag")
 
 
 class _Cell(NamedTuple):
@@ -53,7 +59,7 @@ def _roll_up_batch() -> int:
             starts_at = totals.period_start(cell.starts_at, period)
             totals.add(additions[cell._replace(period=period, starts_at=starts_at)], addition)
         _add_to_rollups(additions)
-        itemising.add(receipts)
+        itemise(receipts)
         Receipt.objects.filter(pk__in=[receipt.pk for receipt in receipts]).update(rolled_up=True)
     return len(receipts)
 
@@ -74,3 +80,21 @@ def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:
         totals.add(rollups[-1], addition)
     update_rows([rollup for rollup in rollups if rollup.pk], totals.SUMS + totals.HISTOGRAMS)
     Rollup.objects.bulk_create(rollup for rollup in rollups if not rollup.pk)
+
+
+def itemise(receipts: Sequence[Receipt]) -> None:
+    """The caller holds the roll-ups' lock, and marks them as rolled up in the same transaction."""
+    charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    namer = labels.LabelLimiter()
+    for receipt in receipts:
+        whose, day = receipt.organisation_id, receipt.settled_at.astimezone(UTC).date()
+        month, sums = day.replace(day=1), {name: getattr(receipt, name) for name in CHARGE_SUMS} | {"requests": 1}
+        if receipt.outcome in CHARGED_OUTCOMES:
+            charges[whose, month, *(getattr(receipt, name) for name in PRICED_BY)].update(sums)
+        user, tag = (namer.name(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
+        for period, starts_on in (("day", day), ("month", month)):
+            shares[whose, period, starts_on, receipt.key_id, receipt.model_id, receipt.model, user, tag].update(sums)
+    add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
+    add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *ATTRIBUTED_SUMS), shares)
+    namer.save()

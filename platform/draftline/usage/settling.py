@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 from draftline.usage.models import Receipt
-from draftline_billing import holds, wallets
 from draftline_billing.database import insert_rows
-from draftline_billing.journal import Journal, open_journal
+from draftline_billing.ledger import holds, wallets
+from draftline_billing.ledger.journal import Journal, open_journal
 from draftline_billing.models import Hold
 
 SWEEP_HOLDS = 500
 CHARGED_OUTCOMES = (Receipt.Outcome.COMPLETED, Receipt.Outcome.HUNG_UP)
 
 # The fields of a receipt that its request knows, as JSON. A hold carries them too, in case its gateway dies.
-Facts = dict[str, Any]
+ReceiptFields = dict[str, Any]
 
 
-def settle(journal: Journal, requests: Sequence[Facts]) -> list[Receipt]:
+def settle(journal: Journal, requests: Sequence[ReceiptFields]) -> list[Receipt]:
     """Settle requests whose holds the journal was opened with. Settling one again returns its first receipt."""
     closed = [facts["request_id"] for facts in requests if facts["request_id"] not in journal.holds]
     earlier = Receipt.objects.in_bulk(closed, field_name="request_id") if closed else {}
@@ -25,12 +25,12 @@ def settle(journal: Journal, requests: Sequence[Facts]) -> list[Receipt]:
     return receipts
 
 
-def failure(error_code: str) -> Facts:
+def failure(error_code: str) -> ReceiptFields:
     """What replaces a request's own account of its end, when the platform fails it after all."""
     return {"outcome": Receipt.Outcome.FAILED, "error_code": error_code, "finish_reason": "", "stopped_by": ""}
 
 
-def _settle_one(journal: Journal, facts: Facts) -> Receipt:
+def _settle_one(journal: Journal, facts: ReceiptFields) -> Receipt:
     hold = journal.holds.get(facts["request_id"])
     if hold is None or hold.lapsed:
         facts = {**facts, **failure("hold_lost")}

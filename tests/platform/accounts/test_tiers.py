@@ -8,7 +8,7 @@ from draftline.accounts.models import AuditEvent, Tier
 from draftline.core.errors import DraftlineError
 from draftline.gateway.lookups import load_caller
 from draftline.promos import campaigns, redeeming
-from draftline_billing import reversals
+from draftline_billing.ledger import grants
 from tests.support.tiers import small_tiers
 
 pytestmark = pytest.mark.postgres
@@ -36,7 +36,7 @@ def test_only_purchases_net_of_refunds_and_disputes_raise_the_tier(owner, strang
     purchase = owner.buy("45")
     assert tier_of(owner) == "Big"
     for refunded, disputed, expected in [(1, 0, "Paid"), (0, 0, "Big"), (0, 1, "Paid")]:
-        reversals.match(purchase, refunded_nanos=refunded, disputed_nanos=disputed)
+        grants.take_back(purchase, refunded_nanos=refunded, disputed_nanos=disputed)
         assert tier_of(owner) == expected
 
 
@@ -60,10 +60,10 @@ def test_an_override_replaces_one_limit_and_no_tier_means_no_limit(owner):
 
 def test_the_next_tier_is_the_nearest_that_would_raise_a_limit(owner):
     owner.buy("2")
-    assert tiers.summary_for(owner.organisation).next_tier == tiers.NextTier("Paid", 3 * USD, (100, 100_000, 200))
+    assert tiers.summary_for(owner.organisation).next_tier == tiers.TierUpgrade("Paid", 3 * USD, (100, 100_000, 200))
     tiers.save(tiers.find("Paid"), None, tokens_per_minute=1000)
     organisations.set_limits(owner.organisation, None, requests_per_minute=9, concurrent_requests=0)
-    assert tiers.summary_for(owner.organisation).next_tier == tiers.NextTier("Big", 48 * USD, (9, 200_000, 0))
+    assert tiers.summary_for(owner.organisation).next_tier == tiers.TierUpgrade("Big", 48 * USD, (9, 200_000, 0))
     organisations.set_limits(owner.organisation, None, tokens_per_minute=0)
     assert tiers.summary_for(owner.organisation).next_tier is None
 

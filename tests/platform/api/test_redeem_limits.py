@@ -74,7 +74,7 @@ def test_after_ten_wrong_codes_even_a_right_one_must_wait(owner, stranger):
 
 
 def test_one_address_is_limited_across_organisations_on_the_page_and_the_api(owner, stranger, monkeypatch):
-    monkeypatch.setattr("draftline_billing.guesses.NETWORK_GUESSES", 1)
+    monkeypatch.setattr("draftline_billing.promos.promo_codes.NETWORK_GUESSES", 1)
     owner.browser.post("/credits/", {"code": "WRONG"}, REMOTE_ADDR="2001:db8::1")
     assert redeem(stranger.program, REMOTE_ADDR="2001:db8::2").status_code == 429
     assert redeem(stranger.program, REMOTE_ADDR="2001:db8:1::2").status_code == 200

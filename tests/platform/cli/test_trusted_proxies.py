@@ -6,7 +6,7 @@ import sys
 import pytest
 import requests
 
-from draftline_billing.guesses import NETWORK_GUESSES
+from draftline_billing.promos.promo_codes import NETWORK_GUESSES
 from tests.support.commands import one_line_of, run, serving
 from tests.support.waiting import free_port
 

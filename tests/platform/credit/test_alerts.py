@@ -12,7 +12,8 @@ from draftline.credit import alerts, limits
 from draftline.keys import api_keys, key_limits
 from draftline.outbox import sending
 from draftline.outbox.models import Notice
-from draftline_billing import database, grants
+from draftline_billing import database
+from draftline_billing.ledger import grants
 from tests.support.people import person
 
 pytestmark = pytest.mark.postgres

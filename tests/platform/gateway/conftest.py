@@ -46,7 +46,7 @@ def gateway(worker, request):
     server.should_exit = True
     thread.join()
     # Whatever a test did, it must leave the books balanced and nothing held.
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
     assert not Hold.objects.exists()
 
 

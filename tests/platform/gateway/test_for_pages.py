@@ -54,7 +54,7 @@ def test_many_open_pages_share_a_query_and_learn_of_their_own_changes(gateway, o
         query = {"ticket": ticket or live_updates.ticket(owner.organisation.pk), "seen": seen}
         return requests.get(gateway.url + live_updates.PATH, query).text
 
-    [seen], queries, read = live_updates.of([owner.organisation.pk]).values(), [], live_updates.of
+    [seen], queries, read = live_updates.fingerprints([owner.organisation.pk]).values(), [], live_updates.fingerprints
     stranger.give("5")
     with monkeypatch.context() as patch:
         patch.setattr(live_updates, "of", lambda ids: queries.append(ids) or read(ids))

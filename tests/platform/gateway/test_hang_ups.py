@@ -9,7 +9,7 @@ from draftline.fleet.models import Worker
 from draftline.gateway.http_sink import STALL_SECONDS
 from draftline.gateway.services import SWEEP_SECONDS
 from draftline.usage.models import Receipt
-from draftline_billing.holds import LEASE_SECONDS
+from draftline_billing.ledger.holds import LEASE_SECONDS
 from draftline_billing.models import Hold
 from tests.support.calls import HELLO, answer, events
 from tests.support.metered_worker import MeteredWorker

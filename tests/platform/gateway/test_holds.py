@@ -12,7 +12,7 @@ from draftline.catalogue import offers
 from draftline.catalogue.models import Model
 from draftline.core.errors import DraftlineError
 from draftline.usage.models import Receipt
-from draftline_billing import budgets, grants, reversals
+from draftline_billing.ledger import budgets, grants
 from draftline_billing.models import WHOLE_WALLET, Grant, Hold
 from tests.support.calls import answer
 from tests.support.waiting import wait_until
@@ -195,7 +195,7 @@ def test_a_stream_is_paid_for_when_its_grant_is_revoked_under_it(penniless, owne
 def test_a_wallet_in_debt_makes_no_requests_until_new_credit_has_paid_it(penniless, owner):
     bought, _ = grants.add(owner.organisation.wallet_id, 10**9, "purchase", key="bought")
     answer(penniless.chat())
-    reversals.match(bought, refunded_nanos=0, disputed_nanos=10**9)
+    grants.take_back(bought, refunded_nanos=0, disputed_nanos=10**9)
     offers.offer_model("free", "main", None, input_price_nanos=0, output_price_nanos=0, context_length=8192)
     wait_until(lambda: penniless.chat(model="free").status_code == 402, "even a free model to be refused")
     assert "balance of -$0.000034" in answer(penniless.chat()).error["message"]

@@ -92,7 +92,7 @@ def serve(line, start):
 def audited(worker):
     Tier.objects.all().delete()
     yield
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
     assert not Hold.objects.exists()
 
 

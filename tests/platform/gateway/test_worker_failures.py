@@ -6,7 +6,7 @@ import pytest
 
 from draftline.fleet.models import Pool, Worker
 from draftline.usage.models import Receipt
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger.journal import open_journal
 from tests.support.calls import HELLO, answer, events
 from tests.support.scripted_answers import event
 from tests.support.waiting import wait_until

@@ -21,7 +21,7 @@ def shop(transactional_db, owner, stand_in, settings):
     settings.STRIPE_SECRET_KEY, settings.STRIPE_WEBHOOK_SECRETS = SECRET_KEY, ["whsec_older", WEBHOOK_SECRET]
     settings.STRIPE_API_URL = stand_in.url
     yield Shop(owner, stand_in)
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
 
 
 @pytest.fixture(params=["twice", "out of order", "never"])

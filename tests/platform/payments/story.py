@@ -11,7 +11,7 @@ from draftline.credit import alerts
 from draftline.outbox.models import Notice
 from draftline.payments import buying
 from draftline.usage import audit
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 from draftline_billing.money import NANOS_PER_CENT, format_usd, parse_usd
 from draftline_billing.payments import auto_top_up, charging, stripe_api, sweep
 from draftline_billing.payments.models import Bookmark, CardSetup, Payment
@@ -76,7 +76,7 @@ class Story:
             for orders in (Payment.objects, CardSetup.objects):
                 orders.exclude(check_at=None).update(check_at=timezone.now())
             sweep.check_what_is_due()
-        if faults := audit.run().faults:
+        if faults := audit.check_books().faults:
             raise SystemExit(f"FAILED: the books do not balance: {faults}")
         print(f"ok: {what}", flush=True)
 

@@ -95,6 +95,6 @@ def test_the_audit_catches_a_payment_that_disagrees_with_its_credit(shop, corrup
     shop.hear()
     with transaction.atomic():
         Payment.objects.update(**corruption)
-        [fault] = audit.run().faults
+        [fault] = audit.check_books().faults
         transaction.set_rollback(True)
     assert "does not agree" in fault

@@ -12,12 +12,13 @@ from draftline.credit import adjustments
 from draftline.ops.doctor import payments as doctor
 from draftline.ops.doctor.findings import Broken, Noted
 from draftline.teams import closing
-from draftline_billing import holds, position, purchases, statements, wallets
+from draftline_billing.database import utc_today
 from draftline_billing.errors import BillingError
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import holds, purchases, wallets
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.payments import sweep
 from draftline_billing.payments.models import Payment
-from draftline_billing.spending import utc_today
+from draftline_billing.reports import balance_sheet, statements
 from tests.support.stripe_stand_in.server import LEAST_READS_A_MONTH, READS_A_TRANSACTION, SECRET_KEY
 from tests.web.reading import text
 
@@ -144,5 +145,5 @@ def test_debt_from_play_money_is_void_once_the_key_is_live_and_real_debt_is_not(
         assert shop.ledger()[-1] == ("revocation", "$14.00")
     buy_spend_and_refund(3)
     assert shop.ledger()[3:5] == [("revocation", "$14.00"), ("grant", "$20.00")]
-    assert (shop.balance(), position.read().spent.total()) == ("-$3.00", 17 * 10**9)
+    assert (shop.balance(), balance_sheet.read().spent.total()) == ("-$3.00", 17 * 10**9)
     assert statements.read(shop.owner.organisation.wallet_id, utc_today().replace(day=1)).closing_nanos == -3 * 10**9

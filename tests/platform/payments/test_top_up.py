@@ -47,7 +47,7 @@ def test_a_fetch_that_was_overtaken_is_not_applied(shop):
             at_once(shop.hear)  # which also shows that the slow fetch holds no lock
 
     shop.stand_in.before_answering = overtake
-    sync.match(Payment.objects.get())
+    sync.reconcile(Payment.objects.get())
     assert shop.ledger() == [("grant", "$20.00"), ("refund", "-$5.00")]
 
 

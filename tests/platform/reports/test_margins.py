@@ -6,7 +6,7 @@ from draftline.credit import adjustments
 from draftline.fleet.models import Uptime
 from draftline.fleet.pools import pools
 from draftline.reports import margins
-from draftline.reports.margins import Margin
+from draftline.reports.margins import Earnings
 from draftline.usage import rollups
 from draftline.usage.models import Receipt
 
@@ -38,7 +38,7 @@ def test_a_pools_margin_is_its_charges_less_its_gpus_whether_or_not_they_are_rol
         Uptime.objects.create(day=DAY, pool="main", url=url, gpu_seconds=2700, cost_nanos=45_000)
     before = of_the_day()
     [main] = before.pools
-    assert main == Margin(
+    assert main == Earnings(
         "main", 400_000, written_off_nanos=200_000, tokens=450, gpu_seconds=5400, gpu_cost_nanos=90_000
     )
     assert (main.gpu_hours, main.margin_nanos, main.margin_share) == (1.5, 310_000, 0.775)
@@ -53,7 +53,7 @@ def test_a_refunded_request_is_no_revenue_of_its_day(spend):
     for receipt in Receipt.objects.order_by("pk")[1:]:
         adjustments.refund(receipt, None, reason="Sorry")
     for _ in range(2):
-        assert of_the_day().pools == [Margin("main", 200_000, tokens=300)]
+        assert of_the_day().pools == [Earnings("main", 200_000, tokens=300)]
         rollups.roll_up()
 
 

@@ -77,12 +77,12 @@ def test_where_only_whole_days_are_kept_each_counts_once_for_the_nearest(owner):
 
 def test_a_day_in_berlin_takes_three_roll_ups():
     start = datetime(2026, 1, 5, 23, tzinfo=UTC)
-    assert sorted(sign for _, sign in reports_sums.between(start, start + timedelta(days=1))) == [-1, 1, 1]
+    assert sorted(sign for _, sign in reports_sums.ranges_between(start, start + timedelta(days=1))) == [-1, 1, 1]
 
 
 def test_a_quarter_in_kolkata_takes_three_runs_a_day_and_five_in_all():
     edges = [datetime(2026, 1, 5, 18, 30, tzinfo=UTC) + timedelta(days=n) for n in range(91)]
     signs = Counter()
     for day in pairwise(edges):
-        signs.update(dict(reports_sums.between(*day)))
-    assert (len(signs), len(reports_sums.joined(signs))) == (3 * 90 + 2, 5)
+        signs.update(dict(reports_sums.ranges_between(*day)))
+    assert (len(signs), len(reports_sums.merge_ranges(signs))) == (3 * 90 + 2, 5)

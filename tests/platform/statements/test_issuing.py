@@ -18,9 +18,9 @@ from draftline.site import profile
 from draftline.statements import as_pdf, details, issuing, lines, typesetting
 from draftline.statements.models import Issued
 from draftline.teams import closing
-from draftline.usage import audit, itemising, retention, rollups
+from draftline.usage import audit, retention, rollups
 from draftline.usage.models import MonthlyCharge, Receipt
-from draftline_billing import grants, reversals
+from draftline_billing.ledger import grants
 from draftline_billing.models import Grant
 from draftline_billing.money import to_usd
 from tests.support.past import LAST_MONTH, THIS_MONTH, on_day
@@ -96,16 +96,16 @@ def test_it_never_changes_and_outlives_the_receipts(owner, spent, settings):
     for change in (lambda: Issued.objects.update(number="1"), Issued.objects.all().delete):
         with pytest.raises(IntegrityError, match="never changes"), transaction.atomic():
             change()
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
     assert owner.browser.get(f"/api/v1/statements/{THIS_MONTH:%Y-%m}.pdf").json()["error"]["code"] == "month_open"
 
 
 def test_receipts_that_were_deleted_before_they_were_itemised_get_a_line(owner, spent):
     rollups.roll_up()
     MonthlyCharge.objects.all().delete()
-    assert [fault.split(": ")[1][:12] for fault in audit.run().faults] == ["the lines of"] * 2
+    assert [fault.split(": ")[1][:12] for fault in audit.check_books().faults] == ["the lines of"] * 2
     (gone := Receipt.objects.filter(cost_nanos__gt=0).first()).delete()
-    itemising.add(list(Receipt.objects.all()))
+    rollups.itemise(list(Receipt.objects.all()))
     *_, last = after = lines.read(owner.organisation, MONTH).lines
     assert (last.description, last.nanos) == (lines.NOT_ITEMISED, gone.cost_nanos)
     assert to_usd(sum(line.nanos for line in after)) == spent
@@ -123,7 +123,7 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
         spend(1)
     with on_day(9):
         spend(7)  # the promo, and then some of what was bought
-        reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+        grants.take_back(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
     owner.give("30")
     spend(4)
     rows = section(file_of(owner, "csv"), "balance_by_source")
@@ -148,7 +148,7 @@ def test_a_refund_takes_paid_credit_before_promo_credit(owner):
         owner.spend(prompt_tokens=10**7, completion_tokens=0)
         owner.buy("20")
         redeeming.redeem(owner.organisation, "HELLO", None)
-        reversals.match(bought, refunded_nanos=10**9, disputed_nanos=0)
+        grants.take_back(bought, refunded_nanos=10**9, disputed_nanos=0)
     rows = section(file_of(owner, "csv"), "balance_by_source")
     assert [(row["source"], Decimal(row["amount"])) for row in rows if row["description"] == "Refunded"] == [
         ("Paid credit", -1)
@@ -159,7 +159,7 @@ def test_a_month_that_ends_owing_says_so(owner):
     with on_day(1):
         bought = owner.buy("20")
         owner.spend(prompt_tokens=14 * 10**6, completion_tokens=0)
-        reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+        grants.take_back(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
     page = text(owner.browser.get(f"/statements/{NAME}/"))
     for said in (pdf_text(file_of(owner, "pdf")), Notice.objects.get().body, page):
         assert "$14.00 is owed" in said and "nothing is due" not in said
@@ -188,7 +188,7 @@ def test_credit_keeps_the_source_that_it_was_issued_under(owner):
     with on_day(2):
         bought, _ = grants.add(wallet_id, 200_000, "purchase", key="bought")
         owner.spend()
-        reversals.match(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
+        grants.take_back(bought, refunded_nanos=bought.amount_nanos, disputed_nanos=0)
         grants.add(wallet_id, 5 * 10**9, "promo", key="pays the debt")
         refund, _ = grants.add(wallet_id, 10**9, "admin", key="refund")
     before = shown()

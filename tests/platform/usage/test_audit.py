@@ -48,13 +48,13 @@ def busy(owner, stranger):
 
 
 def test_sound_books_pass(busy):
-    assert audit.run() == audit.Findings(wallets=2, faults=[])
+    assert audit.check_books() == audit.AuditResult(wallets=2, faults=[])
 
 
 @pytest.mark.parametrize("fault", CORRUPTIONS)
 def test_each_kind_of_corruption_is_caught_and_named(busy, fault):
     with unguarded_ledger():
         CORRUPTIONS[fault](busy.wallet)
-    faults = audit.run().faults
+    faults = audit.check_books().faults
     assert any(fault in found for found in faults), faults
     assert all(found.startswith(f"{busy.slug}: ") for found in faults)

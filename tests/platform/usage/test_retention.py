@@ -30,20 +30,20 @@ def test_old_receipts_go_while_the_ledger_and_the_days_stay(recent, settings):
     retention.delete_old_usage()
     assert list(Receipt.objects.all()) == [recent]
     assert sorted(Rollup.objects.values_list("period", flat=True)) == ["day", "day", "day", "hour", "minute"]
-    assert (LedgerEntry.objects.count(), audit.run().faults) == (5, [])
+    assert (LedgerEntry.objects.count(), audit.check_books().faults) == (5, [])
 
     settings.RETENTION_DAYS = 400
     retention.delete_old_usage()
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
 
 
 def test_a_receipt_stays_until_it_has_been_rolled_up(recent):
     retention.delete_old_usage()
-    assert (Receipt.objects.count(), audit.run().faults) == (4, [])
+    assert (Receipt.objects.count(), audit.check_books().faults) == (4, [])
 
 
 def test_the_audit_still_checks_the_cost_of_days_whose_receipts_are_gone(recent):
     rollups.roll_up()
     retention.delete_old_usage()
     Rollup.objects.filter(starts_at__lt=retention.kept_from()).update(cost_nanos=F("cost_nanos") + 1)
-    assert "but usage sums to" in audit.run().faults[0]
+    assert "but usage sums to" in audit.check_books().faults[0]

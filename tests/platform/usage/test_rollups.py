@@ -8,8 +8,8 @@ from django.utils import timezone
 from draftline.reports import over_time
 from draftline.usage import audit, histograms, rollups, settling
 from draftline.usage.models import Receipt, Rollup
-from draftline_billing import holds
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import holds
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Hold
 
 pytestmark = pytest.mark.postgres
@@ -67,7 +67,7 @@ def test_roll_ups_that_run_at_once_add_each_receipt_once(transactional_db, owner
         owner.spend()
     with ThreadPoolExecutor(4) as threads:
         assert sum(threads.map(roll_up, range(4))) == 30
-    assert audit.run().faults == []
+    assert audit.check_books().faults == []
 
 
 def test_a_quantile_is_within_five_percent():

@@ -11,8 +11,8 @@ from draftline.fleet.workers import adding
 from draftline.promos import campaigns
 from draftline.site import policies
 from draftline.usage.models import Receipt
-from draftline_billing import holds
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import holds
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import LedgerEntry
 from draftline_billing.payments.models import Customer, Event, Payment
 from tests.support.people import person

@@ -2,9 +2,9 @@ import pytest
 
 from draftline.accounts.models import AuditEvent
 from draftline.promos import campaigns, redeeming
-from draftline_billing.campaigns import Terms
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import parse_usd
+from draftline_billing.promos.campaigns import Terms
 from tests.support.people import person
 from tests.web.reading import submit, text
 

@@ -7,11 +7,12 @@ from django.http import HttpRequest
 
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
-from draftline_billing import campaign_results, request_refunds
-from draftline_billing.holds import CHARGE_KEY_PREFIX
+from draftline_billing.ledger import charges
+from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import Campaign, Grant, Hold, LedgerEntry, PromoCode
 from draftline_billing.money import format_usd
 from draftline_billing.payments.models import Event, Payment
+from draftline_billing.promos import outcomes
 from draftline_web.admin.base import ReadOnlyAdmin, of_organisation_named, usd_column
 
 
@@ -151,7 +152,7 @@ class ReceiptAdmin(ReadOnlyAdmin):
         return of_organisation_named(queryset, "organisation", search_term), False
 
     def refunded(self, receipt: Receipt) -> str:
-        return format_usd(receipt.cost_nanos if request_refunds.refunded([receipt.request_id]) else 0)
+        return format_usd(receipt.cost_nanos if charges.refunded([receipt.request_id]) else 0)
 
 
 @admin.register(Campaign)
@@ -198,13 +199,13 @@ class PromoCodeAdmin(ReadOnlyAdmin):
 
 def _attach_results(shown: list[Campaign]) -> None:
     """Work out a whole page's results at once."""
-    results = campaign_results.of([campaign.pk for campaign in shown])
+    results = outcomes.by_campaign([campaign.pk for campaign in shown])
     for campaign in shown:
         vars(campaign)["results"] = results[campaign.pk]
 
 
-def _results(campaign: Campaign) -> campaign_results.Results:
+def _results(campaign: Campaign) -> outcomes.CampaignOutcome:
     if "results" not in vars(campaign):
         _attach_results([campaign])
-    results: campaign_results.Results = vars(campaign)["results"]
+    results: outcomes.CampaignOutcome = vars(campaign)["results"]
     return results

@@ -10,7 +10,7 @@ from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
 from draftline.usage import live_updates
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 
 
 @dataclass
@@ -51,7 +51,7 @@ def viewer_of(request: HttpRequest) -> Viewer | None:
             member = current_organisation.current(request, memberships)
         except DraftlineError as error:
             member, refusal = memberships[0], error
-        [version] = live_updates.of([member.organisation_id]).values()
+        [version] = live_updates.fingerprints([member.organisation_id]).values()
         vars(request)["viewer"] = Viewer(user, member, memberships, version, refusal)
     viewer: Viewer = vars(request)["viewer"]
     return viewer

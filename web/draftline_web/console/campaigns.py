@@ -13,9 +13,9 @@ from draftline.credit import adjustments
 from draftline.credit.adjustments import REVOKE
 from draftline.promos import campaigns, sign_up_codes
 from draftline.promos.campaigns import ADD_CAMPAIGN
-from draftline_billing import campaign_results, clusters, promos
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import format_usd
+from draftline_billing.promos import clusters, outcomes, promo_codes
 from draftline_web.common.forms import form_page, refusals_beside
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, staff_page
@@ -31,7 +31,7 @@ class CampaignForm(OnceActionForm):
 @staff_page("campaigns/", "campaigns", "billing.view_campaign", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     listed = page_of(_with_codes_left(), request)
-    results = campaign_results.of([each.pk for each in listed.rows])
+    results = outcomes.by_campaign([each.pk for each in listed.rows])
     rows = [(each, results[each.pk], _state(each)) for each in listed.rows]
     return render(request, "draftline/console/campaigns.html", {"listed": listed, "rows": rows})
 
@@ -39,7 +39,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
 @staff_page("campaigns/new/", "new_campaign", ADD_CAMPAIGN.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
     form, back = CampaignForm(ADD_CAMPAIGN, request), reverse("console:campaigns")
-    form.fields["code"].initial = promos.random_code("PROMO")
+    form.fields["code"].initial = promo_codes.random_code("PROMO")
     if form.save(staff):
         return redirect("console:campaign", form.result.pk) if form.result else redirect(back)
     return form_page(request, form, title="New campaign", button="Create campaign", back=back)
@@ -53,7 +53,7 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     context = {
         "campaign": campaign,
         "state": _state(campaign),
-        "results": campaign_results.of([pk])[pk],
+        "results": outcomes.by_campaign([pk])[pk],
         "link": code and f"{links.site(request)}/signup?{sign_up_codes.PARAMETER}={code}",
         "redemptions": page_of(campaign.redemptions.select_related("wallet__organisation", "grant"), request),
     }
@@ -69,7 +69,7 @@ def switch(request: HttpRequest, staff: User, pk: int, enabled: bool) -> HttpRes
 
 @staff_page("campaigns/<int:pk>/code/", "switch_code", "billing.change_promocode", ACT)
 def switch_code(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    code, enabled = promos.normalise(request.POST.get("code", "")), "on" in request.POST
+    code, enabled = promo_codes.normalise(request.POST.get("code", "")), "on" in request.POST
     if promo := code.isprintable() and PromoCode.objects.filter(campaign=pk, code=code).first():
         campaigns.switch(promo, staff, enabled=enabled)
         messages.success(request, f"The code {promo} is switched {'on' if enabled else 'off'}.")

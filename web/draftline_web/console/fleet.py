@@ -27,7 +27,7 @@ MARGIN_DAYS = 7
 class Card:
     now: overview.PoolNow
     workers: list[overview.WorkerNow]
-    margin: margins.Margin | None
+    margin: margins.Earnings | None
 
     @property
     def tokens_per_second(self) -> float:

@@ -7,10 +7,10 @@ from django.shortcuts import redirect, render
 
 from draftline.accounts.models import User
 from draftline.reports import margins
-from draftline.usage import audit_runs
-from draftline_billing import position
+from draftline.usage import audit
 from draftline_billing.models import Grant
-from draftline_billing.sources import DEBT
+from draftline_billing.reports import balance_sheet
+from draftline_billing.reports.statements import DEBT
 from draftline_web.common.routes import ACT, READ, staff_page
 
 DAYS = (1, 7, 30, 365)
@@ -20,24 +20,24 @@ DAYS = (1, 7, 30, 365)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     days = next((each for each in DAYS if str(each) == request.GET.get("days")), margins.DEFAULT_DAYS)
     report = margins.report(days=days)
-    now = position.read()
+    now = balance_sheet.read()
     columns = now.given, now.spent, now.expired, now.revoked, now.refunded, now.outstanding
     names = dict(Grant.Source.choices) | ({DEBT: "Owed to the site"} if any(each[DEBT] for each in columns) else {})
     context = {
         "days": days,
         "choices": DAYS,
         "report": report,
-        "sold_nanos": position.sold_since(datetime.combine(report.start, time(), UTC)),
+        "sold_nanos": balance_sheet.sold_since(datetime.combine(report.start, time(), UTC)),
         "unspent_nanos": now.unspent_nanos,
         "sources": [(name, [column[source] for column in columns]) for source, name in names.items()],
         "totals": [column.total() for column in columns],
-        "audit": audit_runs.latest(),
-        "pending": audit_runs.pending(),
+        "audit": audit.latest_run(),
+        "pending": audit.pending_run(),
     }
     return render(request, "draftline/console/money.html", context)
 
 
 @staff_page("money/audit/", "audit", "billing.view_ledgerentry", ACT)
 def ask_for_audit(request: HttpRequest, staff: User) -> HttpResponse:
-    audit_runs.ask()
+    audit.request_run()
     return redirect("console:money")

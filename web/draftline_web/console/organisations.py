@@ -19,7 +19,7 @@ from draftline.credit import adjustments
 from draftline.credit.adjustments import GRANT, REFUND, REVOKE
 from draftline.keys import api_keys
 from draftline.reports import search
-from draftline_billing import request_refunds, wallets
+from draftline_billing.ledger import charges, wallets
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
 from draftline_web.common.forms import OnceForm, succeeded
@@ -63,7 +63,7 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     }
     if staff.has_perm("usage.view_receipt"):
         log = page_of(search.matching(organisation, search.Search(form.cleaned_data.get("q", ""))), request)
-        context |= {"log": log, "refunded": request_refunds.refunded(each.request_id for each in log.rows)}
+        context |= {"log": log, "refunded": charges.refunded(each.request_id for each in log.rows)}
     return render(request, "draftline/console/organisation.html", context)
 
 

@@ -13,7 +13,7 @@ from draftline.accounts import current_organisation
 from draftline.accounts.models import Organisation
 from draftline.accounts.roles import Ability
 from draftline.teams import closing
-from draftline_billing import wallets
+from draftline_billing.ledger import wallets
 from draftline_billing.money import format_usd
 from draftline_billing.payments import stripe_api
 from draftline_web.common.forms import form_page, refusals_beside, sent, succeeded

@@ -9,9 +9,10 @@ from draftline.core.errors import DraftlineError
 from draftline.credit import limits
 from draftline.promos import redeeming, sign_up_codes
 from draftline.usage import retention
-from draftline_billing import charges, promos
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import charges
 from draftline_billing.models import LedgerEntry
+from draftline_billing.promos import promo_codes
 from draftline_web.common.forms import OnceForm, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import FORM, member_page
@@ -36,10 +37,10 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         try:
             grant = redeeming.redeem(organisation, code, viewer.user, request.META["REMOTE_ADDR"])
         except (BillingError, DraftlineError) as refusal:
-            sign_up_codes.keep_if_it_lacks_something(code, organisation, refusal)
+            sign_up_codes.keep_for_retry(code, organisation, refusal)
             form.add_error("code", refusal.message)
         else:
-            waiting.filter(code=promos.normalise(code)).delete()
+            waiting.filter(code=promo_codes.normalise(code)).delete()
             return succeeded(request, redeeming.announcement(grant), "credits")
     kept = waiting.first()
     form.initial = {"code": sign_up_codes.carried_by(request) or (kept and kept.code)}

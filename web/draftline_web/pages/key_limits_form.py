@@ -10,12 +10,12 @@ from django.http import QueryDict
 from draftline.accounts.models import Organisation
 from draftline.accounts.rates import MAX_RATE, Rates
 from draftline.keys import key_limits
-from draftline.keys.key_limits import KeyLimits
+from draftline.keys.key_limits import KeyRestrictions
 from draftline_billing.models import Budget
 from draftline_web.common.editing import EditForm
 from draftline_web.common.forms import UsdField
 
-_NO_LIMITS = KeyLimits()
+_NO_LIMITS = KeyRestrictions()
 FIELD_BY_REFUSAL = {"invalid_expiry": "expires_on", "model_not_found": "allowed_models"}
 
 
@@ -66,7 +66,9 @@ class KeyLimitsForm(EditForm):
     tokens_per_minute = OptionalRate(label="Tokens a minute", help_text="Input and output together.")
     concurrent_requests = OptionalRate(label="Requests at once", help_text="A stream counts until it ends.")
 
-    def __init__(self, data: QueryDict | None, organisation: Organisation, current: KeyLimits = _NO_LIMITS) -> None:
+    def __init__(
+        self, data: QueryDict | None, organisation: Organisation, current: KeyRestrictions = _NO_LIMITS
+    ) -> None:
         initial = {
             "budget": current.budget_nanos,
             "budget_period": current.budget_period,

@@ -14,7 +14,7 @@ from django.utils import timezone
 from draftline.accounts import credentials
 from draftline.accounts.roles import Ability
 from draftline.reports import over_time, search
-from draftline.reports.over_time import Report
+from draftline.reports.over_time import UsageReport
 from draftline.usage.models import Receipt
 from draftline.usage.totals import Totals
 from draftline_billing.money import NANOS_PER_USD
@@ -100,7 +100,7 @@ def _first_steps(viewer: Viewer) -> dict[str, object]:
     return {"has_tried": True in kinds_used, "has_called": False in kinds_used, "has_key": has_key}
 
 
-def _series(report: Report, period: str, zone: ZoneInfo) -> dict[str, Any]:
+def _series(report: UsageReport, period: str, zone: ZoneInfo) -> dict[str, Any]:
     return {
         "period": period,
         "zone": zone.key,

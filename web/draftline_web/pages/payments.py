@@ -108,8 +108,8 @@ def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Http
     payment = get_object_or_404(buying.payments_of(viewer.organisation), reference=reference)
     try:
         if payment.status in Payment.IN_FLIGHT:
-            buying.count_question(viewer.organisation)
-            payment = sync.match(payment)
+            buying.limit_stripe_calls(viewer.organisation)
+            payment = sync.reconcile(payment)
     except BillingError:
         messages.warning(request, "We cannot reach Stripe just now. If you paid, your credit will arrive by itself.")
         return redirect("credits")
@@ -219,9 +219,9 @@ def change_card(request: HttpRequest, viewer: Viewer, is_for_promo: bool = False
 def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
     setup = get_object_or_404(CardSetup, customer__wallet=viewer.organisation.wallet_id, reference=reference)
     try:
-        buying.count_question(viewer.organisation)
+        buying.limit_stripe_calls(viewer.organisation)
         if not (setup.saved or setup.is_forgotten):
-            setup = cards.match(setup)
+            setup = cards.reconcile(setup)
         if setup.saved and not setup.is_forgotten:
             messages.success(request, "Your card was saved.")
             sign_up_codes.redeem_waiting(request, viewer.user, viewer.organisation)

@@ -80,9 +80,9 @@ def offered_to(request: HttpRequest) -> list[Listed]:
     return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.A_VISITOR)
 
 
-def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.Record]]:
-    records = status.records()
-    return [(each, records.get(each.model.pk, status.Record())) for each in listed]
+def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.ModelHistory]]:
+    records = status.histories()
+    return [(each, records.get(each.model.pk, status.ModelHistory())) for each in listed]
 
 
 @public_page("favicon.ico", "favicon", READ)

@@ -11,7 +11,7 @@ from draftline.accounts.roles import Ability
 from draftline.reports import exports, search
 from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt
-from draftline_billing import charges, request_refunds
+from draftline_billing.ledger import charges
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import DOWNLOAD, READ, member_page
 from draftline_web.common.viewer import Viewer
@@ -82,8 +82,8 @@ def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
         "settings": {
             name: json.dumps(value) for name, value in (receipt.sampling | {"stream": receipt.streamed}).items()
         },
-        "payers": charges.payers(viewer.organisation.wallet_id, receipt.request_id),
-        "was_refunded": bool(request_refunds.refunded([receipt.request_id])),
+        "payers": charges.paid_from(viewer.organisation.wallet_id, receipt.request_id),
+        "was_refunded": bool(charges.refunded([receipt.request_id])),
         "why_free": "" if receipt.cost_nanos else _why_free(receipt),
         "reading_ms": None if first_token_ms is None else max(0, first_token_ms - (receipt.queue_ms or 0)),
     }

@@ -10,8 +10,8 @@ from django.urls import reverse
 
 from draftline.accounts.roles import Ability
 from draftline.statements import details, document, issuing, lines
-from draftline_billing import statements
 from draftline_billing.models import Grant, LedgerEntry
+from draftline_billing.reports import statements
 from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import PostalIdentityForm, form_page, refusals_beside, sent, succeeded
 from draftline_web.common.routes import DOWNLOAD, FORM, READ, member_page

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 
 from draftline.core.errors import DraftlineError, database_unavailable, forbidden, not_found, openai_envelope
 from draftline_billing.errors import BillingError
-from draftline_billing.guesses import TooManyGuesses
+from draftline_billing.promos.promo_codes import TooManyGuesses
 
 _CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
 # By a BillingError's code: its status, if that is not 400, and the field that it is about.

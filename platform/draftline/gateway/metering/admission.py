@@ -10,7 +10,7 @@ from draftline.gateway.limits import too_many
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize
 from draftline.gateway.sink import HungUp, Sink
-from draftline_billing.holds import Cover
+from draftline_billing.ledger.holds import Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Tokens

@@ -11,16 +11,16 @@ from draftline.core.errors import DraftlineError
 from draftline.gateway.database import DatabaseThread, Work, write_turn
 from draftline.usage import settling
 from draftline.usage.models import Receipt
-from draftline.usage.settling import Facts
-from draftline_billing import holds
-from draftline_billing.holds import Cover
-from draftline_billing.journal import Journal, open_journal
+from draftline.usage.settling import ReceiptFields
+from draftline_billing.ledger import holds
+from draftline_billing.ledger.holds import Cover
+from draftline_billing.ledger.journal import Journal, open_journal
 
 
 @dataclass(slots=True)
 class HoldChange(Work):
     wallet_id: int
-    facts: Facts
+    facts: ReceiptFields
 
     @property
     def request_id(self) -> str:
@@ -46,7 +46,7 @@ class Resize(HoldChange):
 @dataclass(slots=True)
 class Settle(HoldChange):
     @property
-    def final_facts(self) -> Facts:
+    def final_facts(self) -> ReceiptFields:
         """A request that gave up waiting has told its client that it failed, so it is free."""
         return {**self.facts, **settling.failure("overloaded")} if self.withdrawn else self.facts
 

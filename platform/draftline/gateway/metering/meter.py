@@ -13,7 +13,7 @@ from draftline.gateway.database import is_outage
 from draftline.gateway.metering.commits import Admit, Committer, Resize, Settle
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
-from draftline_billing.holds import LEASE_SECONDS, Cover
+from draftline_billing.ledger.holds import LEASE_SECONDS, Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.prices import Price, Tokens
 

@@ -8,7 +8,8 @@ from django.conf import settings
 from django.utils import timezone
 
 from draftline.ops.doctor.findings import Broken, Noted
-from draftline_billing.payments import rights, stripe_api, webhooks
+from draftline_billing import stripe_mode
+from draftline_billing.payments import stripe_api, webhooks
 
 _WEBHOOK_PATH = "/api/v1/stripe/webhook"
 _DELIVERY_TAKES, _LOOKS_BACK = timedelta(minutes=5), timedelta(days=1)
@@ -17,21 +18,21 @@ _DELIVERY_TAKES, _LOOKS_BACK = timedelta(minutes=5), timedelta(days=1)
 def keys(*, has_tables: bool) -> str:
     if not stripe_api.is_on():
         raise Noted("Off, so nobody can buy credit. Set DRAFTLINE_STRIPE_SECRET_KEY to have it.")
-    if has_tables and rights.is_test_key_on_a_live_site():
+    if has_tables and stripe_api.is_test_key_on_a_live_site():
         raise Broken("Nobody can pay, as this is a test key and the site has taken real payments.", "Use the live key.")
     with _explaining():
-        missing = rights.lacking()
+        missing = stripe_api.missing_permissions()
     if missing:
         cause = f"Nobody can pay, as the key may not read {', '.join(missing)}."
         raise Broken(cause, "Use a secret key, or give this one those permissions.")
     return (
-        "Stripe takes the live key." if stripe_api.is_live() else "Stripe takes the key. In test mode no money moves."
+        "Stripe takes the live key." if stripe_mode.is_live() else "Stripe takes the key. In test mode no money moves."
     )
 
 
 def mode() -> str:
     """Warns of a test key in production."""
-    if not stripe_api.is_live():
+    if not stripe_mode.is_live():
         raise Noted("This is a test key, so anyone can get credit with a test card. Switch to a live key to launch.")
     return "Only real payments buy credit."
 

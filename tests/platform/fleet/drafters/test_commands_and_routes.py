@@ -79,6 +79,6 @@ def test_usage_gives_speed_by_key_model_and_drafter_before_and_after_rolling_up(
             ("other", 1),
         ]
         assert [usage(drafter=name)["total"]["requests"] for name in ("main:v2", "none")] == [2, 1]
-        assert audit.run().faults == []
+        assert audit.check_books().faults == []
         rollups.roll_up()
     assert owner.browser.get("/api/v1/usage", {"group_by": "pool"}).json()["error"]["param"] == "group_by"

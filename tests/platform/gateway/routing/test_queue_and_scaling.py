@@ -5,7 +5,7 @@ import pytest
 
 from draftline.fleet import load
 from draftline.fleet.models import Pool, Worker
-from draftline_billing import grants, purchases
+from draftline_billing.ledger import grants, purchases
 from draftline_billing.models import Grant
 from tests.support.calls import Api, answer
 from tests.support.formats import COMPLETIONS

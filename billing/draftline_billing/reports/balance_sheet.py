@@ -9,16 +9,17 @@ from django.db.models.expressions import Combinable
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
-from draftline_billing import purchases, statements
 from draftline_billing.database import snapshot, total
+from draftline_billing.ledger import purchases
 from draftline_billing.models import Grant, LedgerEntry, Wallet
-from draftline_billing.sources import DEBT
+from draftline_billing.reports import statements
+from draftline_billing.reports.statements import DEBT
 
 Kind = LedgerEntry.Kind
 
 
 @dataclass(frozen=True, slots=True)
-class Position:
+class BalanceSheet:
     """Nano-dollars by source, since the site began. What was given, less the next four, is what is outstanding."""
 
     given: Counter[str]
@@ -33,7 +34,7 @@ class Position:
         return self.outstanding.total() - self.outstanding[DEBT]
 
 
-def read() -> Position:
+def read() -> BalanceSheet:
     with snapshot():
         given = _by_source(Grant.objects.filter(is_request_refund=False), F("amount_nanos"))
         outstanding = _by_source(Grant.objects.all(), F("remaining_nanos"))
@@ -46,7 +47,7 @@ def read() -> Position:
     spent = given.copy()
     for part in (expired, revoked, refunded, outstanding):
         spent.subtract(part)
-    return Position(given, spent, expired, revoked, refunded, outstanding)
+    return BalanceSheet(given, spent, expired, revoked, refunded, outstanding)
 
 
 def sold_since(start: datetime) -> int:

@@ -11,10 +11,12 @@ from operator import attrgetter
 from typing import Generic, TypeVar
 
 from django.db import models, transaction
+from django.db.models import F, Q, Sum
+from django.db.models.functions import Least
 
-from draftline_billing import play_debt
-from draftline_billing.budgets import Tally
+from draftline_billing import stripe_mode
 from draftline_billing.database import database_now, execute, insert_rows, select_rows, update_rows
+from draftline_billing.ledger.budgets import BudgetTracker
 from draftline_billing.models import Grant, Hold, LedgerEntry, Wallet
 
 Kind = LedgerEntry.Kind
@@ -59,7 +61,7 @@ class Journal:
         self.holds = {hold.pk: self._hold_rows.watch(hold) for hold in holds}
         self._stored_hold_ids = set(self.holds)
         self._wallets_with_all_holds: set[int] = set()
-        self.budgets = Tally(wallet_ids, {*spenders, *(hold.spender for hold in self.holds.values())})
+        self.budgets = BudgetTracker(wallet_ids, {*spenders, *(hold.spender for hold in self.holds.values())})
 
     def grants(self, wallet: Wallet) -> list[Grant]:
         """The wallet's grants that have credit left, in spending order."""
@@ -155,7 +157,7 @@ class Journal:
                 hold.lapsed = True
                 self.reserve(hold, -hold.amount_nanos)
         if owing := [wallet.pk for wallet in self.wallets.values() if wallet.debt_nanos]:
-            for wallet_id, nanos in play_debt.void_nanos(owing).items():
+            for wallet_id, nanos in void_debts(owing).items():
                 key, description = f"void-debt:{uuid.uuid4().hex}", "Debt from a test card is void"
                 self._post(self.wallets[wallet_id], Kind.REVOCATION, nanos, [], key, description)
         for wallet in self.wallets.values():
@@ -185,3 +187,14 @@ def open_journal(
         journal._apply_what_is_due()
         yield journal
         journal._write()
+
+
+def void_debts(wallet_ids: Collection[int] | None = None) -> dict[int, int]:
+    """By wallet, the debt that refunds and disputes of real purchases cannot account for. None means all wallets."""
+    if not stripe_mode.voids_test_credit():
+        return {}
+    taken = F("grants__refunded_nanos") + F("grants__disputed_nanos")
+    play, real = (Sum(taken, filter=Q(grants__is_play_money=is_play), default=0) for is_play in (True, False))
+    owing = Wallet.objects.filter(Q() if wallet_ids is None else Q(pk__in=wallet_ids), debt_nanos__gt=0)
+    void = owing.annotate(nanos=Least(play, F("debt_nanos") - real)).filter(nanos__gt=0)
+    return dict(void.values_list("pk", "nanos"))

@@ -5,16 +5,16 @@ from datetime import datetime
 
 from django.db import IntegrityError, transaction
 
-from draftline_billing import promos
 from draftline_billing.database import database_now
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import MAX_AMOUNT_USD, NANOS_PER_USD
+from draftline_billing.promos import promo_codes
 
 MAX_BATCH = 10_000
 MAX_CREDIT_DAYS = 36_500
 MAX_REDEMPTIONS = 2**31 - 1  # what the column holds on PostgreSQL
-MAX_PREFIX_LENGTH = 64 - len("-") - promos.RANDOM_CHARACTERS
+MAX_PREFIX_LENGTH = 64 - len("-") - promo_codes.RANDOM_CHARACTERS
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ class Terms:
 
 def create(typed: str, terms: Terms, *, name: str = "", batch: int | None = None) -> Campaign:
     """`typed` is the shared code or, for a `batch` of that many single-use codes, what each begins with."""
-    code = promos.well_formed(typed)
+    code = promo_codes.well_formed(typed)
     if code is None:
         raise BillingError("invalid_promo", "A promo code is 1 to 64 letters, digits, dashes or underscores.")
     _check(terms)
@@ -73,5 +73,5 @@ def _batch_of(prefix: str, count: int) -> set[str]:
         )
     codes: set[str] = set()
     while len(codes) < count:
-        codes.add(promos.random_code(prefix))
+        codes.add(promo_codes.random_code(prefix))
     return codes

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from draftline_billing import play_debt, play_money
+from draftline_billing import stripe_mode
 from draftline_billing.database import database_now, snapshot
-from draftline_billing.journal import open_journal
+from draftline_billing.ledger import journal as draftline_billing_journal
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Grant, Hold, Wallet
 
 SWEEP_WALLETS = 200
@@ -39,7 +40,7 @@ def read(wallet_id: int) -> Balance:
         due = any(grant.has_ended(now) or grant.is_void for grant in grants) or (
             wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
         )
-    if due or (wallet.debt_nanos and play_debt.void_nanos([wallet_id])):
+    if due or (wallet.debt_nanos and draftline_billing_journal.void_debts([wallet_id])):
         with open_journal([wallet_id]) as journal:
             wallet = journal.wallets[wallet_id]
             grants = journal.grants(wallet)
@@ -53,10 +54,10 @@ def apply_what_is_due() -> None:
     expired = Grant.objects.filter(remaining_nanos__gt=0, expires_at__lte=now)
     overdue = Hold.objects.filter(lapsed=False, lease_ends_at__lte=now)
     void = Grant.objects.filter(remaining_nanos__gt=0, is_play_money=True)
-    for due in (overdue, expired, void if play_money.is_void() else void.none()):
+    for due in (overdue, expired, void if stripe_mode.voids_test_credit() else void.none()):
         if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
             with open_journal(wallet_ids):
                 pass
-    if owing := list(play_debt.void_nanos())[:SWEEP_WALLETS]:
+    if owing := list(draftline_billing_journal.void_debts())[:SWEEP_WALLETS]:
         with open_journal(owing):
             pass

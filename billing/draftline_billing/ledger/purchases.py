@@ -3,7 +3,7 @@
 from django.db.models import BooleanField, QuerySet
 from django.db.models.expressions import RawSQL
 
-from draftline_billing import play_money
+from draftline_billing import stripe_mode
 from draftline_billing.database import execute
 from draftline_billing.models import Grant
 
@@ -32,5 +32,5 @@ def paid_nanos_sql() -> str:
 def _is_paid() -> str:
     """Credit that staff have granted counts as paid: that is how a customer who pays by invoice gets it."""
     is_kept = "revoked_at IS NULL AND amount_nanos > refunded_nanos + disputed_nanos"
-    is_real = "NOT is_play_money" if play_money.is_void() else "TRUE"
+    is_real = "NOT is_play_money" if stripe_mode.voids_test_credit() else "TRUE"
     return f"source <> '{Grant.Source.PROMO}' AND NOT is_request_refund AND {is_kept} AND {is_real}"

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from draftline_billing.budgets import Standing
-from draftline_billing.journal import Journal
+from draftline_billing.ledger.budgets import BudgetStatus
+from draftline_billing.ledger.journal import Journal
 from draftline_billing.models import WHOLE_WALLET, Hold, LedgerEntry
 
 LEASE_SECONDS = 30
@@ -21,7 +21,7 @@ class Cover:
 
     held_nanos: int | None  # None when it has no hold
     limit_nanos: int
-    budget: Standing | None = None  # what sets that limit, if it is not the balance
+    budget: BudgetStatus | None = None  # what sets that limit, if it is not the balance
 
 
 def take(

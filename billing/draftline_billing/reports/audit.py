@@ -7,6 +7,7 @@ from django.db.models import F, Sum, Window
 from draftline_billing.database import total
 from draftline_billing.models import WHOLE_WALLET, LedgerEntry, Wallet
 from draftline_billing.money import format_usd
+from draftline_billing.payments.models import Payment
 
 
 def check_wallet(wallet: Wallet) -> Iterator[str]:
@@ -35,3 +36,14 @@ def check_wallet(wallet: Wallet) -> Iterator[str]:
     running = wallet.entries.annotate(running_nanos=Window(Sum("amount_nanos"), order_by="id"))
     if broken := running.exclude(balance_after_nanos=F("running_nanos")).order_by("id").first():
         yield f"ledger entry {broken.pk} does not follow from the entries before it"
+
+
+def check_payments(wallet: Wallet) -> Iterator[str]:
+    for payment in Payment.objects.filter(customer__wallet=wallet).select_related("grant").iterator():
+        grant, is_paid = payment.grant, payment.status == Payment.Status.PAID
+        if (grant.amount_nanos if grant else 0) != (payment.credit_nanos if is_paid else 0):
+            yield f"{payment} is {payment.status}, and its credit does not agree"
+        elif grant is not None:
+            owed_back = payment.credit_for(payment.refunded_nanos) + payment.credit_for(payment.disputed_nanos)
+            if grant.refunded_nanos + grant.disputed_nanos != min(owed_back, grant.amount_nanos):
+                yield f"what was taken back of {payment} does not agree with its refunds and disputes"

@@ -1,25 +1,25 @@
-"""What became of each campaign's credit."""
+"""How each campaign went: its redemptions, the credit that was spent, and who went on to pay."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef
 
-from draftline_billing import purchases
 from draftline_billing.database import snapshot
+from draftline_billing.ledger import purchases
 from draftline_billing.models import Grant, LedgerEntry, Redemption
 
 
 @dataclass(slots=True)
-class Results:
+class CampaignOutcome:
     redeemed: int = 0
     spent_nanos: int = 0  # on requests: not what expired, was revoked, paid a debt or was refunded
     went_on_to_pay: int = 0  # organisations that bought credit after they redeemed
 
 
-def of(campaign_ids: Collection[int]) -> dict[int, Results]:
+def by_campaign(campaign_ids: Collection[int]) -> dict[int, CampaignOutcome]:
     """Three queries, however many campaigns."""
-    results = {campaign_id: Results() for campaign_id in campaign_ids}
+    results = {campaign_id: CampaignOutcome() for campaign_id in campaign_ids}
     redemptions = Redemption.objects.filter(campaign__in=campaign_ids)
     later_purchase = purchases.paid_grants().filter(
         wallet=OuterRef("wallet"), source=Grant.Source.PURCHASE, pk__gt=OuterRef("grant")
@@ -30,7 +30,7 @@ def of(campaign_ids: Collection[int]) -> dict[int, Results]:
     )
     # Charges are nearly all of a ledger. So add up the other entries: charges took what those put in and is gone.
     others = LedgerEntry.objects.filter(wallet__in=redemptions.values("wallet")).exclude(kind=LedgerEntry.Kind.CHARGE)
-    by_grant: dict[int, Results] = {}
+    by_grant: dict[int, CampaignOutcome] = {}
     with snapshot():
         for campaign_id, grant_id, remaining_nanos, paid in rows.iterator():
             by_grant[grant_id] = result = results[campaign_id]

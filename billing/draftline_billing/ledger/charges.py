@@ -7,15 +7,17 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from draftline_billing import charges, grants, play_money
+from draftline_billing import stripe_mode
 from draftline_billing.database import database_now
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import grants
+from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import Grant, LedgerEntry, Wallet
 
 LEAST_LIFETIME = timedelta(days=7)  # a refund that had already expired would be none
 
 
-class _Kind(NamedTuple):
+class _CreditKind(NamedTuple):
     source: Grant.Source
     expires_at: datetime | None = None
     is_play_money: bool = False
@@ -30,7 +32,7 @@ def refund(wallet_id: int, request_id: str, *, description: str) -> list[Grant]:
     different kinds of credit comes back as one grant for each.
     """
     Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
-    if not (payers := charges.payers(wallet_id, request_id)):
+    if not (payers := paid_from(wallet_id, request_id)):
         raise BillingError("nothing_to_refund", "This request was free, so there is nothing to refund.")
     if refunded([request_id]):
         raise BillingError("already_refunded", "This request has already been refunded.")
@@ -66,18 +68,33 @@ def _key(request_id: str, part: int) -> str:
     return f"refund:{request_id}:{part}"
 
 
-def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Counter[_Kind]:
+def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Counter[_CreditKind]:
     earliest = database_now() + LEAST_LIFETIME
-    parts: Counter[_Kind] = Counter()
+    parts: Counter[_CreditKind] = Counter()
     for grant, nanos in payers:
         if grant is None:  # debt, which only a purchase that was taken back can cause
             bought = Grant.objects.filter(wallet=wallet_id, source=Grant.Source.PURCHASE, is_request_refund=False)
             is_play_money = not bought.filter(is_play_money=False).exists()
-            if not (is_play_money and play_money.is_void()):
-                parts[_Kind(Grant.Source.PURCHASE, is_play_money=is_play_money)] += nanos
+            if not (is_play_money and stripe_mode.voids_test_credit()):
+                parts[_CreditKind(Grant.Source.PURCHASE, is_play_money=is_play_money)] += nanos
         elif not grant.is_void:
             ends_at = grant.revoked_at or grant.expires_at
             source = Grant.Source(grant.source)
             promo_id = (grant.refund_of_id or grant.pk) if source == Grant.Source.PROMO else None
-            parts[_Kind(source, ends_at and max(ends_at, earliest), grant.is_play_money, promo_id)] += nanos
+            parts[_CreditKind(source, ends_at and max(ends_at, earliest), grant.is_play_money, promo_id)] += nanos
     return parts
+
+
+def paid_from(wallet_id: int, request_id: str) -> list[tuple[Grant | None, int]]:
+    """Each grant with its share in nano-dollars. What no grant paid became debt, and comes under None."""
+    charge = LedgerEntry.objects.filter(wallet=wallet_id, idempotency_key=CHARGE_KEY_PREFIX + request_id).first()
+    if charge is None:
+        return []
+    grants = Grant.objects.in_bulk([grant_id for grant_id, _ in charge.grant_shares])
+    shares: list[tuple[Grant | None, int]] = [(grants[grant_id], -nanos) for grant_id, nanos in charge.grant_shares]
+    owed_nanos = -charge.amount_nanos - sum(nanos for _, nanos in shares)
+    return [*shares, (None, owed_nanos)] if owed_nanos else shares
+
+
+def request_of(entry: LedgerEntry) -> str | None:
+    return entry.idempotency_key.removeprefix(CHARGE_KEY_PREFIX) if entry.kind == LedgerEntry.Kind.CHARGE else None

@@ -1,24 +1,30 @@
 """Promo codes: how they are spelled, and who may redeem one."""
 
+import math
 import re
 import secrets
 import unicodedata
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.db.models import Q
 
-from draftline_billing import grants
-from draftline_billing.database import database_now
+from draftline_billing.database import database_now, exclusive_transaction
 from draftline_billing.errors import BillingError
-from draftline_billing.models import Campaign, Grant, PromoCode, Redemption, Wallet
+from draftline_billing.ledger import grants
+from draftline_billing.models import Campaign, Grant, PromoCode, Redemption, Wallet, WrongGuess
 
 NOT_FOUND = "promo_not_found"
 NEEDS = {"promo_needs_card": "card", "promo_needs_github": "github"}  # refusals that the person can put right
 RANDOM_CHARACTERS = 10
 _CODE = re.compile(r"[A-Z0-9][A-Z0-9_-]{0,63}")
 _UNMISTAKABLE = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # no 0 or O, no 1, I or L
+GUESS_WINDOW = timedelta(minutes=15)
+WALLET_GUESSES = 10
+NETWORK_GUESSES = 30  # more, because an office shares one address
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +43,14 @@ class Origin:
     domain: str = ""
     card: str = ""  # Stripe's fingerprint, which is the same wherever that card is saved
     github: str = ""
+
+
+class TooManyGuesses(BillingError):
+    def __init__(self, wait: timedelta) -> None:
+        self.retry_after_seconds = math.ceil(wait.total_seconds())
+        minutes = math.ceil(self.retry_after_seconds / 60)
+        when = "a minute" if minutes == 1 else f"{minutes} minutes"
+        super().__init__("rate_limit_exceeded", f"Too many wrong promo codes were tried. Try again in {when}.")
 
 
 def normalise(typed: str) -> str:
@@ -147,3 +161,43 @@ def _why_not_from(campaign: Campaign, origin: Origin) -> BillingError | None:
     if campaign.needs_card and not origin.card:
         return BillingError("promo_needs_card", "This code needs a saved card. Save one on the Credits page.")
     return None
+
+
+@contextmanager
+def limit_guesses(wallet_id: int, network: str | None) -> Iterator[None]:
+    """Run one attempt at a code, in a transaction. Past the limit even a right code is refused.
+
+    A wrong guess is committed before its refusal is raised, so a transaction around this must catch that refusal.
+    """
+    allowances = {f"wallet:{wallet_id}": WALLET_GUESSES}
+    if network is not None:
+        allowances[f"network:{network}"] = NETWORK_GUESSES
+    with ExitStack() as locks:
+        # A guesser's attempts take turns, or many could pass the check before the first was counted.
+        for guesser in allowances:
+            locks.enter_context(exclusive_transaction(f"guesses of {guesser}"))
+        if wait := max(_time_until_next_guess(guesser, allowed) for guesser, allowed in allowances.items()):
+            raise TooManyGuesses(wait)
+        try:
+            with transaction.atomic():
+                yield
+            return
+        except BillingError as refusal:
+            if refusal.code != NOT_FOUND:
+                raise
+            wrong_guess = refusal
+        _record_wrong_guess(list(allowances))
+    raise wrong_guess
+
+
+def _time_until_next_guess(guesser: str, allowed: int) -> timedelta:
+    now = database_now()
+    newest = list(WrongGuess.objects.filter(guesser=guesser, expires_at__gt=now).order_by("-expires_at")[:allowed])
+    return newest[-1].expires_at - now if len(newest) == allowed else timedelta()
+
+
+def _record_wrong_guess(guessers: list[str]) -> None:
+    now = database_now()
+    WrongGuess.objects.bulk_create(WrongGuess(guesser=guesser, expires_at=now + GUESS_WINDOW) for guesser in guessers)
+    stale = WrongGuess.objects.select_for_update(skip_locked=True).filter(expires_at__lte=now)
+    WrongGuess.objects.filter(pk__in=stale.values("pk")).delete()

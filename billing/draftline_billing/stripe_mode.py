@@ -3,10 +3,10 @@
 from django.conf import settings
 
 
-def has_live_key() -> bool:
+def is_live() -> bool:
     return settings.STRIPE_SECRET_KEY.startswith(("sk_live_", "rk_live_"))
 
 
-def is_void() -> bool:
+def voids_test_credit() -> bool:
     """Under a live key, and in production with no key. A test key in production is a staging site's."""
-    return has_live_key() or (bool(settings.PRODUCTION) and not settings.STRIPE_SECRET_KEY)
+    return is_live() or (bool(settings.PRODUCTION) and not settings.STRIPE_SECRET_KEY)

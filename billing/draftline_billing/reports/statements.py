@@ -1,7 +1,8 @@
 """A wallet's statement for each UTC month, read from the ledger. A month is named by its first day."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
@@ -10,15 +11,17 @@ from django.db.models import BigIntegerField, F, OuterRef, QuerySet, Subquery, S
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
-from draftline_billing import wallets
-from draftline_billing.budgets import span
-from draftline_billing.database import snapshot
-from draftline_billing.models import Budget, Grant, LedgerEntry
-from draftline_billing.spending import utc_today
+from draftline_billing.database import snapshot, utc_today
+from draftline_billing.ledger import wallets
+from draftline_billing.ledger.budgets import span
+from draftline_billing.models import Budget, Grant, LedgerEntry, Wallet
+
+DEBT = "debt"  # what no grant paid for or received
+OPENING, CLOSING = "opening", "closing"
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class MonthBalances:
     month: date
     is_open: bool  # the month has not ended, so its closing balance is the balance so far
     opening_nanos: int
@@ -26,7 +29,7 @@ class Summary:
 
 
 @dataclass(frozen=True, slots=True)
-class Statement(Summary):
+class LedgerMonth(MonthBalances):
     """The opening balance plus every amount below is the closing balance. What took credit is negative."""
 
     credits_by_source: dict[str, int]
@@ -49,23 +52,24 @@ def months(wallet_id: int) -> list[date]:
     return found
 
 
-def summaries(wallet_id: int, wanted: Sequence[date]) -> list[Summary]:
+def summaries(wallet_id: int, wanted: Sequence[date]) -> list[MonthBalances]:
     """Balances alone, which cost an index look-up a month however long the ledger is."""
     wallets.read(wallet_id)  # applies due expiries, so that an open month closes at the balance shown elsewhere
     with snapshot():
         today = utc_today()
         balances = {edge: last_before(wallet_id, edge)[1] for edge in {*wanted, *map(month_after, wanted)}}
     return [
-        Summary(month, today < month_after(month), balances[month], balances[month_after(month)]) for month in wanted
+        MonthBalances(month, today < month_after(month), balances[month], balances[month_after(month)])
+        for month in wanted
     ]
 
 
-def read(wallet_id: int, month: date) -> Statement:
+def read(wallet_id: int, month: date) -> LedgerMonth:
     wallets.read(wallet_id)
     return as_stored(wallet_id, month)
 
 
-def as_stored(wallet_id: int, month: date) -> Statement:
+def as_stored(wallet_id: int, month: date) -> LedgerMonth:
     """It writes nothing, so it can be part of a larger snapshot."""
     with snapshot():
         opening_id, opening_nanos = last_before(wallet_id, month)
@@ -79,7 +83,7 @@ def as_stored(wallet_id: int, month: date) -> Statement:
         credits = entries.filter(kind=LedgerEntry.Kind.GRANT)
         added, given_back = by_source(credits), by_source(credits, is_request_refund=True)
         is_open = utc_today() < month_after(month)
-    return Statement(
+    return LedgerMonth(
         month,
         is_open,
         opening_nanos,
@@ -123,3 +127,38 @@ def start_of(day: date) -> datetime:
 
 def month_after(month: date) -> date:
     return span(Budget.Period.MONTHLY, month)[1]
+
+
+def movements_by_source(wallet_id: int, month: date) -> dict[str, Counter[str]]:
+    """For the opening balance, each kind of ledger entry and the closing balance: nano-dollars by source."""
+    with snapshot():
+        grants = Grant.objects.filter(wallet=wallet_id)
+        source_of = dict(grants.values_list("pk", "source"))
+        closing = Counter(dict(grants.values_list("source").annotate(Sum("remaining_nanos"))))
+        closing[DEBT] = -Wallet.objects.get(pk=wallet_id).debt_nanos
+        opening_id, closing_id = (last_before(wallet_id, it)[0] for it in (month, month_after(month)))
+        entries = LedgerEntry.objects.filter(wallet=wallet_id)
+        # Grants know only their remainders of now, so the later entries are undone.
+        for _, grant_id, nanos in _shares(entries.filter(pk__gt=closing_id)):
+            closing[source_of.get(grant_id, DEBT)] -= nanos
+        by_kind: dict[str, Counter[str]] = defaultdict(Counter)
+        opening = closing.copy()
+        for kind, grant_id, nanos in _shares(entries.filter(pk__gt=opening_id, pk__lte=closing_id)):
+            by_kind[kind][source_of.get(grant_id, DEBT)] += nanos
+            opening[source_of.get(grant_id, DEBT)] -= nanos
+    return {OPENING: opening, **{kind: by_kind[kind] for kind in LedgerEntry.Kind.values}, CLOSING: closing}
+
+
+def _shares(entries: QuerySet[LedgerEntry]) -> Iterator[tuple[str, int, int]]:
+    """Kind, grant and amount. Nearly every entry moves one grant alone, and the database adds those up."""
+    first_grant, first_share = (Cast(KT(f"grant_shares__0__{index}"), BigIntegerField()) for index in (0, 1))
+    summed = entries.values_list("kind", first_grant).annotate(whole=Sum("amount_nanos"), part=Sum(first_share))
+    has_more = False
+    for kind, grant_id, whole_nanos, share_nanos in summed:
+        yield kind, grant_id, share_nanos or 0
+        yield kind, 0, whole_nanos - (share_nanos or 0)
+        has_more |= whole_nanos != share_nanos
+    if has_more:
+        for kind, shares in entries.filter(grant_shares__1__isnull=False).values_list("kind", "grant_shares"):
+            for grant_id, nanos in shares[1:]:
+                yield from ((kind, grant_id, nanos), (kind, 0, -nanos))

@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 
 from django.db.models import Count, Exists, Max, Min, OuterRef, Q, QuerySet, Subquery, Sum
 
-from draftline_billing import purchases
 from draftline_billing.database import database_now
+from draftline_billing.ledger import purchases
 from draftline_billing.models import Grant, Redemption
 
 TRAITS = ("network", "domain", "card")

@@ -1,0 +1,1 @@
+"""Promo campaigns and their codes: making them, redeeming them, and spotting one person behind many."""

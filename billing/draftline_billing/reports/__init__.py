@@ -1,0 +1,1 @@
+"""What is read from the ledger: statements, the site's balance sheet and the audit."""
