@@ -14,7 +14,7 @@ INSTANT = timedelta(microseconds=1)
 @pytest.fixture
 def clock(monkeypatch):
     now = [NEW_YEAR - INSTANT]
-    for module in ("journal", "spending", "wallets"):
+    for module in ("ledger.journal", "database", "ledger.wallets"):
         monkeypatch.setattr(f"draftline_billing.{module}.database_now", lambda: now[0])
     return now
 

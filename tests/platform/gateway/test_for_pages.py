@@ -57,7 +57,7 @@ def test_many_open_pages_share_a_query_and_learn_of_their_own_changes(gateway, o
     [seen], queries, read = live_updates.fingerprints([owner.organisation.pk]).values(), [], live_updates.fingerprints
     stranger.give("5")
     with monkeypatch.context() as patch:
-        patch.setattr(live_updates, "of", lambda ids: queries.append(ids) or read(ids))
+        patch.setattr(live_updates, "fingerprints", lambda ids: queries.append(ids) or read(ids))
         patch.setattr("draftline.gateway.lookups.LIVE_UPDATE_SECONDS", 300)
         assert {ask() for _ in range(20)} == {"same"} and len(queries) == 1
     assert ask(f"{owner.organisation.pk}:forged") == "changed"  # which sends the page to show its session

@@ -82,7 +82,7 @@ def test_calls_beyond_the_limit_fail_instead_of_waiting_for_a_slow_stripe(shop, 
 
 
 def test_reloading_the_return_page_does_not_ask_stripe_without_end(shop, monkeypatch):
-    monkeypatch.setattr(buying, "QUESTIONS_A_MINUTE", 2)
+    monkeypatch.setattr(buying, "STRIPE_CALLS_A_MINUTE", 2)
     shop.ask_to_buy()
     for _ in range(10):
         shop.browser.get(f"/credits/payments/{Payment.objects.get().reference}/")
