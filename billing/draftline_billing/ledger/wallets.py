@@ -5,8 +5,7 @@ from datetime import datetime, timedelta
 
 from draftline_billing import stripe_mode
 from draftline_billing.database import database_now, snapshot
-from draftline_billing.ledger import journal as draftline_billing_journal
-from draftline_billing.ledger.journal import open_journal
+from draftline_billing.ledger.journal import open_journal, void_debts
 from draftline_billing.models import Grant, Hold, Wallet
 
 SWEEP_WALLETS = 200
@@ -40,7 +39,7 @@ def read(wallet_id: int) -> Balance:
         due = any(grant.has_ended(now) or grant.is_void for grant in grants) or (
             wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
         )
-    if due or (wallet.debt_nanos and draftline_billing_journal.void_debts([wallet_id])):
+    if due or (wallet.debt_nanos and void_debts([wallet_id])):
         with open_journal([wallet_id]) as journal:
             wallet = journal.wallets[wallet_id]
             grants = journal.grants(wallet)
@@ -58,6 +57,6 @@ def apply_what_is_due() -> None:
         if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
             with open_journal(wallet_ids):
                 pass
-    if owing := list(draftline_billing_journal.void_debts())[:SWEEP_WALLETS]:
+    if owing := list(void_debts())[:SWEEP_WALLETS]:
         with open_journal(owing):
             pass
