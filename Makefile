@@ -23,14 +23,19 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy --num-workers auto
 	$(BIN)/lint-imports
 
-# Codex CLI, Claude Code and opencode against the gateway, with no network but loopback. Options for pytest go in ARGS.
+# Coding agents and frameworks against the gateway, with no network but loopback. Options for pytest go in ARGS.
 .PHONY: test-agents
-test-agents: $(VENV)/.dev tests/agents/node_modules/.installed
+test-agents: $(VENV)/.dev tests/agents/node_modules/.installed .tools/frameworks/.built
 	tests/agents/loopback-only $(BIN)/pytest tests/agents $(ARGS)
 
 # No install scripts: opencode's would run it, with the network in reach.
 tests/agents/node_modules/.installed: tests/agents/package.json
 	cd tests/agents && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	@touch $@
+
+.tools/frameworks/.built: tests/agents/frameworks.txt | $(BIN)/pip
+	$(BIN)/python -m venv --clear $(@D)
+	$(@D)/bin/python -m pip --disable-pip-version-check install --requirement $<
 	@touch $@
 
 # Each of these installs other people's programs under .tools, and checks ours against them.

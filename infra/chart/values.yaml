@@ -1,4 +1,4 @@
-# docs/deploying.md is the manual, and example.yaml a whole installation.
+# docs/running/deploying.md is the manual, and example.yaml a whole installation.
 
 # Required: the site's host name. It is served over https only.
 host: ""

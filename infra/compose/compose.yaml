@@ -1,4 +1,4 @@
-# Draftline on one host. Run ./make-env first; docs/deploying.md has the rest.
+# Draftline on one host. Run ./make-env first; docs/running/deploying.md has the rest.
 name: draftline
 
 x-service: &service

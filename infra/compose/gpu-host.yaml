@@ -1,4 +1,4 @@
-# A GPU worker on another host, which joins over the private network. docs/deploying.md says what its .env holds.
+# A GPU worker on another host, which joins over the private network. docs/running/deploying.md says what its .env holds.
 name: draftline-gpu
 
 services:

@@ -1,4 +1,4 @@
-"""The coding agents: set up as docs/clients.md says, and cut off from everything but the gateway."""
+"""The coding agents: set up as docs/api/agents.md says, and cut off from everything but the gateway."""
 
 import json
 import os

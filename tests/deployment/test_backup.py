@@ -21,7 +21,9 @@ CHARGES = "SELECT count(*) FROM usage_receipt WHERE cost_nanos > 0"
 
 
 def follow_the_manual(first_word, environment, folder, postgres):
-    [commands] = re.findall(rf"```sh\n({first_word} .*?)```", (ROOT / "docs/deploying.md").read_text(), re.DOTALL)
+    [commands] = re.findall(
+        rf"```sh\n({first_word} .*?)```", (ROOT / "docs/running/deploying.md").read_text(), re.DOTALL
+    )
     script = f'draftline() {{ {" ".join(DRAFTLINE)} "$@"; }}\n{commands}'
     environment = {**environment, "PATH": f"{postgres.programs}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run(["sh", "-ec", script], env=environment, cwd=folder, capture_output=True, text=True)

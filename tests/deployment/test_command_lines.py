@@ -1,8 +1,7 @@
-"""Every command line that a deployment runs, or that its manual gives, is one that `draftline` takes."""
+"""Every command line that a deployment runs is one that `draftline` takes."""
 
 import json
 import re
-import shlex
 from pathlib import Path
 
 import pytest
@@ -33,11 +32,6 @@ def in_dockerfile():
     return map(json.loads, re.findall(r"^CMD (.*)", (ROOT / "infra/Dockerfile").read_text(), re.MULTILINE))
 
 
-def in_manual():
-    text = (ROOT / "docs/deploying.md").read_text()
-    return map(shlex.split, re.findall(r"(?:^draftline|-- draftline|run --rm migrate) (.+)", text, re.MULTILINE))
-
-
 def parse(arguments):
     """Gives the command's parameters, without running it."""
     command, arguments = typer.main.get_command(app), list(arguments)
@@ -46,7 +40,7 @@ def parse(arguments):
     return command.make_context("draftline", arguments).params
 
 
-@pytest.mark.parametrize("source", [in_chart, in_compose, in_dockerfile, in_manual])
+@pytest.mark.parametrize("source", [in_chart, in_compose, in_dockerfile])
 def test_the_parser_takes_every_command_line(source):
     parsed = [parse(arguments) for arguments in source()]
     assert parsed

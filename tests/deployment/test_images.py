@@ -25,7 +25,8 @@ def test_the_control_plane_has_the_tested_version_of_every_dependency_but_the_en
 
 
 def test_one_release_of_vllm_is_named_everywhere():
-    files = ["infra/Dockerfile", "pyproject.toml", "docs/vllm.md", "tests/engines/install", "tests/presets/install"]
+    files = ["infra/Dockerfile", "pyproject.toml", "docs/running/models.md"]
+    files += ["tests/engines/install", "tests/presets/install"]
     for file in files:
         assert set(re.findall(r"vllm(?:==|-openai:v)([\d.]+)", (ROOT / file).read_text())) == {VLLM_VERSION}, file
 

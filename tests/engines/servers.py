@@ -1,4 +1,4 @@
-"""Two servers that know nothing of Draftline, started on loopback as docs/other-servers.md says."""
+"""Two servers that know nothing of Draftline, started on loopback as docs/running/other-servers.md says."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""Every Prometheus metric that a serving process keeps. docs/monitoring.md says what each is for.
+"""Every Prometheus metric that a serving process keeps. docs/running/monitoring.md says what each is for.
 
 No label names a tenant, so the number of series grows only with the models, pools and routes.
 """

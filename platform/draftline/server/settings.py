@@ -1,4 +1,4 @@
-"""Settings come from the environment alone. docs/operations.md lists the variables."""
+"""Settings come from the environment alone. docs/running/settings.md lists the variables."""
 
 import warnings
 
@@ -72,7 +72,7 @@ globals().update(_smtp)
 # Beside the large providers, these are not held to a campaign's cap for each domain.
 PUBLIC_MAIL_DOMAINS = [domain.lower() for domain in environment.words("DRAFTLINE_PUBLIC_MAIL_DOMAINS")]
 
-# Payments. docs/payments.md has their variables.
+# Payments. docs/running/payments.md says how to set them up.
 
 STRIPE_SECRET_KEY, STRIPE_WEBHOOK_SECRETS = environment.stripe_keys()
 _stripe = environment.url("DRAFTLINE_STRIPE_API_URL", "https", "http")

@@ -1,4 +1,4 @@
-"""Checks that the torch engine is right on a GPU, and measures how fast it is. See docs/gpu-check.md."""
+"""Checks that the torch engine is right on a GPU, and measures how fast it is. See CONTRIBUTING.md."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Runs `story.py` against Stripe's test mode, in a throwaway installation. docs/payments.md says how."""
+"""Runs `story.py` against Stripe's test mode, in a throwaway installation. docs/running/payments.md says how."""
 
 import os
 import tempfile

@@ -1,1 +1,1 @@
-"""Finds each request a worker. docs/routing.md has the rules, and `router.py` applies them in order."""
+"""Finds each request a worker. docs/how-it-works/routing.md has the rules, and `router.py` applies them in order."""

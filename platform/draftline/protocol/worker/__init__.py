@@ -1,1 +1,1 @@
-"""The client for workers, which speak a subset of vLLM's protocol. docs/architecture.md lists it."""
+"""The client for workers, which speak a subset of vLLM's protocol. See docs/how-it-works/worker-protocol.md."""

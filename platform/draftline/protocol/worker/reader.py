@@ -1,4 +1,4 @@
-"""Reads a worker's stream into events, and repairs what it can. docs/formats.md lists what clients may rely on."""
+"""Reads a worker's stream into events, and repairs what it can. docs/api/formats.md lists what clients may rely on."""
 
 import re
 from collections import defaultdict
