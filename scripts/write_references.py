@@ -31,7 +31,8 @@ OTHER_ROUTES = """
 ## Other routes
 
 `/healthz`, `/readyz` and `/metrics` are for [monitoring](../running/monitoring.md).
-Stripe calls [the webhook](../running/payments.md), and workers call [their own routes](../how-it-works/worker-protocol.md#joining).
+Stripe calls [the webhook](../running/payments.md), and workers call
+[their own routes](../how-it-works/worker-protocol.md#joining).
 """
 
 
@@ -59,12 +60,12 @@ def _command_lines() -> Iterator[str]:
 
 def _route_lines() -> Iterator[str]:
     startup.load_django()
-    from draftline_web import reference
+    from draftline_web import reference  # it needs Django
 
     for section in reference.sections():
         yield f"\n## {section.title}\n\n{section.note}\n"
         for route in section.operations:
-            yield f"- `{route.method} {route.path}`: {route.summary.removeprefix('Staff: ')}."
+            yield f"- `{route.method} {route.path}`: {route.summary}."
 
 
 def pages() -> dict[str, str]:

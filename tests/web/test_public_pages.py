@@ -105,6 +105,7 @@ def test_the_reference_has_every_route_and_keeps_the_staffs_for_them(client, sta
     for path, methods in openapi.description()["paths"].items():
         assert all(f"{method.upper()} {path} " in everything for method in methods)
     assert "messages[].role" in public and "/api/v1/pools" not in public
+    assert "DELETE /api/v1/tiers/{id} Delete a tier" in everything
 
 
 @pytest.mark.process

@@ -70,7 +70,7 @@ def get_consent(request: Request) -> dict[str, Any]:
 
 @route("PUT /api/v1/traffic", OWNER, body=TrafficChoice, shows=TrafficOut)
 def set_consent(request: Request) -> Any:
-    """Owners: choose. `shares` stays as it is if it is left out."""
+    """Owners: choose how long text is kept. `shares` stays as it is if it is left out."""
     consent.choose(organisation_of(request), user_of(request), **validated(TrafficChoice, request.data))
     return get_consent(request)
 

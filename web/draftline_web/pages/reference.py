@@ -33,7 +33,7 @@ class RouteReference(NamedTuple):
 
     @property
     def summary(self) -> str:
-        what = re.split(r"[.:;](?:\s|$)", re.sub(r"^Owners[.:] ", "", self.description))[0].replace("`", "")
+        what = re.split(r"[.:;](?:\s|$)", re.sub(r"^(?:Owners|Staff)[.:] ", "", self.description))[0].replace("`", "")
         return what[:1].upper() + what[1:]
 
 
