@@ -9,6 +9,8 @@ from draftline.usage.models import Receipt
 from tests.agents.clients import MODEL, PACKAGES
 from tests.support import manual
 
+pytestmark = pytest.mark.process
+
 PAGE = "docs/api/frameworks.md"
 PYTHON = [manual.ROOT / ".tools/frameworks/bin/python", "-c"]
 NODE = ["node", "--input-type=module", "--eval"]

@@ -1,7 +1,6 @@
 """Backs up a busy installation and restores it, with the very commands that the manual gives."""
 
 import os
-import re
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -11,8 +10,9 @@ import psycopg
 import pytest
 
 from tests.support.calls import Api, answer
-from tests.support.cluster import ROOT, Cluster
+from tests.support.cluster import Cluster
 from tests.support.commands import DRAFTLINE
+from tests.support.manual import examples
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.process
@@ -21,9 +21,7 @@ CHARGES = "SELECT count(*) FROM usage_receipt WHERE cost_nanos > 0"
 
 
 def follow_the_manual(first_word, environment, folder, postgres):
-    [commands] = re.findall(
-        rf"```sh\n({first_word} .*?)```", (ROOT / "docs/running/deploying.md").read_text(), re.DOTALL
-    )
+    [commands] = (code for code in examples("docs/running/deploying.md", "sh") if code.startswith(first_word))
     script = f'draftline() {{ {" ".join(DRAFTLINE)} "$@"; }}\n{commands}'
     environment = {**environment, "PATH": f"{postgres.programs}{os.pathsep}{os.environ['PATH']}"}
     result = subprocess.run(["sh", "-ec", script], env=environment, cwd=folder, capture_output=True, text=True)

@@ -6,8 +6,10 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from aiohttp import web
 
 from draftline.catalogue import offers
+from draftline.fleet.traits import USUAL_PARAMETERS
 from draftline.fleet.workers import adding
 from draftline.usage.models import Receipt
 from draftline_inference.vllm import preset as presets
@@ -22,12 +24,18 @@ PYTHON = [(page, code) for page in PAGES if "frameworks" not in page for code in
 CURL = [(page, code) for page in PAGES for code in examples(page, "sh") if code.startswith("curl")]
 
 
+class LikeTheBuiltInWorker(ScriptedWorker):
+    async def _models(self, request):
+        model = {"id": MODEL, "max_model_len": 8192, "supported_parameters": [*USUAL_PARAMETERS, "speculation"]}
+        return web.json_response({"object": "list", "data": [model]})
+
+
 @pytest.fixture
 def worker(transactional_db):
     def reply(body):
         return {"calls": [("weather", '{"city": "Rome"}')]} if "tools" in body else {"text": "Rome is sunny."}
 
-    with closing(ScriptedWorker(context=8192, reply=reply)) as worker:
+    with closing(LikeTheBuiltInWorker(context=8192, reply=reply, speculates=False)) as worker:
         offers.offer_model(MODEL, "main", None, input_price_nanos=10**8, output_price_nanos=10**8, context_length=8192)
         adding.register(worker.url, "main", None)
         yield worker

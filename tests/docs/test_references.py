@@ -56,7 +56,7 @@ def test_the_routes_are_those_that_the_site_serves():
 
     of_django = {f"/{each.pattern}" for each in get_resolver().url_patterns}
     served = {plain(path) for path in of_django if path.startswith(("/v1/", "/api/v1/"))}
-    served |= {route.path for route in gateway.ROUTES} - INTERNAL_ROUTES
+    served |= {route.path for route in gateway._ROUTES} - INTERNAL_ROUTES
     code = "\n".join(text for page in PAGES for text in (*code_spans(page), *examples(page, "sh")))
     named = {plain(path) for path in re.findall(r"/(?:api/)?v1/[\w{}./-]+|/(?:healthz|readyz|metrics)\b", code)}
     assert named == served

@@ -1,4 +1,4 @@
-"""Each format's invariants, as docs/api/formats.md lists them. A reader asserts them, and returns what the answer said."""
+"""Each format's invariants, as in docs/api/formats.md. A reader asserts them, and returns what the answer said."""
 
 import json
 import math
