@@ -60,7 +60,7 @@ def _command_lines() -> Iterator[str]:
 
 def _route_lines() -> Iterator[str]:
     startup.load_django()
-    from draftline_web import reference  # it needs Django
+    from draftline_web.pages import reference  # it needs Django
 
     for section in reference.sections():
         yield f"\n## {section.title}\n\n{section.note}\n"

@@ -54,5 +54,5 @@ def test_it_runs_a_tool_and_pays_for_both_turns(run, owner, program, code):
 
 def test_vercels_default_provider_is_refused_its_second_turn(run, worker):
     done = run(NODE, VERCEL.replace("createOpenAICompatible", "createOpenAI").replace("openai-compatible", "openai"))
-    assert "item_reference" in done.stderr
+    assert "Nothing is stored here" in done.stderr
     assert len(worker.requests) == 1

@@ -8,8 +8,8 @@ import pytest
 import typer
 import yaml
 
-from draftline.cli.main import app
 from draftline_inference.vllm import preset as presets
+from tests.support.admin_commands import parse
 from tests.support.cluster import ROOT
 
 
@@ -30,14 +30,6 @@ def in_compose():
 
 def in_dockerfile():
     return map(json.loads, re.findall(r"^CMD (.*)", (ROOT / "infra/Dockerfile").read_text(), re.MULTILINE))
-
-
-def parse(arguments):
-    """Gives the command's parameters, without running it."""
-    command, arguments = typer.main.get_command(app), list(arguments)
-    while hasattr(command, "commands"):
-        command = command.commands[arguments.pop(0)]
-    return command.make_context("draftline", arguments).params
 
 
 @pytest.mark.parametrize("source", [in_chart, in_compose, in_dockerfile])

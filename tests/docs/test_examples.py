@@ -13,9 +13,8 @@ from draftline.fleet.traits import USUAL_PARAMETERS
 from draftline.fleet.workers import adding
 from draftline.usage.models import Receipt
 from draftline_inference.vllm import preset as presets
-from scripts.write_references import commands
 from tests.platform.gateway.conftest import gateway  # noqa: F401 - a fixture
-from tests.support.admin_commands import admin, printed
+from tests.support.admin_commands import admin, parse, printed
 from tests.support.manual import MODEL, PAGES, SITE, command_lines, examples
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -73,12 +72,9 @@ def test_curl_succeeds(localised, owner, code):
 @pytest.mark.parametrize("page", [page for page in PAGES if command_lines(page)])
 def test_the_command_line_takes_every_command(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    known = commands()
-    for words in command_lines(page):
-        length = 1 if words[0] in known else 2
-        given = known[" ".join(words[:length])].make_context("draftline", words[length:]).params
-        if given.get("preset"):
-            presets.choose(given["preset"])
+    for arguments in command_lines(page):
+        if preset := parse(arguments).get("preset"):
+            presets.choose(preset)
 
 
 def follow(page, but=()):

@@ -1,10 +1,11 @@
-"""`draftline admin`, run in the test's own process."""
+"""Runs `draftline admin`, and parses any command, in the test's own process."""
 
 import json
 
 from typer.testing import CliRunner
 
 from draftline.cli.main import app
+from scripts.write_references import commands
 
 
 def printed(*arguments):
@@ -20,3 +21,10 @@ def admin(*arguments):
 def row(name, *arguments):
     """The line of a table that begins with this name, with single spaces."""
     return next(" ".join(line.split()) for line in printed(*arguments).splitlines() if line.startswith(name))
+
+
+def parse(arguments):
+    """The parameters of a `draftline` command, which is not run."""
+    known = commands()
+    length = 1 if arguments[0] in known else 2
+    return known[" ".join(arguments[:length])].make_context("draftline", arguments[length:]).params
