@@ -13,10 +13,10 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.database import Queries, is_outage
-from draftline.gateway.generation.prefixes import Prefixes
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
 from draftline.gateway.metering.commits import Committer
+from draftline.gateway.metering.prefixes import Prefixes
 from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
 from draftline.gateway.routing.router import Router
 from draftline.protocol.worker.client import WorkerClient

@@ -148,6 +148,7 @@ TEMPLATES = [
 TIME_ZONE = "UTC"
 USE_TZ = True
 LANGUAGE_CODE = "en"
+USE_I18N = False  # the site is in English, so no page need look up a translation
 
 # Static files are served from the packages themselves, so there is no collecting step.
 STATIC_URL = "/static/"

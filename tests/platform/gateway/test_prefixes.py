@@ -5,7 +5,7 @@ import asyncio
 import pytest
 import redis
 
-from draftline.gateway.generation import prefixes
+from draftline.gateway.metering import prefixes
 from draftline.gateway.redis_scripts import RedisScripts
 from draftline.protocol.types import Request
 

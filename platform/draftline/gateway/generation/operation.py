@@ -7,10 +7,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway.generation import parameters, prefixes, stop_strings
+from draftline.gateway.generation import parameters, stop_strings
 from draftline.gateway.generation.relay import Relay
 from draftline.gateway.generation.token_counter import Lengths, TokenCounter
 from draftline.gateway.generation.transcript import Transcript
+from draftline.gateway.metering import prefixes
 from draftline.gateway.metering.prompt_size import chat_size, plain_size
 from draftline.gateway.operation import Call, Operation
 from draftline.gateway.routing.affinity import conversation_of
