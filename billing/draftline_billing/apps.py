@@ -1,3 +1,5 @@
+"""Django's app for billing's tables."""
+
 from django.apps import AppConfig
 
 

@@ -15,7 +15,7 @@ Value = int | str | date | Collection[int] | Collection[str]
 
 
 def database_now() -> datetime:
-    """The one clock that all processes share. SQLite's is this machine's own."""
+    """The time by the database's clock, which all processes share. With SQLite that is this machine's."""
     if connection.vendor == "sqlite":
         return datetime.now(UTC)
     with connection.cursor() as cursor:
@@ -62,7 +62,7 @@ def total(rows: models.QuerySet[Any], field_name: str) -> int:
 
 
 def in_batches(rows: models.QuerySet[Any], *columns: str, size: int = 1000) -> Iterator[tuple[Any, ...]]:
-    """Newest first. Nothing stays open between batches, so a slow reader holds up no vacuum or checkpoint."""
+    """The rows' columns, newest first. No cursor stays open, so a slow reader holds up no vacuum or checkpoint."""
     newest_first = rest = rows.order_by("-pk").values_list("pk", *columns)
     while batch := list(rest[:size]):
         yield from (row[1:] for row in batch)
@@ -72,9 +72,9 @@ def in_batches(rows: models.QuerySet[Any], *columns: str, size: int = 1000) -> I
 
 
 def execute(statement: str, *values: Value) -> list[tuple[Any, ...]]:
-    """For what every request runs: the ORM takes longer to build a statement than the database takes to run it.
+    """Run raw SQL, in which a collection fills the `%s` of an `IN %s`.
 
-    A collection fills the `%s` of an `IN %s`.
+    It is for what every request runs: the ORM takes longer to build a statement than the database takes to run it.
     """
     database = connections["default"]
     marks: list[str] = []

@@ -1,3 +1,6 @@
+"""The error that billing's rules raise."""
+
+
 class BillingError(Exception):
     """A billing rule refused something. `code` is for programs; the message is for the person who asked."""
 

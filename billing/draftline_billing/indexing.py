@@ -1,4 +1,4 @@
-"""For migrations of tables that are large and busy."""
+"""A migration operation that adds an index to a large, busy table."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from django.db import migrations
 
 
 class AddIndexWhileServing(migrations.AddIndex):
-    """On PostgreSQL it holds up no writer. Its migration is not atomic, and can be run again if cut short."""
+    """Adds an index without blocking writers. Its migration is not atomic, and can be run again if cut short."""
 
     def database_forwards(self, app_label: str, schema_editor: Any, from_state: Any, to_state: Any) -> None:
         options = {"concurrently": True} if schema_editor.connection.vendor == "postgresql" else {}

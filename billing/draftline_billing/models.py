@@ -13,7 +13,7 @@ _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Wallet(models.Model):
-    """Running totals of the rows below. Its row lock guards all of them."""
+    """An organisation's running totals. Its row lock guards its grants, holds, budgets and ledger."""
 
     balance_nanos = models.BigIntegerField(default=0)
     reserved_nanos = models.BigIntegerField(default=0)
@@ -39,6 +39,8 @@ class Wallet(models.Model):
 
 
 class Grant(models.Model):
+    """Credit from one source, spent until none is left or it expires."""
+
     class Source(models.TextChoices):
         PROMO = "promo"
         PURCHASE = "purchase"
@@ -91,7 +93,7 @@ class Grant(models.Model):
         return self.ends_at <= moment
 
     def spending_order(self) -> tuple[datetime, bool, int]:
-        """The soonest expiry first, then free credit before paid, then the oldest."""
+        """The key that sorts grants for spending: soonest expiry, then free credit before paid, then the oldest."""
         return self.ends_at, self.source == Grant.Source.PURCHASE, self.pk
 
 
@@ -102,7 +104,7 @@ class LedgerEntry(models.Model):
         GRANT = "grant"
         CHARGE = "charge"
         EXPIRY = "expiry"
-        REVOCATION = "revocation"  # positive if it voids the debt that play money left
+        REVOCATION = "revocation"  # positive if it voids the debt that a test card left
         REFUND = "refund"  # of a purchase; positive if the refund then failed
         DISPUTE = "dispute"  # positive if the dispute was then won
 
@@ -222,7 +224,7 @@ class Campaign(models.Model):
 
 class PromoCode(models.Model):
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="codes")
-    code = models.CharField(max_length=64, unique=True)  # as `promos.normalise` leaves it
+    code = models.CharField(max_length=64, unique=True)  # as `promo_codes.normalise` leaves it
     enabled = models.BooleanField(default=True)
     redeemed = models.PositiveIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -232,14 +234,16 @@ class PromoCode(models.Model):
 
 
 class Redemption(models.Model):
+    """One wallet's use of a code, with what the campaign's limits count."""
+
     campaign = models.ForeignKey(Campaign, models.PROTECT, related_name="redemptions")
     promo = models.ForeignKey(PromoCode, models.PROTECT, related_name="redemptions")
     wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="redemptions")
     grant = models.OneToOneField(Grant, models.PROTECT, related_name="redemption")
-    # The two hashes of a `promos.Person`. Blank where no person is known.
+    # The two hashes of a `promo_codes.Person`. Blank where no person is known.
     account_hash = models.CharField(max_length=64, blank=True)
     mailbox_hash = models.CharField(max_length=64, blank=True)
-    # The fields of a `promos.Origin`.
+    # The fields of a `promo_codes.Origin`.
     network = models.CharField(max_length=50, blank=True, default="", db_default="")
     domain = models.CharField(max_length=253, blank=True, default="", db_default="")
     card = models.CharField(max_length=100, blank=True, default="", db_default="")
@@ -278,6 +282,8 @@ class WaitingCode(models.Model):
 
 
 class WrongGuess(models.Model):
+    """A promo code that was tried and does not exist, counted against a wallet or a network."""
+
     guesser = models.CharField(max_length=100)
     expires_at = models.DateTimeField(db_index=True)  # when it stops counting
 

@@ -22,11 +22,11 @@ class Price:
     output_nanos: int
 
     def cost_nanos(self, tokens: Tokens) -> int:
-        """What to charge: summed exactly, then rounded down once."""
+        """The amount to charge: summed exactly, then rounded down once."""
         return self._exact(tokens) // TOKENS_PER_PRICE
 
     def hold_nanos(self, tokens: Tokens) -> int:
-        """What to hold: rounded up, so that it always covers the charge."""
+        """The amount to hold: rounded up, so that it always covers the charge."""
         return -(-self._exact(tokens) // TOKENS_PER_PRICE)
 
     def _exact(self, tokens: Tokens) -> int:

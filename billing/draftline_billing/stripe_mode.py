@@ -1,4 +1,4 @@
-"""Play money: credit that was bought with Stripe's test cards. Where it is void, the journal revokes it unspent."""
+"""Whether Stripe's key is live or for testing, and what that means for credit bought with test cards."""
 
 from django.conf import settings
 
@@ -8,5 +8,8 @@ def is_live() -> bool:
 
 
 def voids_test_credit() -> bool:
-    """Under a live key, and in production with no key. A test key in production is a staging site's."""
+    """Whether credit from test cards is void, so that the journal revokes what is left of it.
+
+    It is void under a live key, and in production with no key. A test key in production marks a staging site.
+    """
     return is_live() or (bool(settings.PRODUCTION) and not settings.STRIPE_SECRET_KEY)

@@ -13,7 +13,7 @@ from draftline.catalogue import offers
 from draftline.promos import campaigns, redeeming
 user = User.objects.create_user("ada@example.com", is_staff=True, is_superuser=True)
 organisation = organisations.create("Acme", owner=user)
-campaigns.create_promo("LAUNCH", 5000 * 10**9, None)
+campaigns.create("LAUNCH", None, amount_nanos=5000 * 10**9)
 redeeming.redeem(organisation, "LAUNCH", user)
 for name in ("Production", "Staging", "Support bot", "Code review", "Laptop", "Unused"):
     api_keys.create(organisation, name, user)

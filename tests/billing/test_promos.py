@@ -15,7 +15,7 @@ pytestmark = pytest.mark.postgres
 
 
 def create(code, nanos, batch=None, **terms):
-    return campaigns.create(code, campaigns.Terms(nanos, **terms), batch=batch)
+    return campaigns.create(code, amount_nanos=nanos, batch=batch, **terms)
 
 
 def refusal(wallet_id, code):

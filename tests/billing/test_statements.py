@@ -21,6 +21,7 @@ def clock(monkeypatch):
 
 def read_all(purse):
     """Oldest first, each checked against itself and the one before."""
+    purse.read()  # applies due expiries
     found, balance = [statements.read(purse.id, month) for month in reversed(statements.months(purse.id))], 0
     for each in found:
         assert each.opening_nanos == balance

@@ -7,7 +7,6 @@ from draftline.fleet.workers import draining, uptime
 from draftline.ops.pool_check import runs
 from draftline.promos import campaigns, redeeming
 from draftline.usage import audit
-from draftline_billing.promos.campaigns import Terms
 from tests.e2e.visits import copy, follow, open_tab, press
 from tests.platform.payments.shopping import at_once
 from tests.support.people import person
@@ -121,12 +120,12 @@ def test_tiers_groups_and_users_are_run_in_the_console(worker, staff, owner, vis
 
     page.goto(f"/console/fleet/pools/{worker.row.pool_id}/settings/")
     check(page, "pool-settings")
-    page.goto(f"/console/campaigns/{campaigns.create('BATCH', Terms(10**9), None, batch=3).pk}/")
+    page.goto(f"/console/campaigns/{campaigns.create('BATCH', None, amount_nanos=10**9, batch=3).pk}/")
     check(page, "batch")
 
 
 def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
-    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create("LAUNCH", None, amount_nanos=5 * 10**9)
     for number in range(3):
         redeeming.redeem(person(f"bot{number}@farm.example").organisation, "LAUNCH", None, f"10.0.{number}.1")
     page = visit(staff, "/console/site/")

@@ -12,7 +12,7 @@ NAME = "<script>alert(1)</script>"
 
 
 def test_from_a_promo_link_to_a_first_answer_a_key_and_its_receipt(gateway, visit, check):
-    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create("LAUNCH", None, amount_nanos=5 * 10**9)
     page = visit()
     check(page, "landing")
     for name in ("Models", "Quickstart", "API reference", "Status"):

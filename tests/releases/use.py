@@ -44,7 +44,7 @@ secrets = {
     for name in ("tiny", "old", "gone")
 }
 details.change(owner.member, legal_name="Müller & Söhne GmbH", address="Hauptstraße 1\nBerlin")
-campaigns.create_promo("WELCOME", 5 * 10**9, admin.user)
+campaigns.create("WELCOME", admin.user, amount_nanos=5 * 10**9)
 with on_day(2):
     redeeming.redeem(owner.organisation, "WELCOME", owner.user)
     redeeming.redeem(visitor.organisation, "WELCOME", visitor.user)

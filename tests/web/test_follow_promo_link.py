@@ -16,7 +16,7 @@ SIGN_IN = {"login": NEWCOMER["email"], "password": NEWCOMER["password1"]}
 
 @pytest.fixture(autouse=True)
 def _a_code(db):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
 
 
 def sign_up(browser, page, **changes):

@@ -10,7 +10,6 @@ from draftline.promos import campaigns, redeeming
 from draftline_billing.errors import BillingError
 from draftline_billing.models import Grant, Redemption
 from draftline_billing.payments.models import AutoTopUp
-from draftline_billing.promos.campaigns import Terms
 from tests.platform.payments.conftest import shop, stand_in  # noqa: F401
 from tests.platform.payments.shopping import session_of
 from tests.support.people import person
@@ -20,7 +19,7 @@ from tests.web.test_second_factor_and_providers import github  # noqa: F401
 
 
 def launch(**terms):
-    campaigns.create("LAUNCH", Terms(5 * 10**9, **terms), None)
+    campaigns.create("LAUNCH", None, amount_nanos=5 * 10**9, **terms)
 
 
 def sign_up(email, address):

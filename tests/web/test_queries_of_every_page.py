@@ -28,7 +28,7 @@ def add_one_of_everything(staff, number):
     member = person(f"member-{number}@example.com", joins=organisation)
     organisations.create(f"Another {number}", owner=staff.user)
     invitations.create(staff.member, f"invited-{number}@example.com", "billing", "")
-    campaigns.create_promo(f"CODE-{number}", 10**9, None)
+    campaigns.create(f"CODE-{number}", None, amount_nanos=10**9)
     redeeming.redeem(person(f"customer-{number}@example.com").organisation, "CODE-0", None)
     tokens.create(staff.member, "Another", ["usage:read"])
     aliases.point(f"alias-{number}", f"m{number}", None)

@@ -15,7 +15,7 @@ def redeem(person, code):
 
 @pytest.mark.parametrize("typed", ["LAUNCH-5", "launch-5", "  Launch - 5\t"])
 def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
-    campaigns.create_promo("LAUNCH-5", parse_usd("5"), None)
+    campaigns.create("LAUNCH-5", None, amount_nanos=parse_usd("5"))
     page = redeem(owner, typed)
     assert "$5.00 was added" in text(page)
     assert text(page, "balance") == "$5.00"
@@ -32,9 +32,9 @@ def test_a_code_works_in_any_case_and_with_stray_spaces(owner, typed):
     ],
 )
 def test_each_refusal_names_its_cause_and_keeps_what_was_typed(owner, stranger, code, cause):
-    campaigns.create_promo("MINE", parse_usd("1"), None)
-    campaigns.create_promo("THEIRS", parse_usd("1"), None, max_redemptions=1)
-    campaigns.create_promo("OLD", parse_usd("1"), None)
+    campaigns.create("MINE", None, amount_nanos=parse_usd("1"))
+    campaigns.create("THEIRS", None, amount_nanos=parse_usd("1"), max_redemptions=1)
+    campaigns.create("OLD", None, amount_nanos=parse_usd("1"))
     Campaign.objects.filter(name="OLD").update(ends_at=timezone.now() - timedelta(days=1))
     redeem(owner, "mine")
     redeem(stranger, "theirs")

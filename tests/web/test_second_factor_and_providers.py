@@ -95,7 +95,7 @@ each_provider = pytest.mark.parametrize("provider", ["GitHub", "Google"])
 @each_provider
 @pytest.mark.parametrize("then", ["/accounts/signup/", "/accounts/login/"])
 def test_a_promo_link_and_a_provider_give_an_account_with_its_credit(client, github, mail, provider, then):
-    campaigns.create_promo("LAUNCH", 5 * 10**9, None)
+    campaigns.create("LAUNCH", None, amount_nanos=5 * 10**9)
     client.get("/signup?promo=launch", follow=True)
     overview = through_github(client, client.get(then), provider)
     assert (text(overview, "balance"), overview.request["PATH_INFO"], mail) == ("$5.00", "/", [])

@@ -22,7 +22,7 @@ def spend(person, dollars):
     [("a refunded request", False), ("a refunded purchase", False), ("a purchase", True), ("a grant", True)],
 )
 def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, history, has_paid):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     redeeming.redeem(owner.organisation, "HELLO", owner.user, "192.0.2.1")
     match history:
         case "a refunded request":
@@ -41,7 +41,7 @@ def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, histor
 def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stranger):
     adjustments.revoke(owner.give("1000"), None, reason="A slip")
     Grant.objects.filter(pk=owner.give("7").pk).update(expires_at=timezone.now())
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     redeeming.redeem(owner.organisation, "HELLO", owner.user)
     bought = owner.buy("20")
     adjustments.refund(spend(owner, 1), None, reason="Sorry")
@@ -63,7 +63,7 @@ def test_what_was_given_less_what_became_of_it_is_outstanding(staff, owner, stra
 
 @pytest.mark.parametrize("redeemed", ["before the refund", "after it"])
 def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeemed):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     bought = owner.buy("20")
     spend(owner, 18)
     steps = [
@@ -78,7 +78,7 @@ def test_promo_credit_that_a_refund_took_shows_as_refunded(staff, owner, redeeme
 
 
 def test_revoking_a_cluster_reaches_promo_credit_that_came_back_as_a_refund(staff):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     farm = [person(f"bot{number}@farm.example") for number in range(3)]
     for bot in farm:
         redeeming.redeem(bot.organisation, "HELLO", bot.user)

@@ -1,4 +1,7 @@
-"""Budgets are held and spent as a wallet is, in the period of each request's admission."""
+"""Budgets: limits on what a spender or a wallet may spend in a period.
+
+A budget is held and spent as a wallet is. A request counts in the period in which it was admitted.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -14,12 +17,11 @@ from draftline_billing.errors import BillingError
 from draftline_billing.models import WHOLE_WALLET, Budget, Hold, Spend, Wallet
 
 _EVER = date(1970, 1, 1), date(9000, 1, 1)
-Period = Budget.Period
 
 
 @dataclass(frozen=True, slots=True)
 class BudgetStatus:
-    """A budget in one of its periods."""
+    """What is spent and held of a budget in one of its periods."""
 
     budget: Budget
     starts_on: date
@@ -33,7 +35,7 @@ class BudgetStatus:
 
     @property
     def available_nanos(self) -> int:
-        """Below zero if the limit was lowered under what is spent and held."""
+        """What a new hold could take. Below zero if the limit was lowered under what is spent and held."""
         return self.budget.limit_nanos - self.spent_nanos - self.held_nanos
 
 
@@ -48,17 +50,17 @@ class BudgetTracker:
         self._held: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
         self._spent: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
 
-    def note(self, hold: Hold, *, held_nanos: int, spent_nanos: int = 0) -> None:
+    def count(self, hold: Hold, *, held_nanos: int, spent_nanos: int = 0) -> None:
         for spender in {WHOLE_WALLET, hold.spender}:
             self._held[hold.wallet_id, spender][_day_of(hold.created_at)] += held_nanos
             self._spent[hold.wallet_id, spender][_day_of(hold.created_at)] += spent_nanos
 
-    def standings(self, hold: Hold) -> list[BudgetStatus]:
-        """The budgets that bind this hold."""
+    def statuses(self, hold: Hold) -> list[BudgetStatus]:
+        """The budgets that limit this hold."""
         if hold.spender not in self._spenders:
             raise ValueError(f"the journal was not opened for the spender {hold.spender}")
         owners = [(hold.wallet_id, spender) for spender in sorted({WHOLE_WALLET, hold.spender})]
-        return [self._standing(self._budgets[o], _day_of(hold.created_at)) for o in owners if o in self._budgets]
+        return [self._status(self._budgets[o], _day_of(hold.created_at)) for o in owners if o in self._budgets]
 
     def write(self) -> None:
         additions = {
@@ -69,7 +71,7 @@ class BudgetTracker:
         }
         add_to_rows(Spend, ("wallet_id", "spender", "day"), ("spent_nanos",), additions)
 
-    def _standing(self, budget: Budget, day: date) -> BudgetStatus:
+    def _status(self, budget: Budget, day: date) -> BudgetStatus:
         first, after = span(budget.period, day)
         if (budget.pk, first) not in self._stored:
             self._stored[budget.pk, first] = _stored_status(budget, day)
@@ -83,13 +85,15 @@ class BudgetTracker:
 
 @dataclass(frozen=True, slots=True)
 class Spending:
+    """What one spender has spent today, this month and ever, with its budget if it has one."""
+
     budget: Budget | None
     today: date
     nanos_by_period: dict[str, int]
 
     @property
     def spent_nanos(self) -> int | None:
-        """In the budget's period. Like the two below, it is None where there is no budget."""
+        """What was spent in the budget's period. Like the next two, it is None where there is no budget."""
         return self.nanos_by_period[self.budget.period] if self.budget else None
 
     @property
@@ -98,7 +102,7 @@ class Spending:
 
     @property
     def resets_at(self) -> datetime | None:
-        if self.budget is None or self.budget.period == Period.TOTAL:
+        if self.budget is None or self.budget.period == Budget.Period.TOTAL:
             return None
         return datetime.combine(span(self.budget.period, self.today)[1], time(), UTC)
 
@@ -116,7 +120,7 @@ def set_budget(wallet_id: int, spender: str, period: Budget.Period, limit_nanos:
 
 
 def read(wallet_id: int, spender: str) -> BudgetStatus | None:
-    """Where a budget stands now, or None if there is none."""
+    """A budget's status now, or None if there is no such budget."""
     with snapshot():
         budget = Budget.objects.filter(wallet=wallet_id, spender=spender).first()
         return _stored_status(budget, _day_of(database_now())) if budget else None
@@ -158,9 +162,10 @@ def _day_of(moment: datetime) -> date:
 
 
 def spending_by_spender(wallet_id: int, spenders: Collection[str]) -> dict[str, Spending]:
+    """Each spender's spending, in a fixed number of queries."""
     today = utc_today()
     budgets = {budget.spender: budget for budget in Budget.objects.filter(wallet=wallet_id, spender__in=spenders)}
-    sums = {period: Sum("spent_nanos", filter=_within(period, today), default=0) for period in Period.values}
+    sums = {period: Sum("spent_nanos", filter=_within(period, today), default=0) for period in Budget.Period.values}
     spends = Spend.objects.filter(wallet=wallet_id, spender__in=spenders).values("spender").annotate(**sums)
     spent: dict[str, Any] = {row["spender"]: row for row in spends}
     return {

@@ -1,4 +1,4 @@
-"""Giving back what one request was charged. The charge stays in the ledger, and the credit returns as a grant."""
+"""A request's charge: which credit paid it, and refunding it. A refund is a new grant, and the charge stays."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -52,13 +52,14 @@ def refund(wallet_id: int, request_id: str, *, description: str) -> list[Grant]:
 
 
 def refunded(request_ids: Iterable[str]) -> set[str]:
-    """Those of these requests that have been refunded."""
+    """The ids, among these, of the requests that have been refunded."""
     by_key = {f"grant:{_key(request_id, 0)}": request_id for request_id in request_ids}
     found = LedgerEntry.objects.filter(idempotency_key__in=by_key).values_list("idempotency_key", flat=True)
     return {by_key[key] for key in found}
 
 
 def all_refunded(wallet_id: int) -> set[str]:
+    """The ids of all of a wallet's refunded requests."""
     others = LedgerEntry.objects.filter(wallet=wallet_id).exclude(kind=LedgerEntry.Kind.CHARGE)
     keys = others.filter(idempotency_key__startswith="grant:refund:").values_list("idempotency_key", flat=True)
     return {key.split(":")[2] for key in keys}
@@ -86,7 +87,7 @@ def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Co
 
 
 def paid_from(wallet_id: int, request_id: str) -> list[tuple[Grant | None, int]]:
-    """Each grant with its share in nano-dollars. What no grant paid became debt, and comes under None."""
+    """The grants that paid for a request, each with its share. What became debt is listed under None."""
     charge = LedgerEntry.objects.filter(wallet=wallet_id, idempotency_key=CHARGE_KEY_PREFIX + request_id).first()
     if charge is None:
         return []
@@ -97,4 +98,5 @@ def paid_from(wallet_id: int, request_id: str) -> list[tuple[Grant | None, int]]
 
 
 def request_of(entry: LedgerEntry) -> str | None:
+    """The id of the request that a ledger entry charged, if it is a charge."""
     return entry.idempotency_key.removeprefix(CHARGE_KEY_PREFIX) if entry.kind == LedgerEntry.Kind.CHARGE else None

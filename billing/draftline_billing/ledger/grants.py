@@ -1,4 +1,4 @@
-"""Credit arrives as grants."""
+"""Grants of credit: adding one, revoking one, and taking back a purchase that was refunded or disputed."""
 
 import uuid
 from datetime import datetime
@@ -68,10 +68,10 @@ def revoke(grant: Grant) -> bool:
 
 
 def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None:
-    """Bring what has been taken back of a grant to these running totals, in either direction.
+    """Bring what refunds and disputes have taken of a grant to these running totals, in either direction.
 
-    Totals, not changes, so that it does not matter how often or in what order news of them comes. Together they
-    never take more than was granted; a refund counts first.
+    They are totals, so it does not matter how often or in what order they are reported. Together they never take
+    more than was granted, and a refund counts first. Nothing else can take a balance below zero.
     """
     refunded_nanos = max(0, min(refunded_nanos, grant.amount_nanos))
     disputed_nanos = max(0, min(disputed_nanos, grant.amount_nanos - refunded_nanos))

@@ -17,7 +17,7 @@ CHARGE_KEY_PREFIX = "charge:"
 
 @dataclass(frozen=True, slots=True)
 class Cover:
-    """What a request was given, and the most that it could be given if no other request held anything."""
+    """The answer to a request for a hold: what is held, and the most that could be if no other request ran."""
 
     held_nanos: int | None  # None when it has no hold
     limit_nanos: int
@@ -81,7 +81,7 @@ def settle(journal: Journal, hold_id: str, cost_nanos: int, *, description: str 
 
 
 def _available_nanos(journal: Journal, hold: Hold) -> int:
-    budgets = (max(0, standing.available_nanos) for standing in journal.budgets.standings(hold))
+    budgets = (max(0, status.available_nanos) for status in journal.budgets.statuses(hold))
     return min([journal.wallets[hold.wallet_id].available_nanos, *budgets])
 
 
@@ -89,5 +89,5 @@ def _cover(journal: Journal, hold: Hold, held_nanos: int | None) -> Cover:
     wallet = journal.wallets[hold.wallet_id]
     # Ended credit that is still here belongs to the holds that keep it, and will never come free.
     ended_nanos = sum(grant.remaining_nanos for grant in journal.grants(wallet) if grant.has_ended(journal.now))
-    covers = [Cover(held_nanos, standing.remaining_nanos, standing) for standing in journal.budgets.standings(hold)]
+    covers = [Cover(held_nanos, status.remaining_nanos, status) for status in journal.budgets.statuses(hold)]
     return min([Cover(held_nanos, wallet.balance_nanos - ended_nanos), *covers], key=lambda cover: cover.limit_nanos)

@@ -40,6 +40,8 @@ class _Loaded(Generic[Row]):
 
 
 class Journal:
+    """Locked wallets with their grants, holds and budgets, changed in memory until `open_journal` writes them."""
+
     def __init__(self, wallet_ids: Collection[int], hold_ids: Collection[str], spenders: Collection[str]) -> None:
         self._wallet_rows = _Loaded[Wallet](
             "balance_nanos", "reserved_nanos", "spent_nanos", "debt_nanos", "taken_back_nanos"
@@ -80,7 +82,7 @@ class Journal:
         wallet = self.wallets[hold.wallet_id]
         wallet.reserved_nanos += nanos
         wallet.spent_nanos += spent_nanos
-        self.budgets.note(hold, held_nanos=nanos, spent_nanos=spent_nanos)
+        self.budgets.count(hold, held_nanos=nanos, spent_nanos=spent_nanos)
 
     def credit(self, wallet: Wallet, kind: Kind, nanos: int, grant: Grant, *, key: str, description: str) -> None:
         """Pay the wallet's debt, and put the rest in the grant."""
@@ -190,7 +192,10 @@ def open_journal(
 
 
 def void_debts(wallet_ids: Collection[int] | None = None) -> dict[int, int]:
-    """By wallet, the debt that refunds and disputes of real purchases cannot account for. None means all wallets."""
+    """By wallet, the debt that is void because a test card's purchase caused it. None means all wallets.
+
+    That is the debt which refunds and disputes of real purchases cannot account for.
+    """
     if not stripe_mode.voids_test_credit():
         return {}
     taken = F("grants__refunded_nanos") + F("grants__disputed_nanos")

@@ -11,7 +11,7 @@ _OF_A_WALLET = f"FROM {Grant._meta.db_table} WHERE wallet_id = %s"
 
 
 def paid_grants() -> QuerySet[Grant]:
-    """A wallet has paid if it has one of these."""
+    """The grants that count as paid. A wallet has paid if it has one."""
     return Grant.objects.filter(RawSQL(_is_paid(), [], BooleanField()))
 
 
@@ -24,13 +24,13 @@ def paid_nanos(wallet_id: int) -> int:
 
 
 def paid_nanos_sql() -> str:
-    """Purchased credit, less what refunds and disputes have taken back. Its one parameter is the wallet's id."""
+    """SQL for purchased credit, less refunds and disputes. Its one parameter is the wallet's id."""
     kept = "COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0)"
     return f"SELECT {kept} {_OF_A_WALLET} AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
 
 
 def _is_paid() -> str:
-    """Credit that staff have granted counts as paid: that is how a customer who pays by invoice gets it."""
+    """The SQL condition for a paid grant. Credit from staff counts, as customers who pay by invoice get it so."""
     is_kept = "revoked_at IS NULL AND amount_nanos > refunded_nanos + disputed_nanos"
     is_real = "NOT is_play_money" if stripe_mode.voids_test_credit() else "TRUE"
     return f"source <> '{Grant.Source.PROMO}' AND NOT is_request_refund AND {is_kept} AND {is_real}"

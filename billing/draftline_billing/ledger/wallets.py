@@ -24,7 +24,7 @@ class Balance:
         return self.balance_nanos + self.spent_nanos
 
     def days_left(self, nanos_a_day: float, now: datetime) -> float:
-        """At this rate. Credit that would expire before its turn ends counts only until then."""
+        """How many days the credit lasts at this rate of spending. Credit that expires first counts until then."""
         days = 0.0
         for grant in self.grants:
             days = max(days, min(days + grant.remaining_nanos / nanos_a_day, (grant.ends_at - now) / timedelta(days=1)))

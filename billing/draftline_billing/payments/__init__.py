@@ -1,1 +1,1 @@
-"""Buying credit through Stripe. `sync.match` is the only way that a payment reaches the ledger."""
+"""Buying credit through Stripe. `sync.reconcile` is the only way that a payment reaches the ledger."""

@@ -1,4 +1,4 @@
-"""What a top-up may be."""
+"""The limits on the amount of a top-up."""
 
 from django.conf import settings
 

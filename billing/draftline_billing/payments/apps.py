@@ -1,3 +1,5 @@
+"""Django's app for the tables of payments."""
+
 from django.apps import AppConfig
 
 

@@ -1,4 +1,4 @@
-"""When a saved card may be charged. `charging` does the charging."""
+"""Auto top-up: the rules for when a saved card may be charged. `charging` does the charging."""
 
 from datetime import UTC, datetime, timedelta
 
@@ -47,7 +47,7 @@ def turn_on(customer: Customer, *, threshold_nanos: int, amount_nanos: int, mont
 
 
 def turn_off(wallet_id: int) -> bool:
-    """Returns whether this call turned it off."""
+    """Turn auto top-up off, and return whether it was on."""
     terms = of_wallet(wallet_id)
     if terms is None:
         return False
@@ -56,7 +56,7 @@ def turn_off(wallet_id: int) -> bool:
 
 
 def forget_card(customer_id: int, setups: QuerySet[CardSetup], reason: str) -> None:
-    """If it has the card of one of these. The caller holds the customer's lock. With no reason, nobody is mailed."""
+    """Turn auto top-up off if its card is one of these, and mail any `reason`. Hold the customer's lock."""
     terms = _of(customer_id)
     if terms.filter(card_setup__in=setups).update(**_NO_CARD):
         was_on = terms.exclude(state=State.OFF).update(state=State.OFF, reason="")
@@ -66,14 +66,14 @@ def forget_card(customer_id: int, setups: QuerySet[CardSetup], reason: str) -> N
 
 
 def forget_spare_cards(customer_id: int) -> None:
-    """Those that were saved for it and that it does not use. The caller holds the customer's lock."""
+    """Forget the cards that were saved for auto top-up and that it does not use. Hold the customer's lock."""
     saved = CardSetup.objects.filter(customer=customer_id, saved=True, is_for_promo=False, is_forgotten=False)
     in_use = _of(customer_id).exclude(card_setup=None).values("card_setup")
     saved.exclude(pk__in=in_use).update(is_forgotten=True, check_at=timezone.now())
 
 
 def due(now: datetime) -> QuerySet[AutoTopUp]:
-    """One query, cheap enough for every second. It is why the gateway need not know of top-ups."""
+    """The auto top-ups that should buy credit now. It is one cheap query, which a job runs every second."""
     in_flight = Payment.objects.filter(customer=OuterRef("customer"), kind="auto", status__in=Payment.IN_FLIGHT)
     return (
         _below_threshold(AutoTopUp.objects.filter(state=State.ON, customer__livemode=stripe_mode.is_live()))
@@ -83,7 +83,7 @@ def due(now: datetime) -> QuerySet[AutoTopUp]:
 
 
 def begin(customer_id: int, now: datetime) -> Payment | None:
-    """The row of a new attempt, if one is still due and the month's ceiling allows it."""
+    """Create the payment for a new attempt, if one is still due and the month's ceiling allows it."""
     with customers.locked(customer_id):
         terms = due(now).filter(customer=customer_id).first()
         if terms is None:
@@ -112,7 +112,7 @@ def bought_this_month_nanos(customer_id: int, now: datetime) -> int:
 
 
 def still_allows(payment: Payment) -> bool:
-    """An attempt can be held up for an hour, in which the terms, the card and the balance can all change."""
+    """Whether an attempt may still be charged. It can wait an hour, in which terms, card and balance may change."""
     terms = _of(payment.customer_id).filter(state=State.ON, card_id=payment.card_id).first()
     if terms is None or payment.credit_nanos % terms.amount_nanos:
         return False
@@ -134,7 +134,7 @@ def pause_if_using(customer_id: int, card_id: str, reason: str) -> None:
 
 
 def pause_if_due(customer_id: int, reason: str) -> None:
-    """So that the card is not charged again for the very money that was just sent back to it."""
+    """Pause if a top-up is due, so that the card is not charged for the very money just refunded to it."""
     _pause(_below_threshold(_of(customer_id)), customer_id, reason)
 
 
@@ -165,7 +165,7 @@ def _wait_for_next_month(terms: AutoTopUp, now: datetime) -> None:
 
 
 def _nanos_to_buy(terms: AutoTopUp, bought_nanos: int) -> int:
-    """The amount, as many times over as it takes to reach the threshold, so that the card is charged only once."""
+    """The credit to buy: the agreed amount times what it takes to reach the threshold in one charge."""
     lacking_nanos = terms.threshold_nanos - Wallet.objects.get(customers=terms.customer_id).balance_nanos
     needed = -(-lacking_nanos // terms.amount_nanos)
     allowed_nanos = min(terms.monthly_ceiling_nanos - bought_nanos, max(amounts.most_nanos(), terms.amount_nanos))

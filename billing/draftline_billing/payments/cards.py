@@ -1,4 +1,4 @@
-"""Taking the card that a visit to Checkout saved, and forgetting it."""
+"""Saved cards: storing the one that a visit to Checkout saved, and removing it."""
 
 from datetime import datetime
 
@@ -12,7 +12,7 @@ from draftline_billing.payments.models import CardSetup
 
 
 def reconcile(setup: CardSetup, now: datetime | None = None) -> CardSetup:
-    """Ask Stripe how the visit ended. Its card is taken once, whoever asks and however often."""
+    """Ask Stripe how a visit to Checkout ended, and store its card: once, whoever asks and however often."""
     now = now or timezone.now()
     this = CardSetup.objects.filter(pk=setup.pk)
     setup = this.get()
@@ -43,7 +43,7 @@ def reconcile(setup: CardSetup, now: datetime | None = None) -> CardSetup:
 
 
 def forget(setups: QuerySet[CardSetup], reason: str = "") -> None:
-    """These cards are not charged again, even one that is still being typed in. The sweep removes them at Stripe."""
+    """Stop using these cards, even one that is still being typed in. The sweep removes them at Stripe."""
     for customer_id in sorted(set(setups.values_list("customer", flat=True))):
         with customers.locked(customer_id):
             theirs = setups.filter(customer=customer_id)
@@ -61,7 +61,7 @@ def saved(wallet_id: int) -> QuerySet[CardSetup]:
 
 
 def fingerprint_of(wallet_id: int) -> str:
-    """Of the card that was saved last, if any."""
+    """Stripe's fingerprint of the card that was saved last, or an empty string."""
     setups = saved(wallet_id)
     return setups.exclude(fingerprint="").order_by("pk").values_list("fingerprint", flat=True).last() or ""
 

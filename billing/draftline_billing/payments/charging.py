@@ -30,7 +30,7 @@ def top_up_due_wallets(now: datetime | None = None) -> None:
 
 
 def advance(payment: Payment, now: datetime) -> None:
-    """Take an attempt as far as it can go, from wherever it was left."""
+    """Take an auto top-up's payment as far as it can go, from wherever it was left."""
     if payment.intent_id:
         payment = sync.reconcile(payment, now)  # it may have been confirmed, and the answer lost
     if payment.status != Payment.Status.OPEN:
@@ -82,7 +82,7 @@ def _create_intent(payment: Payment) -> None:
 
 
 def _confirm(payment: Payment) -> bool:
-    """Returns whether the bank was asked. Its answer, even a decline, is on the intent."""
+    """Confirm the intent, and return whether the bank was asked. Its answer, even a decline, is on the intent."""
     try:
         with stripe_api.calling() as stripe:
             stripe.v1.payment_intents.confirm(

@@ -1,4 +1,4 @@
-"""Sending someone to Stripe's own pages, to pay or to save a card."""
+"""Stripe's hosted pages: opening Checkout to pay or to save a card, cancelling it, and links to invoices."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -29,7 +29,7 @@ ReturnUrl = Callable[[UUID], str]  # from an order's reference
 
 
 def buy(customer: Customer, credit_nanos: int, *, once: str, return_url: ReturnUrl, cancel_url: str) -> Payment:
-    """A payment, with the address at which to pay it. The same `once` and amount give the same payment."""
+    """Create a payment and its Checkout page. The same `once` and amount give the same payment."""
     amounts.check_top_up(credit_nanos)
     payments = Payment.objects.filter(kind=Payment.Kind.CHECKOUT)
     payment = _order(
@@ -62,36 +62,16 @@ def buy(customer: Customer, credit_nanos: int, *, once: str, return_url: ReturnU
     return payment
 
 
-def save_card(customer: Customer, *, person: int, once: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
-    """A visit that saves a card for auto top-up, whose terms must have been agreed first."""
-    terms = AutoTopUp.objects.filter(customer=customer).exclude(state__in=["off", "stopped"]).first()
-    if terms is None:
-        raise BillingError("auto_top_up_off", "A card is saved only for auto top-up. Turn that on first.")
-    consent = (
-        f"This card will be charged {format_usd(terms.amount_nanos)} whenever your balance is below "
-        f"{format_usd(terms.threshold_nanos)}, up to {format_usd(terms.monthly_ceiling_nanos)} a month, plus any tax. "
-        "If that is too little to get back there, the one charge is for as many times that amount as it takes. "
-        "You can change this or turn it off at any time."
-    )
-    setup = _order(CardSetup.objects.all(), customer, f"{once}:{person}", person=person)
-    return _save(setup, customer, consent, return_url, cancel_url)
-
-
-def save_card_for_promo(
-    customer: Customer, *, person: int, once: str, return_url: ReturnUrl, cancel_url: str
+def save_card(
+    customer: Customer, *, person: int, is_for_promo: bool, once: str, return_url: ReturnUrl, cancel_url: str
 ) -> CardSetup:
-    setup = _order(CardSetup.objects.all(), customer, f"promo:{once}:{person}", person=person, is_for_promo=True)
-    consent = "This card is saved only so that you can redeem a promo code. It will not be charged."
-    return _save(setup, customer, consent, return_url, cancel_url)
-
-
-def expire(session_id: str) -> None:
-    """Shut a Checkout page, unless it has already ended."""
-    with suppress(stripe_api.Refused), stripe_api.calling() as stripe:
-        stripe.v1.checkout.sessions.expire(session_id)
-
-
-def _save(setup: CardSetup, customer: Customer, consent: str, return_url: ReturnUrl, cancel_url: str) -> CardSetup:
+    """Open a Checkout page that saves a card and charges nothing: for a promo code, or else for auto top-up."""
+    if is_for_promo:
+        once = f"promo:{once}"
+        consent = "This card is saved only so that you can redeem a promo code. It will not be charged."
+    else:
+        consent = _auto_top_up_consent(customer)
+    setup = _order(CardSetup.objects.all(), customer, f"{once}:{person}", person=person, is_for_promo=is_for_promo)
     if setup.session_id:
         return setup
     params: SessionCreateParams = {
@@ -105,6 +85,24 @@ def _save(setup: CardSetup, customer: Customer, consent: str, return_url: Return
         params["customer_update"] = {"address": "auto"}
     _open_session(setup, customer, params, return_url, cancel_url)
     return setup
+
+
+def _auto_top_up_consent(customer: Customer) -> str:
+    terms = AutoTopUp.objects.filter(customer=customer).exclude(state__in=["off", "stopped"]).first()
+    if terms is None:
+        raise BillingError("auto_top_up_off", "A card is saved only for auto top-up. Turn that on first.")
+    return (
+        f"This card will be charged {format_usd(terms.amount_nanos)} whenever your balance is below "
+        f"{format_usd(terms.threshold_nanos)}, up to {format_usd(terms.monthly_ceiling_nanos)} a month, plus any tax. "
+        "If that is too little to get back there, the one charge is for as many times that amount as it takes. "
+        "You can change this or turn it off at any time."
+    )
+
+
+def expire(session_id: str) -> None:
+    """Shut a Checkout page, unless it has already ended."""
+    with suppress(stripe_api.Refused), stripe_api.calling() as stripe:
+        stripe.v1.checkout.sessions.expire(session_id)
 
 
 def _order(orders: QuerySet[AnOrder], customer: Customer, once: str, **fields: Any) -> AnOrder:
@@ -143,7 +141,7 @@ def _open_session(
 
 
 def invoice_url(payment: Payment) -> str:
-    """Its invoice, or its receipt if it has none."""
+    """A fresh link to a payment's invoice, or to its receipt if it has none. Stripe's links expire."""
     if payment.status == Payment.Status.PAID:
         with stripe_api.calling() as stripe:
             if payment.session_id:
@@ -157,14 +155,14 @@ def invoice_url(payment: Payment) -> str:
 
 
 def payments_under_way(wallet_id: int) -> QuerySet[Payment]:
-    """Those that can still be credited: one made with the other mode's key cannot."""
+    """The payments that can still be credited. One made with the other mode's key cannot."""
     theirs = Payment.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_mode.is_live())
     sent = theirs.filter(status__in=Payment.IN_FLIGHT).exclude(session_id="", intent_id="")
     return sent if stripe_api.is_on() else sent.none()
 
 
 def cancel_open(wallet_id: int) -> list[Payment]:
-    """Returns those that turned out to have been paid."""
+    """Expire a wallet's open Checkout pages, and return the payments that turn out to have been paid."""
     ended = []
     for payment in payments_under_way(wallet_id).filter(status=Payment.Status.OPEN).exclude(session_id=""):
         expire(payment.session_id)

@@ -31,7 +31,7 @@ def locked(customer_id: int) -> Iterator[Customer]:
 
 @contextmanager
 def at_stripe(customer: Customer) -> Iterator[str]:
-    """Gives the customer's id at Stripe, making it if need be. One that staff deleted there is remade next time."""
+    """Yield the customer's id at Stripe, making it if need be. One that staff deleted there is remade next time."""
     this = Customer.objects.filter(pk=customer.pk)
     if not customer.stripe_id:
         _create(customer)

@@ -1,3 +1,5 @@
+"""The tables of payments: customers, what was asked of Stripe, auto top-up and webhooks' events."""
+
 import uuid
 
 from django.db import models
@@ -46,6 +48,8 @@ class Order(models.Model):
 
 
 class Payment(Order):
+    """A purchase of credit, through Checkout or by auto top-up."""
+
     class Kind(models.TextChoices):
         CHECKOUT = "checkout"
         AUTO = "auto", "Auto top-up"
@@ -94,7 +98,7 @@ class Payment(Order):
         return self.credit_nanos // NANOS_PER_CENT
 
     def credit_for(self, money_nanos: int) -> int:
-        """What was paid includes tax and the credit does not, so credit goes back in proportion."""
+        """The credit that a part of the payment stands for: in proportion, as only the payment includes tax."""
         return self.credit_nanos * money_nanos // self.paid_nanos
 
 
@@ -116,6 +120,8 @@ class CardSetup(Order):
 
 
 class AutoTopUp(models.Model):
+    """The terms on which a saved card is charged when the balance falls below a threshold."""
+
     class State(models.TextChoices):
         OFF = "off"
         NEEDS_CARD = "needs_card", "Waiting for a card"

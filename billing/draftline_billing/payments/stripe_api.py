@@ -1,4 +1,4 @@
-"""The way to Stripe, and what its failures become."""
+"""The Stripe client, the errors that its failures become, and the check that its key may take payments."""
 
 import functools
 import hashlib
@@ -62,6 +62,7 @@ def require_on() -> None:
 
 @contextmanager
 def calling() -> Iterator[stripe.StripeClient]:
+    """Yield the client. Calls are limited in number, and their failures become `Refused` or `Unavailable`."""
     require_on()
     if connection.in_atomic_block:
         raise RuntimeError("Stripe was called in a transaction, whose locks would make requests wait for it.")
@@ -92,7 +93,10 @@ def _client(key: str, url: str) -> stripe.StripeClient:
 
 
 def require_usable_key() -> None:
-    """Call it before anyone can pay. A missing right to write needs no check, as it stops the payment itself."""
+    """Refuse to take a payment with a key that could not then see that it was paid.
+
+    A missing permission to write needs no check, as it stops the payment itself.
+    """
     if is_test_key_on_a_live_site():
         log.error("Nobody can pay, as this site has taken real payments and its Stripe key is a test key.")
         raise Unavailable(403)
@@ -106,7 +110,7 @@ def require_usable_key() -> None:
 
 
 def is_test_key_on_a_live_site() -> bool:
-    """Anyone could then buy credit with a test card."""
+    """Whether a site that has taken real payments now has a test key, with which anyone could buy credit."""
     return not stripe_mode.is_live() and Payment.objects.filter(customer__livemode=True).exclude(grant=None).exists()
 
 

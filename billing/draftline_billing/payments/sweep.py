@@ -1,4 +1,4 @@
-"""Reconciling: with no webhook and no return page at all, this alone brings the ledger to match Stripe."""
+"""The jobs that poll Stripe. Even with no webhook and no return page, they bring the ledger to match it."""
 
 from collections.abc import Callable
 from contextlib import suppress

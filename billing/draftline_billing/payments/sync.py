@@ -1,4 +1,4 @@
-"""Moves our state to match Stripe's. The return page, webhooks, auto top-up and the sweep all come here."""
+"""Makes a payment and the ledger match Stripe. The return page, webhooks, auto top-up and the sweep all use it."""
 
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime, timedelta
@@ -25,7 +25,7 @@ _FUNDS_WITHDRAWN = ("needs_response", "under_review", "appeal_needs_response", "
 
 @dataclass(frozen=True, slots=True)
 class StripeState:
-    """Each field is the `Payment`'s of the same name."""
+    """What Stripe says of a payment now. Each field is the `Payment`'s of the same name."""
 
     status: Status
     intent_id: str = ""
@@ -110,12 +110,12 @@ def _react_to_change(payment: Payment, was: StripeState) -> None:
 
 
 def backoff(quiet: timedelta, longest: timedelta = LATEST_CHECK) -> timedelta:
-    """The longer nothing has happened, the less often we ask."""
+    """The wait before Stripe is asked again. It grows with the time for which nothing has happened."""
     return min(max(quiet / 2, SOONEST_CHECK), longest)
 
 
 def _next_check(payment: Payment, now: datetime) -> datetime | None:
-    """New refunds and disputes are found by `sweep`."""
+    """When to ask Stripe about a payment again, if ever. `sweep` finds new refunds and disputes."""
     quiet = now - payment.changed_at
     if payment.status in Payment.IN_FLIGHT:
         return now + backoff(quiet)
@@ -129,21 +129,21 @@ def _fetch(payment: Payment, now: datetime) -> StripeState:
         if payment.session_id:
             return _of_checkout(stripe, payment.session_id)
         if payment.intent_id:
-            facts = _of_intent(stripe, payment.intent_id)
+            state = _of_intent(stripe, payment.intent_id)
         else:
-            facts = StripeState(Status.ABANDONED if now - payment.created_at > UNSENT_LIFETIME else Status.OPEN)
+            state = StripeState(Status.ABANDONED if now - payment.created_at > UNSENT_LIFETIME else Status.OPEN)
     # A request that Stripe refused outright leaves no error there. `charging` has noted it on the row.
-    if payment.failure and (facts.status == Status.ABANDONED or not payment.intent_id):
-        return replace(facts, status=Status.FAILED, failure=payment.failure)
-    return facts
+    if payment.failure and (state.status == Status.ABANDONED or not payment.intent_id):
+        return replace(state, status=Status.FAILED, failure=payment.failure)
+    return state
 
 
 def _of_checkout(stripe: StripeClient, session_id: str) -> StripeState:
     session = stripe.v1.checkout.sessions.retrieve(session_id)
     if session.status != "complete":  # after a decline the buyer can still try another card
         return StripeState(Status.ABANDONED if session.status == "expired" else Status.OPEN)
-    facts = _of_intent(stripe, str(session.payment_intent), attended=True)
-    return replace(facts, status=Status.FAILED) if facts.status == Status.ABANDONED else facts
+    state = _of_intent(stripe, str(session.payment_intent), attended=True)
+    return replace(state, status=Status.FAILED) if state.status == Status.ABANDONED else state
 
 
 def _of_intent(stripe: StripeClient, intent_id: str, *, attended: bool = False) -> StripeState:

@@ -52,7 +52,7 @@ class _Envelope(msgspec.Struct):
 
 
 def receive(body: bytes, signature: str) -> Event | None:
-    """Returns None for an event that is not ours. Once stored, an event is the sweep's if Stripe cannot be asked."""
+    """Verify, store and process an event, or return None if it is not ours. The sweep retries one that fails."""
     stripe_api.require_on()
     _verify(body, signature)
     try:

@@ -1,7 +1,6 @@
 """Making a campaign, with one shared code or a batch of single-use ones."""
 
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from typing import Any
 
 from django.db import IntegrityError, transaction
 
@@ -17,46 +16,36 @@ MAX_REDEMPTIONS = 2**31 - 1  # what the column holds on PostgreSQL
 MAX_PREFIX_LENGTH = 64 - len("-") - promo_codes.RANDOM_CHARACTERS
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
-    amount_nanos: int
-    starts_at: datetime | None = None
-    ends_at: datetime | None = None
-    max_redemptions: int | None = None
-    credit_days: int | None = None
-    new_organisations_only: bool = False
-    max_per_network: int | None = None
-    max_per_domain: int | None = None
-    needs_card: bool = False
-    needs_github: bool = False
+def create(typed: str, *, name: str = "", batch: int | None = None, **terms: Any) -> Campaign:
+    """Create a campaign. `terms` are fields of `Campaign`.
 
-
-def create(typed: str, terms: Terms, *, name: str = "", batch: int | None = None) -> Campaign:
-    """`typed` is the shared code or, for a `batch` of that many single-use codes, what each begins with."""
+    `typed` is the shared code or, for a `batch` of that many single-use codes, what each begins with.
+    """
     code = promo_codes.well_formed(typed)
     if code is None:
         raise BillingError("invalid_promo", "A promo code is 1 to 64 letters, digits, dashes or underscores.")
-    _check(terms)
+    campaign = Campaign(name=name or code, single_use=batch is not None, **terms)
+    _check(campaign)
     codes = {code} if batch is None else _batch_of(code, batch)
     try:
         with transaction.atomic():
-            campaign = Campaign.objects.create(name=name or code, single_use=batch is not None, **asdict(terms))
+            campaign.save()
             PromoCode.objects.bulk_create(PromoCode(campaign=campaign, code=each) for each in sorted(codes))
     except IntegrityError:
         raise BillingError("promo_exists", f"The promo code {code} already exists. Choose another.") from None
     return campaign
 
 
-def _check(terms: Terms) -> None:
-    if not 0 < terms.amount_nanos <= MAX_AMOUNT_USD * NANOS_PER_USD:
+def _check(campaign: Campaign) -> None:
+    if not 0 < campaign.amount_nanos <= MAX_AMOUNT_USD * NANOS_PER_USD:
         raise BillingError("invalid_amount", f"A campaign must give more than zero and at most ${MAX_AMOUNT_USD:,}.")
-    _check_count(terms.max_redemptions, MAX_REDEMPTIONS, "The number of redemptions")
-    _check_count(terms.max_per_network, MAX_REDEMPTIONS, "The cap for each network")
-    _check_count(terms.max_per_domain, MAX_REDEMPTIONS, "The cap for each domain")
-    _check_count(terms.credit_days, MAX_CREDIT_DAYS, "The number of days that the credit lasts")
-    if terms.ends_at is not None and terms.ends_at <= database_now():
+    _check_count(campaign.max_redemptions, MAX_REDEMPTIONS, "The number of redemptions")
+    _check_count(campaign.max_per_network, MAX_REDEMPTIONS, "The cap for each network")
+    _check_count(campaign.max_per_domain, MAX_REDEMPTIONS, "The cap for each domain")
+    _check_count(campaign.credit_days, MAX_CREDIT_DAYS, "The number of days that the credit lasts")
+    if campaign.ends_at is not None and campaign.ends_at <= database_now():
         raise BillingError("invalid_window", "That end has already passed. Choose a later one, or none.")
-    if terms.starts_at is not None and terms.ends_at is not None and terms.ends_at <= terms.starts_at:
+    if campaign.starts_at is not None and campaign.ends_at is not None and campaign.ends_at <= campaign.starts_at:
         raise BillingError("invalid_window", "A campaign must end after it starts.")
 
 

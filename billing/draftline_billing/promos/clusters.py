@@ -27,6 +27,7 @@ class Cluster:
 
 
 def largest() -> list[Cluster]:
+    """The largest recent clusters, over all traits."""
     found = []
     refunds = Grant.objects.filter(refund_of=OuterRef("grant"), revoked_at=None).values("refund_of")
     given_back = Subquery(refunds.annotate(nanos=Sum("remaining_nanos")).values("nanos"))

@@ -18,7 +18,7 @@ class CampaignOutcome:
 
 
 def by_campaign(campaign_ids: Collection[int]) -> dict[int, CampaignOutcome]:
-    """Three queries, however many campaigns."""
+    """Each campaign's outcome, in three queries however many there are."""
     results = {campaign_id: CampaignOutcome() for campaign_id in campaign_ids}
     redemptions = Redemption.objects.filter(campaign__in=campaign_ids)
     later_purchase = purchases.paid_grants().filter(

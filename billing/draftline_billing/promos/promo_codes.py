@@ -1,4 +1,4 @@
-"""Promo codes: how they are spelled, and who may redeem one."""
+"""Promo codes: how they are spelled, who may redeem one, and the limit on wrong guesses."""
 
 import math
 import re
@@ -29,7 +29,7 @@ NETWORK_GUESSES = 30  # more, because an office shares one address
 
 @dataclass(frozen=True, slots=True)
 class Person:
-    """All that billing knows of someone. A match on either hash is the same person."""
+    """The hashes that identify whoever redeems a code. A match on either is the same person."""
 
     account_hash: str  # stays the same when they change their address
     mailbox_hash: str  # stays the same when they open another account
@@ -54,7 +54,7 @@ class TooManyGuesses(BillingError):
 
 
 def normalise(typed: str) -> str:
-    """Forgive what typing and pasting add: letter case, spaces, invisible characters, typographic dashes."""
+    """A typed code without what typing and pasting add: case, spaces, invisible characters, typographic dashes."""
     characters = ((c, unicodedata.category(c)) for c in unicodedata.normalize("NFKC", typed).upper())
     return "".join("-" if kind == "Pd" else c for c, kind in characters if not c.isspace() and kind != "Cf")
 
@@ -146,7 +146,7 @@ def _why_not_again(campaign: Campaign, wallet: Wallet, person: Person | None) ->
 
 
 def _why_not_from(campaign: Campaign, origin: Origin) -> BillingError | None:
-    """The caps come first, so that nobody saves a card for a code that they could not have anyway."""
+    """Why this origin may not redeem, if so. Caps come first, so that nobody saves a card in vain."""
     caps = {
         "network": (campaign.max_per_network, "from your network"),
         "domain": (campaign.max_per_domain, f"by addresses at {origin.domain}"),
@@ -165,9 +165,10 @@ def _why_not_from(campaign: Campaign, origin: Origin) -> BillingError | None:
 
 @contextmanager
 def limit_guesses(wallet_id: int, network: str | None) -> Iterator[None]:
-    """Run one attempt at a code, in a transaction. Past the limit even a right code is refused.
+    """Run one attempt at a code, in a transaction. Past the limit on wrong guesses even a right code is refused.
 
-    A wrong guess is committed before its refusal is raised, so a transaction around this must catch that refusal.
+    Guesses are counted in SQL, so all processes share the limit. A wrong one is committed before its refusal is
+    raised, so a transaction around this must catch that refusal.
     """
     allowances = {f"wallet:{wallet_id}": WALLET_GUESSES}
     if network is not None:

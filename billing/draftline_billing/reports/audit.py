@@ -1,4 +1,4 @@
-"""Proof that a wallet's running totals equal the rows that they stand for."""
+"""Checks that a wallet's running totals equal the rows that they stand for, and its payments their credit."""
 
 from collections.abc import Iterator
 
@@ -39,6 +39,7 @@ def check_wallet(wallet: Wallet) -> Iterator[str]:
 
 
 def check_payments(wallet: Wallet) -> Iterator[str]:
+    """Yield a sentence for each payment that disagrees with the credit that it bought."""
     for payment in Payment.objects.filter(customer__wallet=wallet).select_related("grant").iterator():
         grant, is_paid = payment.grant, payment.status == Payment.Status.PAID
         if (grant.amount_nanos if grant else 0) != (payment.credit_nanos if is_paid else 0):

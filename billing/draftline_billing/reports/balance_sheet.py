@@ -1,4 +1,4 @@
-"""What all wallets together were given, and what became of it."""
+"""The site's balance sheet: the credit that all wallets together were given, and what became of it."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ def read() -> BalanceSheet:
 
 
 def sold_since(start: datetime) -> int:
-    """Less what refunds and disputes have taken of it."""
+    """The credit that was bought since then, less what refunds and disputes have taken of it."""
     sold = purchases.paid_grants().filter(source=Grant.Source.PURCHASE, created_at__gte=start)
     return _by_source(sold, F("amount_nanos") - F("refunded_nanos") - F("disputed_nanos")).total()
 

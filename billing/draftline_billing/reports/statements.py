@@ -30,7 +30,7 @@ class MonthBalances:
 
 @dataclass(frozen=True, slots=True)
 class LedgerMonth(MonthBalances):
-    """The opening balance plus every amount below is the closing balance. What took credit is negative."""
+    """A month's movements. The opening balance plus every amount is the closing one; what took credit is negative."""
 
     credits_by_source: dict[str, int]
     request_refunds_by_source: dict[str, int]  # a part of those credits, so not to be added again
@@ -43,7 +43,7 @@ def parse_month(text: str) -> date | None:
 
 
 def months(wallet_id: int) -> list[date]:
-    """Those that have a statement, newest first: from this one back to that of the wallet's first entry."""
+    """The months that have a statement, newest first: from this one back to that of the wallet's first entry."""
     found = [utc_today().replace(day=1)]
     entries = LedgerEntry.objects.filter(wallet=wallet_id).order_by("created_at")
     first_at = entries.values_list("created_at", flat=True).first()
@@ -53,11 +53,11 @@ def months(wallet_id: int) -> list[date]:
 
 
 def summaries(wallet_id: int, wanted: Sequence[date]) -> list[MonthBalances]:
-    """Balances alone, which cost an index look-up a month however long the ledger is."""
+    """These months' opening and closing balances. Each costs an index look-up, however long the ledger is."""
     wallets.read(wallet_id)  # applies due expiries, so that an open month closes at the balance shown elsewhere
     with snapshot():
         today = utc_today()
-        balances = {edge: last_before(wallet_id, edge)[1] for edge in {*wanted, *map(month_after, wanted)}}
+        balances = {edge: _last_entry_before(wallet_id, edge)[1] for edge in {*wanted, *map(month_after, wanted)}}
     return [
         MonthBalances(month, today < month_after(month), balances[month], balances[month_after(month)])
         for month in wanted
@@ -65,15 +65,10 @@ def summaries(wallet_id: int, wanted: Sequence[date]) -> list[MonthBalances]:
 
 
 def read(wallet_id: int, month: date) -> LedgerMonth:
-    wallets.read(wallet_id)
-    return as_stored(wallet_id, month)
-
-
-def as_stored(wallet_id: int, month: date) -> LedgerMonth:
-    """It writes nothing, so it can be part of a larger snapshot."""
+    """A month's movements as stored. It applies no due expiry, so it can be part of a larger snapshot."""
     with snapshot():
-        opening_id, opening_nanos = last_before(wallet_id, month)
-        closing_id, closing_nanos = last_before(wallet_id, month_after(month))
+        opening_id, opening_nanos = _last_entry_before(wallet_id, month)
+        closing_id, closing_nanos = _last_entry_before(wallet_id, month_after(month))
         # Balances follow the order of ids. Cutting by id keeps the sum exact even if the clock stepped back.
         entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__gt=opening_id, pk__lte=closing_id)
         # Charges are nearly all of a ledger, and are what the rest leave unexplained. The audit checks their sum.
@@ -81,7 +76,7 @@ def as_stored(wallet_id: int, month: date) -> LedgerMonth:
         by_kind = dict(entries.values_list("kind").annotate(nanos=Sum("amount_nanos")))
         by_kind[LedgerEntry.Kind.CHARGE] = closing_nanos - opening_nanos - sum(by_kind.values())
         credits = entries.filter(kind=LedgerEntry.Kind.GRANT)
-        added, given_back = by_source(credits), by_source(credits, is_request_refund=True)
+        added, given_back = _sums_by_source(credits), _sums_by_source(credits, is_request_refund=True)
         is_open = utc_today() < month_after(month)
     return LedgerMonth(
         month,
@@ -96,26 +91,26 @@ def as_stored(wallet_id: int, month: date) -> LedgerMonth:
 
 def debt_paid(wallet_id: int, month: date) -> dict[str, int]:
     """By source, the part of a month's new credit that went to pay a debt."""
-    ids = last_before(wallet_id, month)[0] + 1, last_before(wallet_id, month_after(month))[0]
+    ids = _last_entry_before(wallet_id, month)[0] + 1, _last_entry_before(wallet_id, month_after(month))[0]
     entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__range=ids).exclude(kind=LedgerEntry.Kind.CHARGE)
     paid = Sum(F("amount_nanos") - Cast(KT("grant_shares__0__1"), BigIntegerField()))
     return dict(with_source(entries.filter(kind=LedgerEntry.Kind.GRANT)).values_list("source").annotate(nanos=paid))
 
 
-def by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
+def _sums_by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
     """The sums of entries that each moved one grant, of those grants that meet the conditions."""
     return dict(with_source(entries, **conditions).values_list("source").annotate(nanos=Sum("amount_nanos")))
 
 
 def with_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> QuerySet[Any]:
-    """Each with the `source` of the first grant that it moved."""
+    """The entries, each annotated with the `source` of the first grant that it moved."""
     return entries.annotate(
         grant_id=Cast(KT("grant_shares__0__0"), BigIntegerField()),
         source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id"), **conditions).values("source")),
     )
 
 
-def last_before(wallet_id: int, month: date) -> tuple[int, int]:
+def _last_entry_before(wallet_id: int, month: date) -> tuple[int, int]:
     """The id of the last entry before a month, and the balance that it left."""
     earlier = LedgerEntry.objects.filter(wallet=wallet_id, created_at__lt=start_of(month))
     return earlier.order_by("-created_at", "-pk").values_list("pk", "balance_after_nanos").first() or (0, 0)
@@ -123,6 +118,11 @@ def last_before(wallet_id: int, month: date) -> tuple[int, int]:
 
 def start_of(day: date) -> datetime:
     return datetime.combine(day, time(), UTC)
+
+
+def bounds(month: date) -> tuple[datetime, datetime]:
+    """The first moment of a month, and of the next."""
+    return start_of(month), start_of(month_after(month))
 
 
 def month_after(month: date) -> date:
@@ -136,7 +136,7 @@ def movements_by_source(wallet_id: int, month: date) -> dict[str, Counter[str]]:
         source_of = dict(grants.values_list("pk", "source"))
         closing = Counter(dict(grants.values_list("source").annotate(Sum("remaining_nanos"))))
         closing[DEBT] = -Wallet.objects.get(pk=wallet_id).debt_nanos
-        opening_id, closing_id = (last_before(wallet_id, it)[0] for it in (month, month_after(month)))
+        opening_id, closing_id = (_last_entry_before(wallet_id, it)[0] for it in (month, month_after(month)))
         entries = LedgerEntry.objects.filter(wallet=wallet_id)
         # Grants know only their remainders of now, so the later entries are undone.
         for _, grant_id, nanos in _shares(entries.filter(pk__gt=closing_id)):
@@ -150,7 +150,7 @@ def movements_by_source(wallet_id: int, month: date) -> dict[str, Counter[str]]:
 
 
 def _shares(entries: QuerySet[LedgerEntry]) -> Iterator[tuple[str, int, int]]:
-    """Kind, grant and amount. Nearly every entry moves one grant alone, and the database adds those up."""
+    """Each entry's kind, grant and amount. Nearly every entry moves one grant, and the database adds those up."""
     first_grant, first_share = (Cast(KT(f"grant_shares__0__{index}"), BigIntegerField()) for index in (0, 1))
     summed = entries.values_list("kind", first_grant).annotate(whole=Sum("amount_nanos"), part=Sum(first_share))
     has_more = False

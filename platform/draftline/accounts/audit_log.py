@@ -1,3 +1,5 @@
+"""Writing the audit log: who did what, to which organisation."""
+
 from contextvars import ContextVar
 
 from draftline.accounts.models import ApiKey, AuditEvent, Organisation, User

@@ -30,15 +30,15 @@ def set_limits(
 
     organisation = organisations.find(org)
     SET_LIMITS.run(None, organisation, **dict.fromkeys(Rates._fields if reset else ()) | given)
-    standing, own = tiers.summary_for(organisation), tiers.overrides(organisation)
+    summary, own = tiers.summary_for(organisation), tiers.overrides(organisation)
     overridden = [option for option, name in zip(_OPTIONS, Rates._fields, strict=True) if name in own]
-    name = standing.tier.name if standing.tier else None
-    facts = {"tier": name, "pinned": standing.is_pinned, "overridden": overridden}
-    place = f"{'pinned to' if standing.is_pinned else 'on'} the tier {name}" if name else "on no tier"
+    name = summary.tier.name if summary.tier else None
+    facts = {"tier": name, "pinned": summary.is_pinned, "overridden": overridden}
+    place = f"{'pinned to' if summary.is_pinned else 'on'} the tier {name}" if name else "on no tier"
     exceptions = f", with its own {', '.join(overridden)} (--reset drops those)" if overridden else ""
     return Result(
-        {"org": organisation.slug, **_by_option(standing.rates), **facts},
-        f"{organisation.slug} has {standing.rates}. It is {place}{exceptions}.",
+        {"org": organisation.slug, **_by_option(summary.rates), **facts},
+        f"{organisation.slug} has {summary.rates}. It is {place}{exceptions}.",
     )
 
 
@@ -48,7 +48,7 @@ def list_tiers() -> Result:
 
     listed = list(tiers.in_order())
     lines = "\n".join(map(_line, listed)) or "There are no tiers. Make one with set-tier."
-    return Result({"tiers": [_facts(tier) for tier in listed]}, lines)
+    return Result({"tiers": [_as_json(tier) for tier in listed]}, lines)
 
 
 @command(app, CHANGE_TIER.without("name"))
@@ -58,7 +58,7 @@ def set_tier(given: Given, name: str) -> Result:
     tier = tiers.named(name) or Tier(name=name)
     is_new = tier.pk is None
     CHANGE_TIER.run(None, tier, **given)
-    return Result({**_facts(tier), "created": is_new}, f"{'Created' if is_new else 'Updated'} {_line(tier)}.")
+    return Result({**_as_json(tier), "created": is_new}, f"{'Created' if is_new else 'Updated'} {_line(tier)}.")
 
 
 @command(app)
@@ -74,7 +74,7 @@ def _by_option(rates: Rates) -> dict[str, int]:
     return dict(zip(_OPTIONS, rates, strict=True))
 
 
-def _facts(tier: Tier) -> dict[str, Any]:
+def _as_json(tier: Tier) -> dict[str, Any]:
     nanos = tier.from_paid_nanos
     return {"name": tier.name, **_by_option(tier.rates), "from_paid": None if nanos is None else to_usd(nanos)}
 

@@ -1,4 +1,4 @@
-"""API keys. Only a hash is stored, so a key is shown once, when it is made."""
+"""Checking the API key that a request presents, and the form of keys' secrets. Only their hashes are stored."""
 
 import hashlib
 import secrets
@@ -19,7 +19,7 @@ LAST_EXPIRY_YEAR = 2200
 
 
 def authenticate(secret_hash: str, *related: str) -> ApiKey | str:
-    """The key that a secret opens, or else why it opens none."""
+    """The usable key that has this secret, or else a message that says why there is none."""
     if key := ApiKey.objects.select_related(*related).filter(secret_hash=secret_hash).first():
         return why_unusable(key) or key
     others = TemporarySecret.objects.select_related(*(f"key__{each}" for each in related))
@@ -45,7 +45,7 @@ def usable() -> QuerySet[ApiKey]:
 
 
 def usable_among(key_ids: Collection[int]) -> set[int]:
-    """The same rule, as every admission asks it."""
+    """The ids, among these, of the usable keys. Every admission asks, so it repeats `usable` in raw SQL."""
     usable = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > %s)"
     return {
         pk for (pk,) in execute(f"SELECT id FROM accounts_apikey WHERE id IN %s AND {usable}", key_ids, timezone.now())

@@ -14,7 +14,7 @@ _IN_SESSION = "organisation"
 
 
 def memberships_of(user: User) -> list[Membership]:
-    """The one that was chosen last comes first."""
+    """A person's memberships, the one chosen last first. Someone who has none gets an organisation."""
     theirs = user.memberships.select_related("organisation").order_by(F("chosen_at").desc(nulls_last=True), "pk")
     if not theirs:
         organisations.of_user(user)

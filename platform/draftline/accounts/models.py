@@ -1,3 +1,5 @@
+"""The tables of users, organisations, members, tiers, keys, tokens and the audit log."""
+
 from typing import Any, ClassVar
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
@@ -100,7 +102,7 @@ class Membership(models.Model):
 
 
 class Invitation(models.Model):
-    """It is deleted when it is accepted or cancelled."""
+    """An offer to join an organisation. It is deleted when it is accepted or cancelled."""
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="invitations")
     email = models.EmailField()
@@ -146,13 +148,13 @@ class ApiKey(RateLimited):
 
     @property
     def limited_to(self) -> dict[str, int]:
-        """Names with no ids, as a release that is being replaced may still store them, allow no model."""
+        """The allowed models' ids by name. A bare list of names, which an older release may write, allows none."""
         stored = self.allowed_models
         return stored if isinstance(stored, dict) else dict.fromkeys(stored, 0)
 
 
 class TemporarySecret(models.Model):
-    """Another secret that opens a key for a while: the one that it had before a rotation, or a playground's token.
+    """A second secret of a key that works for a while: the one from before a rotation, or a playground's token.
 
     One from before a rotation stays when it has expired, so that whoever still sends it can be told why it fails.
     """
@@ -167,7 +169,7 @@ class TemporarySecret(models.Model):
 
 
 class ManagementToken(models.Model):
-    """It is deleted when it is revoked."""
+    """A credential for the management API. It is deleted when it is revoked."""
 
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="tokens")
     name = models.CharField(max_length=100)
@@ -184,6 +186,8 @@ class ManagementToken(models.Model):
 
 
 class UnsentVerification(models.Model):
+    """An address whose verification mail failed, and which the jobs keep trying."""
+
     address = models.OneToOneField("account.EmailAddress", models.CASCADE, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
     next_attempt_at = models.DateTimeField()

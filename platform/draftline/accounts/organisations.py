@@ -1,3 +1,5 @@
+"""Creating, finding and renaming organisations, and setting their own rate limits."""
+
 import secrets
 from dataclasses import replace
 
@@ -32,7 +34,7 @@ def create(name: str, *, owner: User | None = None, slug: str | None = None) -> 
 
 @transaction.atomic
 def create_for(user: User, name: str) -> Organisation:
-    """One more, at a person's own wish."""
+    """Create one more organisation at a person's own request."""
     User.objects.select_for_update(no_key=True).get(pk=user.pk)
     theirs = Organisation.objects.filter(memberships__user=user, memberships__role=Membership.Role.OWNER)
     if theirs.count() >= MOST_OWNED:

@@ -9,7 +9,7 @@ MAX_RATE = 2**31 - 1
 
 
 class Rates(NamedTuple):
-    """0 means no limit."""
+    """Limits on requests and tokens a minute, and on requests at once. 0 means no limit."""
 
     requests_per_minute: int = 0
     tokens_per_minute: int = 0

@@ -33,12 +33,12 @@ def require(member: Membership, ability: Ability) -> None:
 
 
 def lock_team(organisation: Organisation) -> None:
-    """Changes to a team take turns, so that two owners cannot remove each other at once."""
+    """Lock an organisation for a change to its team, so that two owners cannot remove each other at once."""
     Organisation.objects.select_for_update(no_key=True).get(pk=organisation.pk)
 
 
 def locked(member: Membership, ability: Ability) -> Membership:
-    """The member as they are now, and will be until the transaction ends."""
+    """Lock the team, read the member afresh, and require an ability of them."""
     lock_team(member.organisation)
     now = Membership.objects.select_related("organisation", "user").filter(pk=member.pk).first()
     if now is None:

@@ -38,7 +38,7 @@ def save(
 
 
 def _check_holds(actor: Actor, added: Collection[Permission]) -> None:
-    """Otherwise the right to change groups would be every right."""
+    """Refuse permissions that the actor lacks, or the right to change groups would be every right."""
     names = sorted(f"{each.content_type.app_label}.{each.codename}" for each in added)
     if isinstance(actor, User) and (lacking := [name for name in names if not actor.has_perm(name)]):
         message = f"You can add only permissions that you hold. Ask a superuser for {', '.join(lacking[:5])}."

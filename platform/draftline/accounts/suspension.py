@@ -20,7 +20,7 @@ def lift(organisation: Organisation, actor: Actor) -> None:
 
 
 def check(reason: str) -> None:
-    """`reason` is an organisation's `suspended_for`."""
+    """Refuse a suspended organisation. `reason` is its `suspended_for`."""
     if reason:
         raise forbidden(f"This organisation is suspended: {reason.rstrip('.')}. Contact the staff of this site.")
 

@@ -10,13 +10,14 @@ from draftline.accounts import audit_log, rates
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation, Tier
 from draftline.accounts.rates import Rates
+from draftline.core import rows
 from draftline.core.errors import DraftlineError, not_found
 from draftline.core.staff_actions import Action, Field, Kind, requiring
 from draftline.core.text import one_line
 from draftline_billing.ledger import purchases
 from draftline_billing.money import format_usd
 
-TERMS = ("name", *rates.Rates._fields, "from_paid_nanos")
+FIELDS = ("name", *rates.Rates._fields, "from_paid_nanos")
 
 # Gateways ask this twice a second for each active key, and the ORM takes longer to build it than SQL to answer.
 _TIER_OF = f"""
@@ -42,7 +43,7 @@ class TierSummary:
 
 
 def of(organisation: Organisation) -> Tier | None:
-    """The tier that it is pinned to, or else the highest that it has paid for."""
+    """An organisation's tier: the one that it is pinned to, or else the highest that it has paid for."""
     pinned = organisation.pinned_tier_id
     query = _TIER_OF.format(paid_nanos=purchases.paid_nanos_sql())
     return next(iter(Tier.objects.raw(query, [pinned, organisation.wallet_id, pinned])), None)
@@ -65,40 +66,40 @@ def find(name: str) -> Tier:
 
 
 def check(tier: Tier, **changes: Any) -> dict[str, Any]:
-    """All the terms that a tier would have after these changes, if it may have them."""
-    terms = {name: getattr(tier, name) for name in TERMS} | changes
-    terms["name"] = _clean_name(terms["name"])
-    rates.check(terms)
+    """Validate changes to a tier, and return all of its fields as they would then be."""
+    fields = {name: getattr(tier, name) for name in FIELDS} | changes
+    fields["name"] = _clean_name(fields["name"])
+    rates.check(fields)
     others = Tier.objects.exclude(pk=tier.pk)
-    if others.filter(name__iexact=terms["name"]).exists():
-        raise DraftlineError(f"The tier {terms['name']!r} already exists. Choose another name.", param="name")
-    if (nanos := terms["from_paid_nanos"]) is not None and (rival := others.filter(from_paid_nanos=nanos).first()):
+    if others.filter(name__iexact=fields["name"]).exists():
+        raise DraftlineError(f"The tier {fields['name']!r} already exists. Choose another name.", param="name")
+    if (nanos := fields["from_paid_nanos"]) is not None and (rival := others.filter(from_paid_nanos=nanos).first()):
         message = f"The tier {rival.name!r} already starts at {format_usd(nanos)}. Choose another amount."
         raise DraftlineError(message, param="from_paid")
-    return terms
+    return fields
 
 
 @transaction.atomic
 def save(tier: Tier, actor: Actor, **changes: Any) -> None:
-    """Create or change a tier. Any of `TERMS` that is left out stays as it is."""
+    """Create or change a tier. Any of `FIELDS` that is left out stays as it is."""
     is_new = tier.pk is None
     if not is_new:
-        tier.refresh_from_db(from_queryset=Tier.objects.select_for_update(no_key=True))
-    terms = check(tier, **changes)
-    if not is_new and all(getattr(tier, name) == value for name, value in terms.items()):
+        rows.lock(tier)
+    fields = check(tier, **changes)
+    if not is_new and all(getattr(tier, name) == value for name, value in fields.items()):
         return
-    for name, value in terms.items():
+    for name, value in fields.items():
         setattr(tier, name, value)
     try:
         tier.save()
     except IntegrityError:
         raise DraftlineError("Another tier has just taken that name or that amount. Choose another.") from None
-    audit_log.record(actor, "tier.created" if is_new else "tier.changed", None, tier=tier.pk, **terms)
+    audit_log.record(actor, "tier.created" if is_new else "tier.changed", None, tier=tier.pk, **fields)
 
 
 @transaction.atomic
 def delete(tier: Tier, actor: Actor) -> None:
-    """Organisations that were pinned to it go to the tier that they have paid for."""
+    """Delete a tier. Organisations that were pinned to it go to the tier that they have paid for."""
     unpinned = list(tier.pinned_organisations.values_list("slug", flat=True))
     audit_log.record(actor, "tier.deleted", None, tier=tier.pk, name=tier.name, unpinned=unpinned)
     tier.delete()

@@ -44,7 +44,7 @@ def scopes_for(member: Membership) -> list[Scope]:
 def create(
     by: Membership, name: str, scopes: Collection[str], expires_at: datetime | None = None
 ) -> tuple[ManagementToken, str]:
-    """Returns its record and its secret."""
+    """Create a token, and return its record and its secret."""
     by = roles.locked(by, Ability.SEE)  # a removal either comes first or revokes it
     if not scopes or not set(scopes) <= set(Scope):
         raise DraftlineError(f"Give one or more of the scopes {', '.join(Scope)}.", param="scopes")
@@ -66,7 +66,7 @@ def create(
 
 
 def listed_for(member: Membership) -> QuerySet[ManagementToken]:
-    """An owner's list has everyone's."""
+    """The tokens that a member may see: their own, or for an owner everyone's."""
     live = member.organisation.tokens.select_related("created_by")
     return live if roles.may(member, Ability.OWN) else live.filter(created_by=member.user)
 
@@ -84,6 +84,7 @@ def revoke_those_of(member: Membership, by: Membership, lost: Collection[Ability
 
 
 def authenticate(secret: str) -> tuple[ManagementToken, Membership]:
+    """The token that has this secret, and the member as whom it acts."""
     now = timezone.now()
     token = ManagementToken.objects.filter(
         secret_hash=credentials.hash_secret(secret), created_by__is_active=True

@@ -1,4 +1,4 @@
-"""Credit for organisations: billing's rules, with who did it written to the audit log."""
+"""Staff's changes to credit: granting, revoking and refunding, each written to the audit log."""
 
 import uuid
 from collections.abc import Collection
@@ -69,7 +69,7 @@ def revoke(grant: Grant, actor: Actor, *, reason: str) -> None:
 
 
 def revoke_promos(grant_ids: Collection[int], actor: Actor, *, reason: str) -> RevokedCredit:
-    """Each in a transaction of its own, so that no request waits for them all. It is safe to repeat."""
+    """Revoke many promo grants, each in its own transaction so that no request waits long. It is safe to repeat."""
     reason, taken = _reason(reason), []
     if not 0 < len(grant_ids) <= MOST_REVOKED_AT_ONCE:
         raise DraftlineError(f"Choose from 1 to {MOST_REVOKED_AT_ONCE} grants.", param="grants")

@@ -30,7 +30,7 @@ NEWS_A_TICK = 100
 
 
 def budget_use() -> None:
-    """A notice at 80% of a budget or cap, and one when it is used up: once in each period, for each limit."""
+    """Queue a notice at 80% of a budget or cap, and one when it is used up: once in each period, for each limit."""
     today = database.utc_today()
     for period in Budget.Period.values:
         unmoved = BudgetWatch.objects.filter(
@@ -42,27 +42,27 @@ def budget_use() -> None:
         spent = budgets.with_spend(period, today)
         nearly_spent = spent.filter(spent_nanos__gte=F("limit_nanos") / 100 * WARNING_PERCENT)
         for budget in nearly_spent.filter(~Exists(unmoved)).select_related("wallet__organisation"):
-            if standing := budgets.read(budget.wallet_id, budget.spender):
-                _check_budget(budget.wallet.organisation, standing)
+            if status := budgets.read(budget.wallet_id, budget.spender):
+                _check_budget(budget.wallet.organisation, status)
 
 
-def _check_budget(organisation: Organisation, standing: BudgetStatus) -> None:
-    budget = standing.budget
+def _check_budget(organisation: Organisation, status: BudgetStatus) -> None:
+    budget = status.budget
     is_cap = budget.spender == WHOLE_WALLET
     key = None if is_cap else credentials.usable().filter(pk=credentials.id_of_spender(budget.spender)).first()
     # A key that no longer works needs no warning.
-    percent = _percent_reached(standing, (key or organisation).receipts.all()) if is_cap or key else None
-    seen = {"starts_on": standing.starts_on, "limit_nanos": budget.limit_nanos, "spent_nanos": standing.spent_nanos}
+    percent = _percent_reached(status, (key or organisation).receipts.all()) if is_cap or key else None
+    seen = {"starts_on": status.starts_on, "limit_nanos": budget.limit_nanos, "spent_nanos": status.spent_nanos}
     with transaction.atomic():
         BudgetWatch.objects.update_or_create(budget_id=budget.pk, defaults=seen)
-        if percent and not Notice.objects.filter(key=_notice_key(standing, 100)).exists():
-            _tell_of_budget(organisation, key, standing, percent)
+        if percent and not Notice.objects.filter(key=_notice_key(status, 100)).exists():
+            _tell_of_budget(organisation, key, status, percent)
 
 
-def _percent_reached(standing: BudgetStatus, receipts: QuerySet[Receipt]) -> int | None:
-    """A budget seldom reaches its limit exactly: it ends when the next prompt and one token no longer fit."""
-    limit_nanos, left_nanos = standing.budget.limit_nanos, standing.remaining_nanos
-    if standing.spent_nanos * 100 < limit_nanos * WARNING_PERCENT:
+def _percent_reached(status: BudgetStatus, receipts: QuerySet[Receipt]) -> int | None:
+    """The share of a budget to warn of: 80, 100 or None. It is used up once a recent prompt no longer fits."""
+    limit_nanos, left_nanos = status.budget.limit_nanos, status.remaining_nanos
+    if status.spent_nanos * 100 < limit_nanos * WARNING_PERCENT:
         return None
     charged = (receipt for receipt in receipts.order_by("-pk")[:RECENT_REQUESTS] if receipt.cost_nanos)
     least_holds = (receipt.price.hold_nanos(Tokens(receipt.prompt_tokens, completion=1)) for receipt in charged)
@@ -70,23 +70,23 @@ def _percent_reached(standing: BudgetStatus, receipts: QuerySet[Receipt]) -> int
     return 100 if is_used_up else WARNING_PERCENT
 
 
-def _notice_key(standing: BudgetStatus, percent: int) -> str:
-    budget = standing.budget
+def _notice_key(status: BudgetStatus, percent: int) -> str:
+    budget = status.budget
     whose = f"{budget.wallet_id}:{budget.spender}"
-    return f"budget:{whose}:{budget.period}:{standing.starts_on}:{budget.limit_nanos}:{percent}"
+    return f"budget:{whose}:{budget.period}:{status.starts_on}:{budget.limit_nanos}:{percent}"
 
 
-def _tell_of_budget(organisation: Organisation, key: ApiKey | None, standing: BudgetStatus, percent: int) -> None:
-    budget = standing.budget
+def _tell_of_budget(organisation: Organisation, key: ApiKey | None, status: BudgetStatus, percent: int) -> None:
+    budget = status.budget
     name = f"The {budget.period} budget of the key “{key.name}”" if key else f"Your {budget.period} cap"
-    reset = f"It resets on {utc_time(standing.resets_at)}." if standing.resets_at else "It does not reset."
+    reset = f"It resets on {utc_time(status.resets_at)}." if status.resets_at else "It does not reset."
     notices.queue(
         organisation,
-        key=_notice_key(standing, percent),
+        key=_notice_key(status, percent),
         subject=f"{name} is used up" if percent == 100 else f"{name} is {percent}% spent",
         body=(
             f"{name} is {format_usd(budget.limit_nanos)}, of which {organisation.name} has spent "
-            f"{format_usd(standing.spent_nanos)}. Requests that the {format_usd(standing.remaining_nanos)} left "
+            f"{format_usd(status.spent_nanos)}. Requests that the {format_usd(status.remaining_nanos)} left "
             f"cannot pay for are refused. {reset}\n\n"
             f"Change it: {links.absolute(f'/keys/{key.pk}/' if key else '/limits/')}\n"
         ),
@@ -94,14 +94,14 @@ def _tell_of_budget(organisation: Organisation, key: ApiKey | None, standing: Bu
 
 
 def low_balances() -> None:
-    """A notice each time that a balance falls below its organisation's threshold."""
+    """Queue a notice each time that a balance falls below its organisation's threshold."""
     unseen = LedgerEntry.objects.filter(wallet=OuterRef("organisation__wallet"), pk__gt=OuterRef("seen_entry_id"))
     for watch in LowBalanceWatch.objects.filter(Exists(unseen)).select_related("organisation"):
         _check_balance(watch)
 
 
 def _check_balance(watch: LowBalanceWatch) -> None:
-    """The ledger shows a top-up and the next fall even when both came between two sweeps. The balance would not."""
+    """Look for a fall in the ledger, which shows one even when a top-up came between two sweeps."""
     unseen = LedgerEntry.objects.filter(wallet=watch.organisation.wallet_id, pk__gt=watch.seen_entry_id)
     newest = unseen.latest("pk")
     falls = unseen.alias(balance_before_nanos=F("balance_after_nanos") - F("amount_nanos")).filter(
@@ -133,7 +133,7 @@ def _tell_of_fall(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int)
 
 
 def expiring_grants() -> None:
-    """A notice a week before a grant that still has credit expires."""
+    """Queue a notice a week before a grant that still has credit expires."""
     now = database_now()
     untold = (
         Grant.objects.filter(remaining_nanos__gt=0, revoked_at=None)

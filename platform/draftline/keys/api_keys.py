@@ -6,9 +6,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from draftline.accounts import audit_log, credentials, roles
+from draftline.accounts import audit_log, roles
 from draftline.accounts.credentials import hash_secret, hint_of, new_secret
 from draftline.accounts.models import ApiKey, Membership, Organisation, TemporarySecret, User
+from draftline.core import rows
 from draftline.core.errors import DraftlineError
 from draftline.core.text import one_line
 
@@ -19,7 +20,7 @@ _MOST_TOKENS = 10  # a member's open tabs
 
 @transaction.atomic
 def create(organisation: Organisation, name: str, user: User | None) -> tuple[ApiKey, str]:
-    """Returns the key's record and its secret."""
+    """Create a key, and return its record and its secret."""
     secret = new_secret()
     key = ApiKey.objects.create(
         organisation=organisation,
@@ -35,7 +36,7 @@ def create(organisation: Organisation, name: str, user: User | None) -> tuple[Ap
 @transaction.atomic
 def rotate(key: ApiKey, user: User, overlap: timedelta = timedelta()) -> str:
     """Give a key a new secret, and return it. Its limits and its spend stay. The old one works for `overlap`."""
-    key.refresh_from_db(from_queryset=ApiKey.objects.select_for_update(no_key=True))
+    rows.lock(key)
     if key.revoked_at:
         raise DraftlineError("This key is revoked, so it cannot be rotated. Make a new one.")
     now = timezone.now()
@@ -58,7 +59,7 @@ def revoke(key: ApiKey, user: User | None) -> None:
 
 @transaction.atomic
 def revoke_those_of(holder: User, organisation: Organisation, actor: User | None) -> None:
-    """Every secret that a person was shown stops working."""
+    """Revoke every key and temporary secret that a person was shown."""
     TemporarySecret.objects.filter(key__organisation=organisation, holder=holder).delete()
     for key in organisation.keys.filter(created_by=holder, revoked_at=None):
         revoke(key, actor)
@@ -81,13 +82,13 @@ def new_playground_token(member: Membership) -> str:
         defaults={
             "name": f"Playground ({member.user.email})"[:100],
             "hint": "playground",
-            "secret_hash": credentials.hash_secret(credentials.new_secret()),  # which nobody is told
+            "secret_hash": hash_secret(new_secret()),  # which nobody is told
         },
     )
     older = key.temporary_secrets.order_by("-pk").values_list("pk", flat=True)[_MOST_TOKENS - 1 :]
     key.temporary_secrets.filter(pk__in=list(older)).delete()
-    token, expires_at = credentials.new_secret(), timezone.now() + PLAYGROUND_TOKEN_LIFETIME
-    key.temporary_secrets.create(secret_hash=credentials.hash_secret(token), holder=member.user, expires_at=expires_at)
+    token, expires_at = new_secret(), timezone.now() + PLAYGROUND_TOKEN_LIFETIME
+    key.temporary_secrets.create(secret_hash=hash_secret(token), holder=member.user, expires_at=expires_at)
     return token
 
 

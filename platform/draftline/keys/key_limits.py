@@ -16,6 +16,7 @@ from draftline.accounts import audit_log, credentials, rates
 from draftline.accounts.models import ApiKey, Organisation, TemporarySecret, User
 from draftline.accounts.rates import Rates
 from draftline.catalogue import aliases, offers
+from draftline.core import rows
 from draftline.core.errors import DraftlineError
 from draftline.keys import api_keys
 from draftline.reports import model_names
@@ -24,7 +25,7 @@ from draftline_billing.ledger import budgets
 from draftline_billing.ledger.budgets import Spending
 from draftline_billing.models import Budget
 
-Allowed = dict[str, int]  # from each model's name to its id
+ModelIds = dict[str, int]  # from each model's name to its id
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,16 +50,16 @@ class KeyWithSpending:
 
 
 def with_spending(its_keys: Sequence[ApiKey]) -> list[KeyWithSpending]:
-    """The keys are all one organisation's."""
+    """Each key with its spending and its last use. The keys must all be one organisation's."""
     if not its_keys:
         return []
     organisation = its_keys[0].organisation
     found = budgets.spending_by_spender(organisation.wallet_id, [credentials.spender(key.pk) for key in its_keys])
     newest = newest_with(Receipt.objects.all(), "key_id", OuterRef("pk")).values("settled_at")
     old = TemporarySecret.objects.filter(key=OuterRef("pk"), key__is_playground=False, expires_at__gt=timezone.now())
-    rows = ApiKey.objects.filter(pk__in=[key.pk for key in its_keys])
+    stored = ApiKey.objects.filter(pk__in=[key.pk for key in its_keys])
     times = {
-        pk: rest for pk, *rest in rows.values_list("pk", Subquery(newest[:1]), Subquery(old.values("expires_at")[:1]))
+        pk: rest for pk, *rest in stored.values_list("pk", Subquery(newest[:1]), Subquery(old.values("expires_at")[:1]))
     }
     names = model_names.current()
     return [
@@ -75,7 +76,7 @@ def read(key: ApiKey) -> KeyRestrictions:
 
 @transaction.atomic
 def create_key(organisation: Organisation, name: str, user: User | None, **limits: Any) -> tuple[ApiKey, str]:
-    """A key that has its limits from its first moment, or no key. Returns its record and its secret."""
+    """Create a key and set its limits in one transaction. Return its record and its secret."""
     key, secret = api_keys.create(organisation, name, user)
     change(key, user, **limits)
     return key, secret
@@ -84,7 +85,7 @@ def create_key(organisation: Organisation, name: str, user: User | None, **limit
 @transaction.atomic
 def change(key: ApiKey, user: User | None, **changes: Any) -> None:
     """Set any of the fields of `KeyLimits`, and keep the others."""
-    key.refresh_from_db(from_queryset=ApiKey.objects.select_for_update(no_key=True))
+    rows.lock(key)
     if key.revoked_at:
         raise DraftlineError("This key is revoked, so it cannot be changed. Make a new one.")
     rates.check(changes)
@@ -122,7 +123,7 @@ def _for_the_log(limits: KeyRestrictions) -> dict[str, object]:
     }
 
 
-def models_of(key: ApiKey, names: dict[int, str] | None = None) -> Allowed:
+def models_of(key: ApiKey, names: dict[int, str] | None = None) -> ModelIds:
     """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
     if not (stored := key.limited_to):
         return {}
@@ -132,13 +133,13 @@ def models_of(key: ApiKey, names: dict[int, str] | None = None) -> Allowed:
     return dict(sorted(found.items()))
 
 
-def _offered_to(organisation: Organisation) -> Allowed:
+def _offered_to(organisation: Organisation) -> ModelIds:
     offered = offers.on_offer().filter(Q(is_private=False) | Q(private_to=organisation))
     return dict(offered.values_list("name", "pk"))
 
 
-def _resolve_models(key: ApiKey, names: Sequence[str]) -> Allowed:
-    """Each name is of a model on offer, of an alias of one, or of one that the key is allowed already."""
+def _resolve_models(key: ApiKey, names: Sequence[str]) -> ModelIds:
+    """The ids for these names, each of a model on offer, an alias, or a model that the key already has."""
     if not names:
         return {}
     known = _offered_to(key.organisation) | models_of(key)

@@ -20,12 +20,11 @@ def audit(data_dir: DataDir = None, as_json: Json = False) -> None:
     from django.db import DatabaseError
     from django.utils import timezone
 
-    from draftline.usage import audit as usage_audit
-    from draftline.usage.audit import check_books
+    from draftline.usage.audit import check_books, record
 
     started_at, findings = timezone.now(), check_books()
     with suppress(DatabaseError):  # it may be auditing a copy that cannot be written to
-        usage_audit.record(findings, started_at)
+        record(findings, started_at)
     verdict = "The books do not balance." if findings.faults else f"The books balance. Wallets: {findings.wallets:,}."
     report(as_json, {"ok": not findings.faults, **asdict(findings)}, "\n".join([*findings.faults, verdict]))
     if findings.faults:

@@ -1,3 +1,5 @@
+"""Django's app for the outbox."""
+
 from django.apps import AppConfig
 
 

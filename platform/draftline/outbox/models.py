@@ -1,3 +1,5 @@
+"""The tables of notices, and of what the jobs that raise alerts have seen."""
+
 from django.db import models
 from django.db.models import Q
 from django.utils import timezone

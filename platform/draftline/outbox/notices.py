@@ -1,3 +1,5 @@
+"""Storing a notice for an organisation or a person. `sending` mails it."""
+
 import uuid
 from typing import Any
 

@@ -51,7 +51,7 @@ def send_due() -> None:
 
 
 def addresses_of(organisation_id: int, ability: Ability = Ability.PAY) -> list[str]:
-    """Those of the members who have an ability."""
+    """The verified addresses of the members who have an ability."""
     return _addresses(user__memberships__organisation=organisation_id, user__memberships__role__in=ROLES_WITH[ability])
 
 
@@ -80,7 +80,7 @@ def _send(notice: Notice) -> None:
 
 
 def _send_copy(notice: Notice, address: str) -> None:
-    """Each copy has a connection of its own, so that a server that hangs up on one address still takes the next."""
+    """Mail one address, on a connection of its own: a server that hangs up on one still takes the next."""
     connection = mail.get_connection()
     try:
         connection.open()

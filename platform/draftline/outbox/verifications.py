@@ -1,4 +1,4 @@
-"""A new user whose verification could not be mailed is told so, and the jobs keep trying."""
+"""Retries the mail that verifies a new user's address, when it could not be sent at sign-up."""
 
 import logging
 from datetime import timedelta

@@ -1,3 +1,5 @@
+"""Django's app for buying credit. It keeps Stripe's receipts going to a user's current address."""
+
 from typing import Any
 
 from django.apps import AppConfig

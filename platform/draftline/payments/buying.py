@@ -22,6 +22,8 @@ STRIPE_CALLS_A_MINUTE = 20
 
 @dataclass(frozen=True)
 class Buyer:
+    """A person who is paying for an organisation."""
+
     user: User
     organisation: Organisation
     site: str  # the address at which they reach us, and to which Stripe sends them back
@@ -39,12 +41,12 @@ class Buyer:
 
 
 def limit_stripe_calls(organisation: Organisation) -> None:
-    """For pages that ask Stripe something at each reload. Its rate limit is shared by all of the site's customers."""
+    """Count a page's call to Stripe, and refuse too many. All of the site's customers share Stripe's rate limit."""
     name = f"stripe-questions:{organisation.pk}:{timezone.now():%Y%m%d%H%M}"
-    asked = cache.get(name, 0)
-    if asked >= STRIPE_CALLS_A_MINUTE:
+    calls = cache.get(name, 0)
+    if calls >= STRIPE_CALLS_A_MINUTE:
         raise BillingError("rate_limit_exceeded", "You have asked Stripe too often. Try again in a minute.")
-    cache.set(name, asked + 1, timeout=60)
+    cache.set(name, calls + 1, timeout=60)
 
 
 def payments_of(organisation: Organisation) -> QuerySet[Payment]:
@@ -62,28 +64,19 @@ def buy(buyer: Buyer, credit_nanos: int, *, once: UUID) -> Payment:
     )
 
 
-def save_card(buyer: Buyer, *, once: UUID) -> CardSetup:
+def save_card(buyer: Buyer, *, once: UUID, is_for_promo: bool = False) -> CardSetup:
     suspension.check(buyer.organisation.suspended_for)
     setup = checkout.save_card(
         buyer.customer(),
         person=buyer.user.pk,
+        is_for_promo=is_for_promo,
         once=once.hex,
         return_url=lambda reference: buyer.link("card_saved", reference),
-        cancel_url=buyer.link("auto_top_up"),
+        cancel_url=buyer.link("credits" if is_for_promo else "auto_top_up"),
     )
-    audit_log.record(buyer.user, "auto_top_up.card_asked", buyer.organisation)
+    if not is_for_promo:
+        audit_log.record(buyer.user, "auto_top_up.card_asked", buyer.organisation)
     return setup
-
-
-def save_card_for_promo(buyer: Buyer, *, once: UUID) -> CardSetup:
-    suspension.check(buyer.organisation.suspended_for)
-    return checkout.save_card_for_promo(
-        buyer.customer(),
-        person=buyer.user.pk,
-        once=once.hex,
-        return_url=lambda reference: buyer.link("card_saved", reference),
-        cancel_url=buyer.link("credits"),
-    )
 
 
 def invoice_url(organisation: Organisation, payment: Payment) -> str:
@@ -97,16 +90,10 @@ def portal_url(buyer: Buyer) -> str:
 
 
 @transaction.atomic
-def turn_on_auto_top_up(
-    buyer: Buyer, *, threshold_nanos: int, amount_nanos: int, monthly_ceiling_nanos: int
-) -> AutoTopUp:
+def turn_on_auto_top_up(buyer: Buyer, **agreed: int) -> AutoTopUp:
+    """Turn auto top-up on, with the amounts that `auto_top_up.turn_on` takes."""
     rows.lock(buyer.organisation)  # as the form does, from reading the terms to saving them
     suspension.check(buyer.organisation.suspended_for)
-    agreed = {
-        "threshold_nanos": threshold_nanos,
-        "amount_nanos": amount_nanos,
-        "monthly_ceiling_nanos": monthly_ceiling_nanos,
-    }
     terms = auto_top_up.turn_on(buyer.customer(), **agreed)
     audit_log.record(buyer.user, "auto_top_up.agreed", buyer.organisation, **agreed)
     return terms
@@ -121,7 +108,7 @@ def turn_off_auto_top_up(buyer: Buyer) -> None:
 
 @transaction.atomic
 def remove_card(buyer: Buyer, *, is_for_promo: bool) -> None:
-    """Auto top-up's card, or the one for promo codes, whoever saved it."""
+    """Remove auto top-up's card, or the one for promo codes, whoever saved it."""
     wallet_id = buyer.organisation.wallet_id
     if is_for_promo:
         if (setups := cards.saved(wallet_id).filter(is_for_promo=True)).exists():

@@ -15,7 +15,7 @@ def card_of(member: Membership) -> str:
 
 
 def forget(member: Membership) -> None:
-    """Someone who no longer pays for an organisation is no longer charged for it, or sent its receipts."""
+    """Remove the cards of a member who no longer pays for an organisation, and send its receipts to another."""
     organisation, user = member.organisation, member.user
     cards.forget(_setups_of(member), f"{user.email}, who saved its card, no longer manages payments here.")
     others = organisation.memberships.filter(user__is_active=True).exclude(pk=member.pk).order_by("pk")

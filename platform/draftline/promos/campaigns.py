@@ -15,25 +15,20 @@ from draftline.credit.adjustments import Amount
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.payments import stripe_api
 from draftline_billing.promos import campaigns
-from draftline_billing.promos.campaigns import Terms
 
 
 @transaction.atomic
-def create(code: str, terms: Terms, actor: Actor, *, name: str = "", batch: int | None = None) -> Campaign:
+def create(code: str, actor: Actor, *, name: str = "", batch: int | None = None, **terms: Any) -> Campaign:
     name = one_line(name, what="campaign's name", max_length=100) if name else ""
-    if terms.needs_card and not stripe_api.is_on():
+    if terms.get("needs_card") and not stripe_api.is_on():
         raise DraftlineError("Nobody could save a card, as payments are off on this site.", param="needs_card")
-    if terms.needs_github and "github" not in settings.SOCIALACCOUNT_PROVIDERS:
+    if terms.get("needs_github") and "github" not in settings.SOCIALACCOUNT_PROVIDERS:
         raise DraftlineError("Nobody could connect GitHub, as it is not set up on this site.", param="needs_github")
-    campaign = campaigns.create(code, terms, name=name, batch=batch)
+    campaign = campaigns.create(code, name=name, batch=batch, **terms)
     # A batch's codes are as good as money, so the log says only how many there are.
     codes = {"batch": batch} if batch else {"code": campaign.codes.get().code}
-    audit_log.record(actor, "promo.created", None, campaign=campaign.pk, nanos=terms.amount_nanos, **codes)
+    audit_log.record(actor, "promo.created", None, campaign=campaign.pk, nanos=campaign.amount_nanos, **codes)
     return campaign
-
-
-def create_from_fields(code: str, actor: Actor, *, name: str = "", batch: int | None = None, **terms: Any) -> Campaign:
-    return create(code, Terms(**terms), actor, name=name, batch=batch)
 
 
 @transaction.atomic
@@ -49,18 +44,13 @@ def switch(target: Campaign | PromoCode, actor: Actor, *, enabled: bool) -> None
     target.enabled = enabled
 
 
-def create_promo(code: str, amount_nanos: int, actor: Actor, *, max_redemptions: int | None = None) -> PromoCode:
-    """The plainest campaign: one shared code, open from now on."""
-    return create(code, Terms(amount_nanos, max_redemptions=max_redemptions), actor).codes.get()
-
-
 _Count = partial(Field, clearable=True, least=1)
 
 
 ADD_CAMPAIGN = Action(
     "NewCampaign",
     "billing.add_campaign",
-    create_from_fields,
+    create,
     (
         Field("code", Kind.TEXT, "Code", "The shared code, or what each code of a batch begins with.", required=True),
         Field("name", Kind.TEXT, "Name", "For staff. Empty: the code.", clearable=True),

@@ -62,6 +62,7 @@ def announcement(grant: Grant) -> str:
 
 
 def person_of(organisation: Organisation, actor: Actor) -> Person | None:
+    """Who is redeeming, if anyone is known. It refuses an address that is not verified."""
     if (user := _redeemer(organisation, actor)) is None:
         return None
     if awaits_verification(user):
@@ -88,7 +89,7 @@ def origin_of(organisation: Organisation, actor: Actor, client_address: str | No
 
 
 def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
-    """The one who acts, a key's maker, or else the owner. An organisation with no members has none."""
+    """The user who acts, a key's maker, or else the owner. An organisation with no members has none."""
     if user := actor.created_by if isinstance(actor, ApiKey) else actor:
         return user
     owner = organisation.memberships.filter(role=Membership.Role.OWNER).order_by("pk").first()
@@ -96,7 +97,7 @@ def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
 
 
 def awaits_verification(user: User) -> bool:
-    """Only a local site without mail takes an address on trust. GitHub and Google can vouch for one too."""
+    """Whether a user must first verify their address. Only a local site without mail takes one on trust."""
     verified = EmailAddress.objects.filter(user=user, email__iexact=user.email, verified=True)
     return bool(settings.MAIL_ENABLED or settings.PRODUCTION) and not verified.exists()
 

@@ -30,13 +30,13 @@ def carried_by(request: HttpRequest) -> str | None:
 
 
 def forget(request: HttpRequest) -> str | None:
-    """Returns the code that was remembered."""
+    """Drop the code that the session remembers, and return it."""
     code: str | None = request.session.pop(PARAMETER, None)
     return code
 
 
 def carried_in(address: str) -> str | None:
-    """The same, in the page to which a sign-in through another site is to return."""
+    """The code in the address to which a sign-in through another site is to return."""
     return promo_codes.well_formed(QueryDict(address.partition("?")[2]).get(PARAMETER, ""))
 
 
@@ -46,6 +46,7 @@ def keep(code: str | None, organisation: Organisation) -> None:
 
 
 def keep_for_retry(code: str, organisation: Organisation, refusal: BillingError | DraftlineError) -> None:
+    """Keep a code that was refused only for lack of a card or a GitHub account."""
     if needs := promo_codes.NEEDS.get(refusal.code):
         terms = {"code": promo_codes.normalise(code), "needs": needs}
         WaitingCode.objects.update_or_create(wallet_id=organisation.wallet_id, defaults=terms)

@@ -33,7 +33,7 @@ def groups(
     key: int | None = None,
     model: str | None = None,
 ) -> list[Row]:
-    """The dearest first. A row has the groupings, `SUMS` and any `key_name`."""
+    """A row for each group, the costliest first, with the groupings, `SUMS` and any `key_name`."""
     columns = list(dict.fromkeys("key" if name == "owner" else name for name in group_by))
     columns += ["model_id"] if "model" in columns else []
     named = model_names.find(organisation, model) if model else None
@@ -79,7 +79,7 @@ def _parts(
     only = {} if key is None else {"key": key}
     stored = organisation.attributions.filter(_covering(first, last), named.rows if named else Q(), **only)
     yield from stored.values(*columns).annotate(**asked)
-    namer, span = labels.LabelLimiter(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
+    limiter, span = labels.LabelLimiter(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
     receipts = organisation.receipts.filter(rolled_up=False)
     within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
         *{*columns, *only, *(model_names.COLUMNS if named else ())},
@@ -89,11 +89,11 @@ def _parts(
     for part in within.annotate(**asked | {"sum_requests": Count("pk"), "first": Min("pk")}).order_by("first"):
         if only.items() <= part.items() and (not named or named.covers(part["model_id"], part["model"])):
             kinds = (kind for kind in labels.LONGEST if kind in part)
-            yield part | {kind: namer.name(organisation.pk, part["month"], kind, part[kind]) for kind in kinds}
+            yield part | {kind: limiter.label_for(organisation.pk, part["month"], kind, part[kind]) for kind in kinds}
 
 
 def _covering(first: date, last: date) -> Q:
-    """Whole months where they fit, as a month has far fewer rows than its days have."""
+    """A filter for these days' sums. It uses whole months where they fit, as those have far fewer rows."""
     start = first if first.day == 1 else statements.month_after(first)
     end = statements.month_after(last) if last >= utc_today() else (last + timedelta(days=1)).replace(day=1)
     days = Q(period="day", starts_on__range=(first, last))

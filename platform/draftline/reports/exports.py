@@ -26,7 +26,7 @@ COLUMNS = (
 
 
 def rows(organisation: Organisation, receipts: QuerySet[Receipt]) -> Iterator[tuple[object, ...]]:
-    """Newest first. Amounts are dollars, and prices are for a million tokens."""
+    """A row of `COLUMNS` for each receipt, newest first. Amounts are dollars, and prices are for a million tokens."""
     keys = {pk: rest for pk, *rest in organisation.keys.values_list("pk", "name", "created_by__email")}
     refunded, money = charges.all_refunded(organisation.wallet_id), slice(len(_AS_STORED), -4)
     for row in in_batches(receipts, *_READ):

@@ -20,6 +20,8 @@ _YEARS = range(2000, 2201)
 
 @dataclass(slots=True)
 class Earnings:
+    """What one pool, or all of them, earned and cost."""
+
     pool: str = ""
     revenue_nanos: int = 0  # a refunded request earned nothing
     written_off_nanos: int = 0
@@ -37,7 +39,7 @@ class Earnings:
 
     @property
     def margin_share(self) -> float | None:
-        """Of the revenue."""
+        """The margin as a share of the revenue."""
         return round(self.margin_nanos / self.revenue_nanos, 4) if self.revenue_nanos else None
 
     @property
@@ -57,7 +59,7 @@ class MarginReport:
 
 
 def report(*, days: int | None = None, start: date | None = None, end: date | None = None) -> MarginReport:
-    """The last `days` with today among them, or the days from `start` to `end`."""
+    """The margins of the last `days` with today among them, or of the days from `start` to `end`."""
     start, end = _first_and_last(days, start, end)
     first = datetime.combine(start, time(), UTC)
     after = datetime.combine(end + timedelta(days=1), time(), UTC)

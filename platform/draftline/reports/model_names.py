@@ -1,4 +1,4 @@
-"""Usage belongs to a model by its id, and is shown under the model's present name.
+"""Maps models' names to usage, which belongs to a model by its id and is shown under its current name.
 
 Each row also has the name that the model had then, which is all that is left of one that has been removed.
 """
@@ -17,7 +17,7 @@ COLUMNS = ("model_id", "model")
 
 
 class ModelFilter(NamedTuple):
-    """The usage that one name stands for."""
+    """Selects the usage that one model's name stands for."""
 
     name: str
     present_ids: Collection[int]
@@ -41,7 +41,7 @@ def used_by(organisation: Organisation) -> list[str]:
 
 
 def find(organisation: Organisation, name: str) -> ModelFilter:
-    """An alias finds its model. A name that is out of use finds the model that the organisation used under it."""
+    """The filter for a model's name, its alias, or a former name under which the organisation used it."""
     names, once = current(), {pk for pk, name_then in _used(organisation) if name_then == name}
     now = {pk for pk, each in names.items() if each.lower() == name.lower()}
     now = now or {pk for alias, pk in aliases.model_ids().items() if alias.lower() == name.lower()}

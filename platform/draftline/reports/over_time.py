@@ -23,7 +23,7 @@ MAX_BUCKETS = 1500
 
 
 class Group(NamedTuple):
-    """What a report is not grouped or filtered by is None."""
+    """The key, model and drafter that a report is grouped or filtered by. The others are None."""
 
     key: int | None = None
     model: str | None = None
@@ -81,37 +81,37 @@ def between(
     grouped = [name for name in (*Group._fields, "model_id") if name.removesuffix("_id") in group_by]
 
     def group_of(values: Iterable[Any]) -> Group:
-        facts = dict(zip(grouped, values, strict=True))
-        if "model" in facts:
-            facts["model"] = names.get(facts.pop("model_id"), facts["model"])
-        return Group(**facts)
+        columns = dict(zip(grouped, values, strict=True))
+        if "model" in columns:
+            columns["model"] = names.get(columns.pop("model_id"), columns["model"])
+        return Group(**columns)
 
-    def add(moment: datetime, facts: dict[str, Any], part: Totals) -> None:
-        """Filtered here, or SQLite would search all of a key's receipts for the few that are not rolled up."""
-        if filters.items() <= facts.items() and (not named or named.covers(facts["model_id"], facts["model"])):
+    def add(moment: datetime, columns: dict[str, Any], part: Totals) -> None:
+        """Count a part if it passes the filters. In SQL, they would make SQLite search all of a key's receipts."""
+        if filters.items() <= columns.items() and (not named or named.covers(columns["model_id"], columns["model"])):
             totals.add(buckets[edges[bisect_right(edges, moment) - 1]], part)
             if grouped:
-                totals.add(groups[group_of(facts[name] for name in grouped)], part)
+                totals.add(groups[group_of(columns[name] for name in grouped)], part)
 
-    # For each run of roll-ups that is needed, the buckets that it is added to or taken from.
+    # For each span of roll-ups that is needed, the buckets that it is added to or taken from.
     uses: dict[RollupRange, list[tuple[datetime, int]]] = defaultdict(list)
     for start, end in pairwise(edges):
-        for run, sign in sums.ranges_between(start, end):
-            uses[run].append((start, sign))
+        for span, sign in sums.ranges_between(start, end):
+            uses[span].append((start, sign))
     # Over the whole range, what one bucket adds and its neighbour takes away cancels.
-    whole = sums.merge_ranges({run: sum(sign for _, sign in uses[run]) for run in uses}) if grouped else {}
+    whole = sums.merge_ranges({span: sum(sign for _, sign in uses[span]) for span in uses}) if grouped else {}
 
     with snapshot():
         rollups = organisation.rollups.filter(of_model, **filters)
-        for run, _, part in sums.by_range(rollups, uses):
-            for start, sign in uses[run]:
+        for span, _, part in sums.by_range(rollups, uses):
+            for start, sign in uses[span]:
                 totals.add(buckets[start], part, sign)
-        for run, values, part in sums.by_range(rollups, whole, *grouped):
-            totals.add(groups[group_of(values)], part, whole[run])
+        for span, values, part in sums.by_range(rollups, whole, *grouped):
+            totals.add(groups[group_of(values)], part, whole[span])
         unrolled = organisation.receipts.filter(rolled_up=False, settled_at__gte=edges[0], settled_at__lt=edges[-1])
         for receipt in unrolled.iterator():
-            facts = {"key": receipt.key_id, "model_id": receipt.model_id, "model": receipt.model}
-            add(receipt.settled_at, facts | {"drafter": receipt.drafter}, totals.of_receipt(receipt))
+            columns = {"key": receipt.key_id, "model_id": receipt.model_id, "model": receipt.model}
+            add(receipt.settled_at, columns | {"drafter": receipt.drafter}, totals.of_receipt(receipt))
         for refused in _refusal_counts(organisation, edges):
             add(refused["starts_at"], refused | {"drafter": ""}, Totals(errors=refused["count"]))
     total = Totals()

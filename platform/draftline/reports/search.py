@@ -55,7 +55,7 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
 
 
 def matching_refusals(organisation: Organisation, search: Search) -> QuerySet[Refusal]:
-    """A refusal keeps no `user` and no tag, so a search for either finds none."""
+    """The refusals that match. They keep no `user` and no tag, so a search for either finds none."""
     if search.tag or search.outcome not in ("", Receipt.Outcome.REFUSED):
         return Refusal.objects.none()
     wanted = {

@@ -25,7 +25,7 @@ _UNHEALTHY = ("ejected", "silent")
 
 @dataclass(slots=True)
 class ModelHistory:
-    """A model's past on the pools that are shared."""
+    """A model's recent availability and speed on the shared pools."""
 
     served: dict[date, float] = field(default_factory=dict)  # the share of a UTC day's requests that we did not fail
     served_share: float | None = None
@@ -46,14 +46,14 @@ def states(listed: Sequence[Listed]) -> dict[str, str]:
 
 
 def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
-    is_unwell = any(status in _UNHEALTHY for status in statuses)
+    is_unhealthy = any(status in _UNHEALTHY for status in statuses)
     if "ready" in statuses:
-        return "degraded" if is_unwell else "operational"
-    return "asleep" if not is_unwell and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
+        return "degraded" if is_unhealthy else "operational"
+    return "asleep" if not is_unhealthy and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
 
 
 def histories() -> dict[int, ModelHistory]:
-    """By each model's id. Any visitor can ask, so it is worked out once a minute."""
+    """Each model's history, by its id. Any visitor can ask, so it is cached for a minute."""
     found: dict[int, ModelHistory] | None = cache.get(_CACHED_AS)
     if found is None:
         today = totals.period_start(timezone.now(), Rollup.Period.DAY)
@@ -74,10 +74,14 @@ def _histories(today: datetime) -> dict[int, ModelHistory]:
         found[model].served[starts_at.date()] = good / requests
         asked[model], served[model] = asked[model] + requests, served[model] + good
         found[model].served_share = served[model] / asked[model]
-    for (model,), lately in sums.by(days.filter(starts_at__gt=today - timedelta(days=SPEED_DAYS)), "model_id"):
-        record = found[model]
-        record.tokens_per_second, record.first_token_ms = lately.median_tokens_per_second, lately.median_first_token_ms
-        record.acceptance_length = lately.acceptance_length
+    recent = sums.RollupRange(Rollup.Period.DAY, today - timedelta(days=SPEED_DAYS - 1), today + timedelta(days=1))
+    for _, (model,), lately in sums.by_range(days, [recent], "model_id"):
+        history = found[model]
+        history.tokens_per_second, history.first_token_ms = (
+            lately.median_tokens_per_second,
+            lately.median_first_token_ms,
+        )
+        history.acceptance_length = lately.acceptance_length
     return dict(found)
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 from django.core.exceptions import EmptyResultSet
 from django.db import connection
-from django.db.models import Aggregate, QuerySet, Sum, TextField
+from django.db.models import QuerySet
 
 from draftline.usage import histograms, totals
 from draftline.usage.models import Rollup
@@ -23,14 +23,6 @@ _SUMMED = totals.SUMS + totals.HISTOGRAMS
 _COARSEST_FIRST = (Rollup.Period.DAY, Rollup.Period.HOUR, Rollup.Period.MINUTE)
 
 
-class _Joined(Aggregate):
-    template = "STRING_AGG(%(expressions)s::text, ',')"
-    output_field = TextField()
-
-    def as_sqlite(self, compiler: Any, connection: Any, **extra: Any) -> Any:
-        return self.as_sql(compiler, connection, template="GROUP_CONCAT(%(expressions)s)", **extra)
-
-
 class RollupRange(NamedTuple):
     """The roll-ups of one period that begin at `start` or later, and before `end`."""
 
@@ -39,38 +31,31 @@ class RollupRange(NamedTuple):
     end: datetime
 
 
-def by(rollups: QuerySet[Rollup], *columns: str) -> Iterator[tuple[tuple[Any, ...], Totals]]:
-    """The sums for each combination of the columns' values."""
-    asked: list[Aggregate] = [*(Sum(name) for name in totals.SUMS), *map(_Joined, totals.HISTOGRAMS)]
-    for row in rollups.values_list(*columns).annotate(**{f"part_{n}": each for n, each in enumerate(asked)}):
-        yield row[: len(columns)], _totals(row[len(columns) :])
-
-
 def by_range(
-    rollups: QuerySet[Rollup], runs: Collection[RollupRange], *columns: str
+    rollups: QuerySet[Rollup], spans: Collection[RollupRange], *columns: str
 ) -> Iterator[tuple[RollupRange, tuple[Any, ...], Totals]]:
-    """The sums for each run, and within it for each combination of the columns' values. One query reads them all."""
-    if not (numbered := list(runs)):
+    """The sums for each range, and within it for each combination of the columns' values, in one query."""
+    if not (numbered := list(spans)):
         return
     moment = connection.ops.adapt_datetimefield_value
-    rows = [each for run in numbered for each in (run.period.value, moment(run.start), moment(run.end))]
+    rows = [each for span in numbered for each in (span.period.value, moment(span.start), moment(span.end))]
     try:
         source, filters = rollups.values("period", "starts_at", *columns, *_SUMMED).query.sql_with_params()
     except EmptyResultSet:  # Django writes no SQL for a filter that nothing can match
         return
-    within = "r.period = run_period AND r.starts_at >= run_start AND r.starts_at < run_end"
-    # Both forms make the database look each run up in the index, where it might try every roll-up against every run.
+    within = "r.period = span_period AND r.starts_at >= span_start AND r.starts_at < span_end"
+    # Both forms make the database look each span up in the index, where it might try every roll-up against every span.
     if connection.vendor == "sqlite":
         source, joining = f"({source}) r ON {within}", "GROUP_CONCAT({})"
     else:
         source, joining = f"LATERAL (SELECT * FROM ({source}) r WHERE {within} OFFSET 0) r", "STRING_AGG({}::text, ',')"
-    groups = ", ".join(["run", *map(connection.ops.quote_name, columns)])
+    groups = ", ".join(["span", *map(connection.ops.quote_name, columns)])
     parts = ", ".join([*(f"SUM({name})" for name in totals.SUMS), *map(joining.format, totals.HISTOGRAMS)])
     values = ", ".join(f"({n}, %s, %s, %s)" for n in range(len(numbered)))
     with connection.cursor() as cursor:
         cursor.execute(
-            f"WITH runs (run, run_period, run_start, run_end) AS (VALUES {values}) "
-            f"SELECT {groups}, {parts} FROM runs CROSS JOIN {source} GROUP BY {groups}",
+            f"WITH spans (span, span_period, span_start, span_end) AS (VALUES {values}) "
+            f"SELECT {groups}, {parts} FROM spans CROSS JOIN {source} GROUP BY {groups}",
             [*rows, *filters],
         )
         for number, *row in cursor.fetchall():
@@ -86,7 +71,7 @@ def _totals(parts: Sequence[Any]) -> Totals:
 
 
 def ranges_between(start: datetime, end: datetime, level: int = 0, sign: int = 1) -> Iterator[tuple[RollupRange, int]]:
-    """Each with 1 if it is added and -1 if it is taken away. The ends are whole minutes in UTC."""
+    """The ranges that make up the time between two whole UTC minutes, each with 1 to add it or -1 to subtract it."""
     if end < start:
         start, end, sign = end, start, -sign
     if end == start or level == len(_COARSEST_FIRST):
@@ -104,12 +89,12 @@ def ranges_between(start: datetime, end: datetime, level: int = 0, sign: int = 1
 
 
 def merge_ranges(signs: Mapping[RollupRange, int]) -> dict[RollupRange, int]:
-    """The same sum in fewer runs: those that cancel are left out, and neighbours of one sign are one."""
+    """The same sum in fewer ranges: those that cancel are left out, and neighbours of one sign are joined."""
     merged: dict[RollupRange, int] = {}
-    for run, sign in sorted(item for item in signs.items() if item[1]):
+    for span, sign in sorted(item for item in signs.items() if item[1]):
         last = next(reversed(merged), None)
-        if last and (last.period, last.end, merged[last]) == (run.period, run.start, sign):
+        if last and (last.period, last.end, merged[last]) == (span.period, span.start, sign):
             del merged[last]
-            run = run._replace(start=last.start)
-        merged[run] = sign
+            span = span._replace(start=last.start)
+        merged[span] = sign
     return merged

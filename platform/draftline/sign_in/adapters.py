@@ -1,3 +1,5 @@
+"""The hooks through which allauth follows this site's rules: its name, paused sign-ups, promo codes and mail."""
+
 import logging
 from typing import Any
 
@@ -41,7 +43,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return profile.subject(subject)
 
     def send_mail(self, template_prefix: str, email: str, context: dict[str, Any]) -> None:
-        """allauth would answer a failure with a 500, or a retry with "we have sent you a mail"."""
+        """Send a mail, and show a page that explains a failure. allauth would answer one with a 500."""
         request = allauth_context.request
         site = {"name": profile.read().name, "domain": request.get_host()}
         try:
@@ -85,9 +87,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
                 request, f"You came with the promo code {code}.", reverse("credits", query={"promo": code}), "Use it"
             )
         if not next_page.startswith(reverse("invitation", args=["-"]).removesuffix("-/")):
-            for made in invitations.waiting_for(user):
-                news = f"{made.invitation.invited_by.email} has invited you to {made.invitation.organisation.name}."
-                _offer(request, news, made.link, "Open the invitation")
+            for invited in invitations.waiting_for(user):
+                news = (
+                    f"{invited.invitation.invited_by.email} has invited you to {invited.invitation.organisation.name}."
+                )
+                _offer(request, news, invited.link, "Open the invitation")
         return response
 
     def logout(self, request: HttpRequest) -> None:

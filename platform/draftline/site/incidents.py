@@ -1,7 +1,5 @@
 """An incident is a banner on every page until it is resolved. The status page keeps it."""
 
-from functools import partial
-
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
@@ -32,7 +30,6 @@ def resolve(incident: Incident, actor: Actor, resolution: str = "") -> None:
     incident.refresh_from_db()
 
 
-_Optional = partial(Field, clearable=True)
 POST_INCIDENT = Action(
     "NewIncident",
     "site.add_incident",
@@ -43,5 +40,5 @@ RESOLVE_INCIDENT = Action(
     "Resolution",
     "site.change_incident",
     resolve,
-    (_Optional("resolution", Kind.TEXT, "What happened", "For the status page."),),
+    (Field("resolution", Kind.TEXT, "What happened", "For the status page.", clearable=True),),
 )

@@ -20,7 +20,7 @@ def read() -> bytes:
 
 
 def replace(uploaded: bytes | None, actor: Actor) -> None:
-    """With None, the site has the default one again."""
+    """Set the logo, or with None go back to the default one."""
     png = b"" if uploaded is None else _as_png(uploaded)
     with profile.changing() as site:
         site.logo, site.logo_digest = png, hashlib.sha256(png).hexdigest()[:16] if png else ""

@@ -1,3 +1,5 @@
+"""The tables of the site's profile, its legal pages and who accepted them, and its incidents."""
+
 from django.db import models
 
 from draftline.accounts.models import User
@@ -6,7 +8,7 @@ DEFAULT_NAME = "Draftline"
 
 
 class Profile(models.Model):
-    """It has at most one row."""
+    """The site's name, seller and logo. The table has at most one row."""
 
     name = models.CharField(max_length=50, default=DEFAULT_NAME, help_text="On pages, in mail and on statements.")
     support_email = models.EmailField("support address", blank=True)

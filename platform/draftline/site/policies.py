@@ -23,7 +23,7 @@ def in_force() -> QuerySet[Policy]:
 
 
 def publish(kind: str, text: str, actor: Actor) -> Policy:
-    """The same text again makes no new version."""
+    """Publish a new version of a legal page, unless its text is unchanged."""
     if kind not in Policy.Kind.values:
         raise DraftlineError(f"The kind is one of: {', '.join(Policy.Kind.values)}.", param="kind")
     text = some_lines(text, what="text", max_length=MOST_CHARACTERS, param="text")

@@ -8,7 +8,6 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import mail_address, one_line, postal_identity
-from draftline.site.incidents import _Optional
 from draftline.site.models import Profile
 from draftline_billing.database import exclusive_transaction
 
@@ -20,7 +19,7 @@ def read() -> Profile:
 
 
 def subject(text: str) -> str:
-    """Of a mail."""
+    """A mail's subject, with the site's name in front."""
     return f"[{read().name}] {text}"
 
 
@@ -50,10 +49,10 @@ CHANGE_SITE = Action(
     change,
     (
         Field("name", Kind.TEXT, "Site name", "On pages, in mail and on statements."),
-        _Optional("support_email", Kind.TEXT, "Support address"),
-        _Optional("legal_name", Kind.TEXT, "Legal name", "As statements are to show it."),
-        _Optional("tax_id", Kind.TEXT, "Tax id", "Such as a VAT number."),
-        _Optional("address", Kind.LINES, "Address"),
+        Field("support_email", Kind.TEXT, "Support address", clearable=True),
+        Field("legal_name", Kind.TEXT, "Legal name", "As statements are to show it.", clearable=True),
+        Field("tax_id", Kind.TEXT, "Tax id", "Such as a VAT number.", clearable=True),
+        Field("address", Kind.LINES, "Address", clearable=True),
         Field("sign_ups_paused", Kind.SWITCH, "Sign-ups are paused"),
     ),
 )

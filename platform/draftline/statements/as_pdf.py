@@ -1,4 +1,4 @@
-"""A statement as a PDF. `statement.typ` lays out what this words."""
+"""A statement as a PDF. This file supplies the words and figures, and `statement.typ` lays them out."""
 
 from datetime import date, timedelta
 from importlib.resources import files

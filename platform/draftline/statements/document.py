@@ -71,7 +71,7 @@ class Document:
 
     @property
     def balance_rounding_nanos(self) -> int:
-        """What the rounded rows above the closing balance lack of it."""
+        """The rounded closing balance, less the sum of the rounded rows above it."""
         *rows, closing = (to_cents(by_source.total()) for by_source in self.balance.values())
         return closing - sum(rows)
 
@@ -109,7 +109,7 @@ def link_to(organisation: Organisation, page: str, argument: object) -> str:
 
 
 def _purchases(organisation: Organisation, month: date) -> list[TopUp]:
-    start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
+    start, end = statements.bounds(month)
     paid = buying.payments_of(organisation).filter(grant__created_at__gte=start, grant__created_at__lt=end)
     columns = "grant__created_at", "grant__description", "credit_nanos", "paid_nanos", "reference"
     return [

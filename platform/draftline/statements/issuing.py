@@ -43,12 +43,12 @@ def sweep() -> None:
 
 
 def issue(organisation: Organisation, month: date) -> Issued:
-    """The month's statement, as it was first issued."""
+    """Issue a month's statement, or return the one that was issued before."""
     if earlier := organisation.statements.filter(month=month).first():
         return earlier
     # Entries are dated under the wallet's lock. So once we have had it, the month can get no more.
     with open_journal([organisation.wallet_id]) as journal:
-        if journal.now < statements.start_of(statements.month_after(month)):
+        if journal.now < statements.bounds(month)[1]:
             message = f"{month:%B %Y} has not ended in UTC, so its statement has not been issued."
             raise conflict(message, code="month_open")
     if _seller_is_missing():
@@ -92,7 +92,7 @@ def shown(organisation: Organisation, month: date) -> tuple[document.Party, line
     buyer, charges, added = as_csv.read(bytes(content))
     # The file has credit that paid a debt under no source.
     debt_paid = statements.debt_paid(organisation.wallet_id, month) if added[statements.DEBT] else {}
-    statement = statements.as_stored(organisation.wallet_id, month)
+    statement = statements.read(organisation.wallet_id, month)
     credits = {source: added[source] + debt_paid.get(source, 0) for source in statement.credits_by_source}
     if credits != statement.credits_by_source:  # it was issued while refunded requests were credit from staff
         statement = replace(statement, credits_by_source=credits, request_refunds_by_source=dict.fromkeys(credits, 0))
@@ -106,7 +106,7 @@ def download(organisation: Organisation, month: date, form: str) -> HttpResponse
 
 
 def _seller_is_missing() -> bool:
-    """What a statement lacks, it lacks for good."""
+    """Whether issuing must wait for the site's legal name and address. An issued statement cannot be corrected."""
     return bool(settings.PRODUCTION) and not profile.read().names_a_seller
 
 
@@ -132,7 +132,7 @@ def _mail(issued: Issued) -> None:
 
 
 def _with_movement(month: date) -> QuerySet[Organisation]:
-    start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
+    start, end = statements.bounds(month)
     entries = LedgerEntry.objects.filter(wallet=OuterRef("wallet"), created_at__gte=start, created_at__lt=end)
     return Organisation.objects.filter(Exists(entries))
 

@@ -26,7 +26,7 @@ NOT_ITEMISED = "Requests whose records had been deleted"
 
 @dataclass(frozen=True, slots=True)
 class Line:
-    """It has tokens and their price, or else a description."""
+    """One line of charges: tokens at a price, or an adjustment with a description."""
 
     nanos: int
     description: str = ""
@@ -53,14 +53,14 @@ class ItemisedMonth:
 
     @property
     def rounding_nanos(self) -> int:
-        """What the rounded lines lack of their rounded total."""
+        """The rounded total, less the sum of the rounded lines."""
         return to_cents(self.charges_nanos) - sum(line.rounded_nanos for line in self.lines)
 
 
 def read(organisation: Organisation, month: date) -> ItemisedMonth:
     wallets.read(organisation.wallet_id)  # applies due expiries
     with snapshot():
-        statement, parts = statements.as_stored(organisation.wallet_id, month), list(_parts(organisation, month))
+        statement, parts = statements.read(organisation.wallet_id, month), list(_parts(organisation, month))
         key_names = dict(organisation.keys.values_list("pk", "name"))
     tokens = Counter[tuple[int, str, int, int]]()
     for part in parts:
@@ -83,7 +83,7 @@ def read(organisation: Organisation, month: date) -> ItemisedMonth:
 
 
 def over_all_keys(itemised: ItemisedMonth) -> ItemisedMonth:
-    """For an organisation with too many lines to read."""
+    """The same charges with the keys merged, for an organisation with too many lines to read."""
     nanos, tokens = Counter[tuple[str, str, int]](), Counter[tuple[str, str, int]]()
     for line in itemised.lines:
         if line.tokens and line.price_nanos is not None:
@@ -97,14 +97,14 @@ def over_all_keys(itemised: ItemisedMonth) -> ItemisedMonth:
 
 
 def to_cents(nanos: int) -> int:
-    """Still in nano-dollars. Half a cent goes away from zero."""
+    """An amount rounded to the cent, still in nano-dollars. Half a cent goes away from zero."""
     cents = (abs(nanos) + NANOS_PER_CENT // 2) // NANOS_PER_CENT
     return cents * NANOS_PER_CENT * (-1 if nanos < 0 else 1)
 
 
 def _parts(organisation: Organisation, month: date) -> Iterator[dict[str, Any]]:
     asked = {f"sum_{name}": Sum(name) for name in rollups.CHARGE_SUMS}
-    start, end = statements.start_of(month), statements.start_of(statements.month_after(month))
+    start, end = statements.bounds(month)
     yield from organisation.monthly_charges.filter(month=month).values(*rollups.PRICED_BY).annotate(**asked)
     receipts = organisation.receipts.filter(rolled_up=False)
     charged = receipts.filter(settled_at__gte=start, settled_at__lt=end, outcome__in=CHARGED_OUTCOMES)

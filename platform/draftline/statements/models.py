@@ -1,3 +1,5 @@
+"""The tables of billing details and issued statements."""
+
 from typing import NamedTuple
 
 from django.db import models
@@ -28,7 +30,7 @@ class File(NamedTuple):
 
 
 class Issued(models.Model):
-    """Triggers in the database refuse to change or delete it."""
+    """A statement as it was issued, with its files. Triggers in the database refuse to change or delete it."""
 
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="statements", db_index=False)
     month = models.DateField()  # its first day

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def pdf(template: bytes, data: Any, logo: bytes = b"") -> bytes:
-    """What is in `data` is only ever text. A character that no font has is printed as its code, such as [U+4E2D]."""
+    """Typeset a template with `data`, which is never markup. A character in no font prints as a code: [U+4E2D]."""
     text = whole = msgspec.json.encode(data).decode()
     for piece in _PIECES:
         with suppress(typst.TypstError):
@@ -44,6 +44,7 @@ def _as_codes(text: str) -> str:
 
 
 def without_a_font(texts: Sequence[str]) -> list[str]:
+    """The texts, among these, that no installed font can print."""
     try:
         _compile(_ONLY_ITS_TEXT, msgspec.json.encode(["", *texts]).decode())
     except typst.TypstError:

@@ -102,8 +102,8 @@ def list_invitations(request: Request) -> QuerySet[Invitation]:
 @route("POST /api/v1/invitations", OWNER, body=Invite, shows=NewInvitation, status=201)
 def invite(request: Request) -> Response:
     """Owners: invite someone. It replaces any earlier invitation to that address."""
-    made = invitations.create(member_of(request), site=links.site(request), **validated(Invite, request.data))
-    data = {**Invited(made.invitation).data, "link": made.link, "mailed": invitations.send(made)}
+    invited = invitations.create(member_of(request), site=links.site(request), **validated(Invite, request.data))
+    data = {**Invited(invited.invitation).data, "link": invited.link, "mailed": invitations.send(invited)}
     return Response({"data": data}, 201)
 
 

@@ -24,7 +24,7 @@ def close_organisation(by: Membership) -> None:
 
 
 def close_account(user: User) -> None:
-    """The organisations in which they are alone close with it. They leave the others."""
+    """Delete a user. The organisations in which they are alone close, and they leave the others."""
     if user.is_staff:
         raise DraftlineError("A staff account cannot be closed. First ask another admin to take away its staff status.")
     memberships = user.memberships.select_related("organisation").order_by("organisation")
@@ -63,7 +63,7 @@ def _close(by: Membership) -> None:
 
 
 def _cancel_checkouts(organisation: Organisation) -> None:
-    """It calls Stripe, so it comes before the transaction."""
+    """Cancel open payments. It calls Stripe, so it must come before the transaction."""
     if paid := checkout.cancel_open(organisation.wallet_id):
         amount = format_usd(sum(payment.credit_nanos for payment in paid))
         message = f"A top-up of {amount} has just reached {organisation.name}. Nothing was closed, in case you want it."
@@ -71,7 +71,7 @@ def _cancel_checkouts(organisation: Organisation) -> None:
 
 
 def _check_nothing_is_open(organisation: Organisation) -> None:
-    """Or closing would be a way out of a suspension or a debt, and a payment could land where nobody can spend it."""
+    """Refuse to close an organisation that is suspended, is in debt or has a payment under way."""
     suspension.check(organisation.suspended_for)
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
         raise DraftlineError(f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first.", status=409)

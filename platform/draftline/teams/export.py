@@ -78,11 +78,7 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         ("invitation", organisation.invitations.all(), "email role expires_at"),
         ("management_token", organisation.tokens.all(), "name hint scopes created_at expires_at"),
         ("billing_details", Details.objects.filter(organisation=organisation), "legal_name address tax_id contacts"),
-        (
-            "redemption",
-            Redemption.objects.filter(wallet=wallet_id),
-            "promo__code network domain",
-        ),
+        ("redemption", Redemption.objects.filter(wallet=wallet_id), "promo__code network domain"),
         ("budget", Budget.objects.filter(wallet=wallet_id), "spender period limit_nanos"),
         (
             "grant",

@@ -30,5 +30,6 @@ def ensure_welcome_code() -> PromoCode | None:
         promo = shared.filter(code__regex=rf"^{WELCOME_PREFIX}-[A-Z2-9]{{10}}$").order_by("pk").first()
         if promo is None:
             code = promo_codes.random_code(WELCOME_PREFIX)
-            promo = campaigns.create_promo(code, WELCOME_NANOS, None, max_redemptions=WELCOME_REDEMPTIONS)
+            campaign = campaigns.create(code, None, amount_nanos=WELCOME_NANOS, max_redemptions=WELCOME_REDEMPTIONS)
+            promo = campaign.codes.get()
     return None if promo_codes.why_closed(promo, database_now()) else promo

@@ -35,12 +35,9 @@ class InvitationLink:
 
 @transaction.atomic
 def create(by: Membership, email: str, role: str, site: str) -> InvitationLink:
-    """It replaces any earlier one to the same address."""
-    organisation, email, now = (
-        roles.locked(by, Ability.OWN).organisation,
-        mail_address(email, param="email"),
-        timezone.now(),
-    )
+    """Invite an address, replacing any earlier invitation to it."""
+    organisation = roles.locked(by, Ability.OWN).organisation
+    email, now = mail_address(email, param="email"), timezone.now()
     suspension.check(organisation.suspended_for)
     if organisation.memberships.filter(user__email__iexact=email).exists():
         raise conflict(f"{email} is already a member.", param="email", code="already_exists")
@@ -53,26 +50,26 @@ def create(by: Membership, email: str, role: str, site: str) -> InvitationLink:
         raise DraftlineError(message, status=429, code="rate_limit_exceeded")
     cache.set(counter, sent + 1, timedelta(days=1).total_seconds())
     token = secrets.token_urlsafe(32)
-    terms = {
+    fields = {
         "role": role,
         "token_hash": credentials.hash_secret(token),
         "invited_by": by.user,
         "expires_at": now + LIFETIME,
     }
-    invitation, _ = organisation.invitations.update_or_create(email=email, defaults=terms)
+    invitation, _ = organisation.invitations.update_or_create(email=email, defaults=fields)
     audit_log.record(by.user, "member.invited", organisation, email=email, role=role)
     return InvitationLink(invitation, site + reverse("invitation", args=[token]))
 
 
-def send(made: InvitationLink) -> bool:
-    """Whether it was mailed. Call it outside a transaction."""
+def send(invited: InvitationLink) -> bool:
+    """Mail an invitation, and return whether that worked. Call it outside a transaction."""
     if not settings.MAIL_ENABLED:
         return False
-    invitation = made.invitation
+    invitation = invited.invitation
     name = " ".join(invitation.organisation.name.split())
     body = (
         f"{invitation.invited_by.email} invites you to the organisation “{name}”, with the role {invitation.role}.\n\n"
-        f"{made.link}\n\nThe link works for {LIFETIME.days} days. If you did not expect it, ignore this mail.\n"
+        f"{invited.link}\n\nThe link works for {LIFETIME.days} days. If you did not expect it, ignore this mail.\n"
     )
     try:
         mail.send_mail(profile.subject(f"Join “{name}”"), body, None, [invitation.email])
@@ -98,7 +95,7 @@ def find(token: str) -> Invitation | None:
 
 
 def waiting_for(user: User) -> list[InvitationLink]:
-    """Those to a person's verified addresses. The mailed link is not stored, so each gets a signed one."""
+    """The open invitations to a person's verified addresses. The mailed link is not stored, so each is signed anew."""
     addresses = EmailAddress.objects.filter(user=user, verified=True).values("email")
     theirs = _open().filter(email__in=addresses).exclude(organisation__memberships__user=user).order_by("pk")
     return [InvitationLink(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]

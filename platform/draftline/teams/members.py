@@ -27,7 +27,7 @@ def set_role(by: Membership, member: Membership, role: str) -> None:
 
 @transaction.atomic
 def remove(by: Membership, member: Membership) -> None:
-    """Anyone may leave. Only an owner removes another."""
+    """Remove a member. Anyone may leave, and only an owner removes another."""
     is_leaving = by.pk == member.pk
     roles.locked(by, Ability.SEE if is_leaving else Ability.OWN)
     _role_now(member)
@@ -59,7 +59,7 @@ def _role_now(member: Membership) -> str:
 
 
 def _withdraw_what_needs(member: Membership, by: Membership, *lost: Ability) -> None:
-    """A secret or a link that someone has seen would keep their access alive."""
+    """Take away the secrets, cards and invitations that depend on the abilities that a member has lost."""
     tokens.revoke_those_of(member, by, lost)
     if Ability.USE in lost:
         api_keys.revoke_those_of(member.user, member.organisation, by.user)

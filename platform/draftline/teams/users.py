@@ -1,4 +1,7 @@
-"""Admins have no default password: each sets their own through a link that works once."""
+"""Staff's actions on users: appointing an admin, changing access, and helping someone back in.
+
+Admins have no default password: each sets their own through a link that works once.
+"""
 
 from typing import Any
 
@@ -64,14 +67,14 @@ def change_user(user: User, actor: User, **changes: Any) -> None:
 
 
 def make_password_path(user: User, actor: User) -> str:
-    """While mail is off, this is how someone who forgot their password gets back in."""
+    """A link that sets a user's password, written to the audit log. It stands in for a reset while mail is off."""
     audit_log.record(actor, "user.password_link_made", None, email=user.email)
     return set_password_path(user)
 
 
 @transaction.atomic
 def turn_off_second_factor(user: User, actor: User) -> None:
-    """For someone who has lost both their authenticator and their recovery codes."""
+    """Remove the second factor of someone who has lost both their authenticator and their recovery codes."""
     if Authenticator.objects.filter(user=user).delete()[0]:
         audit_log.record(actor, "user.second_factor_removed", None, email=user.email)
         body = "The staff of this site removed it. If you did not ask for that, change your password and contact them."

@@ -1,4 +1,7 @@
-"""Proof, on a live system, that the books balance. All sums are the database's, so memory stays flat."""
+"""The audit, which proves on a live system that the books balance, and the record of its runs.
+
+The jobs run it daily, and when staff ask. All sums are the database's, so memory stays flat.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -7,7 +10,7 @@ from datetime import datetime, timedelta
 from itertools import zip_longest
 from typing import Any
 
-from django.db.models import Count, DateField, Exists, F, OuterRef, Q, QuerySet, Sum, Value
+from django.db.models import Count, DateField, Exists, F, OuterRef, Q, Sum, Value
 from django.db.models.functions import Concat, Substr, Trunc, TruncMonth
 
 from draftline.accounts.models import Organisation
@@ -35,9 +38,9 @@ class AuditResult:
 
 
 def check_books() -> AuditResult:
-    findings = AuditResult()
+    result = AuditResult()
     last_id = 0
-    while len(findings.faults) < MAX_FAULTS:
+    while len(result.faults) < MAX_FAULTS:
         with snapshot():
             wallet = Wallet.objects.filter(pk__gt=last_id).order_by("pk").first()
             if wallet is None:
@@ -50,10 +53,10 @@ def check_books() -> AuditResult:
                 faults += _check_rollups(organisation, since)
                 faults += _check_all_time(organisation, wallet)
                 faults += _check_months(organisation, since)
-        findings.faults += [f"{organisation or wallet}: {fault}" for fault in faults]
-        findings.wallets += 1
+        result.faults += [f"{organisation or wallet}: {fault}" for fault in faults]
+        result.wallets += 1
         last_id = wallet.pk
-    return findings
+    return result
 
 
 def _check_charges(organisation: Organisation, since: datetime) -> Iterator[str]:
@@ -68,9 +71,8 @@ def _check_charges(organisation: Organisation, since: datetime) -> Iterator[str]
         yield f"request {stray[0]} has no charge equal to its cost"
 
     its_receipt = charged.filter(request_id=Substr(OuterRef("idempotency_key"), len(CHARGE_KEY_PREFIX) + 1))
-    if orphan := charges.filter(~Exists(its_receipt), created_at__gte=since).values_list("idempotency_key", flat=True)[
-        :1
-    ]:
+    orphans = charges.filter(~Exists(its_receipt), created_at__gte=since)
+    if orphan := orphans.values_list("idempotency_key", flat=True)[:1]:
         yield f"ledger entry {orphan[0]} has no charged request"
 
 
@@ -90,9 +92,8 @@ def _check_rollups(organisation: Organisation, since: datetime) -> Iterator[str]
         stored = organisation.rollups.filter(period=period, starts_at__gte=since).annotate(start=F("starts_at"))
         found = stored.values(*cell).annotate(**{f"sum_{name}": Sum(name) for name in _EXACT_SUMS})
         columns = [*cell, *(f"sum_{name}" for name in _EXACT_SUMS)]
-        for ours, theirs in zip_longest(
-            _rows(summed.order_by(*cell), *columns), _rows(found.order_by(*cell), *columns)
-        ):
+        both = (rows.order_by(*cell).values_list(*columns).iterator() for rows in (summed, found))
+        for ours, theirs in zip_longest(*both):
             if ours != theirs:
                 start = min(row[0] for row in (ours, theirs) if row)
                 yield f"the roll-up of the {period} from {start:%Y-%m-%d %H:%M} differs from its requests"
@@ -100,18 +101,16 @@ def _check_rollups(organisation: Organisation, since: datetime) -> Iterator[str]
 
 
 def _check_all_time(organisation: Organisation, wallet: Wallet) -> Iterator[str]:
-    """This much can be checked even of the days whose receipts are gone."""
-    days, unrolled = (
-        organisation.rollups.filter(period=Rollup.Period.DAY),
-        organisation.receipts.filter(rolled_up=False),
-    )
+    """Compare all usage with the total spent, which works even for the days whose receipts are gone."""
+    days = organisation.rollups.filter(period=Rollup.Period.DAY)
+    unrolled = organisation.receipts.filter(rolled_up=False)
     reported_nanos = total(days, "cost_nanos") + total(unrolled, "cost_nanos")
     if reported_nanos != wallet.spent_nanos:
         yield f"the total spent is {format_usd(wallet.spent_nanos)}, but usage sums to {format_usd(reported_nanos)}"
 
 
 def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
-    """What statements are made from, and what was issued, against the ledger."""
+    """Compare the sums that statements are made from, and the issued statements, with the ledger."""
     issued = {
         month: rest for month, *rest in organisation.statements.values_list("month", "charges_nanos", "closing_nanos")
     }
@@ -120,7 +119,7 @@ def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
     by_month = receipts.values_list(TruncMonth("settled_at", output_field=DateField()))
     itemised.update(dict(by_month.annotate(Sum("cost_nanos"))))
     for month in statements.months(organisation.wallet_id):
-        stored = statements.as_stored(organisation.wallet_id, month)
+        stored = statements.read(organisation.wallet_id, month)
         charges_nanos = -stored.others_by_kind[LedgerEntry.Kind.CHARGE]
         # Receipts that were deleted before statements were itemised are in no line.
         is_whole = statements.start_of(month) >= since
@@ -128,10 +127,6 @@ def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
             yield f"the lines of {month:%Y-%m} sum to {format_usd(itemised[month])}, not {format_usd(charges_nanos)}"
         if month in issued and issued[month] != [charges_nanos, stored.closing_nanos]:
             yield f"the statement that was issued for {month:%Y-%m} differs from the ledger"
-
-
-def _rows(rows: QuerySet[Any, Any], *columns: str) -> Iterator[tuple[Any, ...]]:
-    return rows.values_list(*columns).iterator()
 
 
 def latest_run() -> AuditRun | None:
@@ -157,13 +152,9 @@ def run_if_due() -> None:
         record(check_books(), now, run)
 
 
-def record(findings: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
+def record(result: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
     run = run or AuditRun(asked_at=started_at)
-    run.started_at, run.ended_at, run.wallets, run.faults = (
-        started_at,
-        database_now(),
-        findings.wallets,
-        findings.faults,
-    )
+    run.started_at, run.ended_at = started_at, database_now()
+    run.wallets, run.faults = result.wallets, result.faults
     run.save()
     AuditRun.objects.filter(ended_at__lt=started_at - _KEPT_FOR).delete()

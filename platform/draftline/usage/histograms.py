@@ -21,7 +21,7 @@ def add(histogram: Histogram, other: Histogram, times: int = 1) -> None:
 
 
 def merged(many: Iterable[dict[int, int]]) -> Histogram:
-    """A report may add tens of thousands, and numbers are quicker keys than strings."""
+    """The sum of many histograms. They come with numbers as keys, which are quicker than strings."""
     counts: dict[int, int] = defaultdict(int)
     for each in many:
         for bucket, count in each.items():

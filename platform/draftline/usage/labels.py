@@ -21,19 +21,19 @@ def stored_user(user: str) -> str:
 
 
 def tag_in(header: str) -> str:
-    """Servers read a header as Latin-1, and clients send UTF-8."""
+    """The tag in a header's value, which clients send as UTF-8 and servers read as Latin-1."""
     tag = header.encode("latin-1", "replace").decode(errors="replace").strip()
     return tag if len(tag) <= LONGEST["tag"] and tag.isprintable() else OTHER
 
 
 class LabelLimiter:
-    """A month's first values keep their names."""
+    """Bounds the users and tags of an organisation's month: the first keep their names, and the rest are `other`."""
 
     def __init__(self) -> None:
         self._known: dict[tuple[int, date], dict[str, set[str]]] = {}
         self._grown: set[tuple[int, date]] = set()
 
-    def name(self, organisation_id: int, month: date, kind: str, value: str) -> str:
+    def label_for(self, organisation_id: int, month: date, kind: str, value: str) -> str:
         if not value or value == OTHER:
             return value
         if (organisation_id, month) not in self._known:
@@ -47,7 +47,7 @@ class LabelLimiter:
         return value
 
     def save(self) -> None:
-        """Only under the roll-ups' lock."""
+        """Store the names that were added. Call it only under the roll-ups' lock."""
         for organisation_id, month in self._grown:
             values = {kind: sorted(known) for kind, known in self._known[organisation_id, month].items()}
             Labels.objects.update_or_create(organisation_id=organisation_id, month=month, defaults={"values": values})

@@ -1,4 +1,4 @@
-"""A short string that changes whenever an organisation's open pages should: by money, a request or an audited act."""
+"""Live updates for open pages: a fingerprint that changes with an organisation's money, requests or audit log."""
 
 from collections.abc import Collection
 
@@ -21,7 +21,7 @@ _QUERY = """
 
 
 def fingerprints(organisation_ids: Collection[int]) -> dict[int, str]:
-    """Hashed, so that a ticket tells its holder only that something happened."""
+    """Each organisation's fingerprint. It is a hash, so it tells only that something happened."""
     return {
         row[0]: salted_hmac(_SALT, repr(row), algorithm="sha256").hexdigest()[:16]
         for row in execute(_QUERY, organisation_ids)

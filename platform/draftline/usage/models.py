@@ -1,3 +1,5 @@
+"""The tables of usage: receipts, their roll-ups and monthly sums, refusals, and the audit's runs."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -27,9 +29,7 @@ class Receipt(models.Model):
     pool = models.CharField(max_length=100, blank=True)
     streamed = models.BooleanField(default=False)
     sampling = models.JSONField(default=dict)  # the settings that were in force
-    user = models.CharField(
-        max_length=512, blank=True, default="", db_default=""
-    )  # the client's name for whoever it acted for
+    user = models.CharField(max_length=512, blank=True, default="", db_default="")  # the client's own end user
 
     tag = models.CharField(max_length=64, blank=True, default="", db_default="")  # from a header
 
@@ -242,7 +242,7 @@ class Refusal(_Refused):
 
 
 class RefusalCount(_Refused):
-    """How many there were in one UTC minute or hour, for one key and model."""
+    """The number of refusals in one UTC minute or hour, for one key and model."""
 
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="refusal_counts", db_index=False)
     period = models.CharField(max_length=8, choices=Rollup.Period)
@@ -277,7 +277,7 @@ class Labels(models.Model):
 
 
 class Retention(models.Model):
-    """Its one row says how far back receipts are whole, which a later change of the setting cannot undo."""
+    """The moment from which receipts are complete. It has one row, which a change of the setting cannot move back."""
 
     kept_from = models.DateTimeField()
 
@@ -299,9 +299,9 @@ class AuditRun(models.Model):
 
 
 def newest_with(receipts: models.QuerySet[Receipt], column: str, value: object) -> models.QuerySet[Receipt]:
-    """Newest first, through that column's index.
+    """The receipts with this value in a column, newest first, through that column's index.
 
-    Asked with `=`, PostgreSQL expects many, and so walks back through every receipt for a value that has none.
+    It asks for a range. Asked with `=`, PostgreSQL expects many, and reads every receipt for a value that has none.
     """
     return receipts.filter(**{f"{column}__gte": value, f"{column}__lte": value}).order_by(f"-{column}", "-pk")
 

@@ -68,7 +68,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
         self.outcome = Receipt.Outcome.FAILED if error.status >= 500 else Receipt.Outcome.REFUSED
         self.error_code, self.finish_reason = error.code, ""
 
-    def facts(self) -> ReceiptFields:
-        facts = msgspec.structs.asdict(self)
-        del facts["is_input_final"]
-        return facts
+    def fields(self) -> ReceiptFields:
+        fields = msgspec.structs.asdict(self)
+        del fields["is_input_final"]
+        return fields

@@ -1,4 +1,4 @@
-"""Finding a receipt, and saying what is on it."""
+"""Finding a receipt, reading its speculation figures, and counting it in the metrics."""
 
 import re
 from typing import Any
@@ -11,7 +11,7 @@ from draftline_billing.money import NANOS_PER_USD
 
 
 def find(organisation: Organisation, any_id: str) -> Receipt | None:
-    """By the response's `id` or its `x-request-id`, which end in the same digits."""
+    """The receipt with this response `id` or `x-request-id`. The two end in the same digits."""
     request_id = request_id_in(any_id)
     return organisation.receipts.filter(request_id=request_id).first() if request_id else None
 

@@ -25,7 +25,7 @@ class RefusalGroup(NamedTuple):
 
 
 def store(latest: Sequence[Refusal], counts: Mapping[RefusalGroup, int]) -> None:
-    """`counts` are by the minute, and include the refusals that are not among the `latest`. Safe to repeat."""
+    """Store the latest refusals, and the counts by minute of all of them. It is safe to repeat."""
     additions: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     moment = connection.ops.adapt_datetimefield_value
     for cell, count in counts.items():

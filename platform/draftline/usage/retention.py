@@ -17,7 +17,7 @@ BATCH_ROWS = 2000
 
 
 def kept_from() -> datetime:
-    """Receipts and roll-ups are whole from this moment on."""
+    """The moment from which receipts and roll-ups are complete."""
     return Retention.objects.values_list("kept_from", flat=True).first() or datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -35,15 +35,8 @@ def delete_old_usage() -> None:
     fine = Rollup.objects.filter(period__in=[Rollup.Period.MINUTE, Rollup.Period.HOUR], starts_at__lt=cutoff)
     month = cutoff.date().replace(day=1)  # a month's sums stay whole until all of it is past
     refused = RefusalCount.objects.filter(period=Rollup.Period.MINUTE, starts_at__lt=cutoff)
-    for rows in (
-        fine,
-        refused,
-        Attribution.objects.filter(starts_on__lt=month),
-        Labels.objects.filter(month__lt=month),
-    ):
-        _delete_in_batches(rows)
-
-
-def _delete_in_batches(rows: QuerySet[Any]) -> None:
-    while old := list(rows.values_list("pk", flat=True)[:BATCH_ROWS]):
-        rows.model.objects.filter(pk__in=old).delete()
+    monthly = Attribution.objects.filter(starts_on__lt=month), Labels.objects.filter(month__lt=month)
+    expired: tuple[QuerySet[Any], ...] = (fine, refused, *monthly)
+    for rows in expired:
+        while old := list(rows.values_list("pk", flat=True)[:BATCH_ROWS]):
+            rows.model.objects.filter(pk__in=old).delete()

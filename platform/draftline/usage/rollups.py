@@ -1,4 +1,4 @@
-"""Adds receipts to the roll-ups. It is safe to run twice at once, late or not at all."""
+"""Adds receipts to the roll-ups and to the sums for statements. It is safe to run twice at once, late or never."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class _Cell(NamedTuple):
 
 
 def roll_up() -> int:
-    """Returns the number of receipts added."""
+    """Roll up every receipt that is waiting, and return how many there were."""
     added = 0
     while True:
         count = _roll_up_batch()
@@ -83,18 +83,18 @@ def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:
 
 
 def itemise(receipts: Sequence[Receipt]) -> None:
-    """The caller holds the roll-ups' lock, and marks them as rolled up in the same transaction."""
+    """Add receipts to the monthly charges and attributions. The caller holds the roll-ups' lock."""
     charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    namer = labels.LabelLimiter()
+    limiter = labels.LabelLimiter()
     for receipt in receipts:
         whose, day = receipt.organisation_id, receipt.settled_at.astimezone(UTC).date()
         month, sums = day.replace(day=1), {name: getattr(receipt, name) for name in CHARGE_SUMS} | {"requests": 1}
         if receipt.outcome in CHARGED_OUTCOMES:
             charges[whose, month, *(getattr(receipt, name) for name in PRICED_BY)].update(sums)
-        user, tag = (namer.name(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
+        user, tag = (limiter.label_for(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
         for period, starts_on in (("day", day), ("month", month)):
             shares[whose, period, starts_on, receipt.key_id, receipt.model_id, receipt.model, user, tag].update(sums)
     add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
     add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *ATTRIBUTED_SUMS), shares)
-    namer.save()
+    limiter.save()

@@ -18,23 +18,23 @@ ReceiptFields = dict[str, Any]
 
 def settle(journal: Journal, requests: Sequence[ReceiptFields]) -> list[Receipt]:
     """Settle requests whose holds the journal was opened with. Settling one again returns its first receipt."""
-    closed = [facts["request_id"] for facts in requests if facts["request_id"] not in journal.holds]
+    closed = [fields["request_id"] for fields in requests if fields["request_id"] not in journal.holds]
     earlier = Receipt.objects.in_bulk(closed, field_name="request_id") if closed else {}
-    receipts = [earlier.get(facts["request_id"]) or _settle_one(journal, facts) for facts in requests]
+    receipts = [earlier.get(fields["request_id"]) or _settle_one(journal, fields) for fields in requests]
     insert_rows([receipt for receipt in receipts if receipt.pk is None])
     return receipts
 
 
 def failure(error_code: str) -> ReceiptFields:
-    """What replaces a request's own account of its end, when the platform fails it after all."""
+    """The fields that overwrite a request's outcome when the platform fails it after all."""
     return {"outcome": Receipt.Outcome.FAILED, "error_code": error_code, "finish_reason": "", "stopped_by": ""}
 
 
-def _settle_one(journal: Journal, facts: ReceiptFields) -> Receipt:
-    hold = journal.holds.get(facts["request_id"])
+def _settle_one(journal: Journal, fields: ReceiptFields) -> Receipt:
+    hold = journal.holds.get(fields["request_id"])
     if hold is None or hold.lapsed:
-        facts = {**facts, **failure("hold_lost")}
-    receipt = Receipt(**facts, admitted_at=hold.created_at if hold else journal.now, settled_at=journal.now)
+        fields = {**fields, **failure("hold_lost")}
+    receipt = Receipt(**fields, admitted_at=hold.created_at if hold else journal.now, settled_at=journal.now)
     worth_nanos = receipt.price.cost_nanos(receipt.tokens)
     owed_nanos = worth_nanos if receipt.outcome in CHARGED_OUTCOMES else 0
     receipt.cost_nanos = holds.settle(journal, receipt.request_id, owed_nanos, description=receipt.model) or 0

@@ -27,7 +27,7 @@ def tier_of(person):
 
 def test_only_purchases_net_of_refunds_and_disputes_raise_the_tier(owner, stranger):
     owner.give("100")
-    campaigns.create_promo("HELLO", 100 * USD, None)
+    campaigns.create("HELLO", None, amount_nanos=100 * USD)
     redeeming.redeem(owner.organisation, "HELLO", owner.user, None)
     owner.buy("4.99")
     assert tier_of(owner) == "Free"

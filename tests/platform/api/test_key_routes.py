@@ -33,7 +33,7 @@ def test_a_code_is_redeemed_once_whatever_the_content_type(owner):
     def redeem(body):
         return owner.program.post("/v1/credits/redeem", body, content_type="application/x-www-form-urlencoded")
 
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     redeemed = redeem('{"code": " hello "}').json()["data"]
     assert (redeemed["balance"], redeemed["redeemed"]["amount"]) == (5, 5)
     bodies = ['{"code": "hello"}', '{"code": "bye"}', '{"code": "a\\u0000"}', "{}", "[]", "code=hello", ""]

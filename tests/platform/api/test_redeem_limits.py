@@ -12,7 +12,7 @@ from tests.support.people import person
 
 @pytest.fixture(autouse=True)
 def _a_code(db):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
 
 
 def redeem(program, code="HELLO", **request):

@@ -21,7 +21,7 @@ def admit(person):
 
 
 def settle(admitted, **facts):
-    return Settle(admitted.wallet_id, {**admitted.facts, **facts})
+    return Settle(admitted.wallet_id, {**admitted.fields, **facts})
 
 
 def in_one_batch(make_calls, then=lambda tasks: None):

@@ -156,7 +156,9 @@ def test_the_card_that_a_dispute_stopped_is_removed(shop):
 @pytest.mark.parametrize("how", ["page", "route"])
 def test_a_card_for_a_promo_can_be_removed_and_still_redeems_only_once(shop, stranger, how):
     def save_card_and_redeem(who):
-        setup = buying.save_card_for_promo(buying.Buyer(who.user, who.organisation, "http://x"), once=uuid.uuid4())
+        setup = buying.save_card(
+            buying.Buyer(who.user, who.organisation, "http://x"), once=uuid.uuid4(), is_for_promo=True
+        )
         shop.stripe.pay(setup.session_id, DECLINED_LATER)
         shop.hear()
         redeeming.redeem(who.organisation, "HELLO", who.user)

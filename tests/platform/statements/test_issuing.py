@@ -115,7 +115,7 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
     def spend(dollars):
         owner.spend(prompt_tokens=dollars * 10**6, completion_tokens=0)
 
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     with on_day(1):
         owner.give("3", expires_at=LAST_MONTH + timedelta(days=2))
         redeeming.redeem(owner.organisation, "HELLO", None)
@@ -142,7 +142,7 @@ def test_promo_paid_and_expired_credit_and_debt_are_apart(owner):
 
 
 def test_a_refund_takes_paid_credit_before_promo_credit(owner):
-    campaigns.create_promo("HELLO", 5 * 10**9, None)
+    campaigns.create("HELLO", None, amount_nanos=5 * 10**9)
     with on_day(1):
         bought = owner.buy("10")
         owner.spend(prompt_tokens=10**7, completion_tokens=0)

@@ -31,7 +31,7 @@ def fill_every_table(number):
     wallet_id = member.organisation.wallet_id
     with open_journal([wallet_id]) as journal:
         holds.take(journal, wallet_id, f"req_{number}", least_nanos=1, wanted_nanos=1000, notes={})
-    campaigns.create_promo(f"CODE{number}", 1, None)
+    campaigns.create(f"CODE{number}", None, amount_nanos=1)
     offers.offer_model(f"m{number}", f"p{number}", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     adding.register(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
     pins.add(member.organisation, lookups.find_pool(f"p{number}"), None, key=member.key)

@@ -4,7 +4,6 @@ from draftline.accounts.models import AuditEvent
 from draftline.promos import campaigns, redeeming
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import parse_usd
-from draftline_billing.promos.campaigns import Terms
 from tests.support.people import person
 from tests.web.reading import submit, text
 
@@ -29,7 +28,7 @@ def test_a_new_code_can_be_redeemed(staff, owner):
     ],
 )
 def test_a_mistake_is_named_beside_its_field(staff, field, typed, cause):
-    campaigns.create_promo("TAKEN", 1, None)
+    campaigns.create("TAKEN", None, amount_nanos=1)
     assert cause in text(submit(staff.browser, ADD, **FORM | {field: typed}), f"id_{field}_error")
     assert PromoCode.objects.count() == 1
 
@@ -49,7 +48,7 @@ def test_a_batch_keeps_its_terms_and_shows_its_results(staff, owner):
 
 
 def test_a_batch_says_how_many_codes_are_left(staff, owner, stranger):
-    campaign = campaigns.create("BATCH", Terms(10**9), None, batch=3)
+    campaign = campaigns.create("BATCH", None, amount_nanos=10**9, batch=3)
     first, second, third = campaign.codes.all()
     address = f"/console/campaigns/{campaign.pk}/"
     redeeming.redeem(owner.organisation, first.code, owner.user)
@@ -73,7 +72,7 @@ def test_a_batch_says_how_many_codes_are_left(staff, owner, stranger):
     ],
 )
 def test_a_campaign_that_cannot_be_redeemed_does_not_say_on(staff, facts, state):
-    campaign = campaigns.create_promo("LAUNCH", 1, None).campaign
+    campaign = campaigns.create("LAUNCH", None, amount_nanos=1)
     Campaign.objects.update(**facts)
     for address in ("/console/campaigns/", f"/console/campaigns/{campaign.pk}/"):
         assert f"LAUNCH {state}" in text(staff.browser.get(address))

@@ -38,7 +38,7 @@ def test_a_request_is_refunded_once(staff, owner, page):
 
 def test_a_suspended_organisation_is_told_why_and_keeps_its_credit(staff, owner, page):
     owner.give("5")
-    campaigns.create_promo("MORE", 10**9, None)
+    campaigns.create("MORE", None, amount_nanos=10**9)
     submit(staff.browser, f"{page}suspend/", reason="Chargebacks")
     refused = owner.program.get("/v1/credits")
     assert refused.status_code == 403 and "Chargebacks" in refused.json()["error"]["message"]

@@ -208,8 +208,8 @@ def change_card(request: HttpRequest, viewer: Viewer, is_for_promo: bool = False
     form = OnceForm(request.POST)
     if form.is_valid():
         with refusals_beside(form, "once"):
-            save = buying.save_card_for_promo if is_for_promo else buying.save_card
-            setup = save(_buyer(request, viewer), once=form.cleaned_data["once"])
+            once = form.cleaned_data["once"]
+            setup = buying.save_card(_buyer(request, viewer), once=once, is_for_promo=is_for_promo)
             return _to_stripe(request, setup.checkout_url)
     messages.error(request, str(form.errors["once"][0]))
     return redirect("credits" if is_for_promo else "auto_top_up")

@@ -20,15 +20,15 @@ from draftline_billing.ledger.journal import Journal, open_journal
 @dataclass(slots=True)
 class HoldChange(Work):
     wallet_id: int
-    facts: ReceiptFields
+    fields: ReceiptFields
 
     @property
     def request_id(self) -> str:
-        return str(self.facts["request_id"])
+        return str(self.fields["request_id"])
 
     @property
     def spender(self) -> str:
-        return credentials.spender(self.facts["key_id"])
+        return credentials.spender(self.fields["key_id"])
 
 
 @dataclass(slots=True)
@@ -46,9 +46,9 @@ class Resize(HoldChange):
 @dataclass(slots=True)
 class Settle(HoldChange):
     @property
-    def final_facts(self) -> ReceiptFields:
+    def final_fields(self) -> ReceiptFields:
         """A request that gave up waiting has told its client that it failed, so it is free."""
-        return {**self.facts, **settling.failure("overloaded")} if self.withdrawn else self.facts
+        return {**self.fields, **settling.failure("overloaded")} if self.withdrawn else self.fields
 
 
 class Committer(DatabaseThread[HoldChange]):
@@ -80,7 +80,7 @@ def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineErr
     wallet_ids, spenders = {change.wallet_id for change in changes}, {change.spender for change in changes}
     with open_journal(wallet_ids, {change.request_id for change in changes}, spenders) as journal:
         # Credit that comes free goes first to running requests, and only then to new ones.
-        settles = {index: change.final_facts for index, change in enumerate(changes) if isinstance(change, Settle)}
+        settles = {index: change.final_fields for index, change in enumerate(changes) if isinstance(change, Settle)}
         results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
         results.update((index, _resize(journal, c)) for index, c in enumerate(changes) if isinstance(c, Resize))
         admissions = {index: change for index, change in enumerate(changes) if isinstance(change, Admit)}
@@ -94,7 +94,7 @@ def _resize(journal: Journal, change: Resize) -> Cover:
         change.request_id,
         wanted_nanos=change.wanted_nanos,
         used_nanos=change.used_nanos,
-        notes=change.facts,
+        notes=change.fields,
     )
 
 
@@ -102,12 +102,12 @@ def _admit(journal: Journal, changes: Sequence[Admit]) -> list[Cover | Draftline
     if not changes:
         return []
     # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
-    usable = credentials.usable_among({change.facts["key_id"] for change in changes})
-    return [_take(journal, change) if change.facts["key_id"] in usable else _unusable(change) for change in changes]
+    usable = credentials.usable_among({change.fields["key_id"] for change in changes})
+    return [_take(journal, change) if change.fields["key_id"] in usable else _unusable(change) for change in changes]
 
 
 def _unusable(change: Admit) -> DraftlineError:
-    key = ApiKey.objects.get(pk=change.facts["key_id"])
+    key = ApiKey.objects.get(pk=change.fields["key_id"])
     return credentials.invalid_key(credentials.why_unusable(key) or "This API key had expired. Try again.")
 
 
@@ -120,6 +120,6 @@ def _take(journal: Journal, change: Admit) -> Cover:
         change.request_id,
         least_nanos=change.least_nanos,
         wanted_nanos=change.wanted_nanos,
-        notes=change.facts,
+        notes=change.fields,
         spender=change.spender,
     )

@@ -72,7 +72,7 @@ class Meter:
         """Try to take the first hold."""
         self._wanted_nanos = self.ahead_of(Tokens(prompt_tokens))
         cover = await self._committer.admit(
-            Admit(self._wallet_id, self.pending.facts(), least_nanos, self._wanted_nanos)
+            Admit(self._wallet_id, self.pending.fields(), least_nanos, self._wanted_nanos)
         )
         if cover.held_nanos is not None:
             self._held_nanos = cover.held_nanos
@@ -112,7 +112,7 @@ class Meter:
             self._renewal.cancel()
         if self.pending.stopped_by == "credit":
             self.pending.ran_out = self.tightest
-        change = Settle(self._wallet_id, self.pending.facts())
+        change = Settle(self._wallet_id, self.pending.fields())
         try:
             return await _through_an_outage(lambda: self._committer.settle(change))
         except Exception as error:
@@ -154,7 +154,7 @@ class Meter:
         used_nanos = self.price.cost_nanos(self.pending.tokens)
         try:
             cover = await self._committer.resize(
-                Resize(self._wallet_id, self.pending.facts(), wanted_nanos, used_nanos)
+                Resize(self._wallet_id, self.pending.fields(), wanted_nanos, used_nanos)
             )
         except Exception as error:
             return error  # it matters only to a caller that is waiting for the credit
