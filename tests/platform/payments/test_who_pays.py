@@ -163,7 +163,7 @@ def test_a_card_for_a_promo_can_be_removed_and_still_redeems_only_once(shop, str
         shop.hear()
         redeeming.redeem(who.organisation, "HELLO", who.user)
 
-    campaigns.create_from_fields("HELLO", None, amount_nanos=10**9, needs_card=True)
+    campaigns.create("HELLO", None, amount_nanos=10**9, needs_card=True)
     shop.set_up_auto_top_up()
     save_card_and_redeem(shop.owner)
     if how == "page":
