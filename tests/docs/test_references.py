@@ -32,6 +32,8 @@ def test_commands_and_options_in_the_text_exist(page):
         named = set(re.findall(r"--[a-z][a-z-]*", span))
         if span.startswith("--"):
             assert named <= OTHER_PROGRAMS_OPTIONS.union(*options.values())
+        elif re.match(r"(add|cancel|create|export|list|remove|set|switch)-\w+( |$)", span):
+            assert named <= options[f"admin {span.split()[0]}"]
         elif span.startswith("draftline ") and span != "draftline admin":
             [name] = (name for name in commands if f"{span} ".startswith(f"draftline {name} "))
             assert named <= options[name]
