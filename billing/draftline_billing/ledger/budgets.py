@@ -126,12 +126,6 @@ def read(wallet_id: int, spender: str) -> BudgetStatus | None:
         return _stored_status(budget, _day_of(database_now())) if budget else None
 
 
-def spent_nanos(wallet_id: int, spender: str, period: Budget.Period, today: date) -> int:
-    first, after = span(period, today)
-    days = "billing_spend WHERE wallet_id = %s AND spender = %s AND day >= %s AND day < %s"
-    return int(execute(f"SELECT sum(spent_nanos) FROM {days}", wallet_id, spender, first, after)[0][0] or 0)
-
-
 def span(period: str, day: date) -> tuple[date, date]:
     """The first day of the period that holds `day`, and the first day after it."""
     if period == Budget.Period.DAILY:
@@ -139,26 +133,6 @@ def span(period: str, day: date) -> tuple[date, date]:
     if period == Budget.Period.MONTHLY:
         return day.replace(day=1), (day.replace(day=28) + timedelta(days=4)).replace(day=1)
     return _EVER
-
-
-def _stored_status(budget: Budget, day: date) -> BudgetStatus:
-    first, after = span(budget.period, day)
-    starts_at, ends_at = (datetime.combine(edge, time(), UTC) for edge in (first, after))
-    holds = "billing_hold WHERE wallet_id = %s AND NOT lapsed AND created_at >= %s AND created_at < %s"
-    values: list[Value] = [budget.wallet_id, starts_at, ends_at]
-    if budget.spender != WHOLE_WALLET:
-        holds, values = f"{holds} AND spender = %s", [*values, budget.spender]
-    return BudgetStatus(
-        budget,
-        first,
-        None if budget.period == Budget.Period.TOTAL else ends_at,
-        spent_nanos(budget.wallet_id, budget.spender, Budget.Period(budget.period), day),
-        int(execute(f"SELECT sum(amount_nanos) FROM {holds}", *values)[0][0] or 0),
-    )
-
-
-def _day_of(moment: datetime) -> date:
-    return moment.astimezone(UTC).date()
 
 
 def spending_by_spender(wallet_id: int, spenders: Collection[str]) -> dict[str, Spending]:
@@ -183,6 +157,27 @@ def with_spend(period: str, today: date) -> QuerySet[Any]:
     spends = Spend.objects.filter(_within(period, today), wallet=OuterRef("wallet"), spender=OuterRef("spender"))
     spent = Subquery(spends.values("wallet").annotate(nanos=Sum("spent_nanos")).values("nanos"))
     return Budget.objects.filter(period=period).annotate(spent_nanos=spent)
+
+
+def _stored_status(budget: Budget, day: date) -> BudgetStatus:
+    first, after = span(budget.period, day)
+    starts_at, ends_at = (datetime.combine(edge, time(), UTC) for edge in (first, after))
+    days = "billing_spend WHERE wallet_id = %s AND spender = %s AND day >= %s AND day < %s"
+    holds = "billing_hold WHERE wallet_id = %s AND NOT lapsed AND created_at >= %s AND created_at < %s"
+    values: list[Value] = [budget.wallet_id, starts_at, ends_at]
+    if budget.spender != WHOLE_WALLET:
+        holds, values = f"{holds} AND spender = %s", [*values, budget.spender]
+    return BudgetStatus(
+        budget,
+        first,
+        None if budget.period == Budget.Period.TOTAL else ends_at,
+        int(execute(f"SELECT sum(spent_nanos) FROM {days}", budget.wallet_id, budget.spender, first, after)[0][0] or 0),
+        int(execute(f"SELECT sum(amount_nanos) FROM {holds}", *values)[0][0] or 0),
+    )
+
+
+def _day_of(moment: datetime) -> date:
+    return moment.astimezone(UTC).date()
 
 
 def _within(period: str, today: date) -> Q:

@@ -65,6 +65,22 @@ def all_refunded(wallet_id: int) -> set[str]:
     return {key.split(":")[2] for key in keys}
 
 
+def paid_from(wallet_id: int, request_id: str) -> list[tuple[Grant | None, int]]:
+    """The grants that paid for a request, each with its share. What became debt is listed under None."""
+    charge = LedgerEntry.objects.filter(wallet=wallet_id, idempotency_key=CHARGE_KEY_PREFIX + request_id).first()
+    if charge is None:
+        return []
+    grants = Grant.objects.in_bulk([grant_id for grant_id, _ in charge.grant_shares])
+    shares: list[tuple[Grant | None, int]] = [(grants[grant_id], -nanos) for grant_id, nanos in charge.grant_shares]
+    owed_nanos = -charge.amount_nanos - sum(nanos for _, nanos in shares)
+    return [*shares, (None, owed_nanos)] if owed_nanos else shares
+
+
+def request_of(entry: LedgerEntry) -> str | None:
+    """The id of the request that a ledger entry charged, if it is a charge."""
+    return entry.idempotency_key.removeprefix(CHARGE_KEY_PREFIX) if entry.kind == LedgerEntry.Kind.CHARGE else None
+
+
 def _key(request_id: str, part: int) -> str:
     return f"refund:{request_id}:{part}"
 
@@ -84,19 +100,3 @@ def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Co
             promo_id = (grant.refund_of_id or grant.pk) if source == Grant.Source.PROMO else None
             parts[_CreditKind(source, ends_at and max(ends_at, earliest), grant.is_play_money, promo_id)] += nanos
     return parts
-
-
-def paid_from(wallet_id: int, request_id: str) -> list[tuple[Grant | None, int]]:
-    """The grants that paid for a request, each with its share. What became debt is listed under None."""
-    charge = LedgerEntry.objects.filter(wallet=wallet_id, idempotency_key=CHARGE_KEY_PREFIX + request_id).first()
-    if charge is None:
-        return []
-    grants = Grant.objects.in_bulk([grant_id for grant_id, _ in charge.grant_shares])
-    shares: list[tuple[Grant | None, int]] = [(grants[grant_id], -nanos) for grant_id, nanos in charge.grant_shares]
-    owed_nanos = -charge.amount_nanos - sum(nanos for _, nanos in shares)
-    return [*shares, (None, owed_nanos)] if owed_nanos else shares
-
-
-def request_of(entry: LedgerEntry) -> str | None:
-    """The id of the request that a ledger entry charged, if it is a charge."""
-    return entry.idempotency_key.removeprefix(CHARGE_KEY_PREFIX) if entry.kind == LedgerEntry.Kind.CHARGE else None

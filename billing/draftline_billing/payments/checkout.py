@@ -87,6 +87,42 @@ def save_card(
     return setup
 
 
+def expire(session_id: str) -> None:
+    """Shut a Checkout page, unless it has already ended."""
+    with suppress(stripe_api.Refused), stripe_api.calling() as stripe:
+        stripe.v1.checkout.sessions.expire(session_id)
+
+
+def invoice_url(payment: Payment) -> str:
+    """A fresh link to a payment's invoice, or to its receipt if it has none. Stripe's links expire."""
+    if payment.status == Payment.Status.PAID:
+        with stripe_api.calling() as stripe:
+            if payment.session_id:
+                invoice = stripe.v1.checkout.sessions.retrieve(payment.session_id, {"expand": ["invoice"]}).invoice
+                if isinstance(invoice, Invoice) and invoice.hosted_invoice_url:
+                    return invoice.hosted_invoice_url
+            charge = stripe.v1.payment_intents.retrieve(payment.intent_id, {"expand": ["latest_charge"]}).latest_charge
+            if isinstance(charge, Charge) and charge.receipt_url:
+                return charge.receipt_url
+    raise BillingError("no_invoice", "This payment has no invoice or receipt, as it has not been paid.")
+
+
+def payments_under_way(wallet_id: int) -> QuerySet[Payment]:
+    """The payments that can still be credited. One made with the other mode's key cannot."""
+    theirs = Payment.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_mode.is_live())
+    sent = theirs.filter(status__in=Payment.IN_FLIGHT).exclude(session_id="", intent_id="")
+    return sent if stripe_api.is_on() else sent.none()
+
+
+def cancel_open(wallet_id: int) -> list[Payment]:
+    """Expire a wallet's open Checkout pages, and return the payments that turn out to have been paid."""
+    ended = []
+    for payment in payments_under_way(wallet_id).filter(status=Payment.Status.OPEN).exclude(session_id=""):
+        expire(payment.session_id)
+        ended.append(sync.reconcile(payment))
+    return [payment for payment in ended if payment.status == Payment.Status.PAID]
+
+
 def _auto_top_up_consent(customer: Customer) -> str:
     terms = AutoTopUp.objects.filter(customer=customer).exclude(state__in=["off", "stopped"]).first()
     if terms is None:
@@ -97,12 +133,6 @@ def _auto_top_up_consent(customer: Customer) -> str:
         "If that is too little to get back there, the one charge is for as many times that amount as it takes. "
         "You can change this or turn it off at any time."
     )
-
-
-def expire(session_id: str) -> None:
-    """Shut a Checkout page, unless it has already ended."""
-    with suppress(stripe_api.Refused), stripe_api.calling() as stripe:
-        stripe.v1.checkout.sessions.expire(session_id)
 
 
 def _order(orders: QuerySet[AnOrder], customer: Customer, once: str, **fields: Any) -> AnOrder:
@@ -138,33 +168,3 @@ def _open_session(
     order.session_id, order.checkout_url = session.id, session.url or ""
     order.check_at = timezone.now() + FIRST_CHECK
     order.save(update_fields=["session_id", "checkout_url", "check_at"])
-
-
-def invoice_url(payment: Payment) -> str:
-    """A fresh link to a payment's invoice, or to its receipt if it has none. Stripe's links expire."""
-    if payment.status == Payment.Status.PAID:
-        with stripe_api.calling() as stripe:
-            if payment.session_id:
-                invoice = stripe.v1.checkout.sessions.retrieve(payment.session_id, {"expand": ["invoice"]}).invoice
-                if isinstance(invoice, Invoice) and invoice.hosted_invoice_url:
-                    return invoice.hosted_invoice_url
-            charge = stripe.v1.payment_intents.retrieve(payment.intent_id, {"expand": ["latest_charge"]}).latest_charge
-            if isinstance(charge, Charge) and charge.receipt_url:
-                return charge.receipt_url
-    raise BillingError("no_invoice", "This payment has no invoice or receipt, as it has not been paid.")
-
-
-def payments_under_way(wallet_id: int) -> QuerySet[Payment]:
-    """The payments that can still be credited. One made with the other mode's key cannot."""
-    theirs = Payment.objects.filter(customer__wallet=wallet_id, customer__livemode=stripe_mode.is_live())
-    sent = theirs.filter(status__in=Payment.IN_FLIGHT).exclude(session_id="", intent_id="")
-    return sent if stripe_api.is_on() else sent.none()
-
-
-def cancel_open(wallet_id: int) -> list[Payment]:
-    """Expire a wallet's open Checkout pages, and return the payments that turn out to have been paid."""
-    ended = []
-    for payment in payments_under_way(wallet_id).filter(status=Payment.Status.OPEN).exclude(session_id=""):
-        expire(payment.session_id)
-        ended.append(sync.reconcile(payment))
-    return [payment for payment in ended if payment.status == Payment.Status.PAID]

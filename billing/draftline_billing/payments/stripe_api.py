@@ -81,17 +81,6 @@ def calling() -> Iterator[stripe.StripeClient]:
         _calls.release()
 
 
-@functools.cache
-def _client(key: str, url: str) -> stripe.StripeClient:
-    return stripe.StripeClient(
-        key,
-        stripe_version=API_VERSION,
-        base_addresses={"api": url} if url else None,
-        max_network_retries=RETRIES,
-        http_client=stripe.RequestsClient(timeout=(CONNECT_SECONDS, READ_SECONDS)),
-    )
-
-
 def require_usable_key() -> None:
     """Refuse to take a payment with a key that could not then see that it was paid.
 
@@ -135,3 +124,14 @@ def missing_permissions() -> list[str]:
             except Forbidden:
                 missing.append(kind)
     return missing
+
+
+@functools.cache
+def _client(key: str, url: str) -> stripe.StripeClient:
+    return stripe.StripeClient(
+        key,
+        stripe_version=API_VERSION,
+        base_addresses={"api": url} if url else None,
+        max_network_retries=RETRIES,
+        http_client=stripe.RequestsClient(timeout=(CONNECT_SECONDS, READ_SECONDS)),
+    )

@@ -58,6 +58,11 @@ def reconcile(payment: Payment, now: datetime | None = None) -> Payment:
     return payment
 
 
+def backoff(quiet: timedelta, longest: timedelta = LATEST_CHECK) -> timedelta:
+    """The wait before Stripe is asked again. It grows with the time for which nothing has happened."""
+    return min(max(quiet / 2, SOONEST_CHECK), longest)
+
+
 def _apply(payment: Payment, fetched: StripeState, customer: Customer, now: datetime) -> None:
     was = StripeState(**{name: getattr(payment, name) for name in asdict(fetched)})
     # `charging` may have written these two since the fetch began.
@@ -107,11 +112,6 @@ def _react_to_change(payment: Payment, was: StripeState) -> None:
         else:
             body = f"{failure} No credit was added."
             News.objects.create(customer_id=payment.customer_id, subject="Your payment failed", body=body)
-
-
-def backoff(quiet: timedelta, longest: timedelta = LATEST_CHECK) -> timedelta:
-    """The wait before Stripe is asked again. It grows with the time for which nothing has happened."""
-    return min(max(quiet / 2, SOONEST_CHECK), longest)
 
 
 def _next_check(payment: Payment, now: datetime) -> datetime | None:

@@ -133,6 +133,34 @@ def redeem(wallet_id: int, typed: str, person: Person | None = None, origin: Ori
     return grant
 
 
+@contextmanager
+def limit_guesses(wallet_id: int, network: str | None) -> Iterator[None]:
+    """Run one attempt at a code, in a transaction. Past the limit on wrong guesses even a right code is refused.
+
+    Guesses are counted in SQL, so all processes share the limit. A wrong one is committed before its refusal is
+    raised, so a transaction around this must catch that refusal.
+    """
+    allowances = {f"wallet:{wallet_id}": WALLET_GUESSES}
+    if network is not None:
+        allowances[f"network:{network}"] = NETWORK_GUESSES
+    with ExitStack() as locks:
+        # A guesser's attempts take turns, or many could pass the check before the first was counted.
+        for guesser in allowances:
+            locks.enter_context(exclusive_transaction(f"guesses of {guesser}"))
+        if wait := max(_time_until_next_guess(guesser, allowed) for guesser, allowed in allowances.items()):
+            raise TooManyGuesses(wait)
+        try:
+            with transaction.atomic():
+                yield
+            return
+        except BillingError as refusal:
+            if refusal.code != NOT_FOUND:
+                raise
+            wrong_guess = refusal
+        _record_wrong_guess(list(allowances))
+    raise wrong_guess
+
+
 def _why_not_again(campaign: Campaign, wallet: Wallet, person: Person | None) -> BillingError | None:
     what = "a code of this campaign" if campaign.single_use else "this code"
     if campaign.redemptions.filter(wallet=wallet).exists():
@@ -161,34 +189,6 @@ def _why_not_from(campaign: Campaign, origin: Origin) -> BillingError | None:
     if campaign.needs_card and not origin.card:
         return BillingError("promo_needs_card", "This code needs a saved card. Save one on the Credits page.")
     return None
-
-
-@contextmanager
-def limit_guesses(wallet_id: int, network: str | None) -> Iterator[None]:
-    """Run one attempt at a code, in a transaction. Past the limit on wrong guesses even a right code is refused.
-
-    Guesses are counted in SQL, so all processes share the limit. A wrong one is committed before its refusal is
-    raised, so a transaction around this must catch that refusal.
-    """
-    allowances = {f"wallet:{wallet_id}": WALLET_GUESSES}
-    if network is not None:
-        allowances[f"network:{network}"] = NETWORK_GUESSES
-    with ExitStack() as locks:
-        # A guesser's attempts take turns, or many could pass the check before the first was counted.
-        for guesser in allowances:
-            locks.enter_context(exclusive_transaction(f"guesses of {guesser}"))
-        if wait := max(_time_until_next_guess(guesser, allowed) for guesser, allowed in allowances.items()):
-            raise TooManyGuesses(wait)
-        try:
-            with transaction.atomic():
-                yield
-            return
-        except BillingError as refusal:
-            if refusal.code != NOT_FOUND:
-                raise
-            wrong_guess = refusal
-        _record_wrong_guess(list(allowances))
-    raise wrong_guess
 
 
 def _time_until_next_guess(guesser: str, allowed: int) -> timedelta:

@@ -97,23 +97,12 @@ def debt_paid(wallet_id: int, month: date) -> dict[str, int]:
     return dict(with_source(entries.filter(kind=LedgerEntry.Kind.GRANT)).values_list("source").annotate(nanos=paid))
 
 
-def _sums_by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
-    """The sums of entries that each moved one grant, of those grants that meet the conditions."""
-    return dict(with_source(entries, **conditions).values_list("source").annotate(nanos=Sum("amount_nanos")))
-
-
 def with_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> QuerySet[Any]:
     """The entries, each annotated with the `source` of the first grant that it moved."""
     return entries.annotate(
         grant_id=Cast(KT("grant_shares__0__0"), BigIntegerField()),
         source=Subquery(Grant.objects.filter(pk=OuterRef("grant_id"), **conditions).values("source")),
     )
-
-
-def _last_entry_before(wallet_id: int, month: date) -> tuple[int, int]:
-    """The id of the last entry before a month, and the balance that it left."""
-    earlier = LedgerEntry.objects.filter(wallet=wallet_id, created_at__lt=start_of(month))
-    return earlier.order_by("-created_at", "-pk").values_list("pk", "balance_after_nanos").first() or (0, 0)
 
 
 def start_of(day: date) -> datetime:
@@ -147,6 +136,17 @@ def movements_by_source(wallet_id: int, month: date) -> dict[str, Counter[str]]:
             by_kind[kind][source_of.get(grant_id, DEBT)] += nanos
             opening[source_of.get(grant_id, DEBT)] -= nanos
     return {OPENING: opening, **{kind: by_kind[kind] for kind in LedgerEntry.Kind.values}, CLOSING: closing}
+
+
+def _sums_by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[str, int]:
+    """The sums of entries that each moved one grant, of those grants that meet the conditions."""
+    return dict(with_source(entries, **conditions).values_list("source").annotate(nanos=Sum("amount_nanos")))
+
+
+def _last_entry_before(wallet_id: int, month: date) -> tuple[int, int]:
+    """The id of the last entry before a month, and the balance that it left."""
+    earlier = LedgerEntry.objects.filter(wallet=wallet_id, created_at__lt=start_of(month))
+    return earlier.order_by("-created_at", "-pk").values_list("pk", "balance_after_nanos").first() or (0, 0)
 
 
 def _shares(entries: QuerySet[LedgerEntry]) -> Iterator[tuple[str, int, int]]:

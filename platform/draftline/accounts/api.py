@@ -26,6 +26,9 @@ from draftline.core.rest.shapes import Names, Shape, StrictShape, Usd, perform, 
 _ORGANISATION = "/api/v1/organisations/<str:reference>"
 
 
+_SCOPES = f"Any of {', '.join(f'`{scope}`' for scope in tokens.Scope)}."
+
+
 def rate(**options: Any) -> serializers.IntegerField:
     return serializers.IntegerField(min_value=0, max_value=MAX_RATE, help_text="0 means no limit.", **options)
 
@@ -81,9 +84,6 @@ class AuditEventOut(serializers.ModelSerializer[AuditEvent]):
 
 class AuditFilter(OrganisationFilter):
     action = serializers.CharField(required=False, help_text="Such as `credit.revoked`.")
-
-
-_SCOPES = f"Any of {', '.join(f'`{scope}`' for scope in tokens.Scope)}."
 
 
 class Token(Shape):

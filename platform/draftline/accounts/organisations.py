@@ -56,11 +56,6 @@ def of_user(user: User) -> Organisation:
         return theirs.first() or create(name, owner=user, slug=_free_slug(name))
 
 
-def _free_slug(name: str) -> str:
-    # The random tail keeps a sign-up from taking a name that an operator will want.
-    return f"{slugify(name)[:40] or 'org'}-{secrets.token_hex(4)}"
-
-
 @transaction.atomic
 def rename(organisation: Organisation, name: str, actor: Actor) -> None:
     organisation.name = one_line(name, what="organisation's name", max_length=100)
@@ -93,6 +88,11 @@ def set_limits(organisation: Organisation, actor: Actor, **changes: int | Tier |
     organisation.save(update_fields=list(changes))
     details = {name: value.name if isinstance(value, Tier) else value for name, value in changes.items()}
     audit_log.record(actor, "organisation.limits_set", organisation, **details)
+
+
+def _free_slug(name: str) -> str:
+    # The random tail keeps a sign-up from taking a name that an operator will want.
+    return f"{slugify(name)[:40] or 'org'}-{secrets.token_hex(4)}"
 
 
 ORGANISATION = Field(

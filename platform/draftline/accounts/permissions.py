@@ -35,27 +35,6 @@ class MemberAccess(Access):
         roles.require(member_of(request), self.ability)
 
 
-MEMBER, PAYER, OWNER = MemberAccess(Ability.SEE), MemberAccess(Ability.PAY), MemberAccess(Ability.OWN)
-READS_USAGE = MemberAccess(Ability.SEE, (Scope.USAGE_READ, Scope.BILLING_READ))
-READS_BILLING = MemberAccess(Ability.SEE, (Scope.BILLING_READ,))
-
-
-def member_of(request: Request) -> Membership:
-    assert isinstance(request.user, User)
-    if "member" not in vars(request):
-        vars(request)["member"] = current_organisation.current(
-            request._request, current_organisation.memberships_of(request.user)
-        )
-    member: Membership = vars(request)["member"]
-    return member
-
-
-def _check_scope(token: ManagementToken, any_of: Sequence[Scope]) -> None:
-    if not set(any_of) & set(token.scopes):
-        needs = f"a token with the scope {' or '.join(any_of)}" if any_of else "a signed-in person, and takes no token"
-        raise forbidden(f"This needs {needs}.")
-
-
 class WithToken(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[User, ManagementToken] | None:
         if not (secret := credentials.bearer(request.headers)).startswith(credentials.TOKEN_PREFIX):
@@ -68,11 +47,6 @@ class WithToken(BaseAuthentication):
         return member.user, token
 
 
-@receiver(request_finished)
-def _forget_token(**_: Any) -> None:
-    audit_log.acting_token.set("")
-
-
 class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
     target_class = WithToken
     name = "managementToken"
@@ -83,15 +57,6 @@ class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
 
     def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
-
-
-def user_of(request: Request) -> User:
-    assert isinstance(request.user, User)
-    return request.user
-
-
-def organisation_of(request: Request) -> Organisation:
-    return member_of(request).organisation
 
 
 class WithApiKey(BaseAuthentication):
@@ -116,9 +81,44 @@ class _WithKey(Access):
     authentication = (WithApiKey,)  # which refuses a request that has no key
 
 
+MEMBER, PAYER, OWNER = MemberAccess(Ability.SEE), MemberAccess(Ability.PAY), MemberAccess(Ability.OWN)
+READS_USAGE = MemberAccess(Ability.SEE, (Scope.USAGE_READ, Scope.BILLING_READ))
+READS_BILLING = MemberAccess(Ability.SEE, (Scope.BILLING_READ,))
+
+
 WITH_KEY = _WithKey()
+
+
+def member_of(request: Request) -> Membership:
+    assert isinstance(request.user, User)
+    if "member" not in vars(request):
+        vars(request)["member"] = current_organisation.current(
+            request._request, current_organisation.memberships_of(request.user)
+        )
+    member: Membership = vars(request)["member"]
+    return member
+
+
+def user_of(request: Request) -> User:
+    assert isinstance(request.user, User)
+    return request.user
+
+
+def organisation_of(request: Request) -> Organisation:
+    return member_of(request).organisation
 
 
 def key_of(request: Request) -> ApiKey:
     assert isinstance(request.auth, ApiKey)
     return request.auth
+
+
+def _check_scope(token: ManagementToken, any_of: Sequence[Scope]) -> None:
+    if not set(any_of) & set(token.scopes):
+        needs = f"a token with the scope {' or '.join(any_of)}" if any_of else "a signed-in person, and takes no token"
+        raise forbidden(f"This needs {needs}.")
+
+
+@receiver(request_finished)
+def _forget_token(**_: Any) -> None:
+    audit_log.acting_token.set("")

@@ -105,8 +105,36 @@ def delete(tier: Tier, actor: Actor) -> None:
     tier.delete()
 
 
+def rates_in_force(organisation: Organisation) -> Rates:
+    return _on_tier(organisation, of(organisation))
+
+
+def overrides(organisation: Organisation) -> dict[str, int]:
+    return {name: limit for name in Rates._fields if (limit := getattr(organisation, name)) is not None}
+
+
+def summary_for(organisation: Organisation) -> TierSummary:
+    tier, paid_nanos = of(organisation), purchases.paid_nanos(organisation.wallet_id)
+    is_pinned, rates = organisation.pinned_tier_id is not None, _on_tier(organisation, tier)
+    return TierSummary(
+        tier, is_pinned, rates, paid_nanos, None if is_pinned else _next_tier(organisation, rates, paid_nanos)
+    )
+
+
 def _clean_name(name: str) -> str:
     return one_line(name, what="tier's name", max_length=50)
+
+
+def _next_tier(organisation: Organisation, now: Rates, paid_nanos: int) -> TierUpgrade | None:
+    for tier in in_order():
+        to_pay_nanos, rates = (tier.from_paid_nanos or 0) - paid_nanos, _on_tier(organisation, tier)
+        if to_pay_nanos > 0 and rates.exceed(now):
+            return TierUpgrade(tier.name, to_pay_nanos, rates)
+    return None
+
+
+def _on_tier(organisation: Organisation, tier: Tier | None) -> Rates:
+    return (tier.rates if tier else Rates())._replace(**overrides(organisation))
 
 
 RATE_FIELDS = (
@@ -134,31 +162,3 @@ CHANGE_TIER = Action("TierChanges", "accounts.change_tier", save, _TIER)
 
 
 ADD_TIER = Action("NewTier", "accounts.add_tier", CHANGE_TIER.rule, requiring(_TIER, "name"))
-
-
-def rates_in_force(organisation: Organisation) -> Rates:
-    return _on_tier(organisation, of(organisation))
-
-
-def overrides(organisation: Organisation) -> dict[str, int]:
-    return {name: limit for name in Rates._fields if (limit := getattr(organisation, name)) is not None}
-
-
-def summary_for(organisation: Organisation) -> TierSummary:
-    tier, paid_nanos = of(organisation), purchases.paid_nanos(organisation.wallet_id)
-    is_pinned, rates = organisation.pinned_tier_id is not None, _on_tier(organisation, tier)
-    return TierSummary(
-        tier, is_pinned, rates, paid_nanos, None if is_pinned else _next_tier(organisation, rates, paid_nanos)
-    )
-
-
-def _next_tier(organisation: Organisation, now: Rates, paid_nanos: int) -> TierUpgrade | None:
-    for tier in in_order():
-        to_pay_nanos, rates = (tier.from_paid_nanos or 0) - paid_nanos, _on_tier(organisation, tier)
-        if to_pay_nanos > 0 and rates.exceed(now):
-            return TierUpgrade(tier.name, to_pay_nanos, rates)
-    return None
-
-
-def _on_tier(organisation: Organisation, tier: Tier | None) -> Rates:
-    return (tier.rates if tier else Rates())._replace(**overrides(organisation))

@@ -26,6 +26,14 @@ from draftline.outbox.models import Notice
 from draftline_billing.ledger import wallets
 from draftline_billing.models import Grant, LedgerEntry
 
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, OpenApiParameter.HEADER, description="Calls with the same key make one grant."
+)
+_GRANT = GRANT.plus(ORGANISATION)
+_REFUND = REFUND.plus(
+    ORGANISATION, Field("request", Kind.TEXT, "Request", "A response's `id`, or its `x-request-id`.", required=True)
+)
+
 
 class GrantOut(serializers.ModelSerializer[Grant]):
     amount = Usd(source="amount_nanos")
@@ -72,15 +80,6 @@ class NoticeOut(serializers.ModelSerializer[Notice]):
     class Meta:
         model = Notice
         fields = ["id", "subject", "body", "delivery", "created_at", "sent_at"]
-
-
-IDEMPOTENCY_KEY = OpenApiParameter(
-    "Idempotency-Key", str, OpenApiParameter.HEADER, description="Calls with the same key make one grant."
-)
-_GRANT = GRANT.plus(ORGANISATION)
-_REFUND = REFUND.plus(
-    ORGANISATION, Field("request", Kind.TEXT, "Request", "A response's `id`, or its `x-request-id`.", required=True)
-)
 
 
 class StaffGrant(GrantOut):

@@ -113,16 +113,6 @@ def model_choices(organisation: Organisation, already_allowed: Collection[str] =
     return sorted({*_offered_to(organisation), *already_allowed})
 
 
-def _for_the_log(limits: KeyRestrictions) -> dict[str, object]:
-    return {
-        "budget_nanos": limits.budget_nanos,
-        "budget_period": None if limits.budget_nanos is None else limits.budget_period,
-        "expires_at": limits.expires_at.isoformat() if limits.expires_at else None,
-        "allowed_models": list(limits.allowed_models),
-        **{name: limit for name in Rates._fields if (limit := getattr(limits, name))},
-    }
-
-
 def models_of(key: ApiKey, names: dict[int, str] | None = None) -> ModelIds:
     """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
     if not (stored := key.limited_to):
@@ -131,6 +121,16 @@ def models_of(key: ApiKey, names: dict[int, str] | None = None) -> ModelIds:
     taken = {name.lower() for name in names.values()}
     found = {names.get(pk) or name + " (removed)" * (name.lower() in taken): pk for name, pk in stored.items()}
     return dict(sorted(found.items()))
+
+
+def _for_the_log(limits: KeyRestrictions) -> dict[str, object]:
+    return {
+        "budget_nanos": limits.budget_nanos,
+        "budget_period": None if limits.budget_nanos is None else limits.budget_period,
+        "expires_at": limits.expires_at.isoformat() if limits.expires_at else None,
+        "allowed_models": list(limits.allowed_models),
+        **{name: limit for name in Rates._fields if (limit := getattr(limits, name))},
+    }
 
 
 def _offered_to(organisation: Organisation) -> ModelIds:

@@ -55,6 +55,13 @@ def addresses_of(organisation_id: int, ability: Ability = Ability.PAY) -> list[s
     return _addresses(user__memberships__organisation=organisation_id, user__memberships__role__in=ROLES_WITH[ability])
 
 
+def is_refused_address(error: Exception) -> bool:
+    """Whether sending failed for good, and because of the address: trying again would not help."""
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return all(code >= 500 for code, _ in error.recipients.values())
+    return not isinstance(error, OSError)  # the address cannot be written in a header
+
+
 def _addresses(**whose: object) -> list[str]:
     """One verified address for each person: their primary one, if that is verified."""
     verified = EmailAddress.objects.filter(verified=True, user__is_active=True, **whose)
@@ -113,10 +120,3 @@ def _retry_later(notice: Notice) -> None:
 def _finish(notices: QuerySet[Notice], *, unless_sent: Notice.Delivery) -> None:
     if notices.exists():  # on SQLite, even an update of no rows takes the write lock
         notices.update(delivery=Case(When(sent_at=None, then=Value(unless_sent)), default=Value(Delivery.SENT)))
-
-
-def is_refused_address(error: Exception) -> bool:
-    """Whether sending failed for good, and because of the address: trying again would not help."""
-    if isinstance(error, smtplib.SMTPRecipientsRefused):
-        return all(code >= 500 for code, _ in error.recipients.values())
-    return not isinstance(error, OSError)  # the address cannot be written in a header

@@ -88,14 +88,6 @@ def origin_of(organisation: Organisation, actor: Actor, client_address: str | No
     )
 
 
-def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
-    """The user who acts, a key's maker, or else the owner. An organisation with no members has none."""
-    if user := actor.created_by if isinstance(actor, ApiKey) else actor:
-        return user
-    owner = organisation.memberships.filter(role=Membership.Role.OWNER).order_by("pk").first()
-    return owner.user if owner else None
-
-
 def awaits_verification(user: User) -> bool:
     """Whether a user must first verify their address. Only a local site without mail takes one on trust."""
     verified = EmailAddress.objects.filter(user=user, email__iexact=user.email, verified=True)
@@ -122,6 +114,14 @@ def network_of(client_address: str, bits_by_version: Mapping[int, int] = _SUBSCR
     address = getattr(address, "ipv4_mapped", None) or address
     kind = ipaddress.IPv4Network if address.version == 4 else ipaddress.IPv6Network
     return str(kind((int(address), bits_by_version[address.version]), strict=False)).removesuffix("/32")
+
+
+def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
+    """The user who acts, a key's maker, or else the owner. An organisation with no members has none."""
+    if user := actor.created_by if isinstance(actor, ApiKey) else actor:
+        return user
+    owner = organisation.memberships.filter(role=Membership.Role.OWNER).order_by("pk").first()
+    return owner.user if owner else None
 
 
 def _hash(text: str) -> str:

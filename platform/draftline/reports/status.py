@@ -45,13 +45,6 @@ def states(listed: Sequence[Listed]) -> dict[str, str]:
     }
 
 
-def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
-    is_unhealthy = any(status in _UNHEALTHY for status in statuses)
-    if "ready" in statuses:
-        return "degraded" if is_unhealthy else "operational"
-    return "asleep" if not is_unhealthy and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
-
-
 def histories() -> dict[int, ModelHistory]:
     """Each model's history, by its id. Any visitor can ask, so it is cached for a minute."""
     found: dict[int, ModelHistory] | None = cache.get(_CACHED_AS)
@@ -59,6 +52,13 @@ def histories() -> dict[int, ModelHistory]:
         today = totals.period_start(timezone.now(), Rollup.Period.DAY)
         cache.set(_CACHED_AS, found := _histories(today), _FRESH_SECONDS)
     return found
+
+
+def _state(pools: Sequence[Pool], statuses: Sequence[str]) -> str:
+    is_unhealthy = any(status in _UNHEALTHY for status in statuses)
+    if "ready" in statuses:
+        return "degraded" if is_unhealthy else "operational"
+    return "asleep" if not is_unhealthy and any(pool.max_workers and not pool.min_workers for pool in pools) else "down"
 
 
 def _histories(today: datetime) -> dict[int, ModelHistory]:

@@ -114,12 +114,6 @@ class Usage(Shape):
     )
 
 
-def _who_spent_it(request: Request, query: dict[str, Any]) -> list[attribution.Row]:
-    first, last = (query[name].astimezone(UTC).date() for name in ("start", "end"))
-    only = {name: query[name] for name in ("key", "model") if name in query}
-    return attribution.groups(organisation_of(request), first, last, query["group_by"], **only)
-
-
 class MarginsQuery(Shape):
     days = serializers.IntegerField(required=False, help_text=f"With today. By default {margins.DEFAULT_DAYS}.")
     start = serializers.DateField(required=False)
@@ -188,3 +182,9 @@ def download_usage(request: Request) -> StreamingHttpResponse:
 def get_margins(request: Request) -> margins.MarginReport:
     """Staff: what each pool earned and cost over whole UTC days, up to the request that has just finished."""
     return margins.report(**validated(MarginsQuery, request.query_params))
+
+
+def _who_spent_it(request: Request, query: dict[str, Any]) -> list[attribution.Row]:
+    first, last = (query[name].astimezone(UTC).date() for name in ("start", "end"))
+    only = {name: query[name] for name in ("key", "model") if name in query}
+    return attribution.groups(organisation_of(request), first, last, query["group_by"], **only)

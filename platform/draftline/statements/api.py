@@ -80,17 +80,6 @@ class StatementQuery(Shape):
     limit = serializers.IntegerField(default=NewestFirst.page_size, min_value=1)
 
 
-def _month(request: Request, typed: str) -> date:
-    first_day = statements.parse_month(typed)
-    if first_day is None or first_day not in statements.months(organisation_of(request).wallet_id):
-        raise not_found("There is no statement for that month. GET /api/v1/statements lists them, named as in 2027-01.")
-    return first_day
-
-
-def _link(request: Request, first_month: date) -> str:
-    return replace_query_param(request.build_absolute_uri(), "cursor", f"{first_month:%Y-%m}")
-
-
 @route(
     "GET /api/v1/statements",
     _READS,
@@ -141,3 +130,14 @@ def change_details(request: Request) -> Details:
     """Change the fields that are given, for statements that are not yet issued."""
     details.change(member_of(request), **validated(BillingDetails, request.data))
     return get_details(request)
+
+
+def _month(request: Request, typed: str) -> date:
+    first_day = statements.parse_month(typed)
+    if first_day is None or first_day not in statements.months(organisation_of(request).wallet_id):
+        raise not_found("There is no statement for that month. GET /api/v1/statements lists them, named as in 2027-01.")
+    return first_day
+
+
+def _link(request: Request, first_month: date) -> str:
+    return replace_query_param(request.build_absolute_uri(), "cursor", f"{first_month:%Y-%m}")

@@ -41,6 +41,10 @@ def close_account(user: User) -> None:
         user.delete()
 
 
+def is_alone(member: Membership) -> bool:
+    return member.role == Membership.Role.OWNER and member.organisation.memberships.count() == 1
+
+
 @transaction.atomic
 def _close(by: Membership) -> None:
     organisation = roles.locked(by, Ability.OWN).organisation
@@ -78,7 +82,3 @@ def _check_nothing_is_open(organisation: Organisation) -> None:
     if checkout.payments_under_way(organisation.wallet_id).exists():
         message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
         raise DraftlineError(message, status=409)
-
-
-def is_alone(member: Membership) -> bool:
-    return member.role == Membership.Role.OWNER and member.organisation.memberships.count() == 1

@@ -101,14 +101,6 @@ def waiting_for(user: User) -> list[InvitationLink]:
     return [InvitationLink(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]
 
 
-def _open() -> QuerySet[Invitation]:
-    return Invitation.objects.filter(expires_at__gt=timezone.now()).select_related("organisation", "invited_by")
-
-
-def _signer() -> signing.Signer:
-    return signing.Signer(salt="invitation")
-
-
 def is_for(invitation: Invitation, user: User) -> bool:
     verified = EmailAddress.objects.filter(user=user, email__iexact=invitation.email, verified=True)
     return user.email.lower() == invitation.email or verified.exists()
@@ -127,3 +119,11 @@ def accept(invitation: Invitation, user: User) -> Membership:
     if joined := organisation.memberships.filter(user=user).first():  # by this click, or the first of a double one
         return joined
     raise not_found("This invitation has been cancelled. Ask for a new one.")
+
+
+def _open() -> QuerySet[Invitation]:
+    return Invitation.objects.filter(expires_at__gt=timezone.now()).select_related("organisation", "invited_by")
+
+
+def _signer() -> signing.Signer:
+    return signing.Signer(salt="invitation")

@@ -59,6 +59,37 @@ def check_books() -> AuditResult:
     return result
 
 
+def latest_run() -> AuditRun | None:
+    return AuditRun.objects.exclude(ended_at=None).order_by("ended_at").last()
+
+
+def pending_run() -> AuditRun | None:
+    return AuditRun.objects.filter(ended_at=None).first()
+
+
+def request_run() -> AuditRun:
+    with exclusive_transaction("audits"):
+        return pending_run() or AuditRun.objects.create(asked_at=database_now())
+
+
+def run_if_due() -> None:
+    now, last = database_now(), latest_run()
+    run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
+    if run is None or (run.started_at and run.started_at > now - _ABANDONED_AFTER):
+        return
+    # Of two processes that found it, only one finds it unchanged.
+    if AuditRun.objects.filter(pk=run.pk, started_at=run.started_at).update(started_at=now):
+        record(check_books(), now, run)
+
+
+def record(result: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
+    run = run or AuditRun(asked_at=started_at)
+    run.started_at, run.ended_at = started_at, database_now()
+    run.wallets, run.faults = result.wallets, result.faults
+    run.save()
+    AuditRun.objects.filter(ended_at__lt=started_at - _KEPT_FOR).delete()
+
+
 def _check_charges(organisation: Organisation, since: datetime) -> Iterator[str]:
     charges = LedgerEntry.objects.filter(wallet=organisation.wallet_id, kind=LedgerEntry.Kind.CHARGE)
     charged = organisation.receipts.filter(cost_nanos__gt=0)
@@ -127,34 +158,3 @@ def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
             yield f"the lines of {month:%Y-%m} sum to {format_usd(itemised[month])}, not {format_usd(charges_nanos)}"
         if month in issued and issued[month] != [charges_nanos, stored.closing_nanos]:
             yield f"the statement that was issued for {month:%Y-%m} differs from the ledger"
-
-
-def latest_run() -> AuditRun | None:
-    return AuditRun.objects.exclude(ended_at=None).order_by("ended_at").last()
-
-
-def pending_run() -> AuditRun | None:
-    return AuditRun.objects.filter(ended_at=None).first()
-
-
-def request_run() -> AuditRun:
-    with exclusive_transaction("audits"):
-        return pending_run() or AuditRun.objects.create(asked_at=database_now())
-
-
-def run_if_due() -> None:
-    now, last = database_now(), latest_run()
-    run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
-    if run is None or (run.started_at and run.started_at > now - _ABANDONED_AFTER):
-        return
-    # Of two processes that found it, only one finds it unchanged.
-    if AuditRun.objects.filter(pk=run.pk, started_at=run.started_at).update(started_at=now):
-        record(check_books(), now, run)
-
-
-def record(result: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
-    run = run or AuditRun(asked_at=started_at)
-    run.started_at, run.ended_at = started_at, database_now()
-    run.wallets, run.faults = result.wallets, result.faults
-    run.save()
-    AuditRun.objects.filter(ended_at__lt=started_at - _KEPT_FOR).delete()

@@ -43,6 +43,24 @@ def roll_up() -> int:
             return added
 
 
+def itemise(receipts: Sequence[Receipt]) -> None:
+    """Add receipts to the monthly charges and attributions. The caller holds the roll-ups' lock."""
+    charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    limiter = labels.LabelLimiter()
+    for receipt in receipts:
+        whose, day = receipt.organisation_id, receipt.settled_at.astimezone(UTC).date()
+        month, sums = day.replace(day=1), {name: getattr(receipt, name) for name in CHARGE_SUMS} | {"requests": 1}
+        if receipt.outcome in CHARGED_OUTCOMES:
+            charges[whose, month, *(getattr(receipt, name) for name in PRICED_BY)].update(sums)
+        user, tag = (limiter.label_for(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
+        for period, starts_on in (("day", day), ("month", month)):
+            shares[whose, period, starts_on, receipt.key_id, receipt.model_id, receipt.model, user, tag].update(sums)
+    add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
+    add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *ATTRIBUTED_SUMS), shares)
+    limiter.save()
+
+
 def _roll_up_batch() -> int:
     with exclusive_transaction("roll-up"):
         # A mark on each row, because a watermark of ids or times would miss rows that commit out of order.
@@ -80,21 +98,3 @@ def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:
         totals.add(rollups[-1], addition)
     update_rows([rollup for rollup in rollups if rollup.pk], totals.SUMS + totals.HISTOGRAMS)
     Rollup.objects.bulk_create(rollup for rollup in rollups if not rollup.pk)
-
-
-def itemise(receipts: Sequence[Receipt]) -> None:
-    """Add receipts to the monthly charges and attributions. The caller holds the roll-ups' lock."""
-    charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    limiter = labels.LabelLimiter()
-    for receipt in receipts:
-        whose, day = receipt.organisation_id, receipt.settled_at.astimezone(UTC).date()
-        month, sums = day.replace(day=1), {name: getattr(receipt, name) for name in CHARGE_SUMS} | {"requests": 1}
-        if receipt.outcome in CHARGED_OUTCOMES:
-            charges[whose, month, *(getattr(receipt, name) for name in PRICED_BY)].update(sums)
-        user, tag = (limiter.label_for(whose, month, kind, getattr(receipt, kind)) for kind in ("user", "tag"))
-        for period, starts_on in (("day", day), ("month", month)):
-            shares[whose, period, starts_on, receipt.key_id, receipt.model_id, receipt.model, user, tag].update(sums)
-    add_to_rows(MonthlyCharge, ("organisation_id", "month", *PRICED_BY), ("requests", *CHARGE_SUMS), charges)
-    add_to_rows(Attribution, _ATTRIBUTED_BY, ("requests", *ATTRIBUTED_SUMS), shares)
-    limiter.save()

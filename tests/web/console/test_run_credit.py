@@ -1,8 +1,7 @@
 import pytest
 
 from draftline.accounts import tiers
-from draftline.promos import campaigns
-from draftline.promos import redeeming as promos_redeeming
+from draftline.promos import campaigns, redeeming
 from draftline.usage import audit
 from draftline_billing.models import Campaign, Wallet
 from tests.web.reading import once, submit, text
@@ -68,7 +67,7 @@ def test_a_campaign_is_made_once_after_a_refusal_and_then_followed(staff, owner)
     for _ in range(2):
         staff.browser.post("/console/campaigns/new/", form | {"code": "LAUNCH", "batch": 3})
     campaign = Campaign.objects.get()
-    promos_redeeming.redeem(owner.organisation, campaign.codes.first().code, owner.user)
+    redeeming.redeem(owner.organisation, campaign.codes.first().code, owner.user)
     owner.spend()
     followed = staff.browser.post(f"/console/campaigns/{campaign.pk}/off/", follow=True)
     assert "Spent$0.0002" in text(followed, "results") and "$4.9998" in text(followed, "redemptions")
