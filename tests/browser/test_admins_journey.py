@@ -3,7 +3,7 @@ from django.contrib.auth.management import create_permissions
 from playwright.sync_api import expect
 
 from draftline.accounts import tiers
-from draftline.fleet.workers import draining, uptime
+from draftline.fleet.workers import controls, uptime
 from draftline.ops.pool_check import runs
 from draftline.promos import campaigns, redeeming
 from draftline.usage import audit
@@ -24,7 +24,7 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
     check(page, "fleet")
     press(page, f"Drain {worker.url}")
     expect(page.locator("#fleet")).to_contain_text("Drained", timeout=15_000)
-    draining.remove(worker.row, None)
+    controls.remove(worker.row, None)
 
     follow(page, "New pool")
     page.get_by_label("Name").fill("h100")
@@ -152,7 +152,7 @@ def test_a_launch_is_prepared_without_a_shell(worker, staff, visit, check):
     open_tab(page, "Fleet")
     follow(page, "main")
     follow(page, "Check")
-    draining.set_concurrency(worker.row, None, max_concurrency=4)
+    controls.set_concurrency(worker.row, None, max_concurrency=4)
     press(page, "Run the check")
     expect(page.locator("#check")).to_contain_text("waits for the jobs")
     at_once(runs.run_next)  # in a thread, as Playwright has this one's event loop

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import connection
 
 from draftline.core.request_ids import new_request_id
-from draftline.tuning import exchanges
+from draftline.tuning import traffic
 from tests.support.people import model_id
 from tests.support.selection import processes_allowed
 
@@ -16,7 +16,7 @@ from tests.support.selection import processes_allowed
 def keep(person, *texts, model="tiny", **fields):
     for text in texts:
         request = json.dumps({"messages": [{"role": "user", "content": text}], **fields}).encode()
-        exchanges.keep(
+        traffic.keep(
             person.organisation.pk,
             new_request_id(),
             model_id(model),

@@ -6,7 +6,6 @@ from typing import Any
 
 from django.core.signals import request_finished
 from django.dispatch import receiver
-from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from rest_framework.authentication import BaseAuthentication
 from rest_framework.exceptions import NotAuthenticated
 from rest_framework.request import Request
@@ -47,18 +46,6 @@ class WithToken(BaseAuthentication):
         return member.user, token
 
 
-class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = WithToken
-    name = "managementToken"
-
-    def get_security_requirement(self, auto_schema: Any) -> Any:
-        access = auto_schema.view.access[auto_schema.method]
-        return {self.name: []} if isinstance(access, MemberAccess) and access.scopes else []
-
-    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
-
-
 class WithApiKey(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, ApiKey]:
         secret_hash = credentials.hash_from_headers(request.headers)
@@ -67,14 +54,6 @@ class WithApiKey(BaseAuthentication):
             raise credentials.invalid_key(key)
         suspension.check(key.organisation.suspended_for)
         return None, key
-
-
-class _ApiKeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
-    target_class = WithApiKey
-    name = "apiKey"
-
-    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
-        return {"type": "http", "scheme": "bearer"}
 
 
 class _WithKey(Access):

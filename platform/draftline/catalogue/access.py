@@ -22,7 +22,7 @@ def scope_of(key: ApiKey) -> AccessScope:
 
 
 def scope_in(organisation_id: int, key_id: int = 0) -> AccessScope:
-    """Gateways ask this twice a second for each active key."""
+    """The scope of an organisation, or of one of its keys. Gateways ask this twice a second for each active key."""
     mine = "organisation_id = %s AND (key_id IS NULL OR key_id = %s)"
     pins = execute(f"SELECT pool_id, key_id FROM {Pin._meta.db_table} WHERE {mine}", organisation_id, key_id)
     return AccessScope(
@@ -33,7 +33,10 @@ def scope_in(organisation_id: int, key_id: int = 0) -> AccessScope:
 
 
 def pools_for(pools: Iterable[Pool], scope: AccessScope) -> Sequence[Pool]:
-    """The key's pins; else its organisation's pins and dedicated pools; else the pools that are for everyone."""
+    """The pools that a caller's requests may go to.
+
+    They are the key's pins, or else its organisation's pins and dedicated pools, or else the shared pools.
+    """
     allowed = [pool for pool in pools if pool.dedicated_to_id in (None, scope.organisation_id)]
     return (
         [pool for pool in allowed if pool.pk in scope.key_pins]
@@ -47,16 +50,17 @@ def may_see(model: Model, organisation_id: int) -> bool:
 
 
 def without_drafter(pools: Iterable[Pool], scope: AccessScope) -> Sequence[Pool]:
-    """Where a request goes that has switched speculation off: to each pool's twin, or else to the pool itself."""
+    """The pools for a request with speculation off: each pool's twin, or else the pool itself."""
     chosen = (twin_for(pool, scope) or pool for pool in pools)
     return list(dict.fromkeys(chosen))
 
 
 def twin_for(pool: Pool, scope: AccessScope) -> Pool | None:
-    """Traffic that has a dedicated pool never goes to a shared twin."""
+    """A pool's twin, if this caller may use it. Traffic that has a dedicated pool never goes to a shared twin."""
     twin, owners = pool.twin, (pool.dedicated_to_id, scope.organisation_id)
     return twin if twin and twin.dedicated_to_id in owners and twin.may_stand_for(pool) else None
 
 
 def allows(model_ids: Collection[int], model_id: int) -> bool:
+    """Whether a key that is limited to `model_ids` may use a model. An empty list is no limit."""
     return not model_ids or model_id in model_ids

@@ -15,13 +15,13 @@ from draftline_billing.database import exclusive_transaction, select_rows
 
 
 def model_ids() -> dict[str, int]:
-    """By each alias's name, the model at which it ends."""
+    """The id of the model that each alias resolves to, by the alias's name."""
     aliases = {alias.pk: alias for alias in select_rows(Alias, "TRUE")}
     return {alias.name: model_id for alias in aliases.values() if (model_id := _path(alias, aliases)[-1].model_id)}
 
 
 def attach(models: Iterable[Model]) -> None:
-    """For showing them."""
+    """Set each model's `alias_names`."""
     named = sorted(model_ids().items())
     for model in models:
         model.alias_names = [name for name, model_id in named if model_id == model.pk]
@@ -62,6 +62,7 @@ def find(name: str) -> Alias:
 
 
 def _path(alias: Alias, aliases: dict[int, Alias], until: Alias | None = None) -> list[Alias]:
+    """The chain of aliases from this one to its model, or to `until`."""
     path = [alias]
     while path[-1] is not until and path[-1].via_id:
         path.append(aliases[path[-1].via_id])

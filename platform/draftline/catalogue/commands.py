@@ -9,10 +9,10 @@ from django.db import transaction
 
 from draftline.accounts import organisations
 from draftline.accounts.commands import Org
-from draftline.catalogue import aliases, declaring, listing, offers, pins, price_changes
+from draftline.catalogue import aliases, declarations, listing, offers, pins, price_changes
 from draftline.catalogue.aliases import SET_ALIAS
 from draftline.catalogue.models import Pin
-from draftline.catalogue.offers import CHANGE_MODEL, NEEDED_OF_A_MODEL, PRICES
+from draftline.catalogue.offers import CHANGE_MODEL, PRICES, REQUIRED_FIELDS
 from draftline.catalogue.pins import ADD_PIN
 from draftline.catalogue.price_changes import SCHEDULE_PRICES
 from draftline.catalogue.staff_api import OfferOut, PinOut, PriceChangeOut
@@ -26,7 +26,6 @@ from draftline_billing.money import format_usd
 
 app = typer.Typer()
 
-
 _TERMS = CHANGE_MODEL.only(*(each.name for each in PRICES), "context_length", "private_to")
 PoolName = Annotated[str, typer.Option("--pool", metavar="POOL")]
 KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only this key of the organisation's.")]
@@ -35,8 +34,7 @@ KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only thi
 @command(app, _TERMS)
 def add_model(given: Given, name: str, pool: NewOrOldPool) -> Result:
     """Offer a model from a pool. For a model already on offer, add the pool: what is left out stays as it is."""
-
-    missing = [each.option for each in _TERMS.only(*NEEDED_OF_A_MODEL).fields if each.name not in given]
+    missing = [each.option for each in _TERMS.only(*REQUIRED_FIELDS).fields if each.name not in given]
     if missing and not offers.model_named(name):
         raise DraftlineError(f"There is no model {name[:100]!r} yet, and a new one needs {', '.join(missing)}.")
     audience = {"private_to": given.pop("private_to")} if "private_to" in given else {}
@@ -61,7 +59,6 @@ def add_model(given: Given, name: str, pool: NewOrOldPool) -> Result:
 @command(app)
 def list_models() -> Result:
     """Show each model's pools, and its prices for a million tokens."""
-
     models = listing.with_aliases_and_prices(listing.every_model())
     rows = [
         {
@@ -73,7 +70,7 @@ def list_models() -> Result:
             "context": f"{model.context_length:,}",
             "switched": "on" if model.enabled else "off",
             "aliases": ", ".join(model.alias_names),
-            "life": listing.life_in_words(model),
+            "life": listing.availability(model),
         }
         for model in models
     ]
@@ -86,7 +83,6 @@ def remove_model(
     name: str, pool: Annotated[str | None, typer.Option(help="Only take this pool off the model.")] = None
 ) -> Result:
     """Stop offering a model from one pool, or at all."""
-
     model = offers.find_model(name)
     if pool is None:
         offers.remove_model(model, None)
@@ -102,19 +98,17 @@ def set_model(
     given: Given, name: str, keep: Annotated[bool, typer.Option("--keep", help="Call off its retirement.")] = False
 ) -> Result:
     """Change a model's terms, make it private or public, or retire it. What is left out stays as it is."""
-
     kept = {"retires_at": None, "successor": None} if keep else {}
     if kept.keys() & given.keys():
         raise DraftlineError("Give --retire-at and --successor, or --keep, but not both.")
     CHANGE_MODEL.run(None, model := offers.find_model(name), **given, **kept)
     [model] = listing.with_aliases_and_prices(listing.every_model().filter(pk=model.pk))
-    return Result(OfferOut(model).data, f"{model}: {listing.life_in_words(model)}.")
+    return Result(OfferOut(model).data, f"{model}: {listing.availability(model)}.")
 
 
 @command(app, SCHEDULE_PRICES)
 def schedule_price(given: Given, name: str) -> Result:
     """Change a model's prices from a moment to come. One that is left out stays. A rise is mailed to its users."""
-
     change = SCHEDULE_PRICES.run(None, offers.find_model(name), **given)
     text = f"Scheduled the change {change.pk}, for {change.starts_at:%Y-%m-%d %H:%M} UTC."
     return Result(PriceChangeOut(change).data, text)
@@ -123,7 +117,6 @@ def schedule_price(given: Given, name: str) -> Result:
 @command(app)
 def list_prices(name: str) -> Result:
     """Show a model's prices, past and scheduled."""
-
     changes = list(offers.find_model(name).price_changes.order_by("starts_at"))
     rows = [
         {
@@ -143,7 +136,6 @@ def cancel_price(
     name: str, change_id: Annotated[int, typer.Argument(metavar="ID", help="As list-prices shows it.")]
 ) -> Result:
     """Cancel a scheduled change of prices."""
-
     price_changes.cancel(price_changes.find(offers.find_model(name), change_id), None)
     return Result({"cancelled": change_id}, f"Cancelled the change {change_id}.")
 
@@ -158,7 +150,6 @@ def set_alias(name: str, target: str) -> Result:
 @command(app)
 def remove_alias(name: str) -> Result:
     """Remove an alias. Requests that name it get 404."""
-
     aliases.remove(aliases.find(name), None)
     return Result({"removed": name}, f"Removed the alias {name}.")
 
@@ -166,7 +157,6 @@ def remove_alias(name: str) -> Result:
 @command(app)
 def remove_pool(name: Name) -> Result:
     """Remove a pool that has no workers, and its pins. Its receipts and its costs stay."""
-
     pool = lookups.find_pool(name)
     pinned = sorted(set(pool.pins.values_list("organisation__slug", flat=True)))
     offers.remove_pool(pool, None)
@@ -177,7 +167,6 @@ def remove_pool(name: Name) -> Result:
 @command(app, ADD_PIN)
 def pin(given: Given, org: Org) -> Result:
     """For the models that a pool serves, send an organisation's requests only to its pinned pools."""
-
     made, is_new = ADD_PIN.run(None, organisations.find(org), **given)
     text = f"{_who(made)} is {'now' if is_new else 'already'} pinned to {made.pool}."
     return Result({**PinOut(made).data, "created": is_new}, text)
@@ -186,7 +175,6 @@ def pin(given: Given, org: Org) -> Result:
 @command(app)
 def unpin(org: Org, pool: PoolName, key: KeyId = None) -> Result:
     """Remove a pin. An organisation's pin and its keys' pins are each their own."""
-
     organisation = organisations.find(org)
     found = pins.find(organisation, lookups.find_pool(pool), pins.find_key(organisation, key))
     removed = PinOut(found).data
@@ -200,7 +188,6 @@ def list_pins(
     pool: OnlyPool = None,
 ) -> Result:
     """Show who is pinned to which pool."""
-
     listed = list(pins.listed(organisation=org, pool=pool))
     rows = [
         {"org": each.organisation.slug, "pool": each.pool, "key": f"{each.key_id}: {each.key}" if each.key else "all"}
@@ -226,7 +213,7 @@ def declare(
     names = [subject.removeprefix("pool ") for subject in now if subject.startswith("pool ")]
     tokens = {name: os.environ.get(f"DRAFTLINE_JOIN_TOKEN_{name.upper().replace('-', '_')}", "") for name in names}
 
-    applied, removed = declaring.apply(now, earlier, tokens)
+    applied, removed = declarations.apply(now, earlier, tokens)
     lines = [f"The {subject}: set {', '.join(changes)}." for subject, changes in applied.items()]
     lines += [f"Staff removed the model {name}, so its values are not applied." for name in removed]
     return Result({"applied": applied}, "\n".join(lines) or "Nothing has changed in the values.")

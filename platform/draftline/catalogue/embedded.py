@@ -1,4 +1,4 @@
-"""The worker that `draftline up` runs or fronts. Its address can change; what staff changed stays."""
+"""Registers the worker of `draftline up` at each start, and offers its model. Staff's changes are kept."""
 
 import secrets
 from collections.abc import Mapping
@@ -13,19 +13,19 @@ from draftline.catalogue import offers
 from draftline.catalogue.models import EmbeddedPool, Model
 from draftline.core.errors import DraftlineError
 from draftline.fleet import probe
-from draftline.fleet.drafters import turns
+from draftline.fleet.drafters import swaps
 from draftline.fleet.drafters.models import DrafterVersion
 from draftline.fleet.models import Pool, Worker
-from draftline.fleet.pools import compatibility, learning, pools
+from draftline.fleet.pools import compatibility, pools
 from draftline.fleet.probe import ProbeFailed
-from draftline.fleet.workers import inspection, worker_settings
+from draftline.fleet.workers import controls, inspection
 from draftline.fleet.workers.inspection import Inspection
 from draftline_billing.database import database_now
 from draftline_billing.money import parse_usd
 
 FIRST_INPUT_PRICE_NANOS = parse_usd("0.10")
 FIRST_OUTPUT_PRICE_NANOS = parse_usd("0.40")
-_FACTS = ("quantization", "drafter")  # of the worker. Its other traits give way to what staff set
+_ALWAYS_REPORTED = ("quantization", "drafter")  # of the worker. Its other traits give way to what staff set
 
 
 def check_name(name: str) -> None:
@@ -43,37 +43,43 @@ def check_address(url: str) -> None:
 def register(
     url: str,
     name: str,
-    described: Mapping[str, Any],
+    model_entry: Mapping[str, Any],
     max_concurrency: int,
     context_length: int | None = None,
     *,
     takes_drafters: bool = False,
     version: DrafterVersion | None = None,
 ) -> Model | None:
-    """Record the worker, and offer its model. Returns that, or None if staff have left its pool without one.
+    """Record the worker and offer its model. Returns the model, or None if staff have left its pool without one.
 
-    `described` is the worker's entry at /v1/models, with what else is known of it.
+    `model_entry` is the worker's entry at /v1/models, with whatever else is known of it.
     """
     check_address(url)
-    seen = Inspection(probe.Listing({described["id"]: dict(described)}))
+    inspected = Inspection(probe.ModelListing({model_entry["id"]: dict(model_entry)}))
     if not takes_drafters:  # a server that `up` only fronts
-        asked = inspection.run(url, settings.WORKER_API_KEY, described["id"], described["max_model_len"])
-        if asked.failure and (asked.failure.refuses_key or asked.listing):
-            raise DraftlineError(str(asked.failure))
-        seen = replace(asked, listing=seen.listing)
+        probed = probe.call(
+            settings.WORKER_API_KEY, inspection.inspect, url, model_entry["id"], model_entry["max_model_len"]
+        )
+        if probed.failure and (probed.failure.refuses_key or probed.listing):
+            raise DraftlineError(str(probed.failure))
+        inspected = replace(probed, listing=inspected.listing)
     with transaction.atomic():
         withdraw()
-        pool, traits = pools.named(pool_name(name)), learning.traits_in(described)
-        if cause := compatibility.shared_cache(pool, seen.leaks_prompts):
+        pool, traits = pools.named(pool_name(name)), pools.reported_traits(model_entry)
+        if cause := compatibility.shared_cache(pool, inspected.leaks_prompts):
             raise DraftlineError(f"{url} cannot serve. {cause}")
         if version:  # a pool's `drafter` is its workers' own
             traits.pop("drafter", None)
         # A pool that an earlier release started has no such record, but has a served model.
         _, is_new = EmbeddedPool.objects.get_or_create(name=pool.name)
-        is_first_start, knows_staffs = is_new and not pool.served_model, pool.learnt_traits is not None
-        regardless = {name: told for name, told in traits.items() if name in _FACTS or not knows_staffs}
-        pools.learn(pool, None, traits, but=["drafter"] if version else [], served_model=described["id"], **regardless)
-        model = _offer(name, pool, described["max_model_len"], context_length, is_first_start)
+        is_first_start, tracks_staff_edits = is_new and not pool.served_model, pool.learnt_traits is not None
+        overrides = {
+            name: value for name, value in traits.items() if name in _ALWAYS_REPORTED or not tracks_staff_edits
+        }
+        pools.learn_traits(
+            pool, None, traits, but=["drafter"] if version else [], served_model=model_entry["id"], **overrides
+        )
+        model = _offer(name, pool, model_entry["max_model_len"], context_length, is_first_start)
         worker = Worker(
             pool=pool,
             url=url,
@@ -85,13 +91,13 @@ def register(
             last_seen_at=database_now() if takes_drafters else None,
             drafter_version_id=version.pk if version else None,
         )
-        worker_settings.restore(worker)
+        controls.restore_settings(worker)
         worker.save()
         try:
-            turns.admit(worker, pool, learning.drafter_in(described))
+            swaps.admit(worker, pool, pools.reported_drafter(model_entry))
         except ProbeFailed:
             raise DraftlineError(f"{version} was withdrawn while it loaded. Start `draftline up` again.") from None
-        Worker.objects.filter(pk=worker.pk).update(**seen.worker_fields(described["id"]))
+        Worker.objects.filter(pk=worker.pk).update(**inspected.worker_fields(model_entry["id"]))
     return model
 
 
@@ -126,4 +132,5 @@ def pool_name(model_name: str) -> str:
 
 
 def withdraw() -> None:
+    """Delete the record of the last start's worker."""
     Worker.objects.filter(embedded=True).delete()

@@ -1,6 +1,5 @@
 """The models on offer, as one caller sees them."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,47 +8,44 @@ from django.db.models import Prefetch, QuerySet
 
 from draftline.catalogue import access, aliases, offers, price_history
 from draftline.catalogue.models import Model
+from draftline.catalogue.snapshot import load_fleet
 from draftline.core.text import utc_time
-from draftline.fleet import lookups, traits
+from draftline.fleet import traits
 from draftline.fleet.drafters import progress
 from draftline.fleet.models import Pool
 from draftline.fleet.traits import ModelTraits
 
-A_VISITOR = access.AccessScope(organisation_id=0)
-_POOLS = Prefetch("pools", Pool.objects.select_related("twin"))
+VISITOR = access.AccessScope(organisation_id=0)
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class ListedModel:
+    """A model with the pools and traits that it has for one caller."""
+
     model: Model
     pools: tuple[Pool, ...]  # those that the caller reaches
     traits: ModelTraits
 
 
-def for_caller(scope: access.AccessScope) -> list[Listed]:
-    """One that is private to others, or whose pools are all for others, is left out."""
-    drafters_of, listed = cache(progress.drafters_in_force), []
-    every = list(offers.on_offer().prefetch_related(_POOLS, "private_to"))
-    worker_traits = defaultdict(list)
-    for pool_id, *fields in lookups.live_workers(lookups.SERVING).values_list("pool", *traits.WorkerTraits._fields):
-        worker_traits[pool_id].append(traits.WorkerTraits(*fields))
-    for model in every:
-        for pool in model.pools.all():
-            for each in filter(None, [pool, pool.twin]):
-                each.worker_traits = worker_traits[each.pk]
-        pools = tuple(access.pools_for(model.pools.all(), scope))
-        if access.may_see(model, scope.organisation_id) and (pools or not model.pools.all()):
+def for_caller(scope: access.AccessScope) -> list[ListedModel]:
+    """The models that a caller can use. One that is private to others, or has only others' pools, is left out."""
+    fleet, drafters_of, listed = load_fleet(), cache(progress.drafters_in_force), []
+    for name in offers.on_offer().values_list("name", flat=True):
+        model, reached = fleet.reach(name, scope)
+        if model:
+            pools = tuple(reached)
             its_traits = traits.of(pools, access.without_drafter(pools, scope))
-            listed.append(Listed(model, pools, replace(its_traits, drafter=drafters_of(pools))))
-    seen = {each.model.pk: each.model for each in listed}
-    for model in seen.values():
-        model.successor = seen.get(model.successor_id or 0)  # one that the caller may not see is not named
-    aliases.attach(seen.values())
-    price_history.bring_up_to_date(seen.values())
+            listed.append(ListedModel(model, pools, replace(its_traits, drafter=drafters_of(pools))))
+    visible = {each.model.pk: each.model for each in listed}
+    for model in visible.values():
+        model.successor = visible.get(model.successor_id or 0)  # one that the caller may not see is not named
+    aliases.attach(visible.values())
+    price_history.bring_up_to_date(visible.values())
     return listed
 
 
 def every_model() -> QuerySet[Model]:
+    """Every model, for staff."""
     by_name = Prefetch("pools", Pool.objects.order_by("name"))
     return Model.objects.select_related("successor").prefetch_related(by_name, "private_to").order_by("name")
 
@@ -60,7 +56,8 @@ def with_aliases_and_prices(listed: Iterable[Model]) -> list[Model]:
     return shown
 
 
-def life_in_words(model: Model) -> str:
+def availability(model: Model) -> str:
+    """Who can use a model and when it retires, as a phrase for staff."""
     audience = ", ".join(sorted(map(str, model.private_to.all()))) or "nobody"
     words = "not published" if not model.enabled else f"private to {audience}" if model.is_private else "public"
     if model.retires_at:

@@ -17,7 +17,7 @@ PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_n
 
 
 class Priced(models.Model):
-    """Prices are nano-dollars for a million tokens."""
+    """The three prices of a model or a price change, in nano-dollars for a million tokens."""
 
     input_price_nanos = models.PositiveBigIntegerField()
     cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
@@ -78,6 +78,8 @@ class Model(Priced):
 
 
 class PriceChange(Priced):
+    """A model's prices from one moment on, past or scheduled."""
+
     model = models.ForeignKey(Model, models.CASCADE, related_name="price_changes")
     starts_at = models.DateTimeField()
     is_applied = models.BooleanField(default=False)  # the model's row has had it
@@ -104,7 +106,7 @@ class EmbeddedPool(models.Model):
 
 
 class Alias(models.Model):
-    """It has a model, or else another alias."""
+    """Another name for a model, or for another alias."""
 
     name = models.CharField(max_length=100, validators=[validate_name])
     model = models.ForeignKey(Model, models.CASCADE, null=True, blank=True, related_name="+")
@@ -124,7 +126,7 @@ class Alias(models.Model):
 
 
 class Pin(models.Model):
-    """For the models that its pool serves, an organisation's requests, or one key's, go only to its pinned pools."""
+    """Sends an organisation's requests, or one key's, only to its pinned pools, for the models that those serve."""
 
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="pins")
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="pins")
@@ -144,7 +146,7 @@ class Pin(models.Model):
 
 
 class Declaration(models.Model):
-    """What a deployment's values last said of a pool or a model. It outlives what staff remove."""
+    """What the Helm chart last declared for a pool or a model. It is kept if staff remove that."""
 
     subject = models.CharField(max_length=110, unique=True)  # as in "pool qwen"
     model = models.ForeignKey(Model, models.SET_NULL, null=True, blank=True, related_name="+")  # it can be renamed

@@ -1,4 +1,4 @@
-"""Putting models on offer, and workers behind them."""
+"""Adding, changing and removing the models on offer, and staff's actions for that."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime
@@ -22,11 +22,11 @@ from draftline.fleet.pools import compatibility
 from draftline.fleet.pools.pools import PoolField, named
 from draftline_billing.database import exclusive_transaction
 
-NAMES = "names of models"  # the lock under which a model or an alias takes one
+NAMES = "names of models"  # the lock that is held while a model or an alias takes a name
 _LAST_YEAR = 2200
 _PRICE = "USD for a million tokens."
 _CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
-NEEDED_OF_A_MODEL = ("input_price_nanos", "output_price_nanos", "context_length")
+REQUIRED_FIELDS = ("input_price_nanos", "output_price_nanos", "context_length")
 
 
 def on_offer() -> QuerySet[Model]:
@@ -86,16 +86,16 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
             _keep_served_name(model)
         changes = apply(model, terms)
         if "retires_at" in changes and model.retires_at:
-            check_is_to_come(model.retires_at, "retires_at")
+            check_is_future(model.retires_at, "retires_at")
         _check_name_and_successor(model)
         model.chosen_context_length = terms.get("context_length", model.chosen_context_length)
         model.save()
-        price_history.note(model)
+        price_history.record(model)
     return changes
 
 
 def _keep_served_name(model: Model) -> None:
-    """A pool that names no model asks its workers for each by its name on offer, so a rename must keep that."""
+    """Before a rename, record the old name as the served model of each pool that asks its workers for it."""
     listed = Worker.objects.filter(pool__offered_models=model).values_list("adapters", flat=True)
     if any(adapter.lower() == model.name.lower() for adapters in listed for adapter in adapters or ()):
         raise conflict("Its workers know its adapter by this name. Give it an alias instead.", param="name")
@@ -120,7 +120,7 @@ def _check_name_and_successor(model: Model) -> None:
         raise DraftlineError(f"{model} cannot succeed itself, directly or through others.", param="successor")
 
 
-def check_is_to_come(moment: datetime, param: str) -> None:
+def check_is_future(moment: datetime, param: str) -> None:
     if moment <= timezone.now() or moment.year > _LAST_YEAR:
         raise DraftlineError(f"Choose a moment that is still to come, and before the year {_LAST_YEAR}.", param=param)
 
@@ -156,7 +156,7 @@ def find_model(name: str, param: str | None = None) -> Model:
 
 @transaction.atomic
 def remove_pool(pool: Pool, actor: Actor) -> None:
-    """Its pins go with it, and its models lose it. Its receipts and its costs stay."""
+    """Remove a pool with its pins, and take it off its models. Its receipts and its costs stay."""
     rows.lock(pool, no_key=False)
     if count := pool.workers.count():
         raise conflict(
@@ -206,5 +206,5 @@ _MODEL = (
 )
 CHANGE_MODEL = Action("OfferChanges", "fleet.change_model", save_model, _MODEL)
 ADD_MODEL = Action(
-    "NewOffer", "fleet.add_model", CHANGE_MODEL.rule, requiring(_MODEL, "name", "pools", *NEEDED_OF_A_MODEL)
+    "NewOffer", "fleet.add_model", CHANGE_MODEL.rule, requiring(_MODEL, "name", "pools", *REQUIRED_FIELDS)
 )

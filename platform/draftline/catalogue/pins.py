@@ -17,7 +17,7 @@ from draftline.fleet.pools.pools import POOL_BY_NAME
 
 @transaction.atomic
 def add(organisation: Organisation, pool: Pool, actor: Actor, *, key: ApiKey | None = None) -> tuple[Pin, bool]:
-    """The pin, and whether it is new."""
+    """Pin an organisation or a key to a pool. Returns the pin, and whether it is new."""
     rows.lock(pool, no_key=False)  # or it could be dedicated to another between the check and the pin
     _check(organisation, pool, key)
     pin, is_new = Pin.objects.get_or_create(organisation=organisation, pool=pool, key=key)

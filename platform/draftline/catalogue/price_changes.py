@@ -17,11 +17,11 @@ from draftline.core.staff_actions import Action, Field, Kind
 
 @transaction.atomic
 def schedule(model: Model, actor: Actor, *, starts_at: datetime, **prices: int | None) -> PriceChange:
-    """A price that is left out stays as it will be by then."""
+    """Schedule a change of prices. One that is left out keeps the value that it will have by then."""
     rows.lock(model, no_key=False)
-    offers.check_is_to_come(starts_at, "starts_at")
+    offers.check_is_future(starts_at, "starts_at")
     price_history.apply_due(model)
-    price_history.note(model)
+    price_history.record(model)
     if model.price_changes.filter(starts_at=starts_at).exists():
         message = f"{model} already has a change at that moment. Cancel it first."
         raise conflict(message, param="starts_at", code="already_exists")

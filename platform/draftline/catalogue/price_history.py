@@ -1,6 +1,7 @@
-"""A model's row has its prices in force, and each change has a row of its own.
+"""The prices in force, and their history.
 
-A scheduled change is in force from its moment, whether or not a job has yet copied it to the model's row.
+A model's row holds its current prices, and each change has a row of its own. A scheduled change is in force from its
+start, whether or not a job has yet copied it to the model's row.
 """
 
 from collections import defaultdict
@@ -17,7 +18,7 @@ from draftline_billing.prices import Price
 
 
 def unapplied() -> dict[int, list[PriceChange]]:
-    """By model, the earliest first."""
+    """The changes that are not yet on their models' rows: by model, the earliest first."""
     changes = defaultdict(list)
     for change in select_rows(PriceChange, "NOT is_applied ORDER BY starts_at"):
         changes[change.model_id].append(change)
@@ -29,7 +30,7 @@ def in_force(model: Model, changes: Sequence[PriceChange], now: datetime) -> Pri
 
 
 def bring_up_to_date(models: Iterable[Model]) -> None:
-    """For showing them. Each gets its prices of now, and in `coming_prices` its changes to come."""
+    """Set each model's current prices and its `coming_prices`, in memory only."""
     changes, now = unapplied(), timezone.now()
     for model in models:
         model.coming_prices = [change for change in changes[model.pk] if change.starts_at > now]
@@ -46,7 +47,7 @@ def apply_all_due() -> None:
 
 
 def apply_due(model: Model) -> None:
-    """The caller holds the model's lock."""
+    """Copy the latest change that has started to the model's row. The caller holds the model's lock."""
     due = model.price_changes.filter(is_applied=False, starts_at__lte=timezone.now())
     if last := due.order_by("starts_at").last():
         vars(model).update(terms_of(last))
@@ -54,7 +55,7 @@ def apply_due(model: Model) -> None:
         due.filter(starts_at__lte=last.starts_at).update(is_applied=True)
 
 
-def note(model: Model) -> None:
+def record(model: Model) -> None:
     """Add its prices to its history, if they have just been changed."""
     last = model.price_changes.filter(is_applied=True).order_by("starts_at").last()
     if last is None or terms_of(last) != terms_of(model):
@@ -64,12 +65,13 @@ def note(model: Model) -> None:
 
 
 def refuse_if_any_after(model: Model, moment: datetime) -> None:
-    """A change has all three prices, as they were announced. So it would undo whatever was done before it."""
+    """Refuse if a change is scheduled after `moment`. It holds all three prices, so it would undo an earlier one."""
     if later := model.price_changes.filter(starts_at__gt=moment, is_applied=False).order_by("starts_at").last():
         raise conflict(f"{later} would undo this. Cancel it (its id is {later.pk}), and schedule it again afterwards.")
 
 
 def before(change: PriceChange) -> PriceChange | None:
+    """The change that precedes this one."""
     return change.model.price_changes.filter(starts_at__lt=change.starts_at).order_by("starts_at").last()
 
 

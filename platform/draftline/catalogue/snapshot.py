@@ -21,7 +21,7 @@ from draftline_billing.prices import Price
 
 
 class ListedWorker(NamedTuple):
-    """A worker that is meant to get requests."""
+    """A worker that gateways may send requests to."""
 
     url: str
     max_concurrency: int  # its slots now, which may be fewer than it states
@@ -46,10 +46,11 @@ class Offer:
     adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
 
     def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
-        seen, drafter = worker.traits, worker.traits.drafter
+        """What the worker client needs to send this model's request to one worker."""
+        reported, drafter = worker.traits, worker.traits.drafter
         if drafter is None:
-            drafter = "" if seen.drafts is False else pool.drafter or (UNNAMED_DRAFTER if seen.drafts else "")
-        honours = pool.supported_parameters if seen.honours is None else seen.honours
+            drafter = "" if reported.drafts is False else pool.drafter or (UNNAMED_DRAFTER if reported.drafts else "")
+        honours = pool.supported_parameters if reported.honours is None else reported.honours
         return Upstream(
             worker.url,
             pool.name,
@@ -57,11 +58,11 @@ class Offer:
             self.context_length,
             pool.silence_seconds,
             drafter,
-            worker_keys.opened(worker.sealed_key),
+            worker_keys.unsealed(worker.sealed_key),
             pool.keeps_caches_apart or not (pool.share_cache or worker.is_cache_tested),
-            traits.may_draft(pool, seen),
+            traits.may_draft(pool, reported),
             "speculation" in honours,
-            bool(seen.honours),
+            bool(reported.honours),
         )
 
 
@@ -80,25 +81,27 @@ class FleetSnapshot:
     def offer(
         self, name: str, scope: access.AccessScope, is_plain: bool = False, allowed: Collection[int] = ()
     ) -> Offer:
-        model, pools = self._reach(self.aliases.get(name.lower(), name), scope)
+        """The offer for a model's name or alias. Raises a 404 if this caller cannot use it."""
+        model, pools = self.reach(self.aliases.get(name.lower(), name), scope)
         if model is None:
             raise model_not_found(name)
         if model.has_retired:
             raise self._retired(model, scope, allowed)
         changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, scope)
         price = price_history.in_force(model, changes, timezone.now()) if changes else None
-        alike = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
-        if alike not in self._offers:
+        cache_key = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
+        if cache_key not in self._offers:
             its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
             price = price or model.price
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
-            self._offers[alike] = Offer(
+            self._offers[cache_key] = Offer(
                 model.pk, model.name, price, model.context_length, its_traits, reached, is_plain, adapter
             )
-        return self._offers[alike]
+        return self._offers[cache_key]
 
-    def _reach(self, name: str, scope: access.AccessScope) -> tuple[Model | None, Sequence[Pool]]:
+    def reach(self, name: str, scope: access.AccessScope) -> tuple[Model | None, Sequence[Pool]]:
+        """A model and the pools of it that a caller reaches. The model is None if it is hidden from the caller."""
         model, all_pools = self.models.get(name.lower(), (None, ()))
         pools = access.pools_for(all_pools, scope)
         is_hidden = model and model.is_private and (model.pk, scope.organisation_id) not in self.audiences
@@ -107,7 +110,7 @@ class FleetSnapshot:
     def _retired(self, model: Model, scope: access.AccessScope, allowed: Collection[int]) -> DraftlineError:
         names, successor = {each.pk: each.name for each, _ in self.models.values()}, cast(Model | None, model)
         while successor and successor.has_retired:
-            successor, _ = self._reach(names.get(successor.successor_id or 0, ""), scope)
+            successor, _ = self.reach(names.get(successor.successor_id or 0, ""), scope)
         remedy = f"Use its successor, {successor}." if successor else "GET /v1/models lists the models on offer."
         if successor and not access.allows(allowed, successor.pk):
             remedy = f"This key is limited to other models: allow it the successor, {successor}, on the Keys page."
@@ -126,8 +129,8 @@ def load_fleet() -> FleetSnapshot:
     worker_traits: dict[int, list[WorkerTraits]] = defaultdict(list)
     # In one query, or a worker that is just back could be missed as both.
     rows = lookups.live_workers(lookups.SERVING).order_by("pk").values_list(*columns)
-    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, tested, *seen in rows:
-        worker_traits[pool_id].append(its_traits := WorkerTraits(*seen))
+    for pool_id, state, url, stated, limit, has_joined, silent, is_embedded, former_key, tested, *reported in rows:
+        worker_traits[pool_id].append(its_traits := WorkerTraits(*reported))
         if state == Worker.State.RESTARTING:
             if not silent:
                 restarting.setdefault(pool_id, []).append(url)

@@ -10,9 +10,7 @@ from rest_framework.response import Response
 
 from draftline.accounts.api import OrganisationFilter
 from draftline.accounts.organisations import ORGANISATION
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.catalogue import aliases, listing, offers, pins, price_changes
 from draftline.catalogue.aliases import SET_ALIAS
 from draftline.catalogue.models import Alias, Model, Pin, PriceChange

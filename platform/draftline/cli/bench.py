@@ -6,8 +6,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from rich.console import Console
-from rich.progress import track
 
 from draftline.cli.worker import Device, Drafter, Drafts, PrecisionOption, Target
 from draftline.core.commands import DataDir, Json
@@ -35,6 +33,9 @@ def engine(
     from draftline_inference.prompts.files import read_prompts
 
     chosen = read_prompts(prompts)[:limit]
+
+    from rich.console import Console
+    from rich.progress import track
 
     from draftline_inference.engine.model import load_model
     from draftline_inference.measuring.bench import compare

@@ -1,4 +1,4 @@
-"""The processes that a command runs, and the promise that none of them outlives it."""
+"""Child processes: starting, restarting and stopping them. None outlives its parent."""
 
 import os
 import signal
@@ -76,7 +76,10 @@ def is_child() -> bool:
 
 
 def stop_when_parent_does() -> None:
-    """A child's standard input is a pipe from its parent, which closes even if the parent is killed outright."""
+    """In a child, stop once the parent has gone.
+
+    Standard input is a pipe from it, which closes even if it is killed.
+    """
 
     def watch() -> None:
         os.read(0, 1)

@@ -1,10 +1,13 @@
 """`draftline jobs`: Celery's worker and its schedule, in one process."""
 
+import threading
+import warnings
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from draftline.core import startup
 from draftline.core.commands import DataDir
 
 THREADS = 4  # so that a long sweep holds up no top-up
@@ -26,13 +29,8 @@ def jobs(
     data_dir: DataDir = None,
 ) -> None:
     """Run the background jobs: roll-ups, expiry, retention, mail and top-ups. Or tune drafters."""
-    import threading
-    import warnings
-
     from celery.beat import Scheduler, Service
     from celery.exceptions import SecurityWarning
-
-    from draftline.core import startup
 
     startup.open_database()
     from draftline.server.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build

@@ -1,4 +1,4 @@
-"""Names every command, and turns a mistake into one line."""
+"""The entry point: it lists every command, and prints an error as one line."""
 
 import os
 import sys
@@ -7,9 +7,9 @@ from typing import NoReturn
 import typer
 from django.db import DatabaseError
 
-from draftline.cli import admin, bench, children, conflicts, drafter, jobs, migrate, serve, up, verify, worker
+from draftline.cli import admin, bench, children, drafter, jobs, options, serve, up, verify, worker
 from draftline.core.errors import DraftlineError
-from draftline.ops.commands import audit, doctor
+from draftline.ops.commands import audit, doctor, migrate
 from draftline.ops.pool_check import commands as pool_check
 from draftline_billing.errors import BillingError
 from draftline_inference.core.errors import InferenceError
@@ -20,13 +20,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (up.up, migrate.migrate, serve.serve, jobs.jobs, worker.worker, doctor, audit, verify.verify):
+for command in (up.up, migrate, serve.serve, jobs.jobs, worker.worker, doctor, audit, verify.verify):
     app.command()(command)
 app.add_typer(admin.app, name="admin")
 app.add_typer(pool_check.app, name="pool")
 app.add_typer(bench.app, name="bench")
 app.add_typer(drafter.app, name="drafter")
-conflicts.refuse_repeats(app)
+options.refuse_repeats(app)
 
 
 def main() -> None:

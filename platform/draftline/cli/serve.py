@@ -1,5 +1,6 @@
 """`draftline serve`: the gateway and the site, in one process or several."""
 
+import errno
 import gc
 import math
 import resource
@@ -13,12 +14,15 @@ from types import FrameType
 from typing import Annotated
 
 import typer
+from django.conf import settings
+from django.db import connection
 from filelock import FileLock, Timeout
 
-from draftline.cli import children, ports
+from draftline.cli import children
 from draftline.cli.options import Host, Port
-from draftline.core import data_dir, environment
+from draftline.core import data_dir, environment, logs, startup
 from draftline.core.commands import DataDir
+from draftline.core.data_dir import remember_address
 from draftline.core.errors import DraftlineError
 from draftline_inference.hosting.address import local_url
 
@@ -47,15 +51,10 @@ def serve(
     data_dir: DataDir = None,
 ) -> None:
     """Serve the API and the site."""
-    from django.db import connection
-
-    from draftline.core import startup
-    from draftline.core.data_dir import remember_address
-
     if processes > 1 and not (environment.text("DATABASE_URL") and environment.text("REDIS_URL")):
         raise DraftlineError("Several processes share their books and limits. Set DATABASE_URL and REDIS_URL.")
     with ExitStack() as stack:
-        listener = ports.listen(host, port) if listener_fd is None else socket.socket(fileno=listener_fd)
+        listener = listen(host, port) if listener_fd is None else socket.socket(fileno=listener_fd)
         stack.enter_context(listener)
         startup.open_database()
         stack.enter_context(claim_data_folder())
@@ -72,9 +71,7 @@ def serve(
 
 def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> None:
     import uvicorn
-    from django.conf import settings
 
-    from draftline.core import logs
     from draftline.server.asgi import Application
     from draftline.server.http_protocol import Http1Protocol
 
@@ -172,3 +169,23 @@ def claim_data_folder() -> Iterator[None]:
         ) from None
     with lock:
         yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Claim an address, or say why not. Port 0 takes any that is free."""
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except (OSError, TypeError, UnicodeError) as error:
+        if getattr(error, "errno", None) == errno.EADDRINUSE:
+            raise DraftlineError(
+                f"Port {port} is in use. Stop what is using it, or choose another with --port."
+            ) from None
+        cause = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
+        raise DraftlineError(f"Cannot listen on {host} port {port}: {cause}. Check --host and --port.") from None
+
+
+def free_port() -> int:
+    with listen("127.0.0.1", 0) as probe:
+        return int(probe.getsockname()[1])

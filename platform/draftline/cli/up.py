@@ -10,8 +10,9 @@ from types import FrameType
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
+from django.db import connection
 
-from draftline.cli import conflicts, ports, serve, worker
+from draftline.cli import options, serve, worker
 from draftline.cli.children import Child
 from draftline.cli.options import Host, Port
 from draftline.core import data_dir as data_folder
@@ -21,8 +22,6 @@ from draftline.core.errors import DraftlineError
 from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.vllm import plan
-from draftline_inference.vllm import preset as presets
 
 if TYPE_CHECKING:
     from draftline.cli.up_worker import FrontedServer, OwnWorker
@@ -60,9 +59,10 @@ def up(
 
     def launch(port: int) -> Launch:
         if preset is None:
-            options = worker.TorchOptions(model, drafter, device, precision)
-            return worker.torch_launch(options, name, "127.0.0.1", port, max_concurrency)
-        from draftline_inference.vllm import checks  # slow to load
+            torch_options = worker.TorchOptions(model, drafter, device, precision)
+            return worker.torch_launch(torch_options, name, "127.0.0.1", port, max_concurrency)
+        from draftline_inference.vllm import checks, plan  # slow to load
+        from draftline_inference.vllm import preset as presets
 
         default_name, chosen = presets.choose(preset)
         planned = plan.make(
@@ -83,11 +83,11 @@ def up(
         from draftline.fleet import lookups
 
         if worker_url is None:
-            return None if no_worker else stack.enter_context(closing(OwnWorker(launch(ports.free_port()))))
+            return None if no_worker else stack.enter_context(closing(OwnWorker(launch(serve.free_port()))))
         startup.migrate()
         # Before the server is sent the default key: a pool that already has it may have its own.
         embedded.check_address(lookups.clean_address(worker_url))
-        served_model = model if conflicts.typed(context, "model") else None
+        served_model = model if options.typed(context, "model") else None
         return FrontedServer(worker_url, served_model, name, max_concurrency, context_length)
 
     if not no_worker and worker_url is None and not os.environ.get("DRAFTLINE_WORKER_API_KEY"):
@@ -118,12 +118,12 @@ def _refuse_conflicts(context: typer.Context) -> None:
         "preset": ("model", "device", "precision"),
     }
     for one, others in conflicting.items():
-        if conflicts.typed(context, one):
-            conflicts.refuse(context, others, f"conflicts with --{one.replace('_', '-')}. Give only one of them.")
-    if not conflicts.typed(context, "worker_url"):
-        conflicts.refuse(context, ["context_length"], "is only for --worker-url. Other workers say their own.")
-    if not conflicts.typed(context, "preset"):
-        conflicts.refuse(
+        if options.typed(context, one):
+            options.refuse(context, others, f"conflicts with --{one.replace('_', '-')}. Give only one of them.")
+    if not options.typed(context, "worker_url"):
+        options.refuse(context, ["context_length"], "is only for --worker-url. Other workers say their own.")
+    if not options.typed(context, "preset"):
+        options.refuse(
             context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
         )
 
@@ -139,9 +139,8 @@ def _run(
     port: int,
     start_worker: Callable[[], "OwnWorker | FrontedServer | None"],
 ) -> None:
+    """Start the worker, the jobs and the gateway, print the welcome, and keep them running."""
     startup.set_up_django()
-    from django.db import connection
-
     from draftline.catalogue import embedded
     from draftline.cli import welcome
     from draftline.cli.up_worker import OwnWorker
@@ -165,7 +164,7 @@ def _run(
                     raise DraftlineError(f"`draftline {child.name}` was killed as it started. Is there enough memory?")
             time.sleep(POLL_SECONDS)
 
-    with ports.listen(host, port), serve.claim_data_folder():
+    with serve.listen(host, port), serve.claim_data_folder():
         server = start_worker()  # first, as it takes the longest
         own = server if isinstance(server, OwnWorker) else None
         stack.enter_context(data_folder.lending_worker_key(os.environ.get("DRAFTLINE_WORKER_API_KEY", "")))
@@ -183,7 +182,7 @@ def _run(
     # It never becomes ready if staff have withdrawn its model or drained its worker.
     if server is None or (model and model.enabled and record and record.enabled):
         wait_for(lambda: probe.get_json(f"{url}/readyz"))
-    print(welcome.text(url, model, record, server.described if server else {}, admin, promo), flush=True)
+    print(welcome.text(url, model, record, server.model_entry if server else {}, admin, promo), flush=True)
     connection.close()
 
     while True:

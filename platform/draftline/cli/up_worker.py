@@ -20,7 +20,7 @@ from draftline.catalogue.models import Model
 from draftline.core import startup
 from draftline.core.errors import DraftlineError
 from draftline.fleet import lookups, probe
-from draftline.fleet.drafters import turns, versions
+from draftline.fleet.drafters import swaps, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.heartbeats import Heartbeat
 from draftline.fleet.models import Pool, Worker
@@ -31,7 +31,7 @@ from draftline_inference.hosting.membership import RETRY_SECONDS, Membership
 from draftline_inference.hosting.messages import Assignment, WorkerStatus
 from draftline_inference.hosting.supervisor import EngineFailed, Supervisor
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 class OwnWorker(Membership):
@@ -44,7 +44,7 @@ class OwnWorker(Membership):
         super().__init__(launch)
         embedded.check_name(launch.served_model)  # now, and not after minutes of loading
         self.url, self._pool = local_url(launch.host, launch.port), embedded.pool_name(launch.served_model)
-        self.described: dict[str, Any] = {}
+        self.model_entry: dict[str, Any] = {}
         self._heartbeat: Heartbeat | None = None
         self._is_registered = False
         self.status = WorkerStatus(self._pool, self.url, "loading", True, "", 0, 0, drafter=self._first_assignment())
@@ -67,27 +67,32 @@ class OwnWorker(Membership):
             raise typer.Exit(1) if failure.is_explained else failure from None
 
     def is_up(self) -> bool:
-        """Whether the engine serves. Once it does, `described` is set."""
+        """Whether the engine serves. Once it does, `model_entry` is set."""
         launch = self._launch
         if not (self._heartbeat and self._heartbeat.state == "serving"):
             return False
-        if not (entry := probe.served_models(self.url).get(launch.served_model)):
+        if not (listed := probe.served_models(self.url).get(launch.served_model)):
             return False
         if launch.engine == "torch":
             device = (probe.get_json(f"{self.url}/health") or {}).get("device")
         else:  # only vLLM's plug-in names the device
             gpus = f"{launch.gpus} GPU{'' if launch.gpus == 1 else 's'}"
-            device = f"vLLM on {'the CPU' if entry.get('device') == 'cpu' else gpus}"
-        self.described = {**entry, **launch.traits, "device": device}
+            device = f"vLLM on {'the CPU' if listed.get('device') == 'cpu' else gpus}"
+        self.model_entry = {**listed, **launch.traits, "device": device}
         return device is not None
 
     def register(self) -> Model | None:
         assert self._heartbeat and self._heartbeat.drafter
         launch, version = self._launch, DrafterVersion.objects.filter(pk=self._heartbeat.drafter.version or 0).first()
         model = embedded.register(
-            self.url, launch.served_model, self.described, launch.max_concurrency, takes_drafters=True, version=version
+            self.url,
+            launch.served_model,
+            self.model_entry,
+            launch.max_concurrency,
+            takes_drafters=True,
+            version=version,
         )
-        self.described |= {"drafter": version.name} if version else {}
+        self.model_entry |= {"drafter": version.name} if version else {}
         self._is_registered = True
         return model
 
@@ -105,12 +110,12 @@ class OwnWorker(Membership):
     async def _send(self, heartbeat: dict[str, Any]) -> bool:
         self._heartbeat = parsed = msgspec.convert(heartbeat, Heartbeat)
 
-        def hear() -> dict[str, Any] | None:
+        def handle() -> dict[str, Any] | None:
             worker = Worker.objects.filter(url=self.url, embedded=True).first()
-            return joining.status_of(joining.hear(worker, parsed)) if worker else None
+            return joining.status_of(joining.handle_heartbeat(worker, parsed)) if worker else None
 
         try:
-            status = await asyncio.to_thread(_query, hear) if self._is_registered else None
+            status = await asyncio.to_thread(_query, handle) if self._is_registered else None
         except DraftlineError:  # staff have just removed the worker, which stays removed until the next start
             return False
         if status:
@@ -124,10 +129,10 @@ class OwnWorker(Membership):
         startup.migrate()
         pool = Pool.objects.filter(name=self._pool).first()
         rollout = versions.in_force(pool) if pool else None
-        return msgspec.convert(turns.in_json(rollout), Assignment) if rollout else None
+        return msgspec.convert(swaps.assignment_json(rollout), Assignment) if rollout else None
 
 
-def _query(work: Callable[[], Result]) -> Result | None:
+def _query(work: Callable[[], T]) -> T | None:
     """Use the database from a thread. Returns None if the database fails."""
     try:
         return work()
@@ -159,11 +164,11 @@ class FrontedServer:
             raise DraftlineError(f"{url} takes only {own_length} tokens. Lower --context-length, or leave it out.")
         self.name = name or _name_for(model)
         embedded.check_name(self.name)
-        self.described = {**served[model], "max_model_len": own_length, "device": f"the server at {url}"}
+        self.model_entry = {**served[model], "max_model_len": own_length, "device": f"the server at {url}"}
         self._max_concurrency, self._context_length = max_concurrency or 0, context_length
 
     def register(self) -> Model | None:
-        return embedded.register(self.url, self.name, self.described, self._max_concurrency, self._context_length)
+        return embedded.register(self.url, self.name, self.model_entry, self._max_concurrency, self._context_length)
 
 
 def _name_for(served_model: str) -> str:

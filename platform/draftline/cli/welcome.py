@@ -16,10 +16,11 @@ def text(
     url: str,
     model: Model | None,
     worker: Worker | None,
-    described: dict[str, Any],
+    model_entry: dict[str, Any],
     admin: User | None,
     promo: PromoCode | None,
 ) -> str:
+    """The table of the site's address, model, admin and promo code."""
     url = settings.PUBLIC_URL or url
     lines = {"Address": url}
     if model is None and worker:
@@ -31,10 +32,10 @@ def text(
         lines["Model"] = "none here; add one with `draftline admin add-model` and `add-worker`"
     else:
         drafter = ""  # another's server may have one, and not say
-        if "drafter" in described:
-            drafter = f", with the drafter {described['drafter']}" if described["drafter"] else ", with no drafter"
+        if "drafter" in model_entry:
+            drafter = f", with the drafter {model_entry['drafter']}" if model_entry["drafter"] else ", with no drafter"
         lines["Model"] = f"{model.name}{drafter}{'' if model.enabled else ' (switched off by staff)'}"
-        lines["Device"] = described["device"]
+        lines["Device"] = model_entry["device"]
     if worker and not worker.enabled:
         lines["Worker"] = f"drained by staff, so it serves nothing until `draftline admin resume-worker {worker.url}`"
     if admin is None:

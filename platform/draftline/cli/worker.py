@@ -4,14 +4,13 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, NoReturn
 
 import typer
 
-from draftline.cli import conflicts
-from draftline.cli.options import Host, Port
+from draftline.cli.options import Host, Port, refuse, typed
 from draftline.core import environment
-from draftline.core.commands import DataDir
+from draftline.core.commands import DataDir, table
 from draftline.core.errors import DraftlineError
 from draftline_inference.checkpoints.config import read_drafter_config
 from draftline_inference.core import threads
@@ -19,10 +18,10 @@ from draftline_inference.core.defaults import DEFAULT_MODEL, Precision, served_n
 from draftline_inference.core.ports import claim_port
 from draftline_inference.hosting.address import is_loopback
 from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
-from draftline_inference.vllm import plan
-from draftline_inference.vllm import preset as presets
-from draftline_inference.vllm.preset import Preset
 from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
+
+if TYPE_CHECKING:
+    from draftline_inference.vllm.preset import Preset
 
 TORCH_CONCURRENCY = 8
 
@@ -105,7 +104,7 @@ def worker(
         print(_list_presets())
         return
     if join is None:
-        conflicts.refuse(context, ["advertise", "ready_file"], "is for a worker that joins a pool. Add --join URL.")
+        refuse(context, ["advertise", "ready_file"], "is for a worker that joins a pool. Add --join URL.")
     elif not join.strip():
         raise DraftlineError("--join is empty. Give the site's address, as in http://gateway:8000.")
     needs_key = environment.one_of("DRAFTLINE_ENV", "local", "production") == "production" and not is_loopback(host)
@@ -116,6 +115,8 @@ def worker(
     )
 
     if engine == "vllm" or (engine is None and preset is not None):
+        from draftline_inference.vllm import plan
+
         default_name, chosen = _vllm_preset(context, preset, model)
         planned = plan.make(
             chosen,
@@ -135,10 +136,8 @@ def worker(
 
         _supervise(checks.checked_launch(planned), supervising)
 
-    conflicts.refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
-    conflicts.refuse(
-        context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
-    )
+    refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
+    refuse(context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out.")
     options = TorchOptions(model, drafter, device, precision, drafts, cache_tokens)
     launch = torch_launch(options, name, host, port, max_concurrency)
     if dry_run:
@@ -149,15 +148,17 @@ def worker(
         _serve_with_torch(launch, options)
 
 
-def _vllm_preset(context: typer.Context, preset: str | None, model: str) -> tuple[str, Preset]:
-    conflicts.refuse(context, ["device"], "is for the torch engine. Choose vLLM's GPUs with CUDA_VISIBLE_DEVICES.")
-    conflicts.refuse(context, ["precision", "drafts", "cache_tokens"], "is for the torch engine. A preset sets vLLM's.")
+def _vllm_preset(context: typer.Context, preset: str | None, model: str) -> tuple[str, "Preset"]:
+    from draftline_inference.vllm import preset as presets
+
+    refuse(context, ["device"], "is for the torch engine. Choose vLLM's GPUs with CUDA_VISIBLE_DEVICES.")
+    refuse(context, ["precision", "drafts", "cache_tokens"], "is for the torch engine. A preset sets vLLM's.")
     if preset is not None:
-        conflicts.refuse(context, ["model"], "conflicts with --preset, which names the model. Give only one of them.")
+        refuse(context, ["model"], "conflicts with --preset, which names the model. Give only one of them.")
         return presets.choose(preset)
-    if not conflicts.typed(context, "model"):
+    if not typed(context, "model"):
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")
-    return served_name(model), Preset(model=model)
+    return served_name(model), presets.Preset(model=model)
 
 
 def torch_launch(options: TorchOptions, name: str | None, host: str, port: int, max_concurrency: int | None) -> Launch:
@@ -200,11 +201,18 @@ def _supervise(launch: Launch, options: SupervisorOptions) -> NoReturn:
 
 
 def _list_presets() -> str:
-    rows = [("PRESET", "MODEL", "GPUS", "CONTEXT", "AT ONCE", "DRAFTER")]
-    for name, path in presets.files().items():
-        each = presets.load(path)
-        gpus = f"{each.gpus} x {each.hardware}" if each.hardware else str(each.gpus)
-        drafter = (each.speculation.drafter or each.speculation.method) if each.speculation else "none"
-        rows.append((name, each.model, gpus, str(each.context_length or "its own"), str(each.max_concurrency), drafter))
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    from draftline_inference.vllm import preset as presets
+
+    loaded = {name: presets.load(path) for name, path in presets.files().items()}
+    rows = [
+        {
+            "preset": name,
+            "model": each.model,
+            "GPUs": f"{each.gpus} x {each.hardware}" if each.hardware else each.gpus,
+            "context": each.context_length or "its own",
+            "at once": each.max_concurrency,
+            "drafter": (each.speculation.drafter or each.speculation.method) if each.speculation else "none",
+        }
+        for name, each in loaded.items()
+    ]
+    return table(rows)

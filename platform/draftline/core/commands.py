@@ -33,12 +33,14 @@ _TYPES: dict[Kind, tuple[Any, str | None]] = {
 
 
 class Result(NamedTuple):
+    """What a staff command prints."""
+
     data: dict[str, Any]  # what --json prints
     text: str
 
 
 def export_data_dir(path: Path | None) -> Path | None:
-    # Settings come from the environment alone, and child processes inherit it.
+    """Put --data-dir in the environment, where the settings and child processes read it."""
     if path is not None:
         os.environ["DRAFTLINE_DATA_DIR"] = str(path)
     return path

@@ -30,6 +30,7 @@ def worker_key_path() -> Path:
 
 @contextmanager
 def lending_worker_key(key: str) -> Iterator[None]:
+    """Keep the key of `up`'s worker in a file while it runs, for `doctor` and `pool check` to read."""
     worker_key_path().touch(mode=0o600)
     worker_key_path().write_text(key)
     try:

@@ -1,4 +1,4 @@
-"""Files that are made as they are sent, so that their size does not matter to memory."""
+"""Streamed downloads in CSV and JSON. They are made as they are sent, so a large one needs no more memory."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ _running: set[object] = set()
 
 
 def respond(request: HttpRequest, pieces: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
-    """`name` is ours, never a user's text."""
+    """A response that streams `pieces` as a file. Its `name` is not escaped, so it must not be a user's text."""
     if len(_running) >= MOST_AT_ONCE:
         message = "Several exports are running. Try again in a minute."
         raise DraftlineError(message, status=429, code="rate_limit_exceeded", headers={"retry-after": "60"})
@@ -45,7 +45,7 @@ def respond(request: HttpRequest, pieces: Iterator[bytes], name: str, content_ty
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+    """Rows as lines of CSV. Text that a spreadsheet would run as a formula gets an apostrophe before it."""
     line = io.StringIO("\ufeff")  # by which Excel knows that it is UTF-8
     line.seek(1)
     writer = csv.writer(line)

@@ -16,7 +16,7 @@ def seal(secret: str) -> str:
 
 
 def unseal(sealed: str) -> str | None:
-    """None if it was sealed under another DRAFTLINE_SECRET_KEY."""
+    """Decrypt a secret. Returns None if it was sealed under another DRAFTLINE_SECRET_KEY."""
     return _unseal(sealed, settings.SECRET_KEY)
 
 

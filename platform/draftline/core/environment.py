@@ -25,7 +25,7 @@ def words(name: str) -> list[str]:
 
 
 def networks(name: str) -> list[str]:
-    """The server would take a word that it cannot read as a host that never calls, and `*` as everyone."""
+    """A list of IP addresses and networks. uvicorn would silently accept a misspelt one, and take `*` as everyone."""
     for word in words(name):
         try:
             ipaddress.ip_network(word)

@@ -1,3 +1,5 @@
+"""The control plane's one error type, its common cases, and the JSON envelopes that carry it."""
+
 from collections.abc import Mapping
 
 
@@ -22,7 +24,10 @@ class DraftlineError(Exception):
 
 
 class ContextExceeded(DraftlineError):
-    """Coding agents start compacting on each vendor's wording of this error, so no other error may borrow it."""
+    """A prompt that leaves no room for an answer.
+
+    Coding agents start compacting on each vendor's wording of this error, so no other error may borrow it.
+    """
 
     def __init__(self, context_length: int, prompt_tokens: int | None) -> None:
         size = "more" if prompt_tokens is None else f"{prompt_tokens} tokens"

@@ -1,4 +1,4 @@
-"""JSON for every route: exact decimals out, and errors that name the field in."""
+"""JSON for every route. Decimals are written exactly, and an error in a request names its field."""
 
 import math
 import re
@@ -16,7 +16,7 @@ MAX_NESTING = 64
 # 16 MiB can hold millions of arrays and objects, which take seconds to build.
 MAX_CONTAINERS = 200_000
 
-Shape = TypeVar("Shape")
+T = TypeVar("T")
 
 _DECIMALS = Context(prec=1000, traps=[])
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -29,40 +29,41 @@ _LONE_SURROGATE = re.compile(rb"\\u[dD](?:[89abAB]..(?!\\u[dD][c-fC-F])|(?<!\\u[
 encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
-def decode(body: bytes, shape: type[Shape], *, is_exact: bool = False) -> Shape:
-    """If `is_exact`, a number whose field has no type of its own keeps all its digits, as a `Decimal`."""
+def decode(body: bytes, shape: type[T], *, is_exact: bool = False) -> T:
+    """Parse a request's body. With `is_exact`, a number in an untyped field keeps all its digits, as a `Decimal`."""
     body = body.removeprefix(_BYTE_ORDER_MARK)
-    plain = _plain(body)
+    plain = _blank_escapes(body)
     _check_structure(plain)
     try:
         body.isascii() or body.decode()  # msgspec does not look inside the fields that it skips
-        decoded: Shape = _decode_counts_leniently(body, _decoder(shape, is_exact))  # type: ignore[arg-type]
+        decoded: T = _decode_counts_leniently(body, _decoder(shape, is_exact))  # type: ignore[arg-type]
         return decoded
     except UnicodeDecodeError as error:
         raise _invalid(_field_at(plain, error.start), f"byte {error.start} is not valid UTF-8") from None
     except msgspec.ValidationError as error:
-        raise _misfit(error, "") from None
+        raise _validation_error(error, "") from None
     except msgspec.DecodeError as error:
         raise _malformed(error, plain) from None
 
 
-def convert(value: Any, shape: type[Shape], param: str) -> Shape:
-    """For a part of a body whose shape depends on what it holds. `param` is where it stands."""
+def convert(value: Any, shape: type[T], param: str) -> T:
+    """Validate a part of a body that is already parsed. `param` is its path, for errors."""
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:
-        raise _misfit(error, param) from None
+        raise _validation_error(error, param) from None
 
 
 def without_lone_surrogates(body: bytes) -> bytes:
+    """The body, with U+FFFD in place of each escaped half of a surrogate pair."""
     mended = bytearray(body)
-    for lone in _LONE_SURROGATE.finditer(_plain(body)):
+    for lone in _LONE_SURROGATE.finditer(_blank_escapes(body)):
         mended[lone.start() : lone.start() + 6] = rb"\ufffd"
     return bytes(mended)
 
 
-def _plain(body: bytes) -> bytes:
-    """With these two escapes blanked, every quote opens or closes a string, and every byte keeps its place."""
+def _blank_escapes(body: bytes) -> bytes:
+    """Blank escaped quotes and backslashes, so that each quote left opens or closes a string. Offsets stay the same."""
     return body.replace(b"\\\\", b"__").replace(b'\\"', b"__")
 
 
@@ -78,7 +79,7 @@ def _decimal(written: str) -> Decimal:
 
 
 def _decode_counts_leniently(body: bytes, read: Callable[[bytes], Any]) -> Any:
-    """A program that works `max_tokens` out may send 512.0, which to JSON Schema is an integer."""
+    """Decode, taking 512.0 for the integer 512, as JSON Schema does. A program may compute `max_tokens` so."""
     try:
         return read(body)
     except msgspec.ValidationError as error:
@@ -93,7 +94,7 @@ def _invalid(param: str | None, cause: str) -> DraftlineError:
     return DraftlineError(f"Invalid {f'`{param}`' if param else 'request'}: {cause}.", param=param or None)
 
 
-def _misfit(error: msgspec.ValidationError, within: str) -> DraftlineError:
+def _validation_error(error: msgspec.ValidationError, within: str) -> DraftlineError:
     cause, _, place = re.sub(r" - at `key` in `", " - at `", str(error)).partition(" - at `$")
     missing = re.search(r"missing required field `(.+?)`", cause)
     param = within + place.rstrip("`").removesuffix("[...]") + (f".{missing[1]}" if missing else "")
@@ -138,7 +139,7 @@ def _field_at(plain: bytes, offset: int) -> str | None:
         if token in (b"[", b"{"):
             path.append(0 if token == b"[" else b"")
             if len(path) > MAX_NESTING:
-                return _written(path[:1])
+                return _path_text(path[:1])
         elif not path:
             return None
         elif token in (b"]", b"}"):
@@ -147,9 +148,9 @@ def _field_at(plain: bytes, offset: int) -> str | None:
             path[-1] = path[-1] + 1 if isinstance(path[-1], int) else b""
         elif path[-1] == b"":
             path[-1] = token
-    return None if next(tokens, None) else _written(path)
+    return None if next(tokens, None) else _path_text(path)
 
 
-def _written(path: list[int | bytes]) -> str | None:
+def _path_text(path: list[int | bytes]) -> str | None:
     keys = (f"[{key}]" if isinstance(key, int) else "." + key.strip(b'"').decode(errors="replace") for key in path)
     return "".join(keys).strip(".")[:200] or None

@@ -1,3 +1,5 @@
+"""Absolute links to the site."""
+
 from django.conf import settings
 from django.http import HttpRequest
 

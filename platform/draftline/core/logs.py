@@ -44,7 +44,10 @@ class _Unblocking(QueueHandler):
 
 
 def write_in_background() -> None:
-    """A collector that stops reading then costs log lines, and stalls no stream."""
+    """Write logs from a thread, through a bounded queue.
+
+    A stalled collector then loses lines, and blocks no request.
+    """
     root = logging.getLogger()
     [direct] = root.handlers
     waiting: queue.Queue[logging.LogRecord] = queue.Queue(MAX_WAITING_LINES)

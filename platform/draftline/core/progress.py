@@ -6,8 +6,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 _SECONDS_BETWEEN = {"bar": 0.5, "lines": 15, "json": 1}
 
@@ -16,6 +14,10 @@ Show = Callable[[str, float, str], None]  # what is being done, the share of it 
 
 @contextmanager
 def showing(*, as_json: bool = False) -> Iterator[Show]:
+    """Yields a function that shows progress on standard error."""
+    from rich.console import Console  # every command loads this module, and few show progress
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
     console = Console(stderr=True)
     kind = "json" if as_json else "bar" if console.is_terminal else "lines"
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()

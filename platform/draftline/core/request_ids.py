@@ -1,4 +1,4 @@
-"""Every request gets an id of ours, whatever id its client sent."""
+"""Request ids. Each request gets one of ours, whatever id its client sent."""
 
 import secrets
 import time

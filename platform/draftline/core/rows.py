@@ -1,11 +1,10 @@
-"""Locking a row for an edit."""
+"""Locking, changing and validating a database row."""
 
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import ObjectDoesNotExist, ValidationError
-from django.db import models
 from django.db.models import Model
 
 from draftline.core.errors import DraftlineError, not_found
@@ -19,16 +18,17 @@ def lock(row: Model, *, no_key: bool = True) -> None:
         raise not_found(f"{row} has just been removed.") from None
 
 
-def apply(row: models.Model, fields: Mapping[str, Any]) -> dict[str, Any]:
+def apply(row: Model, fields: Mapping[str, Any]) -> dict[str, Any]:
     """Set and check a row's fields. Returns those that changed, as the audit log takes them."""
     changes = {name: value for name, value in fields.items() if getattr(row, name) != value}
     for name, value in changes.items():
         setattr(row, name, value)
     check_fields(row)
-    return {name: str(it) if isinstance(it, models.Model | datetime) else it for name, it in changes.items()}
+    return {name: str(it) if isinstance(it, Model | datetime) else it for name, it in changes.items()}
 
 
-def check_fields(row: models.Model) -> None:
+def check_fields(row: Model) -> None:
+    """Validate a row, and raise the first failure as a `DraftlineError`."""
     try:
         for field in row._meta.concrete_fields:
             if field.editable and isinstance(value := getattr(row, field.attname), str) and not value.isprintable():

@@ -17,6 +17,8 @@ SUPERUSER = "superuser"  # nobody can be given this permission, so only a superu
 
 
 class Kind(Enum):
+    """A field's type, from which each view chooses its widget, JSON type or option."""
+
     TEXT = auto()
     LINES = auto()
     WHOLE = auto()
@@ -34,6 +36,8 @@ class Kind(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Field:
+    """One input of a staff action."""
+
     name: str  # the rule's keyword
     kind: Kind
     label: str
@@ -61,7 +65,7 @@ class Field:
         return self.flag or f"--{self.key.replace('_', '-')}"
 
     def parse(self, typed: str) -> Any:
-        """Its value, from text. A record stays a name."""
+        """Parse the field's value from text. A record stays a name, until `resolve`."""
         words = [word.strip() for word in typed.split(",") if word.strip()]
         match self.kind:
             case Kind.USD | Kind.RECORD if self.clearable and not typed:
@@ -89,6 +93,8 @@ class Field:
 
 @dataclass(frozen=True, slots=True)
 class Action:
+    """Something that staff can do."""
+
     name: str  # of its shape in the API's schema
     permission: str
     rule: Callable[..., Any]  # takes the subject, if any, then `actor` and the fields that are given
@@ -105,7 +111,7 @@ class Action:
         return replace(self, fields=tuple(by_name[name] for name in names))
 
     def plus(self, *fields: Field) -> Self:
-        """For a view that asks for the subject too."""
+        """The action with more fields in front, for a view that also asks for the subject."""
         return replace(self, fields=(*fields, *self.fields))
 
     def without(self, *names: str) -> Self:

@@ -1,4 +1,4 @@
-"""What a process does before it touches a model."""
+"""Setting Django up and migrating the database, which each process does first."""
 
 import gc
 import os
@@ -21,6 +21,7 @@ _MIGRATION_LOCK = int.from_bytes(b"draftmig")  # any number that no other progra
 
 
 def set_up_django() -> None:
+    """Prepare the data folder, load Django and give it its secret key."""
     data_dir.prepare()
     load_django()
     if not environment.text("DRAFTLINE_SECRET_KEY"):
@@ -28,7 +29,7 @@ def set_up_django() -> None:
 
 
 def load_django() -> None:
-    """Enough to import any module. It writes nothing, so `--help` can call it."""
+    """Load Django's settings and apps. It writes nothing, so `--help` can call it."""
     if apps.ready:
         return
     os.environ["DJANGO_SETTINGS_MODULE"] = "draftline.server.settings"
@@ -42,7 +43,7 @@ def load_django() -> None:
 
 
 def borrow_worker_key() -> None:
-    """For a command that asks the worker of a running `draftline up`. Call it before Django is set up."""
+    """Use the worker key of a running `draftline up`, if none is set. Call it before Django is set up."""
     if not os.environ.get("DRAFTLINE_WORKER_API_KEY") and data_dir.worker_key_path().is_file():
         os.environ["DRAFTLINE_WORKER_API_KEY"] = data_dir.worker_key_path().read_text()
 

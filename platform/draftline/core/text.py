@@ -1,4 +1,4 @@
-"""Text that people type and we store, and how a message words a time."""
+"""Validating text that people type, and formatting a time for a message."""
 
 import unicodedata
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ def one_line(typed: str, *, what: str, max_length: int, param: str = "name") -> 
 
 
 def some_lines(typed: str, *, what: str, max_length: int, param: str) -> str:
-    """The same, for text that keeps its line breaks."""
+    """Like `one_line`, for text that keeps its line breaks."""
     return _checked("\n".join(typed.strip().expandtabs(4).splitlines()), what, max_length, param)
 
 
@@ -36,12 +36,12 @@ def mail_address(typed: str, *, param: str) -> str:
 
 
 def is_mailable(email: str) -> bool:
-    """Django's own check lets through quoted control characters, and more than mail can carry."""
+    """Whether mail can be sent to an address. Django's own check lets through control characters, and any length."""
     return len(email) <= MAX_ADDRESS_LENGTH and email.isprintable()
 
 
 def postal_identity(given: Mapping[str, Any]) -> dict[str, str]:
-    """Those of a statement's party's `legal_name`, `address` and `tax_id` that are given. Each may be empty."""
+    """Validate whichever of `legal_name`, `address` and `tax_id` are given. Each may be empty."""
     rules = {"legal_name": (one_line, 200), "address": (some_lines, 500), "tax_id": (one_line, 50)}
     clean = {
         name: given[name].strip() and tidy(given[name], what=name.replace("_", " "), max_length=most, param=name)

@@ -1,4 +1,4 @@
-"""A worker's address has one spelling, so that the same worker cannot be added twice."""
+"""Normalises a worker's address, so that the same worker cannot be added twice."""
 
 import re
 from urllib.parse import urlsplit

@@ -1,4 +1,7 @@
-"""What a worker says of itself. Fields that we do not know are dropped, so that a newer worker can join."""
+"""The messages that a worker sends to join and as heartbeats.
+
+Unknown fields are dropped, so a newer worker can join.
+"""
 
 from typing import Annotated, Literal
 
@@ -17,7 +20,7 @@ _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 
 
 class ReportedTraits(Struct, frozen=True):
-    """Fields of a pool. The pool checks their values."""
+    """The traits that a worker reports, as fields of a pool. The pool validates their values."""
 
     quantization: _Text | UnsetType | None = UNSET
     drafter: _Text | UnsetType | None = UNSET
@@ -28,6 +31,8 @@ class ReportedTraits(Struct, frozen=True):
 
 
 class Figures(Struct, frozen=True, omit_defaults=True):
+    """A worker's load and speed."""
+
     running: _Count | None = None
     waiting: _Count | None = None
     cache_usage: _Share | None = None
@@ -38,17 +43,21 @@ class Figures(Struct, frozen=True, omit_defaults=True):
     tokens_per_second: _Rate | None = None
 
 
-class Serves(Struct):
+class ServedModel(Struct):
+    """The model that a worker serves."""
+
     model: _Name
     traits: ReportedTraits = ReportedTraits()
     context_length: _Count | None = None  # if it is known before the model has loaded
 
 
-class Application(Struct):
+class JoinRequest(Struct):
+    """A worker's request to join a pool."""
+
     url: Annotated[str, Meta(max_length=1000)]
     secret: Annotated[str, Meta(pattern=SECRET_PATTERN)]
     engine: Annotated[str, Meta(pattern=r"\A[a-z0-9._-]{1,20}\Z")]
-    serves: Serves
+    serves: ServedModel
     max_concurrency: Annotated[int, Meta(ge=0, le=1_000_000)]
     gpus: Annotated[int, Meta(ge=0, le=1024)] | None = None
 
@@ -59,6 +68,8 @@ class DrafterFailure(Struct, frozen=True):
 
 
 class DrafterReport(Struct, frozen=True):
+    """Where a worker is in a drafter swap."""
+
     version: _Count | None = None  # the id of the one that its engine has or is loading. None is its own drafter
     prepared: _Count | None = None  # the roll-out whose drafter it has fetched and checked, and awaits its turn for
     failed: DrafterFailure | None = None
@@ -66,6 +77,6 @@ class DrafterReport(Struct, frozen=True):
 
 class Heartbeat(Struct):
     state: Literal["loading", "serving", "leaving", "left"]
-    serves: Serves  # again, as a pool learns it only from a worker that has passed its test
+    serves: ServedModel  # again, as a pool learns it only from a worker that has passed its test
     figures: Figures = Figures()
     drafter: DrafterReport | None = None  # None from a worker that cannot change its drafter

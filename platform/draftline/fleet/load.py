@@ -15,7 +15,7 @@ REPORT_SECONDS = 1.0
 # A gateway may choose a drained worker until its catalogue is renewed, and that request shows only in its next report.
 UNSEEN_FOR = timedelta(seconds=1.25 + REPORT_SECONDS)
 # A process that has died carries nothing, whatever it last said.
-_BELIEVED_FOR = timedelta(seconds=10)
+_REPORT_EXPIRES_AFTER = timedelta(seconds=10)
 _KEPT_FOR = timedelta(hours=1)
 
 STATUSES = ("ready", "loading", "ejected", "silent", "draining", "drained")
@@ -30,13 +30,15 @@ class PoolLoad:
 
 
 @dataclass(slots=True)
-class Load:
+class FleetLoad:
+    """The load on every pool and worker, summed over the gateway processes."""
+
     pools: dict[str, PoolLoad] = field(default_factory=lambda: defaultdict(PoolLoad))  # by name
     running: Counter[str] = field(default_factory=Counter)  # by worker's address
     ejected: set[str] = field(default_factory=set)  # by at least one process
 
     def status(self, worker: Worker) -> str:
-        """One of `STATUSES`."""
+        """A worker's status, which is one of `STATUSES`."""
         if not worker.enabled or worker.state == Worker.State.LEAVING:
             is_stopping = worker.state == Worker.State.LEAVING and not worker.is_silent  # its record goes at the end
             may_be_chosen = worker.drained_at and worker.drained_at > timezone.now() - UNSEEN_FOR
@@ -53,6 +55,7 @@ class Load:
 def report(
     process_id: str, pools: Mapping[str, Mapping[str, int]], workers: Mapping[str, int], ejected: Collection[str]
 ) -> None:
+    """Store one gateway process's load."""
     now = database_now()
     if pools or workers or ejected:
         LoadReport(process_id, now, pools, workers, list(ejected)).save()
@@ -60,10 +63,10 @@ def report(
         LoadReport.objects.filter(Q(pk=process_id) | Q(reported_at__lt=now - _KEPT_FOR)).delete()
 
 
-def read() -> Load:
-    """A request shows here within `REPORT_SECONDS` of reaching a worker or a queue."""
-    load = Load()
-    for each in LoadReport.objects.filter(reported_at__gt=database_now() - _BELIEVED_FOR):
+def read() -> FleetLoad:
+    """The present load. A request shows here within `REPORT_SECONDS` of reaching a worker or a queue."""
+    load = FleetLoad()
+    for each in LoadReport.objects.filter(reported_at__gt=database_now() - _REPORT_EXPIRES_AFTER):
         for name, figures in each.pools.items():
             pool = load.pools[name]
             pool.running += figures["running"]
@@ -77,7 +80,7 @@ def read() -> Load:
 
 
 def wanted_workers(pool: Pool, workers: Iterable[Worker], demand: int) -> int:
-    """Enough for `demand` to fill the target share of their slots, within the pool's bounds."""
+    """How many workers `demand` needs to fill the target share of their slots, within the pool's bounds."""
     sizes = [worker.slots for worker in workers if worker.slots] or [pool.worker_concurrency]
     needed = -(-100 * demand * len(sizes) // (sum(sizes) * pool.target_load_percent))
     return max(pool.min_workers, min(needed, pool.max_workers))

@@ -1,3 +1,5 @@
+"""Finding pools and workers."""
+
 from collections.abc import Collection
 
 from django.conf import settings
@@ -13,7 +15,7 @@ SERVING = (Worker.State.READY, Worker.State.RESTARTING)
 
 
 def live_workers(states: Collection[str] = (Worker.State.READY,)) -> QuerySet[Worker]:
-    """An embedded worker serves only the gateway that was started with it. Any other's may be long gone."""
+    """The workers that this gateway may use. An embedded one counts only if it was started with this gateway."""
     return Worker.objects.filter(
         Q(embedded=False) | Q(url=settings.EMBEDDED_WORKER_URL), enabled=True, state__in=states
     )

@@ -1,3 +1,5 @@
+"""The tables of pools and workers, their uptime and load, and pool checks."""
+
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -20,7 +22,7 @@ validate_name = RegexValidator(
 
 
 class Pool(models.Model):
-    """A set of like workers."""
+    """A set of workers that serve the same model in the same way. `pools/pools.py` describes its settings."""
 
     name = models.CharField(max_length=100, unique=True, validators=[validate_name])
     served_model = models.CharField(max_length=200, blank=True)
@@ -64,7 +66,7 @@ class Pool(models.Model):
     gpus_per_worker = models.PositiveIntegerField("GPUs a worker", default=1)
     gpu_hour_cost_nanos = models.PositiveBigIntegerField(default=0)
 
-    # Of each worker that can get a request. Set for working out a model's traits, by `listing` and by gateways.
+    # Of each worker that can get a request. Set for working out a model's traits, by `snapshot.load_fleet`.
     worker_traits: Sequence[traits.WorkerTraits] = ()
 
     def __str__(self) -> str:
@@ -88,10 +90,13 @@ class Pool(models.Model):
                 raise ValidationError({field: f"Twins serve one model, and {other} serves {other.served_model}."})
 
     def may_stand_for(self, other: "Pool") -> bool:
+        """Whether the two pools serve the same model, as twins must."""
         return "" in (self.served_model, other.served_model) or self.served_model == other.served_model
 
 
 class Worker(models.Model):
+    """One inference server in a pool."""
+
     class State(models.TextChoices):
         LOADING = "loading"  # it has joined, and is yet to pass its test completion
         READY = "ready"
@@ -127,7 +132,7 @@ class Worker(models.Model):
     cache_tested_at = models.DateTimeField(null=True, blank=True, editable=False)
     # The key that it had when its pool's changed, as `Pool.sealed_key`. None once it takes the pool's.
     sealed_former_key = models.TextField(null=True, blank=True, editable=False)
-    # The two parts of a `slots.Fit`.
+    # The two parts of a `slots.CacheLimit`.
     cache_limit = models.PositiveIntegerField(default=0, db_default=0, editable=False)
     pressed_readings = models.PositiveSmallIntegerField(default=0, db_default=0, editable=False)
     takes_drafters = models.BooleanField(default=False, db_default=False, editable=False)  # a roll-out can restart it
@@ -151,12 +156,17 @@ class Worker(models.Model):
         return slots.effective(self.max_concurrency, self.cache_limit)
 
     @property
+    def has_joined(self) -> bool:
+        """Whether it sends heartbeats. One that was added by address is probed instead."""
+        return self.secret_hash is not None
+
+    @property
     def is_on_former_key(self) -> bool:
         return self.sealed_former_key is not None
 
     @property
     def is_silent(self) -> bool:
-        """Its heartbeats have stopped."""
+        """Whether its heartbeats have stopped."""
         return bool(self.secret_hash and self.last_seen_at and self.last_seen_at < timezone.now() - SILENT_AFTER)
 
 
@@ -192,7 +202,7 @@ class Uptime(models.Model):
 
 
 class LoadReport(models.Model):
-    """What one gateway process is carrying. One that carries nothing has no row."""
+    """The load on one gateway process. An idle one has no row."""
 
     id = models.CharField(primary_key=True, max_length=32)
     reported_at = models.DateTimeField()

@@ -1,4 +1,4 @@
-"""Pools, workers and models as staff see them. A list costs the same few queries at any length."""
+"""Pools and workers with their present load, for staff. A list costs the same few queries at any length."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -23,28 +23,31 @@ _FIGURES = (
 
 
 @dataclass(frozen=True, slots=True)
-class PoolNow:
+class PoolOverview:
+    """A pool with its present load."""
+
     pool: Pool
     running: int
     queued: int
     workers: dict[str, int]  # by status, with every status
     wanted_workers: int
+    ready: list[Worker]
 
     @property
     def models(self) -> list[str]:
         return sorted(model.name for model in self.pool.offered_models.all())
 
     @property
-    def workers_in_words(self) -> str:
+    def workers_summary(self) -> str:
         return ", ".join(f"{count} {status}" for status, count in self.workers.items() if count) or "none"
 
     @property
-    def wanted_in_words(self) -> str:
+    def scaling_summary(self) -> str:
         pool = self.pool
         return f"{self.wanted_workers} ({pool.min_workers} to {pool.max_workers})" if pool.max_workers else "not scaled"
 
     @property
-    def routing_in_words(self) -> str:
+    def routing_summary(self) -> str:
         fallback = ", fallback" if self.pool.is_fallback else ""
         owner = f", only {self.pool.dedicated_to}" if self.pool.dedicated_to else ""
         twin = f", twin {self.pool.twin}" if self.pool.twin else ""
@@ -52,13 +55,15 @@ class PoolNow:
 
 
 @dataclass(frozen=True, slots=True)
-class WorkerNow:
+class WorkerOverview:
+    """A worker with its present status and load."""
+
     worker: Worker
     status: str
     running: int  # as the gateways count
 
     @property
-    def running_in_words(self) -> str:
+    def load_summary(self) -> str:
         slots, stated = self.worker.slots, self.worker.max_concurrency
         why = "" if slots == stated else f" (cut from {stated or 'no limit'})"
         return f"{self.running} of {slots}{why}" if slots else str(self.running)
@@ -70,14 +75,14 @@ class WorkerNow:
         return worker.problem or worker.drafter_problem or about_its_key
 
     @property
-    def last_seen_in_words(self) -> str:
+    def last_seen_ago(self) -> str:
         if (seen := self.worker.last_seen_at) is None:
             return "never"
         seconds = max(0, int((timezone.now() - seen).total_seconds()))
         return f"{seconds} s ago" if seconds < 120 else f"{timesince(seen, depth=1)} ago"
 
     @property
-    def figures_in_words(self) -> str:
+    def figures_summary(self) -> str:
         figures = {name: value for name, value in self.worker.figures.items() if value is not None}
         figures |= {name.replace("_bytes", "_gib"): figures[name] / 2**30 for name in figures if "_bytes" in name}
         phrases = []
@@ -100,23 +105,24 @@ def workers(*, pool: str | None = None) -> QuerySet[Worker]:
     return every if pool is None else every.filter(pool=lookups.find_pool(pool))
 
 
-def of_pools(listed: Iterable[Pool]) -> list[PoolNow]:
+def of_pools(listed: Iterable[Pool]) -> list[PoolOverview]:
     now = load.read()
     return [_of_pool(pool, now) for pool in listed]
 
 
-def of_workers(listed: Iterable[Worker]) -> list[WorkerNow]:
+def of_workers(listed: Iterable[Worker]) -> list[WorkerOverview]:
     now = load.read()
-    return [WorkerNow(worker, now.status(worker), now.running[worker.url]) for worker in listed]
+    return [WorkerOverview(worker, now.status(worker), now.running[worker.url]) for worker in listed]
 
 
-def _of_pool(pool: Pool, now: load.Load) -> PoolNow:
+def _of_pool(pool: Pool, now: load.FleetLoad) -> PoolOverview:
     members, carried = list(pool.workers.all()), now.pools[pool.name]
     counts = Counter(map(now.status, members))
-    return PoolNow(
+    return PoolOverview(
         pool,
         carried.running,
         carried.queued,
         {status: counts[status] for status in load.STATUSES},
         load.wanted_workers(pool, members, carried.demand),
+        [worker for worker in members if now.status(worker) == "ready"],
     )

@@ -1,8 +1,8 @@
-"""Questions to a worker from a command, a job or a route. The gateway has its own client."""
+"""HTTP calls to a worker from a command, a job or a route. The gateway has its own client."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Mapping
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import msgspec
 from django.conf import settings
@@ -13,12 +13,15 @@ from draftline.protocol.worker.upstream import KEY_REFUSALS, is_from_llama_cpp, 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 TIMEOUT_SECONDS = 3
 MAX_ANSWER_BYTES = 4 << 20  # vLLM's /metrics, for many engines, is the longest
 
 
 class ProbeFailed(Exception):
-    """Its message is one line that fits `Worker.problem`, whatever a worker put into it."""
+    """A call to a worker failed. The message is one line that fits `Worker.problem`, whatever the worker sent."""
 
     def __init__(self, cause: str, status: int | None = None) -> None:
         super().__init__(as_problem(cause))
@@ -26,21 +29,34 @@ class ProbeFailed(Exception):
         self.refuses_key = status in KEY_REFUSALS
 
 
-class Listing(dict[str, dict[str, Any]]):
-    """Each model that a worker serves, with what it says of it."""
+class ModelListing(dict[str, dict[str, Any]]):
+    """A worker's entries at /v1/models, by model name."""
 
     failure: ProbeFailed | None = None  # why it is empty
 
 
 def as_problem(cause: str) -> str:
+    """Text made fit for `Worker.problem`: printable, and cut to its length."""
     return "".join(each if each.isprintable() else " " for each in cause[:300])
 
 
 def new_session(key: str) -> "ClientSession":
-    """For one worker, as it sends that worker's key."""
+    """An HTTP session that sends one worker's key. Use it for no other worker."""
     import aiohttp
 
     return aiohttp.ClientSession(headers=worker_headers(key), cookie_jar=aiohttp.DummyCookieJar())
+
+
+def call(
+    key: str, ask: Callable[Concatenate["ClientSession", P], Awaitable[T]], *args: P.args, **kwargs: P.kwargs
+) -> T:
+    """Run `ask` with a new session that sends `key`, and wait for its result."""
+
+    async def in_session() -> T:
+        async with new_session(key) as session:
+            return await ask(session, *args, **kwargs)
+
+    return asyncio.run(in_session())
 
 
 async def fetch(session: "ClientSession", url: str, body: object = None, seconds: float | None = None) -> bytes:
@@ -93,7 +109,10 @@ def error_in(answer: dict[str, Any] | None) -> str:
 
 
 def models_in(answer: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
-    """Each entry gains `adapters`: the entries that name it as their parent, as vLLM lists LoRA adapters."""
+    """The entries of a /v1/models answer, by name.
+
+    A parent gains `adapters`: the LoRA adapters that vLLM lists on it.
+    """
     try:
         models = {str(model["id"]): model for model in (answer or {})["data"]}
     except (KeyError, TypeError):
@@ -104,26 +123,21 @@ def models_in(answer: dict[str, Any] | None) -> dict[str, dict[str, Any]]:
     return models
 
 
-def adapters_in(described: Mapping[str, Any]) -> list[str]:
-    listed = described.get("adapters")
+def adapters_in(model_entry: Mapping[str, Any]) -> list[str]:
+    listed = model_entry.get("adapters")
     return [name for name in listed if isinstance(name, str) and name.isprintable()] if isinstance(listed, list) else []
 
 
 def get_json(url: str) -> dict[str, Any] | None:
     """The object that a worker with the fleet's key answers with, or None if it gives none."""
-
-    async def get() -> bytes:
-        async with new_session(settings.WORKER_API_KEY) as session:
-            return await fetch(session, url)
-
     try:
-        return object_in(asyncio.run(get()))
+        return object_in(call(settings.WORKER_API_KEY, fetch, url))
     except ProbeFailed:
         return None
 
 
-async def list_models(session: "ClientSession", address: str) -> Listing:
-    listing, url = Listing(), f"{address}/v1/models"
+async def list_models(session: "ClientSession", address: str) -> ModelListing:
+    listing, url = ModelListing(), f"{address}/v1/models"
     try:
         listing.update(models_in(object_in(await fetch(session, url))))
     except ProbeFailed as failure:
@@ -133,14 +147,9 @@ async def list_models(session: "ClientSession", address: str) -> Listing:
     return listing
 
 
-def served_models(address: str, key: str | None = None) -> Listing:
-    """With no `key`, it is sent the fleet's."""
-
-    async def ask() -> Listing:
-        async with new_session(settings.WORKER_API_KEY if key is None else key) as session:
-            return await list_models(session, address)
-
-    return asyncio.run(ask())
+def served_models(address: str, key: str | None = None) -> ModelListing:
+    """Fetch a worker's /v1/models, with `key` or else the fleet's."""
+    return call(settings.WORKER_API_KEY if key is None else key, list_models, address)
 
 
 def _explain(status: int, content: bytearray, session: "ClientSession") -> str:

@@ -71,9 +71,9 @@ class ModelTraits:
 
 
 def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> ModelTraits:
-    """A request may reach any of a model's pools. So it gets the oldest one's defaults, and only what all honour.
+    """The traits of a model on these pools: the oldest pool's defaults, and only the parameters that all honour.
 
-    `plain` are those that it reaches with speculation off.
+    `plain` are the pools that a request reaches with speculation off.
     """
     if not pools:
         return ModelTraits({}, frozenset(), "", (), "", "")
@@ -98,7 +98,7 @@ def of(pools: Sequence["Pool"], plain: Sequence["Pool"]) -> ModelTraits:
 
 
 def honoured_by(pool: "Pool") -> frozenset[str]:
-    """Staff can take parameters away from those of its workers, but add none."""
+    """The parameters that a pool honours. Staff can take some away from those of its workers, but add none."""
     lists = [each.honours for each in pool.worker_traits if each.honours is not None]
     honoured = _with_implied(pool.supported_parameters or (PARAMETERS if lists and all(lists) else USUAL_PARAMETERS))
     for listed in lists:
@@ -107,7 +107,7 @@ def honoured_by(pool: "Pool") -> frozenset[str]:
 
 
 def drafter_of(pool: "Pool") -> str:
-    """Staff can name the drafter of its workers, but cannot say whether they have one."""
+    """The name of a pool's drafter. Staff can choose the name, but only its workers say whether there is one."""
     if pool.worker_traits and all(each.drafts is False and not each.drafter for each in pool.worker_traits):
         return ""
     names = (each.drafter or (UNNAMED_DRAFTER if each.drafts else "") for each in pool.worker_traits)
@@ -115,7 +115,7 @@ def drafter_of(pool: "Pool") -> str:
 
 
 def may_draft(pool: "Pool", worker: WorkerTraits) -> bool:
-    """One that was asked, and gave no sign either way, may."""
+    """Whether a worker might use a drafter. One that was inspected and gave no sign either way might."""
     return bool(worker.drafter or (pool.drafter if worker.honours is None else worker.drafts is not False))
 
 
@@ -128,7 +128,10 @@ def _with_implied(names: Collection[str]) -> frozenset[str]:
 
 
 def _promise(by_pool: Mapping["Pool", frozenset[str]], *, is_one_pool: bool) -> frozenset[str]:
-    """Other pools may hold other weights, and other engines draw in other ways. A twin only rounds differently."""
+    """The promises of the same text that hold across these pools.
+
+    Other pools may hold other weights, and other engines draw in other ways. A twin only rounds differently.
+    """
     engines = {each.engine for pool in by_pool for each in pool.worker_traits if each.engine}
     if not is_one_pool or len(engines) > 1 or len({pool.quantization for pool in by_pool}) > 1:
         return frozenset()

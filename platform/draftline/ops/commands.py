@@ -1,24 +1,24 @@
+"""`draftline migrate`, `audit` and `doctor`."""
+
 from contextlib import suppress
 from dataclasses import asdict
 
 import typer
+from django.db import DatabaseError
+from django.utils import timezone
 
-from draftline.core import startup
+from draftline.core import environment, startup
 from draftline.core.commands import DataDir, Json, report
+from draftline.core.data_dir import sqlite_path
 from draftline.core.errors import DraftlineError
 
 
 def audit(data_dir: DataDir = None, as_json: Json = False) -> None:
     """Check that the books balance, on a live system too. Exits 0 only if they do."""
-    from draftline.core import environment, startup
-    from draftline.core.data_dir import sqlite_path
-
     # Auditing a database that a mistyped folder had just created would always pass.
     if not environment.text("DATABASE_URL") and not sqlite_path().exists():
         raise DraftlineError(f"There is no database at {sqlite_path()}. Check --data-dir, or set DATABASE_URL.")
     startup.open_database()
-    from django.db import DatabaseError
-    from django.utils import timezone
 
     from draftline.usage.audit import check_books, record
 
@@ -35,9 +35,9 @@ def doctor(data_dir: DataDir = None, as_json: Json = False) -> None:
     """Check a deployment, and name each remedy. Run it with the gateway's settings. Exits 1 if a check fails."""
     startup.borrow_worker_key()
     startup.set_up_django()
-    from draftline.ops.doctor import examination
+    from draftline.ops.doctor import checklist
 
-    findings, lines = examination.run(), []
+    findings, lines = checklist.run(), []
     width, failed = max(len(each.name) for each in findings), sum(each.state == "failed" for each in findings)
     for each in findings:
         lines.append(f"{each.state.upper() if each.remedy else each.state:6}  {each.name:{width}}  {each.found}")
@@ -47,3 +47,12 @@ def doctor(data_dir: DataDir = None, as_json: Json = False) -> None:
     report(as_json, {"ok": not failed, "checks": list(map(asdict, findings))}, "\n".join(lines))
     if failed:
         raise typer.Exit(1)
+
+
+def migrate(data_dir: DataDir = None, as_json: Json = False) -> None:
+    """Create the database, or bring it up to date."""
+    startup.set_up_django()
+    applied = startup.migrate()
+    report(
+        as_json, {"applied": applied}, f"Applied {applied} migrations." if applied else "The database is up to date."
+    )

@@ -11,7 +11,7 @@ from django.db.models.functions import TruncDate
 from django.utils import timezone
 
 from draftline.accounts.models import AuditEvent
-from draftline.catalogue.listing import Listed
+from draftline.catalogue.listing import ListedModel
 from draftline.fleet import load, lookups
 from draftline.fleet.models import Pool, Worker
 from draftline.reports import sums
@@ -34,7 +34,7 @@ class ModelHistory:
     acceptance_length: float | None = None
 
 
-def states(listed: Sequence[Listed]) -> dict[str, str]:
+def states(listed: Sequence[ListedModel]) -> dict[str, str]:
     """By model: operational, degraded, asleep (it starts a worker on demand) or down."""
     now, statuses = load.read(), defaultdict(list)
     for worker in lookups.live_workers(Worker.State.values):

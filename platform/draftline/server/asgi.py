@@ -29,7 +29,7 @@ _HEADERS_FOR_SCRIPTS = [
 
 
 class Application:
-    """Django must be set up before this module is imported."""
+    """Gives each request an id and a log line, and routes it. Django must be set up before this module is imported."""
 
     def __init__(self) -> None:
         self.is_stopping = False  # it still serves, but sends load balancers and kept connections elsewhere

@@ -1,6 +1,6 @@
 """Kombu's broker in a folder, for a site with no Redis.
 
-Its own writes a message in place. A worker that reads one half written dies, so here each appears whole.
+Kombu writes a message in place, and a worker that reads one half written dies. Here each is renamed into place.
 """
 
 import time

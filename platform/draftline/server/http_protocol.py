@@ -9,12 +9,13 @@ _USE_HTTP1 = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 0000000
 
 
 class Http1Protocol(HttpToolsProtocol):
-    """Java's client offers an upgrade to h2c with its first request, and uvicorn's parser then skips the body.
+    """uvicorn's protocol, with two fixes.
 
-    A server may ignore the offer, so the request is read again as if it had made none.
+    Java's client offers an upgrade to h2c with its first request, and uvicorn's parser then skips the body. A server
+    may ignore the offer, so the request is read again as if it had made none.
 
-    A request can be refused before its body is read. The body is then taken and thrown away: Java 17 hangs unless it
-    is told to send it, and a connection that is closed on unread bytes is reset, which loses the refusal.
+    A request can be refused before its body is read. The body is then taken and thrown away: Java 17 hangs unless it is
+    told to send it, and a connection that is closed on unread bytes is reset, which loses the refusal.
     """
 
     _closes_after_body = False

@@ -1,4 +1,7 @@
-"""Celery. Every task is an idempotent sweep over SQL, so a lost or repeated message does no harm."""
+"""The Celery app and its schedule.
+
+Each task is an idempotent sweep over SQL, so a lost or repeated message is harmless.
+"""
 
 from collections.abc import Callable, Collection
 from typing import Any
@@ -15,7 +18,7 @@ from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import sending, verifications
 from draftline.statements import issuing
-from draftline.tuning import erasing, tuner
+from draftline.tuning import deletion, tuner
 from draftline.usage import audit, retention, rollups, settling
 from draftline_billing.payments import charging, stripe_api, sweep
 
@@ -41,7 +44,7 @@ _ROUTINE: Schedule = {
     joining.forget_silent: 60,
     rollouts.advance_all: 30,
     checkpoints.delete_abandoned: 3600,
-    erasing.sweep: 60,
+    deletion.sweep: 60,
     services.note_jobs_alive: 5,
     runs.run_next: 5,
 }
@@ -55,7 +58,7 @@ _TUNING: Schedule = {tuner.run_next: 3}
 
 
 def build(scheduled: Collection[str] = (ROUTINE_QUEUE,)) -> Celery:
-    """`scheduled` are the queues whose periodic tasks it is to send."""
+    """The Celery app. It sends the periodic tasks of the queues in `scheduled`."""
     app, beat_schedule, routes = Celery("draftline"), {}, {}
     routine = _ROUTINE | _WITH_STRIPE if stripe_api.is_on() else _ROUTINE
     for queue, schedule in ((ROUTINE_QUEUE, routine), (TUNING_QUEUE, _TUNING)):

@@ -3,10 +3,12 @@
 from functools import cache
 from typing import Any
 
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.renderers import OpenApiJsonRenderer
 from drf_spectacular.views import SpectacularAPIView
 
+from draftline.accounts.permissions import MemberAccess, WithApiKey, WithToken
 from draftline.protocol.formats import openapi
 from draftline.protocol.types import Json
 
@@ -20,10 +22,30 @@ class _Generator(SchemaGenerator):
 
 @cache
 def description() -> Json:
-    """For the reference page."""
+    """The OpenAPI description, for the reference page."""
     return _Generator().get_schema(public=True)  # type: ignore[no-untyped-call]
 
 
 class SchemaView(SpectacularAPIView):
     generator_class = _Generator
     renderer_classes = [OpenApiJsonRenderer]
+
+
+class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = WithToken
+    name = "managementToken"
+
+    def get_security_requirement(self, auto_schema: Any) -> Any:
+        access = auto_schema.view.access[auto_schema.method]
+        return {self.name: []} if isinstance(access, MemberAccess) and access.scopes else []
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class _ApiKeyScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = WithApiKey
+    name = "apiKey"
+
+    def get_security_definition(self, auto_schema: Any) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}

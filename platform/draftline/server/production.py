@@ -14,7 +14,7 @@ _RANDOM = "random characters, as from `openssl rand -hex 32`"
 
 
 def refuse_if_unsafe() -> None:
-    """Every remedy is named at once, as each attempt may cost a roll-out."""
+    """Raise if any setting is unsafe. All remedies are named at once, as each attempt may cost a deployment."""
     if remedies := list(_remedies()):
         numbered = " ".join(f"({number}) {remedy}" for number, remedy in enumerate(remedies, 1))
         raise DraftlineError(f"These settings are not safe for production. {numbered}")

@@ -99,7 +99,7 @@ INSTALLED_APPS = [
     "draftline.usage",
     "draftline_billing",
     "draftline_billing.payments",
-    "django.contrib.admin",
+    "django.contrib.admin.apps.SimpleAdminConfig",  # `urls.py` discovers its pages, which commands do not need
     "django.contrib.auth",
     "django.contrib.contenttypes",
     "django.contrib.humanize",

@@ -1,4 +1,4 @@
-"""A response on its way from Django to a client, each going at its own pace."""
+"""Buffers a response between Django and its client, so that a slow client holds no thread."""
 
 import asyncio
 import os

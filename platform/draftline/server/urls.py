@@ -1,13 +1,17 @@
 """The URL root: each concept's API routes, then the pages."""
 
+import re
 from importlib import import_module
 
 from django.contrib import admin
-from django.urls import include, path, re_path
+from django.http import HttpRequest, JsonResponse
+from django.urls import include, path, re_path, resolve
+from django.views.decorators.csrf import csrf_exempt
 
+from draftline.core.errors import anthropic_envelope, not_found, openai_envelope
 from draftline.core.rest import routes
+from draftline.gateway import app as gateway
 from draftline.server.openapi import SchemaView
-from draftline.server.unknown_routes import unknown_route
 
 # Importing one declares its routes.
 for _module in (
@@ -17,6 +21,25 @@ for _module in (
     *("ops.doctor.api", "ops.pool_check.api"),
 ):
     import_module(f"draftline.{_module}")
+admin.autodiscover()
+
+
+@csrf_exempt
+def unknown_route(request: HttpRequest) -> JsonResponse:
+    """A 404 in the caller's wire format, which names the likely mistake."""
+    site, path = request.build_absolute_uri("/").rstrip("/"), request.path.rstrip("/")
+    meant = "/v1" + re.sub(r"^(/api)?(/v1)*", "", path)
+    is_anthropic = meant.startswith(gateway.ANTHROPIC_PREFIX)
+    if meant in gateway.PATHS or resolve(meant).func is not unknown_route:
+        remedy = f"The base URL is {site}" + (" for Anthropic's clients, which add /v1." if is_anthropic else "/v1.")
+    elif meant.startswith("/v1/responses/"):
+        remedy = "Responses are not stored, so none can be fetched, changed or compacted."
+    else:
+        remedy = f"{site}/reference/ lists those that there are."
+    envelope = anthropic_envelope if is_anthropic else openai_envelope
+    error = not_found(f"There is no route {request.path[:200]}. {remedy}")
+    return JsonResponse(envelope(error), status=404)
+
 
 urlpatterns = [
     *routes.urlpatterns(),  # a last slash is optional on each of these: `asgi.py` drops it

@@ -13,8 +13,7 @@ from draftline.accounts.permissions import PAYER, MemberAccess, member_of, organ
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
 from draftline.core.errors import DraftlineError, not_found
-from draftline.core.rest.paging import NewestFirst
-from draftline.core.rest.routes import route
+from draftline.core.rest.routes import NewestFirst, route
 from draftline.core.rest.shapes import Names, PostalIdentity, Shape, Usd, validated
 from draftline.statements import details, issuing, lines
 from draftline.statements.models import Details

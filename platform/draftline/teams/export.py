@@ -14,7 +14,7 @@ from draftline.keys import key_limits
 from draftline.reports import exports, model_names
 from draftline.statements import issuing
 from draftline.statements.models import Details
-from draftline.tuning import consent, exchanges
+from draftline.tuning import consent, traffic
 from draftline.tuning import exports as kept_text
 from draftline.usage import totals
 from draftline.usage.models import Rollup
@@ -44,7 +44,7 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
     yield from _statements(organisation)
     for receipt in exports.rows(organisation, organisation.receipts.all()):
         yield _line("request", dict(zip(exports.COLUMNS, receipt, strict=True)))
-    for line in kept_text.whole(exchanges.kept([consent.of(organisation)])):
+    for line in kept_text.whole(traffic.kept([consent.of(organisation)])):
         yield b'{"type":"kept_text",' + line.removeprefix(b"{")
 
 

@@ -8,19 +8,14 @@ from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts.permissions import (
-    MEMBER,
-    OWNER,
-    organisation_of,
-    user_of,
-)
+from draftline.accounts.permissions import MEMBER, OWNER, organisation_of, user_of
 from draftline.core import downloads
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, perform, validated
 from draftline.fleet.pools.api import PoolFilter
 from draftline.fleet.pools.pools import POOL_BY_NAME
-from draftline.tuning import consent, exchanges, exports, jobs
+from draftline.tuning import consent, exports, jobs, traffic
 from draftline.tuning.jobs import START_TUNING
 from draftline.tuning.models import MAX_DAYS, Tuning
 
@@ -65,7 +60,7 @@ _START = START_TUNING.plus(POOL_BY_NAME)
 def get_consent(request: Request) -> dict[str, Any]:
     """Whether the organisation's prompts and answers are kept. By default they are not."""
     given = consent.of(organisation_of(request))
-    return {"days": given.days, "shares": given.shares, "requests": exchanges.kept([given]).count()}
+    return {"days": given.days, "shares": given.shares, "requests": traffic.kept([given]).count()}
 
 
 @route("PUT /api/v1/traffic", OWNER, body=TrafficChoice, shows=TrafficOut)

@@ -1,3 +1,5 @@
+"""The app's label, which differs from its folder's name."""
+
 from django.apps import AppConfig
 
 

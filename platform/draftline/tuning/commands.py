@@ -30,7 +30,6 @@ def tune(
     wait: Annotated[bool, typer.Option("--wait", help="Show its progress until it ends.")] = False,
 ) -> Result:
     """Tune a pool's drafter on the traffic that it may learn from, and judge the result."""
-
     sources = {name: _absolute(given[name]) for name in ("target", "own_drafter") if name in given}
     tuning = START_TUNING.run(None, lookups.find_pool(pool), **given | sources)
     text = f"Job {tuning.pk} is queued: {_UNCLAIMED}. list-tunings shows its progress."
@@ -48,7 +47,6 @@ def tune(
 @command(app)
 def list_tunings(pool: OnlyPool = None) -> Result:
     """Show the latest tuning jobs."""
-
     listed = list(jobs.listed(pool)[:50])
     rows = [
         {
@@ -66,14 +64,12 @@ def list_tunings(pool: OnlyPool = None) -> Result:
 @command(app)
 def cancel_tuning(job: Annotated[int, typer.Argument(metavar="ID")]) -> Result:
     """Stop a tuning job, and delete its copy of the text."""
-
     return Result(dict(TuningOut(jobs.cancel(jobs.find(job), None)).data), f"Job {job} is cancelled.")
 
 
 @command(app)
 def export_traffic(pool: PoolName, out: Annotated[Path, typer.Option(help="A new .jsonl file.")]) -> Result:
     """Write the traffic that a pool may learn from, as the `speculators` project reads it."""
-
     found, count = lookups.find_pool(pool), 0
     try:
         out.touch(mode=0o600, exist_ok=False)
@@ -95,7 +91,6 @@ def _absolute(source: str) -> str:
 
 
 def _wait_for(tuning: Tuning) -> Tuning:
-
     with progress.showing() as show:
         while (tuning := jobs.find(tuning.pk)).state in tuning.OPEN:
             show(tuning.doing or "Queued", tuning.share, tuning.note if tuning.doing else _UNCLAIMED)

@@ -8,7 +8,7 @@ from draftline.accounts import audit_log
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.core import rows
 from draftline.core.errors import DraftlineError, forbidden
-from draftline.tuning import erasing
+from draftline.tuning import deletion
 from draftline.tuning.models import MAX_DAYS, Consent
 from draftline_billing.database import database_now
 
@@ -21,12 +21,15 @@ def of(organisation: Organisation) -> Consent:
 def choose(organisation: Organisation, owner: User, **choice: Any) -> Consent:
     """Set `days` or `shares`, and keep the other. With no days, keeping stops and what was kept is deleted."""
     consent = record(organisation, owner, **choice)
-    erasing.erase(consent)
+    deletion.erase(consent)
     return consent
 
 
 def record(organisation: Organisation, owner: User, **choice: Any) -> Consent:
-    """`choose` without its erasing, which can take long. A caller that holds a lock erases after releasing it."""
+    """Like `choose`, without the deletion, which can take long.
+
+    A caller that holds a lock deletes after releasing it.
+    """
     require_owner(organisation, owner)
     with transaction.atomic():
         consent = _locked(organisation)
@@ -40,25 +43,25 @@ def record(organisation: Organisation, owner: User, **choice: Any) -> Consent:
             return consent
         is_narrower = (consent.days or 0) > (days or 0) or (consent.shares and not shares)
         # More days must not bring back what has expired and is waiting for the sweep.
-        consent.kept_from = erasing.oldest_kept(consent) if days else database_now()
+        consent.kept_from = deletion.oldest_kept(consent) if days else database_now()
         consent.days, consent.shares = days, shares
         consent.save()
         audit_log.record(owner, "traffic.consent_set", organisation, days=days, shares=shares)
         if is_narrower:
-            erasing.cancel_tunings(organisation)
+            deletion.cancel_tunings(organisation)
     return consent
 
 
 def delete_kept(organisation: Organisation, owner: User) -> None:
-    """Later requests are still kept."""
+    """Delete all that is kept of an organisation's. Later requests are still kept."""
     require_owner(organisation, owner)
     with transaction.atomic():
         consent = _locked(organisation)
         consent.kept_from = database_now()
         consent.save()
         audit_log.record(owner, "traffic.deleted", organisation)
-        erasing.cancel_tunings(organisation)
-    erasing.erase(consent)
+        deletion.cancel_tunings(organisation)
+    deletion.erase(consent)
 
 
 def require_owner(organisation: Organisation, user: User) -> None:

@@ -9,22 +9,25 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation, User
 from draftline.fleet.models import Pool
-from draftline.tuning import consent, exchanges
+from draftline.tuning import consent, traffic
 from draftline.tuning.models import Exchange
 
 
 def whole(kept: QuerySet[Exchange]) -> Iterator[bytes]:
     """All that is kept. `draftline drafter train` and `eval` read it as a file of prompts."""
-    for exchange in exchanges.newest_first(kept):
-        request, answer = exchanges.parts_of(exchange)
+    for exchange in traffic.newest_first(kept):
+        request, answer = traffic.parts_of(exchange)
         facts = {"id": exchange.request_id, "created_at": exchange.created_at.isoformat(), "model": exchange.model}
         yield _line(facts | request | {"answer": answer})
 
 
 def for_speculators(kept: QuerySet[Exchange]) -> Iterator[bytes]:
-    """It takes conversations, and learns from their answers as they stand, so those of relaxed mode are left out."""
-    for exchange in exchanges.newest_first(kept):
-        request, answer = exchanges.parts_of(exchange)
+    """Conversations for the `speculators` library.
+
+    It trains on the answers as they are, so relaxed ones are left out.
+    """
+    for exchange in traffic.newest_first(kept):
+        request, answer = traffic.parts_of(exchange)
         if "messages" in request and not request.get("relaxed"):
             # As a string, because its loader wants one shape for a column, and every schema has its own.
             tools = json.dumps(request["tools"]) if "tools" in request else ""
@@ -39,15 +42,15 @@ FORMS = {"whole": whole, "speculators": for_speculators}
 def for_owner(organisation: Organisation, owner: User, form: str) -> Iterator[bytes]:
     consent.require_owner(organisation, owner)
     audit_log.record(owner, "traffic.exported", organisation, form=form)
-    return FORMS[form](exchanges.kept([consent.of(organisation)]))
+    return FORMS[form](traffic.kept([consent.of(organisation)]))
 
 
 def for_pool(pool: Pool, actor: Actor) -> Iterator[bytes]:
-    """What may train the pool's drafter. This copy is beyond a deletion's reach, so each source's log tells of it."""
-    consents = list(exchanges.consents_for(pool))
+    """The text that may train a pool's drafter. Its owners cannot delete this copy, so their audit logs record it."""
+    consents = list(traffic.consents_for(pool))
     for each in consents:
         audit_log.record(actor, "traffic.exported", each.organisation, form="speculators", pool=pool.name)
-    return for_speculators(exchanges.for_pool(pool, consents))
+    return for_speculators(traffic.for_pool(pool, consents))
 
 
 def _line(row: object) -> bytes:

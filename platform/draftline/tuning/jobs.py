@@ -1,4 +1,4 @@
-"""A tuning job's record: asked for by staff, claimed by a process that takes the tuning queue, and ended."""
+"""The record of a tuning job: starting, claiming, reporting on and ending it. `tuner.py` does the work."""
 
 import math
 from datetime import timedelta
@@ -14,7 +14,7 @@ from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.fleet.drafters import versions
 from draftline.fleet.models import Pool
-from draftline.tuning import erasing, exchanges
+from draftline.tuning import deletion, traffic
 from draftline.tuning.models import Tuning
 from draftline_billing.database import database_now, exclusive_transaction
 
@@ -27,14 +27,14 @@ _MOST_ATTEMPTS = 3
 def start(
     pool: Pool, actor: Actor, *, minutes: float = 15, max_tokens: int = 128, target: str = "", own_drafter: str = ""
 ) -> Tuning:
-    """`target` and `own_drafter` are needed where the workers' names for them are not those of the model hub."""
+    """Queue a job. `target` and `own_drafter` are needed where the workers' names for them are not the Hub's."""
     if not (math.isfinite(minutes) and 0 < minutes <= MAX_MINUTES):
         raise DraftlineError(f"A job may take up to {MAX_MINUTES} minutes.", param="minutes")
     if not 2 <= max_tokens <= 4096:
         raise DraftlineError("A job learns from answers of 2 to 4,096 tokens.", param="max_tokens")
     if not (target := target or pool.served_model):
         raise DraftlineError(f"The pool {pool} names no model. Give the checkpoint as the target.", param="target")
-    require_enough(pool, exchanges.for_pool(pool, exchanges.consents_for(pool))[:MIN_PROMPTS].count())
+    require_enough(pool, traffic.for_pool(pool, traffic.consents_for(pool))[:MIN_PROMPTS].count())
     if own_drafter == "none" and pool.drafter and not versions.current(pool):
         message = f"A new drafter must beat the one that the workers have, {pool.drafter}. Give its Hub id or folder."
         raise DraftlineError(message, param="own_drafter")
@@ -82,15 +82,15 @@ def listed(pool: str | None = None) -> QuerySet[Tuning]:
 
 def cancel(tuning: Tuning, actor: Actor) -> Tuning:
     with transaction.atomic():
-        if not erasing.end_tunings(Tuning.objects.filter(pk=tuning.pk), "Staff cancelled it."):
+        if not deletion.end_tunings(Tuning.objects.filter(pk=tuning.pk), "Staff cancelled it."):
             raise conflict(f"The job {tuning.pk} has already ended.")
         audit_log.record(actor, "tuning.cancelled", None, id=tuning.pk, pool=tuning.pool.name)
-    erasing.remove_stale_folders()
+    deletion.remove_stale_folders()
     return find(tuning.pk)
 
 
 def claim() -> Tuning | None:
-    """The oldest job that is waiting, or whose process has died."""
+    """Take the oldest job that is waiting, or whose process has died."""
     is_abandoned = Q(state=Tuning.State.RUNNING, seen_at__lt=database_now() - SILENT_AFTER)
     waiting = Tuning.objects.filter(Q(state=Tuning.State.QUEUED) | is_abandoned).order_by("pk")
     if not waiting.exists():
@@ -107,7 +107,7 @@ def claim() -> Tuning | None:
 
 
 def report(tuning: Tuning, **fields: Any) -> bool:
-    """Renews the claim. False if the job has been cancelled, or another process has taken it over."""
+    """Save progress and renew the claim. False if the job has been cancelled, or another process has taken it over."""
     ours = Tuning.objects.filter(pk=tuning.pk, attempt=tuning.attempt, state=Tuning.State.RUNNING)
     return bool(ours.update(seen_at=database_now(), **fields))
 

@@ -1,3 +1,5 @@
+"""The tables of organisations' consent, their kept requests and tuning jobs."""
+
 from django.db import models
 from django.db.models import Q
 
@@ -9,7 +11,7 @@ MAX_DAYS = 90
 
 
 class Consent(models.Model):
-    """An organisation that has no row, or one with no days, has nothing kept."""
+    """An organisation's choice to have its text kept. With no row, or no days, nothing is kept."""
 
     organisation = models.OneToOneField(Organisation, models.CASCADE, primary_key=True, related_name="consent")
     days = models.PositiveSmallIntegerField(null=True)
@@ -46,6 +48,8 @@ class Exchange(models.Model):
 
 
 class Tuning(models.Model):
+    """A job that tunes a pool's drafter on kept text."""
+
     class State(models.TextChoices):
         QUEUED = "queued"
         RUNNING = "running"

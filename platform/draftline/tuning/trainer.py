@@ -14,38 +14,44 @@ import msgspec
 from draftline.core.environment import CHILD_MARK
 from draftline.core.errors import DraftlineError
 
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _NICENESS = 10
 
 
-class Progress(msgspec.Struct, frozen=True):
+class TrainerProgress(msgspec.Struct, frozen=True):
     doing: str
     share: float
     note: str
 
 
 class Stopped(Exception):
+    """The job was cancelled, or another process took it over."""
+
     pass
 
 
 class _Listener(threading.Thread):
+    """Reads the child's progress and its error message from its standard error."""
+
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(name="tuning progress", daemon=True)
         self._stream = stream
-        self.progress, self.refusal = Progress("Loading the target", 0, ""), ""
+        self.progress, self.refusal = TrainerProgress("Loading the target", 0, ""), ""
 
     def run(self) -> None:
         for line in self._stream:
             try:
-                self.progress = msgspec.json.decode(line, type=Progress)
+                self.progress = msgspec.json.decode(line, type=TrainerProgress)
             except (msgspec.DecodeError, UnicodeDecodeError):
-                # Only the command's own last word is passed on. A traceback might quote a prompt.
+                # Only the command's own error message is passed on. A traceback might quote a prompt.
                 if line.startswith(b"draftline: "):
                     self.refusal = line.decode(errors="replace").removeprefix("draftline: ").strip()
 
 
-def run(command: str, options: Mapping[str, object], folder: Path, goes_on: Callable[[Progress], bool]) -> Any:
-    """What it prints as JSON. Raises Stopped, with the child ended, as soon as `goes_on` is false."""
+def run(
+    command: str, options: Mapping[str, object], folder: Path, keep_going: Callable[[TrainerProgress], bool]
+) -> Any:
+    """Run the command and return its JSON. Raises `Stopped`, with the child ended, once `keep_going` is false."""
     words = [f"--{name}={value}" for name, value in options.items() if value]
     arguments = [sys.executable, "-P", "-m", "draftline", "drafter", command, *words]
     with (
@@ -66,9 +72,9 @@ def run(command: str, options: Mapping[str, object], folder: Path, goes_on: Call
             if CHILD_MARK in os.environ:  # this is `draftline up`, whose worker has first call on the cores
                 os.setpriority(os.PRIO_PROCESS, child.pid, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
             while listener.is_alive():
-                if not goes_on(listener.progress):
+                if not keep_going(listener.progress):
                     raise Stopped
-                listener.join(_LOOK_SECONDS)
+                listener.join(_POLL_SECONDS)
             status = child.wait()
         finally:
             child.kill()

@@ -14,10 +14,10 @@ from django.db.models import Min, QuerySet
 
 from draftline.core.errors import DraftlineError
 from draftline.fleet.drafters import versions
-from draftline.fleet.drafters.judgement import Judgement
-from draftline.tuning import erasing, exchanges, jobs, trainer
+from draftline.fleet.drafters.models import Judgement
+from draftline.tuning import deletion, jobs, traffic, trainer
 from draftline.tuning.models import Exchange, Tuning
-from draftline.tuning.trainer import Progress, Stopped
+from draftline.tuning.trainer import Stopped, TrainerProgress
 
 MAX_PROMPTS = 20_000  # the newest
 _MAX_PROMPT_BYTES = 200 << 20  # in all: the trainer holds them in memory
@@ -30,7 +30,7 @@ _TRAINING, _HELD_OUT, _READY = "training.jsonl", "held-out.jsonl", "ready"
 
 
 def run_next() -> None:
-    erasing.remove_stale_folders()  # even in the middle of another job: no other process may see this folder
+    deletion.remove_stale_folders()  # even in the middle of another job: no other process may see this folder
     if _ONE_AT_A_TIME.acquire(blocking=False):
         try:
             if tuning := jobs.claim():
@@ -40,8 +40,11 @@ def run_next() -> None:
 
 
 def run(tuning: Tuning) -> None:
-    """Whatever happens short of a kill, the folder is gone afterwards. After a kill, the job resumes from it."""
-    folder = erasing.folder_of(tuning.pk)
+    """Run a job, and remove its folder afterwards.
+
+    If the process is killed, the next attempt resumes from the folder.
+    """
+    folder = deletion.folder_of(tuning.pk)
     try:
         _tune(tuning, folder)
     except Stopped:
@@ -51,11 +54,11 @@ def run(tuning: Tuning) -> None:
     except OSError as error:
         jobs.end(tuning, Tuning.State.FAILED, f"Cannot use {folder}: {error.strerror}. Make room, and tune again.")
     finally:
-        erasing.remove_stale_folders()
+        deletion.remove_stale_folders()
 
 
 def _tune(tuning: Tuning, folder: Path) -> None:
-    def goes_on(now: Progress) -> bool:
+    def keep_going(now: TrainerProgress) -> bool:
         return jobs.report(tuning, doing=now.doing, share=now.share, note=now.note)
 
     if not (folder / _READY).exists():
@@ -72,18 +75,18 @@ def _tune(tuning: Tuning, folder: Path) -> None:
         "train",
         shared | {"prompts": _TRAINING, "out": new, "from": current, "minutes": tuning.minutes, "disk-gb": _ANSWERS_GB},
         folder,
-        goes_on,
+        keep_going,
     )
     evaluation = trainer.run(
-        "eval", shared | {"prompts": _HELD_OUT, "drafter": new, "against": current}, folder, goes_on
+        "eval", shared | {"prompts": _HELD_OUT, "drafter": new, "against": current}, folder, keep_going
     )
     judgement = _judgement(evaluation, tuning)
-    if not goes_on(Progress("Storing the drafter", 0, "")):
+    if not keep_going(TrainerProgress("Storing the drafter", 0, "")):
         raise Stopped
     # One transaction, so that text which is withdrawn at the last moment leaves no drafter behind.
     with transaction.atomic():
         version = versions.add_version(tuning.pool, new, str(tuning), judgement=judgement, private_to=tuning.private_to)
-        speed = judgement.objection or f"its speed-up is {judgement.in_words}"
+        speed = judgement.objection or f"its speed-up is {judgement.summary}"
         if not jobs.end(
             tuning, Tuning.State.DONE, f"{version} is {version.status}: {speed}.", version=version, share=1
         ):
@@ -92,11 +95,14 @@ def _tune(tuning: Tuning, folder: Path) -> None:
 
 @transaction.atomic
 def _choose_exchanges(tuning: Tuning) -> QuerySet[Exchange]:
-    """The sources are recorded under their consents' locks. So a later withdrawal is sure to find this job."""
+    """Choose the text to train on.
+
+    Its sources are recorded under their consents' locks, so a withdrawal finds this job.
+    """
     pool = tuning.pool
-    consents = list(exchanges.consents_for(pool).select_for_update())
+    consents = list(traffic.consents_for(pool).select_for_update())
     lasting = timedelta(minutes=tuning.minutes) + _TIME_TO_JUDGE
-    chosen = exchanges.for_pool(pool, consents, lasting)
+    chosen = traffic.for_pool(pool, consents, lasting)
     oldest = dict(chosen.values_list("organisation").annotate(Min("created_at")))
     sources = [consent for consent in consents if consent.pk in oldest]
     tuning.sources.set(consent.pk for consent in sources)
@@ -110,17 +116,17 @@ def _choose_exchanges(tuning: Tuning) -> QuerySet[Exchange]:
     }
     if not jobs.report(tuning, doing="Copying prompts", **fields):
         raise Stopped
-    return exchanges.for_pool(pool, sources, lasting)
+    return traffic.for_pool(pool, sources, lasting)
 
 
 def _copy_prompts(tuning: Tuning, chosen: QuerySet[Exchange], folder: Path) -> None:
-    """A prompt that was sent many times counts once, so none is both learnt and judged on."""
+    """Write the training and held-out files. A repeated prompt counts once, so none is in both."""
     seen: set[bytes] = set()
     with (folder / _TRAINING).open("wb") as training, (folder / _HELD_OUT).open("wb") as held_out:
-        for count, exchange in enumerate(islice(exchanges.newest_first(chosen), erasing.MAX_EXCHANGES)):
+        for count, exchange in enumerate(islice(traffic.newest_first(chosen), deletion.MAX_EXCHANGES)):
             if count % 1000 == 0 and not jobs.report(tuning):
                 raise Stopped
-            asked, _ = exchanges.parts_of(exchange)
+            asked, _ = traffic.parts_of(exchange)
             asked.pop("relaxed", None)  # the trainer answers it afresh, and exactly
             if (digest := hashlib.sha256(msgspec.json.encode(asked)).digest()) not in seen:
                 is_held_out = len(seen) % _HELD_OUT_EVERY == 0 and len(seen) < _HELD_OUT_EVERY * HELD_OUT_PROMPTS

@@ -14,7 +14,7 @@ from draftline.core.rest.access import Staff
 from draftline.fleet import load
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import join_tokens, pools
-from draftline.fleet.workers import adding, draining
+from draftline.fleet.workers import adding, controls
 from tests.support.people import person
 from tests.support.scripted_worker import ScriptedWorker
 
@@ -83,7 +83,7 @@ def test_a_pool_is_added_changed_given_a_token_and_removed(call, owner):
 def test_a_pool_shows_its_load_its_workers_by_status_and_how_many_it_wants(call, pool):
     pools.change(pool, None, max_workers=10, target_load_percent=50)
     first, second, third = (adding.register(f"http://gpu-{n}.test", "main", None, max_concurrency=4) for n in "123")
-    draining.drain(third, None)
+    controls.drain(third, None)
     for gateway in "ab":
         carried = {"main": {"running": 3, "queued": 1, "demand": 4}}
         load.report(gateway, carried, {first.url: 2, third.url: 1}, [second.url])

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from draftline.cli.main import app
 from draftline.core.errors import DraftlineError
-from draftline.fleet.probe import Listing
+from draftline.fleet.probe import ModelListing
 from draftline.fleet.workers import adding
 from draftline.fleet.workers.inspection import Inspection
 from draftline.promos import redeeming
@@ -87,11 +87,11 @@ def test_a_mistake_is_refused_with_its_cause(db, monkeypatch, arguments, cause):
 
 def test_a_worker_joins_once_and_only_a_pool_of_its_own_model(db):
     url = f"http://127.0.0.1:{free_port()}"
-    adding.register(url, "main", None, seen=Inspection(Listing(one={})))
+    adding.register(url, "main", None, inspected=Inspection(ModelListing(one={})))
     with pytest.raises(DraftlineError, match="already in the pool main"):
         adding.register(f" {url.upper()}/ ", "other", None)
     with pytest.raises(DraftlineError, match="pool main serves one"):
-        adding.register(f"{url}/second", "main", None, seen=Inspection(Listing(two={})))
+        adding.register(f"{url}/second", "main", None, inspected=Inspection(ModelListing(two={})))
 
 
 def test_campaigns_and_adjustments_from_the_command_line(owner, monkeypatch):

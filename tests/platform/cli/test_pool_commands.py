@@ -12,7 +12,7 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import load, lookups
 from draftline.fleet.models import Pool, Uptime, Worker
 from draftline.fleet.pools import join_tokens, pools
-from draftline.fleet.workers import adding, draining
+from draftline.fleet.workers import adding, controls
 from tests.support.admin_commands import admin, printed, row
 
 URL = "http://gpu-1.test:8001"  # nothing here contacts it
@@ -29,7 +29,7 @@ def clock(monkeypatch):
         for due in sorted(due for due in clock.events if due <= clock.now):
             clock.events.pop(due)()
 
-    monkeypatch.setattr(draining, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock.now))
+    monkeypatch.setattr(controls, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: clock.now))
     return clock
 
 
@@ -118,7 +118,7 @@ def test_a_wait_fails_if_time_runs_out_or_the_worker_is_resumed(clock):
     load.report("gateway", {}, {URL: 1}, [])
     with pytest.raises(DraftlineError, match="still draining after 5 s, with 1 running"):
         admin("drain-worker", URL, "--wait", "--timeout-seconds", 5)
-    clock.events = {0: lambda: draining.resume(worker, None)}
+    clock.events = {0: lambda: controls.resume(worker, None)}
     with pytest.raises(DraftlineError, match="put back in service"):
         admin("drain-worker", URL, "--wait")
 

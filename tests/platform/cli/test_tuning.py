@@ -15,7 +15,7 @@ from draftline.catalogue import offers
 from draftline.fleet.drafters import versions
 from draftline.fleet.drafters.models import Rollout
 from draftline.fleet.pools import pools
-from draftline.tuning import consent, erasing, tuner
+from draftline.tuning import consent, deletion, tuner
 from draftline.tuning import jobs as tuning_jobs
 from draftline.tuning import trainer as tuning_trainer
 from draftline.tuning.models import Exchange, Tuning
@@ -72,7 +72,7 @@ def test_a_job_survives_a_kill_and_goes_through_its_own_queue_to_a_judged_versio
         jobs = processes.enter_context(running(this_installation, "jobs", "--queue", "tuning"))
         job = waiting.result()
         assert "torch" not in " ".join(each.path for each in psutil.Process(jobs.pid).memory_maps())
-        wait_until(lambda: not erasing.folder_of(job["id"]).exists(), "its folder to go")
+        wait_until(lambda: not deletion.folder_of(job["id"]).exists(), "its folder to go")
     version = versions.find(pool, job["version"])
     assert (job["state"], version.private_to, job["verdict"]) == ("done", owner.organisation, version.status)
     assert (version.judgement.prompts, version.judgement.identical_outputs, version.judgement.against) == (16, 1, 1)
@@ -90,7 +90,7 @@ def test_deletion_reaches_a_running_job_and_the_trainers_caches(pool, owner, tar
         connection.close()
 
     job = tuning_jobs.start(pool, None, target=str(target), max_tokens=400)
-    folder = erasing.folder_of(job.pk)
+    folder = deletion.folder_of(job.pk)
     with ThreadPoolExecutor(1) as thread:
         taken = thread.submit(take_the_job)
         wait_until(lambda: taken.done() or any(folder.glob("*/answers*.safetensors")), "the first answers", seconds=120)
@@ -125,4 +125,4 @@ def test_the_trainers_refusal_is_the_jobs_note(pool, tmp_path):
     tuner.run_next()
     job.refresh_from_db()
     assert job.state == "failed" and "config.json is missing" in job.note
-    assert not erasing.folder_of(job.pk).exists()
+    assert not deletion.folder_of(job.pk).exists()

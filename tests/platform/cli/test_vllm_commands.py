@@ -19,7 +19,7 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import lookups, probe
 from draftline.fleet.models import Worker, WorkerSettings
 from draftline.fleet.pools import pools
-from draftline.fleet.workers import adding, draining
+from draftline.fleet.workers import adding, controls
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
@@ -222,12 +222,12 @@ def restart_up(port):
 
 def test_up_keeps_its_workers_drain_and_limit_and_says_so(db):
     assert "staff" not in restart_up(9)
-    draining.set_concurrency(Worker.objects.get(), None, max_concurrency=1)
-    draining.drain(Worker.objects.get(), None)
+    controls.set_concurrency(Worker.objects.get(), None, max_concurrency=1)
+    controls.drain(Worker.objects.get(), None)
     embedded.withdraw()
     assert "resume-worker http://127.0.0.1:10`" in restart_up(10)
     assert Worker.objects.values_list("enabled", "max_concurrency").get() == (False, 1)
-    draining.resume(Worker.objects.get(), None)
+    controls.resume(Worker.objects.get(), None)
     assert "staff" not in restart_up(11)
 
 

@@ -13,7 +13,7 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import load, lookups, probe
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import join_tokens, pools
-from draftline.fleet.workers import adding, draining, joining, smoke_test
+from draftline.fleet.workers import adding, controls, joining, smoke_test
 from tests.support.joiner import Joiner
 from tests.support.metered_worker import MeteredWorker
 
@@ -191,7 +191,7 @@ def test_joining_twice_is_harmless_but_one_secret_is_one_worker(joiner, engine):
 @pytest.mark.parametrize("pool", ["main", "other"])
 def test_an_address_is_taken_over_only_once_its_holder_is_silent(joiner, client, engine, pool):
     joiner.serve()
-    draining.drain(Worker.objects.get(), None)
+    controls.drain(Worker.objects.get(), None)
     newcomer = Joiner(client, engine.url, pool)
     refused = newcomer.join()
     assert refusal(refused) == (409, "address_taken")
@@ -229,14 +229,14 @@ def test_a_drained_worker_stays_drained(joiner):
 @pytest.mark.parametrize(("end", "expected"), [("crash", (False, 8)), ("stop", (True, 8)), ("removal", (True, 32))])
 def test_staffs_drain_lasts_until_a_clean_stop_and_their_limit_until_removal(joiner, client, engine, end, expected):
     joiner.serve()
-    draining.set_concurrency(worker := Worker.objects.get(), None, max_concurrency=8)
-    draining.drain(worker, None)
+    controls.set_concurrency(worker := Worker.objects.get(), None, max_concurrency=8)
+    controls.drain(worker, None)
     if end == "crash":
         fall_silent(seconds=30)
     elif end == "stop":
         joiner.beat("left")
     else:
-        draining.remove(worker, None)
+        controls.remove(worker, None)
     Joiner(client, engine.url).serve()
     assert Worker.objects.values_list("enabled", "max_concurrency").get() == expected
 

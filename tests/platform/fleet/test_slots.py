@@ -32,7 +32,7 @@ def simulate(fit, stated, *, holds, demand, readings, chance):
 @pytest.mark.parametrize("seed", range(3))
 def test_waiting_leaves_the_worker_without_idling_it_and_slots_come_back(seed, holds, stated):
     chance = random.Random(seed)
-    fit, history = simulate(slots.Fit(), stated, holds=holds, demand=100, readings=200, chance=chance)
+    fit, history = simulate(slots.CacheLimit(), stated, holds=holds, demand=100, readings=200, chance=chance)
     assert history[0]["waiting"] > 20
     assert fmean(each["waiting"] for each in history[20:]) < 1
     assert fmean(each["running"] for each in history[20:]) > 0.75 * holds
@@ -51,7 +51,7 @@ def test_waiting_leaves_the_worker_without_idling_it_and_slots_come_back(seed, h
     ids=["for a moment", "behind a long prompt", "with nothing running", "no figure for the cache"],
 )
 def test_other_waiting_takes_no_slot_away(readings):
-    fit = slots.Fit()
+    fit = slots.CacheLimit()
     for figures in readings:
         fit = slots.adjust(fit, 32, figures)
         assert slots.effective(32, fit.limit) == 32
@@ -67,4 +67,4 @@ def test_gateways_scaling_and_staff_all_use_the_slots_that_fit(db, stated):
     assert (listing.max_concurrency, worker.max_concurrency) == (8, stated)
     assert load.wanted_workers(pool, Worker.objects.all(), demand=32) == 4
     assert b'draftline_pool_slots{pool="main"} 8.0' in gauges.exposition()
-    assert overview.of_workers([worker])[0].running_in_words.startswith("0 of 8 ")
+    assert overview.of_workers([worker])[0].load_summary.startswith("0 of 8 ")

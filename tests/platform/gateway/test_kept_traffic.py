@@ -3,7 +3,7 @@ import json
 import pytest
 import requests
 
-from draftline.tuning import consent, exchanges
+from draftline.tuning import consent, traffic
 from draftline.tuning.models import Exchange
 from tests.support.calls import Api, answer, events
 from tests.support.traffic import keep, places_with
@@ -73,9 +73,9 @@ def test_a_request_that_is_running_when_keeping_is_switched_off_is_not_kept(api,
 
 def test_a_failed_or_huge_request_is_not_kept_and_a_failure_to_keep_fails_nothing(api, worker, owner, monkeypatch):
     consent.choose(owner.organisation, owner.user, days=7)
-    assert api.chat(messages=saying("x" * exchanges.MAX_BYTES)).ok
+    assert api.chat(messages=saying("x" * traffic.MAX_BYTES)).ok
     with monkeypatch.context() as patch:
-        patch.setattr(exchanges, "keep", lambda *_: 1 / 0)
+        patch.setattr(traffic, "keep", lambda *_: 1 / 0)
         assert api.chat().ok
     worker.script.pause_after, worker.script.then = 1, b""
     assert api.chat().status_code == 502

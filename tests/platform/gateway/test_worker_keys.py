@@ -17,7 +17,7 @@ from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import worker_keys
 from draftline.fleet.workers import adding, health_probes
 from draftline.ops.doctor import pools as doctor
-from draftline.ops.doctor.findings import Broken
+from draftline.ops.doctor.findings import CheckFailed
 from draftline.ops.pool_check import runs
 from draftline.usage.models import Receipt
 from tests.support.admin_commands import admin, printed, row
@@ -132,7 +132,7 @@ def test_a_pools_key_goes_to_its_own_workers_and_no_other_key_does(api, pool, st
         admin("set-worker-key", "main", "--default")
     health_probes.probe_workers()
     assert [doctor.serves(each) for each in Pool.objects.all()] == ["Workers that answer: 1."] * 2
-    runs.run(check := runs.ask(pool, None, {"concurrency": [1], "tool_calls": 0}, starts_now=True))
+    runs.run(check := runs.create(pool, None, {"concurrency": [1], "tool_calls": 0}, starts_now=True))
     assert check.report and api.chat().status_code == 200
     assert (ours.keys_seen, theirs.keys_seen) == ({FLEET}, {FIRST})
 
@@ -175,7 +175,7 @@ def test_a_key_that_can_no_longer_be_read_is_not_replaced_by_the_default(api, po
     settings.SECRET_KEY = "u" * 50
     assert answer(api.chat()).error["code"] == "worker_failed" and Receipt.objects.get().cost_nanos == 0
     assert "keys" not in joiner.beat().json()["data"] and engine.keys_seen == {FIRST}
-    with pytest.raises(Broken, match="another DRAFTLINE_SECRET_KEY"):
+    with pytest.raises(CheckFailed, match="another DRAFTLINE_SECRET_KEY"):
         doctor.serves(pool)
 
 
@@ -184,7 +184,7 @@ def test_staff_set_a_key_in_three_ways_and_it_is_never_seen_again(pool, staff, m
     browser, keys = staff.browser, []
 
     def in_force(key=None):
-        keys.append(stored := worker_keys.opened(Pool.objects.get().sealed_key))
+        keys.append(stored := worker_keys.unsealed(Pool.objects.get().sealed_key))
         return stored == key if key else stored
 
     def submit(source, key="", once=None):

@@ -15,10 +15,10 @@ from django.utils import timezone
 
 from draftline.fleet.models import Worker
 from draftline.fleet.pools import pools as pools_settings
-from draftline.fleet.workers import draining
+from draftline.fleet.workers import controls
 from draftline.gateway import doctor_stream
-from draftline.ops.doctor import examination, pools, services
-from draftline.ops.doctor.findings import Noted
+from draftline.ops.doctor import checklist, pools, services
+from draftline.ops.doctor.findings import CheckNote
 from draftline.site import profile
 from draftline.statements import typesetting
 from draftline_billing.payments import webhooks
@@ -38,7 +38,7 @@ def _quick(monkeypatch, transactional_db):
 
 
 def failures():
-    return {each.name: f"{each.found} {each.remedy}" for each in examination.run() if each.state == "failed"}
+    return {each.name: f"{each.found} {each.remedy}" for each in checklist.run() if each.state == "failed"}
 
 
 def only_failure(name):
@@ -135,7 +135,7 @@ def test_stripes_key_and_webhook(shop, settings):  # noqa: F811
     shop.stripe.events[0]["created"] = int(time.time()) - 600
     assert "DRAFTLINE_STRIPE_WEBHOOK_SECRET" in of_stripe()["stripe webhook"]
     settings.PRODUCTION = True
-    [mode] = [each for each in examination.run() if each.name == "stripe mode"]
+    [mode] = [each for each in checklist.run() if each.name == "stripe mode"]
     assert mode.state == "noted" and "test card" in mode.found and "stripe webhook" in of_stripe()
     settings.STRIPE_SECRET_KEY = "sk_test_revoked"
     assert list(of_stripe()) == ["stripe keys"] and "does not take the key" in of_stripe()["stripe keys"]
@@ -148,14 +148,14 @@ def test_a_pool_whose_worker_serves_another_model_is_dead_or_is_gone(worker):  #
     assert "but this worker serves scripted" in only_failure("pool main")
     worker.close()
     assert f"Cannot connect to {worker.url}" in only_failure("pool main")
-    draining.remove(worker.row, None)
+    controls.remove(worker.row, None)
     assert "no worker in service" in only_failure("pool main")
     pools_settings.change(pool, None, max_workers=2)
     assert failures() == {}
 
 
 def test_a_server_that_lets_users_text_forge_a_turn_is_named(worker):  # noqa: F811
-    with pytest.raises(Noted, match=f"forge a turn: {worker.url}"):
+    with pytest.raises(CheckNote, match=f"forge a turn: {worker.url}"):
         pools.serves(worker.row.pool)
     with closing(GuardedWorker()) as ours:
         ours.describe(escapes_control_tokens=True)

@@ -1,7 +1,7 @@
 import pytest
 
 from draftline.fleet.pools import pools
-from draftline.fleet.workers import draining
+from draftline.fleet.workers import controls
 from draftline.ops.pool_check import runs
 from draftline.ops.pool_check.report import Level, recommend
 from tests.platform.gateway.conftest import worker  # noqa: F401
@@ -26,7 +26,7 @@ def check(worker, staff):  # noqa: F811
 def test_it_measures_each_level_at_that_load_and_prices_a_million_tokens(check, worker, staff):  # noqa: F811
     worker.script.reply, worker.script.seconds_a_chunk = lambda body: {"calls": [GOOD] * ("tools" in body)}, 0.01
     pools.change(worker.row.pool, None, gpu_hour_cost_nanos=18 * 10**8, gpus_per_worker=2)
-    draining.set_concurrency(worker.row, None, max_concurrency=6)
+    controls.set_concurrency(worker.row, None, max_concurrency=6)
     report = check(concurrency=[], max_first_token=60)["report"]
     assert [(each["tool_choice"], each["share"]) for each in report["calls"]] == [("required", 1), ("auto", 1)]
     assert [level["concurrency"] for level in report["levels"]] == [1, 2, 4, 6] and worker.most_running == 6
@@ -57,7 +57,7 @@ def test_a_worker_that_fails_is_absent_or_is_asked_wrongly_is_named(check, worke
     worker.script.refusal = (500, {"error": {"message": "Out of memory"}})
     assert "8 requests failed" in check(tool_calls=0)["report"]["faults"][0]
     assert (check(concurrency=[0])["param"], check(rounds="many")["param"]) == ("concurrency[0]", "rounds")
-    draining.drain(worker.row, None)
+    controls.drain(worker.row, None)
     assert "no worker that is ready" in check()["message"]
     worker.close()
     assert check(worker=worker.url)["failure"].startswith("Cannot connect")

@@ -10,7 +10,7 @@ from draftline.accounts import tiers
 from draftline.accounts.models import Tier
 from draftline.credit import adjustments
 from draftline.ops.doctor import payments as doctor
-from draftline.ops.doctor.findings import Broken, Noted
+from draftline.ops.doctor.findings import CheckFailed, CheckNote
 from draftline.teams import closing
 from draftline_billing.database import utc_today
 from draftline_billing.errors import BillingError
@@ -32,7 +32,7 @@ def test_nobody_is_sent_to_pay_with_a_key_that_could_not_see_the_payment(shop, k
     shop.stand_in.unreadable = {kind}
     assert "key is not set up to take payments" in text(shop.ask_to_buy())
     assert shop.stripe.all("checkout.session") == []
-    with pytest.raises(Broken, match=f"(?i)may not read {kind.replace('_', '')}s"):
+    with pytest.raises(CheckFailed, match=f"(?i)may not read {kind.replace('_', '')}s"):
         doctor.keys(has_tables=True)
     shop.stand_in.unreadable = set()
     shop.buy("20")
@@ -103,7 +103,7 @@ def test_in_production_play_money_lasts_only_while_a_test_key_is_set(shop, setti
     assert shop.balance() == "$500.00"
     settings.PRODUCTION, settings.STRIPE_SECRET_KEY = True, SECRET_KEY
     assert shop.balance() == "$500.00" and not purchases.has_only_promo_credit(wallet_id)
-    with pytest.raises(Noted, match="anyone can get credit with a test card"):
+    with pytest.raises(CheckNote, match="anyone can get credit with a test card"):
         doctor.mode()
     settings.STRIPE_SECRET_KEY = ""
     assert shop.balance() == "$0.00" and purchases.has_only_promo_credit(wallet_id)
@@ -115,7 +115,7 @@ def test_a_site_that_has_taken_real_money_sells_nothing_for_play_money(shop, set
     shop.sweep()
     use_key(shop, settings, SECRET_KEY)
     assert "key is not set up to take payments" in text(shop.ask_to_buy())
-    with pytest.raises(Broken, match="this is a test key"):
+    with pytest.raises(CheckFailed, match="this is a test key"):
         doctor.keys(has_tables=True)
 
 

@@ -10,10 +10,9 @@ from draftline.accounts.models import AuditEvent, Membership
 from draftline.catalogue import offers
 from draftline.core.errors import DraftlineError
 from draftline.fleet.drafters import privacy
-from draftline.fleet.drafters.judgement import Judgement
-from draftline.fleet.drafters.models import DrafterVersion
+from draftline.fleet.drafters.models import DrafterVersion, Judgement
 from draftline.fleet.pools import pools
-from draftline.tuning import consent, erasing, exchanges, exports, jobs, tuner
+from draftline.tuning import consent, deletion, exports, jobs, traffic, tuner
 from draftline.tuning.models import Consent, Exchange, Tuning
 from tests.support.traffic import keep, places_with
 
@@ -32,7 +31,7 @@ def let_days_pass(days):
 
 
 def texts_of(kept):
-    return sorted(exchanges.parts_of(each)[0]["messages"][0]["content"] for each in kept)
+    return sorted(traffic.parts_of(each)[0]["messages"][0]["content"] for each in kept)
 
 
 @pytest.fixture
@@ -84,11 +83,11 @@ def test_text_expires_without_the_sweep_and_more_days_do_not_bring_it_back(owner
     keep(owner, "old")
     let_days_pass(3)
     keep(owner, "new")
-    assert texts_of(exchanges.kept([consent.of(owner.organisation)])) == ["new"]
+    assert texts_of(traffic.kept([consent.of(owner.organisation)])) == ["new"]
     choose(owner, days=30)
     assert texts_of(Exchange.objects.all()) == ["new"]
     let_days_pass(31)
-    erasing.sweep()
+    deletion.sweep()
     assert not Exchange.objects.exists()
 
 
@@ -96,25 +95,25 @@ def test_a_deletion_that_is_cut_short_still_holds_and_the_sweep_ends_it(owner, m
     choose(owner, days=7)
     keep(owner, "secret")
     with monkeypatch.context() as patch:
-        patch.setattr(erasing, "erase", lambda _: None)
+        patch.setattr(deletion, "erase", lambda _: None)
         choose(owner, days=None)
         assert choose(owner, days=7).json()["data"]["requests"] == 0
-    erasing.sweep()
+    deletion.sweep()
     assert not Exchange.objects.exists()
 
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_EXCHANGES", 2), ("MAX_KEPT_BYTES", 200)])
 def test_only_the_newest_are_kept_past_a_limit(owner, monkeypatch, limit, value):
-    monkeypatch.setattr(erasing, limit, value)
+    monkeypatch.setattr(deletion, limit, value)
     choose(owner, days=7)
     keep(owner, "a", "b", "c")
-    erasing.sweep()
+    deletion.sweep()
     assert texts_of(Exchange.objects.all()) == ["b", "c"]
 
 
 def test_text_trains_only_its_own_dedicated_pool_unless_it_is_shared(owner, stranger, pool):
     def usable():
-        return texts_of(exchanges.for_pool(pool, exchanges.consents_for(pool)))
+        return texts_of(traffic.for_pool(pool, traffic.consents_for(pool)))
 
     choose(owner, days=7)
     choose(stranger, days=7, shares=True)
@@ -175,16 +174,16 @@ def test_a_job_whose_process_dies_is_taken_over_but_not_for_ever(busy_pool):
 def test_withdrawn_text_ends_a_job_and_the_folder_that_a_dead_process_left(owner, busy_pool, choice):
     job = jobs.start(busy_pool, None)
     job.sources.add(owner.organisation)
-    erasing.folder_of(job.pk).mkdir(parents=True)
+    deletion.folder_of(job.pk).mkdir(parents=True)
     choose(owner, days=8, shares=True)
-    erasing.sweep()
-    assert erasing.folder_of(job.pk).exists()
+    deletion.sweep()
+    assert deletion.folder_of(job.pk).exists()
     if choice == "expiry":
         Tuning.objects.update(text_expires_at=F("created_at"))
-        erasing.sweep()
+        deletion.sweep()
     else:
         choose(owner, **choice)
-    assert (Tuning.objects.get().state, erasing.folder_of(job.pk).exists()) == ("cancelled", False)
+    assert (Tuning.objects.get().state, deletion.folder_of(job.pk).exists()) == ("cancelled", False)
 
 
 def test_only_those_whose_text_a_job_took_can_end_it_and_it_lasts_as_long_as_the_text(owner, stranger, busy_pool):
@@ -222,5 +221,5 @@ def test_text_that_a_reader_kept_in_sqlites_files_goes_at_the_next_sweep(transac
         reader.executescript("BEGIN; SELECT count(*) FROM traffic_exchange")
         choose(owner, days=None)
         assert places_with("stubborn")
-    erasing.sweep()
+    deletion.sweep()
     assert places_with("stubborn") == []

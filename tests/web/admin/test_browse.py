@@ -17,6 +17,7 @@ from draftline_billing.models import LedgerEntry
 from draftline_billing.payments.models import Customer, Event, Payment
 from tests.support.people import person
 
+admin.autodiscover()
 TABLES = list(admin.site._registry)
 
 

@@ -55,7 +55,7 @@ class DrafterVersionAdmin(ReadOnlyAdmin):
 
     @admin.display(description="speed-up")
     def speedup(self, version: DrafterVersion) -> str:
-        return version.judgement.in_words if version.judgement else "-"
+        return version.judgement.summary if version.judgement else "-"
 
 
 @admin.register(Rollout)

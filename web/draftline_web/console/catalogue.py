@@ -52,7 +52,7 @@ class TermsForm(ActionForm):
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     context = {
         "models": [
-            (model, listing.life_in_words(model)) for model in listing.with_aliases_and_prices(listing.every_model())
+            (model, listing.availability(model)) for model in listing.with_aliases_and_prices(listing.every_model())
         ],
         "aliases": Alias.objects.select_related("model", "via").order_by("name"),
     }

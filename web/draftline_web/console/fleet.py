@@ -11,9 +11,9 @@ from django.urls import reverse
 from draftline.accounts.models import User
 from draftline.fleet import overview
 from draftline.fleet.models import Pool, Worker
-from draftline.fleet.workers import draining
+from draftline.fleet.workers import controls
 from draftline.fleet.workers.adding import ADD_WORKER
-from draftline.fleet.workers.draining import CHANGE_WORKER
+from draftline.fleet.workers.controls import CHANGE_WORKER
 from draftline.reports import margins
 from draftline_web.common import navigation
 from draftline_web.common.forms import succeeded
@@ -25,8 +25,8 @@ MARGIN_DAYS = 7
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    now: overview.PoolNow
-    workers: list[overview.WorkerNow]
+    now: overview.PoolOverview
+    workers: list[overview.WorkerOverview]
     margin: margins.Earnings | None
 
     @property
@@ -72,14 +72,14 @@ def cards_of(pools: Iterable[Pool], staff: User) -> list[Card]:
 @staff_page("fleet/workers/<int:pk>/resume/", "resume", "fleet.change_worker", ACT, enabled=True)
 def switch_worker(request: HttpRequest, staff: User, pk: int, enabled: bool) -> HttpResponse:
     worker = get_object_or_404(Worker, pk=pk)
-    (draining.resume if enabled else draining.drain)(worker, staff)
+    (controls.resume if enabled else controls.drain)(worker, staff)
     effect = "is back in service" if enabled else "gets no new request. Those that it has will finish"
     return succeeded(request, f"{worker} {effect}.", "console:fleet")
 
 
 @staff_page("fleet/workers/<int:pk>/remove/", "remove_worker", "fleet.delete_worker", ACT)
 def remove_worker(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    draining.remove(worker := get_object_or_404(Worker, pk=pk), staff)
+    controls.remove(worker := get_object_or_404(Worker, pk=pk), staff)
     return succeeded(request, f"{worker} was removed.", "console:fleet")
 
 

@@ -9,11 +9,11 @@ from django.shortcuts import get_object_or_404, redirect, render
 from draftline.accounts.models import User
 from draftline.fleet.models import Pool
 from draftline.ops.pool_check import runs
-from draftline.ops.pool_check.report import CHARTS, Plan, Report
+from draftline.ops.pool_check.report import CHARTS, CheckOptions, CheckReport
 from draftline_web.common.forms import refusals_beside, sent
 from draftline_web.common.routes import FORM, staff_only, staff_page
 
-_USUAL = Plan()
+_USUAL = CheckOptions()
 
 
 class PlanForm(forms.Form):
@@ -33,7 +33,7 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         raise staff_only()
     if form.is_valid():
         with refusals_beside(form, None):
-            runs.ask(pool, staff, form.cleaned_data)
+            runs.create(pool, staff, form.cleaned_data)
             return redirect("console:pool_check", pk)
     check = pool.checks.order_by("pk").last()
     report = runs.report_of(check) if check else None
@@ -41,7 +41,7 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return render(request, "draftline/console/pool_check.html", context)
 
 
-def _charts(report: Report) -> list[tuple[str, list[str], str]]:
+def _charts(report: CheckReport) -> list[tuple[str, list[str], str]]:
     def columns(*fields: str) -> str:
         return json.dumps([[getattr(level, field) for level in report.levels] for field in fields])
 

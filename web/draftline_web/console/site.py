@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
-from draftline.ops.doctor import examination
+from draftline.ops.doctor import checklist
 from draftline.site import logo, policies, profile
 from draftline.site.incidents import POST_INCIDENT, RESOLVE_INCIDENT
 from draftline.site.models import Incident, Policy
@@ -108,6 +108,6 @@ def _editing(request: HttpRequest) -> AbstractContextManager[None]:
 @staff_page("health/", "health", "site.view_profile", FORM)
 def health(request: HttpRequest, staff: User) -> HttpResponse:
     """The checks of `draftline doctor`. They take seconds, so the page asks for them once it has loaded."""
-    findings = examination.run() if request.method == "POST" else []
+    findings = checklist.run() if request.method == "POST" else []
     context = {"findings": findings, "failed": sum(each.state == "failed" for each in findings)}
     return render(request, "draftline/console/health.html", context)

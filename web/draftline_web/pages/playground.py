@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 
 from draftline.accounts.roles import Ability
-from draftline.catalogue.listing import Listed
+from draftline.catalogue.listing import ListedModel
 from draftline.core import links
 from draftline.core.errors import DraftlineError
 from draftline.keys import api_keys
@@ -55,7 +55,7 @@ def as_code(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     return render(request, "draftline/parts/snippets.html", {"snippets": calls})
 
 
-def _about(listed: Listed) -> dict[str, Any]:
+def _about(listed: ListedModel) -> dict[str, Any]:
     traits = listed.traits
     if "speculation" not in traits.honoured:
         why_no_race = "Its workers cannot switch a drafter off for one request, so there is nothing to compare with."

@@ -8,7 +8,7 @@ from draftline.accounts import roles
 from draftline.accounts.roles import Ability
 from draftline.core import downloads
 from draftline.teams import export as teams_export
-from draftline.tuning import consent, erasing, exchanges, exports
+from draftline.tuning import consent, deletion, exports, traffic
 from draftline.tuning.models import MAX_DAYS
 from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import refusals_beside, sent, succeeded
@@ -39,9 +39,9 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             with refusals_beside(form, None):
                 given = consent.record(viewer.organisation, viewer.user, **form.changes())
     if form.is_valid():
-        erasing.erase(given)
+        deletion.erase(given)
         return succeeded(request, "Your choice is saved.", "privacy")
-    context = {"form": form, "consent": given, "kept": exchanges.kept([given]).count()}
+    context = {"form": form, "consent": given, "kept": traffic.kept([given]).count()}
     return render(request, "draftline/privacy/page.html", context)
 
 

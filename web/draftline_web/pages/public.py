@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 
 from draftline.accounts.models import User
 from draftline.catalogue import access, listing
-from draftline.catalogue.listing import Listed
+from draftline.catalogue.listing import ListedModel
 from draftline.core import links
 from draftline.promos import sign_up_codes
 from draftline.reports import status
@@ -75,12 +75,12 @@ def model_status(request: HttpRequest) -> HttpResponse:
     return render(request, "draftline/public/status.html", context)
 
 
-def offered_to(request: HttpRequest) -> list[Listed]:
+def offered_to(request: HttpRequest) -> list[ListedModel]:
     viewer = viewer_of(request)
-    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.A_VISITOR)
+    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.VISITOR)
 
 
-def _with_records(listed: list[Listed]) -> list[tuple[Listed, status.ModelHistory]]:
+def _with_records(listed: list[ListedModel]) -> list[tuple[ListedModel, status.ModelHistory]]:
     records = status.histories()
     return [(each, records.get(each.model.pk, status.ModelHistory())) for each in listed]
 

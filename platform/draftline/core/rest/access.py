@@ -8,7 +8,7 @@ from rest_framework.request import Request
 
 
 class Access:
-    """Anyone. It is for a route that checks a signature or a secret of its own."""
+    """Who may call a route. This base class allows anyone, for routes that check a signature or a secret themselves."""
 
     authentication: tuple[type[BaseAuthentication], ...] | None = ()  # None: a session or a management token
 

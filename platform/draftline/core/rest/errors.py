@@ -1,4 +1,4 @@
-"""Every error of these routes leaves in one envelope, the one that OpenAI's SDKs read."""
+"""Turns any error of a REST route into the envelope that OpenAI's SDKs read."""
 
 from typing import Any
 

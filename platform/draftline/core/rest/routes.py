@@ -3,22 +3,26 @@
 Django REST framework runs it, and drf-spectacular describes it from the same declaration and its docstring.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 from django.http import HttpResponseBase
 from django.urls import URLPattern, path
 from drf_spectacular.utils import extend_schema, inline_serializer
+from rest_framework.exceptions import NotFound
+from rest_framework.pagination import Cursor, CursorPagination
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.serializers import BaseSerializer
 from rest_framework.views import APIView
 
+from draftline.core.errors import DraftlineError
 from draftline.core.rest.access import Access, Staff
-from draftline.core.rest.paging import NewestFirst
-from draftline.core.rest.shapes import shape_of
+from draftline.core.rest.shapes import refuse_other_filters, shape_of
 from draftline.core.staff_actions import Action
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -26,6 +30,28 @@ ShapeClass = Any  # a serializer's class
 
 
 _methods: dict[str, dict[str, tuple[Access, Callable[..., Any]]]] = defaultdict(dict)  # by path, then by method
+
+
+class NewestFirst(CursorPagination):
+    ordering = "-id"
+    page_size = 50
+    page_size_query_param = "limit"
+    max_page_size = 200
+
+    def decode_cursor(self, request: Request) -> Cursor | None:
+        refuse_other_filters(request.query_params)
+        with suppress(NotFound):
+            cursor = super().decode_cursor(request)
+            if cursor is None or cursor.position is None or re.fullmatch("[0-9]{1,18}", str(cursor.position)):
+                return cursor
+        raise DraftlineError("That cursor is not one of ours. Follow the `next` link of a page.", param="cursor")
+
+    def get_paginated_response(self, data: Any) -> Response:
+        return Response({"data": data, "next": self.get_next_link(), "previous": self.get_previous_link()})
+
+    def get_paginated_response_schema(self, schema: Any) -> dict[str, Any]:
+        link = {"type": "string", "format": "uri", "nullable": True}
+        return {"type": "object", "required": ["data"], "properties": {"data": schema, "next": link, "previous": link}}
 
 
 def route(
@@ -95,7 +121,7 @@ class _View(APIView):
 
 
 def urlpatterns() -> list[URLPattern]:
-    """Those of all routes declared so far."""
+    """The URL patterns of all the routes declared so far."""
     patterns = []
     for pattern, methods in _methods.items():
         attributes: dict[str, Any] = {method.lower(): handle for method, (_, handle) in methods.items()}

@@ -80,6 +80,7 @@ def _plausible(moment: datetime) -> None:
 
 
 def validated(shape: type[Shape], data: Any) -> dict[str, Any]:
+    """A body or a query, parsed with a shape. Raises if it does not fit."""
     serializer = shape(data=data)
     if isinstance(data, QueryDict):
         refuse_other_filters(data, serializer.fields)
@@ -88,7 +89,10 @@ def validated(shape: type[Shape], data: Any) -> dict[str, Any]:
 
 
 def refuse_other_filters(query: QueryDict, names: Iterable[str] = ()) -> None:
-    """A filter that was ignored would pass for one that was applied. A query keeps the names that it is told of."""
+    """Refuse a query parameter that the route does not know, as it would seem to have been applied.
+
+    `names` are remembered on the query, so that a later call for paging knows them too.
+    """
     filters = vars(query).setdefault("filters", set())
     filters.update(names)
     if unknown := sorted(query.keys() - filters - {"limit", "cursor", "format", "_organisation"}):
@@ -105,12 +109,13 @@ class PostalIdentity(StrictShape):
 
 
 def perform(action: Action, request: Request, *subject: object, **more: object) -> Any:
+    """Run a staff action with the fields in a request's body."""
     return action.run(request.user, *subject, **validated(shape_of(action), request.data), **more)
 
 
 @cache
 def shape_of(action: Action) -> type[Shape]:
-    """The API's view of an action's fields. It also shows a row that has them."""
+    """The serializer for an action's fields. It reads a body, and also shows a row that has those fields."""
     return type(action.name, (StrictShape,), {field.key: _json_field(field) for field in action.fields})
 
 

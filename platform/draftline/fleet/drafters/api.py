@@ -6,9 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from draftline.accounts import organisations
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, validated
@@ -69,7 +67,7 @@ class ProgressOut(Shape):
     current = serializers.IntegerField(source="current.number", allow_null=True, help_text="null: the workers' own.")
     rollout = RolloutOut(allow_null=True, help_text="The latest.")
     workers = WorkerStepOut(many=True)
-    summary = serializers.CharField(source="in_words")
+    summary = serializers.CharField()
 
 
 class NewVersion(StrictShape):
@@ -97,13 +95,13 @@ def add_version(request: Request, pk: int) -> DrafterVersion:
 
 
 @route("GET /api/v1/pools/<int:pk>/roll-out", Staff("drafters.view_rollout"), shows=ProgressOut)
-def get_progress(request: Request, pk: int) -> progress.Progress:
+def get_progress(request: Request, pk: int) -> progress.RolloutProgress:
     """Staff: the pool's current drafter, its latest roll-out, and where each worker stands."""
     return progress.of(get_object_or_404(Pool, pk=pk))
 
 
 @route("POST /api/v1/pools/<int:pk>/roll-out", _ROLLS_OUT, body=NewRollout, shows=ProgressOut, status=202)
-def roll_out(request: Request, pk: int) -> progress.Progress:
+def roll_out(request: Request, pk: int) -> progress.RolloutProgress:
     """Staff: have the pool's workers take a version, one at a time."""
     pool, given = get_object_or_404(Pool, pk=pk), validated(NewRollout, request.data)
     rollouts.roll_out(pool, versions.find(pool, given["version"]), user_of(request), unjudged=given["unjudged"])
@@ -111,7 +109,7 @@ def roll_out(request: Request, pk: int) -> progress.Progress:
 
 
 @route("POST /api/v1/pools/<int:pk>/roll-back", _ROLLS_OUT, shows=ProgressOut, status=202)
-def roll_back(request: Request, pk: int) -> progress.Progress:
+def roll_back(request: Request, pk: int) -> progress.RolloutProgress:
     """Staff: go back to the drafter that served before."""
     rollouts.roll_back(pool := get_object_or_404(Pool, pk=pk), user_of(request))
     return progress.of(pool)

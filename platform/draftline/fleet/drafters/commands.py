@@ -12,11 +12,10 @@ from draftline.fleet import lookups
 from draftline.fleet.drafters import progress, rollouts, versions
 from draftline.fleet.drafters.api import ProgressOut, VersionOut
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
-from draftline.fleet.drafters.progress import Progress
+from draftline.fleet.drafters.progress import RolloutProgress
 from draftline.fleet.models import Pool
 
 app = typer.Typer()
-
 
 PoolName = Annotated[str, typer.Option("--pool", help="The pool. That of `draftline up` is local-MODEL.")]
 Wait = Annotated[bool, typer.Option("--wait", help="Return once every worker has it, or fail if it halts.")]
@@ -26,12 +25,11 @@ Timeout = Annotated[int, typer.Option(min=1, max=MAX_INTEGER, help="When --wait 
 @command(app)
 def list_drafters(pool: Annotated[str | None, typer.Option(help="Only this pool's.")] = None) -> Result:
     """Show each pool's drafter versions, its roll-out, and which drafter each worker has."""
-
     data, parts = [], []
     for each in Pool.objects.order_by("name") if pool is None else [lookups.find_pool(pool)]:
         now, listed = progress.of(each), list(versions.listed(each))
         data.append({**ProgressOut(now).data, "versions": VersionOut(listed, many=True).data})
-        parts += [now.in_words, table([_row_of(version, now) for version in listed]), _workers_of(now)]
+        parts += [now.summary, table([_row_of(version, now) for version in listed]), _workers_of(now)]
     return Result({"pools": data}, "\n\n".join(filter(None, parts)) or "There are no pools. Make one with add-pool.")
 
 
@@ -44,7 +42,6 @@ def add_drafter(
     ] = None,
 ) -> Result:
     """Add a drafter that was made elsewhere to a pool, as an unjudged version."""
-
     found, owner = lookups.find_pool(pool), None if private_to is None else organisations.find(private_to)
     # A misspelt folder can look like a Hub id, but its parent is then here.
     if versions.is_hub_id(source) and not Path(source).parent.is_dir():
@@ -64,7 +61,6 @@ def roll_out(
     timeout_seconds: Timeout = 86_400,
 ) -> Result:
     """Have a pool's workers take a drafter version, one at a time."""
-
     found = lookups.find_pool(pool)
     rollout = rollouts.roll_out(found, versions.find(found, version), None, unjudged=unjudged)
     return _result(rollout, timeout_seconds if wait else None)
@@ -73,29 +69,27 @@ def roll_out(
 @command(app)
 def roll_back(pool: PoolName, wait: Wait = False, timeout_seconds: Timeout = 86_400) -> Result:
     """Have a pool's workers go back to the drafter that served before."""
-
     return _result(rollouts.roll_back(lookups.find_pool(pool), None), timeout_seconds if wait else None)
 
 
 def _result(rollout: Rollout, wait_seconds: int | None) -> Result:
-
     said = ""
 
-    def show(now: Progress) -> None:
+    def show(now: RolloutProgress) -> None:
         nonlocal said
-        if not prints_json.get() and now.rollout and now.rollout.state == "rolling" and now.in_words != said:
-            print(said := now.in_words, flush=True)
+        if not prints_json.get() and now.rollout and now.rollout.state == "rolling" and now.summary != said:
+            print(said := now.summary, flush=True)
 
     now = progress.wait(rollout, timeout_seconds=wait_seconds, show=show) if wait_seconds else progress.of(rollout.pool)
-    return Result(ProgressOut(now).data, f"{now.in_words}\n{_workers_of(now)}".strip())
+    return Result(ProgressOut(now).data, f"{now.summary}\n{_workers_of(now)}".strip())
 
 
-def _row_of(version: DrafterVersion, now: Progress) -> dict[str, object]:
+def _row_of(version: DrafterVersion, now: RolloutProgress) -> dict[str, object]:
     judgement = version.judgement
     return {
         "version": version.number,
         "status": f"{version.status}, current" if version == now.current else version.status,
-        "speed-up": judgement and judgement.in_words,
+        "speed-up": judgement and judgement.summary,
         "against": judgement and (judgement.against or "own"),
         "acceptance": judgement and f"{judgement.acceptance_length:.2f}",
         "private to": version.private_to and version.private_to.slug,
@@ -104,7 +98,7 @@ def _row_of(version: DrafterVersion, now: Progress) -> dict[str, object]:
     }
 
 
-def _workers_of(now: Progress) -> str:
+def _workers_of(now: RolloutProgress) -> str:
     return table(
         [
             {"worker": each.worker.url, "drafter": each.worker.drafter, "step": each.step, "note": each.note}

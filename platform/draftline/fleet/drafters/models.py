@@ -1,11 +1,45 @@
+"""The tables of drafter versions, their files and their roll-outs."""
+
+from dataclasses import dataclass
 from typing import Any
 
 from django.db import models
 from django.db.models import Q
 
 from draftline.accounts.models import Organisation
-from draftline.fleet.drafters.judgement import Judgement
 from draftline.fleet.models import Pool
+
+MIN_PROMPTS = 16
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """How a drafter did against the one in force, on prompts that it was not trained on."""
+
+    speedup: float  # in tokens a second
+    low: float  # the ends of the speed-up's confidence interval
+    high: float
+    acceptance_length: float
+    prompts: int
+    identical_outputs: float  # the share of greedy answers that it left unchanged
+    against: int | None  # the number of the version compared with, or None for the workers' own drafter
+    # Where the kernels round by the shape of a pass, as on a GPU, any drafter changes a few near ties.
+    reproducible: bool = True
+
+    @property
+    def objection(self) -> str:
+        """Why the drafter is not to be offered, or an empty string."""
+        if self.reproducible and self.identical_outputs != 1:
+            return f"it changed {1 - self.identical_outputs:.1%} of the greedy answers"
+        if self.prompts < MIN_PROMPTS:
+            return f"it was judged on only {self.prompts} prompts, and noise cannot be told from under {MIN_PROMPTS}"
+        if self.low <= 1:
+            return f"its speed-up, {self.summary}, is not above 1 beyond noise"
+        return ""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.speedup:.2f}x ({self.low:.2f} to {self.high:.2f})"
 
 
 class Checkpoint(models.Model):
@@ -20,6 +54,8 @@ class Checkpoint(models.Model):
 
 
 class Chunk(models.Model):
+    """A piece of one of a checkpoint's files."""
+
     checkpoint = models.ForeignKey(Checkpoint, models.CASCADE, related_name="chunks", db_index=False)
     name = models.CharField(max_length=100)
     index = models.PositiveIntegerField()
@@ -33,6 +69,8 @@ class Chunk(models.Model):
 
 
 class DrafterVersion(models.Model):
+    """One of a pool's drafters. It never changes, as receipts name it."""
+
     class Status(models.TextChoices):
         OFFERED = "offered"
         REJECTED = "rejected"
@@ -68,7 +106,7 @@ class DrafterVersion(models.Model):
 
     @property
     def name(self) -> str:
-        """As receipts and /v1/models give it."""
+        """Its name in receipts and at /v1/models."""
         return f"{self.pool.name}:v{self.number}"
 
     @property

@@ -1,4 +1,4 @@
-"""A drafter that learnt from one organisation's text serves only while its pool is dedicated to that organisation."""
+"""Checks that a drafter trained on one organisation's text serves only a pool that is dedicated to it."""
 
 from django.db.models import Q
 
@@ -25,7 +25,7 @@ def check_roll_out(version: DrafterVersion, pool: Pool) -> None:
 
 
 def _check_sources(version: DrafterVersion) -> None:
-    """Before a version first serves everyone, all whose text it learnt from must still be sharing."""
+    """Refuse a shared version's first roll-out if an organisation whose text trained it has stopped sharing."""
     if version.private_to_id or version.rollouts.exists():
         return
     sources = Organisation.objects.filter(tunings__version=version)
@@ -38,6 +38,7 @@ def _check_sources(version: DrafterVersion) -> None:
 
 
 def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
+    """Refuse to give a pool to another organisation, or to share it, while it uses a private drafter."""
     if pool.pk is None:
         return
     # The last to be done counts even while another is rolling: it is current again if that halts.

@@ -16,20 +16,24 @@ _POLL_SECONDS = 0.25
 
 @dataclass(frozen=True, slots=True)
 class WorkerStep:
+    """Where one worker is in a roll-out."""
+
     worker: Worker
     step: str  # one of `STEPS`
     note: str = ""
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class RolloutProgress:
+    """A pool's current drafter, its latest roll-out, and each worker's step."""
+
     pool: Pool
     current: DrafterVersion | None
     rollout: Rollout | None  # the latest
     workers: list[WorkerStep]
 
     @property
-    def in_words(self) -> str:
+    def summary(self) -> str:
         rollout, has = self.rollout, f"The pool {self.pool} has {name_of(self.current)}."
         if rollout and rollout.state == Rollout.State.ROLLING:
             steps = [each.step for each in self.workers if each.step not in ("manual", "absent")]
@@ -44,12 +48,12 @@ class Progress:
         return has
 
 
-def of(pool: Pool) -> Progress:
+def of(pool: Pool) -> RolloutProgress:
     if pool.rollouts.filter(state=Rollout.State.ROLLING).exists():
         rollouts.advance(pool)
-    current, last, present = versions.current(pool), rollouts.latest(pool), rollouts.taking_part(pool)
+    current, last, present = versions.current(pool), rollouts.latest(pool), rollouts.participants(pool)
     steps = [_step_of(worker, current, last, present) for worker in pool.workers.order_by("url")]
-    return Progress(pool, current, last, steps)
+    return RolloutProgress(pool, current, last, steps)
 
 
 def _step_of(worker: Worker, current: DrafterVersion | None, last: Rollout | None, present: list[Worker]) -> WorkerStep:
@@ -67,8 +71,10 @@ def _step_of(worker: Worker, current: DrafterVersion | None, last: Rollout | Non
     return WorkerStep(worker, "failed" if worker.drafter_problem else "waiting", worker.drafter_problem)
 
 
-def wait(rollout: Rollout, *, timeout_seconds: float, show: Callable[[Progress], None] = lambda _: None) -> Progress:
-    """Returns once it is done. Raises if it halts, is cancelled or takes too long."""
+def wait(
+    rollout: Rollout, *, timeout_seconds: float, show: Callable[[RolloutProgress], None] = lambda _: None
+) -> RolloutProgress:
+    """Wait until a roll-out is done. Raises if it halts, is cancelled or takes too long."""
     deadline = time.monotonic() + timeout_seconds
     while True:
         rollout.refresh_from_db(fields=["state", "cause"])
@@ -76,17 +82,17 @@ def wait(rollout: Rollout, *, timeout_seconds: float, show: Callable[[Progress],
         if rollout.state == Rollout.State.DONE:
             return now
         if rollout.state == Rollout.State.HALTED and now.rollout == rollout:
-            raise DraftlineError(now.in_words)
+            raise DraftlineError(now.summary)
         if rollout.state != Rollout.State.ROLLING:
-            raise DraftlineError(f"The {rollout} was {rollout.state}. {rollout.cause} {now.in_words}")
+            raise DraftlineError(f"The {rollout} was {rollout.state}. {rollout.cause} {now.summary}")
         if time.monotonic() >= deadline:
-            raise DraftlineError(f"{now.in_words} It goes on after these {timeout_seconds:g} s: see list-drafters.")
+            raise DraftlineError(f"{now.summary} It goes on after these {timeout_seconds:g} s: see list-drafters.")
         show(now)
         time.sleep(_POLL_SECONDS)
 
 
 def drafters_in_force(pools: Iterable[Pool]) -> str:
-    """For /v1/models. In mid roll-out a pool has two."""
+    """The names of the drafters that these pools serve with, for /v1/models. During a roll-out a pool has two."""
     names: list[str] = []
     for pool in sorted(pools, key=lambda pool: pool.pk):
         if (last := rollouts.latest(pool)) is None:

@@ -1,4 +1,4 @@
-"""Changing a pool's drafter: a roll-out's start and its end. `turns.py` has each worker's part in between."""
+"""Starting, ending and undoing a roll-out of a pool's drafter. `swaps.py` has each worker's part."""
 
 from datetime import timedelta
 
@@ -20,37 +20,37 @@ MAX_CAUSE_LENGTH = 1000
 
 @transaction.atomic
 def roll_out(pool: Pool, version: DrafterVersion, actor: NamedActor, *, unjudged: bool = False) -> Rollout:
-    """Returns at once. Workers take the version one at a time."""
+    """Start a roll-out, and return at once. Workers take the version one at a time."""
     if version.pool_id != pool.pk:
-        raise _refusal(f"{version} is another pool's. Add it to {pool} with add-drafter.", "wrong_pool")
+        raise conflict(f"{version} is another pool's. Add it to {pool} with add-drafter.", code="wrong_pool")
     if under_way := advance(pool):
         raise _busy(under_way)
-    standing = versions.in_force(pool)
-    now, earlier = (standing.version, standing.earlier) if standing else (None, [])
-    if version == now:  # again, for the workers that could not take it
+    in_force = versions.in_force(pool)
+    current, earlier = (in_force.version, in_force.earlier) if in_force else (None, [])
+    if version == current:  # again, for the workers that could not take it
         if not _others_than(pool, version):
-            raise _refusal(f"{version} is already the drafter of the pool {pool}.", "already_current")
+            raise conflict(f"{version} is already the drafter of the pool {pool}.", code="already_current")
         return _start(pool, version, earlier, actor)
-    _check_judgement(version, now, unjudged=unjudged)
+    _check_judgement(version, current, unjudged=unjudged)
     privacy.check_roll_out(version, pool)
-    return _start(pool, version, [*earlier, now.number] if now else earlier, actor)
+    return _start(pool, version, [*earlier, current.number] if current else earlier, actor)
 
 
 @transaction.atomic
 def roll_back(pool: Pool, actor: NamedActor) -> Rollout:
-    """To what served before. A roll-out that is under way, or has halted part of the way, is what it undoes."""
+    """Go back to the drafter that served before, or undo a roll-out that is under way or has halted part of the way."""
     if under_way := advance(pool):
         if under_way.is_roll_back:
             raise _busy(under_way)
         _end(under_way, Rollout.State.CANCELLED, actor)
-    standing, last = versions.in_force(pool), latest(pool)
-    now, earlier = (standing.version, standing.earlier) if standing else (None, [])
-    is_half_done = last and last.version != now and not last.is_roll_back and _has_reached_a_worker(last)
-    if under_way or is_half_done or (now is None and _others_than(pool, None)):
-        return _start(pool, now, earlier, actor, is_roll_back=True)
-    if now is None:
+    in_force, last = versions.in_force(pool), latest(pool)
+    current, earlier = (in_force.version, in_force.earlier) if in_force else (None, [])
+    is_half_done = last and last.version != current and not last.is_roll_back and _has_reached_a_worker(last)
+    if under_way or is_half_done or (current is None and _others_than(pool, None)):
+        return _start(pool, current, earlier, actor, is_roll_back=True)
+    if current is None:
         message = f"The pool {pool} is on its workers' own drafter, so there is nothing to roll back to."
-        raise _refusal(message, "nothing_to_roll_back")
+        raise conflict(message, code="nothing_to_roll_back")
     while earlier:
         # One that is private to an organisation which no longer has the pool is passed over.
         if privacy.may_serve(version := versions.find(pool, earlier.pop()), pool):
@@ -64,12 +64,15 @@ def latest(pool: Pool) -> Rollout | None:
 
 @transaction.atomic
 def advance(pool: Pool) -> Rollout | None:
-    """End the pool's roll-out if its time has come. Returns one that goes on. The pool stays locked for the caller."""
+    """Finish or halt the pool's roll-out if that is due, and return it if it goes on.
+
+    The pool stays locked for the caller.
+    """
     rows.lock(pool, no_key=False)
     rollout = pool.rollouts.filter(state=Rollout.State.ROLLING).first()
     if rollout is None:
         return None
-    workers = taking_part(pool)
+    workers = participants(pool)
     if rollout.turn and not any(each.url == rollout.turn and each.state == Worker.State.RESTARTING for each in workers):
         # The drafter may be what killed it.
         halt(rollout, rollout.turn, "It vanished while it restarted. Its own log may say why.")
@@ -89,7 +92,7 @@ def halt(rollout: Rollout, url: str, cause: str) -> None:
     _end(rollout, Rollout.State.HALTED, f"worker {url}")
 
 
-def taking_part(pool: Pool) -> list[Worker]:
+def participants(pool: Pool) -> list[Worker]:
     """The workers that a roll-out waits for. Any other that can takes the current version when it is back."""
     since = timezone.now() - LOST_AFTER
     return [
@@ -101,30 +104,30 @@ def taking_part(pool: Pool) -> list[Worker]:
 
 
 def _others_than(pool: Pool, version: DrafterVersion | None) -> list[Worker]:
-    return [each for each in taking_part(pool) if each.drafter_version_id != (version.pk if version else None)]
+    return [each for each in participants(pool) if each.drafter_version_id != (version.pk if version else None)]
 
 
 def _has_reached_a_worker(rollout: Rollout) -> bool:
-    return any(each.drafter_version_id == rollout.version_id for each in taking_part(rollout.pool))
+    return any(each.drafter_version_id == rollout.version_id for each in participants(rollout.pool))
 
 
-def _check_judgement(version: DrafterVersion, now: DrafterVersion | None, *, unjudged: bool) -> None:
+def _check_judgement(version: DrafterVersion, current: DrafterVersion | None, *, unjudged: bool) -> None:
     judgement = version.judgement
     if judgement is None:
         if not unjudged:
-            raise _refusal(
-                f"{version} has not been judged, and may be slower than {name_of(now)}. Compare them with "
+            raise conflict(
+                f"{version} has not been judged, and may be slower than {name_of(current)}. Compare them with "
                 "`draftline drafter eval`, then roll it out with --unjudged (in JSON, `unjudged`).",
-                "unjudged_drafter",
+                code="unjudged_drafter",
             )
     elif version.status == DrafterVersion.Status.REJECTED:
-        raise _refusal(f"{version} was rejected: {judgement.objection}. Tune another.", "rejected_drafter")
-    elif judgement.against != (now.number if now else None):
+        raise conflict(f"{version} was rejected: {judgement.objection}. Tune another.", code="rejected_drafter")
+    elif judgement.against != (current.number if current else None):
         then = f"version {judgement.against}" if judgement.against else name_of(None)
-        raise _refusal(
-            f"{version} was judged against {then}, but the pool now has {name_of(now)}. "
+        raise conflict(
+            f"{version} was judged against {then}, but the pool now has {name_of(current)}. "
             f"Tune again, so that it is judged against that, or first go back to {then}.",
-            "stale_judgement",
+            code="stale_judgement",
         )
 
 
@@ -152,8 +155,4 @@ def _log(rollout: Rollout, actor: NamedActor, action: str) -> None:
 
 def _busy(rollout: Rollout) -> DraftlineError:
     remedy = "Wait for its end" if rollout.is_roll_back else "Wait for its end, or cancel it with roll-back"
-    return _refusal(f"The {rollout} is still under way. {remedy}.", "rollout_under_way")
-
-
-def _refusal(message: str, code: str) -> DraftlineError:
-    return conflict(message, code=code)
+    return conflict(f"The {rollout} is still under way. {remedy}.", code="rollout_under_way")

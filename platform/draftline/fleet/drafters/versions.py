@@ -1,4 +1,4 @@
-"""A pool's drafters. Each is numbered within its pool, and never changes."""
+"""Adding and finding a pool's drafter versions. Each is numbered within its pool."""
 
 import math
 import re
@@ -14,9 +14,8 @@ from draftline.accounts.audit_log import NamedActor
 from draftline.accounts.models import Organisation
 from draftline.core import rows
 from draftline.core.errors import DraftlineError, not_found
-from draftline.fleet.drafters import checkpoints, folders
-from draftline.fleet.drafters.judgement import Judgement as Judgement
-from draftline.fleet.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.drafters import checkpoints
+from draftline.fleet.drafters.models import DrafterVersion, Judgement, Rollout
 from draftline.fleet.models import Pool
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,60}/\w[\w.-]{0,90}(@[\w.-]{1,40})?", re.ASCII)
@@ -25,13 +24,13 @@ _HUB_ID = re.compile(r"\w[\w.-]{0,60}/\w[\w.-]{0,90}(@[\w.-]{1,40})?", re.ASCII)
 def add_version(
     pool: Pool, folder: Path, actor: NamedActor, *, judgement: Judgement | None, private_to: Organisation | None = None
 ) -> DrafterVersion:
-    """It is offered if its judgement has no objection. If that has one, it is rejected, and its files are not kept."""
+    """Add a version from a folder. If its judgement has an objection it is rejected, and its files are not kept."""
     figures = _figures_of(judgement) if judgement else None
     status = DrafterVersion.Status.UNJUDGED
     if judgement:
         status = DrafterVersion.Status.REJECTED if judgement.objection else DrafterVersion.Status.OFFERED
     try:
-        paths = folders.files_in(folder)
+        paths = checkpoints.files_in(folder)
         checkpoint = None if status == DrafterVersion.Status.REJECTED else checkpoints.store(pool, paths)
     except OSError as error:
         raise DraftlineError(f"Cannot read {error.filename or folder}: {error.strerror}. Check the folder.") from None
@@ -41,7 +40,7 @@ def add_version(
 def add_from_hub(
     pool: Pool, hub_id: str, actor: NamedActor, *, private_to: Organisation | None = None
 ) -> DrafterVersion:
-    """Each worker fetches it from the Hub. It is unjudged."""
+    """Add an unjudged version that each worker will fetch from the Hub."""
     if not is_hub_id(hub_id):
         raise DraftlineError(f"{hub_id[:200]!r} is not a Hub id. Give owner/name or owner/name@COMMIT.", param="hub_id")
     return _add(pool, actor, private_to, status=DrafterVersion.Status.UNJUDGED, hub_id=hub_id)
@@ -58,8 +57,9 @@ def current(pool: Pool) -> DrafterVersion | None:
 
 
 def in_force(pool: Pool) -> Rollout | None:
-    standing = pool.rollouts.filter(state__in=[Rollout.State.ROLLING, Rollout.State.DONE])
-    return standing.select_related("version__pool", "version__checkpoint").order_by("pk").last()
+    """The latest roll-out that is under way or done."""
+    effective = pool.rollouts.filter(state__in=[Rollout.State.ROLLING, Rollout.State.DONE])
+    return effective.select_related("version__pool", "version__checkpoint").order_by("pk").last()
 
 
 def write_files(version: DrafterVersion, folder: Path) -> None:

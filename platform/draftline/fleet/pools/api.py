@@ -4,13 +4,11 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from drf_spectacular.utils import extend_schema_field, inline_serializer
+from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.core import links
 from draftline.core.errors import DraftlineError
 from draftline.core.rest.access import Staff
@@ -38,12 +36,11 @@ class PoolOut(Shape):
     wanted_workers = serializers.IntegerField()
     settings = shape_of(POOL_SETTINGS)(source="pool")
 
-    @extend_schema_field(bool)
-    def get_has_join_token(self, now: overview.PoolNow) -> bool:
-        return now.pool.join_token_hash is not None
+    def get_has_join_token(self, shown: overview.PoolOverview) -> bool:
+        return shown.pool.join_token_hash is not None
 
-    def get_has_worker_key(self, now: overview.PoolNow) -> bool:
-        return bool(now.pool.sealed_key)
+    def get_has_worker_key(self, shown: overview.PoolOverview) -> bool:
+        return bool(shown.pool.sealed_key)
 
 
 class GivenWorkerKey(StrictShape):
@@ -78,7 +75,7 @@ def add_pool(request: Request) -> Any:
 
 
 @route("GET /api/v1/pools/<int:pk>", Staff("fleet.view_pool"), shows=PoolOut)
-def get_pool(request: Request, pk: int) -> overview.PoolNow:
+def get_pool(request: Request, pk: int) -> overview.PoolOverview:
     """Staff: one pool with its present load."""
     return overview.of_pools([get_object_or_404(overview.pools(), pk=pk)])[0]
 

@@ -13,14 +13,12 @@ from draftline.core.errors import DraftlineError
 from draftline.core.rest.shapes import shape_of
 from draftline.fleet import lookups, overview
 from draftline.fleet.models import Pool
-from draftline.fleet.pools import join_tokens, worker_keys
-from draftline.fleet.pools import pools as pools_settings
+from draftline.fleet.pools import join_tokens, pools, worker_keys
 from draftline.fleet.pools.api import PoolOut
 from draftline.fleet.pools.pools import POOL_SETTINGS
 from draftline_billing.money import format_usd
 
 app = typer.Typer()
-
 
 Name = Annotated[str, typer.Argument(metavar="POOL")]
 NewOrOldPool = Annotated[str, typer.Option("--pool", help="The pool, which is created if it is new.")]
@@ -33,8 +31,7 @@ TokenVariable = Annotated[
 @command(app, POOL_SETTINGS)
 def add_pool(settings: Given, name: Name, token_from_env: TokenVariable = None) -> Result:
     """Create a pool and print its join token, or update it. What is left out stays as it is."""
-
-    done = pools_settings.set_up(name, None, token=_token_in(token_from_env), **settings)
+    done = pools.set_up(name, None, token=_token_in(token_from_env), **settings)
     facts = {"pool": name, "created": done.is_new, **_settings_of(done.pool)}
     text = f"{'Created' if done.is_new else 'Updated'} the pool {name}."
     return _with_token(facts, text, done.made_token)
@@ -43,12 +40,11 @@ def add_pool(settings: Given, name: Name, token_from_env: TokenVariable = None) 
 @command(app, POOL_SETTINGS)
 def set_pool(settings: Given, name: Name) -> Result:
     """Change a pool's settings, and show them all. What is left out stays as it is."""
-
     pool = lookups.find_pool(name)
     POOL_SETTINGS.run(None, pool, **settings)
     facts = _settings_of(pool)
     shown = facts | {"gpu_hour_cost": format_usd(pool.gpu_hour_cost_nanos)}
-    lines = (f"{field.replace('_', ' ')}: {_in_words(value)}" for field, value in shown.items())
+    lines = (f"{field.replace('_', ' ')}: {_setting_text(value)}" for field, value in shown.items())
     return Result({"pool": pool.name, **facts}, "\n".join([f"The pool {pool.name}", *lines]))
 
 
@@ -97,23 +93,22 @@ def set_worker_key(
 @command(app)
 def list_pools() -> Result:
     """Show each pool's models, workers and present load."""
-
-    pools = overview.of_pools(overview.pools())
+    listed = overview.of_pools(overview.pools())
     rows = [
         {
-            "pool": now.pool.name,
-            "models": ", ".join(now.models),
-            "routing": now.routing_in_words,
-            "running": now.running,
-            "queued": now.queued,
-            "workers": now.workers_in_words,
-            "wanted": now.wanted_in_words,
-            "GPU-hour": format_usd(now.pool.gpu_hour_cost_nanos),
+            "pool": each.pool.name,
+            "models": ", ".join(each.models),
+            "routing": each.routing_summary,
+            "running": each.running,
+            "queued": each.queued,
+            "workers": each.workers_summary,
+            "wanted": each.scaling_summary,
+            "GPU-hour": format_usd(each.pool.gpu_hour_cost_nanos),
         }
-        for now in pools
+        for each in listed
     ]
     text = table(rows) or "There are no pools. Make one with add-pool."
-    return Result({"pools": PoolOut(pools, many=True).data}, text)
+    return Result({"pools": PoolOut(listed, many=True).data}, text)
 
 
 def _token_in(variable: str | None) -> str | None:
@@ -134,7 +129,6 @@ def _secret_in(variable: str, flag: str, kind: str) -> str:
 
 
 def _with_token(facts: dict[str, Any], sentence: str, token: str | None) -> Result:
-
     command = token and join_tokens.join_command(links.absolute(""), token)
     if token:
         sentence += (
@@ -147,11 +141,10 @@ def _with_token(facts: dict[str, Any], sentence: str, token: str | None) -> Resu
 
 
 def _settings_of(pool: Pool) -> dict[str, Any]:
-
     return dict(shape_of(POOL_SETTINGS)(pool).data)
 
 
-def _in_words(value: object) -> str:
+def _setting_text(value: object) -> str:
     match value:
         case bool():
             return "yes" if value else "no"

@@ -17,7 +17,7 @@ def wrong_model(pool: Pool, served: Collection[str]) -> str:
 
 
 def unnamed_model(pool: Pool, served: Collection[str]) -> str:
-    """While a pool names no model, gateways ask its workers for each model by its name on offer."""
+    """Checks a pool that names no served model. Gateways then ask its workers for each model by its public name."""
     missing = [] if pool.served_model else [name for name in models_of(pool) if name not in served]
     if not missing:
         return ""
@@ -28,7 +28,7 @@ def unnamed_model(pool: Pool, served: Collection[str]) -> str:
 
 
 def short_context(pool: Pool, length: object) -> str:
-    """`length` is the worker's own word, which may be missing or anything at all."""
+    """Checks the worker's context against its models'. `length` is from the worker, so it may be anything."""
     if not isinstance(length, int) or length < 2:
         return ""
     model, published = max(models_of(pool).items(), key=lambda each: each[1], default=("", 0))
@@ -40,9 +40,9 @@ def short_context(pool: Pool, length: object) -> str:
     )
 
 
-def broken_promise(pool: Pool, described: Mapping[str, Any]) -> str:
-    """`described` is the worker's entry at /v1/models. Only Draftline's own worker speaks of these there."""
-    quantization, honoured = described.get("quantization"), described.get("supported_parameters")
+def broken_promise(pool: Pool, model_entry: Mapping[str, Any]) -> str:
+    """Checks the pool's published quantization and reproducibility against the worker's entry at /v1/models."""
+    quantization, honoured = model_entry.get("quantization"), model_entry.get("supported_parameters")
     if pool.quantization and isinstance(quantization, str) and quantization not in ("", pool.quantization):
         return (
             f"The pool {pool} is published as {pool.quantization}, but this worker's weights are {quantization}. "
@@ -58,6 +58,7 @@ def broken_promise(pool: Pool, described: Mapping[str, Any]) -> str:
 
 
 def shared_cache(pool: Pool, leaks_prompts: bool | None) -> str:
+    """Checks that the worker's prompt cache keeps organisations apart, if the pool needs that."""
     if not (leaks_prompts and pool.keeps_caches_apart):
         return ""
     return (
@@ -68,7 +69,7 @@ def shared_cache(pool: Pool, leaks_prompts: bool | None) -> str:
 
 
 def asked_for(pool: Pool) -> tuple[str, int | None]:
-    """A name that gateways ask its workers for, and a context that all its models have."""
+    """A model name that gateways ask the pool's workers for, and the shortest context of its models."""
     models = models_of(pool)
     return pool.served_model or next(iter(models), ""), min(models.values(), default=None)
 

@@ -1,6 +1,6 @@
 """The pools' Prometheus metrics. They are read from SQL, so every gateway gives the same."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
@@ -8,8 +8,8 @@ from prometheus_client import generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from draftline.fleet import load
-from draftline.fleet.models import Pool, Worker
+from draftline.fleet import overview
+from draftline.fleet.models import Worker
 
 _GAUGES = {
     "wanted_workers": "What an autoscaler should run.",
@@ -28,24 +28,18 @@ class _Pools(Collector):
             name: GaugeMetricFamily(f"draftline_pool_{name}", text, labels=["pool"]) for name, text in _GAUGES.items()
         }
         counts = GaugeMetricFamily("draftline_pool_workers", "Its workers.", labels=["pool", "status"])
-        now, workers_of = load.read(), defaultdict[int, list[Worker]](list)
-        for worker in Worker.objects.all():
-            workers_of[worker.pool_id].append(worker)
-        for pool in Pool.objects.order_by("name"):
-            workers = workers_of[pool.pk]
-            statuses = Counter(map(now.status, workers))
-            for status in load.STATUSES:
-                counts.add_metric([pool.name, status], statuses[status])
-            ready, busy = [worker for worker in workers if now.status(worker) == "ready"], now.pools[pool.name]
+        for each in overview.of_pools(overview.pools()):
+            for status, count in each.workers.items():
+                counts.add_metric([each.pool.name, status], count)
             values = {
-                "wanted_workers": load.wanted_workers(pool, workers, busy.demand),
-                "slots": sum(worker.slots for worker in ready),
-                "running": busy.running,
-                "queued": busy.queued,
-                **_means(ready),
+                "wanted_workers": each.wanted_workers,
+                "slots": sum(worker.slots for worker in each.ready),
+                "running": each.running,
+                "queued": each.queued,
+                **_means(each.ready),
             }
             for name, value in values.items():
-                gauges[name].add_metric([pool.name], value)
+                gauges[name].add_metric([each.pool.name], value)
         yield counts
         yield from gauges.values()
 

@@ -1,4 +1,4 @@
-"""A pool's token lets a worker join it. Only its hash is stored."""
+"""Join tokens, with which workers join a pool. Only their hashes are stored."""
 
 import hashlib
 import re
@@ -49,7 +49,11 @@ def hash_of(secret: str) -> str:
 
 
 def join_command(site: str, token: str) -> str:
-    """With placeholders in capitals. A site's TLS proxy may not pass on joining, and loopback is no other host's."""
+    """The command by which a worker joins, with placeholders in capitals.
+
+    A TLS or loopback address becomes a placeholder too: a proxy may block joining, and other hosts cannot reach
+    loopback.
+    """
     parts = urlsplit(site)
     is_direct = parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1")
     address = site if is_direct else f"http://PRIVATE_ADDRESS:{(parts.scheme == 'http' and parts.port) or 8000}"

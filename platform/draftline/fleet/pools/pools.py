@@ -1,4 +1,4 @@
-"""Adding and removing pools."""
+"""Adding and changing pools: the rules, the traits that a pool learns from its workers, and its settings' fields."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -14,15 +14,26 @@ from draftline.core import rows
 from draftline.core.errors import DraftlineError, conflict
 from draftline.core.rows import apply, check_fields
 from draftline.core.staff_actions import Action, Field, Kind, requiring
-from draftline.fleet import lookups, probe
+from draftline.fleet import lookups, probe, traits
 from draftline.fleet.drafters import privacy
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility, join_tokens
-from draftline.fleet.pools.learning import TRAITS, to_learn
+
+# The fields of a pool that its workers can report, each with its empty value.
+TRAITS: dict[str, Any] = {
+    "quantization": "",
+    "drafter": "",
+    "thinking_switch": "",
+    "default_parameters": {},
+    "supported_parameters": [],
+    "reasoning_efforts": [],
+}
 
 
 @dataclass(frozen=True, slots=True)
 class SetUp:
+    """The result of `set_up`."""
+
     pool: Pool
     is_new: bool
     made_token: str | None  # to be shown once
@@ -30,7 +41,7 @@ class SetUp:
 
 @transaction.atomic
 def set_up(name: str, actor: Actor, *, token: str | None = None, **settings: Any) -> SetUp:
-    """Add a pool or update it, so that a deployment can ask every time. It ends with a token: `token`, if given."""
+    """Add a pool or update it, and see that it has a join token: `token`, if that is given. Safe to repeat."""
     pool, is_new = get_or_add(name, actor)
     change(pool, actor, **settings)
     if token is not None:
@@ -58,6 +69,7 @@ def get_or_add(name: str, actor: Actor) -> tuple[Pool, bool]:
 
 
 def named(name: str, actor: Actor = None) -> Pool:
+    """The pool of this name, which is added if it is new."""
     return get_or_add(name, actor)[0]
 
 
@@ -73,7 +85,7 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         _check_dedication(pool, fields["dedicated_to"])
     if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
         # What it learnt was another model's, and its workers passed their test as that one.
-        fields, pool.learnt_traits = to_learn(pool, {}) | fields, []
+        fields, pool.learnt_traits = traits_to_learn(pool, {}) | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
     if changes := apply(pool, fields):
         if changes.get("dedicated_to") and not pool.share_cache:
@@ -89,15 +101,55 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
 
 
 @transaction.atomic
-def learn(pool: Pool, actor: NamedActor, told: Mapping[str, Any], *, but: Collection[str] = (), **fields: Any) -> None:
-    """Take the traits that a worker has `told` of, in place of an earlier worker's. `fields` are set regardless."""
+def learn_traits(
+    pool: Pool, actor: NamedActor, reported: Mapping[str, Any], *, but: Collection[str] = (), **fields: Any
+) -> None:
+    """Take a worker's `reported` traits in place of an earlier worker's, except those in `but`, and set `fields`."""
     rows.lock(pool, no_key=False)
-    taken = {name: value for name, value in to_learn(pool, told).items() if name not in but}
+    taken = {name: value for name, value in traits_to_learn(pool, reported).items() if name not in but}
     change(pool, actor, **(taken | fields))
     learnt = sorted({*(pool.learnt_traits or ()), *(name for name in TRAITS if name in taken or name in fields)})
     if learnt != pool.learnt_traits:
         pool.learnt_traits = learnt
         pool.save(update_fields=["learnt_traits"])
+
+
+def reported_traits(model_entry: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a pool that are in a worker's entry at /v1/models. Draftline's own worker gives them."""
+    reported = {name: model_entry[name] or empty for name, empty in TRAITS.items() if name in model_entry}
+    if isinstance(listed := reported.get("supported_parameters"), list):  # a newer worker, or another host, knows more
+        reported["supported_parameters"] = [name for name in listed if name in traits.PARAMETERS]
+    return reported
+
+
+def reported_drafter(model_entry: Mapping[str, Any]) -> str | None:
+    """The drafter that a worker's entry at /v1/models names: empty if it has none, and None if it does not say."""
+    if "drafter" not in model_entry:
+        return None
+    return probe.as_problem(str(model_entry["drafter"] or ""))[:200]
+
+
+def traits_to_learn(pool: Pool, reported: Mapping[str, Any]) -> dict[str, Any]:
+    """The traits that a pool would take from a worker's report.
+
+    One that staff set is never replaced. One that only an earlier worker reported is cleared.
+    """
+    return {
+        name: reported.get(name, blank)
+        for name, blank in _blank_traits().items()
+        if name in (pool.learnt_traits or ()) or (name in reported and getattr(pool, name) == blank)
+    }
+
+
+def learns_from(pool: Pool, *, is_only_worker: bool) -> bool:
+    """Whether a pool takes a worker's traits: it does from its only worker, and from any while it knows nothing."""
+    has_no_traits = all(getattr(pool, name) == blank for name, blank in _blank_traits().items())
+    return is_only_worker or has_no_traits or not pool.served_model
+
+
+def _blank_traits() -> dict[str, Any]:
+    blank = Pool()
+    return {name: getattr(blank, name) for name in TRAITS}
 
 
 def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:
@@ -114,7 +166,7 @@ def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:
 
 
 def _clear_caches_for_new_owner(pool: Pool) -> None:
-    """A server that ignores `cache_salt` still holds the prompts of those who used the pool before."""
+    """Keep a pool's new owner from detecting earlier prompts, which a server that ignores `cache_salt` still holds."""
     if urls := ", ".join(pool.workers.filter(leaks_prompts=True).order_by("url").values_list("url", flat=True)[:20]):
         raise conflict(
             f"{pool.dedicated_to} could detect others' prompts in the cache of {urls}. Take each out with "
@@ -127,17 +179,12 @@ def _clear_caches_for_new_owner(pool: Pool) -> None:
 
 
 PoolField = partial(Field, find=lookups.find_pool, table="fleet.Pool")
-
-
 _Served = partial(Field, clearable=True, section="What its workers serve")
-
-
 _Routing = partial(Field, section="Routing")
-
-
 _Scaling = partial(Field, section="Scaling and cost")
 
 
+# A field listed here is in the console's form, the API and the commands, and each of them shows it.
 _POOL = (
     Field("name", Kind.TEXT, "Name", "Such as qwen-h100. It cannot be changed later.", most=100),
     _Served("served_model", Kind.TEXT, "Served model", "The model's name on its workers. Others are refused."),
@@ -210,12 +257,6 @@ _POOL = (
 
 
 CHANGE_POOL = Action("PoolChanges", "fleet.change_pool", change, _POOL)
-
-
 POOL_SETTINGS = replace(CHANGE_POOL.without("name"), name="PoolSettings")
-
-
 ADD_POOL = Action("NewPool", "fleet.add_pool", add, requiring(_POOL, "name"))
-
-
 POOL_BY_NAME = PoolField("pool", Kind.RECORD, "Pool", required=True)

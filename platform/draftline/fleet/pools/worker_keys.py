@@ -19,25 +19,26 @@ from draftline.fleet.models import Pool, Worker
 
 
 def generate(pool: Pool, actor: Actor) -> str:
-    """Returns the new key, to be shown once."""
+    """Give a pool a new random key, and return it to be shown once."""
     give(pool, actor, key := f"dlw_{secrets.token_urlsafe(32)}")
     return key
 
 
 @transaction.atomic
 def give(pool: Pool, actor: Actor, key: str) -> None:
-    """Safe to repeat."""
+    """Set a pool's key. Safe to repeat."""
     if not re.fullmatch(r"[!-~]{16,1024}", key := key.strip()):
         raise DraftlineError("A worker key has 16 to 1,024 ASCII characters and no spaces.", param="key")
     if key == settings.WORKER_API_KEY:
         raise DraftlineError("That is DRAFTLINE_WORKER_API_KEY. Give the pool another, or the default.", param="key")
     rows.lock(pool, no_key=False)
-    if opened(pool.sealed_key) != key:
+    if unsealed(pool.sealed_key) != key:
         _replace(pool, actor, encryption.seal(key))
 
 
 @transaction.atomic
 def use_default(pool: Pool, actor: Actor, *, trust_workers: bool = False) -> None:
+    """Go back to DRAFTLINE_WORKER_API_KEY."""
     rows.lock(pool, no_key=False)
     if not pool.sealed_key:
         return
@@ -59,8 +60,8 @@ def _replace(pool: Pool, actor: Actor, sealed: str) -> None:
     audit_log.record(actor, "pool.worker_key_changed", None, name=pool.name, is_default=not sealed)
 
 
-def opened(sealed: str) -> str:
-    """A key that cannot be unsealed is no key. The default never stands in for it."""
+def unsealed(sealed: str) -> str:
+    """A stored key in the clear. One that cannot be unsealed is empty: the default never stands in for it."""
     return (encryption.unseal(sealed) or "") if sealed else str(settings.WORKER_API_KEY)
 
 
@@ -69,23 +70,23 @@ def sealed_for(pool: Pool, former: str | None, *, is_embedded: bool) -> str:
 
 
 def of(worker: Worker) -> str:
-    """The key to call it with."""
-    return opened(sealed_for(worker.pool, worker.sealed_former_key, is_embedded=worker.embedded))
+    """The key to call a worker with."""
+    return unsealed(sealed_for(worker.pool, worker.sealed_former_key, is_embedded=worker.embedded))
 
 
-def coming_for(worker: Worker) -> str | None:
-    """Its pool's key, if it is still on a former one."""
-    return opened(worker.pool.sealed_key) if worker.is_on_former_key else None
+def pending_for(worker: Worker) -> str | None:
+    """The pool's new key, if the worker is still on a former one."""
+    return unsealed(worker.pool.sealed_key) if worker.is_on_former_key else None
 
 
 def at(url: str, pool_name: str) -> list[str]:
     """Each key that the worker may take now, the newest first."""
     worker = Worker.objects.select_related("pool").filter(url=url, pool__name=pool_name).first()
-    return [key for key in (coming_for(worker), of(worker)) if key is not None] if worker else []
+    return [key for key in (pending_for(worker), of(worker)) if key is not None] if worker else []
 
 
 def to_accept(worker: Worker) -> list[str] | None:
-    """What a joined worker is told, where an empty key is its own. None if the pool's key cannot be read."""
+    """The keys that a joined worker should accept, where an empty one is its own. None if the pool's is unreadable."""
     sealed = [each for each in (worker.pool.sealed_key, worker.sealed_former_key) if each is not None]
     keys = [each and encryption.unseal(each) for each in sealed]
     if keys[0] is None:
@@ -94,7 +95,7 @@ def to_accept(worker: Worker) -> list[str] | None:
 
 
 @transaction.atomic
-def note_moved(worker: Worker) -> None:
-    """It has taken the key that `worker.pool` had when it was read. A later rotation may have begun since."""
+def finish_rotation(worker: Worker) -> None:
+    """Record that a worker has taken its pool's key, unless another rotation has begun since `worker` was read."""
     if Pool.objects.select_for_update(no_key=True).filter(pk=worker.pool_id, sealed_key=worker.pool.sealed_key):
         Worker.objects.filter(pk=worker.pk).update(sealed_former_key=None)

@@ -6,14 +6,18 @@ from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.core import rows
 from draftline.core.errors import DraftlineError, not_found
-from draftline.core.rows import check_fields
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.fleet import lookups, probe
-from draftline.fleet.lookups import clean_address
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility, worker_keys
-from draftline.fleet.pools.learning import drafter_in, traits_in
-from draftline.fleet.pools.pools import POOL_BY_NAME, learn, named
+from draftline.fleet.pools.pools import (
+    POOL_BY_NAME,
+    learn_traits,
+    learns_from,
+    named,
+    reported_drafter,
+    reported_traits,
+)
 from draftline.fleet.workers import inspection
 from draftline.fleet.workers.inspection import Inspection
 
@@ -23,13 +27,15 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
     url = lookups.clean_address(address)
     rows.check_fields(Pool(name=pool_name))
     _check_address_is_free(url)  # first, or another pool's worker would be sent this pool's key
-    key, model, context_length = worker_keys.opened(""), "", None
+    key, model, context_length = worker_keys.unsealed(""), "", None
     if pool := Pool.objects.filter(name=pool_name).first():
-        key, (model, context_length) = worker_keys.opened(pool.sealed_key), compatibility.asked_for(pool)
+        key, (model, context_length) = worker_keys.unsealed(pool.sealed_key), compatibility.asked_for(pool)
     elif Pool.objects.exclude(sealed_key="").exists():  # a misspelt name would send the fleet's key to a stranger
         raise not_found(f"There is no pool {pool_name}. Check its name, or make it first with add-pool.", param="pool")
-    seen = inspection.run(url, key, model, context_length)
-    return register(url, pool_name, actor, max_concurrency=max_concurrency, seen=seen), list(seen.listing)
+    inspected = probe.call(key, inspection.inspect, url, model, context_length)
+    return register(url, pool_name, actor, max_concurrency=max_concurrency, inspected=inspected), list(
+        inspected.listing
+    )
 
 
 def add_to_pool(url: str, pool: Pool, actor: Actor, max_concurrency: int = 0) -> Worker:
@@ -38,39 +44,31 @@ def add_to_pool(url: str, pool: Pool, actor: Actor, max_concurrency: int = 0) ->
 
 @transaction.atomic
 def register(
-    address: str,
-    pool_name: str,
-    actor: Actor,
-    *,
-    max_concurrency: int = 0,
-    seen: Inspection | None = None,
+    address: str, pool_name: str, actor: Actor, *, max_concurrency: int = 0, inspected: Inspection | None = None
 ) -> Worker:
-    """`seen` is what was found on asking it, as `adding.add_worker` does. A pool learns from its only worker."""
+    """Record a worker in a pool, after checking it against what its inspection found, if it had one."""
     pool = named(pool_name, actor)
-    worker = Worker(pool=pool, url=clean_address(address), max_concurrency=max_concurrency)
-    check_fields(worker)
+    worker = Worker(pool=pool, url=lookups.clean_address(address), max_concurrency=max_concurrency)
+    rows.check_fields(worker)
     _check_address_is_free(worker.url)
-    if seen and (serves := seen.listing):
+    if inspected and (serves := inspected.listing):
         name = pool.served_model or (next(iter(serves)) if len(serves) == 1 else "")
-        described = serves.get(name, {})
-        if cause := compatibility.wrong_model(pool, serves) or compatibility.short_context(
-            pool, described.get("max_model_len")
-        ):
+        model_entry = serves.get(name, {})
+        length = model_entry.get("max_model_len")
+        if cause := compatibility.wrong_model(pool, serves) or compatibility.short_context(pool, length):
             raise DraftlineError(cause)
-        if not pool.served_model or not pool.workers.exists():
-            learn(pool, actor, traits_in(described), served_model=name)
-        if cause := compatibility.broken_promise(pool, described):
+        if learns_from(pool, is_only_worker=not pool.workers.exists()):
+            learn_traits(pool, actor, reported_traits(model_entry), served_model=name)
+        if cause := compatibility.broken_promise(pool, model_entry):
             raise DraftlineError(cause)
-        worker.problem, worker.drafter = (
-            probe.as_problem(compatibility.unnamed_model(pool, serves)),
-            drafter_in(described),
-        )
-    if seen:
-        if cause := compatibility.shared_cache(pool, seen.leaks_prompts):
+        worker.problem = probe.as_problem(compatibility.unnamed_model(pool, serves))
+        worker.drafter = reported_drafter(model_entry)
+    if inspected:
+        if cause := compatibility.shared_cache(pool, inspected.leaks_prompts):
             raise DraftlineError(cause)
-        vars(worker).update(seen.worker_fields(pool.served_model))
-        worker.problem = str(seen.failure or worker.problem)
-        if not seen.suffices_for(pool):  # a probe lets it in, once its key and its cache have been tested
+        vars(worker).update(inspected.worker_fields(pool.served_model))
+        worker.problem = str(inspected.failure or worker.problem)
+        if not inspected.suffices_for(pool):  # a probe lets it in, once its key and its cache have been tested
             worker.state = Worker.State.LOADING
     worker.save()
     audit_log.record(actor, "worker.added", None, url=worker.url, pool=pool.name)

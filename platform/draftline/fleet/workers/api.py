@@ -10,21 +10,19 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from draftline.accounts import credentials
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.core import json_codec
 from draftline.core.rest.access import Access, Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, perform, validated
 from draftline.fleet import load, overview
-from draftline.fleet.heartbeats import Application, Heartbeat
+from draftline.fleet.heartbeats import Heartbeat, JoinRequest
 from draftline.fleet.models import Worker
 from draftline.fleet.pools import join_tokens
 from draftline.fleet.pools.api import PoolFilter
-from draftline.fleet.workers import draining, joining
+from draftline.fleet.workers import controls, joining
 from draftline.fleet.workers.adding import ADD_WORKER
-from draftline.fleet.workers.draining import CHANGE_WORKER
+from draftline.fleet.workers.controls import CHANGE_WORKER
 
 _CONCURRENCY = "Requests at once. 0 means no limit."
 
@@ -39,9 +37,13 @@ class WorkerOut(Shape):
     slots = serializers.IntegerField(
         source="worker.slots", help_text="The requests that it is sent at once: fewer while its cache holds fewer."
     )
-    on_former_key = serializers.SerializerMethodField(help_text="It is yet to take its pool's new worker key.")
+    on_former_key = serializers.BooleanField(
+        source="worker.is_on_former_key", read_only=True, help_text="It is yet to take its pool's new worker key."
+    )
     enabled = serializers.BooleanField(source="worker.enabled", help_text="false once staff have drained it.")
-    joined = serializers.SerializerMethodField(help_text="With its pool's token, and not by its address.")
+    joined = serializers.BooleanField(
+        source="worker.has_joined", read_only=True, help_text="With its pool's token, and not by its address."
+    )
     engine = serializers.CharField(source="worker.engine")
     drafter = serializers.CharField(source="worker.drafter", allow_null=True, help_text="null if it does not say.")
     drafts = serializers.BooleanField(source="worker.drafts", allow_null=True, help_text="null if nothing shows it.")
@@ -49,12 +51,6 @@ class WorkerOut(Shape):
     last_seen_at = serializers.DateTimeField(source="worker.last_seen_at", allow_null=True)
     figures = serializers.DictField(source="worker.figures", help_text="What it last said of itself.")
     problem = serializers.CharField(source="worker.problem", help_text="Why its last test or probe failed.")
-
-    def get_on_former_key(self, now: overview.WorkerNow) -> bool:
-        return now.worker.is_on_former_key
-
-    def get_joined(self, now: overview.WorkerNow) -> bool:
-        return now.worker.secret_hash is not None
 
 
 @route(
@@ -72,7 +68,7 @@ def add_worker(request: Request) -> Any:
 
 
 @route("GET /api/v1/workers/<int:pk>", Staff("fleet.view_worker"), shows=WorkerOut)
-def get_worker(request: Request, pk: int) -> overview.WorkerNow:
+def get_worker(request: Request, pk: int) -> overview.WorkerOverview:
     """Staff: one worker with its status and figures."""
     return overview.of_workers([get_object_or_404(Worker, pk=pk)])[0]
 
@@ -87,20 +83,20 @@ def change_worker(request: Request, pk: int) -> Any:
 @route("DELETE /api/v1/workers/<int:pk>", Staff("fleet.delete_worker"))
 def remove_worker(request: Request, pk: int) -> None:
     """Staff: take a worker out of its pool."""
-    draining.remove(get_object_or_404(Worker, pk=pk), user_of(request))
+    controls.remove(get_object_or_404(Worker, pk=pk), user_of(request))
 
 
 @route("POST /api/v1/workers/<int:pk>/drain", Staff("fleet.change_worker"), shows=WorkerOut)
 def drain_worker(request: Request, pk: int) -> Any:
     """Staff: send a worker no new request. `running` can still rise for the next 2 s."""
-    draining.drain(get_object_or_404(Worker, pk=pk), user_of(request))
+    controls.drain(get_object_or_404(Worker, pk=pk), user_of(request))
     return get_worker(request, pk)
 
 
 @route("POST /api/v1/workers/<int:pk>/resume", Staff("fleet.change_worker"), shows=WorkerOut)
 def resume_worker(request: Request, pk: int) -> Any:
     """Staff: send a drained worker requests again."""
-    draining.resume(get_object_or_404(Worker, pk=pk), user_of(request))
+    controls.resume(get_object_or_404(Worker, pk=pk), user_of(request))
     return get_worker(request, pk)
 
 
@@ -108,13 +104,15 @@ def resume_worker(request: Request, pk: int) -> Any:
 @route("POST /api/v1/fleet/join", Access(), exclude=True)
 def join(request: Request) -> Response:
     pool = join_tokens.pool_of(credentials.bearer(request.headers))
-    return Response({"data": joining.status_of(joining.join(pool, json_codec.decode(request.body, Application)))})
+    return Response({"data": joining.status_of(joining.join(pool, json_codec.decode(request.body, JoinRequest)))})
 
 
 @route("POST /api/v1/fleet/heartbeat", Access(), exclude=True)
 def heartbeat(request: Request) -> Response:
     worker = joining.worker_of(credentials.bearer(request.headers))
-    return Response({"data": joining.status_of(joining.hear(worker, json_codec.decode(request.body, Heartbeat)))})
+    return Response(
+        {"data": joining.status_of(joining.handle_heartbeat(worker, json_codec.decode(request.body, Heartbeat)))}
+    )
 
 
 @route("GET /api/v1/fleet/drafters/<int:version_id>/<str:name>/<int:index>", Access(), exclude=True)

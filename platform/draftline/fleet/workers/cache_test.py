@@ -32,7 +32,7 @@ class _Reply(NamedTuple):
 
 
 async def shares_prompts(session: "ClientSession", address: str, model: str, context_length: int) -> bool:
-    """One prompt is sent under two salts. Some servers cache only long ones."""
+    """Whether a prompt sent under one salt is cached for another. A long one is tried too, as some cache only those."""
     short, long = (min(words, context_length // 2) for words in (_SHORT_WORDS, _LONG_WORDS))
     prompt, salt = _prompt(short), secrets.token_hex(16)
     first, other, same = [await complete(session, address, model, prompt, salt=each) for each in (salt, "", salt)]
@@ -69,7 +69,10 @@ async def llama_cpp_keeps_prompts(session: "ClientSession", address: str, model:
 async def complete(
     session: "ClientSession", address: str, model: str, prompt: str, seconds: float = SECONDS, salt: str = ""
 ) -> _Reply:
-    """One token, under a new salt unless one is given. A base model has no chat, and some hosts have only that."""
+    """Time a one-token completion, under a new salt unless one is given.
+
+    It tries the chat route first, as some hosts have only that, and then the plain one, as a base model has no chat.
+    """
     body = {"model": model, "cache_salt": salt or secrets.token_hex(16)}
     try:
         messages = [{"role": "user", "content": prompt}]
@@ -81,7 +84,10 @@ async def complete(
 
 
 async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> bool:
-    """A server need not report what it had cached, so second readings that are far quicker count too."""
+    """The same test at one length of prompt.
+
+    A server need not report cached tokens, so a far quicker repeat counts too.
+    """
     quicker = even = 0
     while quicker < _QUICKER_ROUNDS and even < _EVEN_ROUNDS:
         prompt = _prompt(words)

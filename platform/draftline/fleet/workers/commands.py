@@ -9,7 +9,7 @@ from draftline.core.staff_actions import MAX_INTEGER
 from draftline.fleet import lookups, overview
 from draftline.fleet.models import Worker
 from draftline.fleet.pools.commands import NewOrOldPool, OnlyPool
-from draftline.fleet.workers import adding, draining
+from draftline.fleet.workers import adding, controls
 from draftline.fleet.workers.adding import ADD_WORKER
 from draftline.fleet.workers.api import WorkerOut
 
@@ -19,7 +19,6 @@ app = typer.Typer()
 @command(app, ADD_WORKER.without("url", "pool"))
 def add_worker(given: Given, url: str, pool: NewOrOldPool) -> Result:
     """Add a server that speaks the worker protocol to a pool."""
-
     worker, serves = adding.add_worker(url, pool, None, **given)
     found = worker.problem or f"It serves {', '.join(serves)}."
     facts = {"url": worker.url, "pool": pool, "max_concurrency": worker.max_concurrency}
@@ -31,18 +30,17 @@ def add_worker(given: Given, url: str, pool: NewOrOldPool) -> Result:
 @command(app)
 def list_workers(pool: OnlyPool = None) -> Result:
     """Show each worker's status, load and figures."""
-
     workers = overview.of_workers(overview.workers(pool=pool))
     rows = [
         {
-            "worker": now.worker.url,
-            "pool": now.worker.pool.name,
-            "status": now.status,
-            "running": now.running_in_words,
-            "last seen": now.last_seen_in_words,
-            "figures": now.remark or now.figures_in_words,
+            "worker": each.worker.url,
+            "pool": each.worker.pool.name,
+            "status": each.status,
+            "running": each.load_summary,
+            "last seen": each.last_seen_ago,
+            "figures": each.remark or each.figures_summary,
         }
-        for now in workers
+        for each in workers
     ]
     text = table(rows) or "There are no workers. Start one with `draftline worker --join`, or use add-worker."
     return Result({"workers": WorkerOut(workers, many=True).data}, text)
@@ -55,11 +53,10 @@ def drain_worker(
     timeout_seconds: Annotated[int, typer.Option(min=1, max=MAX_INTEGER, help="When --wait gives up.")] = 3600,
 ) -> Result:
     """Send a worker no new request, and let those that it has finish."""
-
     worker = lookups.find_worker(url)
-    draining.drain(worker, None)
+    controls.drain(worker, None)
     if wait:
-        draining.wait_until_drained(worker, timeout_seconds=timeout_seconds)
+        controls.wait_until_drained(worker, timeout_seconds=timeout_seconds)
     outcome = "is drained, and can be stopped" if wait else "gets no new request. Add --wait to see its last one end"
     return _result(worker, f"{worker} {outcome}.")
 
@@ -67,23 +64,20 @@ def drain_worker(
 @command(app)
 def resume_worker(url: str) -> Result:
     """Send a drained worker requests again."""
-
     worker = lookups.find_worker(url)
-    draining.resume(worker, None)
+    controls.resume(worker, None)
     return _result(worker, f"Resumed {worker}. It is {overview.of_workers([worker])[0].status}.")
 
 
 @command(app)
 def remove_worker(url: str) -> Result:
     """Take a worker out of its pool."""
-
     worker = lookups.find_worker(url)
-    draining.remove(worker, None)
+    controls.remove(worker, None)
     joins_again = worker.secret_hash and not worker.embedded
     rest = " If it is still running, it will join again: stop it, or drain it instead." if joins_again else ""
     return Result({"removed": worker.url}, f"Removed {worker} from the pool {worker.pool}.{rest}")
 
 
 def _result(worker: Worker, sentence: str) -> Result:
-
     return Result(WorkerOut(overview.of_workers([worker])[0]).data, sentence)

@@ -19,7 +19,10 @@ class Reading(NamedTuple):
 
 
 def read(metrics: str, now: float, last: Reading | None) -> Reading:
-    """Speed and acceptance are over the time since `last`. An idle worker keeps its last acceptance."""
+    """Parse a worker's /metrics.
+
+    Speed and acceptance are since `last`, and an idle worker keeps its last acceptance.
+    """
     samples = _samples(metrics)
     counters = {name: sum(samples[name]) for name in _COUNTERS if name in samples}
     figures: dict[str, float] = {figure: int(sum(samples[name])) for figure, name in _GAUGES.items() if name in samples}
@@ -38,7 +41,7 @@ def read(metrics: str, now: float, last: Reading | None) -> Reading:
 
 
 def _samples(metrics: str) -> dict[str, list[float]]:
-    """With data parallelism, a name has a sample for each engine."""
+    """The values of the metrics that we read, by name. With data parallelism, a name has one for each engine."""
     samples = defaultdict(list)
     for line in metrics.splitlines():
         # Line by line, so that one that is malformed costs no other.

@@ -13,7 +13,7 @@ from django.utils import timezone
 from draftline.core.errors import DraftlineError
 from draftline.fleet import lookups, probe
 from draftline.fleet.models import Worker
-from draftline.fleet.pools import compatibility, learning, pools, worker_keys
+from draftline.fleet.pools import compatibility, pools, worker_keys
 from draftline.fleet.probe import ProbeFailed
 from draftline.fleet.workers import cache_test, figures, inspection, uptime
 from draftline.fleet.workers.figures import Reading
@@ -26,13 +26,14 @@ _TESTING = "fleet:cache-test:"
 _LAST_READINGS = "fleet:readings"  # losing them costs one round's speed figures
 
 
-class _Answer(NamedTuple):
-    seen: Inspection
+class _ProbeResult(NamedTuple):
+    inspected: Inspection
     at: float
-    has_moved: bool  # to its pool's new key
+    took_new_key: bool  # to its pool's new key
 
 
 def probe_workers() -> None:
+    """Probe every worker that was added by address, and update its record."""
     added = Worker.objects.filter(secret_hash=None).select_related("pool")
     added = added.prefetch_related("pool__offered_models", "pool__twin_of__offered_models", "pool__workers")
     if not (workers := list(added)):
@@ -42,32 +43,32 @@ def probe_workers() -> None:
     pause = FAILED_CACHE_TEST_AFTER.total_seconds()
     due = {worker for worker in workers if _is_cache_test_due(worker)}
     tested = {worker for worker in due if cache.add(f"{_TESTING}{worker.pk}", True, pause)}
-    for worker, outcome in zip(workers, asyncio.run(_ask_all(workers, tested)), strict=True):
-        if worker in tested and (isinstance(outcome, ProbeFailed) or not outcome.seen.has_timed_out):
+    for worker, outcome in zip(workers, asyncio.run(_probe_all(workers, tested)), strict=True):
+        if worker in tested and (isinstance(outcome, ProbeFailed) or not outcome.inspected.has_timed_out):
             cache.delete(f"{_TESTING}{worker.pk}")
         row = Worker.objects.filter(pk=worker.pk)
         if isinstance(outcome, ProbeFailed):
             row.update(problem=str(outcome), is_down=True, figures={}, cache_tested_at=None)
             continue
-        seen, reading = outcome.seen, figures.read(outcome.seen.metrics, outcome.at, last.get(worker.pk))
+        inspected, reading = outcome.inspected, figures.read(outcome.inspected.metrics, outcome.at, last.get(worker.pk))
         if not uptime.record(worker.pk, reading.figures):
             continue
         readings[worker.pk] = reading
-        if outcome.has_moved:
-            worker_keys.note_moved(worker)
-        found = seen.worker_fields(worker.pool.served_model) if seen.listing or seen.is_complete else {}
-        if found.get("drafts") is None and seen.was_slow:
+        if outcome.took_new_key:
+            worker_keys.finish_rotation(worker)
+        found = inspected.worker_fields(worker.pool.served_model) if inspected.listing or inspected.is_complete else {}
+        if found.get("drafts") is None and inspected.was_slow:
             found.pop("drafts", None)
-        if seen.listing:
-            found["drafter"] = learning.drafter_in(seen.listing.get(worker.pool.served_model, {}))
-            _teach(worker, seen.listing)
-        problem, is_held = _judge(worker, seen)
+        if inspected.listing:
+            found["drafter"] = pools.reported_drafter(inspected.listing.get(worker.pool.served_model, {}))
+            _learn_traits(worker, inspected.listing)
+        problem, is_held = _diagnose(worker, inspected)
         if worker in due - tested and worker.state == Worker.State.LOADING and worker.pool.keeps_caches_apart:
             continue  # it waits for its test
         # Some servers have no list of models. One that has lost its list is gone, and something else is answering.
-        has_lost_list = worker.has_listed and not seen.listing
+        has_lost_list = worker.has_listed and not inspected.listing
         found |= {
-            "is_down": has_lost_list or bool(seen.failure and (seen.failure.status or 0) >= 500),
+            "is_down": has_lost_list or bool(inspected.failure and (inspected.failure.status or 0) >= 500),
             "problem": probe.as_problem(problem),
             "state": Worker.State.LOADING if is_held else Worker.State.READY,
         }
@@ -78,21 +79,23 @@ def probe_workers() -> None:
     cache.set(_LAST_READINGS, readings, uptime.LONGEST_GAP.total_seconds())
 
 
-def _judge(worker: Worker, seen: Inspection) -> tuple[str, bool]:
-    """Its problem, and whether it is to get no traffic."""
-    if seen.failure and seen.failure.refuses_key:
-        return str(seen.failure), True
+def _diagnose(worker: Worker, inspected: Inspection) -> tuple[str, bool]:
+    """A worker's problem, and whether to hold traffic back from it."""
+    if inspected.failure and inspected.failure.refuses_key:
+        return str(inspected.failure), True
     if cause := compatibility.shared_cache(
-        worker.pool, worker.leaks_prompts if seen.leaks_prompts is None else seen.leaks_prompts
+        worker.pool, worker.leaks_prompts if inspected.leaks_prompts is None else inspected.leaks_prompts
     ):
         return cause, True
-    problem, is_held = _judge_model(worker, seen.listing) if seen.listing else ("", False)
-    if seen.failure and not is_held:  # a slow answer says nothing of what it serves
-        return problem or str(seen.failure), worker.state == Worker.State.LOADING and not seen.suffices_for(worker.pool)
+    problem, is_held = _diagnose_model(worker, inspected.listing) if inspected.listing else ("", False)
+    if inspected.failure and not is_held:  # a slow answer says nothing of what it serves
+        return problem or str(inspected.failure), worker.state == Worker.State.LOADING and not inspected.suffices_for(
+            worker.pool
+        )
     return problem, is_held and not worker.embedded  # `draftline up` vouches for the model of the server that it fronts
 
 
-def _judge_model(worker: Worker, listing: probe.Listing) -> tuple[str, bool]:
+def _diagnose_model(worker: Worker, listing: probe.ModelListing) -> tuple[str, bool]:
     pool, was_held = worker.pool, worker.state == Worker.State.LOADING
     if cause := compatibility.wrong_model(pool, listing):
         return cause, True
@@ -108,17 +111,17 @@ def _judge_model(worker: Worker, listing: probe.Listing) -> tuple[str, bool]:
     return "", False
 
 
-def _teach(worker: Worker, listing: probe.Listing) -> None:
-    """A pool learns from a worker that is its first or its only one."""
+def _learn_traits(worker: Worker, listing: probe.ModelListing) -> None:
+    """Update the pool's traits from this worker, if the pool learns from it."""
     pool, served_model = worker.pool, worker.pool.served_model
-    if served_model not in listing or not (learning.has_no_traits(pool) or len(pool.workers.all()) == 1):
+    if served_model not in listing or not pools.learns_from(pool, is_only_worker=len(pool.workers.all()) == 1):
         return
-    told = learning.traits_in(listing[served_model])
-    if any(getattr(pool, name) != value for name, value in learning.to_learn(pool, told).items()):
+    reported = pools.reported_traits(listing[served_model])
+    if any(getattr(pool, name) != value for name, value in pools.traits_to_learn(pool, reported).items()):
         with suppress(DraftlineError), transaction.atomic():  # malformed traits must not end the round
             if (fresh := lookups.find_pool(pool.name)).served_model == served_model:
-                pools.learn(fresh, None, told)
-                vars(pool).update({name: getattr(fresh, name) for name in learning.to_learn(pool, told)})
+                pools.learn_traits(fresh, None, reported)
+                vars(pool).update({name: getattr(fresh, name) for name in pools.traits_to_learn(pool, reported)})
 
 
 def _is_cache_test_due(worker: Worker) -> bool:
@@ -128,40 +131,42 @@ def _is_cache_test_due(worker: Worker) -> bool:
     return worker.pool.keeps_caches_apart and worker.cache_tested_at < timezone.now() - wait
 
 
-async def _ask_all(workers: list[Worker], tested: set[Worker]) -> list[_Answer | ProbeFailed]:
-    turns = asyncio.Semaphore(PROBES_AT_ONCE)  # a probe's time starts with its turn
+async def _probe_all(workers: list[Worker], tested: set[Worker]) -> list[_ProbeResult | ProbeFailed]:
+    slots = asyncio.Semaphore(PROBES_AT_ONCE)  # a probe's time starts with its turn
 
-    async def ask(worker: Worker) -> _Answer | ProbeFailed:
-        async with turns:
+    async def ask(worker: Worker) -> _ProbeResult | ProbeFailed:
+        async with slots:
             try:
-                return await _ask(worker, tests_cache=worker in tested)
+                return await _probe(worker, tests_cache=worker in tested)
             except ProbeFailed as failure:
                 return failure
 
     return await asyncio.gather(*map(ask, workers))
 
 
-async def _ask(worker: Worker, *, tests_cache: bool) -> _Answer:
-    key, coming = worker_keys.of(worker), worker_keys.coming_for(worker)
+async def _probe(worker: Worker, *, tests_cache: bool) -> _ProbeResult:
+    key, new_key = worker_keys.of(worker), worker_keys.pending_for(worker)
     model, context_length = compatibility.asked_for(worker.pool)
-    has_moved = False
-    if coming is not None:
-        failure = await _failure_to_complete(worker.url, coming, model)
-        has_moved = failure is None
+    took_new_key = False
+    if new_key is not None:
+        failure = await _failure_to_complete(worker.url, new_key, model)
+        took_new_key = failure is None
         if not (failure and failure.refuses_key):  # one that is only busy may have dropped its former key
-            key = coming
+            key = new_key
     async with probe.new_session(key) as session:
         try:
             await probe.fetch(session, f"{worker.url}/health")
-        except ProbeFailed as ill:
-            if not 400 <= (ill.status or 0) < 500:  # another company's endpoint need not have the route, or allow it
+        except ProbeFailed as failure:
+            if (
+                not 400 <= (failure.status or 0) < 500
+            ):  # another company's endpoint need not have the route, or allow it
                 raise
-        seen = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
-    return _Answer(seen, time.time(), has_moved)
+        inspected = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
+    return _ProbeResult(inspected, time.time(), took_new_key)
 
 
 async def _failure_to_complete(address: str, key: str, model: str) -> ProbeFailed | None:
-    """Only a completion shows that a key is taken, as some servers list their models to anyone."""
+    """Try a key with a completion, and return the failure, if any. Some servers list their models to any key."""
     async with probe.new_session(key) as session:
         try:
             model = model or next(iter(await probe.list_models(session, address)), "")

@@ -10,7 +10,7 @@ import msgspec
 from django.utils import timezone
 
 from draftline.fleet import probe, traits
-from draftline.fleet.probe import Listing, ProbeFailed
+from draftline.fleet.probe import ModelListing, ProbeFailed
 from draftline.fleet.workers import cache_test
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class _Slot(msgspec.Struct):
 
 @dataclass(slots=True)
 class Inspection:
-    listing: Listing
+    """What was found out about a server."""
+
+    listing: ModelListing
     metrics: str = ""
     drafts: bool | None = None  # inferred from a server's answers, where it names no drafter
     leaks_prompts: bool | None = None  # None if it was not tested, or the test failed
@@ -39,12 +41,13 @@ class Inspection:
     has_timed_out: bool = False  # in the test of its cache
 
     def suffices_for(self, pool: "Pool") -> bool:
+        """Whether enough is known for the server to take the pool's traffic."""
         return self.is_complete or (self.has_timed_out and not pool.keeps_caches_apart)
 
     def worker_fields(self, served_model: str) -> dict[str, Any]:
-        """What its record is to hold."""
-        described = self.listing.get(served_model, {})
-        fields = worker_traits_in(described) | {"engine": _ENGINES.get(str(described.get("owned_by")), "")}
+        """The findings, as fields of `Worker`."""
+        model_entry = self.listing.get(served_model, {})
+        fields = worker_traits_in(model_entry) | {"engine": _ENGINES.get(str(model_entry.get("owned_by")), "")}
         if self.listing:
             fields["has_listed"] = True
         if fields["drafts"] is None:
@@ -56,72 +59,64 @@ class Inspection:
         return fields
 
 
-def worker_traits_in(described: Mapping[str, Any]) -> dict[str, Any]:
+def worker_traits_in(model_entry: Mapping[str, Any]) -> dict[str, Any]:
     """The fields of a worker's record that are in its entry at /v1/models. Draftline's own workers give them."""
-    listed = described.get("supported_parameters")
+    listed = model_entry.get("supported_parameters")
     return {
         "honours": [name for name in traits.PARAMETERS if name in listed] if isinstance(listed, list) else [],
-        "drafts": bool(described["drafter"]) if "drafter" in described else None,
-        "adapters": probe.adapters_in(described),
+        "drafts": bool(model_entry["drafter"]) if "drafter" in model_entry else None,
+        "adapters": probe.adapters_in(model_entry),
     }
 
 
-def run(address: str, key: str, model: str, context_length: int | None) -> Inspection:
-    async def ask() -> Inspection:
-        async with probe.new_session(key) as session:
-            return await inspect(session, address, model, context_length, tests_cache=True)
-
-    return asyncio.run(ask())
-
-
 async def inspect(
-    session: "ClientSession", address: str, model: str, context_length: int | None, tests_cache: bool
+    session: "ClientSession", address: str, model: str, context_length: int | None, tests_cache: bool = True
 ) -> Inspection:
     listing = await probe.list_models(session, address)
-    seen = Inspection(listing, failure=listing.failure, is_complete=False)
-    seen.metrics = (await _optional(session, f"{address}/metrics", seen)).decode(errors="replace")
-    if "vllm:num_requests_running" in seen.metrics:
-        seen.drafts = "vllm:spec_decode_" in seen.metrics  # vLLM has these from its start, if it has a drafter
+    found = Inspection(listing, failure=listing.failure, is_complete=False)
+    found.metrics = (await _optional(session, f"{address}/metrics", found)).decode(errors="replace")
+    if "vllm:num_requests_running" in found.metrics:
+        found.drafts = "vllm:spec_decode_" in found.metrics  # vLLM has these from its start, if it has a drafter
     if listing.failure and not (model and listing.failure.status == 404):
-        return seen
+        return found
     model = model if model in listing else next(iter(listing), model)
     if not (isinstance(length := listing.get(model, {}).get("max_model_len"), int) and length > 1):
         length = context_length or _ASSUMED_CONTEXT
     try:
         async with asyncio.timeout(cache_test.SECONDS):
             if await probe.is_llama_cpp(session, address):
-                await _inspect_llama_cpp(session, address, model, seen, tests_cache)
+                await _inspect_llama_cpp(session, address, model, found, tests_cache)
             elif tests_cache:
-                seen.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
-        seen.is_complete = True
+                found.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
+        found.is_complete = True
     except ProbeFailed as failure:
-        seen.failure = failure
+        found.failure = failure
     except TimeoutError:
-        seen.has_timed_out = True
-        seen.failure = ProbeFailed(f"{address} did not finish a few short completions in {cache_test.SECONDS} s.")
-    return seen
+        found.has_timed_out = True
+        found.failure = ProbeFailed(f"{address} did not finish a few short completions in {cache_test.SECONDS} s.")
+    return found
 
 
 async def _inspect_llama_cpp(
-    session: "ClientSession", address: str, model: str, seen: Inspection, tests_cache: bool
+    session: "ClientSession", address: str, model: str, found: Inspection, tests_cache: bool
 ) -> None:
     # It lists its models to anyone, so this is also what shows a wrong key.
     slots = (probe.object_in(await probe.fetch(session, f"{address}/props")) or {}).get("total_slots")
     if tests_cache:
         if not (isinstance(slots, int) and slots > 0):
             raise ProbeFailed(f"{address}/props does not say how many slots it has, so its cache cannot be tested.")
-        seen.leaks_prompts = await cache_test.llama_cpp_keeps_prompts(session, address, model, slots)
+        found.leaks_prompts = await cache_test.llama_cpp_keeps_prompts(session, address, model, slots)
     with suppress(msgspec.DecodeError, ValueError, RecursionError):  # with --no-slots, nothing shows these
-        listed = msgspec.json.decode(await _optional(session, f"{address}/slots", seen), type=list[_Slot])
-        seen.drafts = any(slot.speculative for slot in listed)
+        listed = msgspec.json.decode(await _optional(session, f"{address}/slots", found), type=list[_Slot])
+        found.drafts = any(slot.speculative for slot in listed)
         # This drafter learns from every request, so its speed tells of others' text.
         if tests_cache and any("ngram-mod" in str(slot.params.get("speculative.types")) for slot in listed):
-            seen.leaks_prompts = True
+            found.leaks_prompts = True
 
 
-async def _optional(session: "ClientSession", url: str, seen: Inspection) -> bytes:
+async def _optional(session: "ClientSession", url: str, found: Inspection) -> bytes:
     try:
         return await probe.fetch(session, url)
     except ProbeFailed as failure:
-        seen.was_slow |= failure.status is None
+        found.was_slow |= failure.status is None
         return b""

@@ -1,4 +1,4 @@
-"""A joined worker's life: it joins, passes a test, sends heartbeats and leaves."""
+"""The control plane's side of a joined worker: joining, the smoke test, heartbeats and leaving."""
 
 import math
 import threading
@@ -12,30 +12,30 @@ from django.utils import timezone
 from draftline.accounts import audit_log
 from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.fleet import load, lookups, probe
-from draftline.fleet.drafters import checkpoints, turns
+from draftline.fleet.drafters import checkpoints, swaps
 from draftline.fleet.drafters.models import Rollout
-from draftline.fleet.heartbeats import Application, DrafterReport, Heartbeat, ReportedTraits, Serves
+from draftline.fleet.heartbeats import DrafterReport, Heartbeat, JoinRequest, ReportedTraits, ServedModel
 from draftline.fleet.models import HEARTBEAT_SECONDS, SILENT_AFTER, Pool, Worker
-from draftline.fleet.pools import compatibility, learning, pools, worker_keys
+from draftline.fleet.pools import compatibility, pools, worker_keys
 from draftline.fleet.pools.join_tokens import hash_of
 from draftline.fleet.probe import ProbeFailed
-from draftline.fleet.workers import inspection, smoke_test, uptime, worker_settings
+from draftline.fleet.workers import controls, inspection, smoke_test, uptime
 from draftline_billing.database import database_now, exclusive_transaction
 
 FORGOTTEN_AFTER = timedelta(minutes=10)
 ROLLING_HEARTBEAT_SECONDS = 1  # so that a worker soon learns that it is its turn
 _UNTESTED = (Worker.State.LOADING, Worker.State.RESTARTING)
 # A test holds one of the few threads that serve pages. A worker that finds none free waits for its next heartbeat.
-_TRIALS_AT_ONCE = threading.BoundedSemaphore(4)
+_TESTS_AT_ONCE = threading.BoundedSemaphore(4)
 
 
-def join(pool: Pool, application: Application) -> Worker:
-    """Safe to repeat. The worker starts as loading."""
-    url, secret_hash = lookups.clean_address(application.url), hash_of(application.secret)
+def join(pool: Pool, request: JoinRequest) -> Worker:
+    """Record a worker as loading in a pool. Safe to repeat."""
+    url, secret_hash = lookups.clean_address(request.url), hash_of(request.secret)
     if len(url) > 200:
         raise DraftlineError("A worker's address has at most 200 characters.", param="url")
-    _check_fit(pool, application.serves.model, application.serves.context_length)
-    _check_traits(pool, application.serves.traits)
+    _check_compatible(pool, request.serves.model, request.serves.context_length)
+    _check_traits(pool, request.serves.traits)
     try:
         with exclusive_transaction("joining"):
             holder = Worker.objects.select_for_update().filter(url=url).first()
@@ -44,20 +44,20 @@ def join(pool: Pool, application: Application) -> Worker:
             if holder:
                 _check_abandoned(holder)
                 if holder.pool_id != pool.pk:  # a crash and a restart do not undo a drain
-                    worker_settings.end_drain(holder)
+                    controls.end_drain(holder)
                 Worker.objects.filter(pk=holder.pk).delete()
-            audit_log.record(f"worker {url}", "worker.joined", None, url=url, pool=pool.name, engine=application.engine)
+            audit_log.record(f"worker {url}", "worker.joined", None, url=url, pool=pool.name, engine=request.engine)
             worker = Worker(
                 pool=pool,
                 url=url,
                 state=Worker.State.LOADING,
                 secret_hash=secret_hash,
-                engine=application.engine,
-                max_concurrency=application.max_concurrency,
-                gpus=application.gpus,
+                engine=request.engine,
+                max_concurrency=request.max_concurrency,
+                gpus=request.gpus,
                 last_seen_at=database_now(),
             )
-            worker_settings.restore(worker)
+            controls.restore_settings(worker)
             worker.save()
             return worker
     except IntegrityError:
@@ -66,20 +66,23 @@ def join(pool: Pool, application: Application) -> Worker:
 
 
 def worker_of(secret: str) -> Worker:
-    return _known(Worker.objects.filter(secret_hash=hash_of(secret)).first())
+    return _require_worker(Worker.objects.filter(secret_hash=hash_of(secret)).first())
 
 
-def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
-    """Returns the worker as it now is. One that is leaving never comes back, even if its heartbeats cross."""
-    worker = _known(uptime.record(worker.pk, msgspec.to_builtins(heartbeat.figures)))
+def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
+    """Record a heartbeat, test a worker that has finished loading, and return its updated record.
+
+    A worker that is leaving never comes back, even if its heartbeats arrive out of order.
+    """
+    worker = _require_worker(uptime.record(worker.pk, msgspec.to_builtins(heartbeat.figures)))
     row = Worker.objects.filter(pk=worker.pk)
     if heartbeat.drafter:
-        turns.hear(worker, heartbeat.drafter)
+        swaps.handle_report(worker, heartbeat.drafter)
     drafter, is_restarting = heartbeat.drafter or DrafterReport(), worker.state == Worker.State.RESTARTING
     if is_restarting and heartbeat.state in ("leaving", "left"):
-        turns.give_up_turn(worker)
+        swaps.give_up_turn(worker)
     if heartbeat.state == "left":
-        worker_settings.end_drain(worker)
+        controls.end_drain(worker)
         row.delete()
         worker.state = Worker.State.LEAVING
         return worker
@@ -95,25 +98,25 @@ def hear(worker: Worker, heartbeat: Heartbeat) -> Worker:
         if problem != worker.problem:
             row.update(problem=problem)
             worker.problem = problem
-        _catch_up(worker, heartbeat.serves)
+        _refresh_key_and_traits(worker, heartbeat.serves)
         return worker
-    elif _TRIALS_AT_ONCE.acquire(blocking=False):
+    elif _TESTS_AT_ONCE.acquire(blocking=False):
         try:
-            described = _test(worker, heartbeat.serves.model)
-            _admit(worker, heartbeat.serves, described, is_back=is_restarting and bool(drafter.failed))
+            model_entry = _smoke_test(worker, heartbeat.serves.model)
+            _admit(worker, heartbeat.serves, model_entry, is_back=is_restarting and bool(drafter.failed))
         except ProbeFailed as failure:
             # One that fails even after going back to its former drafter must not keep the turn for ever.
             state = Worker.State.LOADING if drafter.failed else worker.state
             row.filter(state=worker.state).update(problem=str(failure), state=state)
         finally:
-            _TRIALS_AT_ONCE.release()
-    return _known(row.select_related("pool").first())
+            _TESTS_AT_ONCE.release()
+    return _require_worker(row.select_related("pool").first())
 
 
 def status_of(worker: Worker) -> dict[str, Any]:
     """The answer to a join or a heartbeat."""
-    order = turns.order_for(worker)
-    is_rolling = order is not None and order.state == Rollout.State.ROLLING
+    assignment = swaps.assignment_for(worker)
+    is_rolling = assignment is not None and assignment.state == Rollout.State.ROLLING
     status = {
         "pool": worker.pool.name,
         "url": worker.url,
@@ -121,7 +124,7 @@ def status_of(worker: Worker) -> dict[str, Any]:
         "enabled": worker.enabled,
         "problem": worker.problem,
         "heartbeat_seconds": ROLLING_HEARTBEAT_SECONDS if is_rolling else HEARTBEAT_SECONDS,
-        "drafter": turns.in_json(order),
+        "drafter": swaps.assignment_json(assignment),
         "silent_after_seconds": SILENT_AFTER.total_seconds(),
     }
     if not worker.embedded and (keys := worker_keys.to_accept(worker)) is not None:
@@ -133,7 +136,7 @@ def status_of(worker: Worker) -> dict[str, Any]:
 
 def drafter_chunk(pool: Pool, version_id: int, name: str, index: int) -> bytes:
     """A part of a file of a drafter version that the pool's workers may run."""
-    version = turns.servable(pool, version_id)
+    version = swaps.servable_version(pool, version_id)
     content = checkpoints.chunk(version.checkpoint, name, index) if version and version.checkpoint else None
     if content is None:
         raise not_found("This worker's pool has no such drafter file.")
@@ -145,50 +148,50 @@ def forget_silent() -> None:
     """Remove the joined workers that have long been silent. That of `up` stays: its machine may only be asleep."""
     joined = Worker.objects.select_for_update().filter(secret_hash__isnull=False, embedded=False)
     for worker in joined.filter(last_seen_at__lt=database_now() - FORGOTTEN_AFTER):
-        worker_settings.end_drain(worker)
+        controls.end_drain(worker)
         worker.delete()
 
 
-def _test(worker: Worker, model: str) -> dict[str, Any]:
-    if (coming := worker_keys.coming_for(worker)) is not None:
+def _smoke_test(worker: Worker, model: str) -> dict[str, Any]:
+    if (new_key := worker_keys.pending_for(worker)) is not None:
         try:
-            return smoke_test.run(worker.url, model, coming)
+            return smoke_test.run(worker.url, model, new_key)
         except ProbeFailed as failure:
             if not failure.refuses_key:
                 raise
     return smoke_test.run(worker.url, model, worker_keys.of(worker))
 
 
-def _catch_up(worker: Worker, serves: Serves) -> None:
+def _refresh_key_and_traits(worker: Worker, serves: ServedModel) -> None:
     """Asks a serving worker whether it takes its pool's new key, and what it honours if its record lacks that.
 
     `worker` keeps its former key, so the answer to this heartbeat still names that, while gateways change over.
     """
-    coming = worker_keys.coming_for(worker)
-    is_due = worker.state == Worker.State.READY and (coming is not None or worker.honours is None)
-    if not (is_due and _TRIALS_AT_ONCE.acquire(blocking=False)):
+    new_key = worker_keys.pending_for(worker)
+    is_due = worker.state == Worker.State.READY and (new_key is not None or worker.honours is None)
+    if not (is_due and _TESTS_AT_ONCE.acquire(blocking=False)):
         return
     try:
-        listing = probe.served_models(worker.url, worker_keys.of(worker) if coming is None else coming)
+        listing = probe.served_models(worker.url, worker_keys.of(worker) if new_key is None else new_key)
     finally:
-        _TRIALS_AT_ONCE.release()
+        _TESTS_AT_ONCE.release()
     if serves.model in listing:
-        _note_worker_traits(worker, _fields_in(serves.traits) | listing[serves.model])
-        if coming is not None:
-            worker_keys.note_moved(worker)
+        _save_worker_traits(worker, _pool_fields(serves.traits) | listing[serves.model])
+        if new_key is not None:
+            worker_keys.finish_rotation(worker)
 
 
-def _note_worker_traits(worker: Worker, described: dict[str, Any]) -> None:
-    Worker.objects.filter(pk=worker.pk).update(**inspection.worker_traits_in(described))
+def _save_worker_traits(worker: Worker, model_entry: dict[str, Any]) -> None:
+    Worker.objects.filter(pk=worker.pk).update(**inspection.worker_traits_in(model_entry))
 
 
-def _known(worker: Worker | None) -> Worker:
+def _require_worker(worker: Worker | None) -> Worker:
     if worker is None:
         raise DraftlineError("No worker has this secret. Join again.", status=401, code="unknown_worker")
     return worker
 
 
-def _check_fit(pool: Pool, model: str, context_length: object) -> None:
+def _check_compatible(pool: Pool, model: str, context_length: object) -> None:
     if cause := compatibility.wrong_model(pool, [model]):
         raise conflict(cause, code="wrong_model")
     if cause := compatibility.short_context(pool, context_length):
@@ -196,13 +199,14 @@ def _check_fit(pool: Pool, model: str, context_length: object) -> None:
 
 
 def _check_traits(pool: Pool, traits: ReportedTraits) -> None:
-    """Now, and not after the model has loaded."""
+    """Refuse invalid traits at joining, before the worker spends minutes loading its model."""
     with transaction.atomic():
-        pools.change(_locked(pool.pk), None, **_fields_in(traits))
+        pools.change(_locked(pool.pk), None, **_pool_fields(traits))
         transaction.set_rollback(True)
 
 
 def _check_abandoned(holder: Worker) -> None:
+    """Refuse to take over an address unless the worker that holds it has gone silent."""
     if holder.is_silent:
         return
     remedy, headers = "Staff added it by its address: remove it first", {}
@@ -220,8 +224,11 @@ def _check_abandoned(holder: Worker) -> None:
 
 
 @transaction.atomic
-def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back: bool) -> None:
-    """One that `is_back` on the drafter that it was serving with is not held to what staff have promised since."""
+def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, is_back: bool) -> None:
+    """Make a tested worker ready, and update its pool from it.
+
+    `is_back` means that it has returned to its former drafter. It is then not held to what staff have promised since.
+    """
     pool = _locked(worker.pool_id)
     if not Worker.objects.filter(pk=worker.pk, state=worker.state).update(state=Worker.State.READY, problem=""):
         return
@@ -233,17 +240,20 @@ def _admit(worker: Worker, serves: Serves, described: dict[str, Any], *, is_back
         fields["gpus_per_worker"] = worker.gpus
     try:
         # Again, as another worker may have been first since this one joined, and the engine now says its context.
-        _check_fit(pool, serves.model, None if is_back else described.get("max_model_len", serves.context_length))
-        told = _fields_in(msgspec.convert(described, ReportedTraits)) | _fields_in(serves.traits)
-        if _teaches(pool, worker):
+        _check_compatible(
+            pool, serves.model, None if is_back else model_entry.get("max_model_len", serves.context_length)
+        )
+        reported = _pool_fields(msgspec.convert(model_entry, ReportedTraits)) | _pool_fields(serves.traits)
+        others = pool.workers.filter(state__in=lookups.SERVING).exclude(pk=worker.pk)
+        if pools.learns_from(pool, is_only_worker=not others.exists()):
             # A pool's `drafter` is its workers' own.
-            pools.learn(pool, actor, told, but=["drafter"] if worker.drafter_version_id else [], **fields)
+            pools.learn_traits(pool, actor, reported, but=["drafter"] if worker.drafter_version_id else [], **fields)
         else:
             pools.change(pool, actor, **fields)
-        if not is_back and (cause := compatibility.broken_promise(pool, described)):
+        if not is_back and (cause := compatibility.broken_promise(pool, model_entry)):
             raise ProbeFailed(cause)
-        turns.admit(worker, pool, learning.drafter_in(told))
-        _note_worker_traits(worker, told | described)
+        swaps.admit(worker, pool, pools.reported_drafter(reported))
+        _save_worker_traits(worker, reported | model_entry)
     except msgspec.ValidationError as error:
         raise ProbeFailed(f"Its /v1/models is malformed: {error}") from None
     except DraftlineError as error:
@@ -256,11 +266,5 @@ def _locked(pool_id: int) -> Pool:
     raise conflict("The pool has been deleted.")
 
 
-def _fields_in(traits: ReportedTraits) -> dict[str, Any]:
-    return learning.traits_in(msgspec.to_builtins(traits))
-
-
-def _teaches(pool: Pool, worker: Worker) -> bool:
-    """A pool learns from a worker that is its first or its only one."""
-    others = pool.workers.filter(state__in=lookups.SERVING).exclude(pk=worker.pk)
-    return not pool.served_model or learning.has_no_traits(pool) or not others.exists()
+def _pool_fields(traits: ReportedTraits) -> dict[str, Any]:
+    return pools.reported_traits(msgspec.to_builtins(traits))

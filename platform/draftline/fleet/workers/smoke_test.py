@@ -1,6 +1,5 @@
 """The test that a worker passes before it takes traffic."""
 
-import asyncio
 from typing import Any
 
 from draftline.fleet import probe
@@ -11,11 +10,7 @@ COMPLETION_SECONDS = 8
 
 
 def run(address: str, model: str, key: str) -> dict[str, Any]:
-    """Returns what the worker's /v1/models says of the model, or raises `ProbeFailed`."""
-    return asyncio.run(_run(address, model, key))
-
-
-async def _run(address: str, model: str, key: str) -> dict[str, Any]:
+    """Stream a short completion from a worker. Returns its /v1/models entry, or raises `ProbeFailed`."""
     # A plain completion, as a base model has no chat template.
     request = {
         "model": model,
@@ -25,11 +20,10 @@ async def _run(address: str, model: str, key: str) -> dict[str, Any]:
         "stream": True,
         "stream_options": {"include_usage": True, "continuous_usage_stats": True},
     }
-    async with probe.new_session(key) as session:
-        served = probe.models_in(probe.object_in(await probe.fetch(session, f"{address}/v1/models")))
-        if model not in served:
-            raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
-        _check_stream(await probe.fetch(session, f"{address}/v1/completions", request, COMPLETION_SECONDS))
+    served = probe.models_in(probe.object_in(probe.call(key, probe.fetch, f"{address}/v1/models")))
+    if model not in served:
+        raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
+    _check_stream(probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS))
     return served[model]
 
 

@@ -1,4 +1,4 @@
-"""A heartbeat or a probe shows that a worker is alive, and so that it has been costing money."""
+"""Records each heartbeat or probe of a worker: its figures, and its GPU time and cost since the last one."""
 
 from collections.abc import Mapping
 from datetime import UTC, date, timedelta
@@ -16,8 +16,8 @@ LONGEST_GAP = timedelta(seconds=60)
 
 @transaction.atomic
 def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
-    """Returns the worker as it now is, or None if it has been removed."""
-    # The clock is read under the lock, so two sightings at once never count the same second.
+    """Record that a worker is alive. Returns its updated record, or None if it has been removed."""
+    # The clock is read under the lock, so two heartbeats at once never count the same second.
     worker = Worker.objects.select_for_update(of=["self"]).select_related("pool").filter(pk=worker_id).first()
     if worker is None:
         return None
@@ -26,8 +26,8 @@ def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
     if gap > timedelta(0) and (worker.secret_hash or gap <= LONGEST_GAP):
         _add_uptime(worker, now.astimezone(UTC).date(), gap.total_seconds())
     worker.last_seen_at, worker.figures = now, dict(figures)
-    fit = slots.Fit(worker.cache_limit, worker.pressed_readings)
-    worker.cache_limit, worker.pressed_readings = slots.adjust(fit, worker.max_concurrency, figures)
+    limit = slots.CacheLimit(worker.cache_limit, worker.pressed_readings)
+    worker.cache_limit, worker.pressed_readings = slots.adjust(limit, worker.max_concurrency, figures)
     worker.save(update_fields=["last_seen_at", "figures", "cache_limit", "pressed_readings"])
     return worker
 

@@ -8,7 +8,7 @@ from draftline.core import json_codec
 from draftline.gateway.database import Queries
 from draftline.protocol.types import Event, Json, Request, call_json
 from draftline.protocol.worker import bodies
-from draftline.tuning import exchanges
+from draftline.tuning import traffic
 from draftline.usage.pending_receipt import PendingReceipt
 
 # What shapes a prompt's tokens or its greedy answer.
@@ -30,7 +30,7 @@ class Transcript:
 
     def add(self, events: Sequence[Event]) -> None:
         for event in events:
-            if event.choice == 0 and self._bytes <= exchanges.MAX_BYTES:
+            if event.choice == 0 and self._bytes <= traffic.MAX_BYTES:
                 self._events.append(Event(text=event.text, reasoning=event.reasoning, calls=event.calls))
                 self._bytes += event.size
 
@@ -39,7 +39,7 @@ class Transcript:
         try:
             request, answer = (json_codec.encode(part) for part in (self._asked(), self._answered()))
             of = pending.organisation_id, pending.request_id, pending.model_id, pending.model
-            await queries.run(partial(exchanges.keep, *of, request, answer), writes=True)
+            await queries.run(partial(traffic.keep, *of, request, answer), writes=True)
         except Exception as error:  # its message might quote the text
             logger.warning("The request's text could not be kept (%s).", type(error).__name__)
 

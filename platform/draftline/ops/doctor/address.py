@@ -1,4 +1,4 @@
-"""The site as its customers reach it, through whatever proxy is in front."""
+"""Checks of the public address, through whatever proxy is in front of the site."""
 
 import asyncio
 import time
@@ -7,25 +7,25 @@ import aiohttp
 from django.conf import settings
 
 from draftline.gateway import doctor_stream
-from draftline.ops.doctor.findings import TIMEOUT_SECONDS, Broken, Noted
+from draftline.ops.doctor.findings import TIMEOUT_SECONDS, CheckFailed, CheckNote
 
 _REMEDY = "Check DRAFTLINE_PUBLIC_URL, its DNS and its certificate, and that the proxy and `draftline serve` are up."
 
 
 def reaches_us() -> str:
     if not settings.PUBLIC_URL:
-        raise Noted("None is set, so links use each request's own. Set DRAFTLINE_PUBLIC_URL before a launch.")
+        raise CheckNote("None is set, so links use each request's own. Set DRAFTLINE_PUBLIC_URL before a launch.")
     _, first_event = asyncio.run(_read(whole=False))
     if settings.PUBLIC_URL.startswith("https:") and first_event != b"data: https":
         remedy = "Have the proxy send X-Forwarded-Proto, and put its address in DRAFTLINE_TRUSTED_PROXIES."
-        raise Broken("The gateway cannot tell that requests came by https, or from whom.", remedy)
+        raise CheckFailed("The gateway cannot tell that requests came by https, or from whom.", remedy)
     return f"{settings.PUBLIC_URL} reaches this installation."
 
 
 def streams() -> str:
     seconds, _ = asyncio.run(_read(whole=True))
     if seconds < doctor_stream.PAUSE_SECONDS / 4:
-        raise Broken(
+        raise CheckFailed(
             f"Events sent {doctor_stream.PAUSE_SECONDS:g} s apart came together, so answers would come whole.",
             "Turn buffering and compression off for /v1/ in the proxy and in any CDN. In nginx: proxy_buffering off.",
         )
@@ -42,12 +42,14 @@ async def _read(*, whole: bool) -> tuple[float, bytes]:
         ):
             if response.status == 401:
                 remedy = "Check DRAFTLINE_PUBLIC_URL, and give every process the same DRAFTLINE_SECRET_KEY."
-                raise Broken(f"{settings.PUBLIC_URL} asks for a password, or has another secret key.", remedy)
+                raise CheckFailed(f"{settings.PUBLIC_URL} asks for a password, or has another secret key.", remedy)
             first_event, first_at = await response.content.readline(), time.monotonic()
             if response.status != 200 or not first_event.startswith(b"data: http"):
-                raise Broken(f"{settings.PUBLIC_URL} answers {response.status}, and not as this site would.", _REMEDY)
+                raise CheckFailed(
+                    f"{settings.PUBLIC_URL} answers {response.status}, and not as this site would.", _REMEDY
+                )
             if whole:
                 await response.read()
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
-        raise Broken(f"Cannot reach {settings.PUBLIC_URL}: {error or 'no answer'}", _REMEDY) from None
+        raise CheckFailed(f"Cannot reach {settings.PUBLIC_URL}: {error or 'no answer'}", _REMEDY) from None
     return time.monotonic() - first_at, first_event.strip()

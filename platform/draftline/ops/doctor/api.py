@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape
-from draftline.ops.doctor import examination
+from draftline.ops.doctor import checklist
 
 
 class FindingOut(Shape):
@@ -24,4 +24,4 @@ class Findings(Shape):
 @route("POST /api/v1/doctor", Staff("site.view_profile"), responses=Findings)
 def run_doctor(request: Request) -> Response:
     """Staff: run the checks of `draftline doctor`, from a gateway. It takes a few seconds."""
-    return Response(Findings({"data": examination.run()}).data)
+    return Response(Findings({"data": checklist.run()}).data)

@@ -1,4 +1,4 @@
-"""Stripe's key and webhook. These only read."""
+"""Checks of Stripe's key and webhook. They change nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from draftline.ops.doctor.findings import Broken, Noted
+from draftline.ops.doctor.findings import CheckFailed, CheckNote
 from draftline_billing import stripe_mode
 from draftline_billing.payments import stripe_api, webhooks
 
@@ -17,14 +17,16 @@ _DELIVERY_TAKES, _LOOKS_BACK = timedelta(minutes=5), timedelta(days=1)
 
 def keys(*, has_tables: bool) -> str:
     if not stripe_api.is_on():
-        raise Noted("Off, so nobody can buy credit. Set DRAFTLINE_STRIPE_SECRET_KEY to have it.")
+        raise CheckNote("Off, so nobody can buy credit. Set DRAFTLINE_STRIPE_SECRET_KEY to have it.")
     if has_tables and stripe_api.is_test_key_on_a_live_site():
-        raise Broken("Nobody can pay, as this is a test key and the site has taken real payments.", "Use the live key.")
+        raise CheckFailed(
+            "Nobody can pay, as this is a test key and the site has taken real payments.", "Use the live key."
+        )
     with _explaining():
         missing = stripe_api.missing_permissions()
     if missing:
         cause = f"Nobody can pay, as the key may not read {', '.join(missing)}."
-        raise Broken(cause, "Use a secret key, or give this one those permissions.")
+        raise CheckFailed(cause, "Use a secret key, or give this one those permissions.")
     return (
         "Stripe takes the live key." if stripe_mode.is_live() else "Stripe takes the key. In test mode no money moves."
     )
@@ -33,13 +35,15 @@ def keys(*, has_tables: bool) -> str:
 def mode() -> str:
     """Warns of a test key in production."""
     if not stripe_mode.is_live():
-        raise Noted("This is a test key, so anyone can get credit with a test card. Switch to a live key to launch.")
+        raise CheckNote(
+            "This is a test key, so anyone can get credit with a test card. Switch to a live key to launch."
+        )
     return "Only real payments buy credit."
 
 
 def webhook() -> str:
     if not settings.PUBLIC_URL:
-        raise Noted("Not checked: with no DRAFTLINE_PUBLIC_URL, its address is not known.")
+        raise CheckNote("Not checked: with no DRAFTLINE_PUBLIC_URL, its address is not known.")
     url, now = settings.PUBLIC_URL + _WEBHOOK_PATH, timezone.now()
     with _explaining(), stripe_api.calling() as stripe:
         every = stripe.v1.webhook_endpoints.list({"limit": 100}).auto_paging_iter()
@@ -49,12 +53,16 @@ def webhook() -> str:
             {"delivery_success": False, "types": [*webhooks.TYPES], "created": {"gte": since, "lte": until}, "limit": 1}
         )
     if not ours:
-        raise Broken(f"Stripe has no enabled endpoint at {url}.", "Add it in Stripe's dashboard, in this key's mode.")
+        raise CheckFailed(
+            f"Stripe has no enabled endpoint at {url}.", "Add it in Stripe's dashboard, in this key's mode."
+        )
     sent = {kind for each in ours for kind in each.enabled_events}
     if "*" not in sent and (missing := [kind for kind in webhooks.TYPES if kind not in sent]):
-        raise Broken("The endpoint is not sent every event that it needs.", f"Add these to it: {', '.join(missing)}.")
+        raise CheckFailed(
+            "The endpoint is not sent every event that it needs.", f"Add these to it: {', '.join(missing)}."
+        )
     if undelivered.data:
-        raise Broken(
+        raise CheckFailed(
             f"Stripe could not deliver {undelivered.data[0].id}, to this endpoint or to another of the account's.",
             "See its answer in Stripe's dashboard. A 400 means that DRAFTLINE_STRIPE_WEBHOOK_SECRET is not its secret.",
         )
@@ -67,7 +75,11 @@ def _explaining() -> Iterator[None]:
         yield
     except (stripe_api.Unavailable, stripe_api.Refused) as failure:
         if (status := getattr(failure, "status", None)) == 403:
-            raise Noted("Not checked: the key may not read webhook endpoints and events.") from None
+            raise CheckNote("Not checked: the key may not read webhook endpoints and events.") from None
         if status == 401:
-            raise Broken("Stripe does not take the key.", "Set DRAFTLINE_STRIPE_SECRET_KEY to a current one.") from None
-        raise Broken("Stripe gave no usable answer.", "Check that this host can reach it. The log has more.") from None
+            raise CheckFailed(
+                "Stripe does not take the key.", "Set DRAFTLINE_STRIPE_SECRET_KEY to a current one."
+            ) from None
+        raise CheckFailed(
+            "Stripe gave no usable answer.", "Check that this host can reach it. The log has more."
+        ) from None

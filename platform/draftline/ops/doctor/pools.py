@@ -1,3 +1,5 @@
+"""The check of each pool."""
+
 import asyncio
 from collections.abc import Sequence
 from typing import NoReturn
@@ -7,17 +9,17 @@ from draftline.core import encryption
 from draftline.fleet import load, probe
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility, worker_keys
-from draftline.ops.doctor.findings import Broken, Noted
+from draftline.ops.doctor.findings import CheckFailed, CheckNote
 
 
 def none() -> NoReturn:
-    raise Noted("There are none. `draftline admin add-pool` makes one.")
+    raise CheckNote("There are none. `draftline admin add-pool` makes one.")
 
 
 def serves(pool: Pool) -> str:
-    """Each worker that is meant to take requests is asked, from this host and with its worker key."""
+    """Check that each of a pool's workers in service answers from this host, with its key and the right model."""
     if pool.sealed_key and encryption.unseal(pool.sealed_key) is None:
-        raise Broken(
+        raise CheckFailed(
             "Its worker key was stored under another DRAFTLINE_SECRET_KEY.",
             f"Put that one back, or run `draftline admin set-worker-key {pool}` again.",
         )
@@ -36,7 +38,7 @@ def serves(pool: Pool) -> str:
     if faults:
         worker, cause = next(iter(faults.items()))
         remedy = f"Start it or mend it, or remove it with `draftline admin remove-worker {worker}`."
-        raise Broken(f"{len(faults)} of its {len(in_service)} workers cannot serve. {worker}: {cause}", remedy)
+        raise CheckFailed(f"{len(faults)} of its {len(in_service)} workers cannot serve. {worker}: {cause}", remedy)
     notes = []
     if behind := [worker for worker in asked if worker.is_on_former_key]:
         notes.append(f"Still on their former key: {', '.join(map(str, behind))}.")
@@ -46,26 +48,26 @@ def serves(pool: Pool) -> str:
             f"{', '.join(map(str, forgeable))}. The built-in engine and vLLM with Draftline's plug-in read letters."
         )
     if notes:
-        raise Noted(" ".join([f"Workers that answer: {len(asked)}.", *notes]))
+        raise CheckNote(" ".join([f"Workers that answer: {len(asked)}.", *notes]))
     if asked:
         return f"Workers that answer: {len(asked)}."
     if not offers.on_offer().filter(pools__in=[pool, *pool.twin_of.all()]).exists():
-        raise Noted("It has no worker, and no model on offer needs it.")
+        raise CheckNote("It has no worker, and no model on offer needs it.")
     if pool.max_workers and not pool.min_workers:
-        raise Noted("It has no worker ready, and scales from none on demand.")
+        raise CheckNote("It has no worker ready, and scales from none on demand.")
     if in_service:
-        raise Broken("Its workers are still loading.", "Wait, and watch `draftline admin list-workers`.")
-    raise Broken(
+        raise CheckFailed("Its workers are still loading.", "Wait, and watch `draftline admin list-workers`.")
+    raise CheckFailed(
         "It has no worker in service.", f"Start one with its join command, or run `draftline admin remove-pool {pool}`."
     )
 
 
-def _escapes_control_tokens(listing: probe.Listing) -> bool:
+def _escapes_control_tokens(listing: probe.ModelListing) -> bool:
     return all(model.get("escapes_control_tokens") is True for model in listing.values())
 
 
-async def _listings(workers: Sequence[Worker]) -> list[probe.Listing]:
-    async def ask(worker: Worker) -> probe.Listing:
+async def _listings(workers: Sequence[Worker]) -> list[probe.ModelListing]:
+    async def ask(worker: Worker) -> probe.ModelListing:
         async with probe.new_session(worker_keys.of(worker)) as session:
             return await probe.list_models(session, worker.url)
 

@@ -14,7 +14,7 @@ from redis import Redis, RedisError
 
 from draftline.accounts.models import UnsentVerification
 from draftline.core import data_dir, startup
-from draftline.ops.doctor.findings import TIMEOUT_SECONDS, Broken, Noted
+from draftline.ops.doctor.findings import TIMEOUT_SECONDS, CheckFailed, CheckNote
 from draftline.site import profile
 from draftline_billing.database import database_now, execute
 
@@ -29,29 +29,33 @@ _SCRIPTS = {
 def database() -> str:
     if connection.vendor == "sqlite":
         if not (path := data_dir.sqlite_path()).exists():  # connecting would make one
-            raise Broken(f"There is none at {path}.", "Check --data-dir or DATABASE_URL, or run `draftline migrate`.")
+            raise CheckFailed(
+                f"There is none at {path}.", "Check --data-dir or DATABASE_URL, or run `draftline migrate`."
+            )
         execute("SELECT count(*) FROM sqlite_master")
         return "SQLite answers. It serves one gateway process."
     if execute("SHOW transaction_read_only") == [("on",)]:
-        raise Broken("PostgreSQL answers, but takes no writes.", "Point DATABASE_URL at the primary, not a replica.")
+        raise CheckFailed(
+            "PostgreSQL answers, but takes no writes.", "Point DATABASE_URL at the primary, not a replica."
+        )
     return f"PostgreSQL {execute('SHOW server_version')[0][0].split()[0]} answers."
 
 
 def migrations() -> str:
     if pending := startup.pending_migrations():
-        raise Broken(f"{pending} of them have not been applied.", "Run `draftline migrate`.")
+        raise CheckFailed(f"{pending} of them have not been applied.", "Run `draftline migrate`.")
     return "All are applied."
 
 
 def redis() -> str:
     if not settings.REDIS_URL:
-        raise Noted("Off, so rate limits are each process's own. Set REDIS_URL for more than one gateway.")
+        raise CheckNote("Off, so rate limits are each process's own. Set REDIS_URL for more than one gateway.")
     timeouts = {"socket_connect_timeout": TIMEOUT_SECONDS, "socket_timeout": TIMEOUT_SECONDS}
     try:
         with Redis.from_url(settings.REDIS_URL, **timeouts) as client:
             client.eval("return redis.call('SET', KEYS[1], 1, 'EX', 1)", 1, "draftline:doctor")  # as rate limits do
     except RedisError as error:
-        raise Broken(
+        raise CheckFailed(
             f"Cannot use Redis: {error}", "Check that it is running and takes writes, and REDIS_URL."
         ) from None
     return "It answers, runs scripts and takes writes."
@@ -66,17 +70,17 @@ def jobs() -> str:
     if seen_at and now - seen_at < JOBS_SILENT_AFTER:
         return f"A job ran {(now - seen_at).total_seconds():.0f} s ago."
     since = f"for {timesince(seen_at, now)}" if seen_at else "yet"
-    raise Broken(
+    raise CheckFailed(
         f"No job has run {since}, so mail, top-ups and statements wait.",
         "Start `draftline jobs`, with the same settings. One such process must run without `--no-schedule`.",
     )
 
 
 def mail_server(*, has_tables: bool) -> str:
-    """It signs in and names the sender, and sends nothing."""
+    """Check that the mail server takes our password and sender. Nothing is sent."""
     if not settings.MAIL_ENABLED:
         promos = " Promo codes are refused for an address that is not verified." if settings.PRODUCTION else ""
-        raise Noted(
+        raise CheckNote(
             f"Off, so addresses are not verified and nothing is mailed.{promos} Set DRAFTLINE_SMTP_URL to have it."
         )
     waiting = UnsentVerification.objects.count() if has_tables else 0
@@ -88,23 +92,26 @@ def mail_server(*, has_tables: bool) -> str:
             backend.connection.ehlo_or_helo_if_needed()
             code, reply = backend.connection.mail(sender)
     except smtplib.SMTPAuthenticationError:
-        raise Broken(
+        raise CheckFailed(
             f"{where} refused to sign us in.{stranded}", "Correct the password in DRAFTLINE_SMTP_URL."
         ) from None
     except OSError as error:
         remedy = "Check the host and the port in DRAFTLINE_SMTP_URL, and whether it needs smtp+tls:// or smtps://."
-        raise Broken(f"Cannot use {where}: {error}.{stranded}", remedy) from None
+        raise CheckFailed(f"Cannot use {where}: {error}.{stranded}", remedy) from None
     if code != 250:
         cause = f"{where} takes no mail from {sender}: {code} {reply.decode(errors='replace')}.{stranded}"
-        raise Broken(cause, "Set DRAFTLINE_MAIL_FROM to an address that it may send from.")
+        raise CheckFailed(cause, "Set DRAFTLINE_MAIL_FROM to an address that it may send from.")
     if waiting:
         remedy = "The jobs try again each minute. If this stays, their log has what the server said."
-        raise Broken(f"{where} answers, but mail has failed.{stranded}", remedy)
+        raise CheckFailed(f"{where} answers, but mail has failed.{stranded}", remedy)
     return f"{where} takes mail from {sender}."
 
 
 def statements() -> str:
-    """A statement never changes once it is issued, so in production what it would lack is a fault."""
+    """Check that statements have a seller and fonts.
+
+    A gap fails in production, as an issued statement never changes.
+    """
     from draftline.statements import typesetting  # Typst is large, and few processes ever need it
 
     site, faults = profile.read(), {}
@@ -115,5 +122,5 @@ def statements() -> str:
         faults[f"No font here prints {scripts}."] = "Install fonts-noto-core and fonts-noto-cjk, and restart."
     if faults:
         cause, remedy = " ".join(faults), " ".join(faults.values())
-        raise Broken(cause, remedy) if settings.PRODUCTION else Noted(f"{cause} {remedy}")
+        raise CheckFailed(cause, remedy) if settings.PRODUCTION else CheckNote(f"{cause} {remedy}")
     return f"They are from {site.legal_name}, and there are fonts for the main scripts."

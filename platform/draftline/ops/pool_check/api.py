@@ -8,9 +8,7 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Names, Shape, Usd
@@ -83,4 +81,4 @@ def list_checks(request: Request, pk: int) -> QuerySet[PoolCheck]:
 @route("POST /api/v1/pools/<int:pk>/checks", Staff("fleet.change_pool"), body=CheckPlan, shows=CheckOut, status=202)
 def start_check(request: Request, pk: int) -> PoolCheck:
     """Staff: have the jobs check a pool. It loads one worker fully, for a few minutes."""
-    return runs.ask(get_object_or_404(Pool, pk=pk), user_of(request), dict(request.data))
+    return runs.create(get_object_or_404(Pool, pk=pk), user_of(request), dict(request.data))

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec import Struct
 
 from draftline.core import json_codec
-from draftline.ops.pool_check.report import Level, Plan
+from draftline.ops.pool_check.report import CheckOptions, Level
 from draftline.ops.pool_check.timed_client import TimedAnswer, TimedClient
 from draftline.protocol.types import Message, Text
 from draftline.usage.models import acceptance_length
@@ -48,7 +48,7 @@ def message_of(given: object, place: str) -> Message:
 
 
 async def measure(
-    client: TimedClient, concurrency: int, plan: Plan, prompts: Sequence[Conversation], hour_cost_nanos: int
+    client: TimedClient, concurrency: int, plan: CheckOptions, prompts: Sequence[Conversation], hour_cost_nanos: int
 ) -> Level:
     """Time `concurrency` clients, each of which asks again as soon as it is answered."""
     upcoming, rounds = cycle(prompts), max(plan.rounds, math.ceil(LEAST_REQUESTS / concurrency))
@@ -83,7 +83,8 @@ async def measure(
     )
 
 
-def _objection(errors: Sequence[str], slow_wait_ms: float | None, speed: float | None, plan: Plan) -> str:
+def _objection(errors: Sequence[str], slow_wait_ms: float | None, speed: float | None, plan: CheckOptions) -> str:
+    """Why a level does not meet the plan's limits, or an empty string."""
     if errors:
         return f"{len(errors)} requests failed. {errors[0]}"
     if slow_wait_ms is None or speed is None:

@@ -1,4 +1,4 @@
-"""What a check is to do, and what it found."""
+"""A pool check's options and its results."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -16,7 +16,9 @@ CHARTS = {
 }
 
 
-class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+class CheckOptions(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """The options of a check, with their defaults and ranges."""
+
     worker: str = ""  # by default, the least busy that is ready
     concurrency: Annotated[list[Annotated[int, Meta(ge=1, le=MOST_CONCURRENCY)]], Meta(max_length=20)] = []
     rounds: Annotated[int, Meta(ge=1, le=100)] = 3  # requests for each client, at each level
@@ -27,7 +29,9 @@ class Plan(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     max_first_token: Annotated[float, Meta(gt=0, le=3600)] = 2  # seconds, of the slowest tenth
 
 
-class Calls(Struct, frozen=True):
+class ToolCallResults(Struct, frozen=True):
+    """How many tool calls were valid, for one `tool_choice`."""
+
     tool_choice: str
     asked: int
     faults: dict[str, int]  # how many were not valid, by cause
@@ -42,6 +46,8 @@ class Calls(Struct, frozen=True):
 
 
 class Level(Struct, frozen=True, kw_only=True):
+    """A worker's speed at one concurrency."""
+
     concurrency: int
     requests: int
     errors: int
@@ -54,9 +60,11 @@ class Level(Struct, frozen=True, kw_only=True):
     objection: str  # why it would not do
 
 
-class Report(Struct, frozen=True, kw_only=True):
+class CheckReport(Struct, frozen=True, kw_only=True):
+    """The results of a check."""
+
     worker: str
-    calls: list[Calls]
+    calls: list[ToolCallResults]
     levels: list[Level]
     recommended: Level | None
     faults: list[str]  # with none, it has passed
@@ -64,6 +72,7 @@ class Report(Struct, frozen=True, kw_only=True):
 
 
 def recommend(levels: Sequence[Level]) -> Level | None:
+    """The highest concurrency that meets the limits and still adds worthwhile throughput."""
     best = None
     for level in levels:
         if level.objection:

@@ -1,4 +1,4 @@
-"""A check from its asking to its report. The command runs one at once; the jobs run those that staff ask for."""
+"""Creating and running pool checks. The command runs its own at once, and the jobs run those that staff queue."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,7 +19,14 @@ from draftline.fleet.models import Pool, PoolCheck, Worker
 from draftline.fleet.pools import worker_keys
 from draftline.ops.pool_check import levels, tool_calls
 from draftline.ops.pool_check.levels import Conversation
-from draftline.ops.pool_check.report import MOST_CONCURRENCY, Calls, Level, Plan, Report, recommend
+from draftline.ops.pool_check.report import (
+    MOST_CONCURRENCY,
+    CheckOptions,
+    CheckReport,
+    Level,
+    ToolCallResults,
+    recommend,
+)
 from draftline.ops.pool_check.timed_client import TimedClient
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.upstream import Upstream
@@ -31,9 +38,9 @@ _UNKNOWN_SLOTS = 64
 Show = Callable[[str], object]
 
 
-def ask(pool: Pool, actor: Actor, options: dict[str, Any], *, starts_now: bool = False) -> PoolCheck:
-    """`options` are fields of `Plan`."""
-    plan = json_codec.convert(options, Plan, "")
+def create(pool: Pool, actor: Actor, options: dict[str, Any], *, starts_now: bool = False) -> PoolCheck:
+    """Record a check, unless the pool has one open. `options` are fields of `CheckOptions`."""
+    plan = json_codec.convert(options, CheckOptions, "")
     _worker_for(pool, plan)
     with exclusive_transaction("pool checks"):
         _end_abandoned()
@@ -45,6 +52,7 @@ def ask(pool: Pool, actor: Actor, options: dict[str, Any], *, starts_now: bool =
 
 
 def run_next() -> None:
+    """Run the oldest queued check, if none is running."""
     if not PoolCheck.objects.filter(ended_at=None).exists():
         return
     with exclusive_transaction("pool checks"):
@@ -57,10 +65,10 @@ def run_next() -> None:
 
 
 def run(check: PoolCheck, prompts: Sequence[Conversation] = (), show: Show = lambda _: None) -> None:
-    """It ends with a report or a failure, even if it is interrupted."""
+    """Run a check, and store its report or its failure, even if it is interrupted."""
     check.failure = "It was stopped."
     try:
-        report = _report(check.pool, msgspec.convert(check.plan, Plan), prompts or levels.PROMPTS, show)
+        report = _report(check.pool, msgspec.convert(check.plan, CheckOptions), prompts or levels.PROMPTS, show)
         check.report, check.failure = msgspec.to_builtins(report), ""
     except DraftlineError as error:
         check.failure = error.message[:500]
@@ -73,11 +81,11 @@ def run(check: PoolCheck, prompts: Sequence[Conversation] = (), show: Show = lam
         )
 
 
-def report_of(check: PoolCheck) -> Report | None:
-    return msgspec.convert(check.report, Report | None)
+def report_of(check: PoolCheck) -> CheckReport | None:
+    return msgspec.convert(check.report, CheckReport | None)
 
 
-def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show) -> Report:
+def _report(pool: Pool, plan: CheckOptions, prompts: Sequence[Conversation], show: Show) -> CheckReport:
     worker, notes = _worker_for(pool, plan), []
     key = worker_keys.of(worker)
     if not (served := probe.served_models(worker.url, key)):
@@ -91,7 +99,7 @@ def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show)
     concurrencies = sorted(set(plan.concurrency)) or _doublings(worker.max_concurrency or _UNKNOWN_SLOTS)
     was_busy = load.read().running[worker.url]
 
-    async def measure() -> tuple[list[Calls], list[Level]]:
+    async def measure() -> tuple[list[ToolCallResults], list[Level]]:
         async with asyncio.timeout(LONGEST_RUN.total_seconds()), _workers() as workers:
             client, calls, measured = TimedClient(workers, upstream, pool), [], list[Level]()
             await client.ask(prompts[0], 4)  # an engine's first request can be far slower
@@ -119,11 +127,13 @@ def _report(pool: Pool, plan: Plan, prompts: Sequence[Conversation], show: Show)
         notes.append("The worker was serving customers too, so it can do more than these figures say.")
     if not hour_cost_nanos:
         notes.append("No cost is shown, as the pool has no cost of a GPU-hour, or the worker no GPU.")
-    return Report(worker=worker.url, calls=calls, levels=measured, recommended=recommended, faults=faults, notes=notes)
+    return CheckReport(
+        worker=worker.url, calls=calls, levels=measured, recommended=recommended, faults=faults, notes=notes
+    )
 
 
-def _worker_for(pool: Pool, plan: Plan) -> Worker:
-    """One that is named may be drained, which keeps customers off it."""
+def _worker_for(pool: Pool, plan: CheckOptions) -> Worker:
+    """The worker that the plan names, even if it is drained, or else the least busy that is ready."""
     if plan.worker:
         if (worker := lookups.find_worker(plan.worker)).pool != pool:
             raise DraftlineError(f"{worker} is in the pool {worker.pool}, not in {pool}.", param="worker")

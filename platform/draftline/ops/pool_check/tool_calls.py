@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 from msgspec.structs import replace
 
-from draftline.ops.pool_check.report import Calls
+from draftline.ops.pool_check.report import ToolCallResults
 from draftline.ops.pool_check.timed_client import TimedAnswer, TimedClient
 from draftline.protocol.types import Message, Text, Tool, Toolbox
 
@@ -61,7 +61,7 @@ _PROMPTS = (
 )
 
 
-async def measure(client: TimedClient, choice: Literal["auto", "required"], count: int) -> Calls:
+async def measure(client: TimedClient, choice: Literal["auto", "required"], count: int) -> ToolCallResults:
     turns = asyncio.Semaphore(_AT_ONCE)
     # vLLM holds arguments to their schema only in a strict tool.
     tools = [replace(tool, strict=True) for tool in _TOOLS] if choice == "required" else _TOOLS
@@ -71,7 +71,7 @@ async def measure(client: TimedClient, choice: Literal["auto", "required"], coun
             return _fault(await client.ask([Message("user", (Text(prompt),))], _MAX_TOKENS, Toolbox(tools, choice)))
 
     faults = await asyncio.gather(*map(fault_in_one, islice(cycle(_PROMPTS), count)))
-    return Calls(choice, count, dict(Counter(filter(None, faults)).most_common()))
+    return ToolCallResults(choice, count, dict(Counter(filter(None, faults)).most_common()))
 
 
 def _fault(answer: TimedAnswer) -> str:

@@ -9,11 +9,11 @@ from django.utils import timezone
 from draftline.accounts.models import AuditEvent
 from draftline.core.errors import DraftlineError
 from draftline.fleet import lookups
-from draftline.fleet.drafters import progress, turns, versions
+from draftline.fleet.drafters import progress, swaps, versions
 from draftline.fleet.drafters.rollouts import roll_back, roll_out
 from draftline.fleet.models import Worker
 from draftline.fleet.pools import pools
-from draftline.fleet.probe import Listing
+from draftline.fleet.probe import ModelListing
 from draftline.fleet.workers import adding
 from draftline.fleet.workers.inspection import Inspection
 from tests.platform.fleet.test_joining import Joiner
@@ -29,7 +29,7 @@ class Member(Joiner):
         return self.beat(state, drafter={"version": self.version, **drafter}).json()["data"]
 
     def ask_for_turn(self):
-        self.order = turns.in_json(turns.order_for(Worker.objects.get(url=self.url)))
+        self.order = swaps.assignment_json(swaps.assignment_for(Worker.objects.get(url=self.url)))
         return self.report(prepared=self.order["rollout"])["state"] == "restarting"
 
     def restart(self):
@@ -95,7 +95,7 @@ def test_a_halt_touches_no_other_worker_and_a_roll_back_returns_those_that_had_c
     first.change()
     second.fail()
     assert versions.current(pool) == old
-    assert f"halted. The worker {second.url} could not take it. Out of memory." in progress.of(pool).in_words
+    assert f"halted. The worker {second.url} could not take it. Out of memory." in progress.of(pool).summary
     assert first.report()["drafter"] is None
     assert third.report(prepared=second.order["rollout"])["state"] == "ready"
     assert steps(pool) == ["current", "current", "held"]
@@ -194,7 +194,9 @@ def test_a_private_version_serves_only_its_organisation(pool, add, join, owner, 
 
 
 def test_a_worker_added_by_address_is_said_to_keep_its_own(pool, add, owner):
-    adding.register("http://gpu-1.test:8001", "main", None, seen=Inspection(Listing(tiny={"drafter": "theirs"})))
+    adding.register(
+        "http://gpu-1.test:8001", "main", None, inspected=Inspection(ModelListing(tiny={"drafter": "theirs"}))
+    )
     roll_out(pool, add(), None)
-    assert "cannot restart" in progress.of(pool).in_words
+    assert "cannot restart" in progress.of(pool).summary
     assert (steps(pool), published(owner)) == (["manual"], "theirs")

@@ -18,11 +18,12 @@ _BATCH_ROWS = 500
 
 
 def oldest_kept(consent: Consent) -> datetime:
-    """What is no later than this is as good as deleted."""
+    """The cut-off for an organisation's text. Anything up to it counts as deleted, even before the sweep."""
     return max(consent.kept_from, database_now() - timedelta(days=consent.days or 0))
 
 
 def erase(consent: Consent) -> None:
+    """Delete an organisation's text that has expired, or is beyond its limits."""
     own = Exchange.objects.filter(organisation=consent.organisation_id)
     newest = F("created_at").desc()
     running = own.annotate(rows=Window(RowNumber(), order_by=newest), total=Window(Sum("size"), order_by=newest))
@@ -33,7 +34,7 @@ def erase(consent: Consent) -> None:
         deleted += Exchange.objects.filter(pk__in=batch).delete()[0]
     remove_stale_folders()
     if deleted:
-        transaction.on_commit(_empty_the_log)
+        transaction.on_commit(_truncate_wal)
 
 
 def sweep() -> None:
@@ -41,8 +42,8 @@ def sweep() -> None:
     for consent in Consent.objects.filter(organisation__in=Exchange.objects.values("organisation")):
         erase(consent)
     remove_stale_folders()
-    if _log_mark().exists():
-        transaction.on_commit(_empty_the_log)
+    if _wal_marker().exists():
+        transaction.on_commit(_truncate_wal)
 
 
 def cancel_tunings(organisation: Organisation) -> None:
@@ -50,7 +51,7 @@ def cancel_tunings(organisation: Organisation) -> None:
 
 
 def end_tunings(tunings: QuerySet[Tuning], why: str) -> int:
-    """A process that is running one looks every second. It then stops the trainer and removes its folder."""
+    """Cancel these jobs, and return how many were open. A process that runs one notices within a second."""
     still_open = Tuning.objects.filter(pk__in=tunings.values("pk"), state__in=Tuning.OPEN)
     return still_open.update(state=Tuning.State.CANCELLED, note=why, ended_at=database_now())
 
@@ -60,7 +61,7 @@ def folder_of(tuning_id: int) -> Path:
 
 
 def remove_stale_folders() -> None:
-    """Those on this machine whose jobs have ended, as when the process that ran one was killed."""
+    """Remove this machine's folders of jobs that have ended, as when the process that ran one was killed."""
     # Listed first: a folder that is made after this belongs to a job that the query may not see.
     folders = list(_folders().glob("*"))
     running = (
@@ -77,21 +78,21 @@ def _folders() -> Path:
     return Path(settings.DATA_DIR) / "tunings"
 
 
-def _log_mark() -> Path:
+def _wal_marker() -> Path:
     return Path(settings.DATA_DIR) / "log-holds-deleted-text"
 
 
-def _empty_the_log() -> None:
-    """SQLite zeroes what is deleted, but its log would hold the old pages until they happened to be overwritten."""
+def _truncate_wal() -> None:
+    """Empty SQLite's write-ahead log, which would keep deleted text until its pages happened to be overwritten."""
     if connection.vendor != "sqlite":
         return
-    _log_mark().touch()  # a reader can be in the way, and then the sweep tries again
+    _wal_marker().touch()  # a reader can be in the way, and then the sweep tries again
     with connection.cursor() as cursor:
         [patience] = cursor.execute("PRAGMA busy_timeout").fetchone()
         cursor.execute("PRAGMA busy_timeout = 200")  # writers wait while it does
         try:
             is_blocked, *_ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
             if not is_blocked:
-                _log_mark().unlink(missing_ok=True)
+                _wal_marker().unlink(missing_ok=True)
         finally:
             cursor.execute(f"PRAGMA busy_timeout = {patience}")

@@ -9,7 +9,7 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 
 from draftline.fleet.models import Pool
-from draftline.tuning import erasing
+from draftline.tuning import deletion
 from draftline.tuning.models import Consent, Exchange
 from draftline_billing.database import database_now
 
@@ -18,7 +18,10 @@ _PAGE_ROWS = 100
 
 
 def keep(organisation_id: int, request_id: str, model_id: int, model: str, request: bytes, answer: bytes) -> None:
-    """Safe to repeat. A gateway's word on consent is a moment old, so it is checked again here, under its lock."""
+    """Store a request and its answer. Safe to repeat.
+
+    The gateway's view of consent is a moment old, so it is checked again here, under its lock.
+    """
     if (size := len(request) + len(answer)) > MAX_BYTES:
         return
     with transaction.atomic():
@@ -35,11 +38,11 @@ def keep(organisation_id: int, request_id: str, model_id: int, model: str, reque
 
 
 def kept(consents: Iterable[Consent], lasting: timedelta = timedelta()) -> QuerySet[Exchange]:
-    """These organisations' exchanges that will not expire for so long yet."""
+    """These organisations' exchanges that will last at least `lasting` longer."""
     wanted, now = Q(pk__in=[]), database_now()
     for consent in consents:
         if consent.days:
-            since = max(erasing.oldest_kept(consent), now + lasting - timedelta(days=consent.days))
+            since = max(deletion.oldest_kept(consent), now + lasting - timedelta(days=consent.days))
             wanted |= Q(organisation=consent.organisation_id, created_at__gt=since)
     return Exchange.objects.filter(wanted)
 
@@ -55,7 +58,7 @@ def for_pool(pool: Pool, consents: Iterable[Consent], lasting: timedelta = timed
 
 
 def newest_first(exchanges: QuerySet[Exchange]) -> Iterator[Exchange]:
-    """A page at a time, with no cursor left open between pages."""
+    """Iterate over exchanges a page at a time, with no cursor left open between pages."""
     rest = ordered = exchanges.order_by("-pk")
     while page := list(rest[:_PAGE_ROWS]):
         yield from page

@@ -1,7 +1,11 @@
-"""Taking a worker out of service, and putting it back."""
+"""Staff's controls over a worker: draining, resuming, limiting and removing it.
+
+A drain and a limit are also saved as `WorkerSettings`, so that they hold when the worker starts again.
+"""
 
 import time
 from dataclasses import replace
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
@@ -13,26 +17,25 @@ from draftline.core.errors import DraftlineError
 from draftline.core.rows import apply
 from draftline.core.staff_actions import Action
 from draftline.fleet import load
-from draftline.fleet.models import Worker
-from draftline.fleet.workers import worker_settings
+from draftline.fleet.models import Worker, WorkerSettings
 from draftline.fleet.workers.adding import CONCURRENCY
 
 _POLL_SECONDS = 0.25
 
 
 def drain(worker: Worker, actor: Actor) -> None:
-    """It gets no new request, and those that it has run to their end."""
-    _switch(worker, actor, enabled=False)
+    """Send a worker no new request. Those that it has run to their end."""
+    _set_enabled(worker, actor, enabled=False)
 
 
 def resume(worker: Worker, actor: Actor) -> None:
-    _switch(worker, actor, enabled=True)
+    _set_enabled(worker, actor, enabled=True)
 
 
 @transaction.atomic
 def remove(worker: Worker, actor: Actor) -> None:
     audit_log.record(actor, "worker.removed", None, url=worker.url, pool=worker.pool.name)
-    worker_settings.forget(worker)
+    WorkerSettings.objects.filter(**_settings_key(worker)).delete()
     worker.delete()
 
 
@@ -55,12 +58,12 @@ def wait_until_drained(worker: Worker, *, timeout_seconds: float) -> None:
 
 
 @transaction.atomic
-def _switch(worker: Worker, actor: Actor, *, enabled: bool) -> None:
+def _set_enabled(worker: Worker, actor: Actor, *, enabled: bool) -> None:
     rows.lock(worker, no_key=False)
     if worker.enabled != enabled:
         worker.enabled, worker.drained_at = enabled, None if enabled else timezone.now()
         worker.save(update_fields=["enabled", "drained_at"])
-        worker_settings.keep(worker, enabled=enabled)
+        _save_settings(worker, enabled=enabled)
         action = "worker.resumed" if enabled else "worker.drained"
         audit_log.record(actor, action, None, url=worker.url, pool=worker.pool.name)
 
@@ -70,13 +73,31 @@ def set_concurrency(worker: Worker, actor: Actor, *, max_concurrency: int) -> No
     rows.lock(worker, no_key=False)
     if changes := apply(worker, {"max_concurrency": max_concurrency}):
         worker.save(update_fields=list(changes))
-        worker_settings.keep(worker, **changes)
+        _save_settings(worker, **changes)
         audit_log.record(actor, "worker.changed", None, url=worker.url, changes=changes)
 
 
-CHANGE_WORKER = Action(
-    "WorkerChanges",
-    "fleet.change_worker",
-    set_concurrency,
-    (replace(CONCURRENCY, required=True),),
-)
+def _save_settings(worker: Worker, **values: Any) -> None:
+    """Save settings for the worker's next start. The caller holds the worker's lock."""
+    kept, _ = WorkerSettings.objects.get_or_create(**_settings_key(worker))
+    kept.values |= values
+    kept.save(update_fields=["values"])
+
+
+def restore_settings(worker: Worker) -> None:
+    """Put the kept settings on a new record, which the caller then saves."""
+    if kept := WorkerSettings.objects.filter(**_settings_key(worker)).first():
+        vars(worker).update(kept.values)
+
+
+def end_drain(worker: Worker) -> None:
+    """End the drain of a worker that has gone, so that it serves when it joins again. That of `up` stays drained."""
+    if not (worker.enabled or worker.embedded):
+        _save_settings(worker, enabled=True)
+
+
+def _settings_key(worker: Worker) -> dict[str, Any]:
+    return {"pool_id": worker.pool_id, "url": "" if worker.embedded else worker.url}
+
+
+CHANGE_WORKER = Action("WorkerChanges", "fleet.change_worker", set_concurrency, (replace(CONCURRENCY, required=True),))

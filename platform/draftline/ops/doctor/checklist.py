@@ -1,4 +1,4 @@
-"""Runs every check. One returns what it found if all is well, and otherwise raises `Broken` or `Noted`."""
+"""Runs every check in order. A check returns what it found, or raises `CheckFailed` or `CheckNote`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,7 +8,7 @@ from django.db import Error as DatabaseError
 
 from draftline.fleet.models import Pool
 from draftline.ops.doctor import address, payments, pools, services
-from draftline.ops.doctor.findings import Broken, Finding, Noted
+from draftline.ops.doctor.findings import CheckFailed, CheckNote, Finding
 
 
 def run() -> list[Finding]:
@@ -32,13 +32,14 @@ def run() -> list[Finding]:
 
 
 def _finding(name: str, check: Callable[[], str], after: Finding | None = None) -> Finding:
+    """Run one check, unless the one that it comes `after` did not pass."""
     if after and after.state != "ok":
         return Finding(name, "noted", f"Not checked: see “{after.name}”.")
     try:
         return Finding(name, "ok", check())
-    except Noted as note:
+    except CheckNote as note:
         return Finding(name, "noted", str(note))
-    except Broken as fault:
+    except CheckFailed as fault:
         return Finding(name, "failed", " ".join(str(fault).split()), fault.remedy)
     except DatabaseError as error:
         remedy = "Check that the server is running, and DATABASE_URL or the data folder."

@@ -1,4 +1,4 @@
-"""Pools and models that a deployment declares at every upgrade. Only what changed in its values is applied."""
+"""Pools and models that the Helm chart declares at each upgrade. Only changed values are applied."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,14 +15,15 @@ Values = Mapping[str, Any]
 def apply(
     now: Mapping[str, Values], before: Mapping[str, Values], tokens: Mapping[str, str]
 ) -> tuple[dict[str, Values], list[str]]:
-    """`now` is by subject, as in "pool qwen", pools first. Returns what changed, and the models that staff removed.
+    """Apply a declaration. Returns what changed, and the declared models that staff have removed.
 
-    `before` stands in for the last declarations if this database has none. `tokens` are the pools' join tokens.
+    `now` is keyed by subject, as in "pool qwen", pools first. `before` stands in for the last declaration if this
+    database has none. `tokens` are the pools' join tokens.
     """
     applied: dict[str, Values] = {}
     removed = []
     with exclusive_transaction("declarations"):
-        _follow_the_values(now)
+        _follow_renames(now)
         last = dict(Declaration.objects.values_list("subject", "values")) or (before if Pool.objects.exists() else {})
         for subject, values in now.items():
             kind, name = subject.split(" ", 1)
@@ -30,9 +31,9 @@ def apply(
             changes = {field: value for field, value in values.items() if was.get(field) != value}
             if kind == "pool":
                 if changes:
-                    _pool(name, values, changes, tokens[name])
-            elif (model := _held_by(subject) or offers.model_named(name)) or not was:
-                model = _model(model or Model(name=name), values, changes, was.get("pools", ()))
+                    _apply_pool(name, values, changes, tokens[name])
+            elif (model := _declared_model(subject) or offers.model_named(name)) or not was:
+                model = _apply_model(model or Model(name=name), values, changes, was.get("pools", ()))
             else:
                 removed.append(name)
                 changes = {}
@@ -42,8 +43,8 @@ def apply(
     return applied, removed
 
 
-def _follow_the_values(now: Mapping[str, Values]) -> None:
-    """A model's declaration moves to its new name once the values use that. A removed model's ends with its entry."""
+def _follow_renames(now: Mapping[str, Values]) -> None:
+    """Move a renamed model's declaration to its new name, and drop that of a removed model once it is undeclared."""
     for subject in now.keys() - set(Declaration.objects.values_list("subject", flat=True)):
         kind, name = subject.split(" ", 1)
         if kind == "model" and (model := offers.model_named(name)):
@@ -51,17 +52,20 @@ def _follow_the_values(now: Mapping[str, Values]) -> None:
     Declaration.objects.filter(subject__startswith="model ", model=None).exclude(subject__in=now).delete()
 
 
-def _held_by(subject: str) -> Model | None:
+def _declared_model(subject: str) -> Model | None:
     return Model.objects.filter(pk__in=Declaration.objects.filter(subject=subject).values("model")).first()
 
 
-def _pool(name: str, values: Values, changes: Values, token: str) -> None:
+def _apply_pool(name: str, values: Values, changes: Values, token: str) -> None:
     given = dict(changes if Pool.objects.filter(name=name).exists() else values)
     pools.set_up(name, None, token=token if given.pop("token_key", None) else None, **given)
 
 
-def _model(model: Model, values: Values, changes: Values, former_pools: list[str]) -> Model:
-    """A pool is added when it enters the values, so one that staff took off stays off."""
+def _apply_model(model: Model, values: Values, changes: Values, former_pools: list[str]) -> Model:
+    """Apply a model's changed terms.
+
+    A pool is added only when it is newly declared, so one that staff took off stays off.
+    """
     if terms := {field: value for field, value in changes.items() if field != "pools"}:
         offers.save_model(model, None, **terms)
     for pool in values["pools"]:
