@@ -220,3 +220,9 @@ def test_a_mistake_is_refused_with_its_cause(monkeypatch, line, cause):
     with pytest.raises(DraftlineError, match=cause):
         admin(*line.split())
     assert Pool.objects.get().name == "main"
+
+
+def test_every_editable_field_of_a_pool_is_described_once_and_shown():
+    editable = {field.name for field in Pool._meta.concrete_fields if field.editable and not field.primary_key}
+    assert sorted(field.name for field in pools.CHANGE_POOL.fields) == sorted(editable)
+    assert admin("set-pool", "main").keys() == {"pool", *(field.key for field in pools.POOL_SETTINGS.fields)}

@@ -3,7 +3,8 @@ import pytest
 from draftline.fleet.pools import pools
 from draftline.fleet.workers import controls
 from draftline.ops.pool_check import runs
-from draftline.ops.pool_check.report import Level, recommend
+from draftline.ops.pool_check.api import CheckPlan
+from draftline.ops.pool_check.report import CheckOptions, Level, recommend
 from tests.platform.gateway.conftest import worker  # noqa: F401
 from tests.web.reading import text
 
@@ -77,3 +78,7 @@ def test_the_capacity_is_the_last_level_that_gains_and_is_fast_enough(totals, to
         for n, total in enumerate(totals)
     ]
     assert getattr(recommend(levels), "concurrency", None) == expected
+
+
+def test_the_route_describes_every_option_of_a_check():
+    assert tuple(CheckPlan().fields) == CheckOptions.__struct_fields__
