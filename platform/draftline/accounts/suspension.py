@@ -8,7 +8,6 @@ from draftline.accounts.models import Organisation
 from draftline.core.errors import forbidden
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
-from draftline_billing.payments import auto_top_up
 
 
 def suspend(organisation: Organisation, actor: Actor, *, reason: str) -> None:
@@ -31,6 +30,8 @@ def _set(organisation: Organisation, actor: Actor, reason: str) -> None:
         action, details = ("suspended", {"reason": reason}) if reason else ("suspension_lifted", {})
         audit_log.record(actor, f"organisation.{action}", organisation, **details)
     if reason:
+        from draftline_billing.payments import auto_top_up  # it loads Stripe's library, which few commands need
+
         auto_top_up.turn_off(organisation.wallet_id)
     organisation.suspended_for = reason
 

@@ -173,7 +173,7 @@ def test_a_server_that_does_not_say_its_context_needs_to_be_told(monkeypatch):
     with pytest.raises(DraftlineError, match="Give it with --context-length"):
         up_worker.FrontedServer("http://127.0.0.1:9", None, None, None, None)
     fronted = up_worker.FrontedServer("http://127.0.0.1:9", None, None, None, 2048)
-    assert (fronted.name, fronted.described["max_model_len"]) == ("smol-lm2", 2048)
+    assert (fronted.name, fronted.model_entry["max_model_len"]) == ("smol-lm2", 2048)
 
 
 def test_a_server_must_serve_what_is_asked_of_it(worker):

@@ -29,7 +29,8 @@ Handler = TypeVar("Handler", bound=Callable[..., Any])
 ShapeClass = Any  # a serializer's class
 
 
-_methods: dict[str, dict[str, tuple[Access, Callable[..., Any]]]] = defaultdict(dict)  # by path, then by method
+# By path and then by method: who may call it, its handler, and the arguments for `extend_schema`.
+_methods: dict[str, dict[str, tuple[Access, Callable[..., Any], dict[str, Any]]]] = defaultdict(dict)
 
 
 class NewestFirst(CursorPagination):
@@ -89,7 +90,7 @@ def route(
 
         handle.__doc__ = function.__doc__
         described = {"parameters": [query] if query else [], "request": body, "responses": responses} | schema
-        _methods[pattern][method] = access, extend_schema(**described)(handle)
+        _methods[pattern][method] = access, handle, described
         return function
 
     return add
@@ -124,8 +125,11 @@ def urlpatterns() -> list[URLPattern]:
     """The URL patterns of all the routes declared so far."""
     patterns = []
     for pattern, methods in _methods.items():
-        attributes: dict[str, Any] = {method.lower(): handle for method, (_, handle) in methods.items()}
-        attributes["access"] = {method: access for method, (access, _) in methods.items()}
+        # Described only here, as that loads the schema generator, and commands import routes just for their shapes.
+        attributes: dict[str, Any] = {
+            method.lower(): extend_schema(**described)(handle) for method, (_, handle, described) in methods.items()
+        }
+        attributes["access"] = {method: access for method, (access, _, _) in methods.items()}
         [authentication] = {access.authentication for access in attributes["access"].values()}
         if authentication is not None:
             attributes["authentication_classes"] = authentication
