@@ -18,6 +18,7 @@ FILES = {
     "sharegpt.json": json.dumps(SHAREGPT),
     "commas.csv": 'id,prompt\n1,"Say ""olá"", twice"\n,\n2,What is 2; or 3?\n',
     "semicolons.csv": 'My prompts\nPrompt;id\n"Say ""olá"", twice";1\n"What is 2; or 3?";2\n',
+    "spaced.csv": '"Title" of sheet,"x"\n"prompt" ,"id"\n"Say ""olá"", twice" ,1\n"What is 2; or 3?" , "2" \n',
     "all-quoted.csv": '"id";"prompt"\n"1";"Say ""olá"", twice"\n"2";"What is 2; or 3?"\n',
     "all-quoted.txt": '"id"\t"prompt"\n"1"\t"Say ""olá"", twice"\n"2"\t"What is 2; or 3?"\n',
     "one-column.csv": 'prompt\nSay "olá", twice\n\ufeffprompt\n"What is 2; or 3?"',
@@ -106,6 +107,7 @@ def test_a_prompt_that_looks_like_a_header_is_not_one(tmp_path, delimiter, quoti
     [
         ("cut.jsonl", '{"prompt": "a"}\n{"messages": [\n{"prompt": "b"}\n{"prompt": "cut sh'),
         ("indented.jsonl", '{\n "prompt": "a"\n}\n{\n "prompt": "x",\n "id": ?\n}\n{\n "prompt": "b"\n}'),
+        ("quotes.csv", 'prompt,system\na,\n"To be" means what?,"Be brief, please"\nb,\n'),
         ("cells.csv", "id,prompt\n1,a\n2,one, too many\n3\n4,b\n"),
     ],
 )

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -17,6 +18,7 @@ _NEXT_ROW = re.compile(r'\n(?=[{"])|\Z')
 _FENCE = "`{3,}|~{3,}"
 _FENCED = re.compile(rf"(\s*)({_FENCE})[\w ]*(\n.*\n) *\2\s*", re.DOTALL)
 _HEADER_LINES = 50  # a spreadsheet may put a title or a separator hint above the header
+_BAD_QUOTES = "a quote in this row is never closed, or text follows it. Double any quote inside a cell"
 
 Rows = Iterator[tuple[int, Any]]
 
@@ -87,7 +89,9 @@ def _csv_rows(text: str) -> Rows:
     keys = [_key(cell) for cell in header]
     column = keys.index("prompt")
     for line, cells in rows if len(header) > 1 else _lone_cells(text):
-        if len(cells) <= column or any(cells[len(header) :]):
+        if not cells:
+            yield line, BadRowError(line, _BAD_QUOTES)
+        elif len(cells) <= column or any(cells[len(header) :]):
             yield line, BadRowError(line, f"{len(cells)} cells under {len(header)} headings. Quote the prompt")
         elif re.fullmatch(_FENCE, cells[0].strip()):
             raise BadRowError(line, "this is a Markdown code fence. Remove the fences, and the text outside them")
@@ -107,23 +111,27 @@ def _header_line(text: str, delimiter: str) -> int | None:
 def _lone_cells(text: str) -> Iterator[tuple[int, list[str]]]:
     """The rows under a file's only heading. A comma in them is text, quoted or not."""
     rows = _cells(text, "\0")
-    next((cells for _, cells in rows if _key(cells[0]) == "prompt"), None)
+    next((cells for _, cells in rows if "prompt" in map(_key, cells)), None)
     return rows
 
 
 def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each row that is not empty, with the line that it starts on."""
+    """Each row that is not empty, with the line that it starts on. One line with muddled quotes has no cells."""
     lines = io.StringIO(text).readlines()
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    read = partial(csv.reader, delimiter=delimiter, skipinitialspace=True)
+    reader = read(lines)
     while (line := reader.line_num + 1) <= len(lines):
+        cells, row = next(reader), "".join(lines[line - 1 : reader.line_num])
         try:
-            cells = next(reader)
+            # That reading took any quotes. This one only checks them, and lets spaces follow a closing one.
+            next(read([re.sub('" +', '"', row)], strict=True))
         except csv.Error:  # a prompt may start with a quotation, in a file that quotes no cell
             cells = lines[line - 1].strip("\n").split(delimiter)
+            if row.count('"') % 2 or reader.line_num > line:
+                raise BadRowError(line, _BAD_QUOTES) from None
             if any(cell.count('"') % 2 or re.fullmatch(r' *"([^"]|"")*" *', cell) for cell in cells):
-                problem = "a quote in this row is never closed, or text follows it. Double any quote inside a cell"
-                raise BadRowError(line, problem) from None
-        if any(cell.strip() for cell in cells):
+                cells = []
+        if (not cells and row.strip()) or any(cell.strip() for cell in cells):
             yield line, cells
 
 
