@@ -1,22 +1,35 @@
 """`draftline admin`, which gathers the concepts' commands. They need Django, so they are loaded only when asked for."""
 
 import argparse
+import os
 from functools import cache
 from importlib import import_module
-from importlib.resources import files
 from typing import Any
 
 import typer
+from django.apps import apps
 from typer.core import TyperGroup
 
 from draftline.cli import options
 from draftline.core import startup
 from draftline.core.commands import export_data_dir
 
-_CONCEPTS = (
-    *("teams", "promos", "credit", "accounts", "catalogue"),
-    *("fleet/pools", "fleet/workers", "fleet/drafters", "reports", "tuning"),
-)
+# Each concept's commands. Importing all the concepts would take most of one command's time.
+BY_CONCEPT = {
+    "teams": "create-org create-admin",
+    "promos": "create-promo switch-promo list-campaigns",
+    "credit": "grant revoke-grant refund",
+    "accounts": "set-limits list-tiers set-tier delete-tier",
+    "catalogue": (
+        "add-model list-models remove-model set-model schedule-price list-prices cancel-price set-alias "
+        "remove-alias remove-pool pin unpin list-pins declare"
+    ),
+    "fleet.pools": "add-pool set-pool rotate-token set-worker-key list-pools",
+    "fleet.workers": "add-worker list-workers drain-worker resume-worker remove-worker",
+    "fleet.drafters": "list-drafters add-drafter roll-out roll-back",
+    "reports": "margins",
+    "tuning": "tune list-tunings cancel-tuning export-traffic",
+}
 
 
 class _Admin(TyperGroup):
@@ -25,22 +38,20 @@ class _Admin(TyperGroup):
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         early.add_argument("--data-dir", nargs="?")
         export_data_dir(early.parse_known_args(args)[0].data_dir)
+        if not apps.ready and (args in ([], ["--help"]) or args[1:] == ["--help"]):  # which no setting should keep back
+            for name in [name for name in os.environ if name.startswith(("DRAFTLINE_", "DATABASE_URL", "REDIS_URL"))]:
+                del os.environ[name]
         self.commands = commands(args[0] if args else "")
         return super().parse_args(ctx, args)
 
 
 @cache
 def commands(name: str = "") -> dict[str, Any]:
-    """The commands of the concept that defines `name`, or those of every concept if none does.
-
-    Importing them all would take most of a command's time, so the concept is found in the files' text.
-    """
+    """The commands of the concept that has `name`, or those of every concept if none does."""
     startup.load_django()
-    definition, root = f"\ndef {name.replace('-', '_')}(", files("draftline")
-    defining = [each for each in _CONCEPTS if definition in (root / each / "commands.py").read_text("utf-8")]
     gathered = typer.Typer(add_completion=False)
-    for concept in defining or _CONCEPTS:
-        gathered.add_typer(import_module(f"draftline.{concept.replace('/', '.')}.commands").app)
+    for concept in [each for each, names in BY_CONCEPT.items() if name in names.split()] or BY_CONCEPT:
+        gathered.add_typer(import_module(f"draftline.{concept}.commands").app)
     options.refuse_repeats(gathered)
     return dict(typer.main.get_group(gathered).commands)
 
