@@ -16,7 +16,7 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from draftline.core import metrics
-from draftline.core.errors import DraftlineError, anthropic_envelope, openai_envelope, unavailable
+from draftline.core.errors import DraftlineError, anthropic_envelope, database_unavailable, openai_envelope, unavailable
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
 from draftline.gateway.generation import count_tokens
@@ -54,6 +54,8 @@ async def _ready(request: Request) -> JSONResponse:
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")
+    if services.committer.is_stuck:
+        raise database_unavailable()
     fleet = await services.lookups.fleet()
     # While it restarts for a roll-out, requests wait for it.
     if (url := settings.EMBEDDED_WORKER_URL) and not any(url in urls for urls in fleet.restarting.values()):

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import queue
 import threading
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -46,9 +47,16 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     def __init__(self) -> None:
         self._jobs: queue.SimpleQueue[tuple[AnyWork, asyncio.Future[Any]] | None] = queue.SimpleQueue()
         self._loop = asyncio.get_running_loop()
+        self._busy_since: float | None = None
         # A daemon, unlike an executor's thread, cannot keep the process alive while the database hangs.
         self._thread = threading.Thread(target=self._drain, name=type(self).__name__, daemon=True)
         self._thread.start()
+
+    @property
+    def is_stuck(self) -> bool:
+        """Whether it has been on one batch for longer than anyone waits."""
+        since = self._busy_since
+        return since is not None and time.monotonic() - since > MAX_WAIT_SECONDS
 
     async def close(self) -> None:
         """Finish what is queued, then stop."""
@@ -83,7 +91,10 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             stopping = stopping or None in taken
             if jobs := [job for job in taken if job is not None]:
                 batch, answers = zip(*jobs, strict=True)
-                self._loop.call_soon_threadsafe(_answer, answers, self._results(batch))
+                self._busy_since = time.monotonic()
+                results = self._results(batch)
+                self._busy_since = None
+                self._loop.call_soon_threadsafe(_answer, answers, results)
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:
@@ -119,7 +130,7 @@ class Queries(DatabaseThread[_Query]):
     """Runs lookups, reports and sweeps, one at a time and in order."""
 
     async def run(self, function: Callable[[], Result], *, writes: bool = False) -> Result:
-        """Run a function that uses the ORM. Say that it `writes` if it always does."""
+        """Run a function that uses the ORM. Say that it `writes` if it may."""
         self._refuse_when_full()
         query = _Query(function, writes)
         try:

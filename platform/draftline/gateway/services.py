@@ -61,7 +61,7 @@ async def start_services() -> AsyncIterator[Services]:
         for part in (counters, workers, router):
             stack.push_async_callback(part.close)
         for seconds, chore in (
-            (SWEEP_SECONDS, lambda: queries.run(settling.sweep)),
+            (SWEEP_SECONDS, lambda: queries.run(settling.sweep, writes=True)),
             (SLOT_LEASE_SECONDS / 3, counters.renew),
             (WRITE_SECONDS, services.refusals.write),
             (WATCH_SECONDS, router.watch_workers),

@@ -3,6 +3,7 @@ import threading
 from unittest.mock import patch
 
 import pytest
+import requests
 from django.db import IntegrityError, connection
 
 from draftline.catalogue.snapshot import load_fleet
@@ -12,6 +13,7 @@ from draftline.gateway.metering import commits
 from draftline.gateway.metering.commits import Admit, Committer, Settle
 from draftline.gateway.services import start_services
 from draftline.usage.models import Receipt
+from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
 
@@ -171,3 +173,15 @@ def test_a_query_that_nobody_waits_for_is_not_run():
 
     with_services(story)
     assert ran == []
+
+
+def test_a_gateway_is_not_ready_while_a_commit_hangs(api, gateway, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.database.MAX_WAIT_SECONDS", 0.5)
+    go_on, commit = threading.Event(), commits.commit
+    monkeypatch.setattr(commits, "commit", lambda changes: go_on.wait() and commit(changes))
+    try:
+        assert api.chat().status_code == 503
+        wait_until(lambda: requests.get(f"{gateway.url}/readyz").status_code == 503, "the refusal")
+    finally:
+        go_on.set()
+    wait_until(lambda: requests.get(f"{gateway.url}/readyz").ok, "readiness")
