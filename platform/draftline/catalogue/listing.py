@@ -10,10 +10,10 @@ from draftline.catalogue import access, aliases, offers, price_history
 from draftline.catalogue.models import Model
 from draftline.catalogue.snapshot import load_fleet
 from draftline.core.text import utc_time
-from draftline.fleet import traits
+from draftline.fleet import model_traits
 from draftline.fleet.drafters import progress
+from draftline.fleet.model_traits import ModelTraits
 from draftline.fleet.models import Pool
-from draftline.fleet.traits import ModelTraits
 
 VISITOR = access.AccessScope(organisation_id=0)
 
@@ -34,7 +34,7 @@ def for_caller(scope: access.AccessScope) -> list[ListedModel]:
         model, reached = fleet.reach(name, scope)
         if model:
             pools = tuple(reached)
-            its_traits = traits.of(pools, access.without_drafter(pools, scope))
+            its_traits = model_traits.of(pools, access.without_drafter(pools, scope))
             listed.append(ListedModel(model, pools, replace(its_traits, drafter=drafters_of(pools))))
     visible = {each.model.pk: each.model for each in listed}
     for model in visible.values():

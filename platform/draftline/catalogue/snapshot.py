@@ -11,10 +11,11 @@ from django.utils import timezone
 from draftline.catalogue import access, aliases, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.core.errors import DraftlineError, model_not_found
-from draftline.fleet import lookups, slots, traits
+from draftline.fleet import lookups, model_traits, slots
+from draftline.fleet.model_traits import ModelTraits
 from draftline.fleet.models import SILENT_AFTER, Pool, Worker
 from draftline.fleet.pools import worker_keys
-from draftline.fleet.traits import UNNAMED_DRAFTER, ModelTraits, WorkerTraits
+from draftline.fleet.traits import UNNAMED_DRAFTER, WorkerTraits
 from draftline.protocol.worker.upstream import Upstream
 from draftline_billing.database import execute, select_rows
 from draftline_billing.prices import Price
@@ -60,7 +61,7 @@ class Offer:
             drafter,
             worker_keys.unsealed(worker.sealed_key),
             pool.keeps_caches_apart or not (pool.share_cache or worker.is_cache_tested),
-            traits.may_draft(pool, reported),
+            model_traits.may_draft(pool, reported),
             "speculation" in honours,
             bool(reported.honours),
         )
@@ -91,7 +92,7 @@ class FleetSnapshot:
         price = price_history.in_force(model, changes, timezone.now()) if changes else None
         cache_key = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
         if cache_key not in self._offers:
-            its_traits, reached = traits.of(pools, plain), plain if is_plain else pools
+            its_traits, reached = model_traits.of(pools, plain), plain if is_plain else pools
             price = price or model.price
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
@@ -120,7 +121,8 @@ class FleetSnapshot:
 
 def load_fleet() -> FleetSnapshot:
     pools: dict[int, tuple[Pool, list[ListedWorker]]] = {pool.pk: (pool, []) for pool in select_rows(Pool, "TRUE")}
-    is_silent = Q(secret_hash__isnull=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
+    # The heartbeats of `up`'s worker compete for SQLite's write lock, so a late one says nothing of its engine.
+    is_silent = Q(secret_hash__isnull=False, embedded=False, last_seen_at__lt=timezone.now() - SILENT_AFTER)
     columns: Any = (
         *("pool", "state", "url", "max_concurrency", "cache_limit", Q(secret_hash__isnull=False), is_silent),
         *("embedded", "sealed_former_key", Q(cache_tested_at__isnull=False), *WorkerTraits._fields),

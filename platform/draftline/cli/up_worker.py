@@ -4,6 +4,7 @@ Django must be set up before this module is imported.
 """
 
 import asyncio
+import logging
 import re
 import threading
 from collections.abc import Callable
@@ -117,6 +118,9 @@ class OwnWorker(Membership):
         try:
             status = await asyncio.to_thread(_query, handle) if self._is_registered else None
         except DraftlineError:  # staff have just removed the worker, which stays removed until the next start
+            return False
+        except Exception:  # a joined worker would get a 500 and carry on, and so does this one
+            logging.getLogger(__name__).exception("A heartbeat failed.")
             return False
         if status:
             self._update(msgspec.convert(status, WorkerStatus))

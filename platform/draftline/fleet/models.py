@@ -157,8 +157,8 @@ class Worker(models.Model):
 
     @property
     def has_joined(self) -> bool:
-        """Whether it sends heartbeats. One that was added by address is probed instead."""
-        return self.secret_hash is not None
+        """Whether it joined with its pool's token."""
+        return self.secret_hash is not None and not self.embedded
 
     @property
     def is_on_former_key(self) -> bool:

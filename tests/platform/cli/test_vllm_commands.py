@@ -3,15 +3,17 @@
 import json
 import shlex
 import subprocess
+from datetime import timedelta
 from importlib import import_module
 
 import psutil
 import pytest
 import requests
 from django.apps import apps
+from django.utils import timezone
 from typer.testing import CliRunner
 
-from draftline.catalogue import embedded, offers
+from draftline.catalogue import embedded, offers, snapshot
 from draftline.catalogue.models import Declaration, Model
 from draftline.cli import up_worker, welcome
 from draftline.cli.main import app
@@ -25,6 +27,7 @@ from draftline_inference.hosting import supervisor
 from tests.support import checkpoint_configs as configs
 from tests.support import stand_in_vllm
 from tests.support.commands import one_line_of, run, run_json, serving
+from tests.support.waiting import wait_until
 
 
 @pytest.fixture
@@ -74,6 +77,31 @@ def test_up_restarts_its_engine_as_a_joined_worker_does_and_gives_up_at_the_four
             psutil.Process(json.loads((tmp_path / "started.json").read_text())["pid"]).kill()
         assert up.wait() == 1
         assert up.stderr.read().endswith("was killed by signal 9. Its own messages above say why.\n")
+
+
+def test_up_serves_again_after_a_crash_whatever_staff_have_published_and_keeps_its_workers_record(
+    environment, tmp_path
+):
+    environment["DRAFTLINE_VLLM"] = str(stand_in_vllm.install(tmp_path))
+    (preset := tmp_path / "m.toml").write_text('model = "a/b"\ncontext_length = 64')
+    with serving(environment, "--preset", preset, command="up", stderr=subprocess.PIPE) as up:
+        assert any("Serving in the pool local-m" in line for line in up.stderr)
+        run_json(environment, "admin", "set-model", "m", "--context-length", 128)
+        psutil.Process(json.loads((tmp_path / "started.json").read_text())["pid"]).kill()
+        assert any("Serving in the pool local-m" in line for line in up.stderr)
+        wait_until(lambda: requests.get(f"{up.url}/readyz").ok, "the worker")
+        up.terminate()
+        up.wait()
+    [record] = run_json(environment, "admin", "list-workers")["workers"]
+    assert (record["pool"], record["joined"]) == ("local-m", False)
+
+
+def test_ups_worker_gets_requests_though_its_heartbeat_is_late(db, settings):
+    settings.EMBEDDED_WORKER_URL = url = "http://127.0.0.1:9"
+    embedded.register(url, "m", {"id": "m", "max_model_len": 64}, 1, takes_drafters=True)
+    Worker.objects.update(last_seen_at=timezone.now() - timedelta(minutes=1))
+    [(_, [listed])] = snapshot.load_fleet().pools.values()
+    assert (listed.url, listed.is_silent) == (url, False)
 
 
 def test_up_fronts_a_running_server_and_leaves_it_running(environment, worker):

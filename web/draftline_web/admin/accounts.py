@@ -59,8 +59,8 @@ class OrganisationAdmin(ReadOnlyAdmin):
     inlines = [Memberships]
 
     def in_force(self, organisation: Organisation) -> str:
-        standing = tiers.summary_for(organisation)
-        return f"{standing.rates} (tier: {standing.tier or 'none'}; paid: {format_usd(standing.paid_nanos)})"
+        rate_limits = tiers.summary_for(organisation)
+        return f"{rate_limits.rates} (tier: {rate_limits.tier or 'none'}; paid: {format_usd(rate_limits.paid_nanos)})"
 
 
 @admin.register(Tier)

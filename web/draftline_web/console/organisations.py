@@ -55,7 +55,7 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     context = {
         "organisation": organisation,
         "wallet": wallets.read(organisation.wallet_id),
-        "standing": tiers.summary_for(organisation),
+        "rate_limits": tiers.summary_for(organisation),
         "members": organisation.memberships.select_related("user").order_by("pk"),
         "form": form,
         "keys": organisation.keys.filter(revoked_at=None).order_by("-pk"),

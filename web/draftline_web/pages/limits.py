@@ -44,7 +44,7 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             return succeeded(request, "Your limits are saved.", "limits")
     context = {
         "form": form,
-        "standing": tiers.summary_for(organisation),
+        "rate_limits": tiers.summary_for(organisation),
         "cap": cap,
         "threshold_nanos": threshold_nanos,
         "addresses": sending.addresses_of(organisation.pk),

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from draftline.core.errors import DraftlineError
-from draftline.fleet import traits
+from draftline.fleet import model_traits
 from draftline.fleet.drafters import rollouts, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout, name_of
 from draftline.fleet.models import Pool, Worker
@@ -96,7 +96,7 @@ def drafters_in_force(pools: Iterable[Pool]) -> str:
     names: list[str] = []
     for pool in sorted(pools, key=lambda pool: pool.pk):
         if (last := rollouts.latest(pool)) is None:
-            names.append(traits.drafter_of(pool))
+            names.append(model_traits.drafter_of(pool))
             continue
         serving = pool.workers.filter(state=Worker.State.READY, enabled=True).order_by("pk")
         # Staff may have given the workers' own drafter another name to publish.

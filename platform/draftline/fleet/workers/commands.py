@@ -74,8 +74,7 @@ def remove_worker(url: str) -> Result:
     """Take a worker out of its pool."""
     worker = lookups.find_worker(url)
     controls.remove(worker, None)
-    joins_again = worker.secret_hash and not worker.embedded
-    rest = " If it is still running, it will join again: stop it, or drain it instead." if joins_again else ""
+    rest = " If it is still running, it will join again: stop it, or drain it instead." if worker.has_joined else ""
     return Result({"removed": worker.url}, f"Removed {worker} from the pool {worker.pool}.{rest}")
 
 

@@ -82,8 +82,11 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
     if is_restarting and heartbeat.state in ("leaving", "left"):
         swaps.give_up_turn(worker)
     if heartbeat.state == "left":
-        controls.end_drain(worker)
-        row.delete()
+        if worker.embedded:  # staff can still drain or resume it while `up` is stopped
+            row.update(state=Worker.State.READY)
+        else:
+            controls.end_drain(worker)
+            row.delete()
         worker.state = Worker.State.LEAVING
         return worker
     if heartbeat.state == "leaving":
@@ -103,7 +106,8 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
     elif _TESTS_AT_ONCE.acquire(blocking=False):
         try:
             model_entry = _smoke_test(worker, heartbeat.serves.model)
-            _admit(worker, heartbeat.serves, model_entry, is_back=is_restarting and bool(drafter.failed))
+            is_back = worker.embedded or (is_restarting and bool(drafter.failed))
+            _admit(worker, heartbeat.serves, model_entry, is_back=is_back)
         except ProbeFailed as failure:
             # One that fails even after going back to its former drafter must not keep the turn for ever.
             state = Worker.State.LOADING if drafter.failed else worker.state
@@ -227,7 +231,8 @@ def _check_abandoned(holder: Worker) -> None:
 def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, is_back: bool) -> None:
     """Make a tested worker ready, and update its pool from it.
 
-    `is_back` means that it has returned to its former drafter. It is then not held to what staff have promised since.
+    `is_back` means that it served before: it has returned to its former drafter, or it is `up`'s, after a restart. It
+    is then not held to what staff have promised since.
     """
     pool = _locked(worker.pool_id)
     if not Worker.objects.filter(pk=worker.pk, state=worker.state).update(state=Worker.State.READY, problem=""):

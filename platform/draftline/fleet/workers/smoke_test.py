@@ -4,6 +4,8 @@ from typing import Any
 
 from draftline.fleet import probe
 from draftline.fleet.probe import ProbeFailed
+from draftline.protocol.types import Request
+from draftline.protocol.worker.upstream import Upstream
 
 # The worker's heartbeat waits for the test, and must not fall silent meanwhile.
 COMPLETION_SECONDS = 8
@@ -23,28 +25,22 @@ def run(address: str, model: str, key: str) -> dict[str, Any]:
     served = probe.models_in(probe.object_in(probe.call(key, probe.fetch, f"{address}/v1/models")))
     if model not in served:
         raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
-    _check_stream(probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS))
+    _check_stream(
+        address, model, probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS)
+    )
     return served[model]
 
 
-def _check_stream(stream: bytes) -> None:
-    finished = generated = False
-    for line in stream.splitlines():
-        if not line.startswith(b"data:") or (data := line[5:].strip()) == b"[DONE]":
-            continue
-        if (event := probe.object_in(data)) is None:
-            raise ProbeFailed("Its test completion held an event that is no JSON object.")
-        if event.get("error"):
-            raise ProbeFailed(f"Its test completion failed. {probe.error_in(event)}".strip())
-        match event:
-            case {"choices": [{"finish_reason": "stop" | "length"}]}:
-                finished = True
-        match event:
-            case {"choices": [{"text": str(text)}]} if text:
-                generated = True
-            case {"usage": {"completion_tokens": int(count)}} if count > 0:
-                generated = True
-    if not finished:
+def _check_stream(address: str, model: str, stream: bytes) -> None:
+    """Read it as a gateway does, but refuse what a gateway would have to repair."""
+    from draftline.protocol.worker.reader import ChunkReader, ImpliedEnd  # it loads aiohttp, which few commands need
+
+    reader = ChunkReader(Upstream(address, "", model, 0, 0, ""), Request(model=model))
+    events = reader.read(stream) + reader.read(b"")
+    if reader.error:
+        cause = probe.error_in(probe.object_in(reader.error_chunk)) or "Its stream cannot be read."
+        raise ProbeFailed(f"Its test completion failed. {cause}")
+    if b"data:" not in stream or not any(each.finish_reason and not isinstance(each, ImpliedEnd) for each in events):
         raise ProbeFailed("Its test completion was not a stream that ends with a finish reason.")
-    if not generated:
+    if not any(each.text or (each.tokens and each.tokens.completion) for each in events):
         raise ProbeFailed("Its test completion generated nothing.")

@@ -157,6 +157,7 @@ class ChunkReader:
     def __init__(self, upstream: Upstream, request: Request) -> None:
         self.is_done = False
         self.error: DraftlineError | None = None  # it comes after the events that were read with it
+        self.error_chunk = b""  # the worker's own words, which may quote the prompt
         self._upstream, self._request = upstream, request
         self._choices = request.choices
         self._ended: dict[int, tuple[str, str | None]] = {}  # each with its reason and any stop string
@@ -222,6 +223,7 @@ class ChunkReader:
                 chunk = self._repaired(data)
             self._unread = b""
             if chunk.error:
+                self.error_chunk = data
                 raise refusal(self._upstream, None, data)
             self._read_chunk(chunk, events)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
