@@ -1,10 +1,10 @@
 """What each release stored opens, whole, in this one. record.py makes a release's archive."""
 
 import json
+import shutil
 import sqlite3
 import subprocess
 import sys
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -25,8 +25,7 @@ REWRITTEN = {("accounts_apikey", "allowed_models"), ("billing_grant", "source"),
 
 @pytest.fixture(params=sorted(HERE.glob("format-*.tar.xz")), ids=lambda path: path.name.partition(".")[0])
 def archive(request, tmp_path):
-    with tarfile.open(request.param) as packed:
-        packed.extractall(tmp_path, filter="data")
+    shutil.unpack_archive(request.param, tmp_path)
     return tmp_path
 
 
