@@ -40,6 +40,16 @@ def _hurry_uvicorn():
         yield
 
 
+@pytest.fixture(autouse=True)
+def _restore_variables():
+    """A command that runs in this process sets variables, as `--data-dir` does, which no later test may inherit."""
+    before = dict(os.environ)
+    yield
+    for name in os.environ.keys() - before.keys():  # `patch.dict` would first clear them all, under running servers
+        del os.environ[name]
+    os.environ.update(before)
+
+
 @pytest.fixture
 def environment(request, tmp_path):
     """The environment of a new, empty installation on this run's kind of stores, for `draftline` as a child."""
