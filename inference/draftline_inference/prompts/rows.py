@@ -85,7 +85,7 @@ def _csv_rows(text: str) -> Rows:
     if not found:
         raise BadRowError(1, "no column is headed `prompt`. Add that heading")
     rows = _cells(text, min(found, key=found.__getitem__))
-    header = next(cells for _, cells in rows if "prompt" in map(_key, cells))
+    header = next(cells for _, cells in rows if _is_header(cells))
     keys = [_key(cell) for cell in header]
     column = keys.index("prompt")
     for line, cells in rows if len(header) > 1 else _lone_cells(text):
@@ -103,7 +103,7 @@ def _csv_rows(text: str) -> Rows:
 def _header_line(text: str, delimiter: str) -> int | None:
     with suppress(BadRowError):  # good quotes look broken under a wrong delimiter
         for line, cells in takewhile(lambda row: row[0] <= _HEADER_LINES, _cells(text, delimiter)):
-            if "prompt" in map(_key, cells):
+            if _is_header(cells):
                 return line
     return None
 
@@ -111,7 +111,7 @@ def _header_line(text: str, delimiter: str) -> int | None:
 def _lone_cells(text: str) -> Iterator[tuple[int, list[str]]]:
     """The rows under a file's only heading. A comma in them is text, quoted or not."""
     rows = _cells(text, "\0")
-    next((cells for _, cells in rows if "prompt" in map(_key, cells)), None)
+    next((cells for _, cells in rows if _is_header(cells)), None)
     return rows
 
 
@@ -123,7 +123,7 @@ def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     while (line := reader.line_num + 1) <= len(lines):
         cells, row = next(reader), "".join(lines[line - 1 : reader.line_num])
         try:
-            # That reading took any quotes. This one only checks them, and lets spaces follow a closing one.
+            # `reader` accepts malformed quotes, so a strict pass checks the row, allowing spaces after a quote.
             next(read([re.sub('" +', '"', row)], strict=True))
         except csv.Error:  # a prompt may start with a quotation, in a file that quotes no cell
             cells = lines[line - 1].strip("\n").split(delimiter)
@@ -133,6 +133,10 @@ def _cells(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
                 cells = []
         if (not cells and row.strip()) or any(cell.strip() for cell in cells):
             yield line, cells
+
+
+def _is_header(cells: list[str]) -> bool:
+    return "prompt" in map(_key, cells)
 
 
 def _key(name: str) -> str:

@@ -17,6 +17,9 @@ class AccessScope(NamedTuple):
     organisation_pins: frozenset[int] = frozenset()
 
 
+VISITOR = AccessScope(organisation_id=0)  # reaches only public models and shared pools
+
+
 def scope_of(key: ApiKey) -> AccessScope:
     return scope_in(key.organisation_id, key.pk)
 

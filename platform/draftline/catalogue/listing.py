@@ -15,8 +15,6 @@ from draftline.fleet.drafters import progress
 from draftline.fleet.model_traits import ModelTraits
 from draftline.fleet.models import Pool
 
-VISITOR = access.AccessScope(organisation_id=0)
-
 
 @dataclass(frozen=True, slots=True)
 class ListedModel:

@@ -68,7 +68,7 @@ def _privacy_without_pools(model: Model, pools: Collection[Pool]) -> dict[str, A
     """The terms that keep a model hidden, if only its dedicated pools hid it and `pools` would not."""
     rows.lock(model)
     before = set(model.pools.all())
-    is_hidden_by_pools = not model.is_private and not access.pools_for(before, access.AccessScope(organisation_id=0))
+    is_hidden_by_pools = not model.is_private and not access.pools_for(before, access.VISITOR)
     loses_one = any(pool.dedicated_to_id for pool in before.difference(pools))
     if not (is_hidden_by_pools and loses_one) or (pools and all(pool.dedicated_to_id for pool in pools)):
         return {}

@@ -16,7 +16,14 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from draftline.core import metrics
-from draftline.core.errors import DraftlineError, anthropic_envelope, database_unavailable, openai_envelope, unavailable
+from draftline.core.errors import (
+    DraftlineError,
+    anthropic_envelope,
+    database_unavailable,
+    not_found,
+    openai_envelope,
+    unavailable,
+)
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
 from draftline.gateway.generation import count_tokens
@@ -77,7 +84,7 @@ async def _live_update(request: Request) -> Response:
 
 async def _metrics(request: Request) -> Response:
     if not settings.METRICS_TOKEN:
-        raise DraftlineError("Metrics are off. Set DRAFTLINE_METRICS_TOKEN.", status=404, code="not_found")
+        raise not_found("Metrics are off. Set DRAFTLINE_METRICS_TOKEN.")
     scheme, _, token = request.headers.get("authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.METRICS_TOKEN.encode()):
         message = "Send the metrics token in the header `Authorization: Bearer TOKEN`."

@@ -14,7 +14,7 @@ from draftline.accounts import credentials, tiers
 from draftline.accounts.rates import Rates
 from draftline.catalogue import access
 from draftline.catalogue.snapshot import FleetSnapshot, Offer, load_fleet
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, forbidden
 from draftline.fleet.pools import worker_keys
 from draftline.gateway.database import Queries
 from draftline.protocol.worker.upstream import Upstream
@@ -93,7 +93,7 @@ class Lookups:
                 if usable
                 else "This key is limited to models that are no longer on offer. Change its limits on the Keys page."
             )
-            raise DraftlineError(message, status=403, code="permission_denied", param="model")
+            raise forbidden(message, param="model")
         return offer
 
     async def worker_keys(self, upstream: Upstream) -> list[str]:

@@ -77,7 +77,7 @@ def model_status(request: HttpRequest) -> HttpResponse:
 
 def offered_to(request: HttpRequest) -> list[ListedModel]:
     viewer = viewer_of(request)
-    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else listing.VISITOR)
+    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else access.VISITOR)
 
 
 def _with_records(listed: list[ListedModel]) -> list[tuple[ListedModel, status.ModelHistory]]:
