@@ -186,9 +186,8 @@ class Engine:
             self.scheduler.publish(each, self._speculator.context_tokens(each) if self._speculator else each.computed)
 
     def _score_prompt(self, generation: Generation, hidden: Tensor, top: int) -> None:  # [tokens read, hidden]
-        start = len(
-            generation.prompt_logprobs
-        )  # ahead of `computed` if the prompt is being read again after an eviction
+        # This is ahead of `computed` if the prompt is being read again after an eviction.
+        start = len(generation.prompt_logprobs)
         if following := generation.request.prompt[start + 1 : generation.computed + len(hidden) + 1]:
             logits = self._model.target.head(hidden[start - generation.computed :][: len(following)])
             generation.prompt_logprobs += token_logprobs(logits.float().cpu().numpy(), following, top)

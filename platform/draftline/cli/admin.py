@@ -38,11 +38,17 @@ class _Admin(TyperGroup):
         early = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
         early.add_argument("--data-dir", nargs="?")
         export_data_dir(early.parse_known_args(args)[0].data_dir)
-        if not apps.ready and (args in ([], ["--help"]) or args[1:] == ["--help"]):  # which no setting should keep back
-            for name in [name for name in os.environ if name.startswith(("DRAFTLINE_", "DATABASE_URL", "REDIS_URL"))]:
-                del os.environ[name]
+        asks_for_help = args in ([], ["--help"]) or args[1:] == ["--help"]
+        if asks_for_help and not apps.ready:
+            _unset_settings()
         self.commands = commands(args[0] if args else "")
         return super().parse_args(ctx, args)
+
+
+def _unset_settings() -> None:
+    """Make Django load with its defaults, so that help is shown even when a setting is invalid."""
+    for name in [name for name in os.environ if name.startswith(("DRAFTLINE_", "DATABASE_URL", "REDIS_URL"))]:
+        del os.environ[name]
 
 
 @cache

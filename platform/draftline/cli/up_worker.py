@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import msgspec
 import typer
-from django.db import Error as DatabaseFailure
+from django.db import Error as DatabaseError
 from django.db import connection
 
 from draftline.catalogue import embedded
@@ -33,6 +33,8 @@ from draftline_inference.hosting.messages import Assignment, WorkerStatus
 from draftline_inference.hosting.supervisor import EngineFailed, Supervisor
 
 T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
 
 
 class OwnWorker(Membership):
@@ -120,7 +122,7 @@ class OwnWorker(Membership):
         except DraftlineError:  # staff have just removed the worker, which stays removed until the next start
             return False
         except Exception:  # a joined worker would get a 500 and carry on, and so does this one
-            logging.getLogger(__name__).exception("A heartbeat failed.")
+            logger.exception("A heartbeat failed.")
             return False
         if status:
             self._update(msgspec.convert(status, WorkerStatus))
@@ -140,7 +142,7 @@ def _query(work: Callable[[], T]) -> T | None:
     """Use the database from a thread. Returns None if the database fails."""
     try:
         return work()
-    except DatabaseFailure:
+    except DatabaseError:
         return None
     finally:
         connection.close()

@@ -45,7 +45,7 @@ COMMIT_TIME = Histogram(
     "The whole of each transaction that holds and settles.",
     buckets=(0.001, 0.0025, 0.005, *_SECONDS[:9]),
 )
-COMMITTED_ORDERS = Counter("draftline_committed_orders", "Holds, resizes and settlements in those transactions.")
+COMMITTED_CHANGES = Counter("draftline_committed_orders", "Holds, resizes and settlements in those transactions.")
 RATE_LIMITS_LOCAL = Gauge(
     "draftline_rate_limits_local",
     "Processes that cannot reach Redis, and so keep rate limits and worker slots by themselves.",

@@ -109,16 +109,13 @@ class _View(APIView):
 
     def check_permissions(self, request: Request) -> None:
         # A method that the path lacks gets its 405, or its options, only for a caller who may use the path.
-        self.access.get("GET" if request.method == "HEAD" else str(request.method), self._first).check(request)
+        method = "GET" if request.method == "HEAD" else str(request.method)
+        self.access.get(method, next(iter(self.access.values()))).check(request)
 
     def finalize_response(self, *args: Any, **kwargs: Any) -> Response:
         response = super().finalize_response(*args, **kwargs)
         response.setdefault("cache-control", "no-store")  # an answer is its caller's alone, and some hold a secret
         return response
-
-    @property
-    def _first(self) -> Access:
-        return next(iter(self.access.values()))
 
 
 def urlpatterns() -> list[URLPattern]:

@@ -29,7 +29,7 @@ _LAST_READINGS = "fleet:readings"  # losing them costs one round's speed figures
 class _ProbeResult(NamedTuple):
     inspected: Inspection
     at: float
-    took_new_key: bool  # to its pool's new key
+    took_new_key: bool
 
 
 def probe_workers() -> None:
@@ -83,15 +83,13 @@ def _diagnose(worker: Worker, inspected: Inspection) -> tuple[str, bool]:
     """A worker's problem, and whether to hold traffic back from it."""
     if inspected.failure and inspected.failure.refuses_key:
         return str(inspected.failure), True
-    if cause := compatibility.shared_cache(
-        worker.pool, worker.leaks_prompts if inspected.leaks_prompts is None else inspected.leaks_prompts
-    ):
+    leaks_prompts = worker.leaks_prompts if inspected.leaks_prompts is None else inspected.leaks_prompts
+    if cause := compatibility.shared_cache(worker.pool, leaks_prompts):
         return cause, True
     problem, is_held = _diagnose_model(worker, inspected.listing) if inspected.listing else ("", False)
     if inspected.failure and not is_held:  # a slow answer says nothing of what it serves
-        return problem or str(inspected.failure), worker.state == Worker.State.LOADING and not inspected.suffices_for(
-            worker.pool
-        )
+        is_untested = worker.state == Worker.State.LOADING and not inspected.suffices_for(worker.pool)
+        return problem or str(inspected.failure), is_untested
     return problem, is_held and not worker.embedded  # `draftline up` vouches for the model of the server that it fronts
 
 
@@ -157,9 +155,8 @@ async def _probe(worker: Worker, *, tests_cache: bool) -> _ProbeResult:
         try:
             await probe.fetch(session, f"{worker.url}/health")
         except ProbeFailed as failure:
-            if (
-                not 400 <= (failure.status or 0) < 500
-            ):  # another company's endpoint need not have the route, or allow it
+            # Another company's endpoint need not have the route, or allow it.
+            if not 400 <= (failure.status or 0) < 500:
                 raise
         inspected = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
     return _ProbeResult(inspected, time.time(), took_new_key)

@@ -106,8 +106,8 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
     elif _TESTS_AT_ONCE.acquire(blocking=False):
         try:
             model_entry = _smoke_test(worker, heartbeat.serves.model)
-            is_back = worker.embedded or (is_restarting and bool(drafter.failed))
-            _admit(worker, heartbeat.serves, model_entry, is_back=is_back)
+            has_served = worker.embedded or (is_restarting and bool(drafter.failed))
+            _admit(worker, heartbeat.serves, model_entry, has_served=has_served)
         except ProbeFailed as failure:
             # One that fails even after going back to its former drafter must not keep the turn for ever.
             state = Worker.State.LOADING if drafter.failed else worker.state
@@ -228,11 +228,11 @@ def _check_abandoned(holder: Worker) -> None:
 
 
 @transaction.atomic
-def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, is_back: bool) -> None:
+def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, has_served: bool) -> None:
     """Make a tested worker ready, and update its pool from it.
 
-    `is_back` means that it served before: it has returned to its former drafter, or it is `up`'s, after a restart. It
-    is then not held to what staff have promised since.
+    A worker `has_served` if it has returned to its former drafter, or is `up`'s own after a restart. It is then not
+    checked against the context length and the traits that staff have published since.
     """
     pool = _locked(worker.pool_id)
     if not Worker.objects.filter(pk=worker.pk, state=worker.state).update(state=Worker.State.READY, problem=""):
@@ -246,7 +246,7 @@ def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, 
     try:
         # Again, as another worker may have been first since this one joined, and the engine now says its context.
         _check_compatible(
-            pool, serves.model, None if is_back else model_entry.get("max_model_len", serves.context_length)
+            pool, serves.model, None if has_served else model_entry.get("max_model_len", serves.context_length)
         )
         reported = _pool_fields(msgspec.convert(model_entry, ReportedTraits)) | _pool_fields(serves.traits)
         others = pool.workers.filter(state__in=lookups.SERVING).exclude(pk=worker.pk)
@@ -255,7 +255,7 @@ def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, 
             pools.learn_traits(pool, actor, reported, but=["drafter"] if worker.drafter_version_id else [], **fields)
         else:
             pools.change(pool, actor, **fields)
-        if not is_back and (cause := compatibility.broken_promise(pool, model_entry)):
+        if not has_served and (cause := compatibility.broken_promise(pool, model_entry)):
             raise ProbeFailed(cause)
         swaps.admit(worker, pool, pools.reported_drafter(reported))
         _save_worker_traits(worker, reported | model_entry)

@@ -25,9 +25,8 @@ def run(address: str, model: str, key: str) -> dict[str, Any]:
     served = probe.models_in(probe.object_in(probe.call(key, probe.fetch, f"{address}/v1/models")))
     if model not in served:
         raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
-    _check_stream(
-        address, model, probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS)
-    )
+    stream = probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS)
+    _check_stream(address, model, stream)
     return served[model]
 
 

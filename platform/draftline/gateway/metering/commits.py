@@ -70,7 +70,7 @@ class Committer(DatabaseThread[HoldChange]):
     def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
         with metrics.COMMIT_TIME.time(), write_turn():
             results = commit(batch)
-        metrics.COMMITTED_ORDERS.inc(len(batch))
+        metrics.COMMITTED_CHANGES.inc(len(batch))
         return results
 
 
