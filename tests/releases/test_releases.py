@@ -106,6 +106,7 @@ def test_an_installation_of_an_earlier_release_opens_whole(installation):
     for name in ("usage_receipt", "usage_rollup", "usage_attribution"):
         pairs = {(row["model"], row["model_id"]) for row in after[name]}
         assert pairs == {("tiny", ids["tiny"]), ("old", ids["renamed"]), ("gone", 0)}
+    assert not any(str(row["allowed_models"]).startswith("[") for row in after["accounts_apikey"])
     assert [row["model_id"] for row in after["traffic_exchange"]] == [ids["tiny"]]
     sources = [{row["id"]: row["source"] for row in each["billing_grant"]} for each in (before, after)]
     assert [(was, sources[1][pk]) for pk, was in sources[0].items() if sources[1][pk] != was] == [("admin", "promo")]

@@ -146,12 +146,6 @@ class ApiKey(RateLimited):
     def has_expired(self) -> bool:
         return self.expires_at is not None and self.expires_at <= timezone.now()
 
-    @property
-    def limited_to(self) -> dict[str, int]:
-        """The allowed models' ids by name. A bare list of names, which an older release may write, allows none."""
-        stored = self.allowed_models
-        return stored if isinstance(stored, dict) else dict.fromkeys(stored, 0)
-
 
 class TemporarySecret(models.Model):
     """A second secret of a key that works for a while: the one from before a rotation, or a playground's token.

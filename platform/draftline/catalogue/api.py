@@ -120,7 +120,7 @@ def _as_seen_by(key: ApiKey) -> list[Model]:
 def list_models(request: Request) -> Response:
     """The models on offer that this key may use."""
     key = key_of(request)
-    models = [model for model in _as_seen_by(key) if access.allows(key.limited_to.values(), model.pk)]
+    models = [model for model in _as_seen_by(key) if access.allows(key.allowed_models.values(), model.pk)]
     return Response(ModelList(_page(models, validated(ModelsQuery, request.query_params))).data)
 
 

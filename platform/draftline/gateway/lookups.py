@@ -58,7 +58,7 @@ def load_caller(secret_hash: str) -> Caller | str:
         wallet_id=organisation.wallet_id,
         organisation_rates=tiers.rates_in_force(organisation),
         key_rates=key.rates,
-        allowed_models=key.limited_to,
+        allowed_models=key.allowed_models,
         scope=access.scope_of(key),
         is_paying=not purchases.has_only_promo_credit(organisation.wallet_id),
         cache_salt=salted_hmac("cache salt", str(organisation.pk), algorithm="sha256").hexdigest(),

@@ -115,7 +115,7 @@ def model_choices(organisation: Organisation, already_allowed: Collection[str] =
 
 def models_of(key: ApiKey, names: dict[int, str] | None = None) -> ModelIds:
     """A key's models, by their present names. A removed model stays listed, since an empty list allows every model."""
-    if not (stored := key.limited_to):
+    if not (stored := key.allowed_models):
         return {}
     names = model_names.current() if names is None else names
     taken = {name.lower() for name in names.values()}

@@ -5,6 +5,7 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.db import connection, transaction
 from django.utils import timezone
 
 from draftline.accounts.models import ApiKey
@@ -72,7 +73,10 @@ def test_an_upgrade_tells_a_renamed_model_from_a_later_one_of_its_name(api, owne
     first, earlier = Model.objects.get(), owner.spend()
     offers.save_model(first, None, name="small")
     second, later = offer("tiny"), owner.spend()
-    ApiKey.objects.update(allowed_models=["tiny"])  # as the first release stored these
+    with transaction.atomic():
+        if connection.vendor == "postgresql":  # so that the trigger of a later migration does not run
+            connection.cursor().execute("SET LOCAL session_replication_role = replica")
+        ApiKey.objects.update(allowed_models=["tiny"])  # as the first release stored these
     Receipt.objects.update(model_id=0)
     import_module("draftline.usage.migrations.0010_fill_model_ids").fill(apps, None)
     assert allowed(api) == (["small"], ["small"])

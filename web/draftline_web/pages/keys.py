@@ -128,7 +128,7 @@ def _render(
 ) -> HttpResponse:
     base_url = links.site(request) + "/v1"
     offered = [each.model for each in listing.for_caller(access.scope_in(viewer.organisation.pk))]
-    allowed = new_key.limited_to.values() if new_key else ()
+    allowed = new_key.allowed_models.values() if new_key else ()
     model = next((each.name for each in offered if access.allows(allowed, each.pk)), None)
     context = {
         "form": form,
