@@ -12,7 +12,7 @@ from django.db import transaction
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.accounts.models import Organisation
-from draftline.core.errors import DraftlineError, not_found
+from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.usage import receipts
@@ -43,7 +43,7 @@ def grant(
     """Give credit as staff. A form passes a `key` of its own, so that sending it twice grants once."""
     reason = _reason(reason)
     if organisation.closed_at:
-        raise DraftlineError(f"{organisation.slug} is closed, so nobody could spend the credit.", status=409)
+        raise conflict(f"{organisation.slug} is closed, so nobody could spend the credit.", code="invalid_request")
     granted, is_new = grants.add(
         organisation.wallet_id,
         amount_nanos,

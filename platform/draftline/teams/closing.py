@@ -6,7 +6,7 @@ from django.utils import timezone
 from draftline.accounts import audit_log, roles, suspension
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, conflict
 from draftline.keys import api_keys
 from draftline.outbox import notices, sending
 from draftline.statements import details
@@ -71,14 +71,15 @@ def _cancel_checkouts(organisation: Organisation) -> None:
     if paid := checkout.cancel_open(organisation.wallet_id):
         amount = format_usd(sum(payment.credit_nanos for payment in paid))
         message = f"A top-up of {amount} has just reached {organisation.name}. Nothing was closed, in case you want it."
-        raise DraftlineError(message, status=409)
+        raise conflict(message, code="invalid_request")
 
 
 def _check_nothing_is_open(organisation: Organisation) -> None:
     """Refuse to close an organisation that is suspended, is in debt or has a payment under way."""
     suspension.check(organisation.suspended_for)
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
-        raise DraftlineError(f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first.", status=409)
+        message = f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first."
+        raise conflict(message, code="invalid_request")
     if checkout.payments_under_way(organisation.wallet_id).exists():
         message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
-        raise DraftlineError(message, status=409)
+        raise conflict(message, code="invalid_request")
