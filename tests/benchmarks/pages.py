@@ -26,7 +26,7 @@ from tests.support.stores import Postgres, Redis
 
 MOST_MS, MOST_GROWTH, MOST_MEMORY_GROWTH = 200, 2, 1.1
 ROUNDS = 7
-PULSES = 2000
+POLLS = 2000
 A_REQUEST = f"req_{1234:032x}"
 LONG_AGO = f"{datetime.now(UTC) - timedelta(days=history.DAYS - 2):%Y-%m-%d}"
 PAGES = f"""
@@ -73,13 +73,13 @@ class Site:
         seconds = {"first_byte_seconds": round(first, 2), "seconds": round(time.perf_counter() - started)}
         return seconds | {"mb_before": before // 10**6, "most_mb": most // 10**6}
 
-    def pulse_cpu_ms(self):
+    def poll_cpu_ms(self):
         """The server's CPU time for one poll of an idle tab."""
         page = _LiveForm(self.session.get(f"{self.gateway.url}/team/").text)
         before = sum(self.process.cpu_times()[:2])
-        for _ in range(PULSES):
-            assert self.session.get(f"{self.gateway.url}/live/pulse", params=page.query).text == "same"
-        return round(1000 * (sum(self.process.cpu_times()[:2]) - before) / PULSES, 2)
+        for _ in range(POLLS):
+            assert self.session.get(f"{self.gateway.url}/live/updates", params=page.query).text == "same"
+        return round(1000 * (sum(self.process.cpu_times()[:2]) - before) / POLLS, 2)
 
 
 class _LiveForm(HTMLParser):
@@ -102,7 +102,7 @@ def measure(sites):
     exports = {size: site.export(size) for size, site in sites.items()}
     missed = [page for page, (few, many) in times.items() if many >= MOST_MS or many > MOST_GROWTH * few]
     missed += [f"export {n}" for n, each in exports.items() if each["most_mb"] > MOST_MEMORY_GROWTH * each["mb_before"]]
-    return {"ms": times, "exports": exports, "pulse_cpu_ms": sites[max(sites)].pulse_cpu_ms(), "missed": missed}
+    return {"ms": times, "exports": exports, "poll_cpu_ms": sites[max(sites)].poll_cpu_ms(), "missed": missed}
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def test_a_race_stays_on_the_screen_keeps_the_chat_and_becomes_code_that_runs(pa
 
 
 @at_a_desk
-def test_an_idle_page_asks_only_for_the_pulse_and_within_half_a_second_of_each_answer(page):
+def test_an_idle_page_asks_only_for_live_updates_and_within_half_a_second_of_each_answer(page):
     asked = []
     page.on("request", lambda request: asked.append(request.url) if "/live/" in request.url else None)
     page.clock.install()
@@ -145,4 +145,4 @@ def test_an_idle_page_asks_only_for_the_pulse_and_within_half_a_second_of_each_a
         page.evaluate("window.rest = 0")
         page.clock.run_for(500)
         assert wait_until(lambda: page.evaluate("window.rest"), "the next poll to be set") <= 500
-    assert asked and all("/live/pulse" in each for each in asked)
+    assert asked and all("/live/updates" in each for each in asked)

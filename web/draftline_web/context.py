@@ -19,5 +19,5 @@ def site(request: HttpRequest) -> dict[str, object]:
         "incidents": incidents.unresolved(),
         "mail_enabled": settings.MAIL_ENABLED,
         "has_providers": bool(settings.SOCIALACCOUNT_PROVIDERS),
-        "pulse_path": live_updates.PATH,
+        "live_updates_path": live_updates.PATH,
     }

@@ -7,7 +7,7 @@ from django.utils.crypto import salted_hmac
 
 from draftline_billing.database import execute
 
-PATH = "/live/pulse"
+PATH = "/live/updates"
 TICKET_SECONDS = 60  # after this, a page must show its session again
 
 _SALT = "pulse"

@@ -62,7 +62,7 @@ def test_many_open_pages_share_a_query_and_learn_of_their_own_changes(gateway, o
         assert {ask() for _ in range(20)} == {"same"} and len(queries) == 1
     assert ask(f"{owner.organisation.pk}:forged") == "changed"  # which sends the page to show its session
     owner.give("5")
-    wait_until(lambda: ask() == "changed", "the pulse to change")
+    wait_until(lambda: ask() == "changed", "a live update")
 
 
 @pytest.fixture

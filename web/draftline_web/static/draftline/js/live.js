@@ -1,5 +1,5 @@
-// Keeps the balance, and the page's other live parts, current. It asks for a pulse, which costs the server next to
-// nothing, and fetches the parts only when that has changed. One request at a time, and none from a hidden tab.
+// Keeps the balance, and the page's other live parts, current. It asks whether anything has changed, which costs the
+// server next to nothing, and only then fetches the parts. One request at a time, and none from a hidden tab.
 (() => {
   const POLL_MS = 400;
   const RETRY_MS = 2000;
@@ -18,7 +18,7 @@
     asking = true;
     const query = new URLSearchParams({ ticket: poller.dataset.ticket, seen: document.getElementById("seen").value });
     try {
-      const answer = await fetch(`${poller.dataset.pulse}?${query}`, { credentials: "omit", signal: AbortSignal.timeout(PATIENCE_MS) });
+      const answer = await fetch(`${poller.dataset.updates}?${query}`, { credentials: "omit", signal: AbortSignal.timeout(PATIENCE_MS) });
       if ((await answer.text()) === "changed") htmx.trigger(poller, "poll");
       else rest(answer.ok);
     } catch {
