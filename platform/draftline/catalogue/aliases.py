@@ -1,13 +1,9 @@
 """Other names for models. An alias names a model or another alias, and follows when that one is moved."""
 
-from collections.abc import Iterable
-
-from django.db import transaction
-
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
 from draftline.catalogue import offers
-from draftline.catalogue.models import Alias, Model
+from draftline.catalogue.models import Alias
 from draftline.core import rows
 from draftline.core.errors import DraftlineError, conflict, not_found
 from draftline.core.staff_actions import Action, Field, Kind
@@ -18,13 +14,6 @@ def model_ids() -> dict[str, int]:
     """The id of the model that each alias resolves to, by the alias's name."""
     aliases = {alias.pk: alias for alias in select_rows(Alias, "TRUE")}
     return {alias.name: model_id for alias in aliases.values() if (model_id := _path(alias, aliases)[-1].model_id)}
-
-
-def attach(models: Iterable[Model]) -> None:
-    """Set each model's `alias_names`."""
-    named = sorted(model_ids().items())
-    for model in models:
-        model.alias_names = [name for name, model_id in named if model_id == model.pk]
 
 
 def point(name: str, target: str, actor: Actor) -> Alias:
@@ -46,7 +35,6 @@ def point(name: str, target: str, actor: Actor) -> Alias:
     return alias
 
 
-@transaction.atomic
 def remove(alias: Alias, actor: Actor) -> None:
     with exclusive_transaction(offers.NAMES):
         if other := Alias.objects.filter(via=alias).first():

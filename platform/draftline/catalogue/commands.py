@@ -23,6 +23,7 @@ from draftline.fleet import lookups
 from draftline.fleet.pools.commands import Name, NewOrOldPool, OnlyPool
 from draftline.fleet.pools.pools import POOL_SETTINGS
 from draftline_billing.money import format_usd
+from draftline_billing.prices import Price
 
 app = typer.Typer()
 
@@ -41,19 +42,11 @@ def add_model(given: Given, name: str, pool: NewOrOldPool) -> Result:
     with transaction.atomic():  # so that a private one is never public
         model, is_new = offers.offer_model(name, pool, None, **given)
         CHANGE_MODEL.run(None, model, **audience)
-    caution = (
-        ""
-        if lookups.find_pool(pool).served_model
-        else f"\nIt will sell whatever its first worker serves. To prevent that: set-pool {pool} --served-model NAME"
-    )
-    return Result(
-        {"model": model.name, "pool": pool, "created": is_new},
-        (
-            f"{'Added' if is_new else 'Updated'} {model.name} on the pool {pool}: "
-            f"{format_usd(model.input_price_nanos)} in and {format_usd(model.output_price_nanos)} out "
-            f"for a million tokens.{caution}"
-        ),
-    )
+    prices = f"{format_usd(model.input_price_nanos)} in and {format_usd(model.output_price_nanos)} out"
+    text = f"{'Added' if is_new else 'Updated'} {model.name} on the pool {pool}: {prices} for a million tokens."
+    if not lookups.find_pool(pool).served_model:
+        text += f"\nIt will sell whatever its first worker serves. To prevent that: set-pool {pool} --served-model NAME"
+    return Result({"model": model.name, "pool": pool, "created": is_new}, text)
 
 
 @command(app)
@@ -64,9 +57,7 @@ def list_models() -> Result:
         {
             "model": model.name,
             "pools": ", ".join(map(str, model.pools.all())),
-            "input": format_usd(model.price.input_nanos),
-            "cached": format_usd(model.price.cached_input_nanos),
-            "output": format_usd(model.price.output_nanos),
+            **_price_columns(model.price),
             "context": f"{model.context_length:,}",
             "switched": "on" if model.enabled else "off",
             "aliases": ", ".join(model.alias_names),
@@ -119,16 +110,15 @@ def list_prices(name: str) -> Result:
     """Show a model's prices, past and scheduled."""
     changes = list(offers.find_model(name).price_changes.order_by("starts_at"))
     rows = [
-        {
-            "id": change.pk,
-            "from (UTC)": f"{change.starts_at:%Y-%m-%d %H:%M}",
-            "input": format_usd(change.price.input_nanos),
-            "cached": format_usd(change.price.cached_input_nanos),
-            "output": format_usd(change.price.output_nanos),
-        }
+        {"id": change.pk, "from (UTC)": f"{change.starts_at:%Y-%m-%d %H:%M}", **_price_columns(change.price)}
         for change in changes
     ]
     return Result({"prices": PriceChangeOut(changes, many=True).data}, table(rows))
+
+
+def _price_columns(price: Price) -> dict[str, str]:
+    nanos = {"input": price.input_nanos, "cached": price.cached_input_nanos, "output": price.output_nanos}
+    return {heading: format_usd(each) for heading, each in nanos.items()}
 
 
 @command(app)
@@ -175,8 +165,7 @@ def pin(given: Given, org: Org) -> Result:
 @command(app)
 def unpin(org: Org, pool: PoolName, key: KeyId = None) -> Result:
     """Remove a pin. An organisation's pin and its keys' pins are each their own."""
-    organisation = organisations.find(org)
-    found = pins.find(organisation, lookups.find_pool(pool), pins.find_key(organisation, key))
+    found = pins.find(organisations.find(org), lookups.find_pool(pool), key)
     removed = PinOut(found).data
     pins.remove(found, None)
     return Result({"removed": removed}, f"{_who(found)} is no longer pinned to {pool}.")

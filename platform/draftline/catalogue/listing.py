@@ -37,8 +37,7 @@ def for_caller(scope: access.AccessScope) -> list[ListedModel]:
     visible = {each.model.pk: each.model for each in listed}
     for model in visible.values():
         model.successor = visible.get(model.successor_id or 0)  # one that the caller may not see is not named
-    aliases.attach(visible.values())
-    price_history.bring_up_to_date(visible.values())
+    with_aliases_and_prices(visible.values())
     return listed
 
 
@@ -49,7 +48,10 @@ def every_model() -> QuerySet[Model]:
 
 
 def with_aliases_and_prices(listed: Iterable[Model]) -> list[Model]:
-    aliases.attach(shown := list(listed))
+    """The models, each with its `alias_names`, its current prices and its `coming_prices`."""
+    shown, named = list(listed), sorted(aliases.model_ids().items())
+    for model in shown:
+        model.alias_names = [name for name, model_id in named if model_id == model.pk]
     price_history.bring_up_to_date(shown)
     return shown
 

@@ -57,7 +57,7 @@ class Model(Priced):
     successor = models.ForeignKey("self", models.SET_NULL, null=True, blank=True, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
 
-    # Set for showing it, by `aliases.attach` and `price_history.bring_up_to_date`.
+    # Set for showing it, by `listing.with_aliases_and_prices`.
     alias_names: Sequence[str] = ()
     coming_prices: Sequence["PriceChange"] = ()
 

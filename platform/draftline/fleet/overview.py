@@ -1,6 +1,5 @@
 """Pools and workers with their present load, for staff. A list costs the same few queries at any length."""
 
-from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,38 +19,6 @@ _FIGURES = (
     "GPU {gpu_utilization:.0%}",
     "{gpu_memory_used_gib:.0f} of {gpu_memory_total_gib:.0f} GiB",
 )
-
-
-@dataclass(frozen=True, slots=True)
-class PoolOverview:
-    """A pool with its present load."""
-
-    pool: Pool
-    running: int
-    queued: int
-    workers: dict[str, int]  # by status, with every status
-    wanted_workers: int
-    ready: list[Worker]
-
-    @property
-    def models(self) -> list[str]:
-        return sorted(model.name for model in self.pool.offered_models.all())
-
-    @property
-    def workers_summary(self) -> str:
-        return ", ".join(f"{count} {status}" for status, count in self.workers.items() if count) or "none"
-
-    @property
-    def scaling_summary(self) -> str:
-        pool = self.pool
-        return f"{self.wanted_workers} ({pool.min_workers} to {pool.max_workers})" if pool.max_workers else "not scaled"
-
-    @property
-    def routing_summary(self) -> str:
-        fallback = ", fallback" if self.pool.is_fallback else ""
-        owner = f", only {self.pool.dedicated_to}" if self.pool.dedicated_to else ""
-        twin = f", twin {self.pool.twin}" if self.pool.twin else ""
-        return f"weight {self.pool.weight}{fallback}{owner}{twin}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +59,45 @@ class WorkerOverview:
         return ", ".join(phrases)
 
 
+@dataclass(frozen=True, slots=True)
+class PoolOverview:
+    """A pool with its present load."""
+
+    pool: Pool
+    running: int
+    queued: int
+    wanted_workers: int
+    workers: list[WorkerOverview]  # in order of address
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """The number of its workers that have each status."""
+        return {status: len(self.having(status)) for status in load.STATUSES}
+
+    def having(self, *statuses: str) -> list[Worker]:
+        return [each.worker for each in self.workers if each.status in statuses]
+
+    @property
+    def models(self) -> list[str]:
+        return sorted(model.name for model in self.pool.offered_models.all())
+
+    @property
+    def workers_summary(self) -> str:
+        return ", ".join(f"{count} {status}" for status, count in self.counts.items() if count) or "none"
+
+    @property
+    def scaling_summary(self) -> str:
+        pool = self.pool
+        return f"{self.wanted_workers} ({pool.min_workers} to {pool.max_workers})" if pool.max_workers else "not scaled"
+
+    @property
+    def routing_summary(self) -> str:
+        fallback = ", fallback" if self.pool.is_fallback else ""
+        owner = f", only {self.pool.dedicated_to}" if self.pool.dedicated_to else ""
+        twin = f", twin {self.pool.twin}" if self.pool.twin else ""
+        return f"weight {self.pool.weight}{fallback}{owner}{twin}"
+
+
 def pools() -> QuerySet[Pool]:
     return (
         Pool.objects.select_related("dedicated_to", "twin")
@@ -110,19 +116,12 @@ def of_pools(listed: Iterable[Pool]) -> list[PoolOverview]:
     return [_of_pool(pool, now) for pool in listed]
 
 
-def of_workers(listed: Iterable[Worker]) -> list[WorkerOverview]:
-    now = load.read()
+def of_workers(listed: Iterable[Worker], now: load.FleetLoad | None = None) -> list[WorkerOverview]:
+    now = now or load.read()
     return [WorkerOverview(worker, now.status(worker), now.running[worker.url]) for worker in listed]
 
 
 def _of_pool(pool: Pool, now: load.FleetLoad) -> PoolOverview:
-    members, carried = list(pool.workers.all()), now.pools[pool.name]
-    counts = Counter(map(now.status, members))
-    return PoolOverview(
-        pool,
-        carried.running,
-        carried.queued,
-        {status: counts[status] for status in load.STATUSES},
-        load.wanted_workers(pool, members, carried.demand),
-        [worker for worker in members if now.status(worker) == "ready"],
-    )
+    members, carried = sorted(pool.workers.all(), key=str), now.pools[pool.name]
+    wanted = load.wanted_workers(pool, members, carried.demand)
+    return PoolOverview(pool, carried.running, carried.queued, wanted, of_workers(members, now))

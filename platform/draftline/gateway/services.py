@@ -58,8 +58,8 @@ async def start_services() -> AsyncIterator[Services]:
     )
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(committer.close(), queries.close()))
-        for part in (counters, workers, router):
-            stack.push_async_callback(part.close)
+        for close in (counters.close, workers.aclose, router.close):
+            stack.push_async_callback(close)
         for seconds, chore in (
             (SWEEP_SECONDS, lambda: queries.run(settling.sweep, writes=True)),
             (SLOT_LEASE_SECONDS / 3, counters.renew),

@@ -176,7 +176,7 @@ def test_a_list_costs_the_same_queries_at_any_length(call, owner, route):
         offers.offer_model(f"m{number}", f"p{number}", None, **TERMS)
         pool = adding.register(f"http://gpu-{number}.test", f"p{number}", None).pool
         pools.change(pool, None, dedicated_to=owner.organisation)
-        pins.add(owner.organisation, pool, None, key=owner.key)
+        pins.add(owner.organisation, pool, None, key=owner.key.pk)
         with CaptureQueriesContext(connection) as queries:
             assert data(call("get", route))
         counts.add(len(queries))

@@ -35,7 +35,7 @@ def fill_every_table(number):
     campaigns.create(f"CODE{number}", None, amount_nanos=1)
     offers.offer_model(f"m{number}", f"p{number}", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     adding.register(f"http://127.0.0.1:{8001 + number}", f"p{number}", None)
-    pins.add(member.organisation, lookups.find_pool(f"p{number}"), None, key=member.key)
+    pins.add(member.organisation, lookups.find_pool(f"p{number}"), None, key=member.key.pk)
     pool = lookups.find_pool(f"p{number}")
     rollouts.roll_out(pool, versions.add_from_hub(pool, "acme/drafter", None), None, unjudged=True)
     customer = Customer.objects.create(wallet_id=wallet_id, livemode=False, name="Member", email=member.user.email)

@@ -1,6 +1,5 @@
 """Tuning a pool's drafter, and rolling it out and back."""
 
-from django import forms
 from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
@@ -8,18 +7,15 @@ from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 
 from draftline.accounts.models import User
-from draftline.fleet.drafters import rollouts, versions
+from draftline.fleet.drafters import rollouts
 from draftline.fleet.drafters.models import DrafterVersion
+from draftline.fleet.drafters.versions import ADD_FROM_HUB
 from draftline.fleet.models import Pool
 from draftline.tuning import jobs
 from draftline.tuning.jobs import START_TUNING
-from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent
+from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent, succeeded
 from draftline_web.common.routes import ACT, FORM, staff_page
-from draftline_web.console.forms import ActionForm, action_page, attempt
-
-
-class AddForm(OnceForm):
-    hub_id = forms.CharField(label="Hub id", help_text="owner/name, or owner/name@COMMIT.")
+from draftline_web.console.forms import ActionForm, OnceActionForm, action_page, attempt
 
 
 @staff_page("fleet/pools/<int:pk>/tune/", "tune", START_TUNING.permission, FORM)
@@ -44,14 +40,12 @@ def cancel_tuning(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return redirect("console:pool", tuning.pool_id)
 
 
-@staff_page("fleet/pools/<int:pk>/add-drafter/", "add_drafter", "drafters.add_drafterversion", FORM)
+@staff_page("fleet/pools/<int:pk>/add-drafter/", "add_drafter", ADD_FROM_HUB.permission, FORM)
 def add(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    pool, form, back = get_object_or_404(Pool, pk=pk), AddForm(sent(request)), reverse("console:pool", args=[pk])
-    if form.is_valid():
-        with refusals_beside(form, "hub_id"), transaction.atomic():
-            if form.claim():
-                messages.success(request, f"Added {versions.add_from_hub(pool, form.cleaned_data['hub_id'], staff)}.")
-            return redirect(back)
+    pool, form = get_object_or_404(Pool, pk=pk), OnceActionForm(ADD_FROM_HUB.only("hub_id"), request)
+    back = reverse("console:pool", args=[pk])
+    if form.save(staff, pool):
+        return succeeded(request, f"Added {form.result}.", back) if form.result else redirect(back)
     return form_page(request, form, title=f"Add a published drafter to {pool}", button="Add drafter", back=back)
 
 

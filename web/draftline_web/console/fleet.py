@@ -1,16 +1,12 @@
 """Pools and workers as they are now."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
 
 from draftline.accounts.models import User
 from draftline.fleet import overview
-from draftline.fleet.models import Pool, Worker
+from draftline.fleet.models import Worker
 from draftline.fleet.workers import controls
 from draftline.fleet.workers.adding import ADD_WORKER
 from draftline.fleet.workers.controls import CHANGE_WORKER
@@ -23,18 +19,6 @@ from draftline_web.console.forms import ActionForm, action_page, edit_page
 MARGIN_DAYS = 7
 
 
-@dataclass(frozen=True, slots=True)
-class Card:
-    now: overview.PoolOverview
-    workers: list[overview.WorkerOverview]
-    margin: margins.Earnings | None
-
-    @property
-    def tokens_per_second(self) -> float:
-        serving = (each.worker for each in self.workers if each.status in ("ready", "draining"))
-        return sum(worker.figures.get("tokens_per_second") or 0 for worker in serving)
-
-
 @staff_page("", "home", None, READ)
 def home(request: HttpRequest, staff: User) -> HttpResponse:
     return redirect(next((name for _, name, needed in navigation.FOR_STAFF if staff.has_perm(needed)), "admin:index"))
@@ -42,30 +26,24 @@ def home(request: HttpRequest, staff: User) -> HttpResponse:
 
 @staff_page("fleet/", "fleet", "fleet.view_pool", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
-    cards = cards_of(overview.pools(), staff)
+    pools, by_name = overview.of_pools(overview.pools()), margins_for(staff)
+    serving = [worker for now in pools for worker in now.having("ready", "draining")]
     context = {
-        "cards": cards,
-        "ready": sum(card.now.workers["ready"] for card in cards),
-        "workers": sum(len(card.workers) for card in cards),
-        "running": sum(card.now.running for card in cards),
-        "queued": sum(card.now.queued for card in cards),
-        "tokens_per_second": sum(card.tokens_per_second for card in cards),
+        "cards": [(now, by_name.get(now.pool.name)) for now in pools],
+        "ready": sum(now.counts["ready"] for now in pools),
+        "workers": sum(len(now.workers) for now in pools),
+        "running": sum(now.running for now in pools),
+        "queued": sum(now.queued for now in pools),
+        "tokens_per_second": sum(worker.figures.get("tokens_per_second") or 0 for worker in serving),
         "margin_days": MARGIN_DAYS,
     }
     return render(request, "draftline/console/fleet.html", context)
 
 
-def cards_of(pools: Iterable[Pool], staff: User) -> list[Card]:
-    """`pools` come from `overview.pools`."""
-    listed, workers = overview.of_pools(pools), defaultdict(list)
-    for each in overview.of_workers(worker for now in listed for worker in now.pool.workers.all()):
-        workers[each.worker.pool_id].append(each)
+def margins_for(staff: User) -> dict[str, margins.Earnings]:
+    """Each pool's margin by its name, if this person may see margins."""
     earned = margins.report(days=MARGIN_DAYS).pools if staff.has_perm("fleet.view_uptime") else []
-    by_pool = {margin.pool: margin for margin in earned}
-    return [
-        Card(now, sorted(workers[now.pool.pk], key=lambda each: each.worker.url), by_pool.get(now.pool.name))
-        for now in listed
-    ]
+    return {margin.pool: margin for margin in earned}
 
 
 @staff_page("fleet/workers/<int:pk>/drain/", "drain", "fleet.change_worker", ACT, enabled=False)

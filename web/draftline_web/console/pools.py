@@ -64,8 +64,9 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         form = ActionForm(_SCALING, request, ActionForm.stored(_SCALING, edited))
         if form.save(staff, edited):
             return succeeded(request, "The pool's settings are saved.", "console:pool", pk)
-    [card] = fleet.cards_of([pool := get_object_or_404(overview.pools(), pk=pk)], staff)
-    context = {"pool": pool, "card": card, "form": form, "margin_days": fleet.MARGIN_DAYS}
+    [now] = overview.of_pools([pool := get_object_or_404(overview.pools(), pk=pk)])
+    margin = fleet.margins_for(staff).get(pool.name)
+    context = {"pool": pool, "now": now, "margin": margin, "form": form, "margin_days": fleet.MARGIN_DAYS}
     if staff.has_perm("drafters.view_drafterversion"):
         context |= {"progress": progress.of(pool), "versions": versions.listed(pool).reverse()}
     if staff.has_perm("traffic.view_tuning"):

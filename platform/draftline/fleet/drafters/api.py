@@ -1,21 +1,23 @@
 """Staff's routes for a pool's drafter versions, and rolling them out."""
 
+from typing import Any
+
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts import organisations
 from draftline.accounts.permissions import user_of
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
-from draftline.core.rest.shapes import Shape, StrictShape, validated
+from draftline.core.rest.shapes import Shape, StrictShape, perform, validated
 from draftline.core.staff_actions import MAX_INTEGER
 from draftline.fleet.drafters import progress, rollouts, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
+from draftline.fleet.drafters.versions import ADD_FROM_HUB
 from draftline.fleet.models import Pool
 
-_ADDS_VERSIONS, _ROLLS_OUT = Staff("drafters.add_drafterversion"), Staff("drafters.add_rollout")
+_ROLLS_OUT = Staff("drafters.add_rollout")
 
 
 class JudgementOut(Shape):
@@ -70,11 +72,6 @@ class ProgressOut(Shape):
     summary = serializers.CharField()
 
 
-class NewVersion(StrictShape):
-    hub_id = serializers.CharField(help_text="owner/name, or owner/name@COMMIT.")
-    private_to = serializers.CharField(required=False, allow_null=True, help_text="The organisation it learnt from.")
-
-
 class NewRollout(StrictShape):
     version = serializers.IntegerField(min_value=0, max_value=MAX_INTEGER)
     unjudged = serializers.BooleanField(default=False, help_text="true lets an unjudged version through.")
@@ -86,12 +83,10 @@ def list_versions(request: Request, pk: int) -> QuerySet[DrafterVersion]:
     return versions.listed(get_object_or_404(Pool, pk=pk))
 
 
-@route("POST /api/v1/pools/<int:pk>/drafters", _ADDS_VERSIONS, body=NewVersion, shows=VersionOut, status=201)
-def add_version(request: Request, pk: int) -> DrafterVersion:
+@route("POST /api/v1/pools/<int:pk>/drafters", ADD_FROM_HUB, shows=VersionOut, status=201)
+def add_version(request: Request, pk: int) -> Any:
     """Staff: add an unjudged version from the Hub. A folder is added with `draftline admin add-drafter`."""
-    pool, given = get_object_or_404(Pool, pk=pk), validated(NewVersion, request.data)
-    owner = organisations.find(given["private_to"]) if given.get("private_to") else None
-    return versions.add_from_hub(pool, given["hub_id"], user_of(request), private_to=owner)
+    return perform(ADD_FROM_HUB, request, get_object_or_404(Pool, pk=pk))
 
 
 @route("GET /api/v1/pools/<int:pk>/roll-out", Staff("drafters.view_rollout"), shows=ProgressOut)

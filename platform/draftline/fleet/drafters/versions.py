@@ -9,11 +9,12 @@ from typing import Any
 from django.db import transaction
 from django.db.models import Max, QuerySet
 
-from draftline.accounts import audit_log
+from draftline.accounts import audit_log, organisations
 from draftline.accounts.audit_log import NamedActor
 from draftline.accounts.models import Organisation
 from draftline.core import rows
 from draftline.core.errors import DraftlineError, not_found
+from draftline.core.staff_actions import Action, Field, Kind
 from draftline.fleet.drafters import checkpoints
 from draftline.fleet.drafters.models import DrafterVersion, Judgement, Rollout
 from draftline.fleet.models import Pool
@@ -108,3 +109,12 @@ def _add(pool: Pool, actor: NamedActor, private_to: Organisation | None, **field
         hub_id=version.hub_id,
     )
     return version
+
+
+_FIELDS = (
+    Field("hub_id", Kind.TEXT, "Hub id", "owner/name, or owner/name@COMMIT.", required=True),
+    Field(
+        "private_to", Kind.RECORD, "Owner", "The organisation it learnt from.", clearable=True, find=organisations.find
+    ),
+)
+ADD_FROM_HUB = Action("NewVersion", "drafters.add_drafterversion", add_from_hub, _FIELDS)

@@ -32,7 +32,9 @@ class PoolOut(Shape):
     has_worker_key = serializers.SerializerMethodField(help_text="false: it has the fleet's.")
     running = serializers.IntegerField()
     queued = serializers.IntegerField()
-    workers = inline_serializer("WorkerCounts", {name: serializers.IntegerField() for name in load.STATUSES})
+    workers = inline_serializer(
+        "WorkerCounts", {name: serializers.IntegerField() for name in load.STATUSES}, source="counts"
+    )
     wanted_workers = serializers.IntegerField()
     settings = shape_of(POOL_SETTINGS)(source="pool")
 

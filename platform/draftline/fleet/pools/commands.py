@@ -31,10 +31,10 @@ TokenVariable = Annotated[
 @command(app, POOL_SETTINGS)
 def add_pool(settings: Given, name: Name, token_from_env: TokenVariable = None) -> Result:
     """Create a pool and print its join token, or update it. What is left out stays as it is."""
-    done = pools.set_up(name, None, token=_token_in(token_from_env), **settings)
-    facts = {"pool": name, "created": done.is_new, **_settings_of(done.pool)}
-    text = f"{'Created' if done.is_new else 'Updated'} the pool {name}."
-    return _with_token(facts, text, done.made_token)
+    pool, is_new, made_token = pools.set_up(name, None, token=_token_in(token_from_env), **settings)
+    facts = {"pool": name, "created": is_new, **_settings_of(pool)}
+    text = f"{'Created' if is_new else 'Updated'} the pool {name}."
+    return _with_token(facts, text, made_token)
 
 
 @command(app, POOL_SETTINGS)
@@ -52,7 +52,6 @@ def set_pool(settings: Given, name: Name) -> Result:
 def rotate_token(name: Name, token_from_env: TokenVariable = None) -> Result:
     """Give a pool a new join token. The old one stops working, and workers that have joined stay."""
     given = _token_in(token_from_env)
-
     token = join_tokens.rotate(lookups.find_pool(name), None, given)
     text = f"The pool {name} has a new join token. Workers that have joined stay."
     return _with_token({"pool": name}, text, None if given else token)

@@ -29,14 +29,15 @@ class _Pools(Collector):
         }
         counts = GaugeMetricFamily("draftline_pool_workers", "Its workers.", labels=["pool", "status"])
         for each in overview.of_pools(overview.pools()):
-            for status, count in each.workers.items():
+            for status, count in each.counts.items():
                 counts.add_metric([each.pool.name, status], count)
+            ready = each.having("ready")
             values = {
                 "wanted_workers": each.wanted_workers,
-                "slots": sum(worker.slots for worker in each.ready),
+                "slots": sum(worker.slots for worker in ready),
                 "running": each.running,
                 "queued": each.queued,
-                **_means(each.ready),
+                **_means(ready),
             }
             for name, value in values.items():
                 gauges[name].add_metric([each.pool.name], value)

@@ -1,7 +1,7 @@
 """Adding and changing pools: the rules, the traits that a pool learns from its workers, and its settings' fields."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,23 +30,17 @@ TRAITS: dict[str, Any] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
-class SetUp:
-    """The result of `set_up`."""
-
-    pool: Pool
-    is_new: bool
-    made_token: str | None  # to be shown once
-
-
 @transaction.atomic
-def set_up(name: str, actor: Actor, *, token: str | None = None, **settings: Any) -> SetUp:
-    """Add a pool or update it, and see that it has a join token: `token`, if that is given. Safe to repeat."""
+def set_up(name: str, actor: Actor, *, token: str | None = None, **settings: Any) -> tuple[Pool, bool, str | None]:
+    """Add a pool or update it, and see that it has a join token: `token`, if that is given. Safe to repeat.
+
+    Returns the pool, whether it is new, and any token that was made for it, to be shown once.
+    """
     pool, is_new = get_or_add(name, actor)
     change(pool, actor, **settings)
     if token is not None:
         join_tokens.rotate(pool, actor, token)
-    return SetUp(pool, is_new, None if pool.join_token_hash else join_tokens.rotate(pool, actor))
+    return pool, is_new, None if pool.join_token_hash else join_tokens.rotate(pool, actor)
 
 
 @transaction.atomic

@@ -33,9 +33,8 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
     elif Pool.objects.exclude(sealed_key="").exists():  # a misspelt name would send the fleet's key to a stranger
         raise not_found(f"There is no pool {pool_name}. Check its name, or make it first with add-pool.", param="pool")
     inspected = probe.call(key, inspection.inspect, url, model, context_length)
-    return register(url, pool_name, actor, max_concurrency=max_concurrency, inspected=inspected), list(
-        inspected.listing
-    )
+    worker = register(url, pool_name, actor, max_concurrency=max_concurrency, inspected=inspected)
+    return worker, list(inspected.listing)
 
 
 def add_to_pool(url: str, pool: Pool, actor: Actor, max_concurrency: int = 0) -> Worker:

@@ -110,9 +110,8 @@ def join(request: Request) -> Response:
 @route("POST /api/v1/fleet/heartbeat", Access(), exclude=True)
 def heartbeat(request: Request) -> Response:
     worker = joining.worker_of(credentials.bearer(request.headers))
-    return Response(
-        {"data": joining.status_of(joining.handle_heartbeat(worker, json_codec.decode(request.body, Heartbeat)))}
-    )
+    worker = joining.handle_heartbeat(worker, json_codec.decode(request.body, Heartbeat))
+    return Response({"data": joining.status_of(worker)})
 
 
 @route("GET /api/v1/fleet/drafters/<int:version_id>/<str:name>/<int:index>", Access(), exclude=True)

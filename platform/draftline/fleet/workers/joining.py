@@ -105,7 +105,7 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
         return worker
     elif _TESTS_AT_ONCE.acquire(blocking=False):
         try:
-            model_entry = _smoke_test(worker, heartbeat.serves.model)
+            model_entry = smoke_test.run(worker, heartbeat.serves.model)
             has_served = worker.embedded or (is_restarting and bool(drafter.failed))
             _admit(worker, heartbeat.serves, model_entry, has_served=has_served)
         except ProbeFailed as failure:
@@ -154,16 +154,6 @@ def forget_silent() -> None:
     for worker in joined.filter(last_seen_at__lt=database_now() - FORGOTTEN_AFTER):
         controls.end_drain(worker)
         worker.delete()
-
-
-def _smoke_test(worker: Worker, model: str) -> dict[str, Any]:
-    if (new_key := worker_keys.pending_for(worker)) is not None:
-        try:
-            return smoke_test.run(worker.url, model, new_key)
-        except ProbeFailed as failure:
-            if not failure.refuses_key:
-                raise
-    return smoke_test.run(worker.url, model, worker_keys.of(worker))
 
 
 def _refresh_key_and_traits(worker: Worker, serves: ServedModel) -> None:

@@ -3,6 +3,8 @@
 from typing import Any
 
 from draftline.fleet import probe
+from draftline.fleet.models import Worker
+from draftline.fleet.pools import worker_keys
 from draftline.fleet.probe import ProbeFailed
 from draftline.protocol.types import Request
 from draftline.protocol.worker.upstream import Upstream
@@ -11,8 +13,18 @@ from draftline.protocol.worker.upstream import Upstream
 COMPLETION_SECONDS = 8
 
 
-def run(address: str, model: str, key: str) -> dict[str, Any]:
+def run(worker: Worker, model: str) -> dict[str, Any]:
     """Stream a short completion from a worker. Returns its /v1/models entry, or raises `ProbeFailed`."""
+    if (new_key := worker_keys.pending_for(worker)) is not None:
+        try:
+            return _complete(worker.url, model, new_key)
+        except ProbeFailed as failure:
+            if not failure.refuses_key:
+                raise
+    return _complete(worker.url, model, worker_keys.of(worker))
+
+
+def _complete(address: str, model: str, key: str) -> dict[str, Any]:
     # A plain completion, as a base model has no chat template.
     request = {
         "model": model,

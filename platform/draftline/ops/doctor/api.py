@@ -1,5 +1,6 @@
 """Staff's route for `draftline doctor`."""
 
+from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -17,11 +18,10 @@ class FindingOut(Shape):
     remedy = serializers.CharField()
 
 
-class Findings(Shape):
-    data = FindingOut(many=True)  # type: ignore[assignment]
+_RESPONSE = inline_serializer("Findings", {"data": FindingOut(many=True)})
 
 
-@route("POST /api/v1/doctor", Staff("site.view_profile"), responses=Findings)
+@route("POST /api/v1/doctor", Staff("site.view_profile"), responses=_RESPONSE)
 def run_doctor(request: Request) -> Response:
     """Staff: run the checks of `draftline doctor`, from a gateway. It takes a few seconds."""
-    return Response(Findings({"data": checklist.run()}).data)
+    return Response({"data": FindingOut(checklist.run(), many=True).data})

@@ -54,9 +54,8 @@ def check(
     from draftline.ops.pool_check.api import CheckOut
 
     conversations = _read_conversations(prompts) if prompts else []
-    plan = {field: context.params[field] for field in CheckOptions.__struct_fields__} | {
-        "concurrency": list(map(int, levels))
-    }
+    plan = {field: context.params[field] for field in CheckOptions.__struct_fields__}
+    plan["concurrency"] = list(map(int, levels))
     pool_check = runs.create(lookups.find_pool(name), None, plan, starts_now=True)
     runs.run(pool_check, conversations, lambda step: print(step, file=sys.stderr))
     if (found := runs.report_of(pool_check)) is None:

@@ -1,8 +1,8 @@
 """Creating and running pool checks. The command runs its own at once, and the jobs run those that staff queue."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, closing
+from collections.abc import Callable, Sequence
+from contextlib import aclosing, closing
 from datetime import timedelta
 from typing import Any, Literal
 
@@ -100,7 +100,8 @@ def _report(pool: Pool, plan: CheckOptions, prompts: Sequence[Conversation], sho
     was_busy = load.read().running[worker.url]
 
     async def measure() -> tuple[list[ToolCallResults], list[Level]]:
-        async with asyncio.timeout(LONGEST_RUN.total_seconds()), _workers() as workers:
+        workers = WorkerClient(lambda upstream: asyncio.to_thread(_current_keys, upstream))
+        async with aclosing(workers), asyncio.timeout(LONGEST_RUN.total_seconds()):
             client, calls, measured = TimedClient(workers, upstream, pool), [], list[Level]()
             await client.ask(prompts[0], 4)  # an engine's first request can be far slower
             for choice in choices:
@@ -158,12 +159,3 @@ def _end_abandoned() -> None:
 def _current_keys(upstream: Upstream) -> list[str]:
     with closing(connection):  # this thread's
         return worker_keys.at(upstream.url, upstream.pool)
-
-
-@asynccontextmanager
-async def _workers() -> AsyncIterator[WorkerClient]:
-    workers = WorkerClient(lambda upstream: asyncio.to_thread(_current_keys, upstream))
-    try:
-        yield workers
-    finally:
-        await workers.close()

@@ -53,7 +53,7 @@ class WorkerClient:
             read_bufsize=READ_BUFFER_BYTES,
         )
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         await self._session.close()
 
     async def is_alive(self, url: str, path: str = "/health") -> bool | None:
