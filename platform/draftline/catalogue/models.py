@@ -35,10 +35,7 @@ class Priced(models.Model):
 
     def clean(self) -> None:
         # Holds are taken before the worker says how much of a prompt it had cached.
-        if (
-            None not in (self.cached_input_price_nanos, self.input_price_nanos)
-            and self.price.cached_input_nanos > self.input_price_nanos
-        ):
+        if self.price.cached_input_nanos > self.input_price_nanos:
             raise ValidationError({"cached_input_price_nanos": "It cannot be more than the input price."})
 
 

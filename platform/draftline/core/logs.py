@@ -1,8 +1,10 @@
-"""Logs are lines of JSON, each with the id of its request. No prompt, output, key or query string is ever in one."""
+"""Request ids, and logs as lines of JSON that carry them. No prompt, output, key or query string is ever logged."""
 
 import atexit
 import logging
 import queue
+import secrets
+import time
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -10,10 +12,17 @@ from logging.handlers import QueueHandler, QueueListener
 
 import msgspec
 
+REQUEST_PREFIX = "req_"
 MAX_WAITING_LINES = 10_000
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
+
+
+def new_request_id() -> str:
+    """An id of ours, which each request gets whatever id its client sent."""
+    # The time comes first, so that new receipts and charges share a few index pages however many old ones there are.
+    return f"{REQUEST_PREFIX}{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
 
 
 class JsonFormatter(logging.Formatter):

@@ -77,7 +77,7 @@ class Pool(models.Model):
         return not (self.dedicated_to_id or self.share_cache)
 
     def clean(self) -> None:
-        if None not in (self.min_workers, self.max_workers) and self.min_workers > self.max_workers:
+        if self.min_workers > self.max_workers:
             raise ValidationError({"min_workers": "It cannot be more than the maximum."})
         if self.twin and (self.twin == self or self.twin.drafter or self.twin.twin_id):
             raise ValidationError({"twin": "It must be another pool, with no drafter and no twin of its own."})

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
-from draftline.protocol.sampling import EFFORTS, SAMPLING_RANGES
+from draftline.protocol.types import EFFORTS, SAMPLING_RANGES
 
 # What vLLM honours, and so what a pool is taken to honour until its workers or an admin say otherwise.
 USUAL_PARAMETERS = (

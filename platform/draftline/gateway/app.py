@@ -26,8 +26,7 @@ from draftline.core.errors import (
 )
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
-from draftline.gateway.generation import count_tokens
-from draftline.gateway.generation.operation import Generation
+from draftline.gateway.generation.operation import Generation, start_count
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.services import Services, start_services
 from draftline.protocol.formats.routes import COUNT_TOKENS, GENERATING, AnyRequest, AnyWriter, Format
@@ -115,7 +114,7 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
 
 _ROUTES = [
     *(Route(wire.path, _Endpoint(wire, Generation), methods=["POST"]) for wire in GENERATING),
-    Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, count_tokens.start), methods=["POST"]),
+    Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, start_count), methods=["POST"]),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
     Route(live_updates.PATH, _live_update),
     Route("/metrics", _metrics),

@@ -1,20 +1,43 @@
 """The one request type and the one event type that every wire format is turned into and out of."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
-from draftline.core.errors import DraftlineError
-from draftline.usage.models import Receipt
-from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.prices import Tokens
 
 Json = dict[str, Any]
 Prompt = str | list[int]
 
+# Each sampling setting's least and greatest value.
+SAMPLING_RANGES: dict[str, tuple[float, float]] = {
+    "temperature": (0, 2),
+    "top_p": (0, 1),
+    "top_k": (-1, 2**31 - 1),
+    "min_p": (0, 1),
+    "frequency_penalty": (-2, 2),
+    "presence_penalty": (-2, 2),
+    "repetition_penalty": (0.01, 10),
+}
+# The values that leave the model's own probabilities as they are.
+NEUTRAL_SAMPLING: dict[str, float] = {
+    "temperature": 1,
+    "top_p": 1,
+    "top_k": -1,
+    "min_p": 0,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "repetition_penalty": 1,
+}
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")  # of reasoning, from least to most
 LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
+
+
+def is_neutral(name: str, value: float) -> bool:
+    """Whether a value asks for nothing, and so is no reason to refuse a request. Any temperature asks for something."""
+    return name != "temperature" and (value == NEUTRAL_SAMPLING.get(name) or (name == "top_k" and value == 0))
 
 
 class ToolCall(Struct, frozen=True):
@@ -150,7 +173,7 @@ class DraftCounts(Struct, frozen=True):
     accepted: int
 
 
-class Event(Struct):
+class StreamEvent(Struct):
     """What a worker sent for one choice in one chunk."""
 
     choice: int | None = 0  # None in a chunk that has only counts
@@ -179,17 +202,3 @@ class End(Struct, frozen=True):
     @property
     def is_cut(self) -> bool:
         return self.reason in ("length", "content_filter")
-
-
-class Writer(Protocol):
-    """Writes one response in the format that its request came in. It is given only the events that say something."""
-
-    response_id: str
-
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes: ...
-
-    def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes: ...
-
-    def stream_error(self, error: DraftlineError) -> bytes: ...
-
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes: ...

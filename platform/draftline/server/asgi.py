@@ -11,7 +11,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from draftline.core import json_codec, logs
 from draftline.core.errors import DraftlineError, openai_envelope
-from draftline.core.request_ids import new_request_id
+from draftline.core.logs import new_request_id
 from draftline.gateway import app as gateway
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.sink import HungUp

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from draftline.fleet.models import Pool
 from draftline.gateway.generation.stop_strings import Matcher
-from draftline.protocol.types import CallDelta, Event, Logprob
+from draftline.protocol.types import CallDelta, Logprob, StreamEvent
 from tests.support.formats import CHAT, COMPLETIONS, MESSAGES, choices_of, last_sent
 from tests.support.waiting import wait_until
 
@@ -93,9 +93,13 @@ def test_logprobs_end_with_the_text(api, worker):
 
 
 def test_a_tool_call_is_not_searched_and_does_not_overtake_text():
-    matcher, text, call = Matcher(["ab"]), Event(text="a", size=1), Event(calls=[CallDelta(0, "ab")], size=2)
+    matcher, text, call = (
+        Matcher(["ab"]),
+        StreamEvent(text="a", size=1),
+        StreamEvent(calls=[CallDelta(0, "ab")], size=2),
+    )
     assert (matcher.add(text), matcher.add(call)) == ([], [text, call])
-    assert (len(matcher.add(Event(text="b", size=1))), matcher.found) == (1, None)
+    assert (len(matcher.add(StreamEvent(text="b", size=1))), matcher.found) == (1, None)
 
 
 _words = st.text("abé", min_size=1, max_size=4)
@@ -107,7 +111,9 @@ def test_the_answer_does_not_depend_on_its_chunks(chunks, stops):
     matcher, passed = Matcher(stops), []
     for tokens in chunks:
         if not matcher.found:
-            passed += matcher.add(Event(text="".join(tokens), logprobs=[Logprob(each, -1) for each in tokens], size=1))
+            passed += matcher.add(
+                StreamEvent(text="".join(tokens), logprobs=[Logprob(each, -1) for each in tokens], size=1)
+            )
     passed += matcher.flush()
 
     tokens = [token for chunk in chunks for token in chunk]

@@ -39,8 +39,6 @@ def _check_sources(version: DrafterVersion) -> None:
 
 def check_dedication(pool: Pool, organisation: Organisation | None) -> None:
     """Refuse to give a pool to another organisation, or to share it, while it uses a private drafter."""
-    if pool.pk is None:
-        return
     # The last to be done counts even while another is rolling: it is current again if that halts.
     last_done = pool.rollouts.filter(state=Rollout.State.DONE).order_by("pk").last()
     in_use = (

@@ -1,4 +1,4 @@
-"""The operation that generates text, for every wire format."""
+"""The operation that generates text, for every wire format, and the free one that only counts its prompt."""
 
 import time
 from contextlib import aclosing, suppress
@@ -6,19 +6,20 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from draftline.core.errors import DraftlineError
+from draftline.core import json_codec
+from draftline.core.errors import ContextExceeded, DraftlineError
 from draftline.gateway.generation import parameters, stop_strings
 from draftline.gateway.generation.relay import Relay
 from draftline.gateway.generation.token_counter import Lengths, TokenCounter
 from draftline.gateway.generation.transcript import Transcript
 from draftline.gateway.metering import prefixes
-from draftline.gateway.metering.prompt_size import chat_size, plain_size
+from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, chat_bytes, chat_size, plain_size
 from draftline.gateway.operation import Call, Operation
+from draftline.gateway.pipeline import FreeOperation
 from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
-from draftline.protocol.formats.writing import CopyingWriter
-from draftline.protocol.sampling import NEUTRAL_SAMPLING
-from draftline.protocol.types import End, Event, Request, Writer
+from draftline.protocol.formats.writing import CopyingWriter, Writer
+from draftline.protocol.types import NEUTRAL_SAMPLING, End, Request, StreamEvent
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage.models import Receipt
@@ -47,7 +48,7 @@ class Generation(Operation):
         self._max_tokens: int | None = None  # what a worker is told
         self._affordable: int | None = None  # or this, if it counts late and the hold cannot cover that
         self._counter: TokenCounter | None = None
-        self._events: list[Event] = []  # the answer so far, unless it is streamed
+        self._events: list[StreamEvent] = []  # the answer so far, unless it is streamed
         self._kept_bytes = 0
         self._ends: list[End] = []
         self._was_cut = False
@@ -148,7 +149,7 @@ class Generation(Operation):
             thinking_budget=request.thinking_budget if keeps_budget else None,
         )
 
-    async def _deliver(self, worker: TrackedWorker, events: list[Event]) -> bool:
+    async def _deliver(self, worker: TrackedWorker, events: list[StreamEvent]) -> bool:
         """Stream or keep events that the hold covers. Returns whether there is room for more."""
         request = self._request
         worker.heard_at = time.monotonic()
@@ -177,7 +178,24 @@ class Generation(Operation):
             self._prefixes = call.services.prefixes.add(self._request, call.caller.cache_salt, call.offer.model_id)
 
 
-def _without_reasoning(events: list[Event]) -> list[Event]:
+def _without_reasoning(events: list[StreamEvent]) -> list[StreamEvent]:
     """The events without their reasoning, and without the logprobs that would spell it out."""
     shown = (replace(each, reasoning="", logprobs=()) if each.reasoning else each for each in events)
     return [each for each in shown if each.text or each.calls or each.logprobs]
+
+
+def start_count(call: Call, request: Request, writer: None) -> FreeOperation:
+    """Anthropic's `count_tokens`. It is free, and counts as a request against the rate limits."""
+    return partial(_count, call, parameters.in_force(request, call.offer, call.field_names))
+
+
+async def _count(call: Call, request: Request) -> bytes:
+    [prompt] = bodies.prompts(request, call.offer.traits.thinking_switch)
+    estimate = chat_bytes(request) // TYPICAL_BYTES_A_TOKEN + 1
+    try:
+        count = partial(call.services.workers.count_prompt, prompt=prompt)
+        counted = await call.services.router.ask(call.caller, call.offer, count)
+    except ContextExceeded as exceeded:  # which is what a client asks in order to learn
+        counted, estimate = exceeded.prompt_tokens, max(estimate, exceeded.context_length + 1)
+    answer = {"input_tokens": estimate, "estimated": True} if counted is None else {"input_tokens": counted}
+    return json_codec.encode(answer)

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import unsupported
-from draftline.protocol.sampling import EFFORTS, is_neutral
-from draftline.protocol.types import Request
+from draftline.protocol.types import EFFORTS, Request, is_neutral
 from draftline.protocol.worker.errors import needs_its_drafter
 
 

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from draftline.gateway.generation.stop_strings import Matcher
 from draftline.gateway.generation.token_counter import TokenCounter
 from draftline.gateway.metering.meter import Meter
-from draftline.protocol.types import End, Event
+from draftline.protocol.types import End, StreamEvent
 from draftline.protocol.worker.errors import WorkerFailed
 from draftline.protocol.worker.reader import ImpliedEnd
 from draftline.protocol.worker.upstream import Upstream
@@ -16,7 +16,7 @@ from draftline_billing.prices import Tokens
 FINISH_REASONS = ("length", "content_filter", "tool_calls", "stop")
 _CUT = End("length")
 
-Deliver = Callable[[list[Event]], Awaitable[bool]]  # says whether there is room for more
+Deliver = Callable[[list[StreamEvent]], Awaitable[bool]]  # says whether there is room for more
 
 
 class Relay:
@@ -50,7 +50,7 @@ class Relay:
         self._timed_tokens = 0
         self._pending.drafter = "" if self._pending.speculation_mode == "off" else upstream.drafter
 
-    async def run(self, batches: AsyncIterator[list[Event]], deliver: Deliver) -> list[End]:
+    async def run(self, batches: AsyncIterator[list[StreamEvent]], deliver: Deliver) -> list[End]:
         async for events in batches:
             now = time.perf_counter()
             said = []
@@ -84,7 +84,7 @@ class Relay:
         self._pending.finish_reason = min((end.reason for end in ends), key=FINISH_REASONS.index)
         return ends
 
-    def _up_to_a_stop(self, event: Event) -> list[Event]:
+    def _up_to_a_stop(self, event: StreamEvent) -> list[StreamEvent]:
         """What can be passed on now. A stop string ends its choice, and what the worker adds to that is free."""
         if event.choice is None or not (event.size or event.logprobs):
             return []
@@ -101,7 +101,7 @@ class Relay:
                 self._cut.add(event.choice)
         return passed
 
-    async def _accept(self, event: Event) -> bool:
+    async def _accept(self, event: StreamEvent) -> bool:
         """Count an event in, unless it goes past a limit. Then it is dropped whole."""
         pending, counter = self._pending, self._counter
         if event.finish_reason:
@@ -145,7 +145,7 @@ class Relay:
             pending.accepted = min(figures.accepted, max(0, pending.completion_tokens - figures.steps))
         return True
 
-    def _count(self, event: Event) -> bool:
+    def _count(self, event: StreamEvent) -> bool:
         """Give an event to the counter. Returns whether it is within the request's lengths.
 
         With several choices, a worker's count is of one choice or of all, and only its place in the stream tells which.

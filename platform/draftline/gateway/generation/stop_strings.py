@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from draftline.protocol.types import Event, Logprob, Request
+from draftline.protocol.types import Logprob, Request, StreamEvent
 
 WORKER_LIMIT = 4  # a stock vLLM refuses more
 
@@ -35,10 +35,10 @@ class Matcher:
         self._initials = {stop[0] for stop in stops}
         self._longest = max(map(len, stops))
         self._echoed = echoed_characters  # still to come, and not searched
-        self._held: list[Event] = []
+        self._held: list[StreamEvent] = []
         self._tail = ""  # the longest end of the text that begins a stop string
 
-    def add(self, event: Event) -> list[Event]:
+    def add(self, event: StreamEvent) -> list[StreamEvent]:
         """Returns the events that can now be passed on."""
         passed = self.flush() if event.reasoning else []
         self._held.append(event)
@@ -56,7 +56,7 @@ class Matcher:
         # Logprobs that come without text are of part of a character, and wait for the rest of it.
         return passed + self._release() if event.text else passed
 
-    def flush(self) -> list[Event]:
+    def flush(self) -> list[StreamEvent]:
         """Release what was kept back. The text has ended or been interrupted, so that begins no stop string."""
         held, self._held, self._tail = self._held, [], ""
         return held
@@ -67,7 +67,7 @@ class Matcher:
                 return text[start:]
         return ""
 
-    def _release(self) -> list[Event]:
+    def _release(self) -> list[StreamEvent]:
         count, wanted = len(self._held), len(self._tail)
         while self._tail and count and (wanted > 0 or not self._held[count - 1].text):
             count -= 1
@@ -76,7 +76,7 @@ class Matcher:
         return passed
 
 
-def _without_ending(events: list[Event], ending: str) -> list[Event]:
+def _without_ending(events: list[StreamEvent], ending: str) -> list[StreamEvent]:
     """Cuts `ending` off the events' text, with the logprobs of the tokens that lie wholly in it."""
     characters = sum(len(event.text) for event in events) - len(ending)
     # Tokens can spell more than the text does, such as an end-of-text mark.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, PromptSize, check_fits
-from draftline.protocol.types import Event, Request
+from draftline.protocol.types import Request, StreamEvent
 from draftline_billing.prices import Tokens
 
 # Far more than any tokenizer's longest token, and than the chunks that a parser cuts one into.
@@ -86,7 +86,7 @@ class TokenCounter:
         """Each prompt's share of its tokens, over the prompts for which no cached count has come."""
         return sum(int(shares[at] * (self._prompts[at] or self._sizes[at].likely)) for at in self._cached_unknown)
 
-    def add(self, index: int, event: Event, *, has_ended: bool) -> bool:
+    def add(self, index: int, event: StreamEvent, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
         choice, count, told = self._choices[index], event.tokens, self._lengths.told
         if count and count.prompt and (count.prompt < self._lengths.context or self._may_overflow(index, count.prompt)):
@@ -140,7 +140,7 @@ class TokenCounter:
         # A count that would have come at the end now never will. Each chunk held a token, and no more is certain.
         self._waived += max(0, choice.likely - choice.counted - choice.uncounted_chunks)
 
-    def total(self, count: Tokens, event: Event) -> None:
+    def total(self, count: Tokens, event: StreamEvent) -> None:
         """Take the worker's sum over several choices, once all have ended."""
         context = self._lengths.context
         if max(1, sum(self._prompts)) <= count.prompt <= context * len(self._prompts):
@@ -186,7 +186,7 @@ def _is_credible(count: int, lengths: Lengths, *choices: _Choice) -> bool:
     )
 
 
-def _reasoning_after(choice: _Choice, event: Event, likely: int) -> float:
+def _reasoning_after(choice: _Choice, event: StreamEvent, likely: int) -> float:
     """A choice's reasoning tokens after an event: the worker's figure, or else reasoning's share of the bytes."""
     if event.reasoning_tokens:
         return event.reasoning_tokens

@@ -6,7 +6,7 @@ from functools import partial
 
 from draftline.core import json_codec
 from draftline.gateway.database import Queries
-from draftline.protocol.types import Event, Json, Request, call_json
+from draftline.protocol.types import Json, Request, StreamEvent, call_json
 from draftline.protocol.worker import bodies
 from draftline.tuning import traffic
 from draftline.usage.pending_receipt import PendingReceipt
@@ -25,13 +25,13 @@ class Transcript:
 
     def __init__(self, request: Request, prompts: list[Json]) -> None:
         self._request, self._prompts = request, prompts
-        self._events: list[Event] = []
+        self._events: list[StreamEvent] = []
         self._bytes = 0
 
-    def add(self, events: Sequence[Event]) -> None:
+    def add(self, events: Sequence[StreamEvent]) -> None:
         for event in events:
             if event.choice == 0 and self._bytes <= traffic.MAX_BYTES:
-                self._events.append(Event(text=event.text, reasoning=event.reasoning, calls=event.calls))
+                self._events.append(StreamEvent(text=event.text, reasoning=event.reasoning, calls=event.calls))
                 self._bytes += event.size
 
     async def keep(self, queries: Queries, pending: PendingReceipt) -> None:

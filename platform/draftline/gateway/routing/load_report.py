@@ -6,7 +6,7 @@ from functools import partial
 
 from draftline.fleet import load
 from draftline.gateway.database import Queries
-from draftline.gateway.routing.pool_queue import PoolQueue
+from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
 
 
 class LoadReporter:
@@ -16,12 +16,13 @@ class LoadReporter:
         self._used: set[PoolQueue] = set()  # or requests shorter than a report's period would go unseen
         self._has_a_row = False
 
-    def move(self, before: set[PoolQueue], after: set[PoolQueue], slots: int) -> None:
-        """Move a request's demand for `slots` from one set of pools to another."""
-        for queue in before - after:
-            self._now[queue] -= slots
-        for queue in after - before:
-            self._now[queue] += slots
+    def count(self, ticket: Ticket, *queues: PoolQueue | None) -> None:
+        """Count a request's demand in these pools, and no longer in any other."""
+        before, ticket.counted_in = ticket.counted_in, set(filter(None, queues))
+        for queue in before - ticket.counted_in:
+            self._now[queue] -= ticket.demand
+        for queue in ticket.counted_in - before:
+            self._now[queue] += ticket.demand
             self._used.add(queue)
 
     async def report(self, queues: Collection[PoolQueue]) -> None:

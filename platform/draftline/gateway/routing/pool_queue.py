@@ -34,6 +34,9 @@ class Ticket:
     is_patient: bool = True
     avoided: str = ""  # the worker that has just failed it
     since: float = field(default_factory=time.time)
+    queued_in: set["PoolQueue"] = field(default_factory=set)
+    demand: int = 1  # the slots that scaling counts it as
+    counted_in: set["PoolQueue"] = field(default_factory=set)  # the pools whose demand it is
     # Its result is None if the ticket was turned away.
     answer: "asyncio.Future[Lease | None]" = field(default_factory=asyncio.Future)
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from draftline.catalogue.snapshot import FleetSnapshot, Offer
 from draftline.core import metrics
@@ -14,7 +14,6 @@ from draftline.core.errors import DraftlineError, unavailable
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
 from draftline.gateway.lookups import Caller, Lookups
-from draftline.gateway.routing import pool_choice
 from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.health import Health
@@ -33,6 +32,14 @@ Answer = TypeVar("Answer")
 
 class NoOtherWorker(Exception):
     """A retry has nowhere to go."""
+
+
+class _PoolChoice(NamedTuple):
+    """Which pools a request tries, and in what order."""
+
+    queues: Sequence[PoolQueue]  # empty if there is nothing even to wait for
+    meant_for: PoolQueue | None  # the pool that counts it as demand for scaling, wherever it runs
+    reserve: PoolQueue | None  # a fallback pool that scales, and also counts it while it waits
 
 
 class Router:
@@ -66,14 +73,15 @@ class Router:
         if sum(len(queue.workers) for queue in queues) < 2:
             conversation = None
         ticket = Ticket(caller, choices, avoided=avoided)
-        demand = 1 if choices == 1 else min(choices, max((queue.most_slots for queue in queues), default=1))
+        if choices > 1:
+            ticket.demand = min(choices, max((queue.most_slots for queue in queues), default=1))
         if conversation and conversation.may_be_cached and not avoided:
             ticket.preferred = await self._affinity.worker_of(conversation)
             ticket.is_patient = not self._open_turns[conversation.digest]  # or it is many that share one name
-        digest, loaded = conversation.digest if conversation else "", set[PoolQueue]()
+        digest = conversation.digest if conversation else ""
         self._open_turns[digest] += 1
         try:
-            lease = await self._lease(ticket, offer, queues, loaded, demand, MAX_WAIT_SECONDS - waited_seconds)
+            lease = await self._lease(ticket, offer, queues, MAX_WAIT_SECONDS - waited_seconds)
             try:
                 if conversation:
                     self._affinity.remember(conversation, lease.worker.url)
@@ -86,7 +94,7 @@ class Router:
             finally:
                 lease.queue.release(lease)
         finally:
-            self._reporter.move(loaded, set(), demand)
+            self._reporter.count(ticket)
             self._open_turns[digest] -= 1
             if not self._open_turns[digest]:
                 del self._open_turns[digest]
@@ -97,7 +105,7 @@ class Router:
         """Ask a worker something too quick to need a slot, and a second if it fails. None if no worker is up yet."""
         queues, ticket, failure = await self._queues_for(caller, offer), Ticket(caller), None
         for _ in range(2):
-            chosen = pool_choice.choose(queues, ticket, random.random()).queues
+            chosen = _choose_pools(queues, ticket, random.random()).queues
             if not chosen:
                 break
             queue, balancer = chosen[0], chosen[0].balancer
@@ -123,51 +131,37 @@ class Router:
     async def report_load(self) -> None:
         await self._reporter.report(self._queues.values() if self._is_busy() else [])
 
-    async def _lease(
-        self,
-        ticket: Ticket,
-        offer: Offer,
-        queues: Sequence[PoolQueue],
-        loaded: set[PoolQueue],
-        demand: int,
-        seconds: float,
-    ) -> Lease:
-        """Get slots, queueing for up to `seconds`. `loaded` tracks the pools that count this `demand` for slots."""
-
-        def load(*now: PoolQueue | None) -> None:
-            self._reporter.move(loaded, after := set(filter(None, now)), demand)
-            loaded.clear()
-            loaded.update(after)
-
-        draw, deadline, queued = random.random(), time.monotonic() + seconds, set[PoolQueue]()
+    async def _lease(self, ticket: Ticket, offer: Offer, queues: Sequence[PoolQueue], seconds: float) -> Lease:
+        """Get slots, queueing for up to `seconds`."""
+        draw, deadline = random.random(), time.monotonic() + seconds
         lease = None
         try:
             while lease is None:
-                chosen, meant_for, reserve = pool_choice.choose(queues, ticket, draw)
+                chosen, meant_for, reserve = _choose_pools(queues, ticket, draw)
                 if not chosen:
                     raise NoOtherWorker if ticket.avoided else _no_worker(offer)
-                load(meant_for, chosen[0])
-                for queue in () if queued else chosen:
+                self._reporter.count(ticket, meant_for, chosen[0])
+                for queue in () if ticket.queued_in else chosen:
                     lease = lease or await queue.take_now(ticket)
                 if lease is None:
-                    _requeue(ticket, queued, chosen)
-                    load(meant_for, chosen[0], reserve)
+                    _requeue(ticket, chosen)
+                    self._reporter.count(ticket, meant_for, chosen[0], reserve)
                     await asyncio.wait([ticket.answer], timeout=min(REPLAN_SECONDS, deadline - time.monotonic()))
                     if not ticket.answer.done() and time.monotonic() < deadline:
                         queues = await self._queues_for(ticket.caller, offer)
                     elif not (ticket.answer.done() and (lease := ticket.answer.result())):
                         raise _overloaded(offer, chosen[0])
                 if lease and lease.slots > 1:
-                    _requeue(ticket, queued, ())
+                    _requeue(ticket, ())
                     # If its worker goes meanwhile, the ticket starts again.
                     booked, lease, ticket.answer = lease, None, asyncio.Future()
                     lease = await booked.queue.wait_for_room(booked, deadline)
                     if lease is None and time.monotonic() > deadline:
                         raise _overloaded(offer, booked.queue)
-            load(meant_for, lease.queue)
+            self._reporter.count(ticket, meant_for, lease.queue)
             return lease
         finally:
-            _requeue(ticket, queued, ())
+            _requeue(ticket, ())
             if lease is None and not ticket.answer.cancel() and (unused := ticket.answer.result()):
                 unused.queue.release(unused)
 
@@ -214,7 +208,9 @@ class Router:
         return is_in_use or any(worker.is_ejected for queue in self._queues.values() for worker in queue.listed)
 
 
-def _requeue(ticket: Ticket, queued: set[PoolQueue], wanted: Sequence[PoolQueue]) -> None:
+def _requeue(ticket: Ticket, wanted: Sequence[PoolQueue]) -> None:
+    """Have a ticket wait in these queues, and in no other."""
+    queued = ticket.queued_in
     for queue in queued.difference(wanted):
         queue.waiting.discard(ticket)
         queued.remove(queue)
@@ -234,3 +230,31 @@ def _overloaded(offer: Offer, queue: PoolQueue) -> DraftlineError:
     if queue.balancer.in_rotation:
         return unavailable(f"Every worker for {offer.name} is busy.")
     return unavailable(f"A worker for {offer.name} is starting, which can take minutes.", retry_after_seconds=10)
+
+
+def _choose_pools(queues: Sequence[PoolQueue], ticket: Ticket, draw: float) -> _PoolChoice:
+    """Order a model's pools for one request. `draw` is a random number from 0 to 1, kept while the request waits."""
+    first = [queue for queue in queues if not queue.pool.is_fallback] or queues
+    healthy = [queue for queue in queues if queue.balancer.is_healthy and queue.can_serve(ticket)]
+    serving = [queue for queue in first if queue in healthy]
+    kept = next((queue for queue in serving if ticket.preferred in queue.balancer.in_rotation), None)
+    meant_for = kept or _drawn([queue for queue in first if queue in serving or queue.expects_a_worker], draw)
+    home = meant_for if meant_for in serving else _drawn(serving, draw)
+    # A full pool spills into one of at least its weight, so a canary never gets more than its share that way.
+    peers = [queue for queue in serving if home and queue is not home and queue.pool.weight >= home.pool.weight]
+    chosen = [*filter(None, [home]), *peers, *(queue for queue in healthy if queue not in first)]
+    if not chosen:
+        chosen = [queue for queue in queues if queue.can_serve(ticket)]
+    reserve = next((queue for queue in queues if queue not in first and queue.expects_a_worker), None)
+    if not chosen:  # a worker will come for it
+        chosen = [queue for queue in (meant_for, reserve) if queue and not queue.balancer.in_rotation]
+    return _PoolChoice(chosen, meant_for, reserve)
+
+
+def _drawn(queues: Sequence[PoolQueue], draw: float) -> PoolQueue | None:
+    weights = [queue.pool.weight or 1 for queue in queues]  # one of no weight is here only through a pin
+    left = draw * sum(weights)
+    for queue, weight in zip(queues, weights, strict=True):
+        if (left := left - weight) < 0:
+            return queue
+    return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from draftline.core.errors import DraftlineError
 from draftline.fleet.models import Pool
-from draftline.protocol.types import DraftCounts, Event, Message, Request, Toolbox
+from draftline.protocol.types import DraftCounts, Message, Request, StreamEvent, Toolbox
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.upstream import Upstream
@@ -62,7 +62,7 @@ class TimedClient:
         return answer
 
 
-def _add(answer: TimedAnswer, event: Event) -> None:
+def _add(answer: TimedAnswer, event: StreamEvent) -> None:
     for delta in event.calls:
         answer.calls.setdefault(delta.index, [delta.name, ""])[1] += delta.arguments
     answer.finish_reason = event.finish_reason or answer.finish_reason

@@ -15,11 +15,11 @@ from draftline.protocol.formats.writing import ChoicesWriter
 from draftline.protocol.types import (
     Content,
     End,
-    Event,
     Json,
     Logprob,
     Message,
     Request,
+    StreamEvent,
     Text,
     Tool,
     Toolbox,
@@ -98,7 +98,7 @@ class _ResponseFormat(Struct):
     schema: Json | None = None  # where llama.cpp and Fireworks take it
 
 
-class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
+class ChatBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
     messages: Annotated[list[_Message], Meta(min_length=1, max_length=fields.MAX_MESSAGES)]
     stream_options: fields.StreamOptions | None = None
     max_tokens: fields.Count | None = None
@@ -119,7 +119,7 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, "ChatWriter"]:
-    given = fields.decode(body, Body)
+    given = fields.decode(body, ChatBody)
     if given.top_logprobs and given.logprobs in (None, False):
         raise DraftlineError("`top_logprobs` needs `logprobs: true`.", param="top_logprobs")
     last = given.messages[-1]
@@ -182,7 +182,7 @@ def _call(call: _Call, param: str, spare_id: str) -> ToolCall | str:
     return conversation.tool_call(call.id or spare_id, function.name, function.arguments)
 
 
-def _toolbox(given: Body) -> Toolbox:
+def _toolbox(given: ChatBody) -> Toolbox:
     conversation.check_tool_count(len(given.tools or ()))
     tools = [function for index, tool in enumerate(given.tools or ()) if (function := _tool(tool, f"tools[{index}]"))]
     choice, parallel = given.tool_choice or "auto", given.parallel_tool_calls
@@ -228,11 +228,11 @@ class ChatWriter(ChoicesWriter):
         # The openai SDK's helper takes a call to be whole once the next begins, so calls must not interleave.
         self._calls: dict[int, Sequencer] = defaultdict(Sequencer)
 
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
         return b"".join([self._chunks_of(event) for event in events])
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
-        roles = b"".join(self._chunks_of(Event(index)) for index in range(len(ends)) if index not in self._begun)
+        roles = b"".join(self._chunks_of(StreamEvent(index)) for index in range(len(ends)) if index not in self._begun)
         calls = b"".join(
             chunk
             for index, calls in self._calls.items()
@@ -241,11 +241,11 @@ class ChatWriter(ChoicesWriter):
         finishes = [_choice(index, {"delta": {}}, None, end.reason) for index, end in enumerate(ends)]
         return roles + calls + self._last_chunks(finishes, receipt)
 
-    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json:
+    def _whole_choice(self, index: int, events: Sequence[StreamEvent], end: End) -> Json:
         logprobs = [logprob for event in events for logprob in event.logprobs] if self._wants_logprobs else None
         return _choice(index, {"message": _whole_message(events, is_cut=end.is_cut)}, logprobs, end.reason)
 
-    def _chunks_of(self, event: Event) -> bytes:
+    def _chunks_of(self, event: StreamEvent) -> bytes:
         index = event.choice or 0
         delta: Json = {}
         data = b""
@@ -263,7 +263,9 @@ class ChatWriter(ChoicesWriter):
         if delta or event.logprobs:
             data += self._chunk(_choice(index, {"delta": delta}, event.logprobs or None, None))
         if event.calls:
-            data += b"".join(self._call_chunks(index, self._calls[index].add(Event(calls=event.calls)), is_cut=False))
+            data += b"".join(
+                self._call_chunks(index, self._calls[index].add(StreamEvent(calls=event.calls)), is_cut=False)
+            )
         return data
 
     def _call_chunks(self, index: int, steps: Iterable[Step], *, is_cut: bool) -> Iterator[bytes]:
@@ -285,7 +287,7 @@ def _choice(index: int, said: Json, logprobs: Sequence[Logprob] | None, finish_r
     return {"index": index, **said, "logprobs": scores, "finish_reason": finish_reason}
 
 
-def _whole_message(events: Sequence[Event], *, is_cut: bool) -> Json:
+def _whole_message(events: Sequence[StreamEvent], *, is_cut: bool) -> Json:
     text, reasoning = "".join(event.text for event in events), "".join(event.reasoning for event in events)
     message: Json = {"role": "assistant", "content": text, "refusal": None}
     if reasoning:

@@ -10,7 +10,7 @@ from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.formats import fields
 from draftline.protocol.formats.writing import ChoicesWriter
-from draftline.protocol.types import End, Event, Json, Logprob, Prompt, Request
+from draftline.protocol.types import End, Json, Logprob, Prompt, Request, StreamEvent
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
@@ -20,7 +20,7 @@ _Text = Annotated[str, Meta(min_length=1)]
 _TokenIds = Annotated[list[fields.TokenId], Meta(min_length=1)]
 
 
-class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
+class CompletionsBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
     prompt: _Text | Annotated[list[Any], Meta(min_length=1)]
     stream_options: fields.StreamOptions | None = None
     max_tokens: Annotated[int, Meta(ge=0)] | None = None
@@ -34,7 +34,7 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, "CompletionWriter"]:
-    given = fields.decode(body, Body)
+    given = fields.decode(body, CompletionsBody)
     n, prompts = given.n or 1, _prompts(given.prompt)
     if given.best_of not in (None, 1, n):
         raise unsupported("best_of", "`best_of` is not supported. Leave it out.")
@@ -74,7 +74,7 @@ class CompletionWriter(ChoicesWriter):
         super().__init__(request_id, request, options)
         self._offsets: Counter[int] = Counter()
 
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
         choices = (self._choice(event.choice or 0, event.text, event.logprobs, None) for event in events)
         return b"".join(map(self._chunk, choices))
 
@@ -82,7 +82,7 @@ class CompletionWriter(ChoicesWriter):
         finishes = [self._choice(index, "", (), end.reason) for index, end in enumerate(ends)]
         return self._last_chunks(finishes, receipt)
 
-    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json:
+    def _whole_choice(self, index: int, events: Sequence[StreamEvent], end: End) -> Json:
         logprobs = [logprob for event in events for logprob in event.logprobs]
         return self._choice(index, "".join(event.text for event in events), logprobs, end.reason)
 

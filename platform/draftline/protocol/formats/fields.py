@@ -10,8 +10,7 @@ from msgspec import Meta, Struct
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
-from draftline.protocol.sampling import SAMPLING_RANGES
-from draftline.protocol.types import Json, Request
+from draftline.protocol.types import SAMPLING_RANGES, Json, Request
 from draftline.usage.labels import stored_user
 
 MAX_CHOICES = 128
@@ -90,7 +89,7 @@ _SYNONYMS = (
     ("thinking_token_budget", "thinking_budget"),
 )
 
-Shape = TypeVar("Shape", bound="Body")
+AnyBody = TypeVar("AnyBody", bound="BaseBody")
 
 
 class _Speculation(Struct, forbid_unknown_fields=True):
@@ -138,7 +137,7 @@ _Listed = msgspec.defstruct(
 )
 
 
-class Body(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
+class BaseBody(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
     """What every format takes, whether or not its own maker does."""
 
     model: str
@@ -155,7 +154,7 @@ class Body(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
     chat_template_kwargs: _TemplateVariables | None = None
 
 
-def decode(body: bytes, shape: type[Shape]) -> Shape:
+def decode(body: bytes, shape: type[AnyBody]) -> AnyBody:
     try:
         given = json_codec.decode(body, shape, is_exact=True)
     except DraftlineError:
@@ -177,10 +176,10 @@ def refused_by(shape: type) -> list[str]:
 
 @cache
 def known_names() -> frozenset[str]:
-    return frozenset(field.name for shape in Body.__subclasses__() for field in msgspec.structs.fields(shape))
+    return frozenset(field.name for shape in BaseBody.__subclasses__() for field in msgspec.structs.fields(shape))
 
 
-def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
+def request(given: BaseBody, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
     """Builds a request from the fields that all formats share, and `fields`, which the format has read itself."""
     _refuse(given, is_plain="prompts" in fields)
     speculation = given.speculation or _Speculation()
@@ -207,11 +206,11 @@ def request(given: Body, *, max_tokens: int | None, user: str | None, **fields: 
 
 
 @cache
-def _reader_of_refused(shape: type) -> Callable[[Body], tuple[Any, ...]]:
+def _reader_of_refused(shape: type) -> Callable[[BaseBody], tuple[Any, ...]]:
     return attrgetter(*refused_by(shape))
 
 
-def _refuse(given: Body, *, is_plain: bool) -> None:
+def _refuse(given: BaseBody, *, is_plain: bool) -> None:
     shape: type = type(given)
     values = _reader_of_refused(shape)(given)
     if values.count(None) == len(values):  # as in nearly every request
@@ -255,7 +254,7 @@ def check_schema(schema: Json | None, param: str) -> None:
         raise DraftlineError(f"A schema can hold at most {MAX_REFERENCES} of `$ref`. Simplify it.", param=param)
 
 
-def _thinking(given: Body) -> tuple[bool | None, str]:
+def _thinking(given: BaseBody) -> tuple[bool | None, str]:
     """Whether to think, and how hard. A switch that is set outright outranks what an effort implies."""
     variables, reasoning = given.chat_template_kwargs or _TemplateVariables(), given.reasoning or Reasoning()
     effort = given.reasoning_effort or reasoning.effort or variables.reasoning_effort
@@ -273,7 +272,7 @@ def _thinking(given: Body) -> tuple[bool | None, str]:
     return is_on, effort if effort and effort != "none" else ""
 
 
-def _thinking_budget(given: Body) -> int | None:
+def _thinking_budget(given: BaseBody) -> int | None:
     """The lowest of the budgets that the body gives."""
     budget = given.thinking_token_budget
     if budget is None and given.reasoning is None and given.thinking is None:

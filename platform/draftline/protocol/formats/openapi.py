@@ -116,30 +116,25 @@ _BLOCKS = {
 }
 _UNCACHED_INPUT = "Without those that were cached, which are in `cache_read_input_tokens`."
 
-# For each route: the prefix of its schemas' names, what it is, and its answer.
+# For each route: what it is, and its answer.
 _ROUTES = {
     "/v1/chat/completions": (
-        "Chat",
         "OpenAI's chat completions.",
         _answer("prompt_tokens", _ALL_INPUT, "completion_tokens", choices=_CHAT),
     ),
     "/v1/completions": (
-        "Completions",
         "OpenAI's plain completions.",
         _answer("prompt_tokens", _ALL_INPUT, "completion_tokens", choices=_PLAIN),
     ),
     "/v1/responses": (
-        "Responses",
         "OpenAI's Responses. Nothing is stored, so `input` is the whole conversation.",
         _answer("input_tokens", _ALL_INPUT, "output_tokens", **_RESPONSE),
     ),
     "/v1/messages": (
-        "Messages",
         "Anthropic's Messages. `max_tokens` is required.",
         _answer("input_tokens", _UNCACHED_INPUT, "output_tokens", **_BLOCKS),
     ),
     "/v1/messages/count_tokens": (
-        "Messages",
         "The `input_tokens` of a Messages request. It is free.",
         _object(
             input_tokens=_field("integer", "The prompt's length."),
@@ -153,14 +148,15 @@ def add_to(description: Json) -> None:
     """Add each format's route and its body's schemas."""
     formats: list[routes.Format[Any, Any]] = [*routes.GENERATING, routes.COUNT_TOKENS]
     for wire in formats:
-        prefix = _ROUTES[wire.path][0]
+        prefix = wire.body.__name__.removesuffix("Body")  # formats have parts of the same name, such as `_Tool`
         _, shapes = msgspec.json.schema_components([wire.body], ref_template="{name}")
-        properties = shapes["Body"]["properties"]
+        body = shapes["Body"] = shapes.pop(wire.body.__name__)
+        properties = body["properties"]
         taken = sorted(properties.keys() - set(fields.refused_by(wire.body)), key=list(_FIELDS).index)
-        shapes["Body"]["properties"] = {name: {**properties[name], "description": _FIELDS[name]} for name in taken}
+        body["properties"] = {name: {**properties[name], "description": _FIELDS[name]} for name in taken}
         for name, shape in shapes.items():
             description["components"]["schemas"][_name(prefix, name)] = _in_openapi(shape, prefix)
-        description["paths"][wire.path] = {"post": _operation(wire.path, *_ROUTES[wire.path])}
+        description["paths"][wire.path] = {"post": _operation(wire.path, prefix, *_ROUTES[wire.path])}
 
 
 def _operation(path: str, prefix: str, description: str, answer: Json) -> Json:

@@ -5,14 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from draftline.protocol.types import Event, Logprob, is_json_object
+from draftline.protocol.types import Logprob, StreamEvent, is_json_object
 
-Kind = Literal["reasoning", "text", "call"]
+PieceKind = Literal["reasoning", "text", "call"]
 
 
 @dataclass(slots=True)
 class Piece:
-    kind: Kind
+    kind: PieceKind
     index: int
     call_id: str = ""
     name: str = ""
@@ -53,7 +53,7 @@ class Sequencer:
         self._waiting: deque[Piece] = deque()
         self._early: list[Logprob] = []  # of a character that has begun, and that may be the first of a text
 
-    def add(self, event: Event) -> Iterator[Step]:
+    def add(self, event: StreamEvent) -> Iterator[Step]:
         logprobs = event.logprobs
         if self._early and event.size:
             logprobs, self._early = logprobs if event.reasoning else [*self._early, *logprobs], []
@@ -78,10 +78,10 @@ class Sequencer:
             yield Step("close", self._open)
             self._open = None
 
-    def _last(self, kind: Kind) -> Piece:
+    def _last(self, kind: PieceKind) -> Piece:
         return self.pieces[-1] if self.pieces and self.pieces[-1].kind == kind else self._begin(kind)
 
-    def _begin(self, kind: Kind, call_id: str = "", name: str = "") -> Piece:
+    def _begin(self, kind: PieceKind, call_id: str = "", name: str = "") -> Piece:
         self.pieces.append(Piece(kind, len(self.pieces), call_id, name))
         self._waiting.append(self.pieces[-1])
         return self.pieces[-1]
@@ -110,7 +110,7 @@ def _is_part_of_a_character(logprob: Logprob) -> bool:
     return max(logprob.bytes or logprob.token.encode(), default=0x80) >= 0x80
 
 
-def pieces_of(events: Iterable[Event]) -> list[Piece]:
+def pieces_of(events: Iterable[StreamEvent]) -> list[Piece]:
     sequencer = Sequencer()
     for event in events:
         deque(sequencer.add(event), maxlen=0)

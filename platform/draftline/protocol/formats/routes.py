@@ -8,7 +8,8 @@ from draftline.core.errors import DraftlineError, anthropic_envelope, openai_env
 from draftline.protocol.formats import chat, completions
 from draftline.protocol.formats.anthropic import reading as anthropic
 from draftline.protocol.formats.responses import reading as responses
-from draftline.protocol.types import BaseRequest, Json, Request, Writer
+from draftline.protocol.formats.writing import Writer
+from draftline.protocol.types import BaseRequest, Json, Request
 
 AnyRequest = TypeVar("AnyRequest", bound=BaseRequest)
 AnyWriter = TypeVar("AnyWriter")
@@ -38,11 +39,11 @@ _ANTHROPIC_NAMES = {
 }
 
 GENERATING: list[Format[Request, Writer]] = [
-    Format("/v1/chat/completions", chat.Body, chat.parse),
-    Format("/v1/completions", completions.Body, completions.parse, {"messages": "prompt"}),
-    Format("/v1/responses", responses.Body, responses.parse, _RESPONSES_NAMES),
-    Format("/v1/messages", anthropic.Body, anthropic.parse, _ANTHROPIC_NAMES, anthropic_envelope),
+    Format("/v1/chat/completions", chat.ChatBody, chat.parse),
+    Format("/v1/completions", completions.CompletionsBody, completions.parse, {"messages": "prompt"}),
+    Format("/v1/responses", responses.ResponsesBody, responses.parse, _RESPONSES_NAMES),
+    Format("/v1/messages", anthropic.MessagesBody, anthropic.parse, _ANTHROPIC_NAMES, anthropic_envelope),
 ]
 COUNT_TOKENS = Format(
-    "/v1/messages/count_tokens", anthropic.Body, anthropic.parse_for_count, _ANTHROPIC_NAMES, anthropic_envelope
+    "/v1/messages/count_tokens", anthropic.MessagesBody, anthropic.parse_for_count, _ANTHROPIC_NAMES, anthropic_envelope
 )

@@ -3,19 +3,33 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec.structs import replace
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
-from draftline.core.request_ids import REQUEST_PREFIX
+from draftline.core.logs import REQUEST_PREFIX
 from draftline.protocol.formats.fields import StreamOptions
-from draftline.protocol.types import End, Event, Json, Request, Writer
+from draftline.protocol.types import End, Json, Request, StreamEvent
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.money import to_usd
+
+
+class Writer(Protocol):
+    """Writes one response in the format that its request came in. It is given only the events that say something."""
+
+    response_id: str
+
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes: ...
+
+    def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes: ...
+
+    def stream_error(self, error: DraftlineError) -> bytes: ...
+
+    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes: ...
 
 
 def response_id(prefix: str, request_id: str) -> str:
@@ -59,8 +73,8 @@ class ChoicesWriter(ABC):
     def stream_error(self, error: DraftlineError) -> bytes:
         return b"data: %b\n\n" % json_codec.encode(openai_envelope(error))
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
-        by_choice: list[list[Event]] = [[] for _ in ends]
+    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
+        by_choice: list[list[StreamEvent]] = [[] for _ in ends]
         for event in events:
             by_choice[event.choice or 0].append(event)
         choices = [self._whole_choice(index, by_choice[index], end) for index, end in enumerate(ends)]
@@ -68,7 +82,7 @@ class ChoicesWriter(ABC):
         return json_codec.encode(body)
 
     @abstractmethod
-    def _whole_choice(self, index: int, events: Sequence[Event], end: End) -> Json: ...
+    def _whole_choice(self, index: int, events: Sequence[StreamEvent], end: End) -> Json: ...
 
     def _chunk(self, choice: Json) -> bytes:
         return b"%b[%b]}\n\n" % (self._opening, json_codec.encode(choice))
@@ -88,7 +102,7 @@ class CopyingWriter:
         self.response_id = writer.response_id
         self._writer, self._copies = writer, copies
 
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
         return self._writer.stream(self._events(events), pending)
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
@@ -97,10 +111,10 @@ class CopyingWriter:
     def stream_error(self, error: DraftlineError) -> bytes:
         return self._writer.stream_error(error)
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
+    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
         return self._writer.whole(self._events(events), self._ends(ends), receipt)
 
-    def _events(self, events: Sequence[Event]) -> list[Event]:
+    def _events(self, events: Sequence[StreamEvent]) -> list[StreamEvent]:
         copies = self._copies
         return [replace(each, choice=(each.choice or 0) * copies + copy) for each in events for copy in range(copies)]
 

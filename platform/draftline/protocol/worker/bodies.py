@@ -1,7 +1,6 @@
 """The bodies that workers are sent. Each is built field by field, as vLLM also takes fields meant for its operator."""
 
-from draftline.protocol.sampling import NEUTRAL_SAMPLING
-from draftline.protocol.types import Json, Message, Request, Toolbox, as_object, call_json, text_of
+from draftline.protocol.types import NEUTRAL_SAMPLING, Json, Message, Request, Toolbox, as_object, call_json, text_of
 
 
 def prompts(request: Request, thinking_switch: str) -> list[Json]:

@@ -13,7 +13,7 @@ from aiohttp import StreamReader
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
-from draftline.protocol.types import Event, Json, Message, Request, Text
+from draftline.protocol.types import Json, Message, Request, StreamEvent, Text
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed, broken, needs_its_drafter, refusal
 from draftline.protocol.worker.reader import ChunkReader
@@ -101,7 +101,7 @@ class WorkerClient:
         except (aiohttp.ClientError, TimeoutError) as error:
             raise broken(upstream, error) from None
 
-    async def generate(self, upstream: Upstream, request: Request, fields: Json) -> AsyncGenerator[list[Event]]:
+    async def generate(self, upstream: Upstream, request: Request, fields: Json) -> AsyncGenerator[list[StreamEvent]]:
         """Yield the events that arrive together. Closing this closes the connection, which stops the worker."""
         path = "/v1/completions" if request.prompts else "/v1/chat/completions"
         reader, has_spoken = ChunkReader(upstream, request), False

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from draftline.core.errors import DraftlineError
-from draftline.protocol.types import Alternative, CallDelta, DraftCounts, Event, Logprob, Request
+from draftline.protocol.types import Alternative, CallDelta, DraftCounts, Logprob, Request, StreamEvent
 from draftline.protocol.worker.errors import WorkerFailed, refusal
 from draftline.protocol.worker.tool_calls import CallAssembler, Fragment, Function, Index
 from draftline.protocol.worker.upstream import Upstream
@@ -147,7 +147,7 @@ class _Chunk(Struct):
 _decode = msgspec.json.Decoder(_Chunk).decode
 
 
-class ImpliedEnd(Event):
+class ImpliedEnd(StreamEvent):
     """The end of a choice that had no finish reason before `[DONE]`. Only its count can tell if a limit ended it."""
 
 
@@ -169,7 +169,7 @@ class ChunkReader:
         self._half = b""  # the first half of a character, until the next chunk brings the second
         self._whole = bytearray()  # an answer that comes as one object, from a worker that does not stream
         self._ended_in_cr = False
-        self._last = Event()
+        self._last = StreamEvent()
         self._with_messages: set[int] = set()  # the choices that have said something in a `message`
         # The choices whose deltas have had each. A `message` only repeats that.
         self._streamed_text: set[int] = set()
@@ -177,9 +177,9 @@ class ChunkReader:
         self._streamed_calls: set[int] = set()
         self._calls: dict[int, CallAssembler] = defaultdict(self._new_calls)
 
-    def read(self, data: bytes) -> list[Event]:
+    def read(self, data: bytes) -> list[StreamEvent]:
         """The events that these bytes complete. `data` is empty at the stream's end."""
-        events: list[Event] = []
+        events: list[StreamEvent] = []
         try:
             for line in self._lines(data or b"\n\n"):
                 if self.is_done:
@@ -210,7 +210,7 @@ class ChunkReader:
             raise WorkerFailed(self._upstream, "sent an endless line")
         return lines
 
-    def _read_data(self, data: bytes, events: list[Event]) -> None:
+    def _read_data(self, data: bytes, events: list[StreamEvent]) -> None:
         if _BRACE not in data:  # such as a ping
             self.is_done = data == b"[DONE]"
             if self.is_done and len(self._ended) < self._choices:
@@ -244,19 +244,19 @@ class ChunkReader:
         chunk: _Chunk = _decode(msgspec.json.encode(fields))
         return chunk
 
-    def _read_chunk(self, chunk: _Chunk, events: list[Event]) -> None:
+    def _read_chunk(self, chunk: _Chunk, events: list[StreamEvent]) -> None:
         choices = chunk.choices or ()
         for choice in choices:
             event = self._event(choice)
             if self._calls and event.text and self._request.stop and event.choice in self._calls:
                 waiting = self._calls[event.choice].flush()  # or a stop string would end the choice without it
                 if waiting:
-                    events.append(Event(event.choice, calls=waiting, size=_size_of(waiting)))
+                    events.append(StreamEvent(event.choice, calls=waiting, size=_size_of(waiting)))
             events.append(event)
         if chunk.timings and not choices:  # llama.cpp's count of the choice that has just ended. It sends no sum.
-            events.append(Event(self._last_ended))
+            events.append(StreamEvent(self._last_ended))
         elif len(choices) != 1:  # counts that come with several choices belong to none of them
-            events.append(Event(None))
+            events.append(StreamEvent(None))
         last = self._last = events[-1]
         if usage := chunk.usage:
             prompt, cached = _count(usage.prompt_tokens), 0
@@ -270,11 +270,11 @@ class ChunkReader:
         if figures := chunk.metrics and chunk.metrics.speculative_decoding:
             last.speculation = DraftCounts(*map(_count, msgspec.structs.astuple(figures)))
 
-    def _event(self, choice: _Choice) -> Event:
+    def _event(self, choice: _Choice) -> StreamEvent:
         index = int(choice.index) if choice.index else 0
         if not 0 <= index < self._choices:
             raise WorkerFailed(self._upstream, "sent a choice that was not asked for")
-        event = Event(index, choice.text or "")
+        event = StreamEvent(index, choice.text or "")
         if delta := choice.delta:
             self._read_delta(index, delta, event)
             if delta.tool_calls:
@@ -301,7 +301,7 @@ class ChunkReader:
             event.size += _size_of(event.calls)
         return event
 
-    def _read_delta(self, index: int, delta: _Delta, event: Event) -> None:
+    def _read_delta(self, index: int, delta: _Delta, event: StreamEvent) -> None:
         if delta.function_call:
             delta.tool_calls = delta.tool_calls or [Fragment(function=delta.function_call)]
         said, reasoning = delta.content or delta.refusal, delta.reasoning or delta.reasoning_content
@@ -316,11 +316,11 @@ class ChunkReader:
             event.calls = [part for fragment in delta.tool_calls for part in calls.add(fragment)]
             event.overflows = calls.is_unbounded
 
-    def _read_message(self, index: int, message: _Delta, event: Event) -> None:
+    def _read_message(self, index: int, message: _Delta, event: StreamEvent) -> None:
         """Adds what the deltas have left out."""
         if index in self._streamed_calls:
             message.tool_calls, message.function_call = self._calls[index].missing_of(message.tool_calls or []), None
-        self._read_delta(index, message, said := Event())
+        self._read_delta(index, message, said := StreamEvent())
         if index not in self._streamed_text:
             event.text, event.accepted_text = said.text, said.accepted_text
         if index not in self._streamed_reasoning:
@@ -329,9 +329,9 @@ class ChunkReader:
         if said.text or said.reasoning:
             self._with_messages.add(index)
 
-    def _implied_ends(self) -> list[Event]:
+    def _implied_ends(self) -> list[StreamEvent]:
         """`[DONE]` says that the answer is whole. A choice that has said nothing is still missing."""
-        ends: list[Event] = []
+        ends: list[StreamEvent] = []
         spoken = self._streamed_text | self._streamed_reasoning | self._with_messages
         for index in sorted(spoken.union(self._calls).difference(self._ended)):
             self._ended[index] = "stop", None
@@ -339,12 +339,12 @@ class ChunkReader:
             end.size = _size_of(end.calls)
             ends.append(end)
         last = self._last  # its counts come again, as a sum is known for one by following the ends
-        counts = Event(
+        counts = StreamEvent(
             None, tokens=last.tokens, states_cached=last.states_cached, reasoning_tokens=last.reasoning_tokens
         )
         return [*ends, counts]
 
-    def _finish(self, index: int, event: Event) -> None:
+    def _finish(self, index: int, event: StreamEvent) -> None:
         self._last_ended = index
         event.finish_reason, event.stop_sequence = self._ended[index]
         if calls := self._calls.get(index):

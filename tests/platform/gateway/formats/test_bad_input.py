@@ -13,7 +13,12 @@ from draftline.usage.models import Receipt
 from tests.support.formats import CHAT, COMPLETIONS, MESSAGES, RESPONSES, WIRES, in_each
 
 COUNT_TOKENS = replace(MESSAGES, name="count_tokens", path="/v1/messages/count_tokens")
-BODIES = {"chat": chat.Body, "completions": completions.Body, "responses": responses.Body, "messages": anthropic.Body}
+BODIES = {
+    "chat": chat.ChatBody,
+    "completions": completions.CompletionsBody,
+    "responses": responses.ResponsesBody,
+    "messages": anthropic.MessagesBody,
+}
 IMAGES = {
     "chat": {"type": "image_url", "image_url": {"url": "data:,"}},
     "responses": {"type": "input_image", "image_url": "data:,"},

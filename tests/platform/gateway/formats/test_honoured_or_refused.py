@@ -15,7 +15,12 @@ from tests.support.calls import HELLO
 from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, RESPONSES, in_each, last_sent, turns
 from tests.support.scripted_answers import THOUGHT
 
-BODIES = {"chat": chat.Body, "completions": completions.Body, "responses": responses.Body, "messages": anthropic.Body}
+BODIES = {
+    "chat": chat.ChatBody,
+    "completions": completions.CompletionsBody,
+    "responses": responses.ResponsesBody,
+    "messages": anthropic.MessagesBody,
+}
 HINTS = {"stream_options", "user", "safety_identifier", "metadata", "include"}
 POSTCODE = {"type": "object", "properties": {"postcode": {"type": "string"}}}
 

@@ -43,7 +43,7 @@ class _Metadata(Struct):
     user_id: str | None = None
 
 
-class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
+class MessagesBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
     messages: Annotated[list[blocks.Turn], Meta(min_length=1, max_length=fields.MAX_MESSAGES)]
     max_tokens: fields.Count | None = None
     system: blocks.Blocks | None = None
@@ -56,7 +56,7 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, MessageWriter]:
-    given = fields.decode(body, Body)
+    given = fields.decode(body, MessagesBody)
     request = _request(given)
     if request.max_tokens is None:
         raise DraftlineError("`max_tokens` is required. It is only a ceiling, so it can be large.", param="max_tokens")
@@ -65,10 +65,10 @@ def parse(body: bytes, request_id: str) -> tuple[Request, MessageWriter]:
 
 
 def parse_for_count(body: bytes, request_id: str) -> tuple[Request, None]:
-    return _request(fields.decode(body, Body)), None
+    return _request(fields.decode(body, MessagesBody)), None
 
 
-def _request(given: Body) -> Request:
+def _request(given: MessagesBody) -> Request:
     if given.temperature is not None and given.temperature > 1:
         raise DraftlineError("In this format `temperature` runs from 0 to 1.", param="temperature")
     config = given.output_config or _OutputConfig()
@@ -96,7 +96,7 @@ def _request(given: Body) -> Request:
     return replace(request, thinking=bool(request.thinking), effort=effort)
 
 
-def _toolbox(given: Body) -> Toolbox:
+def _toolbox(given: MessagesBody) -> Toolbox:
     conversation.check_tool_count(len(given.tools or ()))
     tools, hosted = [], set()
     for index, tool in enumerate(given.tools or ()):

@@ -10,7 +10,7 @@ from draftline.protocol.formats import writing
 from draftline.protocol.formats.conversation import encode_reasoning
 from draftline.protocol.formats.pieces import Piece, Sequencer, Step, pieces_of
 from draftline.protocol.formats.writing import named_event
-from draftline.protocol.types import End, Event, Json, as_object
+from draftline.protocol.types import End, Json, StreamEvent, as_object
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
@@ -29,7 +29,7 @@ class MessageWriter:
         self._sequencer = Sequencer()
         self._has_begun = False
 
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
         steps = (step for event in events for step in self._sequencer.add(event))
         return self._begin(pending, is_final=pending.is_input_final) + self._written(steps)
 
@@ -44,7 +44,7 @@ class MessageWriter:
     def stream_error(self, error: DraftlineError) -> bytes:
         return named_event("error", **anthropic_envelope(error))
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
+    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
         content = [self._block(piece, piece.text) for piece in pieces_of(events)]
         return json_codec.encode({**self._head, "content": content, **_stop(ends[0]), "usage": _usage(receipt)})
 

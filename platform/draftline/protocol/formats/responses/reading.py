@@ -27,7 +27,7 @@ class _Text(Struct):
     format: _Format | None = None
 
 
-class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
+class ResponsesBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
     input: str | Annotated[list[Json], Meta(max_length=fields.MAX_MESSAGES)] | None = None
     instructions: str | None = None
     max_output_tokens: fields.Count | None = None
@@ -43,7 +43,7 @@ class Body(fields.Body, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
-    given = fields.decode(body, Body)
+    given = fields.decode(body, ResponsesBody)
     items = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input or []
     tools = Tools(offered := _tools_of(given, items))
     messages = messages_of(items, tools, has_tools=bool(offered))
@@ -79,7 +79,7 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     return request, ResponseWriter(request_id, repeated, tools, carries_reasoning=carries_reasoning)
 
 
-def _tools_of(given: Body, items: list[Json]) -> list[tuple[Json, str]]:
+def _tools_of(given: ResponsesBody, items: list[Json]) -> list[tuple[Json, str]]:
     """Each tool with its place in the request. Items can add tools part of the way through a conversation."""
     groups = {"tools": given.tools or []}
     for index, item in enumerate(items):

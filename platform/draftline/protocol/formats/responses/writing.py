@@ -15,7 +15,7 @@ from draftline.protocol.formats.conversation import encode_reasoning
 from draftline.protocol.formats.pieces import Piece, Sequencer, Step, pieces_of
 from draftline.protocol.formats.responses.tools import Tools, custom_input
 from draftline.protocol.formats.writing import named_event
-from draftline.protocol.types import Alternative, End, Event, Json, Logprob
+from draftline.protocol.types import Alternative, End, Json, Logprob, StreamEvent
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
@@ -35,7 +35,7 @@ class ResponseWriter:
         self._has_begun = False
         self._encoded_logprobs: dict[int, list[msgspec.Raw]] = defaultdict(list)
 
-    def stream(self, events: Sequence[Event], pending: PendingReceipt) -> bytes:
+    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
         steps = (step for event in events for step in self._sequencer.add(event))
         return self._begin(pending.sampling) + self._written(steps, "completed")
 
@@ -57,7 +57,7 @@ class ResponseWriter:
             + self._event("response.failed", response={**self._response("failed"), "error": cause})
         )
 
-    def whole(self, events: Sequence[Event], ends: Sequence[End], receipt: Receipt) -> bytes:
+    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
         self._sampling = receipt.sampling
         return json_codec.encode(self._ended(pieces_of(events), ends[0], receipt))
 
