@@ -11,7 +11,7 @@ from draftline_inference.checkpoints import hub
 from draftline_inference.checkpoints.card import VOCABULARY_FILE, read_card
 from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import Model, load_drafter, load_model
+from draftline_inference.engine.model import LoadedModel, load_drafter, load_model
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.engine.sampling import Sampler
 from draftline_inference.networks import drafting
@@ -73,7 +73,7 @@ def test_proposals_equal_the_authors_on_random_checkpoints(tiny_target, tmp_path
 
 def test_without_its_selector_a_drafter_proposes_other_tokens(tiny_target, random_drafter, monkeypatch, kernels):
     model = load_model(str(tiny_target), str(random_drafter), "cpu")
-    bare = Model(model.target, model.tokenizer, load_drafter(random_drafter, model.target, selects=False))
+    bare = LoadedModel(model.target, model.tokenizer, load_drafter(random_drafter, model.target, selects=False))
     with monkeypatch.context() as patch:
         selected = our_proposals(model, [1, 2], 12, patch)
     assert our_proposals(bare, [1, 2], 12, monkeypatch) != selected
@@ -82,7 +82,7 @@ def test_without_its_selector_a_drafter_proposes_other_tokens(tiny_target, rando
 def test_proposals_equal_the_authors_on_the_shipped_checkpoint(real_model, tmp_path, monkeypatch):
     # The authors' code drafts from the whole vocabulary, so ours must too.
     folder = shutil.copytree(SHIPPED_DRAFTER, tmp_path / "drafter", ignore=shutil.ignore_patterns(VOCABULARY_FILE))
-    model = Model(real_model.target, real_model.tokenizer, load_drafter(folder, real_model.target))
+    model = LoadedModel(real_model.target, real_model.tokenizer, load_drafter(folder, real_model.target))
     prompt = model.tokenizer.encode_chat([{"role": "user", "content": CODE}])
     theirs = their_proposals(hub.find_target(DEFAULT_MODEL), SHIPPED_DRAFTER, prompt, 48)
     assert len(theirs) >= 5

@@ -10,12 +10,12 @@ import pytest
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting import downloads, drafter_swap
 from draftline_inference.hosting.drafter_swap import DrafterSwap, PreparedDrafter
-from draftline_inference.hosting.messages import Assignment, CheckpointFile, DrafterVersion
+from draftline_inference.hosting.messages import AssignedVersion, Assignment, CheckpointFile
 from draftline_inference.vllm import plan
 from draftline_inference.vllm import preset as presets
 from tests.support import drafters
 
-VERSION = DrafterVersion(7, "main:v1", files=(CheckpointFile("weights", 4, hashlib.sha256(b"abcd").hexdigest(), 2),))
+VERSION = AssignedVersion(7, "main:v1", files=(CheckpointFile("weights", 4, hashlib.sha256(b"abcd").hexdigest(), 2),))
 
 
 def fetch(folder, *chunks):

@@ -17,7 +17,7 @@ VOCABULARY_FILE = "draft_vocabulary.json"
 Content = TypeVar("Content")
 
 
-class Card(msgspec.Struct, frozen=True):
+class DrafterCard(msgspec.Struct, frozen=True):
     """A drafter's record of its target and its training."""
 
     target: str
@@ -43,8 +43,8 @@ def fingerprint(target_folder: Path) -> str:
     return hashlib.sha256(sample.bfloat16().view(torch.int16).numpy().tobytes()).hexdigest()[:16]
 
 
-def read_card(folder: Path) -> Card | None:
-    return _read(folder / CARD_FILE, Card)
+def read_card(folder: Path) -> DrafterCard | None:
+    return _read(folder / CARD_FILE, DrafterCard)
 
 
 def read_vocabulary(folder: Path) -> list[int] | None:

@@ -12,7 +12,7 @@ from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.grammar import GrammarError
 from draftline_inference.engine.logits_processors import LogitsProcessors, ThinkingBudget, needs_processing
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import Failure, Logits, Request, StepOutput, Update
 from draftline_inference.engine.sampling import Draft, Sampler, token_logprobs
 from draftline_inference.engine.scheduler import Scheduler
@@ -56,7 +56,7 @@ class Engine:
 
     def __init__(
         self,
-        model: Model,
+        model: LoadedModel,
         max_running: int = 8,
         cache_tokens: int | None = None,
         seed: int | None = None,

@@ -34,7 +34,7 @@ _WORKING_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
-class Model:
+class LoadedModel:
     target: Target
     tokenizer: Tokenizer
     drafter: Drafter | None
@@ -58,7 +58,7 @@ def load_model(
     device_name: str = "auto",
     precision: Precision = "auto",
     cache_tokens: int | None = None,
-) -> Model:
+) -> LoadedModel:
     """Load a target and its drafter. With none named, the shipped one serves its own target, and others go without."""
     device = pick_device(device_name)
     folder = hub.find_target(source)
@@ -69,7 +69,7 @@ def load_model(
     drafter = load_drafter(drafter_folder, target) if drafter_folder else None
     return_freed_memory()  # packing the weights leaves their unpacked copies behind
     name = SHIPPED_DRAFTER.name if drafter_folder == SHIPPED_DRAFTER else drafter_source
-    return Model(target, tokenizer, drafter, name if drafter else None, cache_tokens)
+    return LoadedModel(target, tokenizer, drafter, name if drafter else None, cache_tokens)
 
 
 def load_drafter(folder: Path, target: Target, *, selects: bool = True) -> Drafter:

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from draftline_inference.checkpoints.config import MASK_EMBEDDING_FILE
 from draftline_inference.core.errors import InferenceError, first_line
-from draftline_inference.hosting.messages import CheckpointFile, DrafterVersion
+from draftline_inference.hosting.messages import AssignedVersion, CheckpointFile
 
 TRIES = 3
 
@@ -18,7 +18,7 @@ GetChunk = Callable[[int, str, int], Awaitable[bytes]]  # by version's id, file'
 Result = TypeVar("Result")
 
 
-async def fetch(version: DrafterVersion, folder: Path, get_chunk: GetChunk) -> None:
+async def fetch(version: AssignedVersion, folder: Path, get_chunk: GetChunk) -> None:
     if version.hub_id:
         await in_background(lambda: from_hub(version.hub_id, folder))
     for file in version.files:
@@ -31,7 +31,7 @@ async def fetch(version: DrafterVersion, folder: Path, get_chunk: GetChunk) -> N
                 )
 
 
-async def _download(version: DrafterVersion, file: CheckpointFile, path: Path, get_chunk: GetChunk) -> str:
+async def _download(version: AssignedVersion, file: CheckpointFile, path: Path, get_chunk: GetChunk) -> str:
     """Download one file. Returns what is wrong with it, or an empty string."""
     digest, size = hashlib.sha256(), 0
     with await asyncio.to_thread(path.open, "wb") as stored:

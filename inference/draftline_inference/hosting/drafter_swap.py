@@ -10,8 +10,8 @@ from typing import NamedTuple
 from draftline_inference.core.errors import InferenceError, first_line
 from draftline_inference.hosting import downloads
 from draftline_inference.hosting.launch import Launch
-from draftline_inference.hosting.membership import say
-from draftline_inference.hosting.messages import Assignment, DrafterFailure, DrafterReport, DrafterVersion
+from draftline_inference.hosting.link import say
+from draftline_inference.hosting.messages import AssignedVersion, Assignment, DrafterFailure, DrafterReport
 
 FAILED_TESTS = 3
 # Its input is a pipe from us, which closes even if we are killed outright. A drafter can be large, and private.
@@ -22,7 +22,7 @@ class PreparedDrafter(NamedTuple):
     """A downloaded version and the launch that runs it. With no version, it is the worker's own drafter."""
 
     rollout: int = 0
-    version: DrafterVersion | None = None
+    version: AssignedVersion | None = None
     folder: Path | None = None
     launch: Launch | None = None
 
@@ -86,7 +86,7 @@ class DrafterSwap:
         else:
             self.prepared = drafter
 
-    def new_folder(self, version: DrafterVersion) -> Path:
+    def new_folder(self, version: AssignedVersion) -> Path:
         """Make a folder for a version's files, and delete the folders that are no longer in use."""
         if self._root is None:
             self._root = Path(tempfile.mkdtemp(prefix="draftline-drafters-"))
@@ -133,7 +133,7 @@ class DrafterSwap:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def _id_of(version: DrafterVersion | None) -> int | None:
+def _id_of(version: AssignedVersion | None) -> int | None:
     return version.id if version else None
 
 

@@ -12,7 +12,7 @@ class CheckpointFile(Struct, frozen=True):
     chunks: int
 
 
-class DrafterVersion(Struct, frozen=True):
+class AssignedVersion(Struct, frozen=True):
     id: int
     name: str
     hub_id: str = ""
@@ -23,7 +23,7 @@ class Assignment(Struct, frozen=True):
     """The drafter that the control plane wants this worker to run."""
 
     rollout: int
-    version: DrafterVersion | None  # None is the worker's own drafter
+    version: AssignedVersion | None  # None is the worker's own drafter
 
 
 class DrafterFailure(Struct, frozen=True):

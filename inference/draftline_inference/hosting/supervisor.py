@@ -19,7 +19,7 @@ from draftline_inference.hosting import address, gpus
 from draftline_inference.hosting.drafter_swap import DrafterSwap
 from draftline_inference.hosting.engine_client import EngineClient
 from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
-from draftline_inference.hosting.membership import RETRY_SECONDS, HttpMembership, Membership, say
+from draftline_inference.hosting.link import RETRY_SECONDS, HttpLink, PoolLink, say
 from draftline_inference.hosting.messages import Assignment, DrafterReport
 from draftline_inference.hosting.metrics import MetricsReader, load_in
 from draftline_inference.hosting.process import EngineProcess
@@ -42,8 +42,8 @@ def run(launch: Launch, options: SupervisorOptions) -> int:
     """Supervise from the main thread until a signal. Returns the exit status: 0, or 1 after printing the cause."""
 
     async def supervise() -> None:
-        membership = HttpMembership(launch, options.join_url, options.advertise) if options.join_url else None
-        supervisor = Supervisor(launch, options, membership)
+        link = HttpLink(launch, options.join_url, options.advertise) if options.join_url else None
+        supervisor = Supervisor(launch, options, link)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.stop)
         await supervisor.run()
@@ -65,8 +65,8 @@ class EngineFailed(InferenceError):
 
 
 class Supervisor:
-    def __init__(self, launch: Launch, options: SupervisorOptions, membership: Membership | None) -> None:
-        self._launch, self._options, self._membership = launch, options, membership
+    def __init__(self, launch: Launch, options: SupervisorOptions, link: PoolLink | None) -> None:
+        self._launch, self._options, self._link = launch, options, link
         self._client = EngineClient(launch, self._keys)
         self._stop, self._stop_now = asyncio.Event(), asyncio.Event()
         self._engine: EngineProcess | None = None
@@ -81,23 +81,23 @@ class Supervisor:
     async def run(self) -> None:
         """Run until `stop`. Raises InferenceError if the worker cannot go on."""
         claim_port(self._launch.host, self._launch.port).close()  # or another server's health would pass for ours
-        if self._membership:
-            await _first_of(self._membership.join(), self._stop.wait())
+        if self._link:
+            await _first_of(self._link.join(), self._stop.wait())
         if self._stop.is_set():
             return
         try:
             if not self._keys():
                 raise InferenceError(NO_KEY.format(host=self._launch.host or "every address"))
-            if self._membership and self._launch.with_drafter:
-                await self._get_current_drafter(self._membership)
+            if self._link and self._launch.with_drafter:
+                await self._get_current_drafter(self._link)
             while not self._stop.is_set():
                 await self._run_engine()
         finally:
             self._stop.set()
             if self._preparing:
                 self._preparing[1].cancel()
-            if self._membership:  # if this is not heard, the record goes silent and is swept
-                await _first_of(self._beat(self._membership, "left", {}), asyncio.sleep(_FAREWELL_SECONDS))
+            if self._link:  # if this is not heard, the record goes silent and is swept
+                await _first_of(self._beat(self._link, "left", {}), asyncio.sleep(_FAREWELL_SECONDS))
             self._swap.close()
 
     def stop(self) -> None:
@@ -106,25 +106,25 @@ class Supervisor:
 
     def _keys(self) -> list[str]:
         """The keys that the engine accepts: the pool's, or else the worker's own. An empty one lets anyone in."""
-        of_pool = self._membership.keys if self._membership and self._launch.rereads_keys else ()
+        of_pool = self._link.keys if self._link and self._launch.rereads_keys else ()
         keys = [key or own_key() for key in of_pool or [""]]
         return [key for key in keys if key or not self._options.needs_key]
 
-    async def _get_current_drafter(self, membership: Membership) -> None:
-        self._follow_assignment(membership)
+    async def _get_current_drafter(self, link: PoolLink) -> None:
+        self._follow_assignment(link)
         if self._swap.wanted:
             fetched = _until(lambda: not self._swap.wanted)
-            await _first_of(fetched, self._send_heartbeats(membership), self._stop.wait())
+            await _first_of(fetched, self._send_heartbeats(link), self._stop.wait())
 
-    def _follow_assignment(self, membership: Membership) -> None:
+    def _follow_assignment(self, link: PoolLink) -> None:
         """Prepare the assigned drafter in the background, in place of any other that is being prepared."""
-        self._swap.follow(membership.status.drafter)
+        self._swap.follow(link.status.drafter)
         wanted = self._swap.wanted
         if self._preparing and (self._preparing[0] != wanted or self._preparing[1].done()):
             self._preparing[1].cancel()
             self._preparing = None
         if wanted and not self._preparing:
-            self._preparing = wanted, asyncio.create_task(self._swap.prepare(wanted, self._launch, membership.chunk))
+            self._preparing = wanted, asyncio.create_task(self._swap.prepare(wanted, self._launch, link.chunk))
 
     async def _run_engine(self) -> None:
         """Run the engine once: until `stop`, until it fails, or until it is to restart with another drafter."""
@@ -199,12 +199,12 @@ class Supervisor:
 
     def _show_readiness(self) -> None:
         """While the control plane is down its last answer holds, since the worker serves on."""
-        is_admitted = self._membership is not None and self._membership.status.state == "ready"
+        is_admitted = self._link is not None and self._link.status.state == "ready"
         self._ready_file.set(is_admitted and self._is_healthy and not self._stop.is_set())
 
     async def _serve(self) -> None:
         try:
-            await _first_of(self._stop.wait(), *([self._send_heartbeats(self._membership)] if self._membership else []))
+            await _first_of(self._stop.wait(), *([self._send_heartbeats(self._link)] if self._link else []))
         except EngineFailed:  # it has had no traffic
             raise
         except InferenceError:  # it is out of the pool for good, but may still have requests
@@ -213,13 +213,13 @@ class Supervisor:
         if self._stop.is_set():
             await self._drain()
 
-    async def _send_heartbeats(self, membership: Membership) -> None:
+    async def _send_heartbeats(self, link: PoolLink) -> None:
         """Returns when it is this worker's turn in a roll-out and no request is left. No request is cut short."""
         quiet_at = math.inf
         while True:
             started, is_serving, report = time.monotonic(), self._is_serving, self._swap.report
-            heard = await self._beat(membership, "serving" if is_serving else "loading", await self._figures())
-            status = membership.status
+            heard = await self._beat(link, "serving" if is_serving else "loading", await self._figures())
+            status = link.status
             self._show_readiness()
             period = status.heartbeat_seconds if heard else RETRY_SECONDS
             if heard and status.state == "restarting" and report.prepared is not None and self._swap.prepared:
@@ -239,12 +239,12 @@ class Supervisor:
         news = _until(lambda: (is_serving, report) != (self._is_serving, self._swap.report))
         await _first_of(asyncio.sleep(until - time.monotonic()), news)
 
-    async def _beat(self, membership: Membership, state: str, figures: dict[str, float]) -> bool:
+    async def _beat(self, link: PoolLink, state: str, figures: dict[str, float]) -> bool:
         takes_drafters = self._launch.with_drafter is not None
-        heard = await membership.beat(state, figures, self._swap.report if takes_drafters else None)
+        heard = await link.beat(state, figures, self._swap.report if takes_drafters else None)
         self._pass_on_keys()
         if heard and takes_drafters and not self._stop.is_set():
-            self._follow_assignment(membership)
+            self._follow_assignment(link)
         return heard
 
     async def _drain(self) -> None:
@@ -253,18 +253,18 @@ class Supervisor:
         say(f"Finishing the running requests, for up to {seconds} s. A second signal stops at once.")
         try:
             async with asyncio.timeout(seconds):
-                await (self._leave_pool(self._membership) if self._membership else self._until_idle())
+                await (self._leave_pool(self._link) if self._link else self._until_idle())
         except TimeoutError:
             say(f"Stopping after {seconds} s of draining. Any request that still runs will fail.")
 
-    async def _leave_pool(self, membership: Membership) -> None:
+    async def _leave_pool(self, link: PoolLink) -> None:
         # Gateways that never hear of our leaving stop sending once we count as silent.
-        quiet_at = time.monotonic() + membership.status.silent_after_seconds + GATEWAYS_KNOW_SECONDS
+        quiet_at = time.monotonic() + link.status.silent_after_seconds + GATEWAYS_KNOW_SECONDS
         while True:
-            if heard := await self._beat(membership, "leaving", await self._figures()):
+            if heard := await self._beat(link, "leaving", await self._figures()):
                 quiet_at = min(quiet_at, time.monotonic() + GATEWAYS_KNOW_SECONDS)
             # Gateways count what the engine does not: a request on its way in, or an answer on its way out.
-            if time.monotonic() >= quiet_at and not (heard and membership.status.running):
+            if time.monotonic() >= quiet_at and not (heard and link.status.running):
                 is_busy = await self._is_busy()
                 if is_busy is False or (is_busy is None and heard):
                     return

@@ -13,7 +13,7 @@ from torch.nn import functional
 from draftline_inference.core.defaults import Precision
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.kernels import library
-from draftline_inference.kernels.matrices import Format, Matrix
+from draftline_inference.kernels.matrices import Matrix, MatrixFormat
 from draftline_inference.kernels.memory import Arena
 
 Linear = Callable[[Tensor], Tensor]  # [..., inputs] -> [..., outputs]
@@ -60,12 +60,12 @@ class Kernels:
         own_bias = None if bias is None else bias.to(self.device, self.dtype)
         return partial(functional.linear, weight=weight.to(self.device, self.dtype, copy=True), bias=own_bias)
 
-    def _format_for(self, weight: Tensor) -> Format:
+    def _format_for(self, weight: Tensor) -> MatrixFormat:
         if self.precision == "float32":
-            return Format.BFLOAT16_WEIGHTS if weight.dtype == torch.bfloat16 else Format.FLOAT32
+            return MatrixFormat.BFLOAT16_WEIGHTS if weight.dtype == torch.bfloat16 else MatrixFormat.FLOAT32
         if self.precision == "int8":
-            return Format.INT8
-        return Format.BFLOAT16 if self.native and self.native.has_bfloat16() else Format.BFLOAT16_WEIGHTS
+            return MatrixFormat.INT8
+        return MatrixFormat.BFLOAT16 if self.native and self.native.has_bfloat16() else MatrixFormat.BFLOAT16_WEIGHTS
 
 
 def choose(device: torch.device, precision: Precision, stored: torch.dtype) -> Kernels:

@@ -12,14 +12,14 @@ from draftline_inference.kernels.memory import Arena
 _PACKED_AT_ONCE = 4096  # outputs. It bounds the memory that packing takes.
 
 
-class Format(IntEnum):
+class MatrixFormat(IntEnum):
     FLOAT32 = 0
     BFLOAT16_WEIGHTS = 1  # multiplied in float32
     BFLOAT16 = 2  # the rows are rounded too; sums are float32
     INT8 = 3  # with a scale for each output; the rows become 16-bit integers
 
 
-_STORED = {Format.FLOAT32: torch.float32, Format.INT8: torch.int8}
+_STORED = {MatrixFormat.FLOAT32: torch.float32, MatrixFormat.INT8: torch.int8}
 
 
 class MatrixStruct(ctypes.Structure):
@@ -32,10 +32,12 @@ class MatrixStruct(ctypes.Structure):
 class Matrix:
     """A linear layer in our kernels. `weight` is [outputs, inputs], with an even number of inputs."""
 
-    def __init__(self, library: ctypes.CDLL, arena: Arena, weight: Tensor, bias: Tensor | None, kind: Format) -> None:
+    def __init__(
+        self, library: ctypes.CDLL, arena: Arena, weight: Tensor, bias: Tensor | None, kind: MatrixFormat
+    ) -> None:
         self._outputs, self._inputs = outputs, inputs = weight.shape
         self._library = library
-        panel, together = 2 * library.lanes(), 1 if kind == Format.FLOAT32 else 2
+        panel, together = 2 * library.lanes(), 1 if kind == MatrixFormat.FLOAT32 else 2
         padded = -(-outputs // panel) * panel
         self._weights = arena.zeros(
             padded // panel, inputs // together, panel, together, dtype=_STORED.get(kind, torch.bfloat16)
@@ -45,7 +47,7 @@ class Matrix:
         for start in range(0, outputs, _PACKED_AT_ONCE):
             part = weight[start : start + _PACKED_AT_ONCE]
             part = torch.nn.functional.pad(part, (0, 0, 0, -len(part) % panel))
-            if kind == Format.INT8:
+            if kind == MatrixFormat.INT8:
                 scales = self._scales[start : start + len(part)]
                 scales.copy_(part.abs().amax(1).float().clamp_min(1e-30) / 127)
                 part = (part / scales[:, None]).round()

@@ -8,7 +8,7 @@ import torch
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine import profiling
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import Request
 from draftline_inference.measuring.runs import WARM_UP_TOKENS, Run, require_decoding, run
 
@@ -30,7 +30,7 @@ class BenchReport:
     threads: int
 
 
-def compare(model: Model, requests: Iterable[Request], *, adapts: bool = True) -> BenchReport:
+def compare(model: LoadedModel, requests: Iterable[Request], *, adapts: bool = True) -> BenchReport:
     if model.drafter is None:
         raise InferenceError("There is no drafter to measure. Name one that was made for this model with --drafter.")
     engine = Engine(model, costs=profiling.measure(model.target, model.drafter) if adapts else None)

@@ -12,7 +12,7 @@ from draftline_inference.core.defaults import Precision
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.engine import profiling
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_drafter, load_model
+from draftline_inference.engine.model import NO_DRAFTER, LoadedModel, choose_drafter, load_drafter, load_model
 from draftline_inference.engine.request import Request
 from draftline_inference.measuring.figures import DrafterFigures, Evaluation, FileFigures
 from draftline_inference.measuring.intervals import Bootstrap, Values
@@ -73,7 +73,7 @@ def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
 
 
 def evaluate(
-    model: Model, drafters: Mapping[str, Drafter], files: Mapping[str, Sequence[Request]], show: ShowProgress
+    model: LoadedModel, drafters: Mapping[str, Drafter], files: Mapping[str, Sequence[Request]], show: ShowProgress
 ) -> Evaluation:
     every = [request for requests in files.values() for request in requests]
     room = max(len(each.prompt) + (each.max_tokens or 0) for each in every)

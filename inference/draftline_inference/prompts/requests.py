@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import nullcontext, suppress
 
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import Request
 from draftline_inference.prompts.files import Prompt
 from draftline_inference.worker import prompting
@@ -14,7 +14,7 @@ from draftline_inference.worker.errors import ApiError
 from draftline_inference.worker.job import make_job
 
 
-def request_for(prompt: Prompt, model: Model, max_tokens: int) -> Request:
+def request_for(prompt: Prompt, model: LoadedModel, max_tokens: int) -> Request:
     fields = prompt.fields | {"messages": prompt.messages, "temperature": 0, "max_tokens": max_tokens}
     is_chat = bool(prompt.messages)
     try:
@@ -30,7 +30,7 @@ def request_for(prompt: Prompt, model: Model, max_tokens: int) -> Request:
         raise InferenceError(f"{prompt.place}: {error}") from None
 
 
-def usable(prompts: Iterable[Prompt], model: Model, max_tokens: int, *, skips: bool) -> list[Prompt]:
+def usable(prompts: Iterable[Prompt], model: LoadedModel, max_tokens: int, *, skips: bool) -> list[Prompt]:
     """The prompts that the model can take, found before any work begins. Any other is skipped, or else is an error."""
     kept = []
     for prompt in prompts:

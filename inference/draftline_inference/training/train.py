@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from safetensors.torch import save
 
 from draftline_inference.checkpoints import hub
-from draftline_inference.checkpoints.card import CARD_FILE, VOCABULARY_FILE, Card, fingerprint, read_vocabulary
+from draftline_inference.checkpoints.card import CARD_FILE, VOCABULARY_FILE, DrafterCard, fingerprint, read_vocabulary
 from draftline_inference.checkpoints.config import (
     MASK_EMBEDDING_FILE,
     DrafterConfig,
@@ -25,7 +25,7 @@ from draftline_inference.checkpoints.config import (
     read_drafter_config,
 )
 from draftline_inference.core.errors import InferenceError, first_line
-from draftline_inference.engine.model import NO_DRAFTER, Model, choose_drafter, load_model
+from draftline_inference.engine.model import NO_DRAFTER, LoadedModel, choose_drafter, load_model
 from draftline_inference.engine.request import Request
 from draftline_inference.prompts.files import Prompt, read_prompts
 from draftline_inference.prompts.requests import request_for, usable
@@ -81,7 +81,7 @@ class TrainingProgress:
 ShowProgress = Callable[[TrainingProgress], None]
 
 
-def train(job: TrainingJob, show: ShowProgress) -> Card:
+def train(job: TrainingJob, show: ShowProgress) -> DrafterCard:
     try:
         return _train(job, show)
     except (OSError, SafetensorError) as error:
@@ -90,7 +90,7 @@ def train(job: TrainingJob, show: ShowProgress) -> Card:
         ) from None
 
 
-def _train(job: TrainingJob, show: ShowProgress) -> Card:
+def _train(job: TrainingJob, show: ShowProgress) -> DrafterCard:
     prompts = read_prompts(job.prompts, skips_bad_rows=job.skips_unusable)
     held_out = read_prompts(job.validation, skips_bad_rows=job.skips_unusable) if job.validation else None
     _require_enough(min(len(prompts), job.limit or len(prompts)))
@@ -129,7 +129,7 @@ def _train(job: TrainingJob, show: ShowProgress) -> Card:
             show(TrainingProgress("Training", progress.share, f"step {progress.steps:,}", acceptance))
 
         assert acceptance is not None
-        card = Card(
+        card = DrafterCard(
             target=hub.full_name(job.model),
             target_fingerprint=fingerprint(folder),
             target_revision=hub.revision_of(folder),
@@ -148,7 +148,7 @@ def _train(job: TrainingJob, show: ShowProgress) -> Card:
     return card
 
 
-def _config(job: TrainingJob, model: Model, start: Path | None) -> DrafterConfig:
+def _config(job: TrainingJob, model: LoadedModel, start: Path | None) -> DrafterConfig:
     if start is None:
         return drafter_config(job.architecture, model.target.config, model.tokenizer.unused_token())
     if job.architecture != Architecture():
@@ -161,7 +161,7 @@ def _config(job: TrainingJob, model: Model, start: Path | None) -> DrafterConfig
 
 
 def _split(
-    job: TrainingJob, model: Model, prompts: list[Prompt], held_out: list[Prompt] | None
+    job: TrainingJob, model: LoadedModel, prompts: list[Prompt], held_out: list[Prompt] | None
 ) -> tuple[list[Prompt], list[Prompt]]:
     """The training and validation prompts. Their order ignores the seed, so that another run reuses the answers."""
     distinct = {_digest([each.messages, each.fields]): each for each in prompts}
@@ -176,7 +176,7 @@ def _split(
     return kept[count : job.limit], kept[:count]
 
 
-def _answers(job: TrainingJob, model: Model, prompts: Sequence[Prompt], taps: Sequence[int]) -> Iterator[Shard]:
+def _answers(job: TrainingJob, model: LoadedModel, prompts: Sequence[Prompt], taps: Sequence[int]) -> Iterator[Shard]:
     for some, requests in _in_shards(job, model, prompts):
         path = job.work / f"answers-{_digest([(each.messages, each.fields) for each in some])[:16]}.safetensors"
         while not (shard := find_shard(path, taps)):
@@ -188,7 +188,7 @@ def _answers(job: TrainingJob, model: Model, prompts: Sequence[Prompt], taps: Se
 
 
 def _in_shards(
-    job: TrainingJob, model: Model, prompts: Sequence[Prompt]
+    job: TrainingJob, model: LoadedModel, prompts: Sequence[Prompt]
 ) -> Iterator[tuple[list[Prompt], list[Request]]]:
     """Group the prompts into shards. A shard is in memory while it is made, so long prompts make it shorter."""
     some, requests, tokens = list[Prompt](), list[Request](), 0
@@ -202,7 +202,7 @@ def _in_shards(
 
 
 def _answers_in_budget(
-    job: TrainingJob, model: Model, prompts: Sequence[Prompt], taps: Sequence[int], show: ShowProgress
+    job: TrainingJob, model: LoadedModel, prompts: Sequence[Prompt], taps: Sequence[int], show: ShowProgress
 ) -> list[Shard]:
     """Answer prompts until time or disk runs out. Shards keep their time and size, so a resumed run stops there too."""
     shards, done, seconds, size = [], 0, 0.0, 0
@@ -264,7 +264,7 @@ def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:
     return scores.argsort(descending=True, stable=True)[:_DRAFT_VOCABULARY].sort().values
 
 
-def _export(out: Path, student: Student, vocabulary: torch.Tensor, card: Card) -> None:
+def _export(out: Path, student: Student, vocabulary: torch.Tensor, card: DrafterCard) -> None:
     write_atomically(out / "model.safetensors", save(student.published_weights(), {"format": "pt"}))
     if student.mask_embedding is None:
         (out / MASK_EMBEDDING_FILE).unlink(missing_ok=True)  # that of a drafter which this one overwrites

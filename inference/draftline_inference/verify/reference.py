@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.engine.model import NO_DRAFTER, Model, load_model
+from draftline_inference.engine.model import NO_DRAFTER, LoadedModel, load_model
 from draftline_inference.networks.cache import Span, pages_for
 from draftline_inference.verify.prompts import conversation
 from draftline_inference.verify.uniformity import Vector
@@ -30,7 +30,7 @@ class Vocabulary:
     each position asks: given that the token is a scored one, is it the one that the model would draw?
     """
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: LoadedModel) -> None:
         size = model.target.config.vocab_size
         self._tokenizer = model.tokenizer
         self._bytes = [model.tokenizer.token_bytes(token) for token in range(size)]

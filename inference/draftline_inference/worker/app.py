@@ -14,10 +14,10 @@ from starlette.responses import JSONResponse, PlainTextResponse, Response, Strea
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.vllm_plugin.draftline_vllm.keys import is_authorised
 from draftline_inference.worker.async_engine import AsyncEngine
-from draftline_inference.worker.bodies import Body, StreamOptions, parse_body
+from draftline_inference.worker.bodies import CompletionBody, StreamOptions, parse_body
 from draftline_inference.worker.description import describe, exposition
 from draftline_inference.worker.errors import ApiError, invalid
 from draftline_inference.worker.job import make_job
@@ -29,7 +29,7 @@ MAX_BODY_BYTES = 16 * 2**20
 Keys = Callable[[], list[str]]  # those that are accepted now
 
 
-def create_app(model: Model, engine: AsyncEngine, name: str, keys: Keys) -> Starlette:
+def create_app(model: LoadedModel, engine: AsyncEngine, name: str, keys: Keys) -> Starlette:
     routes = _Routes(model, engine, name, keys)
     return Starlette(
         routes=[
@@ -45,7 +45,7 @@ def create_app(model: Model, engine: AsyncEngine, name: str, keys: Keys) -> Star
 
 
 class _Routes:
-    def __init__(self, model: Model, engine: AsyncEngine, name: str, keys: Keys) -> None:
+    def __init__(self, model: LoadedModel, engine: AsyncEngine, name: str, keys: Keys) -> None:
         self._model = model
         self._engine = engine
         self._name = name
@@ -96,7 +96,7 @@ class _Routes:
 
         return _WhileConnected(respond)
 
-    async def _read(self, request: Request) -> Body:
+    async def _read(self, request: Request) -> CompletionBody:
         self._authorise(request)
         content = bytearray()
         async for piece in request.stream():

@@ -108,7 +108,7 @@ class _SpeculationOptions(msgspec.Struct):
     marks: bool = False
 
 
-class Body(msgspec.Struct):
+class CompletionBody(msgspec.Struct):
     """The fields of all three POST routes. Any other field is ignored."""
 
     model: str | None = None
@@ -147,10 +147,10 @@ class Body(msgspec.Struct):
     stream_options: StreamOptions | None = None
 
 
-def parse_body(content: bytes) -> Body:
+def parse_body(content: bytes) -> CompletionBody:
     try:
         fields = decode_object(content)
-        body = msgspec.convert(fields, Body)
+        body = msgspec.convert(fields, CompletionBody)
     except msgspec.ValidationError as error:
         place = re.search(r"at `\$\.(\w+)", str(error))
         raise invalid(f"The request is not valid: {error}.", place[1] if place else None) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import SamplingParams
 from draftline_inference.worker.async_engine import Load
 
@@ -15,7 +15,7 @@ _ALWAYS = (
 )
 
 
-def describe(model: Model) -> dict[str, Any]:
+def describe(model: LoadedModel) -> dict[str, Any]:
     """The model's entry. The gateway publishes it, and refuses any parameter that it does not list."""
     template, defaults, drafter = model.tokenizer.template, SamplingParams(), model.drafter_name
     supported: list[str] = list(_ALWAYS)

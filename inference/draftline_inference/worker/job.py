@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import Request, SamplingParams
 from draftline_inference.text.markup import Markup, Thinking
 from draftline_inference.text.tokenizer import Tokenizer
-from draftline_inference.worker.bodies import Body
+from draftline_inference.worker.bodies import CompletionBody
 from draftline_inference.worker.constraints import ToolChoice, make_grammar, read_schema, read_tool_choice
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.prompting import TokenizedPrompt
@@ -28,7 +28,7 @@ class CompletionJob:
         return self.prompts[self.prompt_index(choice)]
 
 
-def make_job(body: Body, prompts: list[TokenizedPrompt], model: Model, chat: bool) -> CompletionJob:
+def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: LoadedModel, chat: bool) -> CompletionJob:
     param = "messages" if chat else "prompt"
     for prompt in prompts:
         if not prompt.tokens:
@@ -67,12 +67,12 @@ def make_job(body: Body, prompts: list[TokenizedPrompt], model: Model, chat: boo
     )
 
 
-def _budget(body: Body, prompt: TokenizedPrompt) -> tuple[int, Thinking] | None:
+def _budget(body: CompletionBody, prompt: TokenizedPrompt) -> tuple[int, Thinking] | None:
     tokens = body.thinking_token_budget
     return None if tokens is None or tokens < 0 or prompt.thinking == "no" else (tokens, prompt.thinking)
 
 
-def _sampling(body: Body, model: Model) -> SamplingParams:
+def _sampling(body: CompletionBody, model: LoadedModel) -> SamplingParams:
     names = ("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
     given = {name: value for name in names if (value := getattr(body, name)) is not None}
     size = model.target.config.vocab_size
@@ -87,7 +87,7 @@ def _token_id(key: str, vocab_size: int) -> int:
     return int(key)
 
 
-def _logprobs(body: Body, chat: bool) -> int | None:
+def _logprobs(body: CompletionBody, chat: bool) -> int | None:
     if not chat:
         if body.top_logprobs:
             raise invalid("A plain completion takes the count in `logprobs`. Move it there.", "top_logprobs")
@@ -99,7 +99,7 @@ def _logprobs(body: Body, chat: bool) -> int | None:
     return (body.top_logprobs or 0) if body.logprobs else None
 
 
-def _max_tokens(body: Body, chat: bool) -> int | None:
+def _max_tokens(body: CompletionBody, chat: bool) -> int | None:
     param = "max_tokens" if body.max_completion_tokens is None else "max_completion_tokens"
     limit = body.max_tokens if body.max_completion_tokens is None else body.max_completion_tokens
     if limit == 0 and (chat or not body.echo):

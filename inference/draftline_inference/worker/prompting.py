@@ -10,13 +10,13 @@ from typing import Any
 import msgspec
 
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.text.chat_template import ChatTemplate, Message
 from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.text.stream import Detokenizer
 from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.vllm_plugin.draftline_vllm.control_tokens import unescape
-from draftline_inference.worker.bodies import Body, ChatMessage, ToolCall, decode_object
+from draftline_inference.worker.bodies import ChatMessage, CompletionBody, ToolCall, decode_object
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.tool_calls import knows_hermes, with_tools_as_text
 
@@ -31,7 +31,7 @@ class TokenizedPrompt:
     thinking: Thinking = "no"
 
 
-def tokenize_prompts(body: Body, model: Model, chat: bool) -> list[TokenizedPrompt]:
+def tokenize_prompts(body: CompletionBody, model: LoadedModel, chat: bool) -> list[TokenizedPrompt]:
     if chat:
         return [_chat_prompt(body, model)]
     match body.prompt:
@@ -42,7 +42,7 @@ def tokenize_prompts(body: Body, model: Model, chat: bool) -> list[TokenizedProm
     return [_plain_prompt(body.prompt, body, model)]
 
 
-def _plain_prompt(prompt: object, body: Body, model: Model) -> TokenizedPrompt:
+def _plain_prompt(prompt: object, body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
     tokenizer, adds = model.tokenizer, body.add_special_tokens is not False
     match prompt:
         case str(text):
@@ -65,7 +65,7 @@ def _pieces(tokens: list[int], tokenizer: Tokenizer) -> list[str]:
     return pieces
 
 
-def _chat_prompt(body: Body, model: Model) -> TokenizedPrompt:
+def _chat_prompt(body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
     if not body.messages:
         raise invalid("`messages` must hold at least one message.", "messages")
     if body.continue_final_message and body.add_generation_prompt:
@@ -94,7 +94,7 @@ def _thinking_after(rendered: str) -> Thinking:
     return "inside" if ending.endswith(OPEN_THOUGHT) else "no" if ending.endswith(CLOSE_THOUGHT) else "may"
 
 
-def _render(body: Body, messages: list[Message], tokenizer: Tokenizer) -> str:
+def _render(body: CompletionBody, messages: list[Message], tokenizer: Tokenizer) -> str:
     template = tokenizer.require_template()
     functions = msgspec.to_builtins([tool.function for tool in body.tools or ()], builtin_types=[Decimal])
     tools = [{"type": "function", "function": function} for function in functions]
@@ -108,7 +108,7 @@ def _render(body: Body, messages: list[Message], tokenizer: Tokenizer) -> str:
     return template.render(messages, body.add_generation_prompt is not False, **variables)
 
 
-def _variables(body: Body, template: ChatTemplate) -> dict[str, Any]:
+def _variables(body: CompletionBody, template: ChatTemplate) -> dict[str, Any]:
     """The template variables that a request sets. Only the thinking switch and the effort are allowed."""
     variables: dict[str, Any] = {}
     switch = template.thinking_switch
@@ -160,7 +160,7 @@ def _call(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id or "", "type": "function", "function": function}
 
 
-def _check_length(text: str, model: Model, param: str) -> None:
+def _check_length(text: str, model: LoadedModel, param: str) -> None:
     # Tokenizing takes hundreds of bytes a token, so long text is first sized up in pieces. Cutting it adds a few
     # tokens at each seam, hence the wide margin.
     if len(text) > _PIECE_CHARACTERS:

@@ -10,7 +10,7 @@ from draftline_inference.core.ports import start_listening
 from draftline_inference.engine import profiling
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
-from draftline_inference.engine.model import Model
+from draftline_inference.engine.model import LoadedModel
 from draftline_inference.vllm_plugin.draftline_vllm.keys import accepted_keys
 from draftline_inference.worker.app import Keys, create_app
 from draftline_inference.worker.async_engine import AsyncEngine
@@ -24,7 +24,7 @@ class WorkerServer(uvicorn.Server):
     """The HTTP server around an engine. It is made, and run, inside an event loop."""
 
     def __init__(
-        self, model: Model, name: str, max_concurrency: int, keys: Keys, costs: PassCosts | None = None
+        self, model: LoadedModel, name: str, max_concurrency: int, keys: Keys, costs: PassCosts | None = None
     ) -> None:
         self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs))
         config = uvicorn.Config(
@@ -54,7 +54,7 @@ class WorkerServer(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def serve(model: Model, listener: socket.socket, name: str, max_concurrency: int, *, adapts: bool) -> None:
+def serve(model: LoadedModel, listener: socket.socket, name: str, max_concurrency: int, *, adapts: bool) -> None:
     costs = profiling.measure(model.target, model.drafter) if adapts and model.drafter else None
 
     async def main() -> None:

@@ -28,7 +28,7 @@ from draftline.fleet.models import Pool, Worker
 from draftline.fleet.workers import joining
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch, SupervisorOptions
-from draftline_inference.hosting.membership import RETRY_SECONDS, Membership
+from draftline_inference.hosting.link import RETRY_SECONDS, PoolLink
 from draftline_inference.hosting.messages import Assignment, WorkerStatus
 from draftline_inference.hosting.supervisor import EngineFailed, Supervisor
 
@@ -37,7 +37,7 @@ T = TypeVar("T")
 logger = logging.getLogger(__name__)
 
 
-class OwnWorker(Membership):
+class OwnWorker(PoolLink):
     """Runs the supervisor of `draftline worker --join` in a thread, and is its link to the control plane.
 
     The link calls the rules behind the joining routes directly, so the engine can load while the site starts.

@@ -28,7 +28,7 @@ def say(line: str) -> None:
     print(f"draftline: {line}", file=sys.stderr, flush=True)
 
 
-class Membership(ABC):
+class PoolLink(ABC):
     """What the supervisor needs of a control plane. `worker --join` reaches it by HTTP, and `up` by its database."""
 
     status: WorkerStatus  # the latest, once it has joined
@@ -108,7 +108,7 @@ class _Refused(InferenceError):
         self.retry_seconds = int(retry_after) if retry_after.isdecimal() else None
 
 
-class HttpMembership(Membership):
+class HttpLink(PoolLink):
     """The link over HTTP. Each call has its own connection, as servers close idle ones between heartbeats."""
 
     def __init__(self, launch: Launch, join_url: str, advertise: str | None) -> None:
