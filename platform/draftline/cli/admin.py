@@ -1,35 +1,24 @@
 """`draftline admin`, which gathers the concepts' commands. They need Django, so they are loaded only when asked for."""
 
 import argparse
-import os
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import typer
-from django.apps import apps
+from django.conf import settings
 from typer.core import TyperGroup
 
 from draftline.cli import options
 from draftline.core import startup
 from draftline.core.commands import export_data_dir
+from draftline.server import base_settings
 
-# Each concept's commands. Importing all the concepts would take most of one command's time.
-BY_CONCEPT = {
-    "teams": "create-org create-admin",
-    "promos": "create-promo switch-promo list-campaigns",
-    "credit": "grant revoke-grant refund",
-    "accounts": "set-limits list-tiers set-tier delete-tier",
-    "catalogue": (
-        "add-model list-models remove-model set-model schedule-price list-prices cancel-price set-alias "
-        "remove-alias remove-pool pin unpin list-pins declare"
-    ),
-    "fleet.pools": "add-pool set-pool rotate-token set-worker-key list-pools",
-    "fleet.workers": "add-worker list-workers drain-worker resume-worker remove-worker",
-    "fleet.drafters": "list-drafters add-drafter roll-out roll-back",
-    "reports": "margins",
-    "tuning": "tune list-tunings cancel-tuning export-traffic",
-}
+# Those that have commands, in the order that help lists them.
+_CONCEPTS = (
+    *("teams", "promos", "credit", "accounts", "catalogue"),
+    *("fleet.pools", "fleet.workers", "fleet.drafters", "reports", "tuning"),
+)
 
 
 class _Admin(TyperGroup):
@@ -39,27 +28,25 @@ class _Admin(TyperGroup):
         early.add_argument("--data-dir", nargs="?")
         export_data_dir(early.parse_known_args(args)[0].data_dir)
         asks_for_help = args in ([], ["--help"]) or args[1:] == ["--help"]
-        if asks_for_help and not apps.ready:
-            _unset_settings()
+        if asks_for_help and not settings.configured:  # help needs no database, and a bad setting must not hide it
+            settings.configure(**{name: value for name, value in vars(base_settings).items() if name.isupper()})
         self.commands = commands(args[0] if args else "")
         return super().parse_args(ctx, args)
 
 
-def _unset_settings() -> None:
-    """Make Django load with its defaults, so that help is shown even when a setting is invalid."""
-    for name in [name for name in os.environ if name.startswith(("DRAFTLINE_", "DATABASE_URL", "REDIS_URL"))]:
-        del os.environ[name]
-
-
 @cache
 def commands(name: str = "") -> dict[str, Any]:
-    """The commands of the concept that has `name`, or those of every concept if none does."""
+    """Every concept's commands. Loading stops early at the concept that has `name`, as each import takes time."""
     startup.load_django()
-    gathered = typer.Typer(add_completion=False)
-    for concept in [each for each, names in BY_CONCEPT.items() if name in names.split()] or BY_CONCEPT:
+    found: dict[str, Any] = {}
+    for concept in reversed(_CONCEPTS):
+        gathered = typer.Typer(add_completion=False)
         gathered.add_typer(import_module(f"draftline.{concept}.commands").app)
-    options.refuse_repeats(gathered)
-    return dict(typer.main.get_group(gathered).commands)
+        options.refuse_repeats(gathered)
+        found = {**typer.main.get_group(gathered).commands, **found}
+        if name in found:
+            break
+    return found
 
 
 app = typer.Typer(cls=_Admin, help="Manage organisations, credit, models, pools and workers.", no_args_is_help=True)
