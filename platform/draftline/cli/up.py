@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
+import msgspec
 import typer
 from django.db import connection
 
@@ -21,7 +22,6 @@ from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
 from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
-from draftline_inference.hosting.launch import Launch
 
 if TYPE_CHECKING:
     from draftline.cli.up_worker import FrontedServer, OwnWorker
@@ -57,33 +57,18 @@ def up(
     """Run the site, the API, the jobs and a worker, until Ctrl-C."""
     _refuse_conflicts(context)
 
-    def launch(port: int) -> Launch:
-        if preset is None:
-            torch_options = worker.TorchOptions(model, drafter, device, precision)
-            return worker.torch_launch(torch_options, name, "127.0.0.1", port, max_concurrency)
-        from draftline_inference.vllm import checks, plan  # slow to load
-        from draftline_inference.vllm import preset as presets
-
-        default_name, chosen = presets.choose(preset)
-        planned = plan.make(
-            chosen,
-            name=name or default_name,
-            host="127.0.0.1",
-            port=port,
-            drafter=drafter,
-            max_concurrency=max_concurrency,
-            arguments=vllm_arguments or (),
-            has_plugin=not no_plugin,
-        )
-        return checks.checked_launch(planned)
-
     def start_worker() -> "OwnWorker | FrontedServer | None":
         from draftline.catalogue import embedded
         from draftline.cli.up_worker import FrontedServer, OwnWorker
         from draftline.fleet import lookups
 
+        if no_worker:
+            return None
         if worker_url is None:
-            return None if no_worker else stack.enter_context(closing(OwnWorker(launch(serve.free_port()))))
+            on_loopback = {"host": "127.0.0.1", "port": serve.free_port()}
+            engine = msgspec.convert(context.params | on_loopback, worker.EngineOptions)
+            launch = worker.torch_launch(engine) if preset is None else worker.vllm_launch(context, engine)
+            return stack.enter_context(closing(OwnWorker(launch)))
         startup.migrate()
         # Before the server is sent the default key: a pool that already has it may have its own.
         embedded.check_address(lookups.clean_address(worker_url))
@@ -123,9 +108,7 @@ def _refuse_conflicts(context: typer.Context) -> None:
     if not options.typed(context, "worker_url"):
         options.refuse(context, ["context_length"], "is only for --worker-url. Other workers say their own.")
     if not options.typed(context, "preset"):
-        options.refuse(
-            context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out."
-        )
+        worker.refuse_vllm_options(context)
 
 
 def _interrupt(number: int, frame: FrameType | None) -> NoReturn:

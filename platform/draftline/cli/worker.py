@@ -4,9 +4,11 @@ import shlex
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
+import msgspec
 import typer
+from msgspec.structs import asdict, replace
 
 from draftline.cli.options import Host, Port, refuse, typed
 from draftline.core import environment
@@ -21,7 +23,7 @@ from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
 from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 if TYPE_CHECKING:
-    from draftline_inference.vllm.preset import Preset
+    from draftline_inference.vllm.plan import Plan
 
 TORCH_CONCURRENCY = 8
 
@@ -52,13 +54,19 @@ VllmArguments = Annotated[
 ]
 
 
-class TorchOptions(NamedTuple):
+class EngineOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """The options of `up` and `worker` that say what an engine serves, and where. The torch engine takes them all."""
+
     model: str
     drafter: str | None
     device: str
     precision: Precision
     drafts: str = "adaptive"
     cache_tokens: int | None = None
+    name: str | None
+    host: str
+    port: int
+    max_concurrency: int | None
 
 
 def worker(
@@ -114,32 +122,16 @@ def worker(
         join_url=join, advertise=advertise, drain_seconds=drain_seconds, ready_file=ready_file, needs_key=needs_key
     )
 
+    options = msgspec.convert(context.params, EngineOptions)
     if engine == "vllm" or (engine is None and preset is not None):
-        from draftline_inference.vllm import plan
-
-        default_name, chosen = _vllm_preset(context, preset, model)
-        planned = plan.make(
-            chosen,
-            name=name or default_name,
-            host=host,
-            port=port,
-            drafter=drafter,
-            max_concurrency=max_concurrency,
-            arguments=vllm_arguments or (),
-            has_plugin=not no_plugin,
-            is_offline=dry_run,
-        )
         if dry_run:
-            print(planned.printable)
+            print(_vllm_plan(context, options, is_offline=True).printable)
             return
-        from draftline_inference.vllm import checks  # slow to load
-
-        _supervise(checks.checked_launch(planned), supervising)
+        _supervise(vllm_launch(context, options), supervising)
 
     refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
-    refuse(context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out.")
-    options = TorchOptions(model, drafter, device, precision, drafts, cache_tokens)
-    launch = torch_launch(options, name, host, port, max_concurrency)
+    refuse_vllm_options(context)
+    launch = torch_launch(options)
     if dry_run:
         print(shlex.join(launch.command))
     elif join:
@@ -148,43 +140,64 @@ def worker(
         _serve_with_torch(launch, options)
 
 
-def _vllm_preset(context: typer.Context, preset: str | None, model: str) -> tuple[str, "Preset"]:
-    from draftline_inference.vllm import preset as presets
+def refuse_vllm_options(context: typer.Context) -> None:
+    refuse(context, ["vllm_arguments", "no_plugin"], "can only be for vLLM. Choose a --preset, or leave it out.")
+
+
+def vllm_launch(context: typer.Context, options: EngineOptions) -> Launch:
+    from draftline_inference.vllm import checks  # slow to load
+
+    return checks.checked_launch(_vllm_plan(context, options))
+
+
+def _vllm_plan(context: typer.Context, options: EngineOptions, *, is_offline: bool = False) -> "Plan":
+    from draftline_inference.vllm import plan, preset
 
     refuse(context, ["device"], "is for the torch engine. Choose vLLM's GPUs with CUDA_VISIBLE_DEVICES.")
     refuse(context, ["precision", "drafts", "cache_tokens"], "is for the torch engine. A preset sets vLLM's.")
-    if preset is not None:
+    if context.params["preset"] is not None:
         refuse(context, ["model"], "conflicts with --preset, which names the model. Give only one of them.")
-        return presets.choose(preset)
-    if not typed(context, "model"):
+        default_name, chosen = preset.choose(context.params["preset"])
+    elif typed(context, "model"):
+        default_name, chosen = served_name(options.model), preset.Preset(model=options.model)
+    else:
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")
-    return served_name(model), presets.Preset(model=model)
+    return plan.make(
+        chosen,
+        name=options.name or default_name,
+        host=options.host,
+        port=options.port,
+        drafter=options.drafter,
+        max_concurrency=options.max_concurrency,
+        arguments=context.params["vllm_arguments"] or (),
+        has_plugin=not context.params["no_plugin"],
+        is_offline=is_offline,
+    )
 
 
-def torch_launch(options: TorchOptions, name: str | None, host: str, port: int, max_concurrency: int | None) -> Launch:
+def torch_launch(options: EngineOptions) -> Launch:
     """The torch engine as a child process, which is this command without --join."""
-    name, max_concurrency = name or served_name(options.model), max_concurrency or TORCH_CONCURRENCY
-    given = {**options._asdict(), "name": name, "host": host, "port": port, "max_concurrency": max_concurrency}
+    name, max_concurrency = options.name or served_name(options.model), options.max_concurrency or TORCH_CONCURRENCY
     command = [sys.executable, "-P", "-m", "draftline", "worker"]
-    for option, value in given.items():
+    for option, value in asdict(replace(options, name=name, max_concurrency=max_concurrency)).items():
         command += [] if value is None else [f"--{option.replace('_', '-')}", str(value)]
 
     def with_drafter(folder: Path) -> Launch:
         read_drafter_config(folder)
-        return torch_launch(options._replace(drafter=str(folder)), name, host, port, max_concurrency)
+        return torch_launch(replace(options, drafter=str(folder)))
 
     return Launch(
         engine="torch",
         command=command,
-        host=host,
-        port=port,
+        host=options.host,
+        port=options.port,
         served_model=name,
         max_concurrency=max_concurrency,
         with_drafter=with_drafter,
     )
 
 
-def _serve_with_torch(launch: Launch, options: TorchOptions) -> None:
+def _serve_with_torch(launch: Launch, options: EngineOptions) -> None:
     threads.limit_spinning()
     with claim_port(launch.host, launch.port) as listener:
         from draftline_inference.engine.model import load_model
