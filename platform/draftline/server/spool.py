@@ -20,7 +20,7 @@ class Spool:
     def close(self) -> None:
         self._content.close()
 
-    def keep(self, message: Message) -> None:
+    async def keep(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self._start = message
             return
