@@ -63,14 +63,9 @@ def folder_of(tuning_id: int) -> Path:
 def remove_stale_folders() -> None:
     """Remove this machine's folders of jobs that have ended, as when the process that ran one was killed."""
     # Listed first: a folder that is made after this belongs to a job that the query may not see.
-    folders = list(_folders().glob("*"))
-    running = (
-        set(map(folder_of, Tuning.objects.filter(state__in=Tuning.OPEN).values_list("pk", flat=True)))
-        if folders
-        else ()
-    )
-    for folder in folders:
-        if folder not in running:
+    if folders := set(_folders().glob("*")):
+        running = Tuning.objects.filter(state__in=Tuning.OPEN).values_list("pk", flat=True)
+        for folder in folders - set(map(folder_of, running)):
             shutil.rmtree(folder, ignore_errors=True)
 
 

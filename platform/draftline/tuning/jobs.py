@@ -24,6 +24,10 @@ SILENT_AFTER = timedelta(seconds=60)
 _MOST_ATTEMPTS = 3
 
 
+class Stopped(Exception):
+    """The job was cancelled, or another process took it over."""
+
+
 def start(
     pool: Pool, actor: Actor, *, minutes: float = 15, max_tokens: int = 128, target: str = "", own_drafter: str = ""
 ) -> Tuning:
@@ -57,11 +61,9 @@ def start(
 def require_enough(pool: Pool, count: int) -> None:
     if count >= MIN_PROMPTS:
         return
-    whose = (
-        f"An owner of {pool.dedicated_to} must opt in"
-        if pool.dedicated_to_id
-        else ("It serves everyone, so owners must opt in and agree to share")
-    )
+    whose = "It serves everyone, so owners must opt in and agree to share"
+    if pool.dedicated_to_id:
+        whose = f"An owner of {pool.dedicated_to} must opt in"
     raise conflict(
         f"Tuning takes at least {MIN_PROMPTS} different kept prompts, and the pool {pool} may use {count}. "
         f"{whose}, and then send more requests.",
@@ -106,14 +108,15 @@ def claim() -> Tuning | None:
     return tuning
 
 
-def report(tuning: Tuning, **fields: Any) -> bool:
-    """Save progress and renew the claim. False if the job has been cancelled, or another process has taken it over."""
+def report(tuning: Tuning, **fields: Any) -> None:
+    """Save progress and renew the claim. Raises `Stopped` if the job is no longer this process's to run."""
     ours = Tuning.objects.filter(pk=tuning.pk, attempt=tuning.attempt, state=Tuning.State.RUNNING)
-    return bool(ours.update(seen_at=database_now(), **fields))
+    if not ours.update(seen_at=database_now(), **fields):
+        raise Stopped
 
 
-def end(tuning: Tuning, state: Tuning.State, note: str, **fields: Any) -> bool:
-    return report(tuning, state=state, note=note[:500], ended_at=database_now(), **fields)
+def end(tuning: Tuning, state: Tuning.State, note: str, **fields: Any) -> None:
+    report(tuning, state=state, note=note[:500], ended_at=database_now(), **fields)
 
 
 START_TUNING = Action(

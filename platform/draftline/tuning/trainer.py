@@ -18,16 +18,10 @@ _POLL_SECONDS = 1
 _NICENESS = 10
 
 
-class TrainerProgress(msgspec.Struct, frozen=True):
+class _Progress(msgspec.Struct, frozen=True):
     doing: str
     share: float
     note: str
-
-
-class Stopped(Exception):
-    """The job was cancelled, or another process took it over."""
-
-    pass
 
 
 class _Listener(threading.Thread):
@@ -36,22 +30,20 @@ class _Listener(threading.Thread):
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(name="tuning progress", daemon=True)
         self._stream = stream
-        self.progress, self.refusal = TrainerProgress("Loading the target", 0, ""), ""
+        self.progress, self.refusal = _Progress("Loading the target", 0, ""), ""
 
     def run(self) -> None:
         for line in self._stream:
             try:
-                self.progress = msgspec.json.decode(line, type=TrainerProgress)
+                self.progress = msgspec.json.decode(line, type=_Progress)
             except (msgspec.DecodeError, UnicodeDecodeError):
                 # Only the command's own error message is passed on. A traceback might quote a prompt.
                 if line.startswith(b"draftline: "):
                     self.refusal = line.decode(errors="replace").removeprefix("draftline: ").strip()
 
 
-def run(
-    command: str, options: Mapping[str, object], folder: Path, keep_going: Callable[[TrainerProgress], bool]
-) -> Any:
-    """Run the command and return its JSON. Raises `Stopped`, with the child ended, once `keep_going` is false."""
+def run(command: str, options: Mapping[str, object], folder: Path, report: Callable[..., None]) -> Any:
+    """Run the command and return its JSON. `report` gets its progress each second, and ends it by raising."""
     words = [f"--{name}={value}" for name, value in options.items() if value]
     arguments = [sys.executable, "-P", "-m", "draftline", "drafter", command, *words]
     with (
@@ -72,8 +64,7 @@ def run(
             if CHILD_MARK in os.environ:  # this is `draftline up`, whose worker has first call on the cores
                 os.setpriority(os.PRIO_PROCESS, child.pid, max(_NICENESS, os.getpriority(os.PRIO_PROCESS, 0)))
             while listener.is_alive():
-                if not keep_going(listener.progress):
-                    raise Stopped
+                report(**msgspec.structs.asdict(listener.progress))
                 listener.join(_POLL_SECONDS)
             status = child.wait()
         finally:

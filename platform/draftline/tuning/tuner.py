@@ -3,7 +3,9 @@
 import hashlib
 import shutil
 import threading
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,6 @@ from draftline.fleet.drafters import versions
 from draftline.fleet.drafters.models import Judgement
 from draftline.tuning import deletion, jobs, traffic, trainer
 from draftline.tuning.models import Exchange, Tuning
-from draftline.tuning.trainer import Stopped, TrainerProgress
 
 MAX_PROMPTS = 20_000  # the newest
 _MAX_PROMPT_BYTES = 200 << 20  # in all: the trainer holds them in memory
@@ -45,22 +46,19 @@ def run(tuning: Tuning) -> None:
     If the process is killed, the next attempt resumes from the folder.
     """
     folder = deletion.folder_of(tuning.pk)
-    try:
-        _tune(tuning, folder)
-    except Stopped:
-        pass
-    except DraftlineError as error:
-        jobs.end(tuning, Tuning.State.FAILED, error.message)
-    except OSError as error:
-        jobs.end(tuning, Tuning.State.FAILED, f"Cannot use {folder}: {error.strerror}. Make room, and tune again.")
-    finally:
-        deletion.remove_stale_folders()
+    with suppress(jobs.Stopped):
+        try:
+            _tune(tuning, folder)
+        except DraftlineError as error:
+            jobs.end(tuning, Tuning.State.FAILED, error.message)
+        except OSError as error:
+            jobs.end(tuning, Tuning.State.FAILED, f"Cannot use {folder}: {error.strerror}. Make room, and tune again.")
+        finally:
+            deletion.remove_stale_folders()
 
 
 def _tune(tuning: Tuning, folder: Path) -> None:
-    def keep_going(now: TrainerProgress) -> bool:
-        return jobs.report(tuning, doing=now.doing, share=now.share, note=now.note)
-
+    report = partial(jobs.report, tuning)
     if not (folder / _READY).exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(mode=0o700, parents=True)
@@ -71,26 +69,16 @@ def _tune(tuning: Tuning, folder: Path) -> None:
     current = (tuning.against.hub_id or folder / "current") if tuning.against else tuning.own_drafter
     current = "" if current == "none" else current
     shared, new = {"model": tuning.target, "max-tokens": tuning.max_tokens}, folder / "new"
-    trainer.run(
-        "train",
-        shared | {"prompts": _TRAINING, "out": new, "from": current, "minutes": tuning.minutes, "disk-gb": _ANSWERS_GB},
-        folder,
-        keep_going,
-    )
-    evaluation = trainer.run(
-        "eval", shared | {"prompts": _HELD_OUT, "drafter": new, "against": current}, folder, keep_going
-    )
-    judgement = _judgement(evaluation, tuning)
-    if not keep_going(TrainerProgress("Storing the drafter", 0, "")):
-        raise Stopped
+    training = {"prompts": _TRAINING, "out": new, "from": current, "minutes": tuning.minutes, "disk-gb": _ANSWERS_GB}
+    trainer.run("train", shared | training, folder, report)
+    judging = {"prompts": _HELD_OUT, "drafter": new, "against": current}
+    judgement = _judgement(trainer.run("eval", shared | judging, folder, report), tuning)
+    report(doing="Storing the drafter", share=0, note="")
     # One transaction, so that text which is withdrawn at the last moment leaves no drafter behind.
     with transaction.atomic():
         version = versions.add_version(tuning.pool, new, str(tuning), judgement=judgement, private_to=tuning.private_to)
         speed = judgement.objection or f"its speed-up is {judgement.summary}"
-        if not jobs.end(
-            tuning, Tuning.State.DONE, f"{version} is {version.status}: {speed}.", version=version, share=1
-        ):
-            raise Stopped
+        jobs.end(tuning, Tuning.State.DONE, f"{version} is {version.status}: {speed}.", version=version, share=1)
 
 
 @transaction.atomic
@@ -106,16 +94,12 @@ def _choose_exchanges(tuning: Tuning) -> QuerySet[Exchange]:
     oldest = dict(chosen.values_list("organisation").annotate(Min("created_at")))
     sources = [consent for consent in consents if consent.pk in oldest]
     tuning.sources.set(consent.pk for consent in sources)
-    expiries = (oldest[consent.pk] + timedelta(days=consent.days or 0) for consent in sources)
+    expiry = min((oldest[consent.pk] + timedelta(days=consent.days or 0) for consent in sources), default=None)
     # Even if its organisation shares today: it may stop, and a version never changes.
     tuning.against, tuning.private_to = versions.current(pool), pool.dedicated_to
-    fields = {
-        "against": tuning.against,
-        "private_to": tuning.private_to,
-        "text_expires_at": min(expiries, default=None),
-    }
-    if not jobs.report(tuning, doing="Copying prompts", **fields):
-        raise Stopped
+    jobs.report(
+        tuning, doing="Copying prompts", against=tuning.against, private_to=tuning.private_to, text_expires_at=expiry
+    )
     return traffic.for_pool(pool, sources, lasting)
 
 
@@ -124,8 +108,8 @@ def _copy_prompts(tuning: Tuning, chosen: QuerySet[Exchange], folder: Path) -> N
     seen: set[bytes] = set()
     with (folder / _TRAINING).open("wb") as training, (folder / _HELD_OUT).open("wb") as held_out:
         for count, exchange in enumerate(islice(traffic.newest_first(chosen), deletion.MAX_EXCHANGES)):
-            if count % 1000 == 0 and not jobs.report(tuning):
-                raise Stopped
+            if count % 1000 == 0:
+                jobs.report(tuning)
             asked, _ = traffic.parts_of(exchange)
             asked.pop("relaxed", None)  # the trainer answers it afresh, and exactly
             if (digest := hashlib.sha256(msgspec.json.encode(asked)).digest()) not in seen:

@@ -107,12 +107,12 @@ def test_a_prompt_that_was_sent_in_both_modes_is_not_both_learnt_and_judged_on(p
     keep(owner, *(f"confidential {number}" for number in range(8)), relaxed=True)
     copied = []
 
-    def read_instead(command, options, folder, goes_on):
+    def read_instead(command, options, folder, report):
         for name in ("training.jsonl", "held-out.jsonl"):
             copied.extend(
                 json.loads(line)["messages"][0]["content"] for line in (folder / name).read_text().splitlines()
             )
-        raise tuning_trainer.Stopped
+        raise tuning_jobs.Stopped
 
     monkeypatch.setattr(tuning_trainer, "run", read_instead)
     tuning_jobs.start(pool, None, target=str(target))

@@ -165,7 +165,9 @@ def test_a_job_whose_process_dies_is_taken_over_but_not_for_ever(busy_pool):
     first = jobs.claim()
     assert jobs.claim() is None
     second = claim_after_a_silence()
-    assert (jobs.report(first), jobs.report(second)) == (False, True)
+    with pytest.raises(jobs.Stopped):
+        jobs.report(first)
+    jobs.report(second)
     assert claim_after_a_silence() and claim_after_a_silence() is None
     assert Tuning.objects.get().state == "failed"
 
