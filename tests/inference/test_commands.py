@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 from draftline.cli import bench, drafter
 from draftline_inference.core.errors import InferenceError
+from draftline_inference.core.ports import claim_port
 
 DRAFTLINE = [sys.executable, "-m", "draftline"]
 
@@ -38,6 +39,11 @@ def test_the_benchmark_reports_a_good_drafter_as_good(tiny_target, trained_draft
 def test_the_benchmark_needs_a_drafter(tiny_target, tiny_prompts):
     with pytest.raises(InferenceError, match="no drafter to measure"):
         invoke(bench.app, "--model", tiny_target, "--prompts", tiny_prompts)
+
+
+def test_a_host_that_is_no_name_is_refused_with_a_remedy():
+    with pytest.raises(InferenceError, match="Choose another --host"):
+        claim_port("é..b", 0)
 
 
 @pytest.mark.process

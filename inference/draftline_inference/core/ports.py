@@ -12,7 +12,7 @@ def claim_port(host: str, port: int) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((host, port))
-    except OSError as error:
+    except (OSError, TypeError) as error:  # the second for a name that cannot be encoded
         listener.close()
         raise _cannot_listen(host, port, error) from None
     return listener
@@ -26,7 +26,8 @@ def start_listening(listener: socket.socket) -> None:
         raise _cannot_listen(host, port, error) from None
 
 
-def _cannot_listen(host: str, port: int, error: OSError) -> InferenceError:
-    if error.errno == errno.EADDRINUSE:
+def _cannot_listen(host: str, port: int, error: Exception) -> InferenceError:
+    if getattr(error, "errno", None) == errno.EADDRINUSE:
         return InferenceError(f"Port {port} on {host} is already in use. Stop what uses it, or choose another --port.")
-    return InferenceError(f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --host or --port.")
+    cause = getattr(error, "strerror", error)
+    return InferenceError(f"Cannot listen on {host}:{port}: {cause}. Choose another --host or --port.")
