@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from draftline_inference.verify import prompts
-from draftline_inference.verify.host import Host
 from draftline_inference.verify.reference import Reference
 from draftline_inference.verify.request_format import RequestFormat
 
@@ -27,11 +26,10 @@ class Greedy:
     passed: bool
 
 
-def check(host: Host, form: RequestFormat) -> Greedy:
+def check(form: RequestFormat) -> Greedy:
     found = []
     for prompt in prompts.PREDICTABLE:  # one at a time, since a busy host drafts less
-        [reply] = host.complete(form.route, [form.request(prompt, ANSWER_TOKENS) | {"temperature": 0}])
-        form.check_prompt(prompt, reply)
+        [reply] = form.ask([prompt], ANSWER_TOKENS, temperature=0)
         recovered = form.reference.vocabulary.recover(reply.text, reply.pieces)
         if not recovered.is_retokenized:  # one boundary guessed wrong would look like a stray
             found += gaps(form.reference, form.reference.encode(prompt), recovered.tokens[:ANSWER_TOKENS])

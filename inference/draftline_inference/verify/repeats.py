@@ -1,9 +1,10 @@
 """Greedy and seeded text, with the drafter on and off."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from draftline_inference.verify import prompts
-from draftline_inference.verify.host import Host, HostError
+from draftline_inference.verify.host import HostError
 from draftline_inference.verify.request_format import RequestFormat
 
 ANSWER_TOKENS = 32
@@ -17,19 +18,18 @@ class Repeat:
     identical: int
 
 
-def compare(host: Host, form: RequestFormat) -> list[Repeat]:
+def compare(form: RequestFormat) -> list[Repeat]:
     repeats = []
     for kind, settings in _SETTINGS.items():
         # The promise is about the host's default mode, so a `speculation` among the extra fields is left out.
-        shared = settings | {"logprobs": None, "speculation": None}
-        requests = [form.request(prompt, ANSWER_TOKENS) | shared for prompt in prompts.REPEATED]
+        ask = partial(form.ask, prompts.REPEATED, ANSWER_TOKENS, **settings, logprobs=None, speculation=None)
         try:
-            off = host.complete(form.route, [each | {"speculation": {"mode": "off"}} for each in requests])
+            off = ask(speculation={"mode": "off"})
         except HostError as error:
             if not error.refuses_a_field:
                 raise
             repeats.append(Repeat(kind, 0, 0))
             continue
-        on = host.complete(form.route, requests)
+        on = ask()
         repeats.append(Repeat(kind, len(on), sum(one.text == other.text for one, other in zip(on, off, strict=True))))
     return repeats

@@ -1,5 +1,6 @@
 """Finding a form of request in which a host reads the same prompt as the reference, and trims nothing by default."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,14 +23,21 @@ class PromptMismatch(InferenceError):
 
 @dataclass(frozen=True, slots=True)
 class RequestFormat:
+    host: Host
     reference: Reference
     route: str
     extra: Fields
     has_extensions: bool = True
     has_logprobs: bool = True
 
-    def request(self, prompt: str, max_tokens: int) -> dict[str, Any]:
-        """A request's fields. Those that are None are not sent."""
+    def ask(self, asked: Sequence[str], max_tokens: int, **changes: Any) -> list[HostReply]:
+        """The host's reply to each prompt. A field that is changed to None is not sent."""
+        replies = self.host.complete(self.route, [self._request(prompt, max_tokens) | changes for prompt in asked])
+        for prompt, reply in zip(asked, replies, strict=True):
+            self._check_prompt(prompt, reply)
+        return replies
+
+    def _request(self, prompt: str, max_tokens: int) -> dict[str, Any]:
         fields: dict[str, Any] = {"max_tokens": max_tokens, **_NEUTRAL}
         if self.route == CHAT:
             fields["messages"] = prompts.conversation(prompt)
@@ -42,7 +50,7 @@ class RequestFormat:
             fields["logprobs"] = True if self.route == CHAT else 1
         return fields | dict(self.extra)
 
-    def check_prompt(self, prompt: str, reply: HostReply) -> None:
+    def _check_prompt(self, prompt: str, reply: HostReply) -> None:
         theirs, ours = reply.usage.prompt_tokens if reply.usage else None, len(self.reference.encode(prompt))
         if theirs and theirs != ours:
             raise PromptMismatch(
@@ -53,33 +61,31 @@ class RequestFormat:
 
 def negotiate(host: Host, reference: Reference, extra: Fields) -> RequestFormat:
     """Find a format that the host takes. Chat comes first, as people use it; a completion takes plain token ids."""
-    completions = RequestFormat(reference, COMPLETIONS, extra)
+    completions = RequestFormat(host, reference, COMPLETIONS, extra)
     if reference.template is None:
-        return _probe(host, completions)
+        return _probe(completions)
     try:
-        return _probe(host, replace(completions, route=CHAT))
+        return _probe(replace(completions, route=CHAT))
     except (PromptMismatch, HostError) as chat_error:
         if isinstance(chat_error, HostError) and chat_error.status != 404:
             raise
         try:
-            return _probe(host, completions)
+            return _probe(completions)
         except HostError as error:
             if error.refuses_a_field or error.status in (404, 405, 501):
                 raise chat_error from None
             raise
 
 
-def _probe(host: Host, richest: RequestFormat) -> RequestFormat:
-    prompt, refusals = prompts.OPEN[0], []
+def _probe(richest: RequestFormat) -> RequestFormat:
+    refusals = []
     for has_extensions, has_logprobs in (True, True), (False, True), (True, False), (False, False):
         form = replace(richest, has_extensions=has_extensions, has_logprobs=has_logprobs)
         try:
-            [reply] = host.complete(form.route, [form.request(prompt, 1)])
+            form.ask(prompts.OPEN[:1], 1)
+            return form
         except HostError as error:
             if not error.refuses_a_field:
                 raise
             refusals.append(error)
-        else:
-            form.check_prompt(prompt, reply)
-            return form
     raise refusals[-1]  # the plainest request's, which names what we cannot do without

@@ -17,10 +17,10 @@ def verify(
     host: Host, listing: Listing, reference: Reference, tokens: int, extra: Fields, rng: np.random.Generator
 ) -> Report:
     form = negotiate(host, reference, extra)
-    sample = draw(host, form, tokens, rng)
+    sample = draw(form, tokens, rng)
     evidence = uniformity.judge(np.array(sample.places))
-    first_choices = greedy.check(host, form)
-    compared = repeats.compare(host, form)
+    first_choices = greedy.check(form)
+    compared = repeats.compare(form)
     breaks_promise = listing.is_reproducible and any(each.identical < each.pairs for each in compared)
     has_passed = all(each.passed for each in evidence) and first_choices.passed and not breaks_promise
     return Report(
@@ -35,13 +35,11 @@ def verify(
         reproducible=listing.is_reproducible,
         repeats=compared,
         cost=replies.total_cost(host.usages, listing),
-        caveats=list(_caveats(host, listing, form, sample, compared)),
+        caveats=list(_caveats(listing, form, sample, compared)),
     )
 
 
-def _caveats(
-    host: Host, listing: Listing, form: RequestFormat, sample: Sample, compared: list[repeats.Repeat]
-) -> Iterator[str]:
+def _caveats(listing: Listing, form: RequestFormat, sample: Sample, compared: list[repeats.Repeat]) -> Iterator[str]:
     if sample.retokenized:
         yield (
             f"The text of {sample.retokenized} of {sample.answers} answers had to be tokenized again, as no logprobs "
@@ -49,7 +47,7 @@ def _caveats(
         )
     if form.route != CHAT and form.reference.template:
         yield "The host's chat route is missing or has another template, so only plain completions were tested."
-    if not all(usage.prompt_tokens for usage in host.usages):
+    if not all(usage.prompt_tokens for usage in form.host.usages):
         yield "The host does not count prompt tokens, so a chat template that differs could pass for a fault."
     if not form.has_extensions:
         yield "The host refuses neutral values of top_k, min_p or repetition_penalty, so its own defaults applied."

@@ -7,7 +7,6 @@ import numpy as np
 
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.verify import prompts, sensitivity, uniformity
-from draftline_inference.verify.host import Host
 from draftline_inference.verify.reference import Reference
 from draftline_inference.verify.request_format import RequestFormat
 from draftline_inference.verify.uniformity import Vector
@@ -28,15 +27,13 @@ class Sample:
     foreign: int = 0
 
 
-def draw(host: Host, form: RequestFormat, size: int, rng: np.random.Generator) -> Sample:
+def draw(form: RequestFormat, size: int, rng: np.random.Generator) -> Sample:
     """Draw `size` tokens. When to stop depends on the count alone, never on how the evidence looks."""
     sample, reference, upcoming = Sample(), form.reference, cycle(prompts.OPEN)
     while missing := size - len(sample.places):
         asked = list(islice(upcoming, min(-(-missing // ANSWER_TOKENS), _MAX_REQUESTS_A_ROUND)))
         length = max(_SHORTEST_REQUEST, min(ANSWER_TOKENS, -(-missing // len(asked))))
-        replies = host.complete(form.route, [form.request(prompt, length) for prompt in asked])
-        for prompt, reply in zip(asked, replies, strict=True):
-            form.check_prompt(prompt, reply)
+        for prompt, reply in zip(asked, form.ask(asked, length), strict=True):
             recovered = reference.vocabulary.recover(reply.text, reply.pieces)
             sample.answers += 1
             sample.retokenized += recovered.is_retokenized
