@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from draftline_inference.core.defaults import DEFAULT_MODEL
-from draftline_inference.measuring.evaluation import Comparison, compare
+from draftline_inference.measuring.evaluation import compare
 from draftline_inference.measuring.figures import Estimate
 from draftline_inference.training.recipe import Architecture, Recipe
 from draftline_inference.training.train import TrainingJob, train
@@ -70,10 +70,8 @@ def main(options: argparse.Namespace) -> None:
             print(f"{name}: acceptance length {card.validation_acceptance_length}, {card.minutes} minutes", flush=True)
     if options.timed:
         drafters = [str(work / name) for name in names]
-        comparison = Comparison(
-            model=DEFAULT_MODEL, drafters=drafters, prompts=VALIDATION, limit=options.timed, max_tokens=128
-        )
-        for file in compare(comparison, lambda _: None).files:
+        timed = compare(DEFAULT_MODEL, drafters, VALIDATION, lambda _: None, max_tokens=128, limit=options.timed)
+        for file in timed.files:
             for each in file.drafters:
                 print(
                     f"{file.name} {each.name}: acceptance length {shown(each.acceptance_length)},",

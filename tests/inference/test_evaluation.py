@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from draftline.cli import drafter
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.measuring.evaluation import count_repeats
-from draftline_inference.measuring.intervals import Bootstrap
+from draftline_inference.measuring.figures import Bootstrap
 
 
 @pytest.fixture

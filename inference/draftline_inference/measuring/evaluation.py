@@ -1,7 +1,7 @@
 """`draftline drafter eval`: drafters side by side on files of prompts, greedy, through the engine that serves."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -14,8 +14,7 @@ from draftline_inference.engine import profiling
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import NO_DRAFTER, LoadedModel, choose_drafter, load_drafter, load_model
 from draftline_inference.engine.request import Request
-from draftline_inference.measuring.figures import DrafterFigures, Evaluation, FileFigures
-from draftline_inference.measuring.intervals import Bootstrap, Values
+from draftline_inference.measuring.figures import Bootstrap, DrafterFigures, Evaluation, FileFigures, Values
 from draftline_inference.measuring.runs import WARM_UP_TOKENS, Run, require_decoding, run
 from draftline_inference.networks.drafting import Drafter
 from draftline_inference.prompts.files import read_prompts
@@ -28,48 +27,41 @@ MIN_PROMPTS = 2  # for an interval
 ShowProgress = Callable[[float], None]  # the share that is done
 
 
-@dataclass(frozen=True, kw_only=True)
-class Comparison:
-    """What `drafter eval` is asked to compare."""
-
-    model: str
-    drafters: Sequence[str]
-    prompts: Sequence[Path]
-    max_tokens: int
-    also_without_selector: bool = False  # of the first drafter
-    limit: int | None = None
-    skips_unusable: bool = False
-    device: str = "auto"
-    precision: Precision = "auto"
-
-
-def compare(comparison: Comparison, show: ShowProgress) -> Evaluation:
-    """Load and check all that the comparison names, and then measure it."""
-    read = [
-        read_prompts(path, skips_bad_rows=comparison.skips_unusable)[: comparison.limit] for path in comparison.prompts
-    ]
-    target_folder = hub.find_target(comparison.model)
-    chosen = [(source, choose_drafter(source, comparison.model, target_folder)) for source in comparison.drafters]
-    if (first := chosen[0][1]) is None:
+def compare(
+    target: str,
+    drafters: Sequence[str],
+    paths: Sequence[Path],
+    show: ShowProgress,
+    *,
+    max_tokens: int,
+    also_without_selector: bool = False,  # of the first drafter
+    limit: int | None = None,
+    skips_unusable: bool = False,
+    device: str = "auto",
+    precision: Precision = "auto",
+) -> Evaluation:
+    """Load and check the target, the drafters and the files of prompts, and then measure."""
+    read = [read_prompts(path, skips_bad_rows=skips_unusable)[:limit] for path in paths]
+    target_folder = hub.find_target(target)
+    folders = [choose_drafter(source, target, target_folder) for source in drafters]
+    if (first := folders[0]) is None:
         raise InferenceError("There is no drafter to measure. Name one with --drafter.")
-    if comparison.also_without_selector and not read_drafter_config(first).dflash.selector_rank:
-        raise InferenceError(f"{comparison.drafters[0]} has no selector to switch off. Leave out --no-selector.")
+    if also_without_selector and not read_drafter_config(first).dflash.selector_rank:
+        raise InferenceError(f"{drafters[0]} has no selector to switch off. Leave out --no-selector.")
 
-    model, files = load_model(comparison.model, NO_DRAFTER, comparison.device, comparison.precision), {}
-    for name, prompts in zip(_names([str(path) for path in comparison.prompts]), read, strict=True):
-        kept = usable(prompts, model, comparison.max_tokens, skips=comparison.skips_unusable)
+    model, files = load_model(target, NO_DRAFTER, device, precision), {}
+    for name, prompts in zip(_names([str(path) for path in paths]), read, strict=True):
+        kept = usable(prompts, model, max_tokens, skips=skips_unusable)
         if len(kept) < MIN_PROMPTS:
             raise InferenceError(
                 f"{name} gives {len(kept)} of the {MIN_PROMPTS} prompts that an interval needs. Use 30."
             )
-        files[name] = [request_for(each, model, comparison.max_tokens) for each in kept]
-    names = _names(comparison.drafters)
-    drafters = {
-        name: load_drafter(folder, model.target) for name, (_, folder) in zip(names, chosen, strict=True) if folder
-    }
-    if comparison.also_without_selector:
-        drafters[f"{names[0]}, no selector"] = load_drafter(first, model.target, selects=False)
-    return evaluate(model, drafters, files, show)
+        files[name] = [request_for(each, model, max_tokens) for each in kept]
+    names = _names(drafters)
+    loaded = {name: load_drafter(folder, model.target) for name, folder in zip(names, folders, strict=True) if folder}
+    if also_without_selector:
+        loaded[f"{names[0]}, no selector"] = load_drafter(first, model.target, selects=False)
+    return evaluate(model, loaded, files, show)
 
 
 def evaluate(
@@ -120,6 +112,7 @@ def _figures(
     speeds = [speed(timed) for timed, _ in drafted.values()]
 
     def of_drafter(name: str, timed: list[Run], counted: list[Run]) -> DrafterFigures:
+        identical = sum(a.answer == b.answer == c.answer for a, b, c in zip(plain, timed, counted, strict=True))
         histograms = [each.speculation.histogram for each in counted]
         passes = [sum(each) for each in histograms]
         reaching = ([sum(each[position:]) for each in histograms] for position in range(1, len(histograms[0])))
@@ -130,10 +123,7 @@ def _figures(
             tokens_per_second=estimate(speed(timed)),
             speedup=estimate(speed(timed) / speed(plain)),
             over_first=estimate(speed(timed) / speeds[0]),
-            identical_outputs=sum(
-                a.answer == b.answer == c.answer for a, b, c in zip(plain, timed, counted, strict=True)
-            )
-            / len(plain),
+            identical_outputs=identical / len(plain),
         )
 
     tokens = sum(len(each.answer) for each in plain)

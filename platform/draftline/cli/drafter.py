@@ -1,6 +1,5 @@
 """`draftline drafter`: make drafters, and judge them."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -14,9 +13,7 @@ from draftline.core.commands import DataDir, Json
 from draftline_inference.core import threads
 from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.measuring.figures import Estimate, Evaluation
 
-_ENOUGH_PROMPTS = 30
 _SHAPE = "The shape of a new drafter"
 
 MaxTokens = Annotated[int, typer.Option(min=2, help="The longest answer.")]
@@ -121,26 +118,27 @@ def evaluate(
 ) -> None:
     """Measure a drafter's acceptance and real speed-up on each file of prompts. Run it on an idle machine."""
     threads.limit_spinning()  # as a worker does
-    from draftline_inference.measuring.evaluation import Comparison, compare
+    from draftline_inference.measuring.evaluation import compare
+    from draftline_inference.measuring.figures import lines
 
     if plot:
         from draftline_inference.measuring import plot as plotting
 
         plotting.check_path(plot)
-    comparison = Comparison(
-        model=model,
-        drafters=[drafter, *([against] if against else [])],
-        also_without_selector=not selector,
-        prompts=prompts,
-        limit=limit,
-        max_tokens=max_tokens,
-        skips_unusable=skip_unusable,
-        device=device,
-        precision=precision,
-    )
     with progress.showing(as_json=progress_json) as show:
-        evaluation = compare(comparison, lambda share: show("Measuring", share, ""))
-    typer.echo(msgspec.json.encode(evaluation).decode() if as_json else "\n".join(_lines(evaluation)))
+        evaluation = compare(
+            model,
+            [drafter, against] if against else [drafter],
+            prompts,
+            lambda share: show("Measuring", share, ""),
+            max_tokens=max_tokens,
+            also_without_selector=not selector,
+            limit=limit,
+            skips_unusable=skip_unusable,
+            device=device,
+            precision=precision,
+        )
+    typer.echo(msgspec.json.encode(evaluation).decode() if as_json else "\n".join(lines(evaluation)))
     if plot:
         plotting.draw(evaluation, plot)
 
@@ -150,32 +148,3 @@ def _numbers(listed: str | None) -> tuple[int, ...] | None:
         return None if listed is None else tuple(int(each) for each in listed.split(","))
     except ValueError:
         raise InferenceError("--taps takes the numbers of layers, with commas between, as in 1,10,19,27.") from None
-
-
-def _lines(evaluation: Evaluation) -> Iterator[str]:
-    yield f"On {evaluation.device} in {evaluation.precision}, {evaluation.threads} threads. In brackets: 95% intervals."
-    for file in evaluation.files:
-        yield (
-            f"\n{file.name}: {file.prompts} prompts, {file.generated_tokens:,} tokens, of which "
-            f"{file.repeated_share:.0%} repeat the answer and {file.copied_share:.0%} copy the prompt"
-        )
-        rows = [["", *(each.name for each in file.drafters)]]
-        rows.append(["acceptance length", *(_shown(each.acceptance_length, ".2f") for each in file.drafters)])
-        for at in range(max(len(each.acceptance_by_position) for each in file.drafters)):
-            shares = (each.acceptance_by_position[at : at + 1] for each in file.drafters)
-            rows.append([f"  kept at position {at + 1}", *(_shown(own[0], ".0%") if own else "" for own in shares)])
-        rows.append(["tokens a second", *(_shown(each.tokens_per_second, ".0f") for each in file.drafters)])
-        rows.append(["speed-up", *(_shown(each.speedup, ".2f") for each in file.drafters)])
-        rows.append(["identical outputs", *(f"{each.identical_outputs:.0%}" for each in file.drafters)])
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield from ("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-        if file.prompts < _ENOUGH_PROMPTS:
-            yield f"With fewer than {_ENOUGH_PROMPTS} prompts, these intervals are too narrow."
-        yield f"With no drafter: {_shown(file.plain_tokens_per_second, '.0f')} tokens a second."
-        if ratio := file.first_over_second:
-            verdict = "faster" if ratio.low > 1 else "slower" if ratio.high < 1 else "no different beyond noise"
-            yield f"The first is {_shown(ratio, '.2f')} times as fast as the second: {verdict}."
-
-
-def _shown(estimate: Estimate, form: str) -> str:
-    return f"{estimate.value:{form}} [{estimate.low:{form}}, {estimate.high:{form}}]"
