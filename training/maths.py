@@ -13,9 +13,9 @@ Numbers are drawn independently, so an answer need not be a whole number: the dr
 
 import random
 import re
-from pathlib import Path
 
-WRITTEN = Path(__file__).parent / "written"
+from wording import ALTERNATIVES, read_lines
+
 WOMEN = """Abigail Ada Adriana Aisha Alice Alma Amara Amelia Amy Ana Angela Anika Anna April Aria Ava Barbara Beatriz
 Bella Beth Bianca Brenda Bridget Camila Carla Carmen Carol Cecilia Charlotte Chloe Cindy Claire Clara Daisy Dana Daphne
 Deborah Denise Diana Donna Dora Elena Eliza Ella Emily Emma Erin Esther Eva Farah Fatima Fiona Freya Gabriela Gina
@@ -62,7 +62,7 @@ def fill(rng: random.Random, template: str) -> str:
         chosen.append(rng.choice(slot[1].split("|")))
         return chosen[-1]
 
-    text = re.sub(r"\{([^{}]*\|[^{}]*)\}", choose, template)
+    text = ALTERNATIVES.sub(choose, template)
     text = re.sub(r"#(\d)", lambda slot: chosen[int(slot[1]) - 1], text)
     spelling_chance = 0 if "=" in text else rng.choice([0, 0, 0.3, 0.8])
     text = re.sub(r"\{(\d+)-(\d+)(?:/(\d+))?\}", lambda slot: draw_number(rng, slot, spelling_chance), text)
@@ -76,7 +76,7 @@ def fill(rng: random.Random, template: str) -> str:
 
 def maths_prompts(rng: random.Random, count: int) -> list[str]:
     """Every template is used once before any is used again. About half of the prompts carry an instruction."""
-    templates = [line for path in sorted(WRITTEN.glob("maths*.txt")) for line in path.read_text("utf-8").splitlines()]
+    templates = read_lines("maths*.txt")
     rng.shuffle(templates)
     problems = [fill(rng, templates[index % len(templates)]) for index in range(count)]
     return [rng.choice(INSTRUCTIONS).format(problem) if rng.random() < 0.5 else problem for problem in problems]

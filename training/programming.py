@@ -5,7 +5,6 @@ written/programming*.txt is a request, in which `{a|b|c}` offers alternatives an
 """
 
 import ast
-import itertools
 import random
 import re
 import sysconfig
@@ -13,8 +12,8 @@ import textwrap
 from pathlib import Path
 
 from function_tasks import Task, compose_task
+from wording import deal, expand, read_lines
 
-WRITTEN = Path(__file__).with_name("written")
 OPENINGS = [
     "Return {goal}.", "Given {given}, return {goal}.", "You are given {given}. Your task is to return {goal}.",
     "Write a function that takes {given} and returns {goal}.", "This function accepts {given} and computes {goal}.",
@@ -97,7 +96,7 @@ def patchwork_function(rng: random.Random, lines: list[str], sentences: list[str
 
 
 def patchwork_prompts(rng: random.Random, count: int) -> list[str]:
-    lines = written_lines("functions*.txt")
+    lines = read_lines("functions*.txt")
     docstrings = [" ".join(source.split('"""')[1].split()) for source in library_functions()]
     texts = [*(line.split("|")[1] for line in lines), *docstrings]
     sentences = [each for text in texts for each in re.findall(r"[A-Z][^.|]{20,140}\.(?= |$)", text)]
@@ -112,27 +111,13 @@ def completion_request(rng: random.Random, source: str) -> str:
     return f"{verb} {subject} {noun}{ending}```python\n{source}\n```"
 
 
-def written_lines(pattern: str) -> list[str]:
-    return [line for path in sorted(WRITTEN.glob(pattern)) for line in path.read_text(encoding="utf-8").splitlines()]
-
-
-def cycled(rng: random.Random, items: list[str], count: int) -> list[str]:
-    """Take items in a random order, using all of them before any repeats."""
-    return list(itertools.islice(itertools.cycle(rng.sample(items, len(items))), count))
-
-
-def prose_request(rng: random.Random, line: str) -> str:
-    request = re.sub(r"\{([^{}]*\|[^{}]*)\}", lambda match: rng.choice(match[1].split("|")), line)
-    return request.replace("\\n", "\n")
-
-
 def code_prompts(rng: random.Random, count: int) -> list[str]:
     """Half written functions to complete, 18% composed ones, 12% from the standard library, 20% prose requests."""
-    sources = [written_function(rng, line) for line in cycled(rng, written_lines("functions*.txt"), count // 2)]
+    sources = [written_function(rng, line) for line in deal(rng, read_lines("functions*.txt"), count // 2)]
     sources += [composed_function(rng, compose_task(rng)) for _ in range(count * 18 // 100)]
-    sources += cycled(rng, library_functions(), count * 12 // 100)
+    sources += deal(rng, library_functions(), count * 12 // 100)
     prompts = [completion_request(rng, source) for source in sources]
-    requests = cycled(rng, written_lines("programming*.txt"), count - len(prompts))
-    prompts += [prose_request(rng, line) for line in requests]
+    requests = deal(rng, read_lines("programming*.txt"), count - len(prompts))
+    prompts += [expand(rng, line) for line in requests]
     rng.shuffle(prompts)
     return prompts

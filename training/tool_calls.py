@@ -8,9 +8,9 @@ or a choice such as `low/high`. In a request, `{city}` and the like are filled a
 import random
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
-WRITTEN = Path(__file__).with_name("written")
+from wording import read_lines
+
 TYPES = {"s": "string", "i": "integer", "n": "number", "b": "boolean", "a": "array"}
 NUMBERS = {"n": (2, 9), "pct": (10, 90), "big": (100, 999), "id": (1000, 9999), "year": (1970, 2024)}
 WORDS = {
@@ -101,7 +101,6 @@ def tool_prompt(rng: random.Random, fitting: Tool, tools: list[Tool]) -> dict[st
 
 def tool_prompts(rng: random.Random, count: int) -> list[dict[str, object]]:
     """Requests with one to three tools on offer. Each written tool takes its turn as the fitting one."""
-    paths = sorted(WRITTEN.glob("tools*.txt"))
-    tools = [parse_tool(line) for path in paths for line in path.read_text(encoding="utf-8").splitlines()]
+    tools = [parse_tool(line) for line in read_lines("tools*.txt")]
     rng.shuffle(tools)
     return [tool_prompt(rng, tools[index % len(tools)], tools) for index in range(count)]
