@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from draftline_inference.engine.request import Logits
+
 Vector = NDArray[np.float64]
-Scores = NDArray[np.float32]
 
 
 def draw(weights: Vector, uniform: float) -> int:
@@ -49,7 +50,7 @@ def accept_by_rejection(
 
 
 def accept_relaxed(
-    drafts: Sequence[int], target_logits: Iterator[Scores], top_k: int, choose: Callable[[Scores, int], int]
+    drafts: Sequence[int], target_logits: Iterator[Logits], top_k: int, choose: Callable[[Logits, int], int]
 ) -> list[int]:
     """Accept while the draft is among the target's `top_k` choices, which is lossy. `choose` samples the target."""
     for index, draft in enumerate(drafts):

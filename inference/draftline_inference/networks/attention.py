@@ -1,7 +1,6 @@
 """Causal attention for a pass that holds rows of several sequences."""
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -10,27 +9,19 @@ from torch.nn import functional
 from draftline_inference.networks.cache import KVCache, Span
 
 
-class Attention(Protocol):
-    """The attention of one pass: each row's position, and which keys it sees."""
-
-    positions: Tensor  # [rows]
-
-    def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
-        """[rows, heads, head_dim] and [rows, 2 * kv_heads, head_dim] -> [rows, heads * head_dim]."""
-        ...
-
-
 class PagedAttention:
     """Attention over the paged KV cache. Each span of rows continues the sequence in its own pages."""
 
-    def __init__(self, spans: Sequence[Span], cache: KVCache, group_size: int) -> None:
+    def __init__(self, spans: Sequence[Span], cache: KVCache) -> None:
+        group_size = cache.config.num_attention_heads // cache.config.num_key_value_heads
         self._spans, self._cache = spans, cache
-        self._slots = cache.slots([(span.pages, span.start, span.end) for span in spans])
+        self._slots = cache.slots(spans)
         self._tables = [cache.table(span.pages, span.end) for span in spans]
         self._masks = [_causal_mask(span.start, len(span.tokens), group_size, cache.keys) for span in spans]
         self.positions = torch.cat([torch.arange(span.start, span.end) for span in spans]).to(cache.keys.device)
 
     def __call__(self, layer: int, queries: Tensor, keys_values: Tensor) -> Tensor:
+        """[rows, heads, head_dim] and [rows, 2 * kv_heads, head_dim] -> [rows, heads * head_dim]."""
         self._cache.write(layer, self._slots, keys_values)
         each = queries.split_with_sizes([len(span.tokens) for span in self._spans])
         return torch.cat(

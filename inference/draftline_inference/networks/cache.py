@@ -50,10 +50,10 @@ class KVCache:
             ):
                 raise ValueError("a span does not lie in this cache's pages")
 
-    def slots(self, ranges: Sequence[tuple[Sequence[int], int, int]]) -> Tensor:
-        """The page and the offset of each position in some (pages, start, end) ranges, [2, positions]."""
+    def slots(self, spans: Sequence[Span]) -> Tensor:
+        """The page and the offset of each position in the spans, [2, positions]."""
         slots = [
-            (pages[at // PAGE_TOKENS], at % PAGE_TOKENS) for pages, start, end in ranges for at in range(start, end)
+            (span.pages[at // PAGE_TOKENS], at % PAGE_TOKENS) for span in spans for at in range(span.start, span.end)
         ]
         return torch.tensor(slots, device=self.keys.device).T
 

@@ -13,7 +13,7 @@ from draftline_inference.checkpoints.weights import Weights
 from draftline_inference.core.defaults import Precision
 from draftline_inference.kernels import dispatch
 from draftline_inference.networks import native_decoder, rotary
-from draftline_inference.networks.attention import Attention, PagedAttention
+from draftline_inference.networks.attention import PagedAttention
 from draftline_inference.networks.cache import KVCache, Span
 from draftline_inference.networks.layer import target_layer
 
@@ -67,10 +67,9 @@ class Target:
         if self._native:
             stream = self.embed(tokens)
             return TargetOutput(stream, self._native.run(stream, spans, cache, taps))
-        group_size = self.config.num_attention_heads // self.config.num_key_value_heads
-        return self.forward(tokens, PagedAttention(spans, cache, group_size), taps)
+        return self._forward(tokens, PagedAttention(spans, cache), taps)
 
-    def forward(self, tokens: Tensor, attention: Attention, taps: Sequence[int]) -> TargetOutput:  # [rows]
+    def _forward(self, tokens: Tensor, attention: PagedAttention, taps: Sequence[int]) -> TargetOutput:  # [rows]
         """The forward pass in torch's kernels. `kernels/decoder.h` does the same in ours."""
         config = self.config
         heads, kv_heads, rows = config.num_attention_heads, config.num_key_value_heads, tokens.shape[0]

@@ -25,7 +25,7 @@ class TorchDrafter(Drafter):
 
     def _write_context(self, features: Tensor, spans: Sequence[Span], cache: KVCache) -> None:  # [rows, taps * hidden]
         positions = torch.tensor([at for span in spans for at in range(span.start, span.end)], device=features.device)
-        slots = cache.slots([(span.pages, span.start, span.end) for span in spans])
+        slots = cache.slots(spans)
         for layer, keys_values in enumerate(self._network.encode(features, positions)):
             cache.write(layer, slots, keys_values)
 

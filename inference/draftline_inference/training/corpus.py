@@ -1,5 +1,6 @@
 """The answers on disk, in shards. Examples are read one at a time, so memory does not grow with the corpus."""
 
+import io
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -69,6 +70,11 @@ class Corpus:
             with safe_open(shard.path, "pt") as file:
                 counts[file.get_tensor(f"{at}.tokens")[-shard.answer_lengths[at] :].unique()] += 1
         return counts
+
+
+def save_atomically(path: Path, tensors: object) -> None:
+    torch.save(tensors, file := io.BytesIO())
+    write_atomically(path, file.getbuffer())
 
 
 def write_atomically(path: Path, content: bytes | memoryview) -> None:

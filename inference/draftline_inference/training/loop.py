@@ -1,6 +1,5 @@
 """The optimisation loop, with its optimisers, checkpoints and validation."""
 
-import io
 import math
 import random
 import time
@@ -17,7 +16,7 @@ from torch.optim import Optimizer
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.kernels.memory import keep_freed_memory, return_freed_memory
 from draftline_inference.training.answers import Example
-from draftline_inference.training.corpus import Corpus, write_atomically
+from draftline_inference.training.corpus import Corpus, save_atomically
 from draftline_inference.training.recipe import Recipe
 from draftline_inference.training.student import Blocks, Student
 
@@ -35,14 +34,6 @@ _ANCHORS_AT_ONCE = 128
 _SELECTOR_STRENGTHS = (1, 0.75, 0.5)
 
 
-@dataclass(frozen=True, slots=True)
-class TrainingBudget:
-    """The limits of a run, which ends when either is reached."""
-
-    steps: int | None
-    seconds: float | None
-
-
 @dataclass(slots=True)
 class TrainingState:
     steps: int = 0
@@ -51,18 +42,19 @@ class TrainingState:
 
 
 def train_steps(
-    student: Student, corpus: Corpus, recipe: Recipe, budget: TrainingBudget, seed: int, checkpoint: Path
+    student: Student, corpus: Corpus, seed: int, checkpoint: Path, *, steps: int | None, seconds: float | None
 ) -> Iterator[TrainingState]:
-    """Train, from the checkpoint if there is one. It yields before the first step and after each."""
+    """Train until either limit, from the checkpoint if there is one. It yields before the first step and after each."""
     keep_freed_memory()
+    recipe = student.recipe
     optimisers, progress = _optimisers(student, recipe), TrainingState()
     if checkpoint.exists():
         progress = _restore(checkpoint, student, optimisers)
     block_size = student.network.config.dflash.block_size
-    steps = budget.steps or math.ceil(_MOST_PASSES * corpus.answer_tokens * block_size / recipe.rows_a_step)
+    steps = steps or math.ceil(_MOST_PASSES * corpus.answer_tokens * block_size / recipe.rows_a_step)
     saved_at = progress.seconds
     while True:
-        progress.share = min(1, max(progress.steps / steps, progress.seconds / budget.seconds if budget.seconds else 0))
+        progress.share = min(1, max(progress.steps / steps, progress.seconds / seconds if seconds else 0))
         if progress.seconds > saved_at and (progress.share == 1 or progress.seconds - saved_at > _CHECKPOINT_SECONDS):
             _save(checkpoint, student, optimisers, progress)
             saved_at = progress.seconds
@@ -169,10 +161,9 @@ def _order(count: int, seed: int, epoch: int) -> list[int]:
 
 def _save(checkpoint: Path, student: Student, optimisers: list[Optimizer], progress: TrainingState) -> None:
     states = [each.state_dict() for each in optimisers]
-    torch.save(
-        {"network": student.network.state_dict(), "optimisers": states, "spent": asdict(progress)}, file := io.BytesIO()
+    save_atomically(
+        checkpoint, {"network": student.network.state_dict(), "optimisers": states, "spent": asdict(progress)}
     )
-    write_atomically(checkpoint, file.getbuffer())
 
 
 def _restore(checkpoint: Path, student: Student, optimisers: list[Optimizer]) -> TrainingState:

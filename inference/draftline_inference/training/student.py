@@ -47,7 +47,7 @@ class Student:
     def __init__(
         self, config: DrafterConfig, recipe: Recipe, target: Target, corpus: Corpus, start: Path | None = None
     ) -> None:
-        self._target, self._recipe = target, recipe
+        self._target, self.recipe = target, recipe
         self.dtype = torch.bfloat16 if target.kernels.precision == "bfloat16" else torch.float32
         # A few channels of the target are huge, most of all at position 0. Each is scaled to unit size.
         squares = [example.features[1:].flatten(1).float().square().mean(0) for example in islice(corpus, 32)]
@@ -84,7 +84,7 @@ class Student:
         self, blocks: Blocks, length: int, vocabulary: Tensor | None = None, hint_weight: float = 0
     ) -> BatchLoss:
         """Draft `length` rows at each anchor, and compare with the answer. The head covers only some tokens."""
-        network, recipe, device = self._compute_copy, self._recipe, self._target.device
+        network, recipe, device = self._compute_copy, self.recipe, self._target.device
         labels = _Labels(*(part.to(device) for part in _labels(blocks, length)))
         contexts, texts = self.contexts(blocks, length)
         with training_losses.recorded_queries(network) as queries:
@@ -143,7 +143,7 @@ class Student:
         written = torch.cat([example.tokens[example.prompt_length :] for example, _ in blocks]).to(logits.device)
         places = torch.searchsorted(vocabulary, written).clamp_max(len(vocabulary) - 1)[:, None]
         was_overruled = logits.gather(1, places) < logits.amax(1, keepdim=True) - 0.5
-        share = torch.where(was_overruled, 1, self._recipe.label_share).to(logits.dtype)
+        share = torch.where(was_overruled, 1, self.recipe.label_share).to(logits.dtype)
         return logits.softmax(-1).mul_(1 - share).scatter_add_(1, places, share)
 
     def _likely_tokens(self, blocks: Blocks) -> Tensor:

@@ -1,7 +1,6 @@
 """`draftline drafter train`, top to bottom: check, answer the prompts, fit, export."""
 
 import hashlib
-import io
 import json
 import random
 import time
@@ -30,14 +29,15 @@ from draftline_inference.engine.request import Request
 from draftline_inference.prompts.files import Prompt, read_prompts
 from draftline_inference.prompts.requests import request_for, usable
 from draftline_inference.training.answers import answer
-from draftline_inference.training.corpus import Corpus, Shard, find_shard, write_atomically, write_shard
-from draftline_inference.training.loop import (
-    TrainingBudget,
-    TrainingState,
-    acceptance_length,
-    calibrate_selector,
-    train_steps,
+from draftline_inference.training.corpus import (
+    Corpus,
+    Shard,
+    find_shard,
+    save_atomically,
+    write_atomically,
+    write_shard,
 )
+from draftline_inference.training.loop import TrainingState, acceptance_length, calibrate_selector, train_steps
 from draftline_inference.training.recipe import Architecture, Recipe, drafter_config
 from draftline_inference.training.student import Student
 
@@ -117,11 +117,12 @@ def _train(job: TrainingJob, show: ShowProgress) -> DrafterCard:
         student = Student(config, recipe, model.target, corpus, start)
         vocabulary = _draft_vocabulary(student.token_counts, start)
         seconds = job.minutes and max(job.minutes * 60 - answering_seconds, job.minutes * 60 * _ANSWERING_SHARE)
-        budget = TrainingBudget(job.steps or (None if job.minutes else DEFAULT_STEPS), seconds)
+        steps = job.steps or (None if job.minutes else DEFAULT_STEPS)
         learnt = [shard.path.name for shard in shards]
         run = _digest([drafter_config_json(config), asdict(recipe), started_from, job.seed, learnt])
+        checkpoint = job.work / f"checkpoint-{run[:12]}.pt"
         progress, acceptance, validations = TrainingState(), None, 0 if start else 1
-        for progress in train_steps(student, corpus, recipe, budget, job.seed, job.work / f"checkpoint-{run[:12]}.pt"):
+        for progress in train_steps(student, corpus, job.seed, checkpoint, steps=steps, seconds=seconds):
             if progress.share >= validations / job.validations:
                 measure = calibrate_selector if progress.share == 1 else acceptance_length
                 acceptance = round(measure(student, validation, vocabulary), 3)
@@ -240,21 +241,18 @@ def _claimed_folders(job: TrainingJob, identity: str) -> Iterator[None]:
             raise InferenceError(f"{job.out} holds something other than a drafter. Choose another --out.") from None
     job.out.mkdir(parents=True, exist_ok=True)
     job.work.mkdir(parents=True, exist_ok=True)
-    lock, marker = filelock.FileLock(job.work / "lock"), job.work / "run.txt"
     try:
-        lock.acquire(timeout=0)
+        lock = filelock.FileLock(job.work / "lock").acquire(timeout=0)
     except filelock.Timeout:
         raise InferenceError(f"Another run is using {job.work}. Wait for it, or set --work.") from None
-    try:
-        if not marker.exists():
+    with lock:
+        if not (marker := job.work / "run.txt").exists():
             write_atomically(marker, identity.encode())
         if marker.read_text() != identity:
             raise InferenceError(
                 f"{job.work} holds a run with another target, prompts or --max-tokens. Delete it, or set --work."
             )
         yield
-    finally:
-        lock.release()
 
 
 def _draft_vocabulary(counts: torch.Tensor, start: Path | None) -> torch.Tensor:  # [vocabulary] -> [kept]
@@ -269,8 +267,7 @@ def _export(out: Path, student: Student, vocabulary: torch.Tensor, card: Drafter
     if student.mask_embedding is None:
         (out / MASK_EMBEDDING_FILE).unlink(missing_ok=True)  # that of a drafter which this one overwrites
     else:
-        torch.save(student.mask_embedding, file := io.BytesIO())
-        write_atomically(out / MASK_EMBEDDING_FILE, file.getbuffer())
+        save_atomically(out / MASK_EMBEDDING_FILE, student.mask_embedding)
     write_atomically(out / VOCABULARY_FILE, msgspec.json.encode(vocabulary.tolist()) + b"\n")
     write_atomically(out / CARD_FILE, msgspec.json.format(msgspec.json.encode(card)) + b"\n")
     write_atomically(out / "config.json", drafter_config_json(student.network.config).encode())

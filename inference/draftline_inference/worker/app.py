@@ -29,23 +29,18 @@ MAX_BODY_BYTES = 16 * 2**20
 Keys = Callable[[], list[str]]  # those that are accepted now
 
 
-def create_app(model: LoadedModel, engine: AsyncEngine, name: str, keys: Keys) -> Starlette:
-    routes = _Routes(model, engine, name, keys)
-    return Starlette(
-        routes=[
-            Route("/health", routes.health),
-            Route("/metrics", routes.metrics),
-            Route("/v1/models", routes.models),
-            Route("/tokenize", routes.tokenize, methods=["POST"]),
-            Route("/v1/chat/completions", partial(routes.complete, chat=True), methods=["POST"]),
-            Route("/v1/completions", partial(routes.complete, chat=False), methods=["POST"]),
-        ],
-        exception_handlers=dict.fromkeys((ApiError, HTTPException, ClientDisconnect, Exception), _render_error),
-    )
-
-
-class _Routes:
+class WorkerApp(Starlette):
     def __init__(self, model: LoadedModel, engine: AsyncEngine, name: str, keys: Keys) -> None:
+        routes = [
+            Route("/health", self.health),
+            Route("/metrics", self.metrics),
+            Route("/v1/models", self.models),
+            Route("/tokenize", self.tokenize, methods=["POST"]),
+            Route("/v1/chat/completions", partial(self.complete, chat=True), methods=["POST"]),
+            Route("/v1/completions", partial(self.complete, chat=False), methods=["POST"]),
+        ]
+        errors = ApiError, HTTPException, ClientDisconnect, Exception
+        super().__init__(routes=routes, exception_handlers=dict.fromkeys(errors, _render_error))
         self._model = model
         self._engine = engine
         self._name = name

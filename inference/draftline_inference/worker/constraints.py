@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 from draftline_inference.engine.grammar import MAX_SCHEMA_ENTRIES, Grammar, GrammarError
 from draftline_inference.engine.model import LoadedModel
-from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
+from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_CALL, OPEN_THOUGHT, Thinking
 from draftline_inference.worker.bodies import CompletionBody, Function, Schema, Tool
 from draftline_inference.worker.errors import ApiError, invalid, unsupported
 from draftline_inference.worker.schemas import without_inexact_numbers, without_unenforceable
-from draftline_inference.worker.tool_calls import AFTER_ARGUMENTS, BEFORE_ARGUMENTS, BEFORE_NAME, OPEN
+from draftline_inference.worker.tool_calls import AFTER_ARGUMENTS, BEFORE_ARGUMENTS, BEFORE_NAME
 
 MAX_GRAMMAR_CHARACTERS = 2**20
 _MAX_SCHEMA_DEPTH = 128  # llguidance reads no deeper JSON
@@ -135,13 +135,13 @@ def _free_text(thinking: Thinking) -> str:
     """The rules for text that may open calls. Inside reasoning, their tag is only text."""
     closed, opened = f"TEXT {_literal(CLOSE_THOUGHT)} TEXT", f"/\\s*/ {_literal(OPEN_THOUGHT)}"
     before = {"no": "TEXT", "inside": closed, "may": f"{opened} {closed} | TEXT & ~({opened} TEXT)"}[thinking]
-    return f"start: TEXT | opened calls\nopened[lazy]: BEFORE {_literal(OPEN)}\nBEFORE: {before}\n{_TEXT}"
+    return f"start: TEXT | opened calls\nopened[lazy]: BEFORE {_literal(OPEN_CALL)}\nBEFORE: {before}\n{_TEXT}"
 
 
 def _with_calls(
     schema: Schema | None, tool_choice: ToolChoice, arguments: list[Schema], thinking: Thinking, model: LoadedModel
 ) -> Grammar:
-    opening, functions = _literal(OPEN), tool_choice.functions
+    opening, functions = _literal(OPEN_CALL), tool_choice.functions
     if tool_choice.required:
         rules = [_after_thought(f"{opening} calls", thinking)]
     elif schema is not None:

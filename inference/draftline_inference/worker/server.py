@@ -12,7 +12,7 @@ from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import LoadedModel
 from draftline_inference.vllm_plugin.draftline_vllm.keys import accepted_keys
-from draftline_inference.worker.app import Keys, create_app
+from draftline_inference.worker.app import Keys, WorkerApp
 from draftline_inference.worker.async_engine import AsyncEngine
 
 # Longer than a client keeps an idle connection, so that it never sends on one that we are closing.
@@ -28,7 +28,7 @@ class WorkerServer(uvicorn.Server):
     ) -> None:
         self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs))
         config = uvicorn.Config(
-            create_app(model, self._engine, name, keys),
+            WorkerApp(model, self._engine, name, keys),
             lifespan="off",
             log_level="error",
             access_log=False,

@@ -12,15 +12,14 @@ from draftline_inference.core import exact_json
 from draftline_inference.text.chat_template import ChatTemplate, Message
 from draftline_inference.text.markup import OPEN_CALL
 
-OPEN, CLOSE = OPEN_CALL, "</tool_call>"
-# A call is OPEN, BEFORE_NAME, the name, BEFORE_ARGUMENTS, the arguments, AFTER_ARGUMENTS.
-BEFORE_NAME, BEFORE_ARGUMENTS, AFTER_ARGUMENTS = '\n{"name": ', ', "arguments": ', "}\n" + CLOSE
-_HEAD = re.compile(re.escape(OPEN + BEFORE_NAME) + r'("(?:[^"\\]|\\.)*")' + re.escape(BEFORE_ARGUMENTS))
+# A call is OPEN_CALL, BEFORE_NAME, the name, BEFORE_ARGUMENTS, the arguments, AFTER_ARGUMENTS.
+BEFORE_NAME, BEFORE_ARGUMENTS, AFTER_ARGUMENTS = '\n{"name": ', ', "arguments": ', "}\n</tool_call>"
+_HEAD = re.compile(re.escape(OPEN_CALL + BEFORE_NAME) + r'("(?:[^"\\]|\\.)*")' + re.escape(BEFORE_ARGUMENTS))
 
 
 def knows_hermes(template: ChatTemplate) -> bool:
     """Whether a template teaches this format. Calls in another would reach the client as text."""
-    return "tools" in template.variables and OPEN in template.source
+    return "tools" in template.variables and OPEN_CALL in template.source
 
 
 def with_tools_as_text(messages: Sequence[Message], tools: Sequence[dict[str, Any]]) -> list[Message]:
@@ -55,7 +54,7 @@ def _instructions(tools: Sequence[dict[str, Any]]) -> str:
 
 
 def _call(name: str, arguments: str) -> str:
-    return OPEN + BEFORE_NAME + name + BEFORE_ARGUMENTS + arguments + AFTER_ARGUMENTS
+    return OPEN_CALL + BEFORE_NAME + name + BEFORE_ARGUMENTS + arguments + AFTER_ARGUMENTS
 
 
 @dataclass(slots=True)
