@@ -18,7 +18,7 @@ from draftline.gateway.operation import Call, Operation
 from draftline.gateway.pipeline import FreeOperation
 from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
-from draftline.protocol.formats.writing import CopyingWriter, Writer
+from draftline.protocol.formats.writing import Writer
 from draftline.protocol.types import NEUTRAL_SAMPLING, End, Request, StreamEvent
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.upstream import Upstream
@@ -32,7 +32,7 @@ _BYTES_AN_OBJECT = 200
 class Generation(Operation):
     def __init__(self, call: Call, request: Request, writer: Writer) -> None:
         self._request = request = parameters.in_force(request, call.offer, call.field_names)
-        self._writer = CopyingWriter(writer, request.copies) if request.copies > 1 else writer
+        self._writer = writer
         context = call.offer.context_length
         super().__init__(
             call,
@@ -129,9 +129,11 @@ class Generation(Operation):
             await self._transcript.keep(self.call.services.queries, self.pending)
 
     def answer(self, receipt: Receipt) -> bytes:
+        copies = self._request.copies
+        ends = [end for end in self._ends for _ in range(copies)]
         if self._request.stream:
-            return self._writer.stream_end(self._ends, receipt)
-        return self._writer.whole(self._events, self._ends, receipt)
+            return self._writer.stream_end(ends, receipt)
+        return self._writer.whole(_copied(self._events, copies) if copies > 1 else self._events, ends, receipt)
 
     def stream_error(self, error: DraftlineError) -> bytes:
         return self._writer.stream_error(error)
@@ -162,7 +164,8 @@ class Generation(Operation):
             self._events += events
         else:
             self.has_streamed = True
-            if data := self._writer.stream(events, self.pending):
+            shown = _copied(events, request.copies) if request.copies > 1 else events
+            if data := self._writer.stream(shown, self.pending):
                 await self.call.sink.stream(data)
             if not request.repeats_answer:
                 return True
@@ -176,6 +179,11 @@ class Generation(Operation):
         call, price = self.call, self.call.offer.price
         if not self._prefixes and price.cached_input_nanos < price.input_nanos:
             self._prefixes = call.services.prefixes.add(self._request, call.caller.cache_salt, call.offer.model_id)
+
+
+def _copied(events: list[StreamEvent], copies: int) -> list[StreamEvent]:
+    """The events with each choice repeated. Greedy choices are all alike, so only one is generated."""
+    return [replace(each, choice=(each.choice or 0) * copies + copy) for each in events for copy in range(copies)]
 
 
 def _without_reasoning(events: list[StreamEvent]) -> list[StreamEvent]:

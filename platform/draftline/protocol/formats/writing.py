@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Protocol
 
-from msgspec.structs import replace
-
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
 from draftline.core.logs import REQUEST_PREFIX
@@ -93,33 +91,6 @@ class ChoicesWriter(ABC):
         usage = json_codec.encode(_completion_usage(receipt))
         last = b'%b%b,"usage":%b}\n\n' % (self._opening, json_codec.encode(with_usage), usage)
         return b"".join(map(self._chunk, alone)) + last + b"data: [DONE]\n\n"
-
-
-class CopyingWriter:
-    """Repeats each choice. Greedy choices are all alike, so only one is generated."""
-
-    def __init__(self, writer: Writer, copies: int) -> None:
-        self.response_id = writer.response_id
-        self._writer, self._copies = writer, copies
-
-    def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
-        return self._writer.stream(self._events(events), pending)
-
-    def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
-        return self._writer.stream_end(self._ends(ends), receipt)
-
-    def stream_error(self, error: DraftlineError) -> bytes:
-        return self._writer.stream_error(error)
-
-    def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
-        return self._writer.whole(self._events(events), self._ends(ends), receipt)
-
-    def _events(self, events: Sequence[StreamEvent]) -> list[StreamEvent]:
-        copies = self._copies
-        return [replace(each, choice=(each.choice or 0) * copies + copy) for each in events for copy in range(copies)]
-
-    def _ends(self, ends: Sequence[End]) -> list[End]:
-        return [end for end in ends for _ in range(self._copies)]
 
 
 def _completion_usage(receipt: Receipt) -> Json:
