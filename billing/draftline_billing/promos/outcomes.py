@@ -1,13 +1,13 @@
 """How each campaign went: its redemptions, the credit that was spent, and who went on to pay."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from django.db.models import Exists, OuterRef
 
 from draftline_billing.database import snapshot
 from draftline_billing.ledger import purchases
-from draftline_billing.models import Grant, LedgerEntry, Redemption
+from draftline_billing.models import Campaign, Grant, LedgerEntry, Redemption
 
 
 @dataclass(slots=True)
@@ -15,6 +15,14 @@ class CampaignOutcome:
     redeemed: int = 0
     spent_nanos: int = 0  # on requests: not what expired, was revoked, paid a debt or was refunded
     went_on_to_pay: int = 0  # organisations that bought credit after they redeemed
+
+
+def attach(campaigns: Iterable[Campaign]) -> list[Campaign]:
+    """Give each campaign its `outcome`, as an annotation would."""
+    by_id = {campaign.pk: campaign for campaign in campaigns}
+    for pk, outcome in by_campaign(by_id.keys()).items():
+        vars(by_id[pk])["outcome"] = outcome
+    return list(by_id.values())
 
 
 def by_campaign(campaign_ids: Collection[int]) -> dict[int, CampaignOutcome]:

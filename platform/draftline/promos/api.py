@@ -1,13 +1,10 @@
 """The route that redeems a code, and staff's for campaigns, codes and clusters of related sign-ups."""
 
 import csv
-from functools import cached_property
-from typing import Any
 
 from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -49,7 +46,7 @@ class CampaignResults(Shape):
 
 class CampaignOut(serializers.ModelSerializer[Campaign]):
     amount = Usd(source="amount_nanos")
-    results = serializers.SerializerMethodField()
+    results = CampaignResults(source="outcome", read_only=True)
 
     class Meta:
         model = Campaign
@@ -58,16 +55,6 @@ class CampaignOut(serializers.ModelSerializer[Campaign]):
             *("max_per_network", "max_per_domain", "needs_card", "needs_github"),
             *("new_organisations_only", "single_use", "enabled", "created_at", "results"),
         ]
-
-    @extend_schema_field(CampaignResults)
-    def get_results(self, campaign: Campaign) -> dict[str, Any]:
-        return CampaignResults(self._results[campaign.pk]).data
-
-    @cached_property
-    def _results(self) -> dict[int, outcomes.CampaignOutcome]:
-        """Worked out once for a whole page."""
-        shown: Any = self.root.instance
-        return outcomes.by_campaign([each.pk for each in ([shown] if isinstance(shown, Campaign) else shown)])
 
 
 class CodeOut(serializers.ModelSerializer[PromoCode]):
@@ -127,21 +114,25 @@ def redeem(request: Request) -> Response:
     return Response({"data": {**Credits(wallets.read(grant.wallet_id)).data, "redeemed": GrantOut(grant).data}})
 
 
-@route("GET /api/v1/campaigns", Staff("billing.view_campaign"), lists=CampaignOut)
+@route("GET /api/v1/campaigns", Staff("billing.view_campaign"), lists=CampaignOut, each_page=outcomes.attach)
 def list_campaigns(request: Request) -> QuerySet[Campaign]:
     """Staff: campaigns and their results, newest first."""
     return Campaign.objects.all()
 
 
 @route("POST /api/v1/campaigns", ADD_CAMPAIGN, shows=CampaignOut, status=201)
-def add_campaign(request: Request) -> Any:
+def add_campaign(request: Request) -> Campaign:
     """Staff: create a campaign, with one shared code or a batch of single-use codes."""
-    return perform(ADD_CAMPAIGN, request)
+    return get_campaign(request, perform(ADD_CAMPAIGN, request).pk)
 
 
 @route("GET /api/v1/campaigns/<int:pk>", Staff("billing.view_campaign"), shows=CampaignOut)
 def get_campaign(request: Request, pk: int) -> Campaign:
     """Staff: one campaign and its results."""
+    return outcomes.attach([_find_campaign(pk)])[0]
+
+
+def _find_campaign(pk: int) -> Campaign:
     if campaign := Campaign.objects.filter(pk=pk).first():
         return campaign
     raise not_found("There is no campaign with that id.")
@@ -157,7 +148,7 @@ def switch_campaign(request: Request, pk: int) -> Campaign:
 @route("GET /api/v1/campaigns/<int:pk>/codes", _SEES_CODES, lists=CodeOut)
 def list_codes(request: Request, pk: int) -> QuerySet[PromoCode]:
     """Staff: a campaign's codes."""
-    return get_campaign(request, pk).codes.all()
+    return _find_campaign(pk).codes.all()
 
 
 @route("GET /api/v1/campaigns/<int:pk>/codes.csv", _SEES_CODES, responses={(200, "text/csv"): OpenApiTypes.STR})

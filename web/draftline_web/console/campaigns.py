@@ -31,8 +31,7 @@ class CampaignForm(OnceActionForm):
 @staff_page("campaigns/", "campaigns", "billing.view_campaign", READ)
 def page(request: HttpRequest, staff: User) -> HttpResponse:
     listed = page_of(_with_codes_left(), request)
-    results = outcomes.by_campaign([each.pk for each in listed.rows])
-    rows = [(each, results[each.pk], _state(each)) for each in listed.rows]
+    rows = [(each, _state(each)) for each in outcomes.attach(listed.rows)]
     return render(request, "draftline/console/campaigns.html", {"listed": listed, "rows": rows})
 
 
@@ -47,13 +46,12 @@ def create(request: HttpRequest, staff: User) -> HttpResponse:
 
 @staff_page("campaigns/<int:pk>/", "campaign", "billing.view_campaign", READ)
 def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    campaign = get_object_or_404(_with_codes_left(), pk=pk)
+    [campaign] = outcomes.attach([get_object_or_404(_with_codes_left(), pk=pk)])
     shows_code = not campaign.single_use and staff.has_perm("billing.view_promocode")
     code = campaign.codes.get().code if shows_code else None
     context = {
         "campaign": campaign,
         "state": _state(campaign),
-        "results": outcomes.by_campaign([pk])[pk],
         "link": code and f"{links.site(request)}/signup?{sign_up_codes.PARAMETER}={code}",
         "redemptions": page_of(campaign.redemptions.select_related("wallet__organisation", "grant"), request),
     }
