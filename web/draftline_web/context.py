@@ -6,6 +6,7 @@ from django.utils.functional import SimpleLazyObject
 
 from draftline.site import incidents, policies, profile
 from draftline.usage import live_updates
+from draftline_billing.payments import stripe_api
 from draftline_web.common import navigation
 from draftline_web.common.viewer import viewer_of
 
@@ -20,4 +21,5 @@ def site(request: HttpRequest) -> dict[str, object]:
         "mail_enabled": settings.MAIL_ENABLED,
         "has_providers": bool(settings.SOCIALACCOUNT_PROVIDERS),
         "live_updates_path": live_updates.PATH,
+        "payments_enabled": stripe_api.is_on(),
     }

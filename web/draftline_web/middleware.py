@@ -5,6 +5,7 @@ from collections.abc import Callable
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.template.loader import render_to_string
 from django.utils.deprecation import MiddlewareMixin
 
 from draftline.core.errors import DraftlineError
@@ -50,7 +51,5 @@ class ExplainRefusals(MiddlewareMixin):
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, DraftlineError):
             return None
-        response = render(request, "draftline/refused.html", {"error": error}, status=error.status)
-        for name, value in error.headers.items():
-            response[name] = value
-        return response
+        page = render_to_string("draftline/refused.html", {"error": error}, request)
+        return HttpResponse(page, status=error.status, headers=error.headers)

@@ -12,6 +12,7 @@ from rest_framework.response import Response
 from draftline.accounts.permissions import PAYER, MemberAccess, organisation_of, user_of
 from draftline.accounts.roles import Ability
 from draftline.accounts.tokens import Scope
+from draftline.core import links
 from draftline.core.errors import not_found
 from draftline.core.rest.access import Access
 from draftline.core.rest.routes import route
@@ -148,7 +149,7 @@ def webhook(request: Request) -> Response:
 
 
 def _buyer(request: Request) -> buying.Buyer:
-    return buying.Buyer.at(request, user_of(request), organisation_of(request))
+    return buying.Buyer(user_of(request), organisation_of(request), links.site(request))
 
 
 def _once(given: dict[str, Any]) -> uuid.UUID:

@@ -6,13 +6,12 @@ from uuid import UUID
 from django.core.cache import cache
 from django.db import transaction
 from django.db.models import QuerySet
-from django.http import HttpRequest
 from django.urls import reverse
 from django.utils import timezone
 
 from draftline.accounts import audit_log, current_organisation, suspension
 from draftline.accounts.models import Organisation, User
-from draftline.core import links, rows
+from draftline.core import rows
 from draftline_billing.errors import BillingError
 from draftline_billing.payments import auto_top_up, cards, checkout, customers
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Customer, Payment
@@ -27,10 +26,6 @@ class Buyer:
     user: User
     organisation: Organisation
     site: str  # the address at which they reach us, and to which Stripe sends them back
-
-    @classmethod
-    def at(cls, request: HttpRequest, user: User, organisation: Organisation) -> "Buyer":
-        return cls(user, organisation, links.site(request))
 
     def customer(self) -> Customer:
         organisation, user = self.organisation, self.user

@@ -57,7 +57,6 @@ TEMPLATES = [
                 "django.contrib.auth.context_processors.auth",
                 "django.contrib.messages.context_processors.messages",
                 "draftline_web.context.site",
-                "draftline_web.pages.payments.context",
             ]
         },
     }

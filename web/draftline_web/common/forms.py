@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, time
+from functools import partial
 from typing import Any
 
 from django import forms
@@ -32,22 +33,19 @@ class OnceForm(forms.Form):
         return cache.add(f"form:{self.cleaned_data['once']}", True, settings.SESSION_COOKIE_AGE)
 
 
-class PostalIdentityForm(forms.Form):
-    """A party to a statement."""
-
-    legal_name = forms.CharField(required=False, max_length=200, help_text="As statements are to show it.")
-    tax_id = forms.CharField(required=False, max_length=50, help_text="Such as a VAT number.")
-    address = forms.CharField(required=False, widget=forms.Textarea({"rows": 3}))
-
-
 def sent(request: HttpRequest) -> QueryDict | None:
     return request.POST if request.method == "POST" else None
 
 
-def succeeded(request: HttpRequest, message: str, to: str, *arguments: object) -> HttpResponse:
-    """Say that it worked, on the page with this name or address."""
-    messages.success(request, message)
+def _say(level: int, request: HttpRequest, message: str, to: str, *arguments: object) -> HttpResponse:
+    """Go to the page with this name or address, and show a message there."""
+    messages.add_message(request, level, message)
     return redirect(to, *arguments)
+
+
+succeeded = partial(_say, messages.SUCCESS)
+noted = partial(_say, messages.INFO)
+failed = partial(_say, messages.ERROR)
 
 
 def form_page(
@@ -98,7 +96,7 @@ class DayField(forms.DateField):
 
 
 @contextmanager
-def refusals_beside(form: forms.BaseForm, field: str | None, **field_by_code: str) -> Iterator[None]:
+def refusals_beside(form: forms.BaseForm, field: str | None = None, **field_by_code: str) -> Iterator[None]:
     """Show a rule's refusal on the form: beside the field that it names or its code is mapped to, or else `field`."""
     try:
         yield

@@ -33,13 +33,19 @@ def public_page(route: str, name: str, methods: list[str]) -> Callable[[View], V
     return add
 
 
-def member_page(route: str, name: str, ability: Ability, methods: list[str], **fixed: Any) -> Callable[[View], View]:
-    """The view gets the request, the viewer, the path's arguments and the `fixed` ones."""
+def member_page(
+    route: str, name: str, ability: Ability, methods: list[str], *, to_send: Ability | None = None, **fixed: Any
+) -> Callable[[View], View]:
+    """The view gets the request, the viewer, the path's arguments and the `fixed` ones.
+
+    `to_send` is what sending its form takes, where that is more than opening it does.
+    """
 
     def add(view: View) -> View:
         @wraps(view)
         def guarded(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
-            return as_member(request, ability, lambda viewer: view(request, viewer, **arguments))
+            needed = to_send if to_send and request.method == "POST" else ability
+            return as_member(request, needed, lambda viewer: view(request, viewer, **arguments))
 
         PAGES.append(path(route, require_http_methods(methods)(guarded), fixed, name=name))
         return view

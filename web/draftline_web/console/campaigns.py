@@ -1,6 +1,5 @@
 """Promo campaigns, what they bring, and clusters of related sign-ups."""
 
-from django.contrib import messages
 from django.db.models import Count, Q, QuerySet
 from django.http import Http404, HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
@@ -16,7 +15,7 @@ from draftline.promos.campaigns import ADD_CAMPAIGN
 from draftline_billing.models import Campaign, PromoCode
 from draftline_billing.money import format_usd
 from draftline_billing.promos import clusters, outcomes, promo_codes
-from draftline_web.common.forms import form_page, refusals_beside
+from draftline_web.common.forms import failed, form_page, refusals_beside, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, staff_page
 from draftline_web.console.forms import ActionForm, OnceActionForm
@@ -68,12 +67,10 @@ def switch(request: HttpRequest, staff: User, pk: int, enabled: bool) -> HttpRes
 @staff_page("campaigns/<int:pk>/code/", "switch_code", "billing.change_promocode", ACT)
 def switch_code(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     code, enabled = promo_codes.normalise(request.POST.get("code", "")), "on" in request.POST
-    if promo := code.isprintable() and PromoCode.objects.filter(campaign=pk, code=code).first():
-        campaigns.switch(promo, staff, enabled=enabled)
-        messages.success(request, f"The code {promo} is switched {'on' if enabled else 'off'}.")
-    else:
-        messages.error(request, "This campaign has no such code.")
-    return redirect("console:campaign", pk)
+    if not (promo := code.isprintable() and PromoCode.objects.filter(campaign=pk, code=code).first()):
+        return failed(request, "This campaign has no such code.", "console:campaign", pk)
+    campaigns.switch(promo, staff, enabled=enabled)
+    return succeeded(request, f"The code {promo} is switched {'on' if enabled else 'off'}.", "console:campaign", pk)
 
 
 def _with_codes_left() -> QuerySet[Campaign]:
@@ -112,10 +109,10 @@ def revoke_cluster(request: HttpRequest, staff: User) -> HttpResponse:
     sent_ids = set(request.POST.getlist("grants"))
     ticked = [each for each in listed if (str(each.pk) in sent_ids if form.is_bound else not vars(each)["has_paid"])]
     if form.is_valid():
-        with refusals_beside(form, None):
+        with refusals_beside(form):
             done = adjustments.revoke_promos([each.pk for each in ticked], staff, **form.changes())
-            messages.success(request, f"Revoked {format_usd(done.nanos)}, from {done.grants:,} of the grants.")
-            return redirect("console:clusters")
+            message = f"Revoked {format_usd(done.nanos)}, from {done.grants:,} of the grants."
+            return succeeded(request, message, "console:clusters")
     context = {
         "form": form,
         "trait": trait,

@@ -2,14 +2,15 @@
 
 from django.db.models import Count
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts import tiers
 from draftline.accounts.models import Tier, User
 from draftline.accounts.tiers import ADD_TIER, CHANGE_TIER
+from draftline_web.common.forms import succeeded
 from draftline_web.common.routes import ACT, FORM, READ, staff_page
-from draftline_web.console.forms import attempt, edit_page
+from draftline_web.console.forms import edit_page
 
 
 @staff_page("tiers/", "tiers", "accounts.view_tier", READ)
@@ -33,6 +34,5 @@ def change(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 @staff_page("tiers/<int:pk>/delete/", "delete_tier", "accounts.delete_tier", ACT)
 def delete(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    tier = get_object_or_404(Tier, pk=pk)
-    attempt(request, lambda: tiers.delete(tier, staff), f"The tier {tier} is deleted.")
-    return redirect("console:tiers")
+    tiers.delete(tier := get_object_or_404(Tier, pk=pk), staff)
+    return succeeded(request, f"The tier {tier} is deleted.", "console:tiers")

@@ -4,7 +4,7 @@ from allauth.mfa.models import Authenticator
 from django.contrib.auth.models import Group
 from django.db.models import Count, Exists, OuterRef
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts import staff_groups
@@ -14,9 +14,10 @@ from draftline.core import links
 from draftline.core.staff_actions import SUPERUSER
 from draftline.teams import users
 from draftline.teams.users import CHANGE_USER
+from draftline_web.common.forms import succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, staff_page
-from draftline_web.console.forms import attempt, edit_page
+from draftline_web.console.forms import edit_page
 from draftline_web.console.organisations import search_form
 
 
@@ -46,9 +47,8 @@ def password_link(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 @staff_page("users/<int:pk>/remove-second-factor/", "remove_second_factor", SUPERUSER, ACT)
 def remove_second_factor(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    user = get_object_or_404(User, pk=pk)
-    attempt(request, lambda: users.turn_off_second_factor(user, staff), f"{user} signs in with a password alone.")
-    return redirect("console:users")
+    users.turn_off_second_factor(user := get_object_or_404(User, pk=pk), staff)
+    return succeeded(request, f"{user} signs in with a password alone.", "console:users")
 
 
 @staff_page("groups/", "groups", "auth.view_group", READ)
@@ -74,6 +74,5 @@ def change_group(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
 @staff_page("groups/<int:pk>/delete/", "delete_group", "auth.delete_group", ACT)
 def delete_group(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
-    group = get_object_or_404(Group, pk=pk)
-    attempt(request, lambda: staff_groups.delete(group, staff), f"The group {group} is deleted.")
-    return redirect("console:groups")
+    staff_groups.delete(group := get_object_or_404(Group, pk=pk), staff)
+    return succeeded(request, f"The group {group} is deleted.", "console:groups")

@@ -17,6 +17,7 @@ from draftline_web.common.forms import OnceForm, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import FORM, member_page
 from draftline_web.common.viewer import Viewer
+from draftline_web.pages.payments import BuyForm, buying_context
 
 
 class RedeemForm(forms.Form):
@@ -49,15 +50,14 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "waiting": kept,
         "card_form": OnceForm(auto_id="card_%s"),
         "threshold_nanos": limits.threshold_of(organisation),
+        **buying_context(viewer, BuyForm()),
     }
     return render(request, "draftline/credits/page.html", live_context(request, viewer) | context)
 
 
 def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
-    entries, hides_charges = (
-        LedgerEntry.objects.filter(wallet=viewer.organisation.wallet_id),
-        "no_charges" in request.GET,
-    )
+    entries = LedgerEntry.objects.filter(wallet=viewer.organisation.wallet_id)
+    hides_charges = "no_charges" in request.GET
     ledger = page_of(entries.exclude(kind=LedgerEntry.Kind.CHARGE) if hides_charges else entries, request)
     kept_from = retention.kept_from()
     rows = [(entry, entry.created_at >= kept_from and charges.request_of(entry)) for entry in ledger.rows]

@@ -136,15 +136,8 @@ class LogFilters(_Filters):
             first, last = given.get("start"), given.get("end")
             start = first and ranges.midnights(first, first, self.zone)[0]
             end = last and ranges.midnights(last, last, self.zone)[1]
-        return Search(
-            text=given.get("q", ""),
-            key=given.get("key"),
-            model=given.get("model", ""),
-            tag=given.get("tag", ""),
-            outcome=given.get("outcome", ""),
-            start=start,
-            end=end,
-        )
+        filters = {name: given[name] for name in ("key", "model", "tag", "outcome") if name in given}
+        return Search(given.get("q", ""), start=start, end=end, **filters)
 
 
 def _keys(organisation: Organisation, asked: str) -> list[tuple[int, str]]:

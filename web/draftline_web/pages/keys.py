@@ -3,10 +3,9 @@
 from datetime import timedelta
 
 from django import forms
-from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts import roles
@@ -17,7 +16,7 @@ from draftline.core import links
 from draftline.core.errors import DraftlineError
 from draftline.keys import api_keys, key_limits
 from draftline_web.common.editing import editing
-from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent, succeeded
+from draftline_web.common.forms import OnceForm, form_page, noted, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, member_page
 from draftline_web.common.viewer import Viewer
@@ -41,29 +40,25 @@ class KeyForm(OnceForm):
         widget=forms.TextInput({"placeholder": "Such as laptop or staging", "autocomplete": "off", "maxlength": 100}),
     )
 
-    def clean_name(self) -> str:
-        return self.cleaned_data["name"] or "Unnamed key"
 
-
-@member_page("keys/", "keys", Ability.SEE, FORM)
+@member_page("keys/", "keys", Ability.SEE, FORM, to_send=Ability.USE)
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     form, limits_form = KeyForm(sent(request)), KeyLimitsForm(sent(request), viewer.organisation)
-    if form.is_bound:
-        roles.require(viewer.member, Ability.USE)
     if form.is_valid() and limits_form.is_valid():
         try:
-            created = _create_once(viewer, form, limits_form)
+            with transaction.atomic():
+                roles.locked(viewer.member, Ability.USE)  # a removal either comes first or revokes this key
+                if not form.claim():
+                    message = "That key was already created, and is not shown again. If you lost it, make another."
+                    return noted(request, message, "keys")
+                name = form.cleaned_data["name"] or "Unnamed key"
+                key, secret = key_limits.create_key(viewer.organisation, name, viewer.user, **limits_form.changes())
         except DraftlineError as refusal:
             field = FIELD_BY_REFUSAL.get(refusal.code)
             (limits_form if field else form).add_error(field or "name", refusal.message)
         else:
             # The secret goes straight into this answer: to survive a redirect it would have to be stored.
-            if created:
-                return _render(request, viewer, KeyForm(), KeyLimitsForm(None, viewer.organisation), *created)
-            messages.info(
-                request, "That key was already created, and is not shown again. If you lost it, make another."
-            )
-            return redirect("keys")
+            return _render(request, viewer, KeyForm(), KeyLimitsForm(None, viewer.organisation), key, secret)
     return _render(request, viewer, form, limits_form)
 
 
@@ -71,12 +66,11 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def change_limits(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
     key = get_object_or_404(viewer.organisation.keys, pk=pk)
     if key.revoked_at:
-        messages.info(request, f"The key “{key.name}” is revoked, so its limits cannot be changed.")
-        return redirect("keys")
+        return noted(request, f"The key “{key.name}” is revoked, so its limits cannot be changed.", "keys")
     with editing(request, key):
         form = KeyLimitsForm(sent(request), viewer.organisation, key_limits.read(key))
         if form.is_valid():
-            with refusals_beside(form, None, **FIELD_BY_REFUSAL):
+            with refusals_beside(form, **FIELD_BY_REFUSAL):
                 key_limits.change(key, viewer.user, **form.changes())
                 return succeeded(request, f"The limits of the key “{key.name}” are saved.", "keys")
     [shown] = key_limits.with_spending([key])
@@ -94,23 +88,15 @@ def revoke(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
 def rotate(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
     key, form = get_object_or_404(api_keys.listed(viewer.organisation), pk=pk), RotateForm(sent(request))
     if form.is_valid():
-        with refusals_beside(form, None), transaction.atomic():
+        with refusals_beside(form), transaction.atomic():
             roles.locked(viewer.member, Ability.USE)
             if not form.claim():
-                messages.info(request, "That key was already rotated. If you lost its new secret, rotate it again.")
-                return redirect("keys")
+                message = "That key was already rotated. If you lost its new secret, rotate it again."
+                return noted(request, message, "keys")
             secret = api_keys.rotate(key, viewer.user, timedelta(hours=form.cleaned_data["overlap_hours"]))
             return _render(request, viewer, KeyForm(), KeyLimitsForm(None, viewer.organisation), key, secret)
     says = "It gets a new secret. Its name, its limits and what it has spent stay as they are."
     return form_page(request, form, title=f"Rotate “{key.name}”", button="Rotate key", back=reverse("keys"), says=says)
-
-
-@transaction.atomic
-def _create_once(viewer: Viewer, form: KeyForm, limits_form: KeyLimitsForm) -> tuple[ApiKey, str] | None:
-    roles.locked(viewer.member, Ability.USE)  # a removal either comes first or revokes this key
-    if not form.claim():
-        return None
-    return key_limits.create_key(viewer.organisation, form.cleaned_data["name"], viewer.user, **limits_form.changes())
 
 
 def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:

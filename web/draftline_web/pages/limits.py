@@ -3,7 +3,7 @@
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
-from draftline.accounts import roles, tiers
+from draftline.accounts import tiers
 from draftline.accounts.roles import Ability
 from draftline.credit import limits
 from draftline.outbox import sending
@@ -29,15 +29,13 @@ class OrganisationLimitsForm(EditForm):
     )
 
 
-@member_page("limits/", "limits", Ability.SEE, FORM)
+@member_page("limits/", "limits", Ability.SEE, FORM, to_send=Ability.PAY)
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     organisation = viewer.organisation
     with editing(request, organisation):
         cap, threshold_nanos = limits.cap_of(organisation), limits.threshold_of(organisation)
         current = {"monthly_cap": cap.budget and cap.budget.limit_nanos, "low_balance_threshold": threshold_nanos}
         form = OrganisationLimitsForm(sent(request), initial=current)
-        if form.is_bound:
-            roles.require(viewer.member, roles.Ability.PAY)
         if form.is_valid():
             limits.set_cap(organisation, form.cleaned_data["monthly_cap"], viewer.user)
             limits.set_threshold(organisation, form.cleaned_data["low_balance_threshold"], viewer.user)

@@ -1,7 +1,6 @@
 """Buying credit, auto top-up, and coming back from Stripe."""
 
 import uuid
-from functools import cache
 from typing import Any
 
 from django import forms
@@ -12,17 +11,18 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils import timezone
 
 from draftline.accounts.roles import Ability
+from draftline.core import links
 from draftline.payments import buying
 from draftline.promos import sign_up_codes
 from draftline_billing.errors import BillingError
 from draftline_billing.money import format_usd
-from draftline_billing.payments import amounts, auto_top_up, cards, stripe_api, sync
+from draftline_billing.payments import amounts, auto_top_up, cards, sync
 from draftline_billing.payments.models import AutoTopUp, CardSetup, Payment
 from draftline_web.common.editing import EditForm, editing
-from draftline_web.common.forms import OnceForm, UsdField, refusals_beside, succeeded
+from draftline_web.common.forms import OnceForm, UsdField, failed, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, member_page
-from draftline_web.common.viewer import Viewer, viewer_of
+from draftline_web.common.viewer import Viewer
 
 _TERMS = ("threshold", "amount", "monthly_ceiling")
 
@@ -73,33 +73,24 @@ class AutoTopUpForm(EditForm, StripeForm):
         data["state_shown"] = self._state
 
 
-def context(request: HttpRequest) -> dict[str, object]:
-    """What the buying card needs, on any page that includes it. Templates call these only if they use them."""
-
-    @cache
-    def terms() -> AutoTopUp | None:
-        viewer = viewer_of(request)
-        return auto_top_up.of_wallet(viewer.organisation.wallet_id) if viewer else None
-
-    def has_promo_card() -> bool:
-        viewer = viewer_of(request)
-        return bool(viewer and cards.saved(viewer.organisation.wallet_id).filter(is_for_promo=True).exists())
-
-    shown = {"is_on": stripe_api.is_on, "form": lambda: BuyForm(), "auto_top_up": terms}
-    return {"buying": shown | {"has_promo_card": has_promo_card}}
+def buying_context(viewer: Viewer, form: BuyForm) -> dict[str, object]:
+    """What `payments/card.html` shows."""
+    wallet_id = viewer.organisation.wallet_id
+    has_promo_card = cards.saved(wallet_id).filter(is_for_promo=True).exists()
+    return {"buy_form": form, "auto_top_up": auto_top_up.of_wallet(wallet_id), "has_promo_card": has_promo_card}
 
 
 @member_page("credits/buy/", "buy", Ability.PAY, FORM)
 def buy(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    form = BuyForm(request.POST if request.method == "POST" else None)
+    form = BuyForm(sent(request))
     if form.is_valid():
-        with refusals_beside(form, None, invalid_amount="amount"):
+        with refusals_beside(form, invalid_amount="amount"):
             payment = buying.buy(_buyer(request, viewer), form.cleaned_data["amount"], once=form.cleaned_data["once"])
             if payment.status != Payment.Status.OPEN:
                 return redirect("payment", payment.reference)
             return _to_stripe(request, payment.checkout_url)
     form.renew()
-    return render(request, "draftline/payments/buy.html", {"buy_form": form})
+    return render(request, "draftline/payments/buy.html", buying_context(viewer, form))
 
 
 @member_page("credits/payments/<uuid:reference>/", "payment", Ability.PAY, READ)
@@ -136,8 +127,8 @@ def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Http
 @member_page("credits/payments/", "payments", Ability.PAY, READ)
 def history(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     shown = buying.payments_of(viewer.organisation).exclude(status=Payment.Status.ABANDONED)
-    sent = shown.exclude(status=Payment.Status.OPEN, session_id="", intent_id="")
-    return render(request, "draftline/payments/history.html", {"payments": page_of(sent, request)})
+    shown = shown.exclude(status=Payment.Status.OPEN, session_id="", intent_id="")  # which never reached Stripe
+    return render(request, "draftline/payments/history.html", {"payments": page_of(shown, request)})
 
 
 @member_page("credits/payments/<uuid:reference>/invoice/", "invoice", Ability.PAY, READ)
@@ -147,8 +138,7 @@ def invoice(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpR
     try:
         return redirect(buying.invoice_url(viewer.organisation, payment))
     except BillingError as refusal:
-        messages.error(request, refusal.message)
-        return redirect("payments")
+        return failed(request, refusal.message, "payments")
 
 
 @member_page("credits/portal/", "portal", Ability.PAY, ACT)
@@ -156,8 +146,7 @@ def portal(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     try:
         return _to_stripe(request, buying.portal_url(_buyer(request, viewer)))
     except BillingError as refusal:
-        messages.error(request, refusal.message)
-        return redirect("credits")
+        return failed(request, refusal.message, "credits")
 
 
 @member_page("credits/auto-top-up/", "auto_top_up", Ability.PAY, FORM)
@@ -165,22 +154,21 @@ def auto_top_up_page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     buyer = _buyer(request, viewer)
     with editing(request, viewer.organisation):
         terms = auto_top_up.of_wallet(viewer.organisation.wallet_id)
-        form = AutoTopUpForm(request.POST if request.method == "POST" else None, terms)
+        form = AutoTopUpForm(sent(request), terms)
         if form.is_valid():
-            with refusals_beside(form, None, **{f"invalid_{name}": name for name in _TERMS}):
+            with refusals_beside(form, **{f"invalid_{name}": name for name in _TERMS}):
                 agreed = {f"{name}_nanos": form.cleaned_data[name] for name in _TERMS}
                 terms = buying.turn_on_auto_top_up(buyer, **agreed)
     if terms and form.is_valid():
-        with refusals_beside(form, None):  # Stripe is called with no lock held
+        with refusals_beside(form):  # Stripe is called with no lock held
             if terms.state == AutoTopUp.State.NEEDS_CARD:
                 return _to_stripe(request, buying.save_card(buyer, once=form.cleaned_data["once"]).checkout_url)
             return succeeded(request, "Auto top-up is on.", "credits")
     form.renew()
-    now = timezone.now()
     shown = {
         "form": form,
         "terms": terms,
-        "bought_nanos": auto_top_up.bought_this_month_nanos(terms.customer_id, now) if terms else 0,
+        "bought_nanos": auto_top_up.bought_this_month_nanos(terms.customer_id, timezone.now()) if terms else 0,
         "card_form": OnceForm(auto_id="card_%s"),
     }
     return render(request, "draftline/payments/auto_top_up.html", shown)
@@ -196,10 +184,8 @@ def turn_off(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def remove_card(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     is_for_promo = "promo" in request.POST
     buying.remove_card(_buyer(request, viewer), is_for_promo=is_for_promo)
-    messages.success(
-        request, "The card is removed." if is_for_promo else "The card is removed, and auto top-up is off."
-    )
-    return redirect("credits")
+    done = "The card is removed." if is_for_promo else "The card is removed, and auto top-up is off."
+    return succeeded(request, done, "credits")
 
 
 @member_page("credits/card/", "card_for_promo", Ability.PAY, ACT, is_for_promo=True)
@@ -211,8 +197,7 @@ def change_card(request: HttpRequest, viewer: Viewer, is_for_promo: bool = False
             once = form.cleaned_data["once"]
             setup = buying.save_card(_buyer(request, viewer), once=once, is_for_promo=is_for_promo)
             return _to_stripe(request, setup.checkout_url)
-    messages.error(request, str(form.errors["once"][0]))
-    return redirect("credits" if is_for_promo else "auto_top_up")
+    return failed(request, str(form.errors["once"][0]), "credits" if is_for_promo else "auto_top_up")
 
 
 @member_page("credits/auto-top-up/card/<uuid:reference>/", "card_saved", Ability.PAY, READ)
@@ -233,7 +218,7 @@ def card_saved(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> Ht
 
 
 def _buyer(request: HttpRequest, viewer: Viewer) -> buying.Buyer:
-    return buying.Buyer.at(request, viewer.user, viewer.organisation)
+    return buying.Buyer(viewer.user, viewer.organisation, links.site(request))
 
 
 def _to_stripe(request: HttpRequest, url: str) -> HttpResponse:

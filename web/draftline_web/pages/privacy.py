@@ -4,7 +4,6 @@ from django import forms
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import render
 
-from draftline.accounts import roles
 from draftline.accounts.roles import Ability
 from draftline.core import downloads
 from draftline.teams import export as teams_export
@@ -28,15 +27,13 @@ class KeepingForm(EditForm):
     shares = forms.BooleanField(label="Also let it train drafters that serve other organisations", required=False)
 
 
-@member_page("privacy/", "privacy", Ability.SEE, FORM)
+@member_page("privacy/", "privacy", Ability.SEE, FORM, to_send=Ability.OWN)
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    if request.method == "POST":
-        roles.require(viewer.member, Ability.OWN)
     with editing(request, viewer.organisation):
         given = consent.of(viewer.organisation)
         form = KeepingForm(sent(request), initial={"days": given.days, "shares": given.shares})
         if form.is_valid():
-            with refusals_beside(form, None):
+            with refusals_beside(form):
                 given = consent.record(viewer.organisation, viewer.user, **form.changes())
     if form.is_valid():
         deletion.erase(given)

@@ -13,7 +13,7 @@ from draftline.statements import details, document, issuing, lines
 from draftline_billing.models import Grant, LedgerEntry
 from draftline_billing.reports import statements
 from draftline_web.common.editing import EditForm, editing
-from draftline_web.common.forms import PostalIdentityForm, form_page, refusals_beside, sent, succeeded
+from draftline_web.common.forms import form_page, refusals_beside, sent, succeeded
 from draftline_web.common.routes import DOWNLOAD, FORM, READ, member_page
 from draftline_web.common.viewer import Viewer
 
@@ -30,7 +30,10 @@ LINE_NAMES: dict[str, str] = {
 MOST_LINES = 200
 
 
-class DetailsForm(EditForm, PostalIdentityForm):
+class DetailsForm(EditForm):
+    legal_name = forms.CharField(required=False, max_length=200, help_text="As statements are to show it.")
+    tax_id = forms.CharField(required=False, max_length=50, help_text="Such as a VAT number.")
+    address = forms.CharField(required=False, widget=forms.Textarea({"rows": 3}))
     contacts = forms.CharField(
         label="Also mail statements to",
         required=False,
@@ -82,7 +85,7 @@ def change_details(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         now = details.of(viewer.organisation)
         form = DetailsForm(sent(request), initial=vars(now) | {"contacts": ", ".join(now.contacts)})
         if form.is_valid():
-            with refusals_beside(form, None):
+            with refusals_beside(form):
                 details.change(viewer.member, **form.changes())
                 return succeeded(request, "Your billing details are saved.", back)
     says = "They go on statements from now on. One that has been issued never changes."

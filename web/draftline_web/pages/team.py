@@ -1,13 +1,12 @@
 """An organisation's members, its invitations and its audit log."""
 
 from django import forms
-from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
-from draftline.accounts import current_organisation, roles
+from draftline.accounts import current_organisation
 from draftline.accounts.models import AuditEvent, Membership
 from draftline.accounts.roles import Ability, Role
 from draftline.core import links
@@ -16,7 +15,7 @@ from draftline.payments import payers
 from draftline.teams import invitations, members
 from draftline_billing.money import format_usd
 from draftline_web.common.editing import EditForm, editing
-from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent, succeeded
+from draftline_web.common.forms import OnceForm, form_page, noted, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, member_page, public_page
 from draftline_web.common.viewer import Viewer, viewer_of
@@ -35,16 +34,13 @@ class RoleForm(EditForm):
     role = forms.ChoiceField(choices=Role.choices, help_text=ROLES_IN_WORDS)
 
 
-@member_page("team/", "team", Ability.SEE, FORM)
+@member_page("team/", "team", Ability.SEE, FORM, to_send=Ability.OWN)
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     form, made = InviteForm(sent(request)), None
-    if form.is_bound:
-        roles.require(viewer.member, Ability.OWN)
     if form.is_valid():
-        with refusals_beside(form, None), transaction.atomic():
+        with refusals_beside(form), transaction.atomic():
             if not form.claim():
-                messages.info(request, "That invitation was already made. For a new link, invite them again.")
-                return redirect("team")
+                return noted(request, "That invitation was already made. For a new link, invite them again.", "team")
             email, role = form.cleaned_data["email"], form.cleaned_data["role"]
             made = invitations.create(viewer.member, email, role, links.site(request))
     context = {
@@ -74,25 +70,17 @@ def change_role(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
 
 
 @member_page("team/<int:pk>/remove/", "remove_member", Ability.OWN, FORM)
-def remove(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
-    member = get_object_or_404(viewer.organisation.memberships, pk=pk)
-    return _removal(request, viewer, member)
-
-
 @member_page("team/leave/", "leave", Ability.SEE, FORM)
-def leave(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    return _removal(request, viewer, viewer.member)
-
-
-def _removal(request: HttpRequest, viewer: Viewer, member: Membership) -> HttpResponse:
+def remove(request: HttpRequest, viewer: Viewer, pk: int | None = None) -> HttpResponse:
+    member = viewer.member if pk is None else get_object_or_404(viewer.organisation.memberships, pk=pk)
     form, name, is_leaving = forms.Form(sent(request)), viewer.organisation.name, member == viewer.member
     if form.is_valid():
-        with refusals_beside(form, None):
+        with refusals_beside(form):
             members.remove(viewer.member, member)
-            if is_leaving:
-                current_organisation.forget(request)
-            messages.success(request, f"You have left {name}." if is_leaving else f"{member.user.email} was removed.")
-            return redirect("home" if is_leaving else "team")
+            if not is_leaving:
+                return succeeded(request, f"{member.user.email} was removed.", "team")
+            current_organisation.forget(request)
+            return succeeded(request, f"You have left {name}.", "home")
     title, button = (f"Leave {name}?", "Leave") if is_leaving else (f"Remove {member.user.email}?", "Remove")
     revoked = _about_their_keys(member, f"The keys that {'you' if is_leaving else 'they'} made are revoked")
     says = f"Access ends at once. {revoked}"
@@ -130,21 +118,18 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
 @member_page("team/audit-log/", "audit_log", Ability.OWN, READ)
 def audit_log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     log = page_of(viewer.organisation.events.all(), request)
-    rows = [(event, _action_in_words(event), _details_in_words(event)) for event in log.rows]
+    rows = [(event, *_in_words(event)) for event in log.rows]
     return render(request, "draftline/team/audit_log.html", {"log": log, "rows": rows})
 
 
-def _action_in_words(event: AuditEvent) -> str:
-    return event.action.replace(".", " ").replace("_", " ").capitalize()
-
-
-def _details_in_words(event: AuditEvent) -> str:
-    told = ((name, value) for name, value in event.details.items() if name not in _IDS and value != [])
-    return "; ".join(f"{_label(name)}: {_value(name, value)}" for name, value in told)
-
-
-def _label(name: str) -> str:
-    return name.removesuffix("nanos").replace("_", " ").strip() or "amount"
+def _in_words(event: AuditEvent) -> tuple[str, str]:
+    """An event's action, and its details."""
+    details = (
+        f"{name.removesuffix('nanos').replace('_', ' ').strip() or 'amount'}: {_value(name, value)}"
+        for name, value in event.details.items()
+        if name not in _IDS and value != []
+    )
+    return event.action.replace(".", " ").replace("_", " ").capitalize(), "; ".join(details)
 
 
 def _value(name: str, value: object) -> str:

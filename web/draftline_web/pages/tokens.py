@@ -3,15 +3,14 @@
 from typing import Any
 
 from django import forms
-from django.contrib import messages
 from django.db import transaction
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import get_object_or_404, redirect, render
+from django.shortcuts import get_object_or_404, render
 
 from draftline.accounts import tokens
 from draftline.accounts.roles import Ability
 from draftline.core import links
-from draftline_web.common.forms import DayField, OnceForm, refusals_beside, sent, succeeded
+from draftline_web.common.forms import DayField, OnceForm, noted, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, member_page
 from draftline_web.common.viewer import Viewer
@@ -39,10 +38,9 @@ class TokenForm(OnceForm):
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     form, secret = TokenForm(sent(request), viewer), None
     if form.is_valid():
-        with refusals_beside(form, None), transaction.atomic():
+        with refusals_beside(form), transaction.atomic():
             if not form.claim():
-                messages.info(request, "That token was already made. If you lost it, make another.")
-                return redirect("tokens")
+                return noted(request, "That token was already made. If you lost it, make another.", "tokens")
             given = form.cleaned_data
             _, secret = tokens.create(viewer.member, given["name"], given["scopes"], given["expires_at"])
     context = {
