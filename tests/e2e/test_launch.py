@@ -16,7 +16,7 @@ from django.test import Client
 from draftline.catalogue import announcements
 from draftline.catalogue.models import Model
 from draftline.fleet import probe
-from draftline.outbox import sending
+from draftline.outbox import notices
 from draftline.statements import issuing
 from draftline.statements.models import Issued
 from draftline.usage import rollups
@@ -129,7 +129,7 @@ def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stra
         staff.browser.post(f"/api/v1/models/{Model.objects.get().pk}/prices", rise, "application/json")
         rollups.roll_up()
         announcements.sweep()
-        sending.send_due()
+        notices.send_due()
         assert smtp.received[-1]["subject"] == f"[Two Servers] The prices of {MODEL} rise on {month}-15"
         clock.shift(timedelta(days=13))
         risen = customer.organisation.receipts.filter(output_price_nanos=999_999_999_900)
@@ -141,7 +141,7 @@ def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stra
     while Issued.objects.count() <= sign_ups:
         issuing.sweep()
     for _ in range(2):
-        sending.send_due()
+        notices.send_due()
     [message] = [each for each in smtp.received if each["to"] == "finance@example.com"]
     pdf, table = (each.get_payload(decode=True) for each in message.iter_attachments())
     charges = section(table, "charges")

@@ -9,7 +9,7 @@ from django.test import Client
 from django.utils import timezone
 
 from draftline.catalogue import announcements
-from draftline.outbox import sending
+from draftline.outbox import notices
 from draftline.teams import closing, members
 from tests.support.people import PASSWORD
 from tests.web.reading import element, elements, submit, text
@@ -57,7 +57,7 @@ def test_an_address_that_is_not_verified_is_shown_no_invitation(owner, client):
 def test_someone_who_loses_their_organisation_is_told_once(owner, developer, smtp, what):
     verify(owner, developer)
     closing.close_organisation(owner.member) if what == "closed" else members.remove(owner.member, developer.member)
-    sending.send_due()
+    notices.send_due()
     news = f"owner@example.com {what} the organisation “owner”."
     assert smtp.recipients == ["developer@example.com"] and news in smtp.received[0].get_content()
     assert [news in text(each.browser.get("/")) for each in (owner, developer, developer)] == [False, True, False]
@@ -94,7 +94,7 @@ def test_a_price_rise_and_a_retirement_are_mailed_once_to_the_models_users(
     staff.browser.patch(route, {"retires_at": (soon + timedelta(days=1)).isoformat()}, "application/json")
     for _ in range(2):
         announcements.sweep()
-        sending.send_due()
+        notices.send_due()
     assert smtp.recipients == ["developer@example.com"] * 2 + ["owner@example.com"] * 2
     rise, retirement = (each.get_content() for each in smtp.received if each["to"] == "owner@example.com")
     assert "Output: $0.90 (from $0.40)" in rise and f"tiny retires on {soon + timedelta(days=1):%Y-%m-%d}" in retirement

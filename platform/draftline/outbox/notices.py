@@ -1,10 +1,35 @@
-"""Storing a notice for an organisation or a person. `sending` mails it."""
+"""Notices to an organisation or a person. They are stored first, and a job mails them with no transaction open."""
 
+import logging
+import smtplib
 import uuid
+from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
+from allauth.account.models import EmailAddress
+from django.conf import settings
+from django.core import mail
+from django.db.models import Case, F, QuerySet, Value, When
+from django.utils import timezone
+
 from draftline.accounts.models import Organisation, User
+from draftline.accounts.roles import ROLES_WITH, Ability
 from draftline.outbox.models import Notice
+from draftline.site import profile
+
+NOTICES_A_SWEEP = 200
+CLAIM_TIME = timedelta(minutes=10)  # after this, a notice whose sender died is tried again
+FIRST_RETRY = timedelta(seconds=30)
+LONGEST_RETRY = timedelta(minutes=30)
+STALE_AFTER = timedelta(days=2)
+
+Delivery = Notice.Delivery
+logger = logging.getLogger(__name__)
+
+
+class _ServerDown(Exception):
+    pass
 
 
 def queue(organisation: Organisation, *, key: str, subject: str, body: str, **more: Any) -> None:
@@ -27,3 +52,96 @@ def take_unshown(user: User) -> list[str]:
 
 def _one_line(subject: str) -> str:
     return " ".join(subject.split())[:200]
+
+
+def send_due() -> None:
+    now = timezone.now()
+    waiting = Notice.objects.filter(delivery=Delivery.WAITING)
+    if not settings.MAIL_ENABLED:
+        _finish(waiting, unless_sent=Delivery.MAIL_OFF)  # or they would all go out when mail is switched on
+        return
+    due = waiting.filter(next_attempt_at__lte=now)
+    _finish(due.filter(created_at__lt=now - STALE_AFTER), unless_sent=Delivery.FAILED)
+    for notice in due.order_by("next_attempt_at")[:NOTICES_A_SWEEP]:
+        # Of two processes that read the same notice, only one finds its attempts unchanged.
+        unclaimed = waiting.filter(pk=notice.pk, attempts=notice.attempts)
+        if not unclaimed.update(attempts=F("attempts") + 1, next_attempt_at=timezone.now() + CLAIM_TIME):
+            continue
+        try:
+            _send(notice)
+        except _ServerDown as error:
+            logger.warning("The mail server cannot be reached, so notices wait: %s", error)
+            _retry_later(notice)
+            return
+
+
+def addresses_of(organisation_id: int, ability: Ability = Ability.PAY) -> list[str]:
+    """The verified addresses of the members who have an ability."""
+    return _addresses(user__memberships__organisation=organisation_id, user__memberships__role__in=ROLES_WITH[ability])
+
+
+def is_refused_address(error: Exception) -> bool:
+    """Whether sending failed for good, and because of the address: trying again would not help."""
+    if isinstance(error, smtplib.SMTPRecipientsRefused):
+        return all(code >= 500 for code, _ in error.recipients.values())
+    return not isinstance(error, OSError)  # the address cannot be written in a header
+
+
+def _addresses(**whose: object) -> list[str]:
+    """One verified address for each person: their primary one, if that is verified."""
+    verified = EmailAddress.objects.filter(verified=True, user__is_active=True, **whose)
+    return sorted(dict(verified.order_by("primary", "-pk").values_list("user", "email")).values())
+
+
+def _recipients(notice: Notice) -> list[str]:
+    if notice.organisation is None:
+        return _addresses(user=notice.user_id)
+    members = addresses_of(notice.organisation.pk, Ability.SEE if notice.to_everyone else Ability.PAY)
+    return sorted({*members, *notice.statement.contacts()}) if notice.statement else members
+
+
+def _send(notice: Notice) -> None:
+    addresses = _recipients(notice)
+    for address in addresses:
+        if address not in notice.finished_addresses:
+            _send_copy(notice, address)
+    if set(addresses) <= set(notice.finished_addresses):
+        _finish(Notice.objects.filter(pk=notice.pk), unless_sent=Delivery.FAILED if addresses else Delivery.NO_ADDRESS)
+    else:
+        _retry_later(notice)
+
+
+def _send_copy(notice: Notice, address: str) -> None:
+    """Mail one address, on a connection of its own: a server that hangs up on one still takes the next."""
+    connection = mail.get_connection()
+    try:
+        connection.open()
+    except OSError as error:  # smtplib's errors are among these
+        raise _ServerDown(error) from error
+    try:
+        subject = profile.subject(notice.subject)
+        headers = {"Auto-Submitted": "auto-generated"}
+        message = mail.EmailMessage(subject, notice.body, to=[address], headers=headers, connection=connection)
+        for file in notice.statement.files().values() if notice.statement else ():
+            message.attach(*file)
+        message.send()
+        notice.sent_at = notice.sent_at or timezone.now()
+    except (OSError, ValueError) as error:
+        logger.warning("Notice %s was not accepted for one of its addresses: %r", notice.pk, error)
+        if not is_refused_address(error):
+            return
+    finally:
+        with suppress(OSError):  # a failed goodbye does not unsend the mail
+            connection.close()
+    notice.finished_addresses.append(address)
+    notice.save(update_fields=["sent_at", "finished_addresses"])
+
+
+def _retry_later(notice: Notice) -> None:
+    wait_seconds = min(FIRST_RETRY.total_seconds() * 2 ** min(notice.attempts, 20), LONGEST_RETRY.total_seconds())
+    Notice.objects.filter(pk=notice.pk).update(next_attempt_at=timezone.now() + timedelta(seconds=wait_seconds))
+
+
+def _finish(notices: QuerySet[Notice], *, unless_sent: Notice.Delivery) -> None:
+    if notices.exists():  # on SQLite, even an update of no rows takes the write lock
+        notices.update(delivery=Case(When(sent_at=None, then=Value(unless_sent)), default=Value(Delivery.SENT)))

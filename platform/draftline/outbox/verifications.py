@@ -11,7 +11,7 @@ from django.utils import timezone
 
 from draftline.accounts.models import UnsentVerification
 from draftline.core import links
-from draftline.outbox.sending import is_refused_address
+from draftline.outbox.notices import is_refused_address
 from draftline.site import profile
 
 TRIED_FOR = timedelta(days=7)

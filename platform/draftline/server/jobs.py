@@ -16,7 +16,7 @@ from draftline.fleet.drafters import checkpoints, rollouts
 from draftline.fleet.workers import health_probes, joining
 from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
-from draftline.outbox import sending, verifications
+from draftline.outbox import notices, verifications
 from draftline.statements import issuing
 from draftline.tuning import deletion, tuner
 from draftline.usage import audit, retention, rollups, settling
@@ -36,7 +36,7 @@ _ROUTINE: Schedule = {
     alerts.low_balances: 30,
     alerts.budget_use: 30,
     alerts.expiring_grants: 600,
-    sending.send_due: 15,
+    notices.send_due: 15,
     verifications.send_due: 15,
     price_history.apply_all_due: 60,
     announcements.sweep: 60,

@@ -23,7 +23,7 @@ from draftline.accounts.models import User
 from draftline.core.text import is_mailable
 from draftline.keys import api_keys
 from draftline.outbox import verifications
-from draftline.outbox.sending import is_refused_address
+from draftline.outbox.notices import is_refused_address
 from draftline.promos import sign_up_codes
 from draftline.site import policies, profile
 from draftline.teams import invitations

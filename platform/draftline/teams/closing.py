@@ -8,7 +8,7 @@ from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError, conflict
 from draftline.keys import api_keys
-from draftline.outbox import notices, sending
+from draftline.outbox import notices
 from draftline.statements import details
 from draftline.teams import members
 from draftline.tuning import consent
@@ -54,7 +54,7 @@ def _close(by: Membership) -> None:
     auto_top_up.turn_off(organisation.wallet_id)
     cards.forget(cards.of_wallet(organisation.wallet_id))
     consent.choose(organisation, by.user, days=None)
-    details.add_contacts(organisation, sending.addresses_of(organisation.pk))  # for the last statement
+    details.add_contacts(organisation, notices.addresses_of(organisation.pk))  # for the last statement
     for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
         body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."
         notices.tell(member.user, f"“{organisation.name}” is closed", body)

@@ -10,7 +10,7 @@ from django.utils import timezone
 from draftline.catalogue import announcements
 from draftline.credit import alerts, limits
 from draftline.keys import api_keys, key_limits
-from draftline.outbox import sending
+from draftline.outbox import notices
 from draftline.outbox.models import Notice
 from draftline_billing import database
 from draftline_billing.ledger import grants
@@ -22,7 +22,7 @@ REQUEST_NANOS = 200_000
 
 
 def sweep():
-    for task in (alerts.low_balances, alerts.budget_use, alerts.expiring_grants, announcements.sweep, sending.send_due):
+    for task in (alerts.low_balances, alerts.budget_use, alerts.expiring_grants, announcements.sweep, notices.send_due):
         task()
 
 

@@ -7,7 +7,7 @@ from django.db import connections
 from django.utils import timezone
 
 from draftline.accounts.models import Membership, User
-from draftline.outbox import notices, sending
+from draftline.outbox import notices
 from draftline.outbox.models import Notice
 from tests.support.mail_server import MailServer
 
@@ -37,7 +37,7 @@ def add_owner(person, address, verified=True, **fields):
 
 def send_after_the_wait():
     Notice.objects.update(next_attempt_at=timezone.now())
-    sending.send_due()
+    notices.send_due()
 
 
 def test_each_owner_with_a_verified_address_gets_one_copy(server, owner, stranger):
@@ -60,7 +60,7 @@ def test_a_bad_address_blocks_no_other_and_only_a_passing_refusal_is_retried(ser
         add_owner(owner, address)
     server.refusals = {"a-unknown@example.com": "550 No such user", "b-busy@example.com": "451 Later"}
     queue(owner)
-    sending.send_due()
+    notices.send_due()
     assert server.recipients == ["owner@example.com"]
     server.refusals = {}
     send_after_the_wait()
@@ -74,7 +74,7 @@ def test_while_the_server_is_down_a_notice_waits_ever_longer(server, owner, monk
     monkeypatch.setattr(timezone, "now", lambda: now)
     for _ in range(8):
         send_after_the_wait()
-        sending.send_due()
+        notices.send_due()
         waits.append((Notice.objects.get().next_attempt_at - now).total_seconds())
     assert (waits, server.connections) == ([30, 60, 120, 240, 480, 960, 1800, 1800], 8)
     server.is_down = False
@@ -85,19 +85,19 @@ def test_while_the_server_is_down_a_notice_waits_ever_longer(server, owner, monk
 def test_switching_mail_on_sends_no_old_notice(server, owner, settings):
     settings.MAIL_ENABLED = False
     queue(owner, "while off")
-    sending.send_due()
+    notices.send_due()
     queue(owner, "while no job ran")
     Notice.objects.filter(key="while no job ran").update(created_at=timezone.now() - timedelta(days=3))
     settings.MAIL_ENABLED = True
     queue(owner, "new")
-    sending.send_due()
+    notices.send_due()
     assert [notice.delivery for notice in Notice.objects.order_by("pk")] == ["mail_off", "failed", "sent"]
     assert len(server.received) == 1
 
 
 def test_a_notice_with_nobody_to_go_to_says_so(server, stranger):
     queue(stranger)
-    sending.send_due()
+    notices.send_due()
     assert (Notice.objects.get().delivery, server.received) == ("no_address", [])
 
 
@@ -109,11 +109,11 @@ def test_a_second_sender_can_write_meanwhile_and_repeats_nothing(server, owner):
     def second_sender():
         server.before_accepting = lambda: None
         with closing(connections["default"]):
-            sending.send_due()
+            notices.send_due()
             deliveries.extend(Notice.objects.order_by("pk").values_list("delivery", flat=True))
 
     server.before_accepting = second_sender
     queue(owner, "first")
     queue(owner, "second")
-    sending.send_due()
+    notices.send_due()
     assert (deliveries, len(server.received)) == (["waiting", "sent"], 2)

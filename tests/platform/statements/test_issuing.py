@@ -11,7 +11,7 @@ from allauth.account.models import EmailAddress
 from django.db import IntegrityError, transaction
 
 from draftline.keys import api_keys
-from draftline.outbox import sending
+from draftline.outbox import notices
 from draftline.outbox.models import Notice
 from draftline.promos import campaigns, redeeming
 from draftline.site import profile
@@ -209,7 +209,7 @@ def test_the_last_one_is_mailed_after_the_account_has_closed(owner, spent, mail)
     EmailAddress.objects.create(user=owner.user, email=owner.user.email, verified=True, primary=True)
     closing.close_account(owner.user)
     issuing.sweep()
-    sending.send_due()
+    notices.send_due()
     [last] = [each for each in mail if each.attachments]
     assert last.to == ["owner@example.com"] and "is closed" in last.body
 
@@ -222,7 +222,7 @@ def test_the_jobs_mail_it_once_to_the_billing_contacts(owner, developer, bookkee
     submit(bookkeeper.browser, "/statements/details/", contacts="Finance@example.com")
     for _ in range(2):
         issuing.sweep()
-        sending.send_due()
+        notices.send_due()
     assert [each.to[0].partition("@")[0] for each in mail] == ["billing", "finance", "owner"]
     [(name, pdf, kind), (_, table, _)] = mail[0].attachments
     assert (name, kind) == (f"statement-{NAME}-{owner.organisation.pk:06d}.pdf", "application/pdf")

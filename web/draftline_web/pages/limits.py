@@ -6,7 +6,7 @@ from django.shortcuts import render
 from draftline.accounts import tiers
 from draftline.accounts.roles import Ability
 from draftline.credit import limits
-from draftline.outbox import sending
+from draftline.outbox import notices
 from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import UsdField, sent, succeeded
 from draftline_web.common.paging import page_of
@@ -45,7 +45,7 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "rate_limits": tiers.summary_for(organisation),
         "cap": cap,
         "threshold_nanos": threshold_nanos,
-        "addresses": sending.addresses_of(organisation.pk),
+        "addresses": notices.addresses_of(organisation.pk),
         "notices": page_of(organisation.notices.all(), request),
     }
     return render(request, "draftline/limits/page.html", context)
