@@ -171,9 +171,6 @@ class Budget(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["wallet", "spender"], name="one_budget_a_spender")]
 
-    def __str__(self) -> str:
-        return f"{self.period} budget of {self.spender or 'a wallet'}"
-
 
 class Spend(models.Model):
     """The charges of the requests admitted on one UTC day. Always kept, so that a new budget counts earlier ones."""
@@ -185,9 +182,6 @@ class Spend(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["wallet", "spender", "day"], name="one_spend_a_day")]
-
-    def __str__(self) -> str:
-        return f"spend of {self.day}"
 
 
 class Campaign(models.Model):
@@ -240,10 +234,9 @@ class Redemption(models.Model):
     promo = models.ForeignKey(PromoCode, models.PROTECT, related_name="redemptions")
     wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="redemptions")
     grant = models.OneToOneField(Grant, models.PROTECT, related_name="redemption")
-    # The two hashes of a `promo_codes.Person`. Blank where no person is known.
+    # The fields of a `promo_codes.Redeemer`.
     account_hash = models.CharField(max_length=64, blank=True)
     mailbox_hash = models.CharField(max_length=64, blank=True)
-    # The fields of a `promo_codes.Origin`.
     network = models.CharField(max_length=50, blank=True, default="", db_default="")
     domain = models.CharField(max_length=253, blank=True, default="", db_default="")
     card = models.CharField(max_length=100, blank=True, default="", db_default="")
@@ -266,9 +259,6 @@ class Redemption(models.Model):
             for trait in ("network", "domain", "card", "github")
         ]
 
-    def __str__(self) -> str:
-        return f"redemption {self.pk}"
-
 
 class WaitingCode(models.Model):
     """A code that came with a sign-up, kept until its person may redeem it. It may well be a wrong one."""
@@ -276,9 +266,6 @@ class WaitingCode(models.Model):
     wallet = models.OneToOneField(Wallet, models.CASCADE, related_name="+")
     code = models.CharField(max_length=64)
     needs = models.CharField(max_length=16, blank=True, default="", db_default="")  # it was tried: "card" or "github"
-
-    def __str__(self) -> str:
-        return self.code
 
 
 class WrongGuess(models.Model):
@@ -289,6 +276,3 @@ class WrongGuess(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["guesser", "expires_at"], name="wrong_guess_by_guesser")]
-
-    def __str__(self) -> str:
-        return f"wrong guess by {self.guesser}"

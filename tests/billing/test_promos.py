@@ -73,7 +73,7 @@ def test_racing_redemptions_stop_exactly_at_the_limit(transactional_db):
 def test_racing_for_one_single_use_code_or_as_one_person_gives_one_grant(transactional_db):
     codes = [promo.code for promo in create("BATCH", 500, batch=9).codes.all()]
     same_code = race([(Wallet.objects.create().pk, codes[0]) for _ in range(8)])
-    same_person = race([(Wallet.objects.create().pk, code, promo_codes.Person("a", "m")) for code in codes[1:]])
+    same_person = race([(Wallet.objects.create().pk, code, promo_codes.Redeemer("a", "m")) for code in codes[1:]])
     assert same_code == {"promo": 1, "promo_used_up": 7}
     assert same_person == {"promo": 1, "promo_already_redeemed": 7}
 
@@ -96,7 +96,7 @@ def test_a_second_code_of_a_batch_earns_nothing_and_stays_good(purse):
 @pytest.mark.parametrize("shared", ["wallet_id", "promo_id", "account_hash", "mailbox_hash"])
 def test_the_database_itself_refuses_a_second_redemption(purse, shared):
     for number, promo in enumerate(create("BATCH", 500, batch=2).codes.all()):
-        promo_codes.redeem(Wallet.objects.create().pk, promo.code, promo_codes.Person(f"a{number}", f"m{number}"))
+        promo_codes.redeem(Wallet.objects.create().pk, promo.code, promo_codes.Redeemer(f"a{number}", f"m{number}"))
     first, second = Redemption.objects.all()
     setattr(second, shared, getattr(first, shared))
     with pytest.raises(IntegrityError), transaction.atomic():

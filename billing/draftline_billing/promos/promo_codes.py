@@ -15,7 +15,7 @@ from django.db.models import Q
 from draftline_billing.database import database_now, exclusive_transaction
 from draftline_billing.errors import BillingError
 from draftline_billing.ledger import grants
-from draftline_billing.models import Campaign, Grant, PromoCode, Redemption, Wallet, WrongGuess
+from draftline_billing.models import Campaign, Grant, PromoCode, Wallet, WrongGuess
 
 NOT_FOUND = "promo_not_found"
 NEEDS = {"promo_needs_card": "card", "promo_needs_github": "github"}  # refusals that the person can put right
@@ -28,17 +28,13 @@ NETWORK_GUESSES = 30  # more, because an office shares one address
 
 
 @dataclass(frozen=True, slots=True)
-class Person:
-    """The hashes that identify whoever redeems a code. A match on either is the same person."""
+class Redeemer:
+    """Whoever redeems a code, as a campaign's limits count them. What is unknown, or does not count, is empty."""
 
-    account_hash: str  # stays the same when they change their address
-    mailbox_hash: str  # stays the same when they open another account
-
-
-@dataclass(frozen=True, slots=True)
-class Origin:
-    """What one person's many sign-ups may have in common. Each is empty where it is unknown, or does not count."""
-
+    # A match on either of these is the same person.
+    account_hash: str = ""  # stays the same when they change their address
+    mailbox_hash: str = ""  # stays the same when they open another account
+    # One person's many sign-ups may have these in common.
     network: str = ""
     domain: str = ""
     card: str = ""  # Stripe's fingerprint, which is the same wherever that card is saved
@@ -94,19 +90,19 @@ def why_closed(promo: PromoCode, now: datetime) -> BillingError | None:
 
 
 @transaction.atomic
-def redeem(wallet_id: int, typed: str, person: Person | None = None, origin: Origin | None = None) -> Grant:
-    promo, origin = find(typed), origin or Origin()
+def redeem(wallet_id: int, typed: str, who: Redeemer | None = None) -> Grant:
+    promo, who = find(typed), who or Redeemer()
     # The campaign's row lock makes its counts exact. It is always taken before the wallet's.
     campaign = Campaign.objects.select_for_update(no_key=True).get(pk=promo.campaign_id)
     wallet = Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
     promo.refresh_from_db()  # it may have changed during the wait for the locks
     promo.campaign = campaign
     now = database_now()
-    if refusal := _why_not_again(campaign, wallet, person) or why_closed(promo, now):
+    if refusal := _why_not_again(campaign, wallet, who) or why_closed(promo, now):
         raise refusal
     if campaign.new_organisations_only and wallet.grants.exists():
         raise BillingError("promo_not_new", "This code is for new organisations: those that have never had credit.")
-    if refusal := _why_not_from(campaign, origin):
+    if refusal := _why_not_from(campaign, who):
         raise refusal
 
     grant, _ = grants.add(
@@ -117,16 +113,7 @@ def redeem(wallet_id: int, typed: str, person: Person | None = None, origin: Ori
         description=f"Promo code {promo.code}",
         expires_at=now + timedelta(days=campaign.credit_days) if campaign.credit_days else None,
     )
-    Redemption.objects.create(
-        campaign=campaign,
-        promo=promo,
-        wallet=wallet,
-        grant=grant,
-        account_hash=person.account_hash if person else "",
-        mailbox_hash=person.mailbox_hash if person else "",
-        single_use=campaign.single_use,
-        **asdict(origin),
-    )
+    campaign.redemptions.create(promo=promo, wallet=wallet, grant=grant, single_use=campaign.single_use, **asdict(who))
     for counted in (campaign, promo):
         counted.redeemed += 1
         counted.save(update_fields=["redeemed"])
@@ -161,32 +148,31 @@ def limit_guesses(wallet_id: int, network: str | None) -> Iterator[None]:
     raise wrong_guess
 
 
-def _why_not_again(campaign: Campaign, wallet: Wallet, person: Person | None) -> BillingError | None:
+def _why_not_again(campaign: Campaign, wallet: Wallet, who: Redeemer) -> BillingError | None:
     what = "a code of this campaign" if campaign.single_use else "this code"
     if campaign.redemptions.filter(wallet=wallet).exists():
         return BillingError("promo_already_redeemed", f"Your organisation has already redeemed {what}.")
-    if person is not None:
-        same_person = Q(account_hash=person.account_hash) | Q(mailbox_hash=person.mailbox_hash)
-        if campaign.redemptions.filter(same_person).exists():
-            message = f"You have already redeemed {what} for another organisation. Each person can redeem it once."
-            return BillingError("promo_already_redeemed", message)
+    same_person = Q(account_hash=who.account_hash) | Q(mailbox_hash=who.mailbox_hash)
+    if who.account_hash and campaign.redemptions.filter(same_person).exists():
+        message = f"You have already redeemed {what} for another organisation. Each person can redeem it once."
+        return BillingError("promo_already_redeemed", message)
     return None
 
 
-def _why_not_from(campaign: Campaign, origin: Origin) -> BillingError | None:
-    """Why this origin may not redeem, if so. Caps come first, so that nobody saves a card in vain."""
+def _why_not_from(campaign: Campaign, who: Redeemer) -> BillingError | None:
+    """Why a cap or a requirement keeps them out, if one does. Caps come first, so that nobody saves a card in vain."""
     caps = {
         "network": (campaign.max_per_network, "from your network"),
-        "domain": (campaign.max_per_domain, f"by addresses at {origin.domain}"),
+        "domain": (campaign.max_per_domain, f"by addresses at {who.domain}"),
         "card": (int(campaign.needs_card), "with that card"),
         "github": (int(campaign.needs_github), "with that GitHub account"),
     }
     for trait, (most, where) in caps.items():
-        if most and (value := getattr(origin, trait)) and campaign.redemptions.filter(**{trait: value}).count() >= most:
+        if most and (value := getattr(who, trait)) and campaign.redemptions.filter(**{trait: value}).count() >= most:
             return BillingError("promo_capped", f"This code has been used {where} as many times as it allows.")
-    if campaign.needs_github and not origin.github:
+    if campaign.needs_github and not who.github:
         return BillingError("promo_needs_github", "This code needs a GitHub account. Connect one on the Credits page.")
-    if campaign.needs_card and not origin.card:
+    if campaign.needs_card and not who.card:
         return BillingError("promo_needs_card", "This code needs a saved card. Save one on the Credits page.")
     return None
 

@@ -21,7 +21,7 @@ from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
 from draftline_billing.payments import cards
 from draftline_billing.promos import promo_codes
-from draftline_billing.promos.promo_codes import Origin, Person
+from draftline_billing.promos.promo_codes import Redeemer
 
 # Where strangers get their addresses, and where each takes some effort to get.
 PUBLIC_PROVIDERS = frozenset(
@@ -47,11 +47,10 @@ _NEIGHBOURHOOD_BITS = {4: 24, 6: 48}  # and can cheaply move about in one of the
 
 def redeem(organisation: Organisation, code: str, actor: Actor, client_address: str | None = None) -> Grant:
     suspension.check(organisation.suspended_for)
-    person = person_of(organisation, actor)
+    who = _identify(organisation, actor, client_address)
     network = None if client_address is None else network_of(client_address)
-    origin = origin_of(organisation, actor, client_address)
     with promo_codes.limit_guesses(organisation.wallet_id, network):
-        grant = promo_codes.redeem(organisation.wallet_id, code, person, origin)
+        grant = promo_codes.redeem(organisation.wallet_id, code, who)
         audit_log.record(actor, "promo.redeemed", organisation, code=promo_codes.normalise(code), grant=grant.pk)
     return grant
 
@@ -59,33 +58,6 @@ def redeem(organisation: Organisation, code: str, actor: Actor, client_address: 
 def announcement(grant: Grant) -> str:
     expiry = f" It expires on {grant.expires_at:%Y-%m-%d} (UTC)." if grant.expires_at else ""
     return f"{format_usd(grant.amount_nanos)} was added to your balance.{expiry}"
-
-
-def person_of(organisation: Organisation, actor: Actor) -> Person | None:
-    """Who is redeeming, if anyone is known. It refuses an address that is not verified."""
-    if (user := _redeemer(organisation, actor)) is None:
-        return None
-    if awaits_verification(user):
-        remedy = "Follow the link that was mailed, then try again."
-        if not settings.MAIL_ENABLED:
-            remedy = "This site sends no mail, so it cannot verify yours. Ask its staff for the credit."
-        raise DraftlineError(
-            f"A promo code needs a verified address. {remedy}", status=403, code="address_not_verified"
-        )
-    return Person(account_hash=_hash(f"account:{user.pk}"), mailbox_hash=_hash(f"mailbox:{mailbox(user.email)}"))
-
-
-def origin_of(organisation: Organisation, actor: Actor, client_address: str | None) -> Origin:
-    user = _redeemer(organisation, actor)
-    github_id = (
-        user and SocialAccount.objects.filter(user=user, provider="github").values_list("uid", flat=True).first()
-    )
-    return Origin(
-        network="" if client_address is None else network_of(client_address, _NEIGHBOURHOOD_BITS),
-        domain=_counted_domain(mailbox(user.email)) if user else "",
-        card=cards.fingerprint_of(organisation.wallet_id),
-        github=_hash(f"github:{github_id}") if github_id else "",
-    )
 
 
 def awaits_verification(user: User) -> bool:
@@ -116,12 +88,29 @@ def network_of(client_address: str, bits_by_version: Mapping[int, int] = _SUBSCR
     return str(kind((int(address), bits_by_version[address.version]), strict=False)).removesuffix("/32")
 
 
-def _redeemer(organisation: Organisation, actor: Actor) -> User | None:
-    """The user who acts, a key's maker, or else the owner. An organisation with no members has none."""
-    if user := actor.created_by if isinstance(actor, ApiKey) else actor:
-        return user
-    owner = organisation.memberships.filter(role=Membership.Role.OWNER).order_by("pk").first()
-    return owner.user if owner else None
+def _identify(organisation: Organisation, actor: Actor, client_address: str | None) -> Redeemer:
+    """Who is redeeming: the user who acts, a key's maker, or else the owner. Their address must be verified."""
+    network = "" if client_address is None else network_of(client_address, _NEIGHBOURHOOD_BITS)
+    card = cards.fingerprint_of(organisation.wallet_id)
+    owners = User.objects.filter(memberships__organisation=organisation, memberships__role=Membership.Role.OWNER)
+    user = (actor.created_by if isinstance(actor, ApiKey) else actor) or owners.order_by("memberships__id").first()
+    if user is None:  # an organisation with no members
+        return Redeemer(network=network, card=card)
+    if awaits_verification(user):
+        remedy = "Follow the link that was mailed, then try again."
+        if not settings.MAIL_ENABLED:
+            remedy = "This site sends no mail, so it cannot verify yours. Ask its staff for the credit."
+        message = f"A promo code needs a verified address. {remedy}"
+        raise DraftlineError(message, status=403, code="address_not_verified")
+    github_id = SocialAccount.objects.filter(user=user, provider="github").values_list("uid", flat=True).first()
+    return Redeemer(
+        account_hash=_hash(f"account:{user.pk}"),
+        mailbox_hash=_hash(f"mailbox:{mailbox(user.email)}"),
+        network=network,
+        domain=_counted_domain(mailbox(user.email)),
+        card=card,
+        github=_hash(f"github:{github_id}") if github_id else "",
+    )
 
 
 def _hash(text: str) -> str:
