@@ -24,7 +24,6 @@ def show_margins(
     end: Annotated[datetime | None, typer.Option(formats=_DAY, help="The last day.", show_default="today")] = None,
 ) -> Result:
     """Show each pool's revenue, cost and margin, over whole UTC days."""
-
     found = margins.report(days=days, start=start.date() if start else None, end=end.date() if end else None)
     rows = [*(_row(each.pool or "(no pool)", each) for each in found.pools), _row("(all)", found.total)]
     heading = f"From {found.start} to {found.end}, in UTC. Revenue includes spent promo credit."

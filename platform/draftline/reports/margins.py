@@ -1,7 +1,7 @@
 """What each pool earned and what its GPUs cost, over whole UTC days."""
 
-from collections import defaultdict
-from dataclasses import dataclass, fields
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
 
 from django.db.models import F, Sum
@@ -47,9 +47,6 @@ class Earnings:
         return self.gpu_cost_nanos * 1_000_000 // self.tokens if self.tokens else None
 
 
-_SUMS = [each.name for each in fields(Earnings) if each.name != "pool"]
-
-
 @dataclass(frozen=True, slots=True)
 class MarginReport:
     start: date
@@ -72,29 +69,25 @@ def report(*, days: int | None = None, start: date | None = None, end: date | No
         "tokens": Sum(F("prompt_tokens") + F("completion_tokens")),
     }
     spent = {"gpu_seconds": Sum("gpu_seconds"), "gpu_cost_nanos": Sum("cost_nanos")}
+    by_pool: dict[str, Counter[str]] = defaultdict(Counter)
     # In one snapshot, or a receipt that is being rolled up could count twice or not at all.
     with snapshot():
-        parts = [Earnings(name) for name in Pool.objects.values_list("name", flat=True)]
+        by_pool.update({name: Counter() for name in Pool.objects.values_list("name", flat=True)})
         for rows, sums in ((rollups, earned), (receipts, earned), (uptimes, spent)):
             for pool, *amounts in rows.values_list("pool").annotate(**{f"sum_{name}": sums[name] for name in sums}):
-                parts.append(Earnings(pool, **dict(zip(sums, amounts, strict=True))))
+                by_pool[pool].update(dict(zip(sums, amounts, strict=True)))
         refunded = Receipt.objects.filter(request_id__in=_refunded(first), settled_at__gte=first, settled_at__lt=after)
-        parts += [Earnings(pool, -nanos) for pool, nanos in refunded.values_list("pool").annotate(Sum("cost_nanos"))]
-    by_pool: dict[str, list[Earnings]] = defaultdict(list)
-    for part in parts:
-        by_pool[part.pool].append(part)
-    pools = [_sum(name, by_pool[name]) for name in sorted(by_pool)]
-    return MarginReport(start, end, [margin for margin in pools if margin != Earnings()], _sum("", parts))
+        for pool, nanos in refunded.values_list("pool").annotate(Sum("cost_nanos")):
+            by_pool[pool]["revenue_nanos"] -= nanos
+    pools = [Earnings(name, **by_pool[name]) for name in sorted(by_pool) if name or any(by_pool[name].values())]
+    total = Earnings("", **{name: sum(each[name] for each in by_pool.values()) for name in earned | spent})
+    return MarginReport(start, end, pools, total)
 
 
 def _refunded(since: datetime) -> set[str]:
     """The ids of the requests that have been refunded since then, and of some earlier ones."""
     refunds = Grant.objects.filter(is_request_refund=True, created_at__gte=since)
     return set[str]().union(*map(charges.all_refunded, refunds.values_list("wallet", flat=True).distinct()))
-
-
-def _sum(pool: str, parts: list[Earnings]) -> Earnings:
-    return Earnings(pool, **{name: sum(getattr(part, name) for part in parts) for name in _SUMS})
 
 
 def _first_and_last(days: int | None, start: date | None, end: date | None) -> tuple[date, date]:

@@ -40,23 +40,8 @@ class UsageReport:
     groups: dict[Group, Totals]  # over the whole range, the one with most output first
 
 
-def usage(
-    organisation: Organisation,
-    period: Rollup.Period,
-    start: datetime,
-    end: datetime,
-    *,
-    key_id: int | None = None,
-    model: str | None = None,
-    drafter: str | None = None,
-    group_by: Collection[str] = (),
-) -> UsageReport:
-    """Usage in each whole period from the one that holds `start` to the one that holds `end`.
-
-    `group_by` takes fields of `Group`.
-    """
-    if end < start:
-        raise DraftlineError("The range ends before it starts. Swap `start` and `end`.", param="end")
+def edges_of(period: Rollup.Period, start: datetime, end: datetime) -> list[datetime]:
+    """The edges of each whole period from the one that holds `start` to the one that holds `end`."""
     length = totals.PERIOD_LENGTHS[period]
     first = totals.period_start(start, period)
     count = (end - first) // length + 1
@@ -64,14 +49,16 @@ def usage(
         raise DraftlineError(
             f"That range has more than {MAX_BUCKETS} {period}s. Shorten it, or choose a longer period.", param="period"
         )
-    edges = [first + index * length for index in range(count + 1)]
-    return between(organisation, edges, Group(key_id, model, drafter), group_by)
+    return [first + index * length for index in range(count + 1)]
 
 
 def between(
     organisation: Organisation, edges: Sequence[datetime], only: Group = EVERYTHING, group_by: Collection[str] = ()
 ) -> UsageReport:
-    """Usage from each edge to the next. They may be any whole minutes, such as the midnights of a time zone."""
+    """Usage from each edge to the next. They may be any whole minutes, such as the midnights of a time zone.
+
+    `group_by` takes fields of `Group`.
+    """
     edges = [edge.astimezone(UTC) for edge in edges]
     buckets = {edge: Totals() for edge in edges[:-1]}
     groups: dict[Group, Totals] = defaultdict(Totals)
@@ -117,13 +104,9 @@ def between(
     total = Totals()
     for bucket in buckets.values():
         totals.add(total, bucket)
-    used = ((group, its_sums) for group, its_sums in groups.items() if its_sums.requests or its_sums.errors)
-    return UsageReport(buckets, total, dict(sorted(used, key=_most_output_first)))
-
-
-def _most_output_first(item: tuple[Group, Totals]) -> tuple[int, Group]:
-    group, its_sums = item
-    return -its_sums.completion_tokens, group
+    used = [group for group, its_sums in groups.items() if its_sums.requests or its_sums.errors]
+    used.sort(key=lambda group: (-groups[group].completion_tokens, group))
+    return UsageReport(buckets, total, {group: groups[group] for group in used})
 
 
 def _refusal_counts(organisation: Organisation, edges: Sequence[datetime]) -> Iterable[dict[str, Any]]:

@@ -11,14 +11,8 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
-from rest_framework.serializers import ModelSerializer
 
-from draftline.accounts.permissions import (
-    READS_USAGE,
-    WITH_KEY,
-    key_of,
-    organisation_of,
-)
+from draftline.accounts.permissions import READS_USAGE, WITH_KEY, key_of, organisation_of
 from draftline.core.errors import not_found
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, Usd, moment, validated
@@ -27,6 +21,8 @@ from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt, Refusal
 from draftline_billing.ledger import charges
 from draftline_billing.money import to_usd
+
+_NULL_IF_EMPTY = ("user", "tag", "finish_reason", "stopped_by", "error_code", "drafter")
 
 
 class Prices(Shape):
@@ -70,6 +66,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
             *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
             *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
         ]
+        extra_kwargs = {name: {"allow_null": True} for name in _NULL_IF_EMPTY}
 
     @extend_schema_field(OpenApiTypes.DECIMAL)
     def get_refunded(self, receipt: Receipt) -> Decimal:
@@ -91,12 +88,6 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
     def to_representation(self, instance: Receipt) -> dict[str, Any]:
         return {name: None if value == "" else value for name, value in super().to_representation(instance).items()}
 
-    def get_extra_kwargs(self) -> dict[str, Any]:
-        return {
-            name: {"allow_null": True}
-            for name in ("user", "tag", "finish_reason", "stopped_by", "error_code", "drafter")
-        }
-
 
 class ReceiptQuery(Shape):
     id = serializers.CharField(max_length=200, help_text="A response's `id`, or its `x-request-id`.")
@@ -117,7 +108,7 @@ class SearchQuery(Shape):
         return attrs
 
 
-class RefusalOut(ModelSerializer[Refusal]):
+class RefusalOut(serializers.ModelSerializer[Refusal]):
     class Meta:
         model = Refusal
         fields = ["request_id", "key", "model", "route", "status", "error_code", "cause", "refused_at"]

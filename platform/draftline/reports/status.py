@@ -77,10 +77,8 @@ def _histories(today: datetime) -> dict[int, ModelHistory]:
     recent = sums.RollupRange(Rollup.Period.DAY, today - timedelta(days=SPEED_DAYS - 1), today + timedelta(days=1))
     for _, (model,), lately in sums.by_range(days, [recent], "model_id"):
         history = found[model]
-        history.tokens_per_second, history.first_token_ms = (
-            lately.median_tokens_per_second,
-            lately.median_first_token_ms,
-        )
+        history.tokens_per_second = lately.median_tokens_per_second
+        history.first_token_ms = lately.median_first_token_ms
         history.acceptance_length = lately.acceptance_length
     return dict(found)
 

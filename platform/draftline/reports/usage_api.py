@@ -147,16 +147,9 @@ def get_usage(request: Request) -> Response:
     """Usage by UTC minute, hour or day, up to the request that has just finished."""
     query = validated(UsageQuery, request.query_params)
     group_by = query.get("group_by", ())
-    report = over_time.usage(
-        organisation_of(request),
-        query["period"],
-        query["start"],
-        query["end"],
-        key_id=query.get("key"),
-        model=query.get("model"),
-        drafter=query.get("drafter"),
-        group_by=() if query["by_who"] else group_by,
-    )
+    edges = over_time.edges_of(query["period"], query["start"], query["end"])
+    only = over_time.Group(query.get("key"), query.get("model"), query.get("drafter"))
+    report = over_time.between(organisation_of(request), edges, only, () if query["by_who"] else group_by)
     figures = Figures(report.buckets.values(), many=True).data
     buckets = [{"starts_at": starts_at, **each} for starts_at, each in zip(report.buckets, figures, strict=True)]
     data = {"period": query["period"], "total": Figures(report.total).data, "buckets": buckets}

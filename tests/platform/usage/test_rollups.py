@@ -23,7 +23,8 @@ def spend_at(person, moment, **facts):
 
 def report(person, period, **filters):
     minute = timedelta(minutes=1)
-    return over_time.usage(person.organisation, Rollup.Period(period), MIDNIGHT - minute, MIDNIGHT + minute, **filters)
+    edges = over_time.edges_of(Rollup.Period(period), MIDNIGHT - minute, MIDNIGHT + minute)
+    return over_time.between(person.organisation, edges, over_time.Group(**filters))
 
 
 @pytest.mark.parametrize(("period", "requests"), [("minute", [1, 2, 0]), ("hour", [1, 2]), ("day", [1, 2])])
@@ -41,7 +42,7 @@ def test_a_report_is_the_same_before_and_after_rolling_up(owner, stranger, perio
     assert [rollups.roll_up(), rollups.roll_up()] == [6, 0]
     assert report(owner, period) == before
     assert report(owner, period, model="other").total.requests == 1
-    assert report(owner, period, key_id=stranger.key.pk).total.requests == 0
+    assert report(owner, period, key=stranger.key.pk).total.requests == 0
 
 
 def test_a_receipt_that_commits_late_is_still_added(owner):
