@@ -1,6 +1,5 @@
 """Django's admin: a read-only browser of records, for staff."""
 
-from collections.abc import Callable
 from functools import cached_property
 from operator import attrgetter
 from typing import Any
@@ -59,7 +58,6 @@ class _ShortCount(Paginator):  # type: ignore[type-arg]
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     """Records are changed in the console."""
 
-    fields: Any  # as all are read-only, one can be a function
     sections: dict[str | None, list[Any]] = {}  # in place of `fields`: the same, under headings
     show_full_result_count = False
     paginator = _ShortCount
@@ -71,11 +69,12 @@ class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
     has_add_permission = has_delete_permission = has_change_permission
 
     def get_fieldsets(self, request: HttpRequest, obj: Any = None) -> Any:
-        return [(heading, {"fields": fields}) for heading, fields in (self.sections or {None: self.fields}).items()]
+        fieldsets = [(heading, {"fields": fields}) for heading, fields in self.sections.items()]
+        return fieldsets or super().get_fieldsets(request, obj)
 
 
-def usd(path: str, label: str = "", *, sorts: bool = True) -> Callable[[Any], str]:
-    """A column of nano-dollars, shown in dollars. `wallet.balance` reads `wallet.balance_nanos`."""
+def usd(path: str, label: str = "", *, sorts: bool = True) -> Any:
+    """A column or a field of nano-dollars, shown in dollars. `wallet.balance` reads `wallet.balance_nanos`."""
 
     @admin.display(description=label or None, ordering=f"{path.replace('.', '__')}_nanos" if sorts else None)
     def column(row: Any) -> str:
@@ -355,7 +354,7 @@ class CampaignAdmin(ReadOnlyAdmin):
         outcomes.attach(listing.result_list)
         return listing
 
-    def get_object(self, *arguments: Any) -> Campaign | None:  # type: ignore[override]
+    def get_object(self, *arguments: Any) -> Campaign | None:
         campaign = super().get_object(*arguments)
         return outcomes.attach([campaign])[0] if campaign else None
 

@@ -141,9 +141,6 @@ class AutoTopUp(models.Model):
     card_id = models.CharField(max_length=255, blank=True)
     card = models.CharField(max_length=60, blank=True)  # "Visa ending in 4242"
 
-    def __str__(self) -> str:
-        return f"auto top-up of {self.customer}"
-
     @property
     def is_at_ceiling(self) -> bool:
         return self.at_ceiling_until is not None and self.at_ceiling_until > timezone.now()
@@ -172,9 +169,6 @@ class News(models.Model):
     subject = models.CharField(max_length=200)
     body = models.TextField()
 
-    def __str__(self) -> str:
-        return self.subject
-
 
 class Bookmark(models.Model):
     """How far the sweep has read Stripe's lists of refunds and disputes."""
@@ -182,6 +176,3 @@ class Bookmark(models.Model):
     livemode = models.BooleanField(primary_key=True)
     read_until = models.DateTimeField()
     check_at = models.DateTimeField(null=True, blank=True)  # when the sweep next reads them
-
-    def __str__(self) -> str:
-        return f"read until {self.read_until}"

@@ -11,11 +11,7 @@ from rest_framework.response import Response
 from draftline.accounts import organisations, suspension, tiers, tokens
 from draftline.accounts.models import AuditEvent, ManagementToken, Tier
 from draftline.accounts.organisations import SET_LIMITS
-from draftline.accounts.permissions import (
-    MEMBER,
-    member_of,
-    user_of,
-)
+from draftline.accounts.permissions import MEMBER, member_of, user_of
 from draftline.accounts.rates import MAX_RATE
 from draftline.accounts.suspension import SUSPEND
 from draftline.accounts.tiers import ADD_TIER, CHANGE_TIER

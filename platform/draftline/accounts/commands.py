@@ -27,7 +27,6 @@ def set_limits(
     reset: Annotated[bool, typer.Option("--reset", help="Go back to the tier's limits, but for those given.")] = False,
 ) -> Result:
     """Give an organisation rate limits of its own, or pin it to a tier. What is left out stays as it is."""
-
     organisation = organisations.find(org)
     SET_LIMITS.run(None, organisation, **dict.fromkeys(Rates._fields if reset else ()) | given)
     summary, own = tiers.summary_for(organisation), tiers.overrides(organisation)
@@ -45,7 +44,6 @@ def set_limits(
 @command(app)
 def list_tiers() -> Result:
     """Show each tier's limits, and what an organisation must have paid to reach it."""
-
     listed = list(tiers.in_order())
     lines = "\n".join(map(_line, listed)) or "There are no tiers. Make one with set-tier."
     return Result({"tiers": [_as_json(tier) for tier in listed]}, lines)
@@ -54,7 +52,6 @@ def list_tiers() -> Result:
 @command(app, CHANGE_TIER.without("name"))
 def set_tier(given: Given, name: str) -> Result:
     """Create or change a tier. What is left out stays as it is, which for a new tier is no limit."""
-
     tier = tiers.named(name) or Tier(name=name)
     is_new = tier.pk is None
     CHANGE_TIER.run(None, tier, **given)
@@ -64,7 +61,6 @@ def set_tier(given: Given, name: str) -> Result:
 @command(app)
 def delete_tier(name: str) -> Result:
     """Delete a tier. Its organisations go to the highest other tier that they have paid for."""
-
     tier = tiers.find(name)
     tiers.delete(tier, None)
     return Result({"deleted": tier.name}, f"Deleted the tier {tier.name}.")

@@ -114,9 +114,6 @@ class Invitation(models.Model):
     class Meta:
         constraints = [models.UniqueConstraint(fields=["organisation", "email"], name="one_invitation_an_address")]
 
-    def __str__(self) -> str:
-        return f"{self.email} to {self.organisation}"
-
     @property
     def has_expired(self) -> bool:
         return self.expires_at <= timezone.now()
@@ -158,9 +155,6 @@ class TemporarySecret(models.Model):
     holder = models.ForeignKey(User, models.CASCADE, null=True, related_name="+")  # who was shown it
     expires_at = models.DateTimeField()
 
-    def __str__(self) -> str:
-        return f"of {self.key}, until {self.expires_at:%Y-%m-%d %H:%M}"
-
 
 class ManagementToken(models.Model):
     """A credential for the management API. It is deleted when it is revoked."""
@@ -185,9 +179,6 @@ class UnsentVerification(models.Model):
     address = models.OneToOneField("account.EmailAddress", models.CASCADE, related_name="+")
     created_at = models.DateTimeField(auto_now_add=True)
     next_attempt_at = models.DateTimeField()
-
-    def __str__(self) -> str:
-        return f"verification {self.pk}"
 
 
 class AuditEvent(models.Model):

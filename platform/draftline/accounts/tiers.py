@@ -17,8 +17,6 @@ from draftline.core.text import one_line
 from draftline_billing.ledger import purchases
 from draftline_billing.money import format_usd
 
-FIELDS = ("name", *rates.Rates._fields, "from_paid_nanos")
-
 # Gateways ask this twice a second for each active key, and the ORM takes longer to build it than SQL to answer.
 _TIER_OF = f"""
     SELECT * FROM {Tier._meta.db_table} WHERE id = %s OR from_paid_nanos <= ({{paid_nanos}})
@@ -65,9 +63,13 @@ def find(name: str) -> Tier:
     raise not_found(f"There is no tier {name!r}. {remedy}", param="tier")
 
 
-def check(tier: Tier, **changes: Any) -> dict[str, Any]:
-    """Validate changes to a tier, and return all of its fields as they would then be."""
-    fields = {name: getattr(tier, name) for name in FIELDS} | changes
+@transaction.atomic
+def save(tier: Tier, actor: Actor, **changes: Any) -> None:
+    """Create or change a tier. A field that is left out stays as it is."""
+    is_new = tier.pk is None
+    if not is_new:
+        rows.lock(tier)
+    fields = {each.name: getattr(tier, each.name) for each in _TIER} | changes
     fields["name"] = _clean_name(fields["name"])
     rates.check(fields)
     others = Tier.objects.exclude(pk=tier.pk)
@@ -76,20 +78,9 @@ def check(tier: Tier, **changes: Any) -> dict[str, Any]:
     if (nanos := fields["from_paid_nanos"]) is not None and (rival := others.filter(from_paid_nanos=nanos).first()):
         message = f"The tier {rival.name!r} already starts at {format_usd(nanos)}. Choose another amount."
         raise DraftlineError(message, param="from_paid")
-    return fields
-
-
-@transaction.atomic
-def save(tier: Tier, actor: Actor, **changes: Any) -> None:
-    """Create or change a tier. Any of `FIELDS` that is left out stays as it is."""
-    is_new = tier.pk is None
-    if not is_new:
-        rows.lock(tier)
-    fields = check(tier, **changes)
     if not is_new and all(getattr(tier, name) == value for name, value in fields.items()):
         return
-    for name, value in fields.items():
-        setattr(tier, name, value)
+    vars(tier).update(fields)
     try:
         tier.save()
     except IntegrityError:

@@ -30,7 +30,6 @@ def grant(
     expires_in_days: Days = None,
 ) -> Result:
     """Give an organisation credit."""
-
     organisation, nanos = organisations.find(org), given["amount_nanos"]
     granted = GRANT.run(None, organisation, **given, reason=reason, expires_at=days_from_now(expires_in_days))
     balance_nanos = wallets.read(organisation.wallet_id).balance_nanos
@@ -45,7 +44,6 @@ def revoke_grant(
     given: Given, grant_id: Annotated[int, typer.Argument(metavar="GRANT", help="The grant's id.")]
 ) -> Result:
     """Take back what is left of a grant."""
-
     revoked = adjustments.find_grant(grant_id)
     REVOKE.run(None, revoked, **given)
     balance_nanos = wallets.read(revoked.wallet_id).balance_nanos
@@ -60,7 +58,6 @@ def refund(
     given: Given, org: Org, request: Annotated[str, typer.Argument(help="A response's id, or its x-request-id.")]
 ) -> Result:
     """Give an organisation back what one of its requests cost."""
-
     receipt = adjustments.find_receipt(organisations.find(org), request)
     grants = REFUND.run(None, receipt, **given)
     return Result(

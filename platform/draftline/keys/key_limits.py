@@ -84,7 +84,7 @@ def create_key(organisation: Organisation, name: str, user: User | None, **limit
 
 @transaction.atomic
 def change(key: ApiKey, user: User | None, **changes: Any) -> None:
-    """Set any of the fields of `KeyLimits`, and keep the others."""
+    """Set any of the fields of `KeyRestrictions`, and keep the others."""
     rows.lock(key)
     if key.revoked_at:
         raise DraftlineError("This key is revoked, so it cannot be changed. Make a new one.")

@@ -40,9 +40,6 @@ class Notice(models.Model):
     class Meta:
         indexes = [models.Index(fields=["next_attempt_at"], condition=Q(delivery="waiting"), name="notice_waiting")]
 
-    def __str__(self) -> str:
-        return self.key
-
 
 class LowBalanceWatch(models.Model):
     """An organisation's low-balance threshold, and how far its ledger has been searched for a fall below it."""
@@ -51,9 +48,6 @@ class LowBalanceWatch(models.Model):
     threshold_nanos = models.PositiveBigIntegerField()
     # One wallet's entries are written under its lock, so they commit in id order and this mark misses none.
     seen_entry_id = models.BigIntegerField()
-
-    def __str__(self) -> str:
-        return f"low-balance threshold of organisation {self.organisation_id}"
 
 
 class BudgetWatch(models.Model):
@@ -64,6 +58,3 @@ class BudgetWatch(models.Model):
     starts_on = models.DateField()
     limit_nanos = models.PositiveBigIntegerField()
     spent_nanos = models.PositiveBigIntegerField()
-
-    def __str__(self) -> str:
-        return f"watch on budget {self.budget_id}"

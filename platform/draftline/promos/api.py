@@ -9,11 +9,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts.permissions import (
-    WITH_KEY,
-    key_of,
-    user_of,
-)
+from draftline.accounts.permissions import WITH_KEY, key_of, user_of
 from draftline.core.errors import not_found
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route

@@ -41,7 +41,6 @@ def switch_promo(
     whole_campaign: Annotated[bool, typer.Option("--campaign", help="The code's whole campaign.")] = False,
 ) -> Result:
     """Switch a promo code, or its campaign, on or off."""
-
     promo = promo_codes.find(code)
     target = promo.campaign if whole_campaign else promo
     campaigns.switch(target, None, enabled=enabled)
@@ -54,7 +53,6 @@ def switch_promo(
 @command(app)
 def list_campaigns() -> Result:
     """Show for each campaign: redeemed, spent, went on to pay."""
-
     names = dict(Campaign.objects.order_by("pk").values_list("pk", "name"))
     rows, lines = [], []
     for pk, results in outcomes.by_campaign(names.keys()).items():

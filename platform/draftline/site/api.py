@@ -8,9 +8,7 @@ from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.request import Request
 
-from draftline.accounts.permissions import (
-    user_of,
-)
+from draftline.accounts.permissions import user_of
 from draftline.core.rest.access import Staff
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, perform, shape_of

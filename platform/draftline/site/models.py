@@ -19,9 +19,6 @@ class Profile(models.Model):
     logo = models.BinaryField(default=b"")  # a PNG of our own making
     logo_digest = models.CharField(max_length=16, blank=True)  # in its address, so that browsers can keep it
 
-    def __str__(self) -> str:
-        return self.name
-
     @property
     def names_a_seller(self) -> bool:
         return bool(self.legal_name and self.address)
@@ -65,6 +62,3 @@ class Incident(models.Model):
     started_at = models.DateTimeField(auto_now_add=True)
     resolved_at = models.DateTimeField(null=True, blank=True)
     resolution = models.CharField(max_length=1000, blank=True)
-
-    def __str__(self) -> str:
-        return self.message

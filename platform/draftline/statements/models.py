@@ -19,9 +19,6 @@ class Details(models.Model):
     class Meta:
         verbose_name_plural = "details"
 
-    def __str__(self) -> str:
-        return self.legal_name
-
 
 class File(NamedTuple):
     name: str
@@ -43,9 +40,6 @@ class Issued(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["organisation", "month"], name="one_statement_a_month")]
-
-    def __str__(self) -> str:
-        return self.number
 
     def contacts(self) -> list[str]:
         """The billing contacts to whom it is mailed, beside the members who pay."""

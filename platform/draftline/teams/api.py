@@ -11,13 +11,7 @@ from rest_framework.response import Response
 from draftline.accounts import organisations
 from draftline.accounts.api import AuditEventOut
 from draftline.accounts.models import AuditEvent, Invitation, Membership
-from draftline.accounts.permissions import (
-    MEMBER,
-    OWNER,
-    member_of,
-    organisation_of,
-    user_of,
-)
+from draftline.accounts.permissions import MEMBER, OWNER, member_of, organisation_of, user_of
 from draftline.core import downloads, links
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, validated

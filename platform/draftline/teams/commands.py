@@ -38,7 +38,6 @@ def create_org(name: str, credit: Credit = "0") -> Result:
 @command(app)
 def create_admin(email: str) -> Result:
     """Make an admin, and print a link to choose a password. For an existing account, its old password ends."""
-
     user = users.appoint(email)
     link = links.absolute(users.set_password_path(user))
     return Result({"email": user.email, "link": link}, f"{user.email} is an admin. Choose a password at:\n{link}")
