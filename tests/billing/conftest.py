@@ -6,7 +6,7 @@ from django.utils import timezone
 from draftline_billing.ledger import grants, holds, wallets
 from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Grant, Hold, Wallet
-from draftline_billing.reports.audit import check_wallet
+from draftline_billing.reports.audit import check_wallets
 
 _keys = itertools.count()
 
@@ -43,7 +43,7 @@ class Purse:
         return balance.balance_nanos, balance.reserved_nanos
 
     def faults(self):
-        return list(check_wallet(Wallet.objects.get(pk=self.id)))
+        return [fault for _, fault in check_wallets(self.id, self.id)]
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from draftline.accounts import tiers
 from draftline.fleet.workers import controls, uptime
 from draftline.ops.pool_check import runs
 from draftline.promos import campaigns, redeeming
-from draftline.usage import audit
+from draftline.usage import audit_runs
 from tests.e2e.visits import copy, follow, open_tab, press
 from tests.platform.payments.shopping import at_once
 from tests.support.people import person
@@ -81,7 +81,7 @@ def test_the_fleet_a_model_a_campaign_and_a_customer_are_run_without_a_shell(wor
     open_tab(page, "Money")
     press(page, "Audit now")
     expect(page.locator("#audit")).to_contain_text("waits for the jobs")
-    audit.run_if_due()
+    audit_runs.run_if_due()
     expect(page.locator("#audit")).to_contain_text("The books balance")
     check(page, "money")
 

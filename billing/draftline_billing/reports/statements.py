@@ -44,9 +44,12 @@ def parse_month(text: str) -> date | None:
 
 def months(wallet_id: int) -> list[date]:
     """The months that have a statement, newest first: from this one back to that of the wallet's first entry."""
-    found = [utc_today().replace(day=1)]
     entries = LedgerEntry.objects.filter(wallet=wallet_id).order_by("created_at")
-    first_at = entries.values_list("created_at", flat=True).first()
+    return months_since(entries.values_list("created_at", flat=True).first())
+
+
+def months_since(first_at: datetime | None) -> list[date]:
+    found = [utc_today().replace(day=1)]
     while first_at and first_at < start_of(found[-1]):
         found.append((found[-1] - timedelta(days=1)).replace(day=1))
     return found

@@ -20,7 +20,8 @@ def audit(data_dir: DataDir = None, as_json: Json = False) -> None:
         raise DraftlineError(f"There is no database at {sqlite_path()}. Check --data-dir, or set DATABASE_URL.")
     startup.open_database()
 
-    from draftline.usage.audit import check_books, record
+    from draftline.usage.audit import check_books
+    from draftline.usage.audit_runs import record
 
     started_at, findings = timezone.now(), check_books()
     with suppress(DatabaseError):  # it may be auditing a copy that cannot be written to

@@ -19,7 +19,7 @@ from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
 from draftline.statements import issuing
 from draftline.tuning import deletion, tuner
-from draftline.usage import audit, retention, rollups, settling
+from draftline.usage import audit_runs, retention, rollups, settling
 from draftline_billing.payments import charging, stripe_api, sweep
 
 ROUTINE_QUEUE, TUNING_QUEUE = "draftline", "tuning"
@@ -30,7 +30,7 @@ Schedule = dict[Callable[[], object], int]
 _ROUTINE: Schedule = {
     rollups.roll_up: 10,
     settling.sweep: 30,
-    audit.run_if_due: 10,
+    audit_runs.run_if_due: 10,
     retention.delete_old_usage: 600,
     issuing.sweep: 60,
     alerts.low_balances: 30,

@@ -1,34 +1,27 @@
-"""The audit, which proves on a live system that the books balance, and the record of its runs.
+"""The audit, which proves on a live system that the books balance.
 
-The jobs run it daily, and when staff ask. All sums are the database's, so memory stays flat.
+It takes a batch of wallets at a time, in one snapshot. Each check is one statement for the whole batch, and all sums
+are the database's, so memory stays flat.
 """
 
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
-from itertools import zip_longest
-from typing import Any
+from datetime import datetime
 
-from django.db.models import Count, DateField, Exists, F, OuterRef, Q, Sum, Value
-from django.db.models.functions import Concat, Substr, Trunc, TruncMonth
+from django.db import connection
+from django.db.models import Min
 
 from draftline.accounts.models import Organisation
 from draftline.usage import retention, totals
-from draftline.usage.models import AuditRun, Rollup
-from draftline_billing.database import database_now, exclusive_transaction, snapshot, total
+from draftline.usage.models import Rollup
+from draftline_billing.database import execute, snapshot
 from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
-from draftline_billing.models import LedgerEntry, Wallet
+from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
 from draftline_billing.reports import statements
-from draftline_billing.reports.audit import check_payments, check_wallet
+from draftline_billing.reports.audit import Faults, check_payments, check_wallets
 
 MAX_FAULTS = 1000
-# Floats summed in two orders need not agree to the last bit.
-_EXACT_SUMS = [name for name in totals.SUMS if name != "decode_ms"]
-RUN_EVERY = timedelta(days=1)
-_ABANDONED_AFTER = timedelta(hours=1)  # its process has died
-_KEPT_FOR = timedelta(days=90)
+BATCH_WALLETS = 500
 
 
 @dataclass
@@ -38,123 +31,131 @@ class AuditResult:
 
 
 def check_books() -> AuditResult:
-    result = AuditResult()
-    last_id = 0
+    result, last_id = AuditResult(), 0
     while len(result.faults) < MAX_FAULTS:
         with snapshot():
-            wallet = Wallet.objects.filter(pk__gt=last_id).order_by("pk").first()
-            if wallet is None:
+            batch = execute("SELECT id FROM billing_wallet WHERE id > %s ORDER BY id LIMIT %s", last_id, BATCH_WALLETS)
+            if not batch:
                 break
-            organisation = Organisation.objects.filter(wallet=wallet).first()
-            faults = [*check_wallet(wallet), *check_payments(wallet)]
-            if organisation is not None:
-                since = retention.kept_from()
-                faults += _check_charges(organisation, since)
-                faults += _check_rollups(organisation, since)
-                faults += _check_all_time(organisation, wallet)
-                faults += _check_months(organisation, since)
-        result.faults += [f"{organisation or wallet}: {fault}" for fault in faults]
-        result.wallets += 1
-        last_id = wallet.pk
+            (first_id,), (last_id,), since = batch[0], batch[-1], retention.kept_from()
+            faults = [
+                *check_wallets(first_id, last_id),
+                *check_payments(first_id, last_id),
+                *_check_charges(first_id, last_id, since),
+                *_check_rollups(first_id, last_id, since),
+                *_check_all_time(first_id, last_id),
+                *_check_months(first_id, last_id, since),
+            ]
+        result.wallets += len(batch)
+        for wallet_id, fault in sorted(faults, key=lambda each: each[0])[: MAX_FAULTS - len(result.faults)]:
+            owner = Organisation.objects.filter(wallet=wallet_id).first() or f"wallet {wallet_id}"
+            result.faults.append(f"{owner}: {fault}")
     return result
 
 
-def latest_run() -> AuditRun | None:
-    return AuditRun.objects.exclude(ended_at=None).order_by("ended_at").last()
+def _check_charges(first_id: int, last_id: int, since: datetime) -> Faults:
+    """Each charged request has one ledger entry of its cost, and each such entry a request."""
+    uncharged = """
+        SELECT org.wallet_id, MIN(request_id)
+        FROM accounts_organisation AS org JOIN usage_receipt AS receipt ON organisation_id = org.id
+        WHERE org.wallet_id BETWEEN %s AND %s AND settled_at >= %s AND cost_nanos > 0 AND NOT EXISTS (
+            SELECT 1 FROM billing_ledgerentry AS entry
+            WHERE idempotency_key = %s || receipt.request_id AND entry.wallet_id = org.wallet_id
+                AND kind = 'charge' AND amount_nanos = -receipt.cost_nanos
+        ) GROUP BY org.wallet_id
+    """
+    for wallet_id, request_id in execute(uncharged, first_id, last_id, since, CHARGE_KEY_PREFIX):
+        yield wallet_id, f"request {request_id} has no charge equal to its cost"
+
+    orphans = """
+        SELECT org.wallet_id, MIN(idempotency_key)
+        FROM accounts_organisation AS org JOIN billing_ledgerentry AS entry ON entry.wallet_id = org.wallet_id
+        WHERE org.wallet_id BETWEEN %s AND %s AND entry.created_at >= %s AND kind = 'charge' AND NOT EXISTS (
+            SELECT 1 FROM usage_receipt
+            WHERE request_id = SUBSTR(entry.idempotency_key, %s) AND organisation_id = org.id AND cost_nanos > 0
+        ) GROUP BY org.wallet_id
+    """
+    for wallet_id, key in execute(orphans, first_id, last_id, since, len(CHARGE_KEY_PREFIX) + 1):
+        yield wallet_id, f"ledger entry {key} has no charged request"
 
 
-def pending_run() -> AuditRun | None:
-    return AuditRun.objects.filter(ended_at=None).first()
-
-
-def request_run() -> AuditRun:
-    with exclusive_transaction("audits"):
-        return pending_run() or AuditRun.objects.create(asked_at=database_now())
-
-
-def run_if_due() -> None:
-    now, last = database_now(), latest_run()
-    run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
-    if run is None or (run.started_at and run.started_at > now - _ABANDONED_AFTER):
-        return
-    # Of two processes that found it, only one finds it unchanged.
-    if AuditRun.objects.filter(pk=run.pk, started_at=run.started_at).update(started_at=now):
-        record(check_books(), now, run)
-
-
-def record(result: AuditResult, started_at: datetime, run: AuditRun | None = None) -> None:
-    run = run or AuditRun(asked_at=started_at)
-    run.started_at, run.ended_at = started_at, database_now()
-    run.wallets, run.faults = result.wallets, result.faults
-    run.save()
-    AuditRun.objects.filter(ended_at__lt=started_at - _KEPT_FOR).delete()
-
-
-def _check_charges(organisation: Organisation, since: datetime) -> Iterator[str]:
-    charges = LedgerEntry.objects.filter(wallet=organisation.wallet_id, kind=LedgerEntry.Kind.CHARGE)
-    charged = organisation.receipts.filter(cost_nanos__gt=0)
-
-    its_charge = charges.filter(
-        idempotency_key=Concat(Value(CHARGE_KEY_PREFIX), OuterRef("request_id")),
-        amount_nanos=Value(0) - OuterRef("cost_nanos"),
-    )
-    if stray := charged.filter(~Exists(its_charge), settled_at__gte=since).values_list("request_id", flat=True)[:1]:
-        yield f"request {stray[0]} has no charge equal to its cost"
-
-    its_receipt = charged.filter(request_id=Substr(OuterRef("idempotency_key"), len(CHARGE_KEY_PREFIX) + 1))
-    orphans = charges.filter(~Exists(its_receipt), created_at__gte=since)
-    if orphan := orphans.values_list("idempotency_key", flat=True)[:1]:
-        yield f"ledger entry {orphan[0]} has no charged request"
-
-
-def _check_rollups(organisation: Organisation, since: datetime) -> Iterator[str]:
-    # Summed over drafters: during an upgrade, a job of the release before them may roll up receipts that name one.
-    cell = ["start", "key", "model", "pool"]
-    sums: dict[str, Any] = {
-        "requests": Count("pk"),
-        "errors": Count("pk", filter=Q(outcome__in=totals.ERROR_OUTCOMES)),
-        **{name: Sum(name) for name in totals.RECEIPT_SUMS},
-    }
+def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
+    """In each cell, the receipts less the roll-ups sum to nothing."""
+    # Floats summed in two orders need not agree to the last bit.
+    copied = [name for name in totals.RECEIPT_SUMS if name != "decode_ms"]
+    sums = ["requests", "errors", *copied]
     for period in Rollup.Period:
-        rolled_up = organisation.receipts.filter(rolled_up=True, settled_at__gte=since).annotate(
-            start=Trunc("settled_at", period)
-        )
-        summed = rolled_up.values(*cell).annotate(**{f"sum_{name}": sums[name] for name in _EXACT_SUMS})
-        stored = organisation.rollups.filter(period=period, starts_at__gte=since).annotate(start=F("starts_at"))
-        found = stored.values(*cell).annotate(**{f"sum_{name}": Sum(name) for name in _EXACT_SUMS})
-        columns = [*cell, *(f"sum_{name}" for name in _EXACT_SUMS)]
-        both = (rows.order_by(*cell).values_list(*columns).iterator() for rows in (summed, found))
-        for ours, theirs in zip_longest(*both):
-            if ours != theirs:
-                start = min(row[0] for row in (ours, theirs) if row)
-                yield f"the roll-up of the {period} from {start:%Y-%m-%d %H:%M} differs from its requests"
-                break
+        start, start_values = connection.ops.datetime_trunc_sql(period.value, "settled_at", (), "UTC")
+        # A cell has no drafter: during an upgrade, a job that knows of none may roll up receipts that name one.
+        differing = f"""
+            SELECT wallet_id, MIN(start) FROM (
+                SELECT wallet_id, start FROM (
+                    SELECT wallet_id, {start} AS start, key_id, model, pool, 1 AS requests,
+                        CASE WHEN outcome IN %s THEN 1 ELSE 0 END AS errors, {", ".join(copied)}
+                    FROM accounts_organisation AS org JOIN usage_receipt ON organisation_id = org.id
+                    WHERE wallet_id BETWEEN %s AND %s AND rolled_up AND settled_at >= %s
+                    UNION ALL
+                    SELECT wallet_id, starts_at, key_id, model, pool, {", ".join(f"-{name}" for name in sums)}
+                    FROM accounts_organisation AS org JOIN usage_rollup ON organisation_id = org.id
+                    WHERE wallet_id BETWEEN %s AND %s AND period = %s AND starts_at >= %s
+                ) AS sides
+                GROUP BY wallet_id, start, key_id, model, pool
+                HAVING {" OR ".join(f"SUM({name}) <> 0" for name in sums)}
+            ) AS cells GROUP BY wallet_id
+        """
+        values = (totals.ERROR_OUTCOMES, first_id, last_id, since, first_id, last_id, period.value, since)
+        for wallet_id, starts_at in execute(differing, *start_values, *values):
+            yield wallet_id, f"the roll-up of the {period} from {str(starts_at)[:16]} differs from its requests"
 
 
-def _check_all_time(organisation: Organisation, wallet: Wallet) -> Iterator[str]:
+def _check_all_time(first_id: int, last_id: int) -> Faults:
     """Compare all usage with the total spent, which works even for the days whose receipts are gone."""
-    days = organisation.rollups.filter(period=Rollup.Period.DAY)
-    unrolled = organisation.receipts.filter(rolled_up=False)
-    reported_nanos = total(days, "cost_nanos") + total(unrolled, "cost_nanos")
-    if reported_nanos != wallet.spent_nanos:
-        yield f"the total spent is {format_usd(wallet.spent_nanos)}, but usage sums to {format_usd(reported_nanos)}"
+    spent = """
+        SELECT wallet_id, spent_nanos,
+            (SELECT SUM(cost_nanos) FROM usage_rollup WHERE organisation_id = org.id AND period = 'day'),
+            (SELECT SUM(cost_nanos) FROM usage_receipt WHERE organisation_id = org.id AND NOT rolled_up)
+        FROM accounts_organisation AS org JOIN billing_wallet AS wallet ON wallet.id = wallet_id
+        WHERE wallet_id BETWEEN %s AND %s
+    """
+    for wallet_id, spent_nanos, *usage in execute(spent, first_id, last_id):
+        if (used_nanos := _sum(usage)) != spent_nanos:
+            yield wallet_id, f"the total spent is {format_usd(spent_nanos)}, but usage sums to {format_usd(used_nanos)}"
 
 
-def _check_months(organisation: Organisation, since: datetime) -> Iterator[str]:
+def _check_months(first_id: int, last_id: int, since: datetime) -> Faults:
     """Compare the sums that statements are made from, and the issued statements, with the ledger."""
-    issued = {
-        month: rest for month, *rest in organisation.statements.values_list("month", "charges_nanos", "closing_nanos")
-    }
-    itemised = Counter(dict(organisation.monthly_charges.values_list("month").annotate(Sum("cost_nanos"))))
-    receipts = organisation.receipts.filter(rolled_up=False)
-    by_month = receipts.values_list(TruncMonth("settled_at", output_field=DateField()))
-    itemised.update(dict(by_month.annotate(Sum("cost_nanos"))))
-    for month in statements.months(organisation.wallet_id):
-        stored = statements.read(organisation.wallet_id, month)
-        charges_nanos = -stored.others_by_kind[LedgerEntry.Kind.CHARGE]
-        # Receipts that were deleted before statements were itemised are in no line.
-        is_whole = statements.start_of(month) >= since
-        if itemised[month] > charges_nanos or (is_whole and itemised[month] < charges_nanos):
-            yield f"the lines of {month:%Y-%m} sum to {format_usd(itemised[month])}, not {format_usd(charges_nanos)}"
-        if month in issued and issued[month] != [charges_nanos, stored.closing_nanos]:
-            yield f"the statement that was issued for {month:%Y-%m} differs from the ledger"
+    # As in `statements.read`, a month is cut by ids, and its charges are what the other entries leave unexplained.
+    last_before = """(
+        SELECT id FROM billing_ledgerentry WHERE wallet_id = org.wallet_id AND created_at < %s
+        ORDER BY created_at DESC, id DESC LIMIT 1
+    )"""
+    figures = f"""
+        SELECT org.wallet_id, issued.charges_nanos, issued.closing_nanos,
+            COALESCE(opening.balance_after_nanos, 0), COALESCE(closing.balance_after_nanos, 0),
+            (SELECT SUM(amount_nanos) FROM billing_ledgerentry WHERE wallet_id = org.wallet_id
+                AND NOT (kind = 'charge') AND id > COALESCE(opening.id, 0) AND id <= closing.id),
+            (SELECT SUM(cost_nanos) FROM usage_monthlycharge WHERE organisation_id = org.id AND month = %s),
+            (SELECT SUM(cost_nanos) FROM usage_receipt
+             WHERE organisation_id = org.id AND NOT rolled_up AND settled_at >= %s AND settled_at < %s)
+        FROM accounts_organisation AS org
+        LEFT JOIN billing_ledgerentry AS opening ON opening.id = {last_before}
+        LEFT JOIN billing_ledgerentry AS closing ON closing.id = {last_before}
+        LEFT JOIN statements_issued AS issued ON issued.organisation_id = org.id AND issued.month = %s
+        WHERE org.wallet_id BETWEEN %s AND %s
+    """
+    entries = LedgerEntry.objects.filter(wallet__gte=first_id, wallet__lte=last_id)
+    for month in statements.months_since(entries.aggregate(first=Min("created_at"))["first"]):
+        start, end = statements.bounds(month)
+        rows = execute(figures, month, start, end, start, end, month, first_id, last_id)
+        for wallet_id, issued_charges, issued_closing, opening, closing, others, *lines in rows:
+            charges, itemised = opening + int(others or 0) - closing, _sum(lines)
+            # Receipts that were deleted before statements were itemised are in no line.
+            if itemised > charges or (start >= since and itemised < charges):
+                yield wallet_id, f"the lines of {month:%Y-%m} sum to {format_usd(itemised)}, not {format_usd(charges)}"
+            if issued_charges is not None and (issued_charges, issued_closing) != (charges, closing):
+                yield wallet_id, f"the statement that was issued for {month:%Y-%m} differs from the ledger"
+
+
+def _sum(sums: list[int | None]) -> int:
+    """In SQL, the sum of no rows is null."""
+    return sum(int(each or 0) for each in sums)

@@ -2,10 +2,13 @@ import pytest
 from django.db.models import F
 from django.utils import timezone
 
+from draftline.statements.models import Issued
 from draftline.usage import audit, rollups
-from draftline.usage.models import Receipt, Rollup
+from draftline.usage.models import MonthlyCharge, Receipt, Rollup
 from draftline_billing.models import Grant, Hold, LedgerEntry, Spend, Wallet
+from tests.support.database import recorded_sql
 from tests.support.ledger import unguarded_ledger
+from tests.support.people import person
 
 pytestmark = pytest.mark.postgres
 
@@ -17,6 +20,13 @@ def bump(rows, field):
 def stray_hold(wallet):
     now = timezone.now()
     Hold.objects.create(id="stray", wallet=wallet, amount_nanos=5, created_at=now, lease_ends_at=now)
+
+
+def wrong_statement(wallet):
+    now = timezone.now()
+    month = now.date().replace(day=1)
+    figures = {"charges_nanos": wallet.spent_nanos, "closing_nanos": wallet.balance_nanos + 1}
+    Issued.objects.create(organisation=wallet.organisation, month=month, issued_at=now, **figures)
 
 
 unrolled = Receipt.objects.filter(rolled_up=False)
@@ -34,6 +44,9 @@ CORRUPTIONS = {
     "roll-up of the minute": lambda wallet: bump(Rollup.objects.filter(period="minute"), "completion_tokens"),
     "roll-up of the hour": lambda wallet: Rollup.objects.filter(period="hour").delete(),
     "roll-up of the day": lambda wallet: Receipt.objects.update(rolled_up=False),
+    "but usage sums to": lambda wallet: bump(Rollup.objects.filter(period="day"), "cost_nanos"),
+    "the lines of": lambda wallet: bump(MonthlyCharge.objects, "cost_nanos"),
+    "the statement that was issued": wrong_statement,
 }
 
 
@@ -58,3 +71,32 @@ def test_each_kind_of_corruption_is_caught_and_named(busy, fault):
     faults = audit.check_books().faults
     assert any(fault in found for found in faults), faults
     assert all(found.startswith(f"{busy.slug}: ") for found in faults)
+
+
+@pytest.mark.parametrize("batch", [1, 2, 500])
+def test_a_fault_is_laid_to_its_own_organisation_whichever_batch_that_is_in(busy, stranger, batch, monkeypatch):
+    monkeypatch.setattr(audit, "BATCH_WALLETS", batch)
+    last = person("last@example.net")
+    for each in (stranger, last):
+        each.give("1")
+        each.spend()
+    rollups.roll_up()
+    # One too many here and one too few there: a sum over the batch would not show it.
+    stranger.organisation.rollups.filter(period="hour").update(requests=2)
+    last.organisation.rollups.filter(period="hour").update(requests=0)
+    Wallet.objects.create(spent_nanos=0, balance_nanos=1)
+    result = audit.check_books()
+    named = [fault.split(": ")[0] for fault in result.faults]
+    assert named == [stranger.organisation.slug, last.organisation.slug, *[str(Wallet.objects.latest("pk"))] * 2]
+    assert f"the hour from {last.organisation.rollups.get(period='hour').starts_at:%Y-%m-%d %H:%M} " in result.faults[1]
+    assert result.wallets == 4
+
+
+def test_more_wallets_take_no_more_queries(busy):
+    with recorded_sql() as few:
+        audit.check_books()
+    for number in range(5):
+        person(f"person{number}@example.net").give("1")
+    with recorded_sql() as many:
+        assert audit.check_books() == audit.AuditResult(wallets=7)
+    assert len(many) == len(few)

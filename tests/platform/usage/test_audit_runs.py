@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from draftline.usage import audit
+from draftline.usage import audit_runs
 from draftline.usage.models import AuditRun
 
 pytestmark = pytest.mark.postgres
@@ -15,21 +15,21 @@ def age(**by):
 
 def test_the_books_are_checked_once_a_day_and_when_asked(owner):
     def runs_after_a_sweep():
-        audit.run_if_due()
+        audit_runs.run_if_due()
         return AuditRun.objects.exclude(ended_at=None).count()
 
     assert [runs_after_a_sweep(), runs_after_a_sweep()] == [1, 1]
-    assert audit.request_run() == audit.request_run()
+    assert audit_runs.request_run() == audit_runs.request_run()
     assert runs_after_a_sweep() == 2
     age(days=1)
     assert runs_after_a_sweep() == 3
 
 
 def test_a_run_whose_process_died_is_taken_up_again_later(owner):
-    audit.request_run()
+    audit_runs.request_run()
     AuditRun.objects.update(started_at=F("asked_at"))
-    audit.run_if_due()
-    assert audit.latest_run() is None
+    audit_runs.run_if_due()
+    assert audit_runs.latest_run() is None
     age(hours=2)
-    audit.run_if_due()
-    assert audit.latest_run().wallets == 1
+    audit_runs.run_if_due()
+    assert audit_runs.latest_run().wallets == 1

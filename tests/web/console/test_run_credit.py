@@ -2,7 +2,7 @@ import pytest
 
 from draftline.accounts import tiers
 from draftline.promos import campaigns, redeeming
-from draftline.usage import audit
+from draftline.usage import audit_runs
 from draftline_billing.models import Campaign, Wallet
 from tests.web.reading import once, submit, text
 
@@ -87,7 +87,7 @@ def test_money_shows_what_was_earned_sold_written_off_and_is_owed(staff, owner):
 def test_the_last_audit_is_shown_with_its_faults(staff, owner):
     def after_an_audit():
         assert "waits for the jobs" in text(staff.browser.post("/console/money/audit/", follow=True), "audit")
-        audit.run_if_due()
+        audit_runs.run_if_due()
         return text(staff.browser.get("/console/money/"), "audit")
 
     owner.give("5")

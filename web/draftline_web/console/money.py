@@ -7,7 +7,7 @@ from django.shortcuts import redirect, render
 
 from draftline.accounts.models import User
 from draftline.reports import margins
-from draftline.usage import audit
+from draftline.usage import audit_runs
 from draftline_billing.models import Grant
 from draftline_billing.reports import balance_sheet
 from draftline_billing.reports.statements import DEBT
@@ -31,13 +31,13 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
         "unspent_nanos": now.unspent_nanos,
         "sources": [(name, [column[source] for column in columns]) for source, name in names.items()],
         "totals": [column.total() for column in columns],
-        "audit": audit.latest_run(),
-        "pending": audit.pending_run(),
+        "audit": audit_runs.latest_run(),
+        "pending": audit_runs.pending_run(),
     }
     return render(request, "draftline/console/money.html", context)
 
 
 @staff_page("money/audit/", "audit", "billing.view_ledgerentry", ACT)
 def ask_for_audit(request: HttpRequest, staff: User) -> HttpResponse:
-    audit.request_run()
+    audit_runs.request_run()
     return redirect("console:money")
