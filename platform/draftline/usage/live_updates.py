@@ -10,7 +10,7 @@ from draftline_billing.database import execute
 PATH = "/live/updates"
 TICKET_SECONDS = 60  # after this, a page must show its session again
 
-_SALT = "pulse"
+_SALT = "live updates"
 _QUERY = """
     SELECT o.id, w.balance_nanos, w.reserved_nanos, w.spent_nanos,
         (SELECT MAX(id) FROM usage_receipt WHERE organisation_id = o.id),

@@ -16,7 +16,7 @@ _DEEPEST = 2  # of nested objects whose fields are listed
 _ANY_ID = {"reference": "00000000-0000-0000-0000-000000000000"}
 
 
-class Field(NamedTuple):
+class FieldRow(NamedTuple):
     name: str
     kind: str
     is_required: bool
@@ -28,7 +28,7 @@ class RouteReference(NamedTuple):
     method: str
     path: str
     description: str
-    tables: list[tuple[str, list[Field]]]
+    tables: list[tuple[str, list[FieldRow]]]
     scopes: Sequence[str]
 
     @property
@@ -73,7 +73,7 @@ def _access(method: str, path: str) -> Access | None:
 
 def _operation(method: str, path: str, about: Json) -> RouteReference:
     query = [
-        Field(each["name"], _kind(each["schema"]), each.get("required", False), _prose(each))
+        FieldRow(each["name"], _kind(each["schema"]), each.get("required", False), _prose(each))
         for each in about.get("parameters", ())
         if each["in"] == "query"
     ]
@@ -83,15 +83,15 @@ def _operation(method: str, path: str, about: Json) -> RouteReference:
     return RouteReference(about["operationId"], method.upper(), path, _prose(about), filled, scopes)
 
 
-def _content(part: Json, depth: int) -> list[Field]:
+def _content(part: Json, depth: int) -> list[FieldRow]:
     return list(_fields(part.get("content", {}).get("application/json", {}).get("schema", {}), "", depth))
 
 
-def _fields(shape: Json, prefix: str, depth: int) -> Iterator[Field]:
+def _fields(shape: Json, prefix: str, depth: int) -> Iterator[FieldRow]:
     shape = _resolved(shape)
     for name, member in shape.get("properties", {}).items():
         inner = _resolved(member)
-        yield Field(prefix + name, _kind(member), name in shape.get("required", ()), _prose(member))
+        yield FieldRow(prefix + name, _kind(member), name in shape.get("required", ()), _prose(member))
         if depth < _DEEPEST:
             yield from _fields(inner.get("items", inner), f"{prefix}{name}{'[]' * ('items' in inner)}.", depth + 1)
 
