@@ -21,7 +21,8 @@ from draftline_billing.reports import statements
 from draftline_billing.reports.audit import Faults, check_payments, check_wallets
 
 MAX_FAULTS = 1000
-BATCH_WALLETS = 500
+# A snapshot holds up PostgreSQL's vacuum and SQLite's checkpoint, so a batch also ends with the wallet that fills it.
+BATCH_WALLETS, BATCH_ENTRIES = 500, 100_000
 
 
 @dataclass
@@ -34,10 +35,9 @@ def check_books() -> AuditResult:
     result, last_id = AuditResult(), 0
     while len(result.faults) < MAX_FAULTS:
         with snapshot():
-            batch = execute("SELECT id FROM billing_wallet WHERE id > %s ORDER BY id LIMIT %s", last_id, BATCH_WALLETS)
-            if not batch:
+            if not (batch := _batch_after(last_id)):
                 break
-            (first_id,), (last_id,), since = batch[0], batch[-1], retention.kept_from()
+            first_id, last_id, since = batch[0], batch[-1], retention.kept_from()
             faults = [
                 *check_wallets(first_id, last_id),
                 *check_payments(first_id, last_id),
@@ -51,6 +51,13 @@ def check_books() -> AuditResult:
             owner = Organisation.objects.filter(wallet=wallet_id).first() or f"wallet {wallet_id}"
             result.faults.append(f"{owner}: {fault}")
     return result
+
+
+def _batch_after(wallet_id: int) -> list[int]:
+    ids = execute("SELECT id FROM billing_wallet WHERE id > %s ORDER BY id LIMIT %s", wallet_id, BATCH_WALLETS)
+    filling = "SELECT wallet_id FROM billing_ledgerentry WHERE wallet_id > %s ORDER BY wallet_id LIMIT 1 OFFSET %s"
+    last = execute(filling, wallet_id, BATCH_ENTRIES) if ids else []
+    return [each for (each,) in ids if not last or each <= last[0][0]]
 
 
 def _check_charges(first_id: int, last_id: int, since: datetime) -> Faults:
@@ -80,7 +87,7 @@ def _check_charges(first_id: int, last_id: int, since: datetime) -> Faults:
 
 
 def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
-    """In each cell, the receipts less the roll-ups sum to nothing."""
+    """Each cell of the roll-ups has receipts, and sums to what they do."""
     # Floats summed in two orders need not agree to the last bit.
     copied = [name for name in totals.RECEIPT_SUMS if name != "decode_ms"]
     sums = ["requests", "errors", *copied]
@@ -100,7 +107,7 @@ def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
                     WHERE wallet_id BETWEEN %s AND %s AND period = %s AND starts_at >= %s
                 ) AS sides
                 GROUP BY wallet_id, start, key_id, model, pool
-                HAVING {" OR ".join(f"SUM({name}) <> 0" for name in sums)}
+                HAVING MAX(requests) < 1 OR {" OR ".join(f"SUM({name}) <> 0" for name in sums)}
             ) AS cells GROUP BY wallet_id
         """
         values = (totals.ERROR_OUTCOMES, first_id, last_id, since, first_id, last_id, period.value, since)

@@ -15,16 +15,16 @@ def test_a_command_starts_without_the_slowest_imports(environment):
     assert not {"aiohttp", "matplotlib", "torch"} & loaded
 
 
-def test_a_staff_command_does_not_load_every_concept(environment):
+def test_a_staff_command_loads_only_its_own_concept(environment):
     code = "import sys, draftline.cli.main; draftline.cli.admin.commands('list-pools'); print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-P", "-c", code], env=environment, text=True).split())
     assert "draftline.fleet.pools.commands" in loaded
     assert not {"draftline.teams.commands", "draftline_web.admin", "stripe", "drf_spectacular.plumbing"} & loaded
 
 
-def test_each_staff_command_is_found_by_its_name():
-    for name, command in admin.commands().items():
-        assert admin.commands(name)[name].help == command.help
+def test_each_staff_command_is_listed_under_its_concept():
+    for names in admin.BY_CONCEPT.values():
+        assert set(admin.commands(names.split()[0])) == set(names.split())
 
 
 @pytest.mark.parametrize("words", [["--help"], ["grant", "--help"]])

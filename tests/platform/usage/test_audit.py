@@ -29,6 +29,11 @@ def wrong_statement(wallet):
     Issued.objects.create(organisation=wallet.organisation, month=month, issued_at=now, **figures)
 
 
+def empty_rollup(wallet):
+    cell = Rollup.objects.filter(period="minute").values("period", "starts_at", "organisation_id", "key_id")[0]
+    Rollup.objects.create(**cell, model="stray")
+
+
 unrolled = Receipt.objects.filter(rolled_up=False)
 CORRUPTIONS = {
     "the ledger sums": lambda wallet: bump(Wallet.objects.filter(pk=wallet.pk), "balance_nanos"),
@@ -42,6 +47,7 @@ CORRUPTIONS = {
     "has no charge equal to its cost": lambda wallet: bump(unrolled.all(), "cost_nanos"),
     "has no charged request": lambda wallet: unrolled.all().delete(),
     "roll-up of the minute": lambda wallet: bump(Rollup.objects.filter(period="minute"), "completion_tokens"),
+    "differs from its requests": empty_rollup,
     "roll-up of the hour": lambda wallet: Rollup.objects.filter(period="hour").delete(),
     "roll-up of the day": lambda wallet: Receipt.objects.update(rolled_up=False),
     "but usage sums to": lambda wallet: bump(Rollup.objects.filter(period="day"), "cost_nanos"),
@@ -73,9 +79,12 @@ def test_each_kind_of_corruption_is_caught_and_named(busy, fault):
     assert all(found.startswith(f"{busy.slug}: ") for found in faults)
 
 
-@pytest.mark.parametrize("batch", [1, 2, 500])
-def test_a_fault_is_laid_to_its_own_organisation_whichever_batch_that_is_in(busy, stranger, batch, monkeypatch):
-    monkeypatch.setattr(audit, "BATCH_WALLETS", batch)
+@pytest.mark.parametrize(
+    ("wallets", "entries", "batches"), [(500, 1000, 1), (1, 1000, 4), (2, 1000, 2), (500, 0, 4), (500, 4, 2)]
+)
+def test_a_fault_is_laid_to_its_own_organisation_in_any_batch(busy, stranger, wallets, entries, batches, monkeypatch):
+    monkeypatch.setattr(audit, "BATCH_WALLETS", wallets)
+    monkeypatch.setattr(audit, "BATCH_ENTRIES", entries)
     last = person("last@example.net")
     for each in (stranger, last):
         each.give("1")
@@ -85,7 +94,9 @@ def test_a_fault_is_laid_to_its_own_organisation_whichever_batch_that_is_in(busy
     stranger.organisation.rollups.filter(period="hour").update(requests=2)
     last.organisation.rollups.filter(period="hour").update(requests=0)
     Wallet.objects.create(spent_nanos=0, balance_nanos=1)
-    result = audit.check_books()
+    with recorded_sql() as statements:
+        result = audit.check_books()
+    assert sum("usage_retention" in each for each in statements) == batches  # it is read once a batch
     named = [fault.split(": ")[0] for fault in result.faults]
     assert named == [stranger.organisation.slug, last.organisation.slug, *[str(Wallet.objects.latest("pk"))] * 2]
     assert f"the hour from {last.organisation.rollups.get(period='hour').starts_at:%Y-%m-%d %H:%M} " in result.faults[1]
