@@ -14,11 +14,22 @@ from draftline.core import startup
 from draftline.core.commands import export_data_dir
 from draftline.server import base_settings
 
-# Those that have commands, in the order that help lists them.
-_CONCEPTS = (
-    *("teams", "promos", "credit", "accounts", "catalogue"),
-    *("fleet.pools", "fleet.workers", "fleet.drafters", "reports", "tuning"),
-)
+# Each concept's commands. Importing all the concepts would take most of one command's time.
+BY_CONCEPT = {
+    "teams": "create-org create-admin",
+    "promos": "create-promo switch-promo list-campaigns",
+    "credit": "grant revoke-grant refund",
+    "accounts": "set-limits list-tiers set-tier delete-tier",
+    "catalogue": (
+        "add-model list-models remove-model set-model schedule-price list-prices cancel-price set-alias "
+        "remove-alias remove-pool pin unpin list-pins declare"
+    ),
+    "fleet.pools": "add-pool set-pool rotate-token set-worker-key list-pools",
+    "fleet.workers": "add-worker list-workers drain-worker resume-worker remove-worker",
+    "fleet.drafters": "list-drafters add-drafter roll-out roll-back",
+    "reports": "margins",
+    "tuning": "tune list-tunings cancel-tuning export-traffic",
+}
 
 
 class _Admin(TyperGroup):
@@ -36,17 +47,13 @@ class _Admin(TyperGroup):
 
 @cache
 def commands(name: str = "") -> dict[str, Any]:
-    """Every concept's commands. Loading stops early at the concept that has `name`, as each import takes time."""
+    """The commands of the concept that has `name`, or those of every concept if none does."""
     startup.load_django()
-    found: dict[str, Any] = {}
-    for concept in reversed(_CONCEPTS):
-        gathered = typer.Typer(add_completion=False)
+    gathered = typer.Typer(add_completion=False)
+    for concept in [each for each, names in BY_CONCEPT.items() if name in names.split()] or BY_CONCEPT:
         gathered.add_typer(import_module(f"draftline.{concept}.commands").app)
-        options.refuse_repeats(gathered)
-        found = {**typer.main.get_group(gathered).commands, **found}
-        if name in found:
-            break
-    return found
+    options.refuse_repeats(gathered)
+    return dict(typer.main.get_group(gathered).commands)
 
 
 app = typer.Typer(cls=_Admin, help="Manage organisations, credit, models, pools and workers.", no_args_is_help=True)
