@@ -78,7 +78,7 @@ class Site:
         page = _LiveForm(self.session.get(f"{self.gateway.url}/team/").text)
         before = sum(self.process.cpu_times()[:2])
         for _ in range(POLLS):
-            assert self.session.get(f"{self.gateway.url}/live/updates", params=page.query).text == "same"
+            assert self.session.get(f"{self.gateway.url}/live/pulse", params=page.query).text == "same"
         return round(1000 * (sum(self.process.cpu_times()[:2]) - before) / POLLS, 2)
 
 

@@ -145,4 +145,4 @@ def test_an_idle_page_asks_only_for_live_updates_and_within_half_a_second_of_eac
         page.evaluate("window.rest = 0")
         page.clock.run_for(500)
         assert wait_until(lambda: page.evaluate("window.rest"), "the next poll to be set") <= 500
-    assert asked and all("/live/updates" in each for each in asked)
+    assert asked and all("/live/pulse" in each for each in asked)

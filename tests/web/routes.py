@@ -14,7 +14,7 @@ def ours(actors):
 # Every route under these is for staff alone.
 STAFF_PREFIXES = ("admin/", "console/")
 GATEWAY = {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"}
-GATEWAY_WITHOUT_A_KEY = {"/healthz", "/readyz", "/metrics", "/live/updates", "/v1/doctor"}
+GATEWAY_WITHOUT_A_KEY = {"/healthz", "/readyz", "/metrics", "/live/pulse", "/v1/doctor"}
 
 _ALIKE = [
     (

@@ -7,10 +7,11 @@ from django.utils.crypto import salted_hmac
 
 from draftline_billing.database import execute
 
-PATH = "/live/updates"
+# A page that stays open through an upgrade goes on using this path, and a ticket signed with this salt.
+PATH = "/live/pulse"
+_SALT = "pulse"
 TICKET_SECONDS = 60  # after this, a page must show its session again
 
-_SALT = "live updates"
 _QUERY = """
     SELECT o.id, w.balance_nanos, w.reserved_nanos, w.spent_nanos,
         (SELECT MAX(id) FROM usage_receipt WHERE organisation_id = o.id),
