@@ -20,7 +20,7 @@ def first_round(rng: random.Random) -> tuple[list[str], int]:
 
 
 def second_round(rng: random.Random) -> tuple[list[str], int]:
-    """More code, as copying from the prompt is what the first round leaves weakest."""
+    """The second round's prompts. They have more code, as copying from the prompt is what the first leaves weakest."""
     code = [*code_prompts(rng, 1_700), *patchwork_prompts(rng, 1_500)]
     return [*chat_prompts(rng, 2_300), *maths_prompts(rng, 600), *code], 150
 

@@ -75,7 +75,7 @@ def fill(rng: random.Random, template: str) -> str:
 
 
 def maths_prompts(rng: random.Random, count: int) -> list[str]:
-    """Every template is used once before any is used again. About half of the prompts carry an instruction."""
+    """`count` problems, about half with an instruction. Every template is used once before any is used again."""
     templates = read_lines("maths*.txt")
     rng.shuffle(templates)
     problems = [fill(rng, templates[index % len(templates)]) for index in range(count)]

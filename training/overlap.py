@@ -19,7 +19,7 @@ Run = tuple[str, ...]
 
 
 def runs_of(prompt: Prompt) -> set[Run]:
-    """Numbers are all alike, as a problem with other numbers is the same problem."""
+    """A prompt's runs of words. All numbers count as one word, as a problem with other numbers is the same problem."""
     words = re.findall(
         r"[^\W\d]+|0", re.sub(r"\d+", "0", " ".join(each["content"] for each in prompt.messages).lower())
     )

@@ -85,7 +85,7 @@ def library_functions() -> list[str]:
 
 
 def patchwork_function(rng: random.Random, lines: list[str], sentences: list[str]) -> str:
-    """Parts of several functions in one. No two are alike, so what an answer repeats can be copied but not learnt."""
+    """A function made from parts of several. No two are alike, so what an answer repeats can be copied, not learnt."""
     signature, prose, *_ = rng.choice(lines).split("|")
     first, second = (rng.choice(lines).partition("(")[0].split("_") for _ in range(2))
     name = "_".join(dict.fromkeys([first[0], *second[-rng.randint(1, 2) :]]))
@@ -112,7 +112,7 @@ def completion_request(rng: random.Random, source: str) -> str:
 
 
 def code_prompts(rng: random.Random, count: int) -> list[str]:
-    """Half written functions to complete, 18% composed ones, 12% from the standard library, 20% prose requests."""
+    """`count` prompts for code: 50% written functions, 18% composed, 12% from the standard library, 20% prose."""
     sources = [written_function(rng, line) for line in deal(rng, read_lines("functions*.txt"), count // 2)]
     sources += [composed_function(rng, compose_task(rng)) for _ in range(count * 18 // 100)]
     sources += deal(rng, library_functions(), count * 12 // 100)

@@ -32,7 +32,7 @@ EVERY_TAP = Architecture(taps=(1, 10, 19, 24, 27, 28))
 
 
 def validation_file(work: Path, each: int = 4) -> Path:
-    """A few, which only scale each selector. Designs are compared by the timed run."""
+    """Write a few validation prompts to a file. They only scale each selector: the timed run compares designs."""
     work.mkdir(parents=True, exist_ok=True)
     lines = [line for path in VALIDATION for line in path.read_text(encoding="utf-8").splitlines(True)[:each]]
     (path := work / "validation.jsonl").write_text("".join(lines), encoding="utf-8")
@@ -40,7 +40,7 @@ def validation_file(work: Path, each: int = 4) -> Path:
 
 
 def require_same_run(work: Path, settings: str) -> None:
-    """Finished designs are reused, and must have had as much training as the rest."""
+    """Refuse a folder with other settings. Finished designs are reused, so all must have had the same training."""
     if not (marker := work / "search.txt").exists():
         marker.write_text(settings)
     if (before := marker.read_text()) != settings:

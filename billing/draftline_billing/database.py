@@ -1,4 +1,4 @@
-"""The few things that SQLite and PostgreSQL spell differently, or that the ORM does slowly."""
+"""Database helpers, for what SQLite and PostgreSQL spell differently or the ORM does slowly."""
 
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -107,7 +107,7 @@ def select_rows(model: type[Row], condition: str, *values: Value, lock: bool = F
 
 @cache
 def _reading(model: type[models.Model]) -> tuple[str, list[str], list[tuple[int, Any, Any]]]:
-    """A table's SELECT, its fields' names, and what the ORM would do to each value."""
+    """What `select_rows` needs for a table: its SELECT, its fields' names and the ORM's converters."""
     database, meta = connections["default"], model._meta
     quote, fields = database.ops.quote_name, meta.concrete_fields
     converters = [

@@ -47,7 +47,10 @@ admin.site.unregister([EmailAddress, Authenticator, SocialAccount, SocialApp, So
 
 
 class _ShortCount(Paginator):  # type: ignore[type-arg]
-    """Counting millions of rows would be most of a page's time. Older ones are found by a search or a filter."""
+    """A paginator that counts at most `MOST_LISTED` rows.
+
+    Counting millions would be most of a page's time. Older rows are found by a search or a filter.
+    """
 
     @cached_property
     def count(self) -> int:
@@ -56,7 +59,7 @@ class _ShortCount(Paginator):  # type: ignore[type-arg]
 
 
 class ReadOnlyAdmin(admin.ModelAdmin):  # type: ignore[type-arg]
-    """Records are changed in the console."""
+    """The base of every admin page, which can add, change and delete nothing. Records are changed in the console."""
 
     sections: dict[str | None, list[Any]] = {}  # in place of `fields`: the same, under headings
     show_full_result_count = False
@@ -262,7 +265,7 @@ class LedgerEntryAdmin(WalletRowAdmin):
     fields = (*list_display, "description", "idempotency_key", "grant_shares")
 
     def get_search_results(self, request: HttpRequest, rows: QuerySet[Any], typed: str) -> tuple[QuerySet[Any], bool]:
-        """Only what an index can find, as there are millions."""
+        """Search by request id, key or organisation: only what an index can find among millions of rows."""
         request_id = receipts.request_id_in(typed)
         key = CHARGE_KEY_PREFIX + request_id if request_id else typed.strip()
         if ":" in key and key.isprintable():
@@ -319,7 +322,7 @@ class ReceiptAdmin(ReadOnlyAdmin):
     }
 
     def get_search_results(self, request: HttpRequest, rows: QuerySet[Any], typed: str) -> tuple[QuerySet[Any], bool]:
-        """Only what an index can find, as there are millions."""
+        """Search by request id or organisation: only what an index can find among millions of rows."""
         if request_id := receipts.request_id_in(typed):
             return rows.filter(request_id=request_id), False
         return _of_organisation_named(rows, "organisation", typed), False

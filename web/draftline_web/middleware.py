@@ -1,4 +1,4 @@
-"""Rules for all pages, those of allauth and the admin too."""
+"""Middleware for all pages, those of allauth and the admin too."""
 
 from collections.abc import Callable
 
@@ -23,7 +23,7 @@ PAGES_THAT_NEED_MAIL = {
 
 
 class ContentSecurityPolicy(MiddlewareMixin):
-    """No inline script or style, and nothing from another host."""
+    """Sets the header that forbids inline scripts and styles, and anything from another host."""
 
     def process_response(self, request: HttpRequest, response: HttpResponse) -> HttpResponse:
         origins = [origin for name, origin in _SIGN_IN_ORIGINS.items() if name in settings.SOCIALACCOUNT_PROVIDERS]
@@ -33,7 +33,7 @@ class ContentSecurityPolicy(MiddlewareMixin):
 
 
 class SayWhenMailIsOff(MiddlewareMixin):
-    """allauth would tell people to wait for mail that is never sent."""
+    """Replaces the pages that need mail while it is off, or allauth would tell people to wait for it in vain."""
 
     def process_view(self, request: HttpRequest, view: Callable[..., object], *_: object) -> HttpResponse | None:
         if (
@@ -46,7 +46,7 @@ class SayWhenMailIsOff(MiddlewareMixin):
 
 
 class ExplainRefusals(MiddlewareMixin):
-    """A rule's refusal that no form has shown gets a page, with its own status and words."""
+    """Shows a `DraftlineError` that no form has caught as a page, with its own status and message."""
 
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if not isinstance(error, DraftlineError):

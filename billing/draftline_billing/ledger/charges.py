@@ -1,4 +1,4 @@
-"""A request's charge: which credit paid it, and refunding it. A refund is a new grant, and the charge stays."""
+"""Finding which credit paid for a request, and refunding it. A refund is a new grant, and the charge stays."""
 
 from collections import Counter
 from collections.abc import Iterable

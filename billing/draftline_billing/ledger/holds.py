@@ -1,4 +1,4 @@
-"""A request holds credit before it runs, resizes the hold as it goes, and settles it once.
+"""Taking, resizing and settling holds: the credit that is set aside while a request runs.
 
 These functions work inside a journal that was opened with the wallet, the hold's id and its spender.
 """

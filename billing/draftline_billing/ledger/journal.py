@@ -1,6 +1,7 @@
-"""The one way that money moves: lock wallets, change them in memory, write the changes in the same transaction.
+"""The journal: it locks wallets, changes them in memory, and writes the changes in the same transaction.
 
-However many requests share a journal, it costs the same handful of statements and one commit.
+Money moves in no other way. However many requests share a journal, it costs the same handful of statements and one
+commit.
 """
 
 import uuid
@@ -78,20 +79,20 @@ class Journal:
         return self._include(Grant.objects.get(pk=grant_id, wallet__in=self.wallets))
 
     def reserve(self, hold: Hold, nanos: int, *, spent_nanos: int = 0) -> None:
-        """Count more of a hold, or less, against its wallet and its budgets."""
+        """Add `nanos`, which may be negative, to what a hold reserves in its wallet and its budgets."""
         wallet = self.wallets[hold.wallet_id]
         wallet.reserved_nanos += nanos
         wallet.spent_nanos += spent_nanos
         self.budgets.count(hold, held_nanos=nanos, spent_nanos=spent_nanos)
 
     def credit(self, wallet: Wallet, kind: Kind, nanos: int, grant: Grant, *, key: str, description: str) -> None:
-        """Pay the wallet's debt, and put the rest in the grant."""
+        """Add credit to a wallet. It pays any debt first, and the rest goes in the grant."""
         self._post(wallet, kind, nanos, [(grant, nanos - min(nanos, wallet.debt_nanos))], key, description)
 
     def debit(
         self, wallet: Wallet, kind: Kind, nanos: int, payers: Sequence[Grant], *, key: str, description: str
     ) -> None:
-        """Take from these grants in turn. What they lack becomes debt, which only a refund or a dispute can cause."""
+        """Take credit from these grants in turn. What they lack becomes debt, as only a refund or dispute can cause."""
         shares, owed_nanos = [], nanos
         for grant in payers:
             if share := min(owed_nanos, grant.remaining_nanos):
@@ -100,7 +101,7 @@ class Journal:
         self._post(wallet, kind, -nanos, shares, key, description)
 
     def take_ended_credit(self, wallet: Wallet) -> None:
-        """Take what has expired or been revoked, but not what the requests that were running by then hold.
+        """Remove the credit that has expired or been revoked, except what requests running by then still hold.
 
         Call it again whenever credit comes free.
         """

@@ -134,7 +134,7 @@ def pause_if_using(customer_id: int, card_id: str, reason: str) -> None:
 
 
 def pause_if_due(customer_id: int, reason: str) -> None:
-    """Pause if a top-up is due, so that the card is not charged for the very money just refunded to it."""
+    """Pause auto top-up if one is due, so that the card is not charged for the very money just refunded to it."""
     _pause(_below_threshold(_of(customer_id)), customer_id, reason)
 
 

@@ -147,7 +147,7 @@ class AutoTopUp(models.Model):
 
 
 class Event(models.Model):
-    """A verified webhook about one of our orders. It is only a hint, so its body is not kept."""
+    """A verified webhook event about one of our orders. It only prompts a fetch, so its body is not kept."""
 
     stripe_id = models.CharField(max_length=255, unique=True)
     type = models.CharField(max_length=100)

@@ -42,7 +42,7 @@ class Unavailable(BillingError):
 
 
 class Refused(BillingError):
-    """Stripe understood, and said no."""
+    """Stripe understood the request, and refused it."""
 
     def __init__(self, error: stripe.CardError | stripe.InvalidRequestError) -> None:
         super().__init__("stripe_refused", "Stripe refused the request. Try again, or tell an admin of this site.")

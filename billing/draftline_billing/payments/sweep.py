@@ -34,7 +34,7 @@ def check_what_is_due(now: datetime | None = None) -> None:
 
 
 def find_reversals(now: datetime | None = None) -> None:
-    """Make due every payment with a new refund or dispute. Paid payments are too many to ask about one by one."""
+    """Mark for checking each payment with a new refund or dispute. Paid ones are too many to poll one by one."""
     now = now or timezone.now()
     live = stripe_mode.is_live()
     payments = Payment.objects.filter(customer__livemode=live)

@@ -160,7 +160,10 @@ def _why_not_again(campaign: Campaign, wallet: Wallet, who: Redeemer) -> Billing
 
 
 def _why_not_from(campaign: Campaign, who: Redeemer) -> BillingError | None:
-    """Why a cap or a requirement keeps them out, if one does. Caps come first, so that nobody saves a card in vain."""
+    """The error for a redeemer whom a cap or a requirement keeps out, if any.
+
+    Caps come first, so that nobody saves a card in vain.
+    """
     caps = {
         "network": (campaign.max_per_network, "from your network"),
         "domain": (campaign.max_per_domain, f"by addresses at {who.domain}"),

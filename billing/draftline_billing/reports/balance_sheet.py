@@ -20,7 +20,7 @@ Kind = LedgerEntry.Kind
 
 @dataclass(frozen=True, slots=True)
 class BalanceSheet:
-    """Nano-dollars by source, since the site began. What was given, less the next four, is what is outstanding."""
+    """The site's credit in nano-dollars by source, since it began. `given` less the next four is `outstanding`."""
 
     given: Counter[str]
     spent: Counter[str]  # less the requests that were refunded

@@ -1,4 +1,4 @@
-"""From a folder or a Hugging Face id to a folder that holds the checkpoint."""
+"""Resolves a folder or a Hugging Face id to a local folder that holds the checkpoint."""
 
 import logging
 import sys
@@ -99,7 +99,7 @@ def _cached(repo: str, revision: str | None, required: tuple[str, ...]) -> Path 
 
 def _download(repo: str, revision: str | None, check_config: Callable[[Path], object]) -> Path:
     class Progress(tqdm):
-        """Whole lines rather than a bar, so that they read as well in a log or a pipe as in a terminal."""
+        """Prints a download's progress as whole lines, which read as well in a log or a pipe as in a terminal."""
 
         def __init__(self, *iterable: Any, name: str = "", **options: Any) -> None:
             super().__init__(*iterable, **options | {"disable": True})  # type: ignore[no-untyped-call]

@@ -27,7 +27,7 @@ def gumbel_max_draw(weights: Vector, exponentials: Vector) -> int:
 
 
 def accept_matching(drafts: Sequence[int], target_choices: Iterator[int]) -> list[int]:
-    """Accept while the draft is what the target chose. The drafts cannot change the text, only how soon it comes."""
+    """Accept drafts while they match the target's choices. They cannot change the text, only how soon it comes."""
     tokens = [next(target_choices)]
     for draft in drafts:
         if draft != tokens[-1]:

@@ -66,7 +66,10 @@ class DraftHistory:
     block_drafts: int = 7  # the drafts to ask the drafter for: rows that will not be verified are not worth making
 
     def should_draft(self, budget: DraftBudget) -> bool:
-        """Each request gets one try. Until it has gained, it drafts again only while the engine can afford a loss."""
+        """Whether to draft in this pass.
+
+        Each request gets one try. Until it has gained, it drafts again only while the engine can afford a loss.
+        """
         self.pause = max(-1, self.pause - 1)
         return self.pause < 0 and (not self.has_tried or budget.tokens > 0 or self.credit > _PATIENCE)
 

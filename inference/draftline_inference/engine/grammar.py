@@ -46,7 +46,7 @@ class Grammar:
         return grammar
 
     def _dry_run(self) -> None:
-        """Try the start of an answer before any decoding, since many faults show only when a mask is made."""
+        """Generate the start of an answer without the model, since many faults show only when a mask is made."""
         for _ in range(_DRY_RUN_STEPS):
             self._matcher.consume_tokens(self.forced())
             if (allowed := self.allowed())[list(self._end_tokens)].any():

@@ -48,7 +48,7 @@ class LoadedModel:
 
     @cached_property
     def token_table(self) -> LLTokenizer:
-        """Built on first use: only grammars and thinking budgets need it."""
+        """The token table for llguidance, built on first use: only grammars and thinking budgets need it."""
         return build_token_table(self.tokenizer, self.target.config.vocab_size)
 
 

@@ -1,4 +1,4 @@
-"""What goes into the engine and what comes out."""
+"""The engine's input and output types."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -18,7 +18,10 @@ class Schedule:
 
 
 class Scheduler:
-    """First come, first served. No request is longer than the cache, so the oldest is never evicted and always ends."""
+    """Schedules requests, first come, first served.
+
+    No request is longer than the cache, so the oldest is never evicted and always ends.
+    """
 
     def __init__(self, max_running: int, page_count: int) -> None:
         self.max_running = max_running

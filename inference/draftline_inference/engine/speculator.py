@@ -27,7 +27,7 @@ class _DraftState:
 
 
 class Speculator:
-    """Makes each step's drafts. With `costs` they are only as long as pays; without, every block is whole."""
+    """Makes each step's drafts. With `costs` it drafts only as far as saves time; without, a whole block."""
 
     def __init__(self, drafter: Drafter, page_count: int, max_running: int, costs: PassCosts | None) -> None:
         self._drafter, self._costs = drafter, costs
@@ -78,7 +78,7 @@ class Speculator:
         return {each: each.sampler.draft(lattices[each], each.generated, length) for each, length in lengths.items()}
 
     def record_pass(self, generation: Generation, features: Tensor, kept_drafts: int) -> None:
-        """Keep a pass's features, [tokens, taps * hidden]. They wait, so a pass with no drafts costs nothing."""
+        """Queue a pass's features, [tokens, taps * hidden], to encode later, so a pass with no drafts costs nothing."""
         state = self._state(generation)
         state.pending.append(features)
         state.pending_tokens += len(features)

@@ -44,7 +44,7 @@ def figures_in(table: str, visible: str | None, count: int | None, first: int = 
         return {}
 
     def total(column: int) -> int | None:
-        """A GPU that shares the machine's memory, as a DGX Spark's does, says [N/A] of it."""
+        """A column's sum over the GPUs, or None. One that shares the host's memory, as on a DGX Spark, says [N/A]."""
         return sum(int(row[column]) for row in rows) if all(row[column].isdecimal() for row in rows) else None
 
     figures: dict[str, float] = {}

@@ -39,7 +39,7 @@ def load_in(metrics: str) -> dict[str, float]:
 
 
 def tokens_in(metrics: str) -> float:
-    """All that the engine has read and written since it started."""
+    """The number of tokens that the engine has read and written since it started."""
     samples = _samples(metrics)
     return sum(samples["prompt_tokens_total"] + samples["generation_tokens_total"])
 

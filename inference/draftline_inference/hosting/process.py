@@ -1,4 +1,4 @@
-"""The engine's processes, and the promise that none of them outlives the supervisor."""
+"""Starting and stopping the engine's processes. None of them outlives the supervisor."""
 
 import json
 import os

@@ -151,7 +151,10 @@ class Supervisor:
             self._ready_file.set(False)
 
     def _may_restart(self) -> bool:
-        """An engine that cannot start, or keeps failing, needs a person or another machine."""
+        """Count a restart, and say whether it is allowed.
+
+        An engine that cannot start, or keeps failing, needs a person or another machine.
+        """
         now = time.monotonic()
         self._restarted_at = [*(then for then in self._restarted_at if then > now - RESTART_MEMORY_SECONDS), now]
         return self._has_served and not self._stop.is_set() and len(self._restarted_at) <= MOST_RESTARTS
@@ -198,7 +201,7 @@ class Supervisor:
         return time.monotonic() - self._healthy_at < SUSPECT_SECONDS
 
     def _show_readiness(self) -> None:
-        """While the control plane is down its last answer holds, since the worker serves on."""
+        """Update the ready file. While the control plane is down its last answer holds, as the worker serves on."""
         is_admitted = self._link is not None and self._link.status.state == "ready"
         self._ready_file.set(is_admitted and self._is_healthy and not self._stop.is_set())
 
@@ -214,7 +217,7 @@ class Supervisor:
             await self._drain()
 
     async def _send_heartbeats(self, link: PoolLink) -> None:
-        """Returns when it is this worker's turn in a roll-out and no request is left. No request is cut short."""
+        """Send heartbeats until it is this worker's turn in a roll-out and no request is left to cut short."""
         quiet_at = math.inf
         while True:
             started, is_serving, report = time.monotonic(), self._is_serving, self._swap.report
@@ -317,7 +320,7 @@ async def _until(condition: Callable[[], bool]) -> None:
 
 
 async def _first_of(*coroutines: Coroutine[Any, Any, object]) -> None:
-    """Run them until one ends, cancel the others, and raise what any of them raised."""
+    """Run coroutines until one ends, cancel the others, and raise what any of them raised."""
     tasks = [asyncio.create_task(each) for each in coroutines]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -1,1 +1,1 @@
-"""How fast the engine is, and how good a drafter."""
+"""Measuring the engine's speed and a drafter's quality."""

@@ -1,4 +1,4 @@
-"""Plain against speculative decoding: greedy, one request at a time, through the engine that serves."""
+"""Benchmarks plain against speculative decoding: greedy, one request at a time, in the engine that serves."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""What the engine asks of a drafter, and what it gets back."""
+"""The drafter's interface to the engine, and the types that pass through it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Container, Sequence

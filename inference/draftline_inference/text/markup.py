@@ -41,7 +41,7 @@ class Splitter:
         self._held = ""
 
     def push(self, text: str) -> Parts:
-        """Takes one token's text."""
+        """Add one token's text, and return the parts that are now certain."""
         was_inside = self.thinking == "inside"
         self._held += text
         if self.thinking == "may":

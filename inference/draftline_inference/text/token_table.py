@@ -55,7 +55,7 @@ class _Table:
 
 
 def _without_prefix(step: Any) -> Any:
-    """A normalizer or pre-tokenizer that puts no space before a text."""
+    """A copy of a normalizer's or pre-tokenizer's JSON, changed to put no space before a text."""
     if isinstance(step, list):
         return [_without_prefix(each) for each in step]
     if not isinstance(step, dict):

@@ -1,4 +1,4 @@
-"""The target's own greedy answers to many prompts at once, with everything that a drafter learns from."""
+"""Generates the target's greedy answers to many prompts at once, with everything that a drafter learns from."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -124,7 +124,7 @@ class Student:
         return BatchLoss((losses * weights).sum() / weights.sum(), hits.long().cumprod(-1).sum(-1))
 
     def contexts(self, blocks: Blocks, length: int) -> tuple[list[Context], list[Tensor]]:
-        """The blocks in groups, and each group's text."""
+        """Split the blocks into groups, and return each group's context and tokens."""
         device, ends = self._target.device, [int(anchors[-1]) for _, anchors in blocks]
         features = torch.cat([example.features[:end] for (example, _), end in zip(blocks, ends, strict=True)])
         positions = torch.cat([torch.arange(end) for end in ends]).to(device)
@@ -147,7 +147,10 @@ class Student:
         return logits.softmax(-1).mul_(1 - share).scatter_add_(1, places, share)
 
     def _likely_tokens(self, blocks: Blocks) -> Tensor:
-        """The tokens in play, the common ones, and a few at random so that no other token's logit drifts up."""
+        """The tokens that the head covers: the batch's, the common ones, and a few at random.
+
+        The random ones keep any other token's logit from drifting up.
+        """
         random_tokens = torch.randint(self.network.config.vocab_size, (_RANDOM_TOKENS,))
         tokens: Tensor = torch.unique(
             torch.cat([*(example.tokens for example, _ in blocks), self._common, random_tokens])

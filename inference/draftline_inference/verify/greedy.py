@@ -1,7 +1,7 @@
-"""At temperature 0 each token must be the reference's first choice, or all but tie with it.
+"""The greedy test: at temperature 0 each token must be the reference's first choice, or all but tie with it.
 
-Lossy speculation can hide in a sample: a host may draft little on open prompts, and what it keeps is plausible. Here
-it has no cover, as a kept draft that is not the first choice cannot be put down to chance.
+Lossy speculation can hide in a sample: a host may draft little on open prompts, and what it keeps is plausible. It
+cannot hide here, as a kept draft that is not the first choice cannot be put down to chance.
 """
 
 import math

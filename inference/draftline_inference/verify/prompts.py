@@ -1,4 +1,4 @@
-"""What the host is asked. A fault in sampling shows only where the model has a real choice, so most are open."""
+"""The prompts that the host is sent. Most are open, as a fault in sampling shows only where there is a choice."""
 
 from draftline_inference.text.chat_template import Message
 

@@ -24,10 +24,11 @@ class Recovered:
 
 
 class Vocabulary:
-    """`scored` marks the tokens that any host shows plainly: not ends of text, control tokens or parts of characters.
+    """Maps a host's text back to the reference's tokens, and marks which tokens are scored.
 
-    To skip the others in an answer alone would bias the test. So they also leave the reference's distribution, and
-    each position asks: given that the token is a scored one, is it the one that the model would draw?
+    `scored` marks those that any host shows plainly: not ends of text, control tokens or parts of characters. To skip
+    the others in an answer alone would bias the test. So they also leave the reference's distribution, and each
+    position asks: given that the token is a scored one, is it the one that the model would draw?
     """
 
     def __init__(self, model: LoadedModel) -> None:

@@ -1,4 +1,4 @@
-"""What a run found, and how it reads."""
+"""A run's findings, and the text that reports them."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

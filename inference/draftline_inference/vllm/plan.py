@@ -1,4 +1,4 @@
-"""From a preset and an admin's changes to the command and the environment that start vLLM."""
+"""Turns a preset and an admin's changes into the command and the environment that start vLLM."""
 
 import math
 import os

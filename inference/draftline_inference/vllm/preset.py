@@ -1,4 +1,4 @@
-"""A preset is one TOML file that says how vLLM serves one model."""
+"""Finding and reading presets. Each is one TOML file that says how vLLM serves one model."""
 
 import difflib
 import math

@@ -132,7 +132,7 @@ def _after_thought(answer: str, thinking: Thinking) -> str:
 
 
 def _free_text(thinking: Thinking) -> str:
-    """The rules for text that may open calls. Inside reasoning, their tag is only text."""
+    """The rules for free text that may end in tool calls. Inside reasoning, a call's tag is only text."""
     closed, opened = f"TEXT {_literal(CLOSE_THOUGHT)} TEXT", f"/\\s*/ {_literal(OPEN_THOUGHT)}"
     before = {"no": "TEXT", "inside": closed, "may": f"{opened} {closed} | TEXT & ~({opened} TEXT)"}[thinking]
     return f"start: TEXT | opened calls\nopened[lazy]: BEFORE {_literal(OPEN_CALL)}\nBEFORE: {before}\n{_TEXT}"

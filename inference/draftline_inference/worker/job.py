@@ -1,4 +1,4 @@
-"""A body, checked against the model and turned into one request to the engine for each choice."""
+"""Checks a body against the model, and turns it into one request to the engine for each choice."""
 
 from dataclasses import dataclass, replace
 

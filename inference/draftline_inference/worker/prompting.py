@@ -1,4 +1,4 @@
-"""A body's messages or prompts, as the target's tokens. `/tokenize` and generation both come here."""
+"""Turns a body's messages or prompts into the target's tokens, for both `/tokenize` and generation."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -89,7 +89,10 @@ def _chat_prompt(body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
 
 
 def _thinking_after(rendered: str) -> Thinking:
-    """Where a prompt leaves the model. A template opens a thought, closes an empty one to turn it off, or neither."""
+    """Whether the model starts inside its reasoning.
+
+    A template opens a thought, closes an empty one to turn it off, or does neither.
+    """
     ending = rendered.rstrip()
     return "inside" if ending.endswith(OPEN_THOUGHT) else "no" if ending.endswith(CLOSE_THOUGHT) else "may"
 

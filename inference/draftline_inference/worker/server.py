@@ -1,4 +1,4 @@
-"""The worker's life: listen, serve, and stop on a signal."""
+"""The worker's server: it listens, serves, and stops on a signal."""
 
 import asyncio
 import socket

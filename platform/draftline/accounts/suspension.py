@@ -1,4 +1,4 @@
-"""Staff can stop an organisation's requests. Its members still sign in, and its credit is untouched."""
+"""Suspension, by which staff stop an organisation's requests. Its members still sign in, and its credit stays."""
 
 from django.db import transaction
 

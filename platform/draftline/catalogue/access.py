@@ -10,7 +10,7 @@ from draftline_billing.database import execute
 
 
 class AccessScope(NamedTuple):
-    """What decides which models and pools a caller reaches."""
+    """The facts about a caller that decide which models and pools it reaches."""
 
     organisation_id: int
     key_pins: frozenset[int] = frozenset()  # pools' ids

@@ -123,7 +123,7 @@ class Alias(models.Model):
 
 
 class Pin(models.Model):
-    """Sends an organisation's requests, or one key's, only to its pinned pools, for the models that those serve."""
+    """A pin: an organisation's requests, or one key's, go only to its pinned pools for the models that those serve."""
 
     pool = models.ForeignKey(Pool, models.CASCADE, related_name="pins")
     organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="pins")

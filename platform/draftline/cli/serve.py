@@ -111,7 +111,7 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
 
 
 def _allow_many_connections() -> None:
-    """A stream takes two file descriptors, and the usual allowance is 1,024."""
+    """Raise the limit on open files. A stream takes two, and the usual limit is 1,024."""
     allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS has no ceiling, yet refuses more than its own maximum.
     for wanted in (MOST_OPEN_FILES, ceiling, 10_240):

@@ -100,7 +100,7 @@ class OwnWorker(PoolLink):
         return model
 
     async def join(self) -> None:
-        """The worker gets its record later, from `register`: the model on offer follows what the engine serves."""
+        """Does nothing. `register` records the worker later, as the model on offer follows what the engine serves."""
 
     async def chunk(self, version_id: int, name: str, index: int) -> bytes:
         def read() -> bytes:

@@ -135,7 +135,7 @@ def stripe_keys() -> tuple[str, list[str]]:
 
 
 def sign_in_providers(*names: str) -> dict[str, Any]:
-    """allauth's settings for those that have a client id and a secret."""
+    """allauth's settings for the named sign-in providers that have a client id and a secret."""
     providers = {}
     for name in names:
         variables = [f"DRAFTLINE_{name.upper()}_CLIENT_{part}" for part in ("ID", "SECRET")]

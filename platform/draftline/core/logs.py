@@ -26,7 +26,7 @@ def new_request_id() -> str:
 
 
 class JsonFormatter(logging.Formatter):
-    """A caller adds to a line with `extra={"fields": {...}}`."""
+    """Formats a log record as one line of JSON. A caller adds fields with `extra={"fields": {...}}`."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {

@@ -1,4 +1,4 @@
-"""How a long command says where it is: a bar in a terminal, a line now and then in a log, or JSON for a program."""
+"""Progress for long commands: a bar in a terminal, a line now and then in a log, or JSON for a program."""
 
 import json
 import time

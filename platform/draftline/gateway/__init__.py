@@ -1,1 +1,1 @@
-"""The routes that call models and are metered. `pipeline.py` tells the life of a call."""
+"""The routes that call models and are metered. Start reading at `pipeline.py`."""

@@ -56,7 +56,7 @@ async def _alive(request: Request) -> JSONResponse:
 
 
 async def _ready(request: Request) -> JSONResponse:
-    """Ready means that the database answers and, under `draftline up`, so does its own worker."""
+    """The readiness probe. It passes if the database answers and, under `draftline up`, so does its own worker."""
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")

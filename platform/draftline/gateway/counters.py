@@ -108,7 +108,7 @@ _RENEW = _SHARED + b"for index, name in ipairs(KEYS) do lease(name, ARGV[index +
 
 
 class Claim(NamedTuple):
-    """Asks for `amount` from a bucket that refills by `size` a minute or, without one, for `width` of `size` slots."""
+    """A request for `amount` from a bucket that refills by `size` a minute, or else for `width` of `size` slots."""
 
     name: str
     size: int
@@ -170,7 +170,7 @@ class Counters:
         return outcome
 
     async def first_with_room(self, slots: Sequence[Claim]) -> int | None:
-        """The index of the first that has its whole width free. Nothing is taken."""
+        """The index of the first of these claims that has its whole width free. Nothing is taken."""
         reply = await self._run(_FIRST_WITH_ROOM, slots, "")
         if reply is None:
             return next((index for index, slot in enumerate(slots) if self._fits_here(slot, slot.width)), None)

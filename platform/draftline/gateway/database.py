@@ -40,7 +40,10 @@ Result = TypeVar("Result")
 
 
 class DatabaseThread(ABC, Generic[AnyWork]):
-    """Work that fails is tried again on a new connection, so it must be safe to do twice."""
+    """A thread that runs queued database work on its own connection.
+
+    Work that fails is tried again on a new connection, so it must be safe to do twice.
+    """
 
     max_batch = 1
 
@@ -146,7 +149,10 @@ class Queries(DatabaseThread[_Query]):
 
 
 def write_turn() -> AbstractContextManager[object]:
-    """On SQLite the two threads take turns to write. Its own lock is polled, so busy commits would starve the other."""
+    """The lock by which the two threads take turns to write to SQLite.
+
+    SQLite's own lock is polled, so busy commits would starve the other thread.
+    """
     return _sqlite_writer if connection.vendor == "sqlite" else nullcontext()
 
 

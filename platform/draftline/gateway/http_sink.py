@@ -87,7 +87,7 @@ class HttpSink(Sink):
         await self._send({"type": "http.response.body", "body": body})
 
     async def stream(self, data: bytes, *, more: bool = True) -> None:
-        """Waits while the client's buffer is full, and so in turn holds the worker back. `kept_alive` limits that."""
+        """Send part of a stream. A full client buffer makes it wait, and the worker too, up to `kept_alive`'s limit."""
         if not self.is_streaming:
             self.is_streaming = True
             await self._start(200, STREAM_HEADERS, None)
@@ -101,7 +101,7 @@ class HttpSink(Sink):
 
     @contextmanager
     def kept_alive(self, is_stream: bool) -> Iterator[None]:
-        """Meanwhile, a stream that falls silent gets comments, and a client that stops reading counts as gone."""
+        """Within this block, a silent stream gets keep-alive comments, and a client that stops reading is gone."""
         self._last_sent = time.monotonic()
         comments = asyncio.create_task(self._comment_in_silences()) if is_stream else None
         try:

@@ -81,7 +81,7 @@ def _limits_of(caller: Caller) -> list[_Limit]:
 
 
 def _refusal(remaining: list[tuple[_Limit, float]]) -> DraftlineError:
-    """Names the limit with the longest wait, so that a client that obeys `retry-after` is not refused again."""
+    """The 429, naming the limit with the longest wait, so a client that obeys `retry-after` is not refused again."""
     wait_seconds, limit = max(
         (1 if limit.unit == "slots" else _seconds_to_gain(1 - left, limit.claim.size), limit)
         for limit, left in remaining

@@ -118,7 +118,7 @@ class Lookups:
 
 
 class LiveUpdates:
-    """Open pages ask whether anything has changed. One query answers all that ask at about the same time."""
+    """Answers open pages that ask whether anything has changed. One query serves all that ask at about one time."""
 
     def __init__(self, queries: Queries) -> None:
         self._queries = queries

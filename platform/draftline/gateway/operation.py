@@ -1,4 +1,4 @@
-"""What differs between metered calls: how to size the hold, what to send the worker, and how to count the answer."""
+"""The `Operation` interface: how one kind of call sizes its hold, asks the worker and counts the answer."""
 
 import time
 from abc import ABC, abstractmethod
@@ -79,10 +79,10 @@ class Operation(ABC):
         self.meter = Meter(call.services.committer, caller.wallet_id, offer.price, self.pending, choices, max_tokens)
 
     async def before_routing(self) -> None:  # noqa: B027 - optional
-        """Runs once, when the call has a hold and no slot yet."""
+        """A hook that runs once, when the call has a hold and no slot yet."""
 
     async def before_sending(self, upstream: Upstream) -> None:  # noqa: B027 - optional
-        """Runs when a worker has been chosen. A caller who leaves meanwhile owes nothing."""
+        """A hook that runs when a worker has been chosen. A caller who leaves meanwhile owes nothing."""
 
     @abstractmethod
     async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
@@ -93,10 +93,10 @@ class Operation(ABC):
         self.pending.forget_answer()
 
     async def improve_estimates(self) -> None:  # noqa: B027 - optional
-        """Runs before a call that will be charged is settled, to fill in counts that the worker did not give."""
+        """Fill in counts that the worker did not give. It runs before a call that will be charged is settled."""
 
     async def after_settling(self, receipt: Receipt) -> None:  # noqa: B027 - optional
-        """Runs whatever the outcome."""
+        """A hook that runs once the call is settled, whatever the outcome."""
 
     @abstractmethod
     def answer(self, receipt: Receipt) -> bytes:

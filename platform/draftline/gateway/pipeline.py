@@ -1,4 +1,4 @@
-"""The life of one call, top to bottom: parse, limit, hold, route, run, settle, answer.
+"""The pipeline that each call goes through: parse, limit, hold, route, run, settle, answer.
 
 It is the same for every operation (`operation.py`) and every sink (`sink.py`). Once a call has a hold, every way out
 passes the one call to `meter.settle`, and its last event comes after that.
@@ -103,7 +103,7 @@ async def _metered(call: Call, operation: Operation) -> bytes:
 
 
 async def _run_with_one_retry(call: Call, operation: Operation) -> None:
-    """A call whose sink has had none of its answer yet gets one more worker, and is charged for that one."""
+    """Run the call, and retry once on another worker if none of its answer was sent. Only the retry is then charged."""
     await operation.before_routing()
     try:
         await _attempt(call, operation)

@@ -22,7 +22,7 @@ Command = tuple[bytes | str | float, ...]
 
 
 class RedisScripts:
-    """One connection keeps the order, so a release never overtakes the call that took or renewed its slot."""
+    """Runs scripts in order on one connection, so a release never overtakes the call that took or renewed its slot."""
 
     def __init__(self, url: str) -> None:
         # One deadline covers a whole round trip, which is cheaper than the client's own for each read and write.

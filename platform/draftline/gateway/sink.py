@@ -12,11 +12,11 @@ Result = TypeVar("Result")
 
 
 class HungUp(Exception):
-    """Nobody is left to take the answer."""
+    """The caller has left, so nobody will take the answer."""
 
 
 class Sink(ABC):
-    """Gives a call's key and body, and takes its answer."""
+    """The source of a call's key and body, and the destination of its answer."""
 
     def __init__(self, request_id: str, path: str, headers: Mapping[str, str], log_fields: dict[str, Any]) -> None:
         self.request_id, self.path, self.headers, self.log_fields = request_id, path, headers, log_fields
@@ -51,7 +51,7 @@ class Sink(ABC):
     async def end_stream(self, data: bytes) -> None: ...
 
     def kept_alive(self, is_stream: bool) -> AbstractContextManager[None]:
-        """Surrounds the time that a worker has the call."""
+        """A context that the pipeline enters while a worker has the call."""
         return nullcontext()
 
     async def unless_gone(self, coroutine: Coroutine[Any, Any, Result]) -> Result:

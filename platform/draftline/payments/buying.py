@@ -1,4 +1,4 @@
-"""What those who pay for an organisation can do. Pages and routes both call these."""
+"""The buying actions of those who pay for an organisation. Pages and routes both call these."""
 
 from dataclasses import dataclass
 from uuid import UUID

@@ -8,7 +8,7 @@ from draftline_billing.payments.models import CardSetup, Customer
 
 
 def card_of(member: Membership) -> str:
-    """The name of auto top-up's card, if it is one that `forget` would take."""
+    """The name of auto top-up's card if this member saved it, so that `forget` would remove it. Otherwise empty."""
     terms = auto_top_up.of_wallet(member.organisation.wallet_id)
     is_theirs = terms and terms.card_setup_id and _setups_of(member).filter(pk=terms.card_setup_id).exists()
     return terms.card if terms and is_theirs else ""

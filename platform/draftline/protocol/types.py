@@ -52,7 +52,7 @@ def call_json(call_id: str, name: str, arguments: str) -> Json:
 
 
 def is_json_object(written: str) -> bool:
-    """Checks the text without building the object, which for megabytes of brackets would take seconds."""
+    """Whether text is a JSON object. It does not build one, which for megabytes of brackets would take seconds."""
     try:
         written = written.strip(" \t\r\n")
         return written[:1] + written[-1:] == "{}" and bool(msgspec.json.decode(written, type=msgspec.Raw))

@@ -1,4 +1,4 @@
-"""Who spent it: usage by key, by the key's owner, by model, by the request's `user` and by tag, over UTC days."""
+"""Usage by key, by the key's owner, by model, by the request's `user` and by tag, over UTC days."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

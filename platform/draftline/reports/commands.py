@@ -46,5 +46,5 @@ def _row(name: str, margin: Earnings) -> dict[str, object]:
 
 
 def _rounded(nanos: int) -> str:
-    """To the cent, or under a dollar to the millionth. --json is exact."""
+    """An amount in dollars, to the cent, or under a dollar to the millionth. --json is exact."""
     return format_usd(round(nanos, -7 if abs(nanos) >= 10**9 else -3))

@@ -74,7 +74,7 @@ def between(
         return Group(**columns)
 
     def add(moment: datetime, columns: dict[str, Any], part: Totals) -> None:
-        """Count a part if it passes the filters. In SQL, they would make SQLite search all of a key's receipts."""
+        """Count a part if it passes the filters. Filtering in SQL would make SQLite search all of a key's receipts."""
         if filters.items() <= columns.items() and (not named or named.covers(columns["model_id"], columns["model"])):
             totals.add(buckets[edges[bisect_right(edges, moment) - 1]], part)
             if grouped:
@@ -110,7 +110,7 @@ def between(
 
 
 def _refusal_counts(organisation: Organisation, edges: Sequence[datetime]) -> Iterable[dict[str, Any]]:
-    """From the first edge to the last, in periods of which none straddles an edge."""
+    """The refusal counts from the first edge to the last, in periods of which none straddles an edge."""
     period = Rollup.Period.MINUTE if any(edge.minute for edge in edges) else Rollup.Period.HOUR
     rows = organisation.refusal_counts.filter(period=period, starts_at__gte=edges[0], starts_at__lt=edges[-1])
     return map(dict, rows.values("starts_at", "key", *model_names.COLUMNS, "count").iterator())

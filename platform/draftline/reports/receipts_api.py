@@ -77,7 +77,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
 
     @cached_property
     def _refunded_ids(self) -> set[str]:
-        """One query for a whole page."""
+        """The ids of the refunded requests among those shown, in one query for a whole page."""
         shown: Any = self.root.instance
         return charges.refunded(each.request_id for each in ([shown] if isinstance(shown, Receipt) else shown))
 

@@ -1,4 +1,4 @@
-"""How each model is doing, for anyone to see. It shows shares and speeds, never how much traffic there is."""
+"""Each model's state and history, for the public status page. It shows shares and speeds, never traffic's volume."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

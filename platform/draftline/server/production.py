@@ -1,4 +1,4 @@
-"""What must hold before a process starts with DRAFTLINE_ENV=production."""
+"""Checks of the settings, made before a process starts with DRAFTLINE_ENV=production."""
 
 import ipaddress
 from collections.abc import Iterator

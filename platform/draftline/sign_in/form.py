@@ -1,4 +1,4 @@
-"""What allauth adds to both of its sign-up forms: with a password, and through GitHub or Google."""
+"""The field that allauth adds to both of its sign-up forms, for accepting the legal pages."""
 
 from typing import Any
 

@@ -1,1 +1,1 @@
-"""What makes an installation its operator's own: name, logo, terms, incidents, and whether it takes sign-ups."""
+"""The operator's settings for the site: name, logo, terms, incidents, and whether it takes sign-ups."""

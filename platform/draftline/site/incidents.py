@@ -1,4 +1,4 @@
-"""An incident is a banner on every page until it is resolved. The status page keeps it."""
+"""Posting and resolving incidents. Each is a banner on every page until resolved, and the status page keeps it."""
 
 from django.db import transaction
 from django.db.models import QuerySet

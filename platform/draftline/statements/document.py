@@ -1,4 +1,4 @@
-"""All that a statement says, in the words that its PDF and its CSV file share."""
+"""A statement's content, in the words that its PDF and its CSV file share."""
 
 from collections import Counter
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Typst makes the PDFs. It shapes every script, and takes each character from whichever installed font has it.
+"""Makes PDFs with Typst, which shapes every script and takes each character from any installed font that has it.
 
 They are PDF/A, which embeds its fonts and allows no character that none of them has.
 """

@@ -1,4 +1,4 @@
-"""All that is stored about an organisation, as lines of JSON. Each has a `type`. No secret or hash is among them."""
+"""Exports all that is stored about an organisation, as lines of JSON with a `type`. It holds no secret or hash."""
 
 import base64
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""What a new installation needs so that someone can get in: an admin and a promo code."""
+"""Makes what a new installation needs so that someone can get in: an admin and a promo code."""
 
 from draftline.accounts.models import User
 from draftline.promos import campaigns

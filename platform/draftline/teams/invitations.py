@@ -1,4 +1,4 @@
-"""An invitation is a link that works once, for the holder of one address. Only its hash is stored."""
+"""Invitations: links that work once, for the holder of one address. Only their hashes are stored."""
 
 import logging
 import secrets

@@ -86,7 +86,7 @@ def export_traffic(pool: PoolName, out: Annotated[Path, typer.Option(help="A new
 
 
 def _absolute(source: str) -> str:
-    """The job runs in another folder."""
+    """A folder's absolute path, as the job runs in another folder. A Hub id is left as it is."""
     return str(Path(source).absolute()) if source and Path(source).is_dir() else source
 
 

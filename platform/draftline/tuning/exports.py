@@ -14,7 +14,7 @@ from draftline.tuning.models import Exchange
 
 
 def whole(kept: QuerySet[Exchange]) -> Iterator[bytes]:
-    """All that is kept. `draftline drafter train` and `eval` read it as a file of prompts."""
+    """All the kept text, which `draftline drafter train` and `eval` read as a file of prompts."""
     for exchange in traffic.newest_first(kept):
         request, answer = traffic.parts_of(exchange)
         facts = {"id": exchange.request_id, "created_at": exchange.created_at.isoformat(), "model": exchange.model}

@@ -48,7 +48,7 @@ def kept(consents: Iterable[Consent], lasting: timedelta = timedelta()) -> Query
 
 
 def consents_for(pool: Pool) -> QuerySet[Consent]:
-    """Whose text may train this pool's drafter: its own organisation's, or if it has none, that of all who share."""
+    """The consents of those whose text may train a pool's drafter: its own organisation, or else all who share."""
     given = Consent.objects.filter(days__isnull=False).order_by("pk")
     return given.filter(organisation=pool.dedicated_to_id) if pool.dedicated_to_id else given.filter(shares=True)
 

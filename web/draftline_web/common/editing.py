@@ -68,7 +68,7 @@ class EditForm(forms.Form):
         return stored
 
     def _digest(self, name: str, sent: list[str]) -> str:
-        """The same for all the ways to type one value, such as 12 and $12.00."""
+        """A hash of a field's value, which is the same however it is typed, such as 12 and $12.00."""
         field = self.fields[name]
         value: object = sorted(set(filter(None, sent)))
         if not isinstance(field, forms.ChoiceField):

@@ -20,7 +20,7 @@ from draftline_billing.money import format_usd, parse_usd
 
 
 class OnceForm(forms.Form):
-    """Each showing of it has a token of its own, by which a reload or a double click is recognised."""
+    """A form that acts once. Each showing has its own token, by which a reload or a double click is recognised."""
 
     once = forms.UUIDField(
         widget=forms.HiddenInput,
@@ -29,7 +29,10 @@ class OnceForm(forms.Form):
     )
 
     def claim(self) -> bool:
-        """True the first time. The cache is in SQL, so a transaction that is refused leaves the token unused."""
+        """Use up the token, and return whether it was unused.
+
+        The cache is in SQL, so a transaction that is refused leaves the token unused.
+        """
         return cache.add(f"form:{self.cleaned_data['once']}", True, settings.SESSION_COOKIE_AGE)
 
 

@@ -1,4 +1,4 @@
-"""Declaring a page: its path, its name, who may open it and its methods stand together, above its view."""
+"""The decorators that declare a page's path, name, access and methods in one place, above its view."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -36,9 +36,9 @@ def public_page(route: str, name: str, methods: list[str]) -> Callable[[View], V
 def member_page(
     route: str, name: str, ability: Ability, methods: list[str], *, to_send: Ability | None = None, **fixed: Any
 ) -> Callable[[View], View]:
-    """The view gets the request, the viewer, the path's arguments and the `fixed` ones.
+    """Declare a page for members. The view gets the request, the viewer, the path's arguments and `fixed`.
 
-    `to_send` is what sending its form takes, where that is more than opening it does.
+    `to_send` is the ability that sending its form takes, where that is more than opening it does.
     """
 
     def add(view: View) -> View:
@@ -56,7 +56,7 @@ def member_page(
 def staff_page(
     route: str, name: str, permission: str | None, methods: list[str], **fixed: Any
 ) -> Callable[[View], View]:
-    """The view gets the staff member in place of the viewer. With no permission named, any staff may open it."""
+    """Declare a page of the console, whose view gets the staff member. With no `permission`, any staff may open it."""
 
     def add(view: View) -> View:
         @wraps(view)

@@ -33,7 +33,7 @@ class Viewer:
 
     @property
     def may(self) -> dict[str, bool]:
-        """For templates: `viewer.may.pay`."""
+        """Whether the viewer has each ability, for templates: `viewer.may.pay`."""
         return {ability.name.lower(): roles.may(self.member, ability) for ability in Ability}
 
     @property

@@ -79,7 +79,7 @@ def _with_codes_left() -> QuerySet[Campaign]:
 
 
 def _state(campaign: Campaign) -> str:
-    """“On” only while it can be redeemed. The campaign comes from `_with_codes_left`."""
+    """The state of a campaign from `_with_codes_left`, in words. It is “On” only while it can be redeemed."""
     now, counts = timezone.now(), vars(campaign)
     if not campaign.enabled:
         return "Off"
@@ -100,7 +100,7 @@ def list_clusters(request: HttpRequest, staff: User) -> HttpResponse:
 
 @staff_page("campaigns/clusters/revoke/", "revoke_cluster", REVOKE.permission, FORM)
 def revoke_cluster(request: HttpRequest, staff: User) -> HttpResponse:
-    """Only what the preview listed, and what was left ticked, is revoked."""
+    """Preview a cluster's grants, and revoke those that were listed and left ticked."""
     trait, value, form = request.GET.get("trait", ""), request.GET.get("value", ""), ActionForm(REVOKE, request)
     if trait not in clusters.TRAITS or not value.isprintable():
         raise Http404

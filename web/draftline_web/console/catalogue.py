@@ -28,7 +28,10 @@ _SUGGESTED_NOTICE = timedelta(days=31)
 
 
 class TermsForm(ActionForm):
-    """A box says whether it is private, as an empty list could mean that nobody may use it, or everybody."""
+    """The form for a model's terms.
+
+    A checkbox says whether the model is private, as an empty list could mean that nobody may use it, or everybody.
+    """
 
     is_private = forms.BooleanField(label="Private: only the organisations below can", required=False)
     field_order = [each.name for each in CHANGE_MODEL.fields]

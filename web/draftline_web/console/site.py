@@ -101,7 +101,7 @@ def resolve_incident(request: HttpRequest, staff: User, pk: int) -> HttpResponse
 
 
 def _editing(request: HttpRequest) -> AbstractContextManager[None]:
-    """As `editing`, for records that may have no row yet."""
+    """Like `editing`, but with a named lock, for records that may have no row yet."""
     return exclusive_transaction(profile.LOCK) if request.method == "POST" else nullcontext()
 
 

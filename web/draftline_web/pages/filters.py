@@ -48,7 +48,7 @@ def _choice(label: str, wrong: str, choices: Any = ()) -> forms.ChoiceField:
 
 
 class _Filters(forms.Form):
-    """One that is wrong gets a message and is left out. The others still apply."""
+    """The form of filters that both pages share. A wrong one gets a message and is left out; the others still apply."""
 
     most_days: int | None = None
 

@@ -81,7 +81,7 @@ class KeyLimitsForm(EditForm):
         models.choices = [(name, name) for name in key_limits.model_choices(organisation, current.allowed_models)]
 
     def changes(self) -> dict[str, Any]:
-        """As `key_limits.change` takes them."""
+        """The changed limits, as `key_limits.change` takes them."""
         changes = super().changes()
         if changes.keys() & {"budget", "budget_period"}:
             changes.pop("budget", None)

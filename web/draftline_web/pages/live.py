@@ -1,4 +1,4 @@
-"""An open page comes here when the gateway says that something has changed, and once a minute for a new ticket."""
+"""Live updates of an open page. It asks when the gateway reports a change, and once a minute for a new ticket."""
 
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render

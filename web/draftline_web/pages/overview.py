@@ -75,7 +75,7 @@ def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
 
 
 def mark(moment: datetime) -> str:
-    """For the moment at which an open page's charts or its day move on. These sort as the moments do."""
+    """A moment as text that sorts by time. An open page sends one back, to say when its charts or its day move on."""
     return f"{moment.astimezone(UTC):%Y%m%d%H%M}"
 
 

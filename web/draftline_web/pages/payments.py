@@ -29,7 +29,7 @@ _TERMS = ("threshold", "amount", "monthly_ceiling")
 
 class StripeForm(OnceForm):
     def renew(self) -> None:
-        """Stripe replays a failure to the same key, so a form that is shown again gets a new token."""
+        """Give a form that is shown again a new token, as Stripe replays a failure to the same key."""
         if self.is_bound:
             self.data = {name: self.data.get(name) for name in self.fields} | {"once": uuid.uuid4()}
 
@@ -64,7 +64,7 @@ class AutoTopUpForm(EditForm, StripeForm):
         self._state = self.fields["state_shown"].initial = terms.state if terms else AutoTopUp.State.OFF
 
     def clean(self) -> None:
-        """Saving turns it on, so someone who has not seen that it stopped is told first."""
+        """Refuse to save if auto top-up stopped after the page was shown, since saving turns it on again."""
         is_halted = self._state not in (AutoTopUp.State.ON, AutoTopUp.State.NEEDS_CARD)
         if is_halted and self.cleaned_data.get("state_shown") not in (None, "", self._state):
             now = f"Auto top-up changed after you opened the page, and is now {self._state}."
@@ -95,7 +95,7 @@ def buy(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @member_page("credits/payments/<uuid:reference>/", "payment", Ability.PAY, READ)
 def returned(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
-    """Where Checkout sends the buyer. Arriving proves nothing, so Stripe is asked."""
+    """The page to which Checkout returns the buyer. Arriving proves nothing, so Stripe is asked."""
     payment = get_object_or_404(buying.payments_of(viewer.organisation), reference=reference)
     try:
         if payment.status in Payment.IN_FLIGHT:
@@ -133,7 +133,7 @@ def history(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 @member_page("credits/payments/<uuid:reference>/invoice/", "invoice", Ability.PAY, READ)
 def invoice(request: HttpRequest, viewer: Viewer, reference: uuid.UUID) -> HttpResponse:
-    """Statements link here."""
+    """Redirect to a payment's invoice at Stripe. Statements link here."""
     payment = get_object_or_404(buying.payments_of(viewer.organisation), reference=reference)
     try:
         return redirect(buying.invoice_url(viewer.organisation, payment))
@@ -222,7 +222,7 @@ def _buyer(request: HttpRequest, viewer: Viewer) -> buying.Buyer:
 
 
 def _to_stripe(request: HttpRequest, url: str) -> HttpResponse:
-    """A page that moves on by itself. `form-action 'self'` blocks a redirect, and Checkout can be on any domain."""
+    """A page that forwards to Stripe. `form-action 'self'` blocks a redirect, and Checkout can be on any domain."""
     response = render(request, "draftline/payments/leaving.html", {"url": url})
     response["refresh"] = f"0; url={url}"
     return response

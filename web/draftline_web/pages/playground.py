@@ -1,4 +1,4 @@
-"""The page and its token. Its requests go from the browser to the gateway, so no answer passes through here."""
+"""The playground page and its token. The browser calls the gateway itself, so no answer passes through here."""
 
 from typing import Annotated, Any, Literal
 

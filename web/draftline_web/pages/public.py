@@ -87,12 +87,15 @@ def _with_records(listed: list[ListedModel]) -> list[tuple[ListedModel, status.M
 
 @public_page("favicon.ico", "favicon", READ)
 def favicon(request: HttpRequest) -> HttpResponse:
-    """Browsers ask for this beside answers that have no head to name an icon in, such as JSON."""
+    """Redirect to the icon. Browsers ask for it here beside answers that cannot name one, such as JSON."""
     return redirect(static("draftline/favicon.svg"))
 
 
 def sign_up_link(request: HttpRequest) -> HttpResponse:
-    """`/signup`, perhaps with a promo code. Following a link must not redeem it for someone who is signed in."""
+    """Redirect `/signup` to the sign-up form, keeping any promo code.
+
+    Someone who is signed in takes the code to the Credits page, as following a link must not redeem it.
+    """
     has_code = request.user.is_authenticated and sign_up_codes.PARAMETER in request.GET
     query = request.GET.urlencode(safe="/")
     return redirect(reverse("credits" if has_code else "account_signup") + (f"?{query}" if query else ""))

@@ -21,7 +21,7 @@ class Range:
     periods: int
 
     def edges(self, now: datetime, zone: ZoneInfo) -> list[datetime]:
-        """It ends with the period that is under way."""
+        """The edges of the range's periods. The last period is the one that is under way."""
         if self.period == Period.DAY:
             today = now.astimezone(zone).date()
             return midnights(today - timedelta(days=self.periods - 1), today, zone)
@@ -57,5 +57,5 @@ def of_days(first: date, last: date, zone: ZoneInfo) -> tuple[Period, list[datet
 
 
 def midnights(first: date, last: date, zone: ZoneInfo) -> list[datetime]:
-    """From the start of one day to the end of another."""
+    """Each midnight from the start of the `first` day to the end of the `last`."""
     return [datetime.combine(first + timedelta(days=n), time(), zone) for n in range((last - first).days + 2)]

@@ -66,7 +66,7 @@ def sections() -> list[Section]:
 
 
 def _access(method: str, path: str) -> Access | None:
-    """None for a route of the gateway's."""
+    """Who may call a route, or None for a route of the gateway's."""
     found = resolve(re.sub(r"\{(\w+)\}", lambda name: _ANY_ID.get(name[1], "1"), path))
     return found.func.cls.access[method.upper()] if hasattr(found.func, "cls") else None
 
@@ -113,5 +113,5 @@ def _resolved(shape: Json) -> Json:
 
 
 def _prose(about: Json) -> str:
-    """Without the list of choices that the generator adds."""
+    """A description, without the list of choices that the generator adds."""
     return re.sub(r"(?m)^\* `.*$", "", about.get("description", "")).strip()

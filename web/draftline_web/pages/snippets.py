@@ -1,4 +1,4 @@
-"""Calls and settings, in a form that runs as it is pasted."""
+"""Code snippets for calls and settings, which run as they are pasted."""
 
 import json
 import shlex
@@ -27,7 +27,7 @@ def first_calls(base_url: str, model: str, secret: str | None) -> list[Snippet]:
 
 
 def calls(base_url: str, body: Body, secret: str | None = None) -> list[Snippet]:
-    """Without a secret, the snippets read the key from the environment."""
+    """A call in curl, Python and TypeScript. Without a secret, the snippets read the key from the environment."""
     return [
         Snippet("curl", "curl", "", _curl(base_url, body, secret)),
         Snippet("python", "Python", "pip install openai", _python(base_url, body, secret)),
@@ -69,7 +69,7 @@ claude
 
 
 def _text(value: object) -> str:
-    """JSON's strings, numbers, lists and objects are Python's and TypeScript's too. Its `true` is not Python's."""
+    """A value as a literal for both Python and TypeScript. It must hold no boolean: JSON's `true` is not Python's."""
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -83,7 +83,7 @@ def _fields(body: Body, form: str, indent: str) -> str:
 
 
 def _for_an_sdk(body: Body) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields that OpenAI's SDKs know, but for `stream`, and those that are ours."""
+    """Split a body into the fields that OpenAI's SDKs know, less `stream`, and those that are ours."""
     standard = {name: value for name, value in body.items() if name not in ("stream", "speculation")}
     return standard, {"speculation": body["speculation"]} if "speculation" in body else {}
 

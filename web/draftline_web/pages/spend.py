@@ -1,4 +1,4 @@
-"""Who spent it, month by month."""
+"""The Spend page: who spent what, month by month."""
 
 from datetime import date, timedelta
 from typing import Any

@@ -17,7 +17,7 @@ register = template.Library()
 
 @register.filter
 def usd(nanos: int) -> SafeString:
-    """Every digit, with those under a cent set apart so that the amount can still be read at a glance."""
+    """Dollars with every digit. Those under a cent are set apart, so that the amount can be read at a glance."""
     dollars, _, fraction = format_usd(nanos).partition(".")
     if len(fraction) == 2 or dollars.endswith("$0"):  # under a dollar, the small digits may be all there is
         return format_html('<span class="usd">{}.{}</span>', dollars, fraction)
@@ -28,7 +28,7 @@ def usd(nanos: int) -> SafeString:
 
 @register.filter
 def measure(value: float | str | None, places: int = 0) -> str:
-    """A template gives an empty string for a figure that is missing."""
+    """A number with commas, or a dash if it is missing. A template gives an empty string for a missing one."""
     return "\N{EN DASH}" if value is None or value == "" else f"{value:,.{places}f}"
 
 
@@ -39,21 +39,21 @@ def rate(limit: int) -> str:
 
 @register.filter
 def moment(at: datetime) -> SafeString:
-    """In UTC, until the page's script puts it in the reader's own time zone."""
+    """A `<time>` element, in UTC until the page's script puts it in the reader's own time zone."""
     at = at.astimezone(UTC)
     return format_html('<time datetime="{}">{}</time>', at.isoformat(timespec="seconds"), f"{at:%Y-%m-%d %H:%M} UTC")
 
 
 @register.filter
 def rounded_usd(nanos: int) -> str:
-    """For an estimate: to the cent, or to two figures if that would show nothing."""
+    """Dollars for an estimate: to the cent, or to two figures if that would show nothing."""
     step = min(NANOS_PER_CENT, 10 ** max(0, len(str(abs(nanos))) - 2))
     return format_usd(round(nanos / step) * step)
 
 
 @register.simple_tag
 def exact_cost(tokens: int, price_nanos: int) -> str:
-    """One line of a receipt. Only their sum is rounded."""
+    """The unrounded cost of one line of a receipt. Only the lines' sum is rounded."""
     dollars = Decimal(tokens * price_nanos) / (TOKENS_PER_PRICE * NANOS_PER_USD)
     whole, _, fraction = f"{dollars:,f}".partition(".")
     return f"${whole}.{fraction.rstrip('0').ljust(2, '0')}"
@@ -72,7 +72,7 @@ def duration(milliseconds: float | None) -> str:
 
 @register.filter
 def percent(share: float | None, places: int = 0) -> str:
-    """Rounded down, so that only all of something shows as 100%."""
+    """A share as a percentage. It is rounded down, so that only all of something shows as 100%."""
     return (
         measure(None)
         if share is None
@@ -87,5 +87,5 @@ def gib(size_bytes: float) -> str:
 
 @register.filter
 def with_code(text: str) -> SafeString:
-    """Our own prose, whose backticks mark code."""
+    """Our own prose as HTML, with `<code>` in place of backticks."""
     return mark_safe(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))

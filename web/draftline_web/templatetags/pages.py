@@ -12,13 +12,13 @@ _LIVE_PARAMETERS = ("page", "seen", "until")
 
 @register.simple_tag
 def request_id() -> str:
-    """Django renders its 500 page without the request."""
+    """The current request's id. It comes from the logs' context, as Django renders its 500 page without the request."""
     return logs.request_id.get() or ""
 
 
 @register.simple_tag(takes_context=True)
 def with_filters(context: template.RequestContext, before: int | None = None) -> str:
-    """The open page's query, at another place in its list. A live update has the page's query too."""
+    """The open page's query, for another place in its list. It also works in a live update, which has that query."""
     query = context.request.GET.copy()
     for name in (*_LIVE_PARAMETERS, "before", current_organisation.FIELD):
         query.pop(name, None)
@@ -29,7 +29,7 @@ def with_filters(context: template.RequestContext, before: int | None = None) ->
 
 @register.simple_tag(takes_context=True)
 def for_download(context: template.RequestContext) -> str:
-    """The same, naming the organisation: a file would not show that another tab had chosen another."""
+    """The page's query plus its organisation, for a download. A file would not show that another tab had switched."""
     query = with_filters(context)
     return f"{query}{'&' if query else '?'}{current_organisation.FIELD}={context['viewer'].organisation.slug}"
 

@@ -50,7 +50,7 @@ class Renderer(BaseRenderer):
 
 
 class AlwaysJson(BaseContentNegotiation):
-    """`curl -d` calls its body a form, and some clients accept only HTML. Both mean JSON."""
+    """Reads and answers JSON whatever the headers say: `curl -d` calls it a form, and some clients accept only HTML."""
 
     def select_parser(self, request: Request, parsers: Iterable[BaseParser]) -> BaseParser:
         return next(iter(parsers))

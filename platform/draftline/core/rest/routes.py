@@ -1,6 +1,6 @@
-"""Declaring a route: its method, its path, who may call it and its shapes stand together, above its function.
+"""The `route` decorator, which declares a function's method, path, access and shapes in one place.
 
-Django REST framework runs it, and drf-spectacular describes it from the same declaration and its docstring.
+Django REST framework runs the route, and drf-spectacular describes it from the same declaration and its docstring.
 """
 
 import re

@@ -17,7 +17,7 @@ def wrong_model(pool: Pool, served: Collection[str]) -> str:
 
 
 def unnamed_model(pool: Pool, served: Collection[str]) -> str:
-    """Checks a pool that names no served model. Gateways then ask its workers for each model by its public name."""
+    """Checks that the worker serves each model's public name. Gateways ask for that if the pool names no other."""
     missing = [] if pool.served_model else [name for name in models_of(pool) if name not in served]
     if not missing:
         return ""

@@ -160,7 +160,10 @@ def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:
 
 
 def _clear_caches_for_new_owner(pool: Pool) -> None:
-    """Keep a pool's new owner from detecting earlier prompts, which a server that ignores `cache_salt` still holds."""
+    """Refuse a new owner while a worker leaks prompts, and have the other workers' caches tested again.
+
+    A server that ignores `cache_salt` still holds earlier prompts, which the new owner could detect.
+    """
     if urls := ", ".join(pool.workers.filter(leaks_prompts=True).order_by("url").values_list("url", flat=True)[:20]):
         raise conflict(
             f"{pool.dedicated_to} could detect others' prompts in the cache of {urls}. Take each out with "

@@ -116,6 +116,6 @@ def heartbeat(request: Request) -> Response:
 
 @route("GET /api/v1/fleet/drafters/<int:version_id>/<str:name>/<int:index>", Access(), exclude=True)
 def drafter_chunk(request: Request, version_id: int, name: str, index: int) -> HttpResponse:
-    """One chunk a request, since Django's responses are kept whole in memory."""
+    """Serve one chunk of a drafter's file, since Django's responses are kept whole in memory."""
     pool = joining.worker_of(credentials.bearer(request.headers)).pool
     return HttpResponse(joining.drafter_chunk(pool, version_id, name, index), content_type="application/octet-stream")

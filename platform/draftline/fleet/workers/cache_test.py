@@ -84,7 +84,7 @@ async def complete(
 
 
 async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> bool:
-    """The same test at one length of prompt.
+    """The test of `shares_prompts`, at one length of prompt.
 
     A server need not report cached tokens, so a far quicker repeat counts too.
     """

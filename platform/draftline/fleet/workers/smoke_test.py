@@ -43,7 +43,7 @@ def _complete(address: str, model: str, key: str) -> dict[str, Any]:
 
 
 def _check_stream(address: str, model: str, stream: bytes) -> None:
-    """Read it as a gateway does, but refuse what a gateway would have to repair."""
+    """Read a test completion's stream as a gateway does, but refuse what a gateway would have to repair."""
     from draftline.protocol.worker.reader import ChunkReader, ImpliedEnd  # it loads aiohttp, which few commands need
 
     reader = ChunkReader(Upstream(address, "", model, 0, 0, ""), Request(model=model))

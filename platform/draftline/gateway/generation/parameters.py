@@ -50,7 +50,7 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
 
 
 def for_receipt(request: Request) -> dict[str, Any]:
-    """The settings for a receipt. Of stop strings, schemas and tools, the client's own text, it gets no words."""
+    """The settings for a receipt. It holds none of the client's own text: stop strings, schemas or tools."""
     toolbox, n = request.toolbox, request.n * request.copies
     settings = {
         "max_tokens": request.max_tokens,

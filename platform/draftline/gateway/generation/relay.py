@@ -29,7 +29,7 @@ class Relay:
         arrived: float,
         matchers: Sequence[Matcher],
     ) -> None:
-        """`matchers` has one for each choice, if stop strings are ours to apply."""
+        """`matchers` has a stop-string matcher for each choice, if the gateway applies stop strings itself."""
         self.was_cut = True  # until the worker's stream has been read to its end
         self._matchers = matchers
         self._upstream = upstream

@@ -83,7 +83,7 @@ class TokenCounter:
         return sum(counted or size.likely for counted, size in zip(self._prompts, self._sizes, strict=True))
 
     def maybe_cached(self, shares: Sequence[float]) -> int:
-        """Each prompt's share of its tokens, over the prompts for which no cached count has come."""
+        """The prompt tokens that may have been cached: each one's share, for prompts with no cached count yet."""
         return sum(int(shares[at] * (self._prompts[at] or self._sizes[at].likely)) for at in self._cached_unknown)
 
     def add(self, index: int, event: StreamEvent, *, has_ended: bool) -> bool:

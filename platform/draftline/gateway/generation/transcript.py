@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 
 class Transcript:
-    """Only the first choice is kept."""
+    """Collects a request and the first choice of its answer, to be stored."""
 
     def __init__(self, request: Request, prompts: list[Json]) -> None:
         self._request, self._prompts = request, prompts
@@ -35,7 +35,7 @@ class Transcript:
                 self._bytes += event.size
 
     async def keep(self, queries: Queries, pending: PendingReceipt) -> None:
-        """Store it. The request has been paid for, so it is answered whatever happens here."""
+        """Store the transcript. A failure is only logged: the request has been paid for, so it must be answered."""
         try:
             request, answer = (json_codec.encode(part) for part in (self._asked(), self._answered()))
             of = pending.organisation_id, pending.request_id, pending.model_id, pending.model

@@ -47,7 +47,7 @@ class Resize(HoldChange):
 class Settle(HoldChange):
     @property
     def final_fields(self) -> ReceiptFields:
-        """A request that gave up waiting has told its client that it failed, so it is free."""
+        """The receipt's fields. A request that gave up waiting has told its client that it failed, so it is free."""
         return {**self.fields, **settling.failure("overloaded")} if self.withdrawn else self.fields
 
 

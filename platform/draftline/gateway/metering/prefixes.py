@@ -1,4 +1,4 @@
-"""How much of a prompt an organisation has sent before, which is the most that a worker can have had cached.
+"""Tracks how much of a prompt an organisation has sent before: the most that a worker can have had cached.
 
 A request that is cut short may end before its worker says. Prefixes are known by salted hashes, never by their text.
 """
@@ -52,7 +52,10 @@ class _HashedText:
 
 
 class Prefixes:
-    """Keeps hashes in Redis, as the next request may reach another process, and here too, in case there is none."""
+    """The hashes of prefixes already sent.
+
+    They are kept in Redis, as the next request may reach another process, and here too, in case there is no Redis.
+    """
 
     def __init__(self, redis: RedisScripts) -> None:
         self._redis = redis

@@ -29,7 +29,7 @@ class Size:
 
 
 class PromptSize:
-    """Starts as an estimate from the prompts' bytes. `count` asks a worker."""
+    """The sizes of a request's prompts. They are estimates from the bytes until `count` asks a worker."""
 
     def __init__(self, sizes: list[Size], context_length: int, ask: Ask) -> None:
         self.each = sizes

@@ -52,7 +52,10 @@ def _opening_length(messages: Sequence[Message]) -> int:
 
 
 class Affinity:
-    """Keeps each worker in Redis, as the next turn may reach another process, and here too, in case there is none."""
+    """The worker of each conversation.
+
+    It is kept in Redis, as the next turn may reach another process, and here too, in case there is no Redis.
+    """
 
     def __init__(self, redis: RedisScripts) -> None:
         self._redis = redis

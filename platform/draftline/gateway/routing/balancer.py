@@ -57,7 +57,7 @@ class Balancer:
         self._levels: dict[int, OrderedDict[TrackedWorker, None]] = {}
 
     def rotate(self, workers: Collection[TrackedWorker], *, tries_ejected: bool = True) -> None:
-        """Put the healthy workers in rotation. With none, the others get requests: there is nothing to lose."""
+        """Put the healthy workers in rotation. If there are none the others go in, as there is nothing to lose."""
         healthy = [worker for worker in workers if worker.is_healthy]
         used = healthy or [worker for worker in workers if tries_ejected or not worker.is_ejected]
         self.in_rotation, self.is_healthy = {worker.url: worker for worker in used}, bool(healthy)

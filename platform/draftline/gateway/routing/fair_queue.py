@@ -1,4 +1,4 @@
-"""Organisations take turns, each as often as its weight says (start-time fair queueing)."""
+"""A start-time fair queue: organisations take turns, each as often as its weight says."""
 
 from collections import OrderedDict
 from collections.abc import Collection
@@ -48,7 +48,7 @@ class FairQueue(Generic[Ticket]):
             self._lines.clear()
 
     def fronts(self, passed_over: Collection[Ticket] = ()) -> list[Ticket]:
-        """The next ticket and, since some slots are only for those who pay, the next of the other kind."""
+        """The next ticket and, as some slots are only for payers, the next of the other kind (paying or not)."""
         first: dict[bool, _Line[Ticket]] = {}
         for organisation, line in list(self._lines.items()):
             if not line.tickets:
@@ -69,6 +69,6 @@ class FairQueue(Generic[Ticket]):
         self.discard(ticket)
 
     def least_deserving(self) -> Ticket:
-        """The newest ticket of the longest line, so that a flood cannot keep others out of a full queue."""
+        """The ticket to drop from a full queue: the longest line's newest, so that a flood cannot keep others out."""
         longest = max(reversed(self._lines.values()), key=lambda line: (len(line.tickets), not line.is_paying))
         return next(reversed(longest.tickets))

@@ -75,7 +75,7 @@ class PoolQueue:
 
     @property
     def expects_a_worker(self) -> bool:
-        """Whether its requests can wait while it has none: it scales, or one is restarting for a roll-out."""
+        """Whether requests may wait while the pool has no worker: it scales, or one is restarting for a roll-out."""
         return bool(self.pool.max_workers) or self._is_restarting
 
     @property
@@ -210,16 +210,16 @@ class PoolQueue:
         return None
 
     def _may_book(self, ticket: Ticket) -> bool:
-        """Whether it may book slots that are in use. That keeps some idle, which promo credit must not do to payers."""
+        """Whether a ticket may book slots in use. That idles some, which promo credit must not do to payers."""
         return ticket.choices == 1 or ticket.caller.is_paying or bool(self.pool.dedicated_to_id)
 
     def _slots_for(self, ticket: Ticket, worker: TrackedWorker) -> int:
-        """One for each choice, but no more than it could ever get."""
+        """The slots that a ticket takes on a worker: one for each choice, but no more than it could ever get."""
         limits = worker.listing.max_concurrency, self.balancer.slots - self._kept_from(ticket)
         return min([ticket.choices, *filter(None, limits)])
 
     def _kept_from(self, ticket: Ticket) -> int:
-        """The pool's slots that it may not use, as they are for those who pay."""
+        """How many of the pool's slots a ticket may not use, as they are kept for those who pay."""
         if ticket.caller.is_paying or self.pool.dedicated_to_id:
             return 0
         return self.balancer.slots * self.pool.kept_for_paid_percent // 100

@@ -1,4 +1,4 @@
-"""From a request to a worker: its conversation's, or the least loaded, or the first to come free."""
+"""Picks a request's worker: its conversation's, or the least loaded, or the first to come free."""
 
 import asyncio
 import random
@@ -31,7 +31,7 @@ Answer = TypeVar("Answer")
 
 
 class NoOtherWorker(Exception):
-    """A retry has nowhere to go."""
+    """There is no other worker to retry on."""
 
 
 class _PoolChoice(NamedTuple):

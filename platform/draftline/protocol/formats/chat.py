@@ -175,7 +175,7 @@ def _message(message: _Message, index: int, *, refuses: bool) -> Message:
 
 
 def _call(call: _Call, param: str, spare_id: str) -> ToolCall | str:
-    """An earlier call, or a line in place of one that names no function."""
+    """An earlier tool call, or a line of text in place of one that names no function."""
     function = call.function or (call.custom and _CalledFunction(call.custom.name, {"input": call.custom.input or ""}))
     if not function or function.name is None:
         return conversation.left_out(call.type or "function", param, refuses=False)

@@ -138,7 +138,7 @@ _Listed = msgspec.defstruct(
 
 
 class BaseBody(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-arg]
-    """What every format takes, whether or not its own maker does."""
+    """The body's fields that every format takes here, whether or not its own vendor does."""
 
     model: str
     stream: bool | None = None
@@ -233,7 +233,10 @@ def lowest(*limits: int | None) -> int | None:
 
 
 def top_logprobs(logprobs: bool | int | None) -> int | None:
-    """A chat's `logprobs` is a switch, and a plain completion's is a number. Each route takes both."""
+    """How many alternatives to give, or None for no logprobs.
+
+    A chat's `logprobs` is a switch, and a plain completion's is a number. Each route takes both.
+    """
     return (0 if logprobs else None) if isinstance(logprobs, bool) else logprobs
 
 

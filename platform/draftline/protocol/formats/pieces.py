@@ -106,7 +106,7 @@ class Sequencer:
 
 
 def _is_part_of_a_character(logprob: Logprob) -> bool:
-    """Its bytes are not ASCII, or the worker could not spell it at all."""
+    """Whether a token may be part of a character: its bytes are not ASCII, or the worker could not spell it."""
     return max(logprob.bytes or logprob.token.encode(), default=0x80) >= 0x80
 
 

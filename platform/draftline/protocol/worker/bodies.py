@@ -56,7 +56,7 @@ def for_llama_cpp(fields: Json, *, keep_caches_apart: bool) -> Json:
 
 
 def _sampling(request: Request) -> Json:
-    """The same settings, in values that vLLM takes as they are meant."""
+    """The request's sampling settings, in values that vLLM takes as they are meant."""
     sampling = dict(request.sampling)
     if request.is_greedy:  # it refuses a `top_p` of 0, and raises a tiny temperature to 0.01
         sampling["temperature"] = 0

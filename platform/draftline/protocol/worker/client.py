@@ -148,7 +148,7 @@ class WorkerClient:
         self._llama_cpp[url] = is_from_llama_cpp(response)
 
     async def _count_with_llama_cpp(self, upstream: Upstream, prompt: Json) -> int:
-        """Its /tokenize takes only text, and to any other field answers that there are no tokens."""
+        """Count a prompt's tokens with llama.cpp. Its /tokenize takes only text, and finds none in any other field."""
         async with asyncio.timeout(QUESTION_SECONDS):
             if (text := prompt.get("prompt")) is None:
                 async with await self.post(upstream, "/apply-template", prompt) as response:

@@ -1,4 +1,4 @@
-"""What a worker's failure or refusal means to the client."""
+"""Turns a worker's failure or refusal into an error for the client."""
 
 import logging
 import re
@@ -48,7 +48,10 @@ def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineErr
 
 
 def _status_in_stream(code: object) -> int:
-    """vLLM's code is the status that it would have sent, had its stream not begun. Draftline's worker gives a name."""
+    """The HTTP status for the code of an error in a stream.
+
+    vLLM's code is the status that it would have sent, had its stream not begun. Draftline's worker gives a name.
+    """
     if isinstance(code, int):
         return code
     return {"invalid_request": 400, "overloaded": 503}.get(str(code), 500)
@@ -64,7 +67,10 @@ def _error_of(body: bytes) -> Json:
 
 
 def _context_exceeded(upstream: Upstream, error: Json, message: str) -> ContextExceeded | None:
-    """A worker's context can be shorter than its model is said to have, so its own figures come first."""
+    """The error for a worker that says the prompt is too long, or None.
+
+    Its context can be shorter than its model is said to have, so its own figures come first.
+    """
     if error.get("type") == "exceed_context_size_error":  # llama.cpp
         context, prompt = error.get("n_ctx"), error.get("n_prompt_tokens")
     elif error.get("code") == "context_length_exceeded" or "maximum context length" in message:

@@ -317,7 +317,7 @@ class ChunkReader:
             event.overflows = calls.is_unbounded
 
     def _read_message(self, index: int, message: _Delta, event: StreamEvent) -> None:
-        """Adds what the deltas have left out."""
+        """Add to the event whatever a whole message has that its deltas left out."""
         if index in self._streamed_calls:
             message.tool_calls, message.function_call = self._calls[index].missing_of(message.tool_calls or []), None
         self._read_delta(index, message, said := StreamEvent())
@@ -330,7 +330,7 @@ class ChunkReader:
             self._with_messages.add(index)
 
     def _implied_ends(self) -> list[StreamEvent]:
-        """`[DONE]` says that the answer is whole. A choice that has said nothing is still missing."""
+        """End the open choices, as `[DONE]` says that the answer is whole. One that sent nothing stays missing."""
         ends: list[StreamEvent] = []
         spoken = self._streamed_text | self._streamed_reasoning | self._with_messages
         for index in sorted(spoken.union(self._calls).difference(self._ended)):
@@ -377,7 +377,7 @@ def _count(sent: _Number) -> int:
 
 
 def _chat_logprobs(sent: _Logprobs, top: int) -> list[Logprob]:
-    """llama.cpp gives an alternative when none is asked for, and null for no chance."""
+    """Parse a chat's logprobs. llama.cpp gives an alternative unasked, and null for a probability of 0."""
 
     def scored(each: _Alternative) -> tuple[str, float, list[int] | None]:
         return each.token, LEAST_LOGPROB if each.logprob is None else each.logprob, each.bytes

@@ -25,7 +25,7 @@ class Function(Struct):
 
     @property
     def written(self) -> str:
-        """Arguments that come as JSON itself, and not in a string, are taken digit for digit."""
+        """The arguments as text. Those that come as JSON itself, not in a string, are taken digit for digit."""
         sent = bytes(self.arguments)
         return (_decode_string(sent) or "") if sent.startswith((b'"', b"null")) else sent.decode()
 
@@ -52,7 +52,10 @@ class _Call:
         return is_json_object(self.arguments)
 
     def is_repeated_by(self, arguments: str) -> bool:
-        """Some workers end a call with all of it again, however they then spell it, or with an empty object."""
+        """Whether these arguments only repeat a finished call.
+
+        Some workers end a call with all of it again, however they then spell it, or with an empty object.
+        """
         if not (arguments.startswith("{") and self.is_whole and is_json_object(arguments)):
             return False
         return msgspec.json.decode(arguments) in ({}, msgspec.json.decode(self.arguments))
@@ -85,7 +88,7 @@ class _Call:
 
 class CallAssembler:
     def __init__(self, earlier_ids: Collection[str], tools: Collection[str], *, is_parallel: bool) -> None:
-        """`earlier_ids` are the conversation's call ids so far. Agents match results by id, so none is used again."""
+        """`earlier_ids` are the conversation's call ids. None is used again, as agents match results by id."""
         self.is_unbounded = False
         self._tools, self._is_parallel = tools, is_parallel
         self._ids = set(earlier_ids)
@@ -154,7 +157,7 @@ class CallAssembler:
         return self._passed(CallDelta(call.number, "" if call.is_withheld else call.arguments, call_id, call.name))
 
     def finish(self, *, is_cut: bool) -> list[CallDelta]:
-        """The arguments that were kept back. A cut explains a missing brace, which is then no sign of a resend."""
+        """Release the arguments that were kept back. After a cut, a missing brace is no sign of a resend."""
         deltas = []
         for call in self._calls:
             if call.is_withheld or call.if_nested:

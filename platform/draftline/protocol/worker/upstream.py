@@ -1,4 +1,4 @@
-"""How to reach a worker. Health probes use this too, so it does not load aiohttp."""
+"""`Upstream`, which says how to call a worker. Health probes use this too, so it does not load aiohttp."""
 
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -31,5 +31,5 @@ def worker_headers(key: str) -> dict[str, str]:
 
 
 def is_from_llama_cpp(answer: "ClientResponse") -> bool:
-    """Probes and gateways use the same test, so that they agree about a server behind a proxy."""
+    """Whether llama.cpp sent an answer. Probes and gateways share this test, so they agree behind a proxy too."""
     return answer.headers.get("server") == "llama.cpp"

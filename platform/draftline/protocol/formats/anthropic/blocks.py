@@ -93,7 +93,7 @@ def messages_of(turns: Sequence[Turn], *, has_tools: bool) -> list[Message]:
 
 
 def _user_messages(content: Blocks, param: str, refuses: bool) -> list[Message]:
-    """Results come first, since a chat template wants them straight after their calls."""
+    """A user's turn as messages. Tool results come first, as a chat template wants them straight after their calls."""
     results, parts = [], []
     for kind, block, place in _blocks(content, param):
         if kind == "tool_result":

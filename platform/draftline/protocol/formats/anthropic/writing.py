@@ -89,7 +89,10 @@ class MessageWriter:
         return {"type": "tool_use", "id": piece.call_id, "name": piece.name, "input": arguments}
 
     def _signature(self, reasoning: str) -> str:
-        """Clients send back only thinking that has a signature. We never check ours, but it carries omitted text."""
+        """A thinking block's signature, without which clients do not send the block back.
+
+        We never check it, but it carries the reasoning if that was omitted.
+        """
         return encode_reasoning(reasoning) if self._omits_thinking else self.response_id
 
 
@@ -108,7 +111,7 @@ def _stop(end: End) -> Json:
 
 
 def _input_usage(counts: PendingReceipt | Receipt) -> Json:
-    """Unlike OpenAI's, Anthropic's count of input leaves the cached tokens out."""
+    """The input's token counts. Unlike OpenAI's, Anthropic's `input_tokens` leaves the cached tokens out."""
     return {
         "input_tokens": counts.prompt_tokens - counts.cached_tokens,
         "cache_read_input_tokens": counts.cached_tokens,

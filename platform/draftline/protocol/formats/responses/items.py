@@ -101,7 +101,7 @@ def messages_of(items: Sequence[Json], tools: Tools, *, has_tools: bool) -> list
 
 
 def _other(kind: str, item: Json, param: str, *, refuses: bool) -> str:
-    """An item of another type, such as one agent's message to another."""
+    """The text for an item of any other type, such as one agent's message to another."""
     if not (text := text_of(result_parts(item.get("content") or item.get("output") or item.get("text"), param))):
         return conversation.left_out(kind, param, refuses=refuses)
     author = item.get("author")

@@ -91,7 +91,7 @@ def _tools_of(given: ResponsesBody, items: list[Json]) -> list[tuple[Json, str]]
 
 
 def _repeated_choice(given: str | ToolChoice) -> str | ToolChoice:
-    """A response must spell out what a request may leave out."""
+    """`tool_choice` as a response repeats it, with the defaults that a request may leave out."""
     if isinstance(given, str) or given.type != "allowed_tools":
         return given
     return replace(given, mode=given.mode or "auto", tools=given.tools or [])

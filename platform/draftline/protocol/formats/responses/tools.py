@@ -56,7 +56,7 @@ class ClientTool(NamedTuple):
 
 class Tools:
     def __init__(self, given: Sequence[tuple[Json, str]]) -> None:
-        """Each tool comes with its place in the request. Hosted ones are dropped."""
+        """`given` has each tool with its place in the request. Hosted tools are dropped."""
         self.listed = [_listed(tool) for tool, _ in given if _kind(tool) in (*_CALLABLE, "namespace")]
         flattened = (each for tool, param in given for each in _flattened(tool, param, None))
         found = list(islice(flattened, conversation.MAX_TOOLS + 1))
@@ -105,7 +105,7 @@ def _kind(tool: Json) -> object:
 
 
 def _listed(tool: Json) -> Json:
-    """As a response repeats it."""
+    """A tool as a response repeats it."""
     required = {"type": "function", "parameters": None, "strict": None} if _kind(tool) == "function" else {}
     return {**required, **{name: value for name, value in tool.items() if value is not None}}
 

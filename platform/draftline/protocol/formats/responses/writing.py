@@ -46,7 +46,7 @@ class ResponseWriter:
         return beginning + rest + self._event(f"response.{status}", response=response)
 
     def stream_error(self, error: DraftlineError) -> bytes:
-        """The SDKs raise on an event that has an `error` key. Codex waits for `response.failed`."""
+        """The events that end a failed stream. The SDKs raise on an `error` key; Codex waits for `response.failed`."""
         beginning = self._begin(self._sampling)
         details = {"code": error.code, "message": error.message, "param": error.param}
         code = {"context_length_exceeded": error.code}.get(error.code, "invalid_prompt")
@@ -167,7 +167,7 @@ class ResponseWriter:
         return {"type": "output_text", "text": piece.text, "annotations": [], **scores}
 
     def _scores(self, piece: Piece, latest: int) -> Json:
-        """Its `latest` logprobs. Four more events repeat them all, so each is encoded only once."""
+        """A piece's `latest` logprobs. Four more events repeat them all, so each is encoded only once."""
         if piece.kind != "text":
             return {}
         encoded = self._encoded_logprobs[piece.index]
@@ -186,7 +186,7 @@ def _status(end: End) -> str:
 
 
 def _status_of(piece: Piece, pieces: Sequence[Piece], response_status: str) -> str:
-    """A cut can catch the last piece, and any call that was interleaved with it."""
+    """A piece's status. A cut can leave the last piece incomplete, and any call that was interleaved with it."""
     is_whole = response_status == "completed" or (piece is not pieces[-1] and piece.can_end)
     return "completed" if is_whole else response_status
 
