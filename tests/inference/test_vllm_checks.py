@@ -6,7 +6,7 @@ import pytest
 
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.vllm import checks, plan
-from draftline_inference.vllm.preset import Preset, Speculation
+from draftline_inference.vllm.preset import Preset, SpeculationSettings
 from tests.support import stand_in_vllm
 from tests.support.checkpoint_configs import drafter_for, qwen, write
 
@@ -22,7 +22,7 @@ def check(tmp_path, monkeypatch):
         monkeypatch.setenv("DRAFTLINE_VLLM", str(stand_in_vllm.install(tmp_path, version)) if version else "absent")
         write(tmp_path / "target", target or qwen(), **files or {})
         write(tmp_path / "drafter", drafter)
-        chosen = Preset(model="target", speculation=Speculation(drafter="drafter", draft_tokens=7))
+        chosen = Preset(model="target", speculation=SpeculationSettings(drafter="drafter", draft_tokens=7))
         checks.before_loading(plan.make(chosen, name="m", host="", port=1, arguments=shlex.split(arguments)))
 
     return check

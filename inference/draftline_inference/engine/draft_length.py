@@ -1,4 +1,4 @@
-"""Adaptive draft length: how many drafts are worth verifying, from their chance of acceptance and a row's cost."""
+"""Adaptive draft length: how many drafts are worth verifying, from their acceptance probability and a row's cost."""
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence

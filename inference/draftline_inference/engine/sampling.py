@@ -21,7 +21,7 @@ _GREEDY_BELOW = 1e-5
 @dataclass(slots=True)
 class Draft:
     tokens: list[int] = field(default_factory=list)
-    drawn_from: list[tuple[NDArray[np.int64], Vector]] = field(default_factory=list)  # candidates and their chances
+    drawn_from: list[tuple[NDArray[np.int64], Vector]] = field(default_factory=list)  # candidates, probabilities
 
 
 def probabilities(logits: Logits, sampling: SamplingParams) -> Vector:  # [vocabulary]

@@ -95,7 +95,7 @@ class Student:
 
         vocabulary = (self._likely_tokens(blocks) if vocabulary is None else vocabulary).to(device)
         rows = self._target.head_weight[vocabulary].float()
-        rows = (rows - rows.mean(0)).to(self.dtype)  # it changes no chance, and smaller logits round less
+        rows = (rows - rows.mean(0)).to(self.dtype)  # it changes no probability, and smaller logits round less
         states = torch.cat([example.states for example, _ in blocks]).to(device, self.dtype)
         teacher = self._teacher(blocks, states @ rows.T, vocabulary)
         log_total, logits, best = training_losses.logsumexp_and_top_k(
@@ -117,8 +117,8 @@ class Student:
             )
 
         is_right = candidates == labels.tokens[:, 1:, None]
-        chance = (logits.detach().softmax(-1) * is_right).sum(-1)
-        survival = (recipe.weight_after_a_miss + (1 - recipe.weight_after_a_miss) * chance).cumprod(-1)
+        p_right = (logits.detach().softmax(-1) * is_right).sum(-1)
+        survival = (recipe.weight_after_a_miss + (1 - recipe.weight_after_a_miss) * p_right).cumprod(-1)
         weights = functional.pad(survival, (1, -1), value=1.0) * labels.is_real
         hits = is_right.gather(-1, logits.argmax(-1, keepdim=True))[..., 0] & labels.is_real
         return BatchLoss((losses * weights).sum() / weights.sum(), hits.long().cumprod(-1).sum(-1))

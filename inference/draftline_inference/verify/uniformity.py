@@ -63,8 +63,8 @@ def limits(count: int) -> dict[str, tuple[float, float]]:
     return {"shape": (0.0, distance), "mean": (0.5 - lean, 0.5 + lean), "tail": (fewest / count, most / count)}
 
 
-def _binomial_quantile(count: int, chance: float, level: float) -> int:
+def _binomial_quantile(count: int, probability: float, level: float) -> int:
     hits = np.arange(count)
-    ratios = np.log((count - hits) / (hits + 1) * chance / (1 - chance))  # of each term to the one before
-    terms = np.exp(count * math.log1p(-chance) + np.concatenate([[0], ratios.cumsum()]))
+    ratios = np.log((count - hits) / (hits + 1) * probability / (1 - probability))  # of each term to the one before
+    terms = np.exp(count * math.log1p(-probability) + np.concatenate([[0], ratios.cumsum()]))
     return int(terms.cumsum().searchsorted(level))

@@ -18,7 +18,7 @@ from draftline_inference.core.errors import InferenceError
 from draftline_inference.hosting.launch import Launch
 from draftline_inference.vllm import failures, options
 from draftline_inference.vllm.options import Options
-from draftline_inference.vllm.preset import Preset, Speculation
+from draftline_inference.vllm.preset import Preset, SpeculationSettings
 from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 USUAL_DRAFT_TOKENS = 7  # for a drafter whose block is not known
@@ -166,7 +166,9 @@ def _basics(preset: Preset, name: str, host: str, port: int) -> Options:
     }
 
 
-def _speculation(stated: Speculation | None, of_preset: Options, drafter: str | None, changes: Options) -> Options:
+def _speculation(
+    stated: SpeculationSettings | None, of_preset: Options, drafter: str | None, changes: Options
+) -> Options:
     if drafter and ("model" in changes or "method" in changes or (drafter.lower() == "none" and changes)):
         raise InferenceError(f"--drafter {drafter} conflicts with vLLM's --speculative-config. Give only one of them.")
     if drafter and drafter.lower() == "none":
@@ -177,11 +179,11 @@ def _speculation(stated: Speculation | None, of_preset: Options, drafter: str | 
     if changes.get("method", config.get("method")) != config.get("method"):
         # One method's settings are wrong for another.
         is_dflash = changes["method"] == "dflash"
-        config = _stated(Speculation(under_load=((9, 5), (17, 3)))) if is_dflash else {}
+        config = _stated(SpeculationSettings(under_load=((9, 5), (17, 3)))) if is_dflash else {}
     return options.merged(config, changes)
 
 
-def _stated(speculation: Speculation) -> Options:
+def _stated(speculation: SpeculationSettings) -> Options:
     draft_tokens = speculation.draft_tokens or _WHOLE_BLOCK
     config: Options = {"method": speculation.method, "num_speculative_tokens": draft_tokens}
     if speculation.drafter:

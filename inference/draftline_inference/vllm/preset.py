@@ -50,7 +50,7 @@ class Parsers(msgspec.Struct, frozen=True, kw_only=True):
     tools: Text | None = None
 
 
-class Speculation(msgspec.Struct, frozen=True, kw_only=True):
+class SpeculationSettings(msgspec.Struct, frozen=True, kw_only=True):
     method: Text = "dflash"
     drafter: Text | None = None
     draft_tokens: Count | None = None  # None is all that the drafter's block holds
@@ -70,7 +70,7 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     parsers: Parsers = Parsers()
     sampling: SamplingDefaults = SamplingDefaults()
     thinking: ThinkingSettings = ThinkingSettings()
-    speculation: Speculation | None = None
+    speculation: SpeculationSettings | None = None
     vllm: dict[str, Any] = {}
     environment: dict[str, str] = {}
 

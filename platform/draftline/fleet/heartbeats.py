@@ -30,7 +30,7 @@ class ReportedTraits(Struct, frozen=True):
     reasoning_efforts: list[_Text] | UnsetType | None = UNSET
 
 
-class Figures(Struct, frozen=True, omit_defaults=True):
+class WorkerFigures(Struct, frozen=True, omit_defaults=True):
     """A worker's load and speed."""
 
     running: _Count | None = None
@@ -78,5 +78,5 @@ class DrafterReport(Struct, frozen=True):
 class Heartbeat(Struct):
     state: Literal["loading", "serving", "leaving", "left"]
     serves: ServedModel  # again, as a pool learns it only from a worker that has passed its test
-    figures: Figures = Figures()
+    figures: WorkerFigures = WorkerFigures()
     drafter: DrafterReport | None = None  # None from a worker that cannot change its drafter

@@ -26,7 +26,7 @@ from draftline.core.errors import (
 )
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
-from draftline.gateway.generation.operation import Generation, start_count
+from draftline.gateway.generation.operation import GenerationOperation, start_count
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.services import Services, start_services
 from draftline.protocol.formats.routes import COUNT_TOKENS, GENERATING, AnyRequest, AnyWriter, Format
@@ -113,7 +113,7 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
 
 
 _ROUTES = [
-    *(Route(wire.path, _Endpoint(wire, Generation), methods=["POST"]) for wire in GENERATING),
+    *(Route(wire.path, _Endpoint(wire, GenerationOperation), methods=["POST"]) for wire in GENERATING),
     Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, start_count), methods=["POST"]),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
     Route(live_updates.PATH, _live_update),

@@ -62,7 +62,7 @@ class SpendQuery(UsageQuery):
     is_by_who = True
 
 
-class Spend(Shape):
+class UsageSums(Shape):
     requests = serializers.IntegerField()
     prompt_tokens = serializers.IntegerField()
     cached_tokens = serializers.IntegerField()
@@ -70,7 +70,7 @@ class Spend(Shape):
     cost = Usd(source="cost_nanos")
 
 
-class Figures(Spend):
+class Figures(UsageSums):
     errors = serializers.IntegerField()  # type: ignore[assignment]
     drafted = serializers.IntegerField()
     accepted = serializers.IntegerField()
@@ -100,7 +100,7 @@ class UsageGroup(Figures):
 
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()
-        for name in Figures().fields.keys() - Spend().fields.keys():
+        for name in Figures().fields.keys() - UsageSums().fields.keys():
             fields[name].required = False
         return fields
 
@@ -155,7 +155,7 @@ def get_usage(request: Request) -> Response:
     data = {"period": query["period"], "total": Figures(report.total).data, "buckets": buckets}
     if query["by_who"]:
         groups = _who_spent_it(request, query)
-        figures = Spend(groups, many=True).data
+        figures = UsageSums(groups, many=True).data
     else:
         groups, figures = [it._asdict() for it in report.groups], Figures(report.groups.values(), many=True).data
     if group_by:

@@ -18,7 +18,7 @@ from draftline.core.rest.shapes import Shape, StrictShape, validated
 from draftline.teams import export, invitations, members
 
 
-class Workplace(Shape):
+class Workplace(Shape):  # one of a person's organisations, under its name in the OpenAPI description
     slug = serializers.CharField(source="organisation.slug", help_text="For the header `x-organisation`.")
     name = serializers.CharField(source="organisation.name")
     role = serializers.ChoiceField(Membership.Role.values)

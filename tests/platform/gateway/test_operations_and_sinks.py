@@ -9,7 +9,7 @@ from draftline.accounts.models import Tier
 from draftline.core import json_codec
 from draftline.core.logs import new_request_id
 from draftline.gateway import pipeline
-from draftline.gateway.generation.operation import Generation
+from draftline.gateway.generation.operation import GenerationOperation
 from draftline.gateway.metering.prompt_size import plain_size
 from draftline.gateway.operation import Operation
 from draftline.gateway.services import start_services
@@ -148,7 +148,7 @@ def test_a_sink_that_leaves_owes_the_prompt(owner):
 
 def test_generation_needs_no_http_client(owner, stream):
     owner.give("1")
-    line = serve(Line(owner, GENERATING[0], messages=HELLO, stream=stream), Generation)
+    line = serve(Line(owner, GENERATING[0], messages=HELLO, stream=stream), GenerationOperation)
     assert b'"cost":0.000034' in line.output
     assert line.output.endswith(b"data: [DONE]\n\n") == stream
     assert Receipt.objects.values_list("streamed", "cost_nanos").get() == (stream, 34_000)

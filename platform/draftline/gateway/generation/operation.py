@@ -29,7 +29,7 @@ MAX_WHOLE_BYTES = 64 << 20
 _BYTES_AN_OBJECT = 200
 
 
-class Generation(Operation):
+class GenerationOperation(Operation):
     def __init__(self, call: Call, request: Request, writer: Writer) -> None:
         self._request = request = parameters.in_force(request, call.offer, call.field_names)
         self._writer = writer

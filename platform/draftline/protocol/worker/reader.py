@@ -19,7 +19,7 @@ from draftline_billing.prices import Tokens
 MAX_LINE_BYTES = 1 << 20
 # One line can hold a whole echoed prompt, or all the logprobs that vLLM gathered while a reader was slow.
 MAX_LONG_LINE_BYTES = 32 << 20
-LEAST_LOGPROB = -9999.0  # OpenAI's figure for a token that has no chance
+LEAST_LOGPROB = -9999.0  # OpenAI's figure for a token whose probability is 0
 
 # Servers' words for each of ours. Any other, such as `abort`, may be a failure, and is taken for one.
 _FINISH_REASONS = {
