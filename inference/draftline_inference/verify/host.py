@@ -9,7 +9,7 @@ import aiohttp
 import msgspec
 
 from draftline_inference.core.errors import InferenceError, first_line
-from draftline_inference.verify.replies import HostReply, Listing, Listings, Usage
+from draftline_inference.verify.replies import HostReply, HostUsage, Listing, Listings
 
 Fields = Mapping[str, Any]
 
@@ -42,7 +42,7 @@ class Host:
         self._url, self._key, self._model, self._concurrency = _checked(url), key.strip(), model, concurrency
         if not (self._key.isascii() and self._key.isprintable()):
             raise InferenceError("The key has a character that a header cannot carry. Copy it again.")
-        self.usages: list[Usage] = []  # one for each request that was answered
+        self.usages: list[HostUsage] = []  # one for each request that was answered
 
     def listing(self) -> Listing:
         """The model's entry at /models, if the host has one. It is free, so it finds a wrong URL or key first."""
@@ -70,7 +70,7 @@ class Host:
             raise InferenceError(
                 f"{self._url}/{route} did not answer in OpenAI's format ({self._quoted(str(error))}). Check --url."
             ) from None
-        self.usages += [reply.usage or Usage() for reply in replies]
+        self.usages += [reply.usage or HostUsage() for reply in replies]
         return replies
 
     async def _send_all(self, route: str, bodies: Sequence[Fields | None]) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""Greedy and seeded text, with the drafter on and off."""
+"""Checks that greedy and seeded text is the same with the drafter on and off."""
 
 from dataclasses import dataclass
 from functools import partial

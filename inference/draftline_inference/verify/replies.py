@@ -27,7 +27,7 @@ class _Choice(Struct):
     logprobs: _Logprobs | None = None
 
 
-class Usage(Struct, frozen=True):
+class HostUsage(Struct, frozen=True):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     cost: Any = None  # dollars, where it is a number
@@ -35,7 +35,7 @@ class Usage(Struct, frozen=True):
 
 class HostReply(Struct):
     choices: list[_Choice]
-    usage: Usage | None = None
+    usage: HostUsage | None = None
 
     def __post_init__(self) -> None:
         if not self.choices:
@@ -86,7 +86,7 @@ class Cost:
     usd_from: Literal["usage", "prices"] | None = None
 
 
-def total_cost(usages: Sequence[Usage], listing: Listing) -> Cost:
+def total_cost(usages: Sequence[HostUsage], listing: Listing) -> Cost:
     prompt = completion = None
     if all(each.prompt_tokens is not None and each.completion_tokens is not None for each in usages):
         prompt = sum(each.prompt_tokens or 0 for each in usages)

@@ -6,6 +6,7 @@ are the database's, so memory stays flat.
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from django.db import connection
 from django.db.models import Min
@@ -91,8 +92,9 @@ def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
     # Floats summed in two orders need not agree to the last bit.
     copied = [name for name in totals.RECEIPT_SUMS if name != "decode_ms"]
     sums = ["requests", "errors", *copied]
+    dialect: Any = connection.ops
     for period in Rollup.Period:
-        start, start_values = connection.ops.datetime_trunc_sql(period.value, "settled_at", (), "UTC")
+        start, start_values = dialect.datetime_trunc_sql(period.value, "settled_at", (), "UTC")
         # A cell has no drafter: during an upgrade, a job that knows of none may roll up receipts that name one.
         differing = f"""
             SELECT wallet_id, MIN(start) FROM (
@@ -164,5 +166,5 @@ def _check_months(first_id: int, last_id: int, since: datetime) -> Faults:
 
 
 def _sum(sums: list[int | None]) -> int:
-    """In SQL, the sum of no rows is null."""
+    """Add up SQL sums, of which one over no rows is null."""
     return sum(int(each or 0) for each in sums)

@@ -1,4 +1,4 @@
-"""A receipt in the making. A hold carries a copy, in case its gateway dies."""
+"""The receipt of a request that is still running. A hold carries a copy, in case its gateway dies."""
 
 from typing import Any
 

@@ -47,7 +47,7 @@ class Totals:
 
     @property
     def slow_first_token_ms(self) -> float | None:
-        """The slowest tenth waited at least this long."""
+        """The 90th percentile of the time to the first token."""
         return histograms.quantile(self.first_token_histogram, 0.9)
 
     @property
@@ -56,7 +56,7 @@ class Totals:
 
     @property
     def slow_tokens_per_second(self) -> float | None:
-        """The slowest tenth ran at most this fast."""
+        """The 10th percentile of speed."""
         return histograms.quantile(self.speed_histogram, 0.1)
 
 

@@ -53,7 +53,10 @@ class ControlTokens:
 
     @cached_property
     def _renamed(self) -> tokenizers.Tokenizer:
-        """Every token keeps its id. The model's own vocabulary is renamed too, or letters could merge into one."""
+        """A copy of the tokenizer with its control tokens renamed, and every id kept.
+
+        The model's own vocabulary is renamed too, or letters could merge into one.
+        """
         spec, aliases = json.loads(self._tokenizer.to_str()), self._aliases
         for token in spec["added_tokens"]:
             token["content"] = aliases.get(token["content"], token["content"])
@@ -77,7 +80,7 @@ def unescape(value: Any) -> Any:
 
 
 def _is_markup(name: str, template: str) -> bool:
-    """Other added tokens are ordinary text: words, runs of spaces, HTML tags."""
+    """Whether an added token is a control token. Others are ordinary text: words, runs of spaces, HTML tags."""
     is_tag = re.fullmatch(r"[<\[].+[>\]]", name) is not None
     return name in MARKUP or (is_tag and name in template) or any(bar in name for bar in _BARS)
 

@@ -24,5 +24,5 @@ def accepted_keys() -> list[str]:
 
 
 def is_authorised(authorization: bytes, keys: list[str]) -> bool:
-    """An empty key stands for a worker that has none, and lets anyone in."""
+    """Whether the header holds one of the keys. An empty key stands for a worker that has none, and lets anyone in."""
     return any(not key or hmac.compare_digest(authorization, f"Bearer {key}".encode()) for key in keys)

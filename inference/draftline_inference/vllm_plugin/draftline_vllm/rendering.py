@@ -48,7 +48,7 @@ def escape_control_tokens(renderer: Any, chat_template: str | None) -> bool:
 
 
 def _escaped_message(message: dict[str, Any], control: ControlTokens) -> Any:
-    """vLLM parses a call's arguments for the template, and JSON has other ways to spell a control token."""
+    """A message with its control tokens escaped, also where its calls' arguments spell one with JSON's escapes."""
     calls = list(message.get("tool_calls") or ())
     escaped = control.escape(message | {"tool_calls": calls} if calls else message)
     for call, copy in zip(calls, escaped.get("tool_calls") or (), strict=True):

@@ -40,7 +40,7 @@ class SeededDraw(LogitsProcessor):  # type: ignore[misc]
         self._has_changed = True
 
     def _try_one_row(self, vocabulary: int, device: torch.device) -> None:
-        """A vLLM whose kernels have changed must fail as it starts, and not at its first seeded request."""
+        """Sample a row, so that a vLLM whose kernels have changed fails as it starts, not at a seeded request."""
         self.add_request(0, SamplingParams(seed=0, temperature=0.5, top_k=2, top_p=0.5, min_p=0.5))
         self.apply_staged_writes()
         first = torch.zeros(1, dtype=torch.int64)
