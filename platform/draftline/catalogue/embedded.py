@@ -70,9 +70,9 @@ def register(
             raise DraftlineError(f"{url} cannot serve. {cause}")
         if version:  # a pool's `drafter` is its workers' own
             traits.pop("drafter", None)
-        # A pool that an earlier release started has no such record, but has a served model.
-        _, is_new = EmbeddedPool.objects.get_or_create(name=pool.name)
-        is_first_start, tracks_staff_edits = is_new and not pool.served_model, pool.learnt_traits is not None
+        _, is_first_start = EmbeddedPool.objects.get_or_create(name=pool.name)
+        # The first release did not record which traits staff had set. Those that the worker reports are its own.
+        tracks_staff_edits = pool.learnt_traits is not None
         overrides = {
             name: value for name, value in traits.items() if name in _ALWAYS_REPORTED or not tracks_staff_edits
         }
