@@ -49,7 +49,7 @@ def add(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return form_page(request, form, title=f"Add a published drafter to {pool}", button="Add drafter", back=back)
 
 
-@staff_page("fleet/drafters/<int:pk>/roll-out/", "roll_out", "drafters.add_rollout", ACT)
+@staff_page("fleet/drafters/<int:pk>/roll-out/", "roll_out", rollouts.PERMISSION, ACT)
 def roll_out(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     version, unjudged = get_object_or_404(DrafterVersion, pk=pk), "unjudged" in request.POST
     begun = f"The roll-out of {version} has begun."
@@ -57,7 +57,7 @@ def roll_out(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return redirect("console:pool", version.pool_id)
 
 
-@staff_page("fleet/pools/<int:pk>/roll-back/", "roll_back", "drafters.add_rollout", FORM)
+@staff_page("fleet/pools/<int:pk>/roll-back/", "roll_back", rollouts.PERMISSION, FORM)
 def roll_back(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form, back = get_object_or_404(Pool, pk=pk), OnceForm(sent(request)), reverse("console:pool", args=[pk])
     if form.is_valid():

@@ -29,7 +29,7 @@ class PlanForm(forms.Form):
 @staff_page("fleet/pools/<int:pk>/check/", "pool_check", "fleet.view_pool", FORM)
 def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form = get_object_or_404(Pool, pk=pk), PlanForm(sent(request))
-    if form.is_bound and not staff.has_perm("fleet.change_pool"):
+    if form.is_bound and not staff.has_perm(runs.PERMISSION):
         raise staff_only()
     if form.is_valid():
         with refusals_beside(form, None):

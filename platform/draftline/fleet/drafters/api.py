@@ -17,7 +17,7 @@ from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.drafters.versions import ADD_FROM_HUB
 from draftline.fleet.models import Pool
 
-_ROLLS_OUT = Staff("drafters.add_rollout")
+_ROLLS_OUT = Staff(rollouts.PERMISSION)
 
 
 class JudgementOut(Shape):

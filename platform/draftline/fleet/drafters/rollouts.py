@@ -16,6 +16,7 @@ from draftline.fleet.models import Pool, Worker
 # A roll-out waits this long for a worker of which nothing is heard, as the control plane may be what was away.
 LOST_AFTER = timedelta(seconds=60)
 MAX_CAUSE_LENGTH = 1000
+PERMISSION = "drafters.add_rollout"  # to roll out, or back
 
 
 @transaction.atomic

@@ -82,7 +82,7 @@ def list_checks(request: Request, pk: int) -> QuerySet[PoolCheck]:
     return get_object_or_404(Pool, pk=pk).checks.all()
 
 
-@route("POST /api/v1/pools/<int:pk>/checks", Staff("fleet.change_pool"), body=CheckPlan, shows=CheckOut, status=202)
+@route("POST /api/v1/pools/<int:pk>/checks", Staff(runs.PERMISSION), body=CheckPlan, shows=CheckOut, status=202)
 def start_check(request: Request, pk: int) -> PoolCheck:
     """Staff: have the jobs check a pool. It loads one worker fully, for a few minutes."""
     return runs.create(get_object_or_404(Pool, pk=pk), user_of(request), dict(request.data))

@@ -32,6 +32,7 @@ from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.upstream import Upstream
 from draftline_billing.database import exclusive_transaction
 
+PERMISSION = "fleet.change_pool"  # to start a check
 LONGEST_RUN = timedelta(minutes=30)
 _UNKNOWN_SLOTS = 64
 
