@@ -58,7 +58,9 @@ def of(pool: Pool) -> RolloutProgress:
 
 def _step_of(worker: Worker, current: DrafterVersion | None, last: Rollout | None, present: list[Worker]) -> WorkerStep:
     if not worker.takes_drafters:
-        cause = "It is of an older release" if worker.secret_hash else "It was added by address"
+        if worker.secret_hash and worker.state == Worker.State.LOADING:  # its first heartbeat may be yet to come
+            return WorkerStep(worker, worker.state, worker.problem)
+        cause = "Its supervisor takes no drafter" if worker.secret_hash else "It was added by address"
         return WorkerStep(worker, "manual", f"{cause}, so Draftline cannot restart it. Change its drafter yourself.")
     if worker not in present:
         return WorkerStep(worker, "absent", worker.problem or "It takes the current drafter if it comes back.")

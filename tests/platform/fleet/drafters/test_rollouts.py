@@ -200,3 +200,12 @@ def test_a_worker_added_by_address_is_said_to_keep_its_own(pool, add, owner):
     roll_out(pool, add(), None)
     assert "cannot restart" in progress.of(pool).summary
     assert (steps(pool), published(owner)) == (["manual"], "theirs")
+
+
+def test_a_worker_that_has_just_joined_is_loading_and_not_said_to_keep_its_own(client, pool):
+    with closing(MeteredWorker()) as engine:
+        joiner = Joiner(client, engine.url)
+        joiner.join()
+        assert steps(pool) == ["loading"]
+        assert joiner.beat().json()["data"]["state"] == "ready"  # with no word of drafters
+    assert steps(pool) == ["manual"]
