@@ -19,7 +19,7 @@ from draftline_web.common.forms import DayField, OnceForm, UsdField, form_page, 
 
 
 class ActionForm(EditForm):
-    """With `stored` values it is an edit, and gives the rule only those that were changed."""
+    """The form of a staff action. With `stored` values it is an edit, and gives the rule only what changed."""
 
     beside: str | None = None  # the field for a refusal that names none
     field_by_code: Mapping[str, str] = {}
@@ -36,7 +36,7 @@ class ActionForm(EditForm):
             self.fields[name].required &= self.initial[name] not in forms.Field.empty_values
 
     def _clean_fields(self) -> None:
-        """A stored value that was left alone blocks no save, even if it could not be typed."""
+        """Drop the errors of stored values that were left alone: one that could not be typed blocks no save."""
         super()._clean_fields()  # type: ignore[misc]
         for name in self._optional & self._kept & self.errors.keys():
             del self.errors[name]
@@ -52,7 +52,7 @@ class ActionForm(EditForm):
         }
 
     def save(self, staff: User, *subject: object) -> bool:
-        """False if it was not sent or was refused, which the form then shows."""
+        """Run the action. Returns False if the form was not sent or was refused, which it then shows."""
         if self.is_valid():
             with refusals_beside(self, self.beside, **self.field_by_code):
                 self.result = self.run(staff, *subject)
@@ -65,7 +65,7 @@ class ActionForm(EditForm):
 
 
 class OnceActionForm(ActionForm, OnceForm):
-    """For an action that a reload must not repeat. The result of a repeat is None."""
+    """The form of an action that a reload must not repeat. The result of a repeat is None."""
 
     @transaction.atomic
     def run(self, staff: User, *subject: object) -> Any:
@@ -81,7 +81,10 @@ def action_page(
     back: str,
     **page: Any,
 ) -> HttpResponse:
-    """`done` is the message after saving, or makes it from the rule's result. `page` is as for `form_page`."""
+    """The page that shows an action's form, and runs it.
+
+    `done` is the message after saving, or makes it from the rule's result. `page` is as for `form_page`.
+    """
     if not form.save(staff, *subject):
         return form_page(request, form, back=back, **page)
     return succeeded(request, done if isinstance(done, str) else done(form.result), back)
@@ -154,7 +157,7 @@ class _Ticked(forms.ModelMultipleChoiceField):  # type: ignore[type-arg]
 
 
 class _Parsed(forms.CharField):
-    """Names or settings, with commas between them."""
+    """A text field for names or settings, with commas between them."""
 
     def __init__(self, field: Field, **options: Any) -> None:
         super().__init__(**options)
