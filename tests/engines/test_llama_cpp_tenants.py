@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from tests.engines.servers import LLAMA_CPP, started
-from tests.engines.shop import ask, ask_warm, opened
+from tests.engines.shop import ask, ask_warm, opened, post
 from tests.support.calls import Api
 from tests.support.commands import embedded_environment, run, run_json
 from tests.support.waiting import wait_until
@@ -25,6 +25,7 @@ def test_a_shared_pool_reuses_no_prompt_and_a_dedicated_one_does(tmp_path):
         # No jobs run here, so adding it again stands for the probe that overwrites its slots.
         run_json(shop.environment, "admin", "remove-worker", server.url)
         run_json(shop.environment, "admin", "add-worker", server.url, "--pool", "main")
+        wait_until(lambda: post(owner, prompt="One", max_tokens=1).ok, "the gateway to have learnt of the worker")
         wait_until(lambda: ask(owner, prompt=SECRET, max_tokens=1).counts.cached > 10, "a cached prompt")
 
 

@@ -67,7 +67,7 @@ def test_no_page_has_many_queries_or_more_of_them_with_more_rows(staff):
         if view.__module__.startswith(("draftline_web.pages", "draftline_web.console")) and "export" not in route:
             pk = next((pk for part, pk in pks.items() if part in route), 0)
             addresses.append("/" + route.replace("<int:pk>", str(pk)).replace("<str:any_id>", receipt.request_id))
-    queries_by_page()  # a first visit also chooses the session's organisation
+    staff.browser.get("/")  # a first visit also chooses the session's organisation
     few = queries_by_page()
     for number in range(3, 10):
         add_one_of_everything(staff, number)
