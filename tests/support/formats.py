@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 import requests
 
+from draftline.protocol.formats.routes import GENERATING
 from tests.support.calls import HELLO, events
 
 WEATHER = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
@@ -112,6 +113,7 @@ MESSAGES = Wire(
     {"name": "weather", "input_schema": WEATHER},
 )
 WIRES = (CHAT, COMPLETIONS, RESPONSES, MESSAGES)
+BODIES = {wire.name: served.body for wire in WIRES for served in GENERATING if served.path == wire.path}
 CONVERSATIONS = (CHAT, RESPONSES, MESSAGES)
 
 

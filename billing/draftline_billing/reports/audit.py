@@ -1,6 +1,7 @@
 """Checks that wallets' running totals equal the rows that they stand for, and their payments the credit.
 
 Each check is one statement for a range of wallet ids, and yields a wallet's id and a sentence for each fault.
+Call them inside one `snapshot`.
 """
 
 from collections.abc import Iterator

@@ -119,7 +119,7 @@ def list_campaigns(request: Request) -> QuerySet[Campaign]:
 @route("POST /api/v1/campaigns", ADD_CAMPAIGN, shows=CampaignOut, status=201)
 def add_campaign(request: Request) -> Campaign:
     """Staff: create a campaign, with one shared code or a batch of single-use codes."""
-    return get_campaign(request, perform(ADD_CAMPAIGN, request).pk)
+    return outcomes.attach([perform(ADD_CAMPAIGN, request)])[0]
 
 
 @route("GET /api/v1/campaigns/<int:pk>", Staff("billing.view_campaign"), shows=CampaignOut)

@@ -22,7 +22,7 @@ from draftline_billing.reports import statements
 from draftline_billing.reports.audit import Faults, check_payments, check_wallets
 
 MAX_FAULTS = 1000
-# A snapshot holds up PostgreSQL's vacuum and SQLite's checkpoint, so a batch also ends with the wallet that fills it.
+# A batch's limits, in wallets and in ledger entries. Its snapshot delays PostgreSQL's vacuum and SQLite's checkpoint.
 BATCH_WALLETS, BATCH_ENTRIES = 500, 100_000
 
 
@@ -55,6 +55,7 @@ def check_books() -> AuditResult:
 
 
 def _batch_after(wallet_id: int) -> list[int]:
+    """The ids of the next batch. The wallet whose entries pass the limit is the last one in it."""
     ids = execute("SELECT id FROM billing_wallet WHERE id > %s ORDER BY id LIMIT %s", wallet_id, BATCH_WALLETS)
     filling = "SELECT wallet_id FROM billing_ledgerentry WHERE wallet_id > %s ORDER BY wallet_id LIMIT 1 OFFSET %s"
     last = execute(filling, wallet_id, BATCH_ENTRIES) if ids else []

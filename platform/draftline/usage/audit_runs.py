@@ -1,4 +1,4 @@
-"""The record of the audit's runs. The jobs run it daily, and when staff ask."""
+"""The record of the audit's runs. The jobs run the audit daily, and when staff ask."""
 
 from datetime import datetime, timedelta
 

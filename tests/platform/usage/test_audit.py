@@ -82,7 +82,7 @@ def test_each_kind_of_corruption_is_caught_and_named(busy, fault):
 @pytest.mark.parametrize(
     ("wallets", "entries", "batches"), [(500, 1000, 1), (1, 1000, 4), (2, 1000, 2), (500, 0, 4), (500, 4, 2)]
 )
-def test_a_fault_is_laid_to_its_own_organisation_in_any_batch(busy, stranger, wallets, entries, batches, monkeypatch):
+def test_a_fault_names_its_own_organisation_in_any_batch(busy, stranger, wallets, entries, batches, monkeypatch):
     monkeypatch.setattr(audit, "BATCH_WALLETS", wallets)
     monkeypatch.setattr(audit, "BATCH_ENTRIES", entries)
     last = person("last@example.net")

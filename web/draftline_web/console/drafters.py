@@ -61,7 +61,7 @@ def roll_out(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 def roll_back(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, form, back = get_object_or_404(Pool, pk=pk), OnceForm(sent(request)), reverse("console:pool", args=[pk])
     if form.is_valid():
-        with refusals_beside(form, None), transaction.atomic():
+        with refusals_beside(form), transaction.atomic():
             if form.claim():  # a second click would go back one version further
                 messages.success(request, f"The {rollouts.roll_back(pool, staff)} has begun.")
             return redirect(back)

@@ -32,7 +32,7 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     if form.is_bound and not staff.has_perm(runs.PERMISSION):
         raise staff_only()
     if form.is_valid():
-        with refusals_beside(form, None):
+        with refusals_beside(form):
             runs.create(pool, staff, form.cleaned_data)
             return redirect("console:pool_check", pk)
     check = pool.checks.order_by("pk").last()

@@ -118,18 +118,21 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
 @member_page("team/audit-log/", "audit_log", Ability.OWN, READ)
 def audit_log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     log = page_of(viewer.organisation.events.all(), request)
-    rows = [(event, *_in_words(event)) for event in log.rows]
+    rows = [(event, _action_in_words(event), _details_in_words(event)) for event in log.rows]
     return render(request, "draftline/team/audit_log.html", {"log": log, "rows": rows})
 
 
-def _in_words(event: AuditEvent) -> tuple[str, str]:
-    """An event's action, and its details."""
-    details = (
-        f"{name.removesuffix('nanos').replace('_', ' ').strip() or 'amount'}: {_value(name, value)}"
-        for name, value in event.details.items()
-        if name not in _IDS and value != []
-    )
-    return event.action.replace(".", " ").replace("_", " ").capitalize(), "; ".join(details)
+def _action_in_words(event: AuditEvent) -> str:
+    return event.action.replace(".", " ").replace("_", " ").capitalize()
+
+
+def _details_in_words(event: AuditEvent) -> str:
+    told = ((name, value) for name, value in event.details.items() if name not in _IDS and value != [])
+    return "; ".join(f"{_label(name)}: {_value(name, value)}" for name, value in told)
+
+
+def _label(name: str) -> str:
+    return name.removesuffix("nanos").replace("_", " ").strip() or "amount"
 
 
 def _value(name: str, value: object) -> str:

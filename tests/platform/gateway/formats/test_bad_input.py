@@ -6,19 +6,10 @@ from dataclasses import replace
 import msgspec
 
 from draftline.core.json_codec import MAX_CONTAINERS
-from draftline.protocol.formats import chat, completions
-from draftline.protocol.formats.anthropic import reading as anthropic
-from draftline.protocol.formats.responses import reading as responses
 from draftline.usage.models import Receipt
-from tests.support.formats import CHAT, COMPLETIONS, MESSAGES, RESPONSES, WIRES, in_each
+from tests.support.formats import BODIES, CHAT, COMPLETIONS, MESSAGES, RESPONSES, WIRES, in_each
 
 COUNT_TOKENS = replace(MESSAGES, name="count_tokens", path="/v1/messages/count_tokens")
-BODIES = {
-    "chat": chat.ChatBody,
-    "completions": completions.CompletionsBody,
-    "responses": responses.ResponsesBody,
-    "messages": anthropic.MessagesBody,
-}
 IMAGES = {
     "chat": {"type": "image_url", "image_url": {"url": "data:,"}},
     "responses": {"type": "input_image", "image_url": "data:,"},

@@ -8,19 +8,21 @@ import msgspec
 import pytest
 
 from draftline.fleet.models import Pool
-from draftline.protocol.formats import chat, completions, fields
-from draftline.protocol.formats.anthropic import reading as anthropic
-from draftline.protocol.formats.responses import reading as responses
+from draftline.protocol.formats import fields
 from tests.support.calls import HELLO
-from tests.support.formats import CHAT, COMPLETIONS, CONVERSATIONS, MESSAGES, RESPONSES, in_each, last_sent, turns
+from tests.support.formats import (
+    BODIES,
+    CHAT,
+    COMPLETIONS,
+    CONVERSATIONS,
+    MESSAGES,
+    RESPONSES,
+    in_each,
+    last_sent,
+    turns,
+)
 from tests.support.scripted_answers import THOUGHT
 
-BODIES = {
-    "chat": chat.ChatBody,
-    "completions": completions.CompletionsBody,
-    "responses": responses.ResponsesBody,
-    "messages": anthropic.MessagesBody,
-}
 HINTS = {"stream_options", "user", "safety_identifier", "metadata", "include"}
 POSTCODE = {"type": "object", "properties": {"postcode": {"type": "string"}}}
 
