@@ -167,13 +167,10 @@ def _stored_status(budget: Budget, day: date) -> BudgetStatus:
     values: list[Value] = [budget.wallet_id, starts_at, ends_at]
     if budget.spender != WHOLE_WALLET:
         holds, values = f"{holds} AND spender = %s", [*values, budget.spender]
-    return BudgetStatus(
-        budget,
-        first,
-        None if budget.period == Budget.Period.TOTAL else ends_at,
-        int(execute(f"SELECT sum(spent_nanos) FROM {days}", budget.wallet_id, budget.spender, first, after)[0][0] or 0),
-        int(execute(f"SELECT sum(amount_nanos) FROM {holds}", *values)[0][0] or 0),
-    )
+    sums = f"SELECT (SELECT sum(spent_nanos) FROM {days}), (SELECT sum(amount_nanos) FROM {holds})"
+    [(spent_nanos, held_nanos)] = execute(sums, budget.wallet_id, budget.spender, first, after, *values)
+    resets_at = None if budget.period == Budget.Period.TOTAL else ends_at
+    return BudgetStatus(budget, first, resets_at, int(spent_nanos or 0), int(held_nanos or 0))
 
 
 def _day_of(moment: datetime) -> date:
