@@ -17,7 +17,6 @@ from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import Request, SamplingParams
 from draftline_inference.measuring import runs
 from tests.engines.fleet import opened
-from tests.engines.servers import MODEL
 from tests.engines.shop import ask
 from tests.support.cluster import ROOT
 from tests.support.commands import run
@@ -103,6 +102,16 @@ def plain_replies(api):
     return replies
 
 
+@pytest.fixture(scope="module")
+def two_drafts(fleet):
+    """A model for the tests that sample many tokens: each drafted row costs the interpreter as much as the model."""
+    with fleet.worker("short", vllm=["--speculative-config.num_speculative_tokens", "2"]) as worker:
+        fleet.offer("short", "short")
+        fleet.admin("set-pool", "short", "--twin", "plain")
+        worker.wait()
+        yield "short"
+
+
 def test_greedy_text_is_the_same_and_acceptance_is_the_built_in_engines(api):
     requests = [{"messages": messages, "max_tokens": 48} for messages in chats("code", 6) + chats("maths", 4)]
     drafted, plain = together(api, requests), together(api, requests, **OFF)
@@ -179,14 +188,10 @@ def p_value(seen, chances, place):
     return chisquare(*counts, sum_check=False).pvalue
 
 
-def test_over_many_seeds_drafted_tokens_follow_the_targets_distribution(fleet, api):
+def test_over_many_seeds_drafted_tokens_follow_the_targets_distribution(api, two_drafts):
     prompt, top_k = "def count(items):\n    total = 0\n    for", 3
     requests = [{"prompt": prompt, "seed": seed, "temperature": 2, "top_k": top_k} for seed in range(400)]
-    # Only two drafts are needed, and each row costs the interpreter as much as the model does.
-    with fleet.worker("short", vllm=["--speculative-config.num_speculative_tokens", "2"]) as worker:
-        fleet.offer("short", "short")
-        worker.wait()
-        replies = together(api, requests, model="short", max_tokens=3, logprobs=0)
+    replies = together(api, requests, model=two_drafts, max_tokens=3, logprobs=0)
     seen = [tuple(token for token, _ in reply.choices[0].logprobs) for reply in replies]
     accepted = sum(reply.usage["speculation"]["accepted"] > 0 for reply in replies)
     assert 40 < accepted < 360, "both accepted and rejected drafts must be common"
@@ -197,8 +202,8 @@ def test_over_many_seeds_drafted_tokens_follow_the_targets_distribution(fleet, a
     assert min(p_value(seen, chances, 1), p_value(seen, chances, 2)) > 0.001 > p_value(seen, too_cold, 2)
 
 
-def test_verify_passes(fleet, api):
-    options = ["--url", f"{fleet.url}/v1", "--model", MODEL, "--reference", DEFAULT_MODEL, "--key", api.secret]
+def test_verify_passes(fleet, api, two_drafts):
+    options = ["--url", f"{fleet.url}/v1", "--model", two_drafts, "--reference", DEFAULT_MODEL, "--key", api.secret]
     result = run(fleet.environment, "verify", *options, "--concurrency", 1)  # or an answer outlasts its patience
     print(result.stdout)
     assert result.returncode == 0, result.stdout + result.stderr
