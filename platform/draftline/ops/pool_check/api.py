@@ -5,7 +5,6 @@ from typing import Any
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from drf_spectacular.utils import extend_schema_field
-from msgspec import inspect
 from rest_framework import serializers
 from rest_framework.request import Request
 
@@ -15,22 +14,19 @@ from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Names, Shape, Usd
 from draftline.fleet.models import Pool, PoolCheck
 from draftline.ops.pool_check import runs
-from draftline.ops.pool_check.report import CheckOptions
-
-_FIELD_BY_TYPE: dict[type, Any] = {
-    inspect.StrType: serializers.CharField,
-    inspect.IntType: serializers.IntegerField,
-    inspect.FloatType: serializers.FloatField,
-    inspect.ListType: lambda required: serializers.ListField(child=serializers.IntegerField(), required=required),
-}
 
 
 class CheckPlan(Shape):
     """The options of `draftline pool check`, with the same defaults."""
 
-    def get_fields(self) -> dict[str, Any]:
-        options: Any = inspect.type_info(CheckOptions)
-        return {each.name: _FIELD_BY_TYPE[type(each.type)](required=False) for each in options.fields}
+    worker = serializers.CharField(required=False)
+    concurrency = serializers.ListField(child=serializers.IntegerField(), required=False)
+    rounds = serializers.IntegerField(required=False)
+    max_tokens = serializers.IntegerField(required=False)
+    tool_calls = serializers.IntegerField(required=False)
+    min_valid = serializers.FloatField(required=False)
+    min_speed = serializers.FloatField(required=False)
+    max_first_token = serializers.FloatField(required=False)
 
 
 class CallsOut(Shape):
