@@ -85,7 +85,7 @@ async def rate(one_request):
 
 async def through_the_books():
     """Each request takes a hold and settles it with the gateway's own meter. Runs inside the installation."""
-    from draftline.core.logs import new_request_id
+    from draftline.core.request_ids import new_request_id
     from draftline.gateway.metering.commits import Committer
     from draftline.gateway.metering.meter import Meter
     from draftline.usage.pending_receipt import PendingReceipt

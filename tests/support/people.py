@@ -6,7 +6,7 @@ from django.test import Client
 from draftline.accounts import credentials, organisations
 from draftline.accounts.models import ApiKey, Organisation, User
 from draftline.catalogue.models import Model
-from draftline.core.logs import new_request_id
+from draftline.core.request_ids import new_request_id
 from draftline.credit import adjustments
 from draftline.keys import api_keys
 from draftline.usage import settling

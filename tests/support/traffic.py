@@ -7,7 +7,7 @@ from pathlib import Path
 from django.conf import settings
 from django.db import connection
 
-from draftline.core.logs import new_request_id
+from draftline.core.request_ids import new_request_id
 from draftline.tuning import traffic
 from tests.support.people import model_id
 from tests.support.selection import processes_allowed

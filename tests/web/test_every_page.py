@@ -4,7 +4,7 @@ import pytest
 from django.contrib.staticfiles import finders
 
 from draftline.catalogue import offers
-from draftline.core import logs
+from draftline.core import request_ids
 from tests.web.reading import elements, text
 
 FOR_VISITORS = [
@@ -76,7 +76,7 @@ def test_a_members_page_is_in_our_design_with_the_balance_in_its_header(owner, m
 def test_a_crash_gets_our_page_without_the_database(client, monkeypatch):
     monkeypatch.setattr(offers, "on_offer", lambda: 1 / 0)
     client.raise_request_exception = False
-    page = contextvars.Context().run(lambda: logs.request_id.set("req_1") and client.get("/"))
+    page = contextvars.Context().run(lambda: request_ids.current.set("req_1") and client.get("/"))
     assert (page.status_code, text(page, "request-id")) == (500, "req_1")
     assert "Something went wrong on our side" in text(page)
     assert_in_our_design(page)

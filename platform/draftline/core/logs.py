@@ -1,28 +1,19 @@
-"""Request ids, and logs as lines of JSON that carry them. No prompt, output, key or query string is ever logged."""
+"""Logs as lines of JSON, each with its request's id. No prompt, output, key or query string is ever logged."""
 
 import atexit
 import logging
 import queue
-import secrets
-import time
 from contextlib import suppress
-from contextvars import ContextVar
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
 
 import msgspec
 
-REQUEST_PREFIX = "req_"
+from draftline.core import request_ids
+
 MAX_WAITING_LINES = 10_000
 
-request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 _encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
-
-
-def new_request_id() -> str:
-    """An id of ours, which each request gets whatever id its client sent."""
-    # The time comes first, so that new receipts and charges share a few index pages however many old ones there are.
-    return f"{REQUEST_PREFIX}{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
 
 
 class JsonFormatter(logging.Formatter):
@@ -34,7 +25,7 @@ class JsonFormatter(logging.Formatter):
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": _encodable(record.getMessage()),
-            "request_id": request_id.get(),
+            "request_id": request_ids.current.get(),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:

@@ -1,22 +1,20 @@
 """The one ASGI application: the gateway's routes go to Starlette, and all else to Django."""
 
 import asyncio
-import logging
 import time
 from contextlib import closing
 
 from django.core.handlers.asgi import ASGIHandler
-from django.urls import Resolver404, resolve
 from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
-from draftline.core import json_codec, logs, metrics
+from draftline.core import json_codec, request_ids
 from draftline.core.errors import DraftlineError, openai_envelope
-from draftline.core.logs import new_request_id
 from draftline.gateway import app as gateway
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.sink import HungUp
+from draftline.server import access_log
 from draftline.server.spool import Spool
 
 # Django gives each request a thread and a database connection, so this bounds both.
@@ -27,10 +25,6 @@ _HEADERS_FOR_SCRIPTS = [
     *("x-request-id", "request-id", "retry-after"),
     *(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
 ]
-# nginx's name for a request whose client left before it had a status.
-CLIENT_LEFT = 499
-
-logger = logging.getLogger("draftline.requests")
 
 
 class Application:
@@ -49,9 +43,9 @@ class Application:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._gateway(scope, receive, send)
-        started, status = time.perf_counter(), CLIENT_LEFT
-        request_id = new_request_id()
-        logs.request_id.set(request_id)
+        started, status = time.perf_counter(), access_log.CLIENT_LEFT
+        request_id = request_ids.new_request_id()
+        request_ids.current.set(request_id)
         # Clients join a base URL that ends in a slash to a path that begins with one.
         tidy = "/" + "/".join(filter(None, scope["path"].split("/")))
         path = tidy if tidy.startswith(_API_PREFIXES) else scope["path"]
@@ -73,8 +67,8 @@ class Application:
         try:
             return await app(scope, receive, send_with_id)
         finally:
-            route = path if path in gateway.PATHS else _route_of(path)
-            _log_response(scope, route, status, time.perf_counter() - started)
+            route = path if path in gateway.PATHS else access_log.route_of(path)
+            access_log.record(scope, route, status, time.perf_counter() - started)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         await (self._gateway if scope["path"] in gateway.PATHS else self._to_django)(scope, receive, send)
@@ -106,28 +100,3 @@ class Application:
                 await sending
             finally:
                 sending.cancel()  # a download that failed must break off, and not look whole
-
-
-def _route_of(path: str) -> str:
-    """Django's pattern for a path. The path itself can hold a secret, such as a link that sets a password."""
-    try:
-        return "/" + resolve(path).route
-    except Resolver404:
-        return "static" if path.startswith("/static/") else "unknown"
-
-
-def _log_response(scope: Scope, route: str, status: int, seconds: float) -> None:
-    metrics.HTTP_RESPONSES.labels(route, status).inc()
-    # Open pages, probes and workers' heartbeats come many times a second.
-    is_call = scope["path"].startswith(("/v1/", "/api/")) and (route, status) != ("/api/v1/fleet/heartbeat", 200)
-    level = logging.INFO if is_call or (status >= 500 and route != "/readyz") else logging.DEBUG
-    if logger.isEnabledFor(level):
-        fields = {
-            "method": scope["method"],
-            "route": route,
-            "status": status,
-            "ms": round(seconds * 1000, 1),
-            "client": scope["client"] and scope["client"][0],
-            **scope["log_fields"],
-        }
-        logger.log(level, "%s %s %d", scope["method"], route, status, extra={"fields": fields})

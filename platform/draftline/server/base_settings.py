@@ -108,7 +108,7 @@ REST_FRAMEWORK = {
     "DEFAULT_RENDERER_CLASSES": ["draftline.core.rest.json.Renderer"],
     "DEFAULT_CONTENT_NEGOTIATION_CLASS": "draftline.core.rest.json.AlwaysJson",
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "draftline.core.rest.json.handle_error",
+    "EXCEPTION_HANDLER": "draftline.core.rest.errors.handle_error",
     "TEST_REQUEST_DEFAULT_FORMAT": "json",
 }
 SPECTACULAR_SETTINGS = {

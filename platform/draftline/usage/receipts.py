@@ -5,7 +5,7 @@ from typing import Any
 
 from draftline.accounts.models import Organisation
 from draftline.core import metrics
-from draftline.core.logs import REQUEST_PREFIX
+from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.usage.models import Receipt
 from draftline_billing.money import NANOS_PER_USD
 

@@ -7,7 +7,7 @@ import pytest
 
 from draftline.accounts.models import Tier
 from draftline.core import json_codec
-from draftline.core.logs import new_request_id
+from draftline.core.request_ids import new_request_id
 from draftline.gateway import pipeline
 from draftline.gateway.generation.operation import GenerationOperation
 from draftline.gateway.metering.prompt_size import plain_size

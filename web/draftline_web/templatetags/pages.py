@@ -3,7 +3,7 @@
 from django import template
 
 from draftline.accounts import current_organisation
-from draftline.core import logs
+from draftline.core import request_ids
 from draftline.promos import sign_up_codes
 
 register = template.Library()
@@ -12,8 +12,8 @@ _LIVE_PARAMETERS = ("page", "seen", "until")
 
 @register.simple_tag
 def request_id() -> str:
-    """The current request's id. It comes from the logs' context, as Django renders its 500 page without the request."""
-    return logs.request_id.get() or ""
+    """The current request's id. It is in a context variable, as Django renders its 500 page without the request."""
+    return request_ids.current.get() or ""
 
 
 @register.simple_tag(takes_context=True)

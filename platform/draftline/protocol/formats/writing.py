@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
-from draftline.core.logs import REQUEST_PREFIX
+from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.protocol.formats.fields import StreamOptions
 from draftline.protocol.types import End, Json, Request, StreamEvent
 from draftline.usage import receipts
