@@ -60,7 +60,9 @@ def test_the_story(site, new_page, complaints):
         page.reload()
         expect(page.locator("#requests")).to_have_text(before[2], use_inner_text=True)
         assert (credits(site, secret), site.printed("Promo code")) == before[:2]
-        assert site.printed("Admin").startswith("sign in as admin@localhost")
+        signing_in, remedy, _ = site.printed("Admin").split("`")
+        assert signing_in.startswith("sign in as admin@localhost") and "/console/" in signing_in
+        assert remedy == "draftline admin create-admin admin@localhost"
 
         a_grant_from_the_admin_lets_the_same_key_go_on(site, admin_page, sdk)
     site.draftline("audit")

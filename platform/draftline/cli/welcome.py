@@ -1,5 +1,6 @@
 """What `draftline up` prints once it is ready."""
 
+import shlex
 from typing import Any
 
 from django.conf import settings
@@ -41,7 +42,8 @@ def text(
     if admin is None:
         lines["Admin"] = "none; make one with `draftline admin create-admin EMAIL`"
     elif admin.has_usable_password():
-        lines["Admin"] = f"sign in as {admin.email} at {url}/admin/ (lost password: `draftline admin create-admin`)"
+        remedy = shlex.join(["draftline", "admin", "create-admin", admin.email])
+        lines["Admin"] = f"sign in as {admin.email} at {url}/console/ (lost password: `{remedy}`)"
     else:
         lines["Admin"] = f"{admin.email}; choose a password at {url}{users.set_password_path(admin)}"
     if promo is None:
