@@ -94,7 +94,7 @@ def _why_free(receipt: Receipt) -> str:
     if receipt.outcome == Receipt.Outcome.FAILED:
         return f"We failed it: {_WHY_FAILED.get(receipt.error_code, 'something went wrong on our side')}."
     if receipt.outcome == Receipt.Outcome.REFUSED:
-        return f"It was refused ({receipt.error_code or 'invalid_request'}), and errors are never charged."
+        return f"It was refused ({receipt.error_code or 'invalid_request'}), so it was not charged."
     if not (receipt.prompt_tokens or receipt.completion_tokens):
         return "The client left before a worker had begun on it."
     if receipt.written_off_nanos:
