@@ -9,11 +9,13 @@ from tests.infra.tools import ROOT, attempt, run
 
 pytestmark = pytest.mark.process
 
+OWN_FILES = shutil.ignore_patterns(".env", "compose.override.yaml")
+
 
 @pytest.fixture
 def folder(tmp_path):
-    """A copy, without the developer's own secrets."""
-    return shutil.copytree(ROOT / "infra/compose", tmp_path / "infra/compose", ignore=shutil.ignore_patterns(".env"))
+    """A copy, without the developer's own secrets and services."""
+    return shutil.copytree(ROOT / "infra/compose", tmp_path / "infra/compose", ignore=OWN_FILES)
 
 
 def make_env(folder, host="llm.example.com"):
@@ -53,6 +55,18 @@ def test_production_accepts_what_make_env_and_compose_give_the_gateway(services,
 
 def test_the_gpu_worker_and_the_tuner_run_only_when_asked_for(services, folder):
     assert services.keys() - services_in(folder).keys() == {"gpu-worker", "tuner"}
+
+
+def test_the_manuals_override_adds_two_workers_to_another_pool(services, folder):
+    section = (ROOT / "docs/running/deploying.md").read_text().partition("### Another CPU model")[2]
+    (folder / "compose.override.yaml").write_text(section.partition("```yaml")[2].partition("```")[0])
+    with (folder / ".env").open("a") as settings:
+        print("MEDIUM_JOIN_TOKEN=dlj_medium", file=settings)
+    first, added = services["cpu-worker"], services_in(folder)["medium-worker"]
+    assert added["environment"] == first["environment"] | {"DRAFTLINE_JOIN_TOKEN": "dlj_medium"}
+    assert all(added[key] == first[key] for key in ("image", "networks", "volumes", "healthcheck"))
+    assert added["deploy"]["replicas"] == 2 and "--name=smollm2-360m" in added["command"]
+    assert not any(word.startswith("--advertise") for word in added["command"])  # each must give its own address
 
 
 def test_only_caddy_is_public_and_workers_reach_no_store(services):
