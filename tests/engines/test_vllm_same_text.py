@@ -104,7 +104,7 @@ def plain_replies(api):
 
 @pytest.fixture(scope="module")
 def two_drafts(fleet):
-    """A model for the tests that sample many tokens: each drafted row costs the interpreter as much as the model."""
+    """A model that drafts two tokens a step, for tests that sample many: Triton's interpreter is slow on each draft."""
     with fleet.worker("short", vllm=["--speculative-config.num_speculative_tokens", "2"]) as worker:
         fleet.offer("short", "short")
         fleet.admin("set-pool", "short", "--twin", "plain")

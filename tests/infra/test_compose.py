@@ -6,6 +6,7 @@ import pytest
 
 from draftline.server import production
 from tests.infra.tools import ROOT, attempt, run
+from tests.support.manual import examples
 
 pytestmark = pytest.mark.process
 
@@ -58,8 +59,8 @@ def test_the_gpu_worker_and_the_tuner_run_only_when_asked_for(services, folder):
 
 
 def test_the_manuals_override_adds_two_workers_to_another_pool(services, folder):
-    section = (ROOT / "docs/running/deploying.md").read_text().partition("### Another CPU model")[2]
-    (folder / "compose.override.yaml").write_text(section.partition("```yaml")[2].partition("```")[0])
+    [override] = examples("docs/running/deploying.md", "yaml")
+    (folder / "compose.override.yaml").write_text(override)
     with (folder / ".env").open("a") as settings:
         print("MEDIUM_JOIN_TOKEN=dlj_medium", file=settings)
     first, added = services["cpu-worker"], services_in(folder)["medium-worker"]
