@@ -1,7 +1,7 @@
 """Database helpers, for what SQLite and PostgreSQL spell differently or the ORM does slowly."""
 
 import zlib
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from functools import cache
@@ -12,6 +12,10 @@ from django.db import connection, connections, models, transaction
 
 Row = TypeVar("Row", bound=models.Model)
 Value = int | str | date | Collection[int] | Collection[str]
+
+# A process that freezes while it holds locks loses them after this long. It is set in each transaction, since behind a
+# pooler a session's settings would pass to other clients.
+LIMIT_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
 
 def database_now() -> datetime:
@@ -55,6 +59,20 @@ def exclusive_transaction(name: str) -> Iterator[None]:
             with connection.cursor() as cursor:
                 cursor.execute("SELECT pg_advisory_xact_lock(%s)", [zlib.crc32(name.encode())])
         yield
+
+
+def limit_idling(run: Callable[..., Any], sql: str, values: Any, many: bool, context: dict[str, Any]) -> Any:
+    """A wrapper for `execute_wrapper`, which sends `LIMIT_IDLING` along with each transaction's first statement."""
+    database = context["connection"]
+    raw = database.connection
+    if database.vendor != "postgresql" or raw.autocommit or raw.info.transaction_status.name != "IDLE":
+        return run(sql, values, many, context)
+    if many:  # which cannot share its message
+        raw.execute(LIMIT_IDLING)
+        return run(sql, values, many, context)
+    result = run(f"{LIMIT_IDLING}; {sql}", values, many, context)
+    context["cursor"].nextset()
+    return result
 
 
 def total(rows: models.QuerySet[Any], field_name: str) -> int:

@@ -20,11 +20,10 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, OperationalError, connection
 
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
+from draftline_billing.database import limit_idling
 
 MAX_QUEUED = 4096
 MAX_WAIT_SECONDS = 20
-# A gateway that freezes while it holds wallets' locks loses them after this long.
-IDLE_TRANSACTION_SECONDS = 10
 
 logger = logging.getLogger(__name__)
 _sqlite_writer = threading.Lock()
@@ -85,6 +84,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             raise database_unavailable() from None
 
     def _drain(self) -> None:
+        connection.execute_wrappers.append(limit_idling)
         _connect()  # at once, before pages can use up the server's connections
         stopping = False
         while not (stopping and self._jobs.empty()):
@@ -169,9 +169,7 @@ def _answer(answers: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> N
 
 def _connect() -> bool:
     try:
-        if connection.connection is None and connection.vendor == "postgresql":
-            with connection.cursor() as cursor:
-                cursor.execute(f"SET idle_in_transaction_session_timeout = '{IDLE_TRANSACTION_SECONDS}s'")
+        connection.ensure_connection()
     except DatabaseError:
         connection.close()
         return False

@@ -4,7 +4,7 @@ from unittest.mock import patch
 
 import pytest
 import requests
-from django.db import IntegrityError, connection
+from django.db import IntegrityError, connection, transaction
 
 from draftline.catalogue.snapshot import load_fleet
 from draftline.core.errors import DraftlineError
@@ -13,6 +13,7 @@ from draftline.gateway.metering import commits
 from draftline.gateway.metering.commits import Admit, Committer, Settle
 from draftline.gateway.services import start_services
 from draftline.usage.models import Receipt
+from draftline_billing.database import execute
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.postgres, pytest.mark.django_db(transaction=True)]
@@ -110,6 +111,19 @@ def test_a_full_queue_refuses_new_requests_but_not_settling(owner, monkeypatch):
     assert (admitted.held_nanos, settled.cost_nanos) == (10**6, 200_000)
     assert isinstance(refused, DraftlineError)
     assert refused.status == 503
+
+
+def test_a_transaction_may_not_idle_and_leaves_no_setting_in_its_session():
+    if connection.vendor != "postgresql":
+        pytest.skip("SQLite has no sessions")
+
+    def limit():
+        return execute("SHOW idle_in_transaction_session_timeout")[0][0]
+
+    async def story(services):
+        return [await services.queries.run(query) for query in (transaction.atomic(limit), limit)]
+
+    assert with_services(story) == ["10s", "0"]
 
 
 def kill_the_connection():
