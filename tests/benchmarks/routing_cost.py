@@ -18,10 +18,10 @@ from draftline.catalogue.snapshot import load_fleet
 from draftline.fleet.models import Pool, Worker
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
-from draftline.gateway.lookups import Lookups, load_caller
+from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.router import Router
-from draftline.keys import api_keys
+from tests.support.people import caller_of
 
 SIZES = (10, 100, 1000)
 AT_ONCE, REQUESTS_EACH, ROUNDS = 100, 100, 5
@@ -29,8 +29,7 @@ AT_ONCE, REQUESTS_EACH, ROUNDS = 100, 100, 5
 
 def main():
     offers.offer_model("tiny", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
-    key, _ = api_keys.create(organisations.create("router"), "Key", None)
-    caller, routing, reloading = load_caller(key.secret_hash), {size: [] for size in SIZES}, {}
+    caller, routing, reloading = caller_of(organisations.create("router")), {size: [] for size in SIZES}, {}
     for size in SIZES * ROUNDS:
         Worker.objects.all().delete()
         facts = {"pool": Pool.objects.get(), "max_concurrency": 32, "last_seen_at": timezone.now()}

@@ -5,6 +5,7 @@ from django.utils import timezone
 
 from draftline_billing.errors import BillingError
 from draftline_billing.ledger import charges, grants, purchases, wallets
+from tests.support.people import has_paid
 
 pytestmark = pytest.mark.postgres
 
@@ -38,7 +39,7 @@ def test_credit_that_is_about_to_expire_comes_back_for_a_week(purse):
 def test_a_refund_is_no_payment(purse):
     purse.add(30, "promo")
     charge_and_refund(purse, 10)
-    assert purchases.has_only_promo_credit(purse.id)
+    assert not has_paid(purse.id)
 
 
 def test_a_refund_of_paid_credit_is_not_paid_for_twice_and_goes_with_its_purchase(purse):
@@ -51,7 +52,7 @@ def test_a_refund_of_paid_credit_is_not_paid_for_twice_and_goes_with_its_purchas
     assert purchases.paid_nanos(purse.id) == 100
     grants.take_back(bought, refunded_nanos=100, disputed_nanos=0)
     assert [(each.source, each.remaining_nanos) for each in wallets.read(purse.id).grants] == [("promo", 30)]
-    assert purchases.has_only_promo_credit(purse.id)
+    assert not has_paid(purse.id)
 
 
 def test_a_free_request_has_nothing_to_refund(purse):

@@ -8,9 +8,10 @@ from draftline.accounts.models import ApiKey, Organisation, User
 from draftline.catalogue.models import Model
 from draftline.core.request_ids import new_request_id
 from draftline.credit import adjustments
+from draftline.gateway import callers
 from draftline.keys import api_keys
 from draftline.usage import settling
-from draftline_billing.ledger import grants, holds, wallets
+from draftline_billing.ledger import grants, holds, purchases, wallets
 from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import Grant
 from draftline_billing.money import parse_usd
@@ -93,3 +94,13 @@ def person(email, joins=None, role="developer", **fields):
     browser = Client()
     browser.force_login(user)
     return Person(user, organisation, key, secret, browser, Client(headers={"authorization": f"Bearer {secret}"}))
+
+
+def caller_of(organisation):
+    """What a gateway learns of an organisation from a new key of its own."""
+    key, _ = api_keys.create(organisation, f"Key {organisation.keys.count()}", None)
+    return callers.load([key.secret_hash])[key.secret_hash]
+
+
+def has_paid(wallet_id):
+    return purchases.paid_grants().filter(wallet=wallet_id).exists()

@@ -4,12 +4,11 @@ import pytest
 from django.utils import timezone
 
 from draftline.credit import adjustments
-from draftline.gateway import lookups
 from draftline.promos import campaigns, redeeming
 from draftline_billing.ledger import grants
 from draftline_billing.models import Grant, Redemption
 from draftline_billing.promos import clusters
-from tests.support.people import person
+from tests.support.people import caller_of, person
 from tests.web.reading import text
 
 
@@ -34,7 +33,7 @@ def test_the_gateway_and_the_cluster_preview_agree_on_who_has_paid(owner, histor
         case "a grant":
             owner.give("20")
     previewed = clusters.unspent_grants("network", Redemption.objects.get().network)
-    assert lookups.load_caller(owner.key.secret_hash).is_paying == has_paid
+    assert caller_of(owner.organisation).is_paying == has_paid
     assert set(previewed.values_list("has_paid", flat=True)) == {has_paid}
 
 

@@ -7,26 +7,26 @@ from draftline_billing import stripe_mode
 from draftline_billing.database import execute
 from draftline_billing.models import Grant
 
-_OF_A_WALLET = f"FROM {Grant._meta.db_table} WHERE wallet_id = %s"
-
 
 def paid_grants() -> QuerySet[Grant]:
     """The grants that count as paid. A wallet has paid if it has one."""
     return Grant.objects.filter(RawSQL(_is_paid(), [], BooleanField()))
 
 
-def has_only_promo_credit(wallet_id: int) -> bool:
-    return not execute(f"SELECT 1 {_OF_A_WALLET} AND {_is_paid()} LIMIT 1", wallet_id)
-
-
 def paid_nanos(wallet_id: int) -> int:
-    return int(execute(paid_nanos_sql(), wallet_id)[0][0])
+    return int(execute(paid_nanos_sql("%s"), wallet_id)[0][0])
 
 
-def paid_nanos_sql() -> str:
-    """SQL for purchased credit, less refunds and disputes. Its one parameter is the wallet's id."""
+def has_paid_sql(wallet_id: str) -> str:
+    """SQL for whether a wallet has paid. `wallet_id` is SQL too."""
+    return f"EXISTS (SELECT 1 FROM billing_grant WHERE wallet_id = {wallet_id} AND {_is_paid()})"
+
+
+def paid_nanos_sql(wallet_id: str) -> str:
+    """SQL for a wallet's purchased credit, less refunds and disputes."""
     kept = "COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0)"
-    return f"SELECT {kept} {_OF_A_WALLET} AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
+    purchased = f"wallet_id = {wallet_id} AND source = '{Grant.Source.PURCHASE}'"
+    return f"SELECT {kept} FROM billing_grant WHERE {purchased} AND {_is_paid()}"
 
 
 def _is_paid() -> str:

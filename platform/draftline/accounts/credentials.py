@@ -16,20 +16,33 @@ from draftline_billing.database import execute
 PREFIX = "dl-"
 TOKEN_PREFIX = "dlm-"  # of management tokens
 LAST_EXPIRY_YEAR = 2200
+NO_SUCH_KEY = "There is no such API key. Check that you copied all of it, or make a new one on the Keys page."
 
 
-def authenticate(secret_hash: str, *related: str) -> ApiKey | str:
+def authenticate(secret_hash: str) -> ApiKey | str:
     """The usable key that has this secret, or else a message that says why there is none."""
-    if key := ApiKey.objects.select_related(*related).filter(secret_hash=secret_hash).first():
-        return why_unusable(key) or key
-    others = TemporarySecret.objects.select_related(*(f"key__{each}" for each in related))
-    if (other := others.filter(secret_hash=secret_hash).first()) is None:
-        return "There is no such API key. Check that you copied all of it, or make a new one on the Keys page."
-    if other.expires_at > timezone.now() or other.key.revoked_at:
-        return why_unusable(other.key) or other.key
-    if other.key.is_playground:
+    return authenticate_all([secret_hash])[secret_hash]
+
+
+def authenticate_all(secret_hashes: Collection[str]) -> dict[str, ApiKey | str]:
+    found: dict[str, ApiKey | str] = {}
+    if secret_hashes:
+        for key in ApiKey.objects.select_related("organisation").filter(secret_hash__in=secret_hashes):
+            found[key.secret_hash] = why_unusable(key) or key
+    if rest := set(secret_hashes) - found.keys():
+        for other in TemporarySecret.objects.select_related("key__organisation").filter(secret_hash__in=rest):
+            found[other.secret_hash] = _why_ended(other) or why_unusable(other.key) or other.key
+    return {secret_hash: found.get(secret_hash, NO_SUCH_KEY) for secret_hash in secret_hashes}
+
+
+def _why_ended(secret: TemporarySecret) -> str:
+    if secret.expires_at > timezone.now() or secret.key.revoked_at:
+        return ""
+    if secret.key.is_playground:
         return "The playground's token has expired. Reload the page."
-    return f"This key was rotated, and this secret stopped working on {utc_time(other.expires_at)}. Use its new secret."
+    return (
+        f"This key was rotated, and this secret stopped working on {utc_time(secret.expires_at)}. Use its new secret."
+    )
 
 
 def why_unusable(key: ApiKey) -> str:

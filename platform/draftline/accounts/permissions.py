@@ -49,7 +49,7 @@ class WithToken(BaseAuthentication):
 class WithApiKey(BaseAuthentication):
     def authenticate(self, request: Request) -> tuple[None, ApiKey]:
         secret_hash = credentials.hash_from_headers(request.headers)
-        key = credentials.authenticate(secret_hash, "organisation")
+        key = credentials.authenticate(secret_hash)
         if isinstance(key, str):
             raise credentials.invalid_key(key)
         suspension.check(key.organisation.suspended_for)

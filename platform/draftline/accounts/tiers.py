@@ -17,12 +17,6 @@ from draftline.core.text import one_line
 from draftline_billing.ledger import purchases
 from draftline_billing.money import format_usd
 
-# Gateways ask this twice a second for each active key, and the ORM takes longer to build it than SQL to answer.
-_TIER_OF = f"""
-    SELECT * FROM {Tier._meta.db_table} WHERE id = %s OR from_paid_nanos <= ({{paid_nanos}})
-    ORDER BY CASE WHEN id = %s THEN 0 ELSE 1 END, from_paid_nanos DESC LIMIT 1
-"""
-
 
 @dataclass(frozen=True, slots=True)
 class TierUpgrade:
@@ -42,9 +36,16 @@ class TierSummary:
 
 def of(organisation: Organisation) -> Tier | None:
     """An organisation's tier: the one that it is pinned to, or else the highest that it has paid for."""
-    pinned = organisation.pinned_tier_id
-    query = _TIER_OF.format(paid_nanos=purchases.paid_nanos_sql())
-    return next(iter(Tier.objects.raw(query, [pinned, organisation.wallet_id, pinned])), None)
+    its_id = f"SELECT {id_sql('o')} FROM accounts_organisation o WHERE o.id = %s"
+    query = f"SELECT * FROM accounts_tier WHERE id = ({its_id})"
+    return next(iter(Tier.objects.raw(query, [organisation.pk])), None)
+
+
+def id_sql(organisation: str) -> str:
+    """SQL for the id of the tier of the organisation that has this name in a query."""
+    paid_for = f"from_paid_nanos <= ({purchases.paid_nanos_sql(f'{organisation}.wallet_id')})"
+    highest = f"SELECT id FROM accounts_tier WHERE {paid_for} ORDER BY from_paid_nanos DESC LIMIT 1"
+    return f"COALESCE({organisation}.pinned_tier_id, ({highest}))"
 
 
 def in_order() -> QuerySet[Tier]:
@@ -94,10 +95,6 @@ def delete(tier: Tier, actor: Actor) -> None:
     unpinned = list(tier.pinned_organisations.values_list("slug", flat=True))
     audit_log.record(actor, "tier.deleted", None, tier=tier.pk, name=tier.name, unpinned=unpinned)
     tier.delete()
-
-
-def rates_in_force(organisation: Organisation) -> Rates:
-    return _on_tier(organisation, of(organisation))
 
 
 def overrides(organisation: Organisation) -> dict[str, int]:

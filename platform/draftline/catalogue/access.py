@@ -17,6 +17,7 @@ class AccessScope(NamedTuple):
     organisation_pins: frozenset[int] = frozenset()
 
 
+Pins = dict[tuple[int, int | None], list[int]]  # pools' ids, by organisation and key
 VISITOR = AccessScope(organisation_id=0)  # reaches only public models and shared pools
 
 
@@ -25,14 +26,22 @@ def scope_of(key: ApiKey) -> AccessScope:
 
 
 def scope_in(organisation_id: int, key_id: int = 0) -> AccessScope:
-    """The scope of an organisation, or of one of its keys. Gateways ask this twice a second for each active key."""
-    mine = "organisation_id = %s AND (key_id IS NULL OR key_id = %s)"
-    pins = execute(f"SELECT pool_id, key_id FROM {Pin._meta.db_table} WHERE {mine}", organisation_id, key_id)
-    return AccessScope(
-        organisation_id,
-        frozenset(pool for pool, of_key in pins if of_key),
-        frozenset(pool for pool, of_key in pins if not of_key),
-    )
+    """The scope of an organisation, or of one of its keys."""
+    return scope_among(pins_of([organisation_id]), organisation_id, key_id)
+
+
+def pins_of(organisation_ids: Collection[int]) -> Pins:
+    pins: Pins = {}
+    if organisation_ids:
+        theirs = f"SELECT organisation_id, key_id, pool_id FROM {Pin._meta.db_table} WHERE organisation_id IN %s"
+        for organisation_id, key_id, pool_id in execute(theirs, organisation_ids):
+            pins.setdefault((organisation_id, key_id), []).append(pool_id)
+    return pins
+
+
+def scope_among(pins: Pins, organisation_id: int, key_id: int) -> AccessScope:
+    of_key, of_organisation = pins.get((organisation_id, key_id), ()), pins.get((organisation_id, None), ())
+    return AccessScope(organisation_id, frozenset(of_key), frozenset(of_organisation))
 
 
 def pools_for(pools: Iterable[Pool], scope: AccessScope) -> Sequence[Pool]:

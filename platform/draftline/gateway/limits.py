@@ -5,8 +5,8 @@ import time
 from typing import NamedTuple
 
 from draftline.core.errors import DraftlineError
+from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Buckets, Claim, Counters
-from draftline.gateway.lookups import Caller
 
 # Requests that break a worker are free, so they need a limit of their own. Each process keeps it.
 WORKER_FAILURES_PER_MINUTE = 30

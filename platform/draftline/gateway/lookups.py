@@ -2,24 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from django.utils.crypto import salted_hmac
-
-from draftline.accounts import credentials, tiers
-from draftline.accounts.rates import Rates
+from draftline.accounts import credentials
 from draftline.catalogue import access
 from draftline.catalogue.snapshot import FleetSnapshot, Offer, load_fleet
 from draftline.core.errors import DraftlineError, forbidden
 from draftline.fleet.pools import worker_keys
-from draftline.gateway.database import Queries
+from draftline.gateway import callers
+from draftline.gateway.callers import Caller
+from draftline.gateway.database import DatabaseThread, Queries, Work
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import live_updates
-from draftline_billing.ledger import purchases
 
 # Changes must reach a running gateway within a second.
 FRESH_SECONDS = 0.5
@@ -27,61 +25,37 @@ LIVE_UPDATE_SECONDS = 0.2
 _WATCHED_SECONDS = 2.0  # after a page last asked
 
 Value = TypeVar("Value")
+Load = Callable[[Collection[str]], Mapping[str, Value]]  # from names to the value of each
 
 
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """An API key and its organisation."""
-
-    key_id: int
-    organisation_id: int
-    wallet_id: int
-    organisation_rates: Rates
-    key_rates: Rates
-    allowed_models: Mapping[str, int]  # as `ApiKey` has them
-    scope: access.AccessScope
-    is_paying: bool
-    cache_salt: str  # keeps tenants from sharing, and so from timing, each other's cached prefixes
-    keeps_traffic: bool = False
-    suspended_for: str = ""
+@dataclass(slots=True)
+class _Lookup(Work):
+    load: Load[Any]
+    name: str
 
 
-def load_caller(secret_hash: str) -> Caller | str:
-    """The caller whose key this secret opens, or a message that says why it opens none."""
-    key = credentials.authenticate(secret_hash, "organisation__consent")
-    if isinstance(key, str):
-        return key
-    organisation = key.organisation
-    return Caller(
-        key_id=key.pk,
-        organisation_id=organisation.pk,
-        wallet_id=organisation.wallet_id,
-        organisation_rates=tiers.rates_in_force(organisation),
-        key_rates=key.rates,
-        allowed_models=key.allowed_models,
-        scope=access.scope_of(key),
-        is_paying=not purchases.has_only_promo_credit(organisation.wallet_id),
-        cache_salt=salted_hmac("cache salt", str(organisation.pk), algorithm="sha256").hexdigest(),
-        keeps_traffic=hasattr(organisation, "consent") and organisation.consent.days is not None,
-        suspended_for=organisation.suspended_for,
-    )
+class Lookups(DatabaseThread[_Lookup]):
+    """Keys and the fleet, each cached for half a second.
 
+    Every request waits for these, so they have a thread that never waits for a lock. Keys that are wanted together
+    are looked up together, so a flood of wrong ones costs few statements.
+    """
 
-class Lookups:
-    """Keys and the fleet, each cached for half a second."""
+    max_batch = 256
 
     def __init__(self, queries: Queries) -> None:
+        super().__init__()
         self._queries = queries
         self._recent: dict[str, asyncio.Task[Any]] = {}
 
     async def caller(self, secret_hash: str) -> Caller:
-        caller = await self._cached(secret_hash, partial(load_caller, secret_hash))
+        caller = await self._cached(secret_hash, callers.load)
         if isinstance(caller, str):
             raise credentials.invalid_key(caller)
         return caller
 
     async def fleet(self) -> FleetSnapshot:
-        return await self._cached("fleet", load_fleet)
+        return await self._cached("fleet", lambda names: dict.fromkeys(names, load_fleet()))
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
         fleet, allowed = await self.fleet(), caller.allowed_models.values()
@@ -102,19 +76,28 @@ class Lookups:
             return await self._queries.run(partial(worker_keys.at, upstream.url, upstream.pool))
         return []
 
-    async def _cached(self, name: str, load: Callable[[], Value]) -> Value:
-        """The cached result of `load`. Requests that want the same thing at about the same time share one query."""
-        if name not in self._recent:
-            self._recent[name] = asyncio.create_task(self._queries.run(load))
-            self._recent[name].add_done_callback(partial(self._forget_soon, name))
-        value: Value = await asyncio.shield(self._recent[name])
+    async def _cached(self, name: str, load: Load[Value]) -> Value:
+        """The cached value. Requests that want the same one at about the same time share a lookup."""
+        if (lookup := self._recent.get(name)) is None:
+            self._refuse_when_full()
+            lookup = self._recent[name] = asyncio.create_task(self._submit(_Lookup(load, name)))
+            lookup.add_done_callback(partial(self._forget_soon, name))
+        value: Value = await asyncio.shield(lookup)
         return value
 
-    def _forget_soon(self, name: str, query: asyncio.Task[Any]) -> None:
-        if query.cancelled() or query.exception() or isinstance(query.result(), str):
+    def _forget_soon(self, name: str, lookup: asyncio.Task[Any]) -> None:
+        value = "failed" if lookup.cancelled() or lookup.exception() else lookup.result()
+        # What would be refused is never cached, so that new credit or a later expiry works at once.
+        if isinstance(value, str) or (isinstance(value, Caller) and value.balance_nanos <= 0):
             del self._recent[name]
         else:
-            query.get_loop().call_later(FRESH_SECONDS, self._recent.pop, name)
+            lookup.get_loop().call_later(FRESH_SECONDS, self._recent.pop, name)
+
+    def _do(self, batch: Sequence[_Lookup]) -> list[Any]:
+        values: dict[str, Any] = {}
+        for load in {lookup.load for lookup in batch}:
+            values |= load([lookup.name for lookup in batch if lookup.load is load])
+        return [values[lookup.name] for lookup in batch]
 
 
 class LiveUpdates:

@@ -8,7 +8,7 @@ from functools import partial
 
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import DraftlineError
-from draftline.gateway.lookups import Caller
+from draftline.gateway.callers import Caller
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize, Size
 from draftline.gateway.routing.affinity import Conversation

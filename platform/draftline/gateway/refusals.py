@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import ContextExceeded, DraftlineError
+from draftline.gateway.callers import Caller
 from draftline.gateway.database import Queries
-from draftline.gateway.lookups import Caller
 from draftline.gateway.sink import Sink
 from draftline.protocol.formats import fields
 from draftline.usage import refusals

@@ -57,7 +57,7 @@ async def start_services() -> AsyncIterator[Services]:
         committer, queries, lookups, counters, limits, prefixes, live_updates, RefusalLog(queries), router, workers
     )
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(lambda: asyncio.gather(committer.close(), queries.close()))
+        stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
         for close in (counters.close, workers.aclose, router.close):
             stack.push_async_callback(close)
         for seconds, chore in (

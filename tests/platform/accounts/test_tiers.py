@@ -3,12 +3,12 @@ import sys
 
 import pytest
 
-from draftline.accounts import credentials, organisations, tiers
+from draftline.accounts import organisations, tiers
 from draftline.accounts.models import AuditEvent, Tier
 from draftline.core.errors import DraftlineError
-from draftline.gateway.lookups import load_caller
 from draftline.promos import campaigns, redeeming
 from draftline_billing.ledger import grants
+from tests.support.people import caller_of
 from tests.support.tiers import small_tiers
 
 pytestmark = pytest.mark.postgres
@@ -53,9 +53,11 @@ def test_a_pin_outranks_payments_until_its_tier_is_deleted(owner, name):
 
 def test_an_override_replaces_one_limit_and_no_tier_means_no_limit(owner):
     organisations.set_limits(owner.organisation, None, requests_per_minute=0, concurrent_requests=7)
-    assert tiers.rates_in_force(owner.organisation) == (0, 1000, 7)
+    assert (
+        tiers.summary_for(owner.organisation).rates == caller_of(owner.organisation).organisation_rates == (0, 1000, 7)
+    )
     Tier.objects.all().delete()
-    assert tiers.rates_in_force(owner.organisation) == (0, 0, 7)
+    assert tiers.summary_for(owner.organisation).rates == caller_of(owner.organisation).organisation_rates == (0, 0, 7)
 
 
 def test_the_next_tier_is_the_nearest_that_would_raise_a_limit(owner):
@@ -82,11 +84,6 @@ def test_a_tier_that_cannot_be_is_refused(terms, cause):
         tiers.save(Tier(), None, **terms)
 
 
-def test_a_gateway_learns_a_callers_limits_pins_and_priority_in_four_queries(owner, django_assert_num_queries):
-    with django_assert_num_queries(4):
-        assert load_caller(credentials.hash_secret(owner.secret)).organisation_rates == (1, 1000, 2)
-
-
 # It runs in an installation of its own, since the tests' database cannot be taken back to before tiers.
 UPGRADE = """
 import django
@@ -106,7 +103,7 @@ call_command("migrate", "accounts", verbosity=0)
 from draftline.accounts import organisations, tiers
 new = organisations.create("new")
 for slug in ("free", "limited", "new"):
-    print(*tiers.rates_in_force(organisations.find(slug)))
+    print(*tiers.summary_for(organisations.find(slug)).rates)
 print(tiers.summary_for(new).next_tier.to_pay_nanos)
 """
 

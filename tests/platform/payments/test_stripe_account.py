@@ -14,11 +14,12 @@ from draftline.ops.doctor.findings import CheckFailed, CheckNote
 from draftline.teams import closing
 from draftline_billing.database import utc_today
 from draftline_billing.errors import BillingError
-from draftline_billing.ledger import holds, purchases, wallets
+from draftline_billing.ledger import holds, wallets
 from draftline_billing.ledger.journal import open_journal
 from draftline_billing.payments import sweep
 from draftline_billing.payments.models import Payment
 from draftline_billing.reports import balance_sheet, statements
+from tests.support.people import has_paid
 from tests.support.stripe_stand_in.server import LEAST_READS_A_MONTH, READS_A_TRANSACTION, SECRET_KEY
 from tests.web.reading import text
 
@@ -78,7 +79,7 @@ def test_play_money_cannot_be_spent_once_the_key_is_live(shop, settings, first):
     adjustments.refund(refunded, None, reason="Sorry")
     assert tiers.of(organisation) != lowest
     use_key(shop, settings, "sk_live_standin")
-    assert tiers.of(organisation) == lowest and purchases.has_only_promo_credit(organisation.wallet_id)
+    assert tiers.of(organisation) == lowest and not has_paid(organisation.wallet_id)
     if first == "a request":
         with open_journal([organisation.wallet_id]) as journal:
             cover = holds.take(journal, organisation.wallet_id, "request", least_nanos=1, wanted_nanos=1, notes={})
@@ -102,11 +103,11 @@ def test_in_production_play_money_lasts_only_while_a_test_key_is_set(shop, setti
     settings.STRIPE_SECRET_KEY = ""
     assert shop.balance() == "$500.00"
     settings.PRODUCTION, settings.STRIPE_SECRET_KEY = True, SECRET_KEY
-    assert shop.balance() == "$500.00" and not purchases.has_only_promo_credit(wallet_id)
+    assert shop.balance() == "$500.00" and has_paid(wallet_id)
     with pytest.raises(CheckNote, match="anyone can get credit with a test card"):
         doctor.mode()
     settings.STRIPE_SECRET_KEY = ""
-    assert shop.balance() == "$0.00" and purchases.has_only_promo_credit(wallet_id)
+    assert shop.balance() == "$0.00" and not has_paid(wallet_id)
 
 
 def test_a_site_that_has_taken_real_money_sells_nothing_for_play_money(shop, settings):

@@ -1,5 +1,6 @@
 from draftline.accounts import tiers
 from draftline.accounts.models import AuditEvent
+from tests.support.people import caller_of
 from tests.support.tiers import small_tiers
 from tests.web.reading import edit, text
 
@@ -25,6 +26,6 @@ def test_staff_pin_an_organisation(staff, owner):
     address = f"/console/organisations/{owner.organisation.pk}/tier/"
     edit(staff.browser, address, pinned_tier=small_tiers()[-1].pk, tokens_per_minute=0)
     owner.organisation.refresh_from_db()
-    assert tiers.rates_in_force(owner.organisation) == (300, 0, 600)
+    assert caller_of(owner.organisation).organisation_rates == (300, 0, 600)
     logged = owner.organisation.events.get(action="organisation.limits_set")
     assert logged.details == {"pinned_tier": "Partner", "tokens_per_minute": 0}

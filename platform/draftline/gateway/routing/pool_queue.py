@@ -9,8 +9,8 @@ from itertools import count
 
 from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet.models import Pool
+from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Claim, Counters
-from draftline.gateway.lookups import Caller
 from draftline.gateway.routing.balancer import Balancer, TrackedWorker
 from draftline.gateway.routing.fair_queue import FairQueue
 

@@ -11,9 +11,10 @@ from typing import NamedTuple, TypeVar
 from draftline.catalogue.snapshot import FleetSnapshot, Offer
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, unavailable
+from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
-from draftline.gateway.lookups import Caller, Lookups
+from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.health import Health

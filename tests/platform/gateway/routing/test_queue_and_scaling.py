@@ -5,10 +5,11 @@ import pytest
 
 from draftline.fleet import load
 from draftline.fleet.models import Pool, Worker
-from draftline_billing.ledger import grants, purchases
+from draftline_billing.ledger import grants
 from draftline_billing.models import Grant
 from tests.support.calls import Api, answer
 from tests.support.formats import COMPLETIONS
+from tests.support.people import has_paid
 from tests.support.scraping import METRICS_TOKEN, scrape
 from tests.support.waiting import wait_until
 
@@ -138,11 +139,11 @@ def test_a_wide_request_on_promo_credit_keeps_no_slot_from_those_who_pay(api, on
 
 def test_paying_means_any_credit_that_is_not_a_promo(owner, stranger):
     grants.add(owner.organisation.wallet_id, 10**9, Grant.Source.PROMO, key="promo")
-    assert purchases.has_only_promo_credit(owner.organisation.wallet_id)
+    assert not has_paid(owner.organisation.wallet_id)
     bought, granted = owner.buy("5"), stranger.give("5")
-    assert not any(purchases.has_only_promo_credit(each.wallet_id) for each in (bought, granted))
+    assert all(has_paid(each.wallet_id) for each in (bought, granted))
     Grant.objects.filter(pk=bought.pk).update(disputed_nanos=bought.amount_nanos)
-    assert purchases.has_only_promo_credit(bought.wallet_id)
+    assert not has_paid(bought.wallet_id)
 
 
 def test_a_full_queue_turns_the_flood_away_and_lets_another_in(api, on_promo, worker, threads, monkeypatch):
