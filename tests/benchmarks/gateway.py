@@ -2,17 +2,21 @@
 
 python -m tests.benchmarks.gateway --litellm .venv-litellm
 
-The worker itself, Draftline and LiteLLM take turns at the same requests. It fails if Draftline uses more than its
-share of LiteLLM's CPU, or if any answer or charge is wrong. Without --litellm, no target is judged.
+The worker itself, Draftline and LiteLLM take turns at the same requests. Each of Draftline's comes from the next of
+5,000 organisations, so no key is still cached and no two in a commit share a wallet. It fails if Draftline uses more
+than its share of LiteLLM's CPU or added latency, or if any answer or charge is wrong. Without --litellm, no target is
+judged.
 """
 
 import argparse
 import asyncio
+import itertools
 import json
 import math
 import statistics
 import sys
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from fractions import Fraction
 from pathlib import Path
@@ -25,6 +29,7 @@ from tests.benchmarks.processes import cpu_seconds, resident_mb
 from tests.support.calls import HELLO
 
 CONCURRENCY = 20
+MOST_OF_LITELLMS_LATENCY = Fraction(1, 2)  # added to a request that is alone
 # LiteLLM takes 100 equal chunks of over two characters for a model that is stuck, and ends the stream.
 WORD = "a "
 SCRIPTS = {
@@ -50,17 +55,17 @@ class Case:
 
 
 CASES = {
-    "short": Case("short", False, Fraction(1, 4), 200, 30),
-    "short-streamed": Case("short", True, Fraction(1, 4), 200, 30),
-    "200-back-to-back": Case("burst", True, Fraction(1, 6), 40, 5),
-    "200-paced": Case("paced", True, Fraction(1, 6), 40, 1, stagger_seconds=0.011),
+    "short": Case("short", False, Fraction(1, 8), 400, 50),
+    "short-streamed": Case("short", True, Fraction(1, 8), 200, 30),
+    "200-back-to-back": Case("burst", True, Fraction(1, 10), 40, 5),
+    "200-paced": Case("paced", True, Fraction(1, 10), 40, 2, stagger_seconds=0.011),
 }
 
 
 @dataclass
 class Target:
     urls: dict  # by model
-    key: str = "none"
+    keys: Iterator = field(default_factory=lambda: itertools.repeat("none"))
     watched: dict = field(default_factory=dict)  # the processes whose CPU is reported
     owed: list = field(default_factory=list)  # the id of each response, and what it should cost
 
@@ -72,15 +77,15 @@ class Round:
     cpu_seconds: dict
 
 
-async def call_many(url, key, case, concurrency, requests):
+async def call_many(url, keys, case, concurrency, requests):
     body, turns, calls = timed_calls.chat_body(case.model, HELLO, case.stream), iter(range(requests)), []
 
     async def client(number):
         await asyncio.sleep(number * case.stagger_seconds)
         for _ in turns:
-            calls.append(await timed_calls.chat(session, body))
+            calls.append(await timed_calls.chat(session, body, next(keys)))
 
-    async with timed_calls.session(url, key) as session:
+    async with timed_calls.session(url) as session:
         await asyncio.gather(*map(client, range(concurrency)))
     return calls
 
@@ -102,7 +107,7 @@ def cpu_at_rest(target):
 
 def run_round(target, case, concurrency, requests):
     before = cpu_at_rest(target)
-    calls = asyncio.run(call_many(target.urls[case.model], target.key, case, concurrency, requests))
+    calls = asyncio.run(call_many(target.urls[case.model], target.keys, case, concurrency, requests))
     after = cpu_at_rest(target)
     cost = installation.cost_nanos(HELLO, SCRIPTS[case.model]["tokens"])
     target.owed += [(timed_calls.checked_id(call, case.texts, case.stream), cost) for call in calls]
@@ -144,15 +149,13 @@ def compare(cluster, gateway, targets, case, concurrency, requests, round_count)
     figures["draftline"] |= {
         "commits_a_request": log["commits"] / figures["draftline"]["requests"],
         "transaction_ms": log["transaction_ms"],
-        "syncs_a_commit": log["syncs"] / log["commits"],
-        "sync_ms_a_commit": log["sync_ms"] / log["commits"],
     }
     return figures
 
 
-def start(cluster, litellm):
+def start(cluster, litellm, wallets):
     workers = {model: fair_worker.start(cluster, model, word=WORD, **script).url for model, script in SCRIPTS.items()}
-    key, gateway = installation.limited_key(cluster, "measured"), cluster.gateway()
+    keys, gateway = itertools.cycle(installation.limited_keys(cluster, wallets)), cluster.gateway()
     proxy = litellm and litellm_proxy.start(litellm, cluster, workers)
     cluster.wait()
 
@@ -160,7 +163,7 @@ def start(cluster, litellm):
         return {name: psutil.Process(server.process.pid) for name, server in servers.items()}
 
     ours = watch(gateway=gateway, postgres=cluster.postgres, redis=cluster.redis)
-    targets = {"direct": Target(workers), "draftline": Target(dict.fromkeys(workers, gateway.url), key, ours)}
+    targets = {"direct": Target(workers), "draftline": Target(dict.fromkeys(workers, gateway.url), keys, ours)}
     if proxy:
         targets["litellm"] = Target(dict.fromkeys(workers, proxy.url), watched=watch(gateway=proxy))
     print(f"Draftline's gateway is process {gateway.process.pid}.", file=sys.stderr)  # for a profiler
@@ -174,13 +177,15 @@ def limits_not_enforced(cluster, gateway, requests):
             yield f"Redis ran only {commands} commands for {requests} requests"
     for limit in installation.HIGH_LIMITS:
         key = installation.limited_key(cluster, limit, **{limit: 1})
-        calls = asyncio.run(call_many(gateway.url, key, CASES["200-paced"], concurrency=2, requests=4))
+        calls = asyncio.run(
+            call_many(gateway.url, itertools.repeat(key), CASES["200-paced"], concurrency=2, requests=4)
+        )
         if not any(call.status == 429 for call in calls):
             yield f"with {limit} at 1, no request was refused"
 
 
 def measure(cluster, options):
-    gateway, targets = start(cluster, options.litellm)
+    gateway, targets = start(cluster, options.litellm, options.wallets)
     cases, problems = {}, []
     for name in options.cases:
         print(f"Measuring {name}.", file=sys.stderr)
@@ -196,15 +201,24 @@ def measure(cluster, options):
             cases[name] |= {"cpu_ratio": ours / theirs, "cpu_ratio_target": float(case.most_of_litellm)}
             if ours > case.most_of_litellm * theirs:
                 problems.append(f"{name}: {ours / theirs:.3f} of LiteLLM's CPU is over {case.most_of_litellm}")
+            ours, theirs = (figures[1][each]["added_latency_median_ms"] for each in ("draftline", "litellm"))
+            cases[name] |= {"latency_ratio": ours / theirs, "latency_ratio_target": float(MOST_OF_LITELLMS_LATENCY)}
+            if ours > MOST_OF_LITELLMS_LATENCY * theirs:
+                problems.append(f"{name}: alone, it adds {ours:.1f} ms, and LiteLLM {theirs:.1f}")
 
     owed = targets["draftline"].owed
     if wrong := installation.wrongly_charged(cluster, owed):
         problems.append(f"{len(wrong)} requests were not charged their cost once, such as {wrong[0]}")
+    [(charged,)] = cluster.sql("SELECT count(*) FROM billing_wallet WHERE spent_nanos > 0")
+    if charged != min(options.wallets, len(owed)):
+        problems.append(f"{len(owed)} requests were charged to {charged} of {options.wallets} wallets")
     problems += installation.problems_in_the_books(cluster, len(owed))
     problems += limits_not_enforced(cluster, gateway, len(owed))
     shown = ("server_version", "fsync", "synchronous_commit", "wal_sync_method")
     return {
         "postgres": {setting: cluster.sql(f"SHOW {setting}")[0][0] for setting in shown},
+        "sync_ms": commits.sync_ms(cluster),
+        "wallets": options.wallets,
         "litellm": options.litellm and litellm_proxy.version(options.litellm),
         "cases": cases,
         "draftline_requests": len(owed),
@@ -216,12 +230,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--litellm", type=lambda path: Path(path).absolute(), help="its virtual environment")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--wallets", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--scale", type=float, default=1, help="multiplies the number of requests in a round")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
-    if options.rounds < 1 or options.scale <= 0:
-        parser.error("--rounds and --scale must be above 0")
+    if min(options.rounds, options.wallets) < 1 or options.scale <= 0:
+        parser.error("--rounds, --wallets and --scale must be above 0")
     if options.litellm and not (options.litellm / "bin/litellm").exists():
         parser.error(f"LiteLLM is not in {options.litellm}. `make bench-gateway` installs it.")
     with installation.durable_cluster(**commits.POSTGRES_SETTINGS) as cluster:

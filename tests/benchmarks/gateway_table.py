@@ -18,13 +18,13 @@ ROWS = {
     "reads_a_response": "client's reads a response",
     "commits_a_request": "commits a request",
     "transaction_ms": "a whole transaction, ms",
-    "sync_ms_a_commit": "  its sync to disk",
     "resident_mb": "resident MB",
 }
 
 
 def lines(report):
     yield "PostgreSQL: " + ", ".join(f"{name} {value}" for name, value in report["postgres"].items())
+    yield f"A sync to disk takes {report['sync_ms']:.2f} ms. Requests are spread over {report['wallets']:,} wallets."
     yield f"LiteLLM: {report['litellm'] or 'not run, so no target is judged'}"
     for name, case in report["cases"].items():
         for concurrency, targets in case["concurrency"].items():
@@ -36,6 +36,7 @@ def lines(report):
     for name, case in report["cases"].items():
         if "cpu_ratio" in case:
             yield f"{name}: {case['cpu_ratio']:.3f} of LiteLLM's CPU, against at most {case['cpu_ratio_target']:.3f}"
+            yield f"  alone, {case['latency_ratio']:.2f} of its added latency, against {case['latency_ratio_target']}"
     yield from (f"FAILED {problem}" for problem in report["problems"])
     if not report["problems"]:
         yield f"Each of {report['draftline_requests']:,} requests was whole and charged once, and the audit passes."

@@ -2,8 +2,8 @@
 
 python -m tests.benchmarks.open_streams
 
-It fails if the gateway's memory passes 500 MB, if a stream is not received whole and charged once, or if the gateway
-uses more database connections than it did for 20.
+The streams are spread over 5,000 organisations. It fails if the gateway's memory reaches 1 GB, if a stream is not
+received whole and charged once, or if the gateway uses more database connections than it did for 20.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from tests.benchmarks.processes import high_water_mb, resident_mb
 from tests.support.calls import HELLO
 
 FEW = 20
-MOST_MB = 500
+MOST_MB = 1000
 WORD = "word "
 CHUNKS_A_SECOND = 1
 SPARE_SECONDS = 10  # for the last stream to be admitted
@@ -77,22 +77,23 @@ def watch(cluster, process, stop):
     }
 
 
-async def stream_all(url, key, conversations, ramp_seconds):
+async def stream_all(url, keys, conversations, ramp_seconds):
     async def one(number, messages):
         await asyncio.sleep(ramp_seconds * number / len(conversations))
-        return await timed_calls.chat(session, timed_calls.chat_body("slow", messages, stream=True))
+        body = timed_calls.chat_body("slow", messages, stream=True)
+        return await timed_calls.chat(session, body, keys[number % len(keys)])
 
-    async with timed_calls.session(url, key) as session:
+    async with timed_calls.session(url) as session:
         return await asyncio.gather(*(one(*each) for each in enumerate(conversations)))
 
 
-def hold_open(cluster, gateway, key, count, chunks, options):
+def hold_open(cluster, gateway, keys, count, chunks, options):
     print(f"Holding {count} streams open.", file=sys.stderr)
     conversations, stop = prompts(count, options), threading.Event()
     with ThreadPoolExecutor(1) as thread:
         watching = thread.submit(watch, cluster, psutil.Process(gateway.process.pid), stop)
         try:
-            calls = asyncio.run(stream_all(gateway.url, key, conversations, options.ramp_seconds))
+            calls = asyncio.run(stream_all(gateway.url, keys, conversations, options.ramp_seconds))
         finally:
             stop.set()
     owed, dropped = [], Counter()
@@ -129,14 +130,14 @@ def missed(few, many, seconds, lease_seconds):
 
 
 def measure(cluster, options):
-    key, gateway = installation.limited_key(cluster, "patient"), cluster.gateway()
+    keys, gateway = installation.limited_keys(cluster, options.wallets), cluster.gateway()
     # Only now, so that the worker inherits the higher limit and the gateway has to raise its own.
     allow_open_files(options.streams + 256)
     chunks = (options.ramp_seconds + options.seconds + SPARE_SECONDS) * CHUNKS_A_SECOND
     cluster.worker("slow", tokens=chunks, tokens_a_chunk=1, word=WORD, seconds_a_chunk=1 / CHUNKS_A_SECOND)
     cluster.wait()  # not sooner: asking whether a gateway is ready makes it remember the models for a moment
     idle_mb = resident_mb(psutil.Process(gateway.process.pid))
-    few, many = (hold_open(cluster, gateway, key, count, chunks, options) for count in (FEW, options.streams))
+    few, many = (hold_open(cluster, gateway, keys, count, chunks, options) for count in (FEW, options.streams))
     lease_seconds = int(cluster.python("from draftline_billing.ledger import holds; print(holds.LEASE_SECONDS)"))
     problems = [*missed(few, many, options.seconds, lease_seconds)]
     problems += installation.problems_in_the_books(cluster, FEW + options.streams)
@@ -145,14 +146,15 @@ def measure(cluster, options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--streams", type=int, default=2000)
-    parser.add_argument("--seconds", type=int, default=40, help="the least time for which all are open together")
-    parser.add_argument("--ramp-seconds", type=int, default=10, help="the time over which they open; 0 is all at once")
+    parser.add_argument("--streams", type=int, default=10_000)
+    parser.add_argument("--wallets", type=int, default=5000)
+    parser.add_argument("--seconds", type=int, default=30, help="the least time for which all are open together")
+    parser.add_argument("--ramp-seconds", type=int, default=30, help="the time over which they open; 0 is all at once")
     parser.add_argument("--prompt-bytes", type=int, default=0, help="the size of an agent's prompt; 0 sends none")
     parser.add_argument("--large-share", type=float, default=0.1, help="the share of requests with such a prompt")
     options = parser.parse_args()
-    if options.streams < 1 or min(vars(options).values()) < 0 or options.large_share > 1:
-        parser.error("--streams must be above 0, --large-share at most 1, and nothing negative")
+    if min(options.streams, options.wallets) < 1 or min(vars(options).values()) < 0 or options.large_share > 1:
+        parser.error("--streams and --wallets must be above 0, --large-share at most 1, and nothing negative")
     with installation.durable_cluster() as cluster:
         report = measure(cluster, options)
     print(json.dumps(report, indent=2))

@@ -17,11 +17,11 @@ class Call:
     reads: list[bytes] = field(default_factory=list)
 
 
-def session(url, key, silent_seconds=60):
+def session(url, key=None, silent_seconds=60):
     return aiohttp.ClientSession(
         url,
         connector=aiohttp.TCPConnector(limit=0),
-        headers={"authorization": f"Bearer {key}", "content-type": "application/json"},
+        headers={"content-type": "application/json", **_authorised(key)},
         timeout=aiohttp.ClientTimeout(sock_connect=silent_seconds, sock_read=silent_seconds),
     )
 
@@ -30,10 +30,11 @@ def chat_body(model, messages, stream):
     return json.dumps({"model": model, "messages": messages, "stream": stream}).encode()
 
 
-async def chat(session, body):
+async def chat(session, body, key=None):
+    """A `key` replaces the session's."""
     call = Call(time.perf_counter())
     try:
-        async with session.post("/v1/chat/completions", data=body) as response:
+        async with session.post("/v1/chat/completions", data=body, headers=_authorised(key)) as response:
             call.status = response.status
             async for data in response.content.iter_any():
                 call.first_byte = call.first_byte or time.perf_counter()
@@ -42,6 +43,10 @@ async def chat(session, body):
         call.broken = repr(error)
     call.ended = time.perf_counter()
     return call
+
+
+def _authorised(key):
+    return {"authorization": f"Bearer {key}"} if key else {}
 
 
 class WrongAnswer(Exception):

@@ -12,8 +12,8 @@ pytestmark = pytest.mark.postgres
 def clock(purse, monkeypatch):
     """Ten seconds before a month ends."""
     now = [datetime(2028, 2, 29, 23, 59, 50, tzinfo=UTC)]
-    for module in ("ledger.journal", "ledger.budgets"):
-        monkeypatch.setattr(f"draftline_billing.{module}.database_now", lambda: now[0])
+    for name in ("ledger.journal.clock", "ledger.budgets.database_now"):
+        monkeypatch.setattr(f"draftline_billing.{name}", lambda: now[0])
     purse.add(1000)
     return now
 

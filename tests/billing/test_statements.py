@@ -14,8 +14,8 @@ INSTANT = timedelta(microseconds=1)
 @pytest.fixture
 def clock(monkeypatch):
     now = [NEW_YEAR - INSTANT]
-    for module in ("ledger.journal", "database", "ledger.wallets"):
-        monkeypatch.setattr(f"draftline_billing.{module}.database_now", lambda: now[0])
+    for name in ("ledger.journal.clock", "database.database_now", "ledger.wallets.database_now"):
+        monkeypatch.setattr(f"draftline_billing.{name}", lambda: now[0])
     return now
 
 

@@ -11,5 +11,5 @@ LAST_MONTH = (THIS_MONTH - timedelta(days=1)).replace(day=1)
 @contextmanager
 def on_day(day, month=LAST_MONTH):
     """Money moves as if it were that day of the month."""
-    with patch("draftline_billing.ledger.journal.database_now", lambda: month + timedelta(days=day - 1)):
+    with patch("draftline_billing.ledger.journal.clock", lambda: month + timedelta(days=day - 1)):
         yield

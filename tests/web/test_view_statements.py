@@ -8,7 +8,7 @@ from tests.web.reading import text
 def test_this_month_is_open_and_starts_where_the_last_one_closed(owner, stranger, monkeypatch):
     last_month = timezone.now().replace(day=1) - timedelta(days=1)
     with monkeypatch.context() as earlier:
-        earlier.setattr("draftline_billing.ledger.journal.database_now", lambda: last_month)
+        earlier.setattr("draftline_billing.ledger.journal.clock", lambda: last_month)
         owner.give("5")
     owner.spend()
     current = text(owner.browser.get("/statements/"), "statement")

@@ -7,20 +7,36 @@ from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
 from typing import Any
 
 from django.db import transaction
 from django.db.models import OuterRef, Q, QuerySet, Subquery, Sum
+from msgspec import Struct
 
-from draftline_billing.database import Value, add_to_rows, database_now, execute, select_rows, snapshot, utc_today
+from draftline_billing import sql
+from draftline_billing.database import database_now, execute, utc_today
 from draftline_billing.errors import BillingError
 from draftline_billing.models import WHOLE_WALLET, Budget, Hold, Spend, Wallet
+from draftline_billing.sql import Rows, Statement
 
 _EVER = date(1970, 1, 1), date(9000, 1, 1)
+_EDGE = "date(CASE period WHEN 'daily' THEN %s WHEN 'monthly' THEN %s ELSE %s END)"
+# A date stands for its midnight in UTC, which is the time zone of Django's connections.
+_STATUSES = f"""
+    SELECT id, wallet_id, spender, period, limit_nanos,
+        (SELECT CAST(sum(spent_nanos) AS bigint) FROM billing_spend
+            WHERE wallet_id = budget.wallet_id AND spender = budget.spender AND day >= starts_on AND day < resets_on),
+        (SELECT CAST(sum(amount_nanos) AS bigint) FROM billing_hold
+            WHERE wallet_id = budget.wallet_id AND budget.spender IN ('{WHOLE_WALLET}', spender) AND NOT lapsed
+            AND created_at >= starts_on AND created_at < resets_on)
+    FROM (SELECT *, {_EDGE} AS starts_on, {_EDGE} AS resets_on FROM billing_budget) AS budget
+    WHERE wallet_id IN %s AND spender IN %s"""
+
+Owner = tuple[int, str]  # of a budget: a wallet's id and a spender
 
 
-@dataclass(frozen=True, slots=True)
-class BudgetStatus:
+class BudgetStatus(Struct, frozen=True):  # several are made for each request, and a frozen dataclass is slow to make
     """What is spent and held of a budget in one of its periods."""
 
     budget: Budget
@@ -43,44 +59,51 @@ class BudgetTracker:
     """A journal's view of budgets: what is stored, plus what the journal has done and not yet written."""
 
     def __init__(self, wallet_ids: Collection[int], spenders: Collection[str]) -> None:
-        self._spenders = {WHOLE_WALLET, *spenders}
-        budgets = select_rows(Budget, "wallet_id IN %s AND spender IN %s", wallet_ids, self._spenders)
-        self._budgets = {(budget.wallet_id, budget.spender): budget for budget in budgets}
-        self._stored: dict[tuple[int, date], BudgetStatus] = {}
-        self._held: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
-        self._spent: dict[tuple[int, str], dict[date, int]] = defaultdict(lambda: defaultdict(int))
+        self._wallet_ids, self._spenders = wallet_ids, set(spenders)
+        self._stored: dict[date, dict[Owner, BudgetStatus]] = {}  # for the periods that hold each day
+        self._held: dict[Owner, dict[date, int]] = defaultdict(lambda: defaultdict(int))
+        self._spent: dict[Owner, dict[date, int]] = defaultdict(lambda: defaultdict(int))
+
+    def read_ahead(self, moment: datetime) -> list[Statement]:
+        """The statements that read what holds taken at about this time will need."""
+        return [self._reading(_day_of(moment))] if self._spenders else []
 
     def count(self, hold: Hold, *, held_nanos: int, spent_nanos: int = 0) -> None:
-        for spender in {WHOLE_WALLET, hold.spender}:
-            self._held[hold.wallet_id, spender][_day_of(hold.created_at)] += held_nanos
-            self._spent[hold.wallet_id, spender][_day_of(hold.created_at)] += spent_nanos
+        day = _day_of(hold.created_at)
+        for owner in _owners_of(hold):
+            self._held[owner][day] += held_nanos
+            if spent_nanos:
+                self._spent[owner][day] += spent_nanos
 
     def statuses(self, hold: Hold) -> list[BudgetStatus]:
         """The budgets that limit this hold."""
         if hold.spender not in self._spenders:
-            raise ValueError(f"the journal was not opened for the spender {hold.spender}")
-        owners = [(hold.wallet_id, spender) for spender in sorted({WHOLE_WALLET, hold.spender})]
-        return [self._status(self._budgets[o], _day_of(hold.created_at)) for o in owners if o in self._budgets]
+            self._spenders.add(hold.spender)
+            self._stored.clear()
+        if (day := _day_of(hold.created_at)) not in self._stored:
+            sql.run_together([self._reading(day)])
+        stored = self._stored[day]
+        return [self._with_changes(owner, stored[owner]) for owner in _owners_of(hold) if owner in stored]
 
-    def write(self) -> None:
+    def writes(self) -> list[Statement]:
         additions = {
-            (wallet_id, spender, day): {"spent_nanos": nanos}
-            for (wallet_id, spender), days in self._spent.items()
-            for day, nanos in days.items()
-            if nanos
+            (*owner, day): {"spent_nanos": nanos} for owner, days in self._spent.items() for day, nanos in days.items()
         }
-        add_to_rows(Spend, ("wallet_id", "spender", "day"), ("spent_nanos",), additions)
+        return sql.add(Spend, ("wallet_id", "spender", "day"), ("spent_nanos",), additions)
 
-    def _status(self, budget: Budget, day: date) -> BudgetStatus:
-        first, after = span(budget.period, day)
-        if (budget.pk, first) not in self._stored:
-            self._stored[budget.pk, first] = _stored_status(budget, day)
-        stored = self._stored[budget.pk, first]
-        spent, held = (
-            sum(nanos for on, nanos in changes[budget.wallet_id, budget.spender].items() if first <= on < after)
-            for changes in (self._spent, self._held)
-        )
-        return BudgetStatus(budget, first, stored.resets_at, stored.spent_nanos + spent, stored.held_nanos + held)
+    def _reading(self, day: date) -> Statement:
+        def keep(rows: Rows) -> None:
+            self._stored[day] = {(row[1], row[2]): _status_of(row, day) for row in rows}
+
+        return Statement(_STATUSES, [*_edges(day), self._wallet_ids, {WHOLE_WALLET, *self._spenders}], keep)
+
+    def _with_changes(self, owner: Owner, stored: BudgetStatus) -> BudgetStatus:
+        budget, spent_nanos, held_nanos = stored.budget, stored.spent_nanos, stored.held_nanos
+        for day, nanos in self._held[owner].items():  # a hold is released on each day that has a charge
+            if span(budget.period, day)[0] == stored.starts_on:
+                held_nanos += nanos
+                spent_nanos += self._spent[owner].get(day, 0)
+        return BudgetStatus(budget, stored.starts_on, stored.resets_at, spent_nanos, held_nanos)
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +144,12 @@ def set_budget(wallet_id: int, spender: str, period: Budget.Period, limit_nanos:
 
 def read(wallet_id: int, spender: str) -> BudgetStatus | None:
     """A budget's status now, or None if there is no such budget."""
-    with snapshot():
-        budget = Budget.objects.filter(wallet=wallet_id, spender=spender).first()
-        return _stored_status(budget, _day_of(database_now())) if budget else None
+    today = _day_of(database_now())
+    rows = execute(_STATUSES, *_edges(today), [wallet_id], [spender])
+    return _status_of(rows[0], today) if rows else None
 
 
+@lru_cache
 def span(period: str, day: date) -> tuple[date, date]:
     """The first day of the period that holds `day`, and the first day after it."""
     if period == Budget.Period.DAILY:
@@ -159,18 +183,22 @@ def with_spend(period: str, today: date) -> QuerySet[Any]:
     return Budget.objects.filter(period=period).annotate(spent_nanos=spent)
 
 
-def _stored_status(budget: Budget, day: date) -> BudgetStatus:
-    first, after = span(budget.period, day)
-    starts_at, ends_at = (datetime.combine(edge, time(), UTC) for edge in (first, after))
-    days = "billing_spend WHERE wallet_id = %s AND spender = %s AND day >= %s AND day < %s"
-    holds = "billing_hold WHERE wallet_id = %s AND NOT lapsed AND created_at >= %s AND created_at < %s"
-    values: list[Value] = [budget.wallet_id, starts_at, ends_at]
-    if budget.spender != WHOLE_WALLET:
-        holds, values = f"{holds} AND spender = %s", [*values, budget.spender]
-    sums = f"SELECT (SELECT sum(spent_nanos) FROM {days}), (SELECT sum(amount_nanos) FROM {holds})"
-    [(spent_nanos, held_nanos)] = execute(sums, budget.wallet_id, budget.spender, first, after, *values)
-    resets_at = None if budget.period == Budget.Period.TOTAL else ends_at
-    return BudgetStatus(budget, first, resets_at, int(spent_nanos or 0), int(held_nanos or 0))
+def _edges(day: date) -> list[date]:
+    """The values for `_STATUSES` that say where each kind of period begins, and then where each ends."""
+    return [span(period, day)[edge] for edge in (0, 1) for period in ("daily", "monthly", "total")]
+
+
+def _status_of(row: tuple[Any, ...], day: date) -> BudgetStatus:
+    pk, wallet_id, spender, period, limit_nanos, spent_nanos, held_nanos = row
+    budget = sql.new_row(Budget, id=pk, wallet_id=wallet_id, spender=spender, period=period, limit_nanos=limit_nanos)
+    first, after = span(period, day)
+    resets_at = None if (first, after) == _EVER else datetime.combine(after, time(), UTC)
+    return BudgetStatus(budget, first, resets_at, spent_nanos or 0, held_nanos or 0)
+
+
+def _owners_of(hold: Hold) -> list[Owner]:
+    whole = hold.wallet_id, WHOLE_WALLET
+    return [whole] if hold.spender == WHOLE_WALLET else [whole, (whole[0], hold.spender)]
 
 
 def _day_of(moment: datetime) -> date:

@@ -48,7 +48,6 @@ def add(
             refund_of_id=refund_of_id,
             is_play_money=is_play_money,
         )
-        grant = journal.grant(grant.pk)
         journal.credit(wallet, LedgerEntry.Kind.GRANT, amount_nanos, grant, key=key, description=description)
         journal.take_ended_credit(wallet)
     return grant, True
@@ -59,11 +58,12 @@ def revoke(grant: Grant) -> bool:
     if grant.is_purchase:  # a refund that followed would take the same credit again
         raise BillingError("grant_purchased", "Purchased credit cannot be revoked. Refund its payment in Stripe.")
     with open_journal([grant.wallet_id]) as journal:
-        grant = journal.grant(grant.pk)
+        wallet = journal.wallets[grant.wallet_id]
+        grant = journal.grant(wallet, grant.pk)
         if grant.has_ended(journal.now):
             return False
         grant.revoked_at = journal.now
-        journal.take_ended_credit(journal.wallets[grant.wallet_id])
+        journal.take_ended_credit(wallet)
     return True
 
 
@@ -76,7 +76,8 @@ def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None
     refunded_nanos = max(0, min(refunded_nanos, grant.amount_nanos))
     disputed_nanos = max(0, min(disputed_nanos, grant.amount_nanos - refunded_nanos))
     with open_journal([grant.wallet_id]) as journal:
-        grant = journal.grant(grant.pk)
+        wallet = journal.wallets[grant.wallet_id]
+        grant = journal.grant(wallet, grant.pk)
         changes = {
             LedgerEntry.Kind.REFUND: refunded_nanos - grant.refunded_nanos,
             LedgerEntry.Kind.DISPUTE: disputed_nanos - grant.disputed_nanos,
@@ -86,7 +87,7 @@ def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None
         for kind, nanos in sorted(changes.items(), key=lambda change: change[1]):
             if nanos:
                 _post_reversal(journal, grant, kind, nanos)
-        journal.take_ended_credit(journal.wallets[grant.wallet_id])
+        journal.take_ended_credit(wallet)
 
 
 def _post_reversal(journal: Journal, grant: Grant, kind: LedgerEntry.Kind, taken_nanos: int) -> None:

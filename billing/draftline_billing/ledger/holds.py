@@ -3,20 +3,21 @@
 These functions work inside a journal that was opened with the wallet, the hold's id and its spender.
 """
 
-from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
+
+from msgspec import Struct
 
 from draftline_billing.ledger.budgets import BudgetStatus
 from draftline_billing.ledger.journal import Journal
 from draftline_billing.models import WHOLE_WALLET, Hold, LedgerEntry
+from draftline_billing.sql import new_row
 
 LEASE_SECONDS = 30
 CHARGE_KEY_PREFIX = "charge:"
 
 
-@dataclass(frozen=True, slots=True)
-class Cover:
+class Cover(Struct, frozen=True):
     """The answer to a request for a hold: what is held, and the most that could be if no other request ran."""
 
     held_nanos: int | None  # None when it has no hold
@@ -36,10 +37,10 @@ def take(
 ) -> Cover:
     """Hold `wanted_nanos`, or what is left, provided that at least `least_nanos` is free."""
     if hold_id not in journal.holds:  # it is there after a commit whose answer was lost
-        hold = Hold(id=hold_id, wallet_id=wallet_id, spender=spender, amount_nanos=0, created_at=journal.now)
+        hold = new_row(Hold, id=hold_id, wallet_id=wallet_id, spender=spender, amount_nanos=0, created_at=journal.now)
         if _available_nanos(journal, hold) < least_nanos:
             return _cover(journal, hold, None)
-        journal.holds[hold_id] = hold
+        journal.save_hold(hold)
     return resize(journal, hold_id, wanted_nanos=wanted_nanos, used_nanos=0, notes=notes)
 
 
@@ -53,6 +54,7 @@ def resize(journal: Journal, hold_id: str, *, wanted_nanos: int, used_nanos: int
     hold.amount_nanos += change_nanos
     hold.used_nanos, hold.notes = used_nanos, notes
     hold.lease_ends_at = journal.now + timedelta(seconds=LEASE_SECONDS)
+    journal.save_hold(hold)
     journal.reserve(hold, change_nanos)
     journal.take_ended_credit(journal.wallets[hold.wallet_id])
     return _cover(journal, hold, hold.amount_nanos)
@@ -65,8 +67,10 @@ def settle(journal: Journal, hold_id: str, cost_nanos: int, *, description: str 
     """
     if cost_nanos < 0:
         raise ValueError("a cost cannot be negative")
-    hold = journal.holds.pop(hold_id, None)
-    if hold is None or hold.lapsed:
+    if (hold := journal.holds.get(hold_id)) is None:
+        return None
+    journal.close_hold(hold)
+    if hold.lapsed:
         return None
     wallet = journal.wallets[hold.wallet_id]
     charge_nanos = min(cost_nanos, hold.amount_nanos)

@@ -47,7 +47,10 @@ def read(wallet_id: int) -> Balance:
 
 
 def apply_what_is_due() -> None:
-    """Expire credit and lapse overdue holds in wallets that nobody is reading or spending from."""
+    """Expire credit and lapse overdue holds in wallets that nobody is reading or spending from.
+
+    A wallet that is locked is left to its holder, or to the next sweep.
+    """
     now = database_now()
     # A revoked grant needs no sweep: what is left of it goes as its holds close or lapse.
     expired = Grant.objects.filter(remaining_nanos__gt=0, expires_at__lte=now)
@@ -55,8 +58,8 @@ def apply_what_is_due() -> None:
     void = Grant.objects.filter(remaining_nanos__gt=0, is_play_money=True)
     for due in (overdue, expired, void if stripe_mode.voids_test_credit() else void.none()):
         if wallet_ids := set(due.values_list("wallet", flat=True).distinct()[:SWEEP_WALLETS]):
-            with open_journal(wallet_ids):
+            with open_journal(wallet_ids, skip_locked=True):
                 pass
     if owing := list(void_debts())[:SWEEP_WALLETS]:
-        with open_journal(owing):
+        with open_journal(owing, skip_locked=True):
             pass

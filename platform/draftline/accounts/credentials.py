@@ -11,7 +11,7 @@ from django.utils import timezone
 from draftline.accounts.models import ApiKey, TemporarySecret
 from draftline.core.errors import DraftlineError
 from draftline.core.text import utc_time
-from draftline_billing.database import execute
+from draftline_billing.sql import Statement
 
 PREFIX = "dl-"
 TOKEN_PREFIX = "dlm-"  # of management tokens
@@ -57,12 +57,10 @@ def usable() -> QuerySet[ApiKey]:
     return ApiKey.objects.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
 
 
-def usable_among(key_ids: Collection[int]) -> set[int]:
-    """The ids, among these, of the usable keys. Every admission asks, so it repeats `usable` in raw SQL."""
-    usable = "revoked_at IS NULL AND (expires_at IS NULL OR expires_at > %s)"
-    return {
-        pk for (pk,) in execute(f"SELECT id FROM accounts_apikey WHERE id IN %s AND {usable}", key_ids, timezone.now())
-    }
+def usable_among(key_ids: Collection[int]) -> Statement:
+    """A statement for the set of usable keys' ids, among these. Every admission asks, so it repeats `usable` in SQL."""
+    text = "SELECT id FROM accounts_apikey WHERE id IN %s AND revoked_at IS NULL AND (expires_at > %s) IS NOT FALSE"
+    return Statement(text, [key_ids, timezone.now()], lambda rows: {pk for (pk,) in rows})
 
 
 def check_expiry(expires_at: datetime) -> None:

@@ -12,7 +12,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -21,6 +21,7 @@ from django.db import InterfaceError, OperationalError, connection
 
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
 from draftline_billing.database import limit_idling
+from draftline_billing.sql import is_postgres
 
 MAX_QUEUED = 4096
 MAX_WAIT_SECONDS = 20
@@ -36,6 +37,42 @@ class Work:
 
 AnyWork = TypeVar("AnyWork", bound=Work)
 Result = TypeVar("Result")
+Job = tuple[AnyWork, asyncio.Future[Any]]
+Answer = tuple[asyncio.Future[Any], Any]
+
+
+class JobQueue(Generic[AnyWork]):
+    """The jobs that wait for a database thread, first come first served. The event loop puts, and the thread takes."""
+
+    def __init__(self) -> None:
+        self._arrived: queue.SimpleQueue[Job[AnyWork] | None] = queue.SimpleQueue()
+        self._is_closed = False
+
+    def put(self, job: Job[AnyWork] | None) -> None:
+        """Add a job, or with None close the queue."""
+        self._arrived.put(job)
+
+    def size(self) -> int:
+        return self._arrived.qsize()
+
+    def take(self, most: int) -> list[Job[AnyWork]]:
+        """Wait for the next batch. It is empty once the queue is closed and has no more."""
+        return self._receive(most, 0 if self._is_closed else None)
+
+    def finish(self, jobs: Sequence[Job[AnyWork]], results: Sequence[Any]) -> list[Answer]:
+        """The answers to give for a batch that has run."""
+        return [(future, result) for (_, future), result in zip(jobs, results, strict=True)]
+
+    def _receive(self, most: int, wait_seconds: float | None) -> list[Job[AnyWork]]:
+        jobs: list[Job[AnyWork]] = []
+        with suppress(queue.Empty):
+            while len(jobs) < most:
+                if job := self._arrived.get(timeout=wait_seconds):
+                    jobs.append(job)
+                else:
+                    self._is_closed = True
+                wait_seconds = 0
+        return jobs
 
 
 class DatabaseThread(ABC, Generic[AnyWork]):
@@ -46,8 +83,8 @@ class DatabaseThread(ABC, Generic[AnyWork]):
 
     max_batch = 1
 
-    def __init__(self) -> None:
-        self._jobs: queue.SimpleQueue[tuple[AnyWork, asyncio.Future[Any]] | None] = queue.SimpleQueue()
+    def __init__(self, jobs: JobQueue[AnyWork] | None = None) -> None:
+        self._jobs = jobs or JobQueue[AnyWork]()
         self._loop = asyncio.get_running_loop()
         self._busy_since: float | None = None
         # A daemon, unlike an executor's thread, cannot keep the process alive while the database hangs.
@@ -70,7 +107,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
         """A result for each piece of work. This runs in the thread."""
 
     def _refuse_when_full(self) -> None:
-        if self._jobs.qsize() >= MAX_QUEUED:
+        if self._jobs.size() >= MAX_QUEUED:
             raise unavailable("The service is overloaded.")
 
     async def _submit(self, work: AnyWork) -> Any:
@@ -86,18 +123,12 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     def _drain(self) -> None:
         connection.execute_wrappers.append(limit_idling)
         _connect()  # at once, before pages can use up the server's connections
-        stopping = False
-        while not (stopping and self._jobs.empty()):
-            taken = [self._jobs.get()]
-            while len(taken) < self.max_batch and not self._jobs.empty():
-                taken.append(self._jobs.get())
-            stopping = stopping or None in taken
-            if jobs := [job for job in taken if job is not None]:
-                batch, answers = zip(*jobs, strict=True)
-                self._busy_since = time.monotonic()
-                results = self._results(batch)
-                self._busy_since = None
-                self._loop.call_soon_threadsafe(_answer, answers, results)
+        while jobs := self._jobs.take(self.max_batch):
+            self._busy_since = time.monotonic()
+            results = self._results([work for work, _ in jobs])
+            self._busy_since = None
+            if answers := self._jobs.finish(jobs, results):
+                self._loop.call_soon_threadsafe(_answer, answers)
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:
@@ -153,7 +184,7 @@ def write_turn() -> AbstractContextManager[object]:
 
     SQLite's own lock is polled, so busy commits would starve the other thread.
     """
-    return _sqlite_writer if connection.vendor == "sqlite" else nullcontext()
+    return nullcontext() if is_postgres() else _sqlite_writer
 
 
 def is_outage(error: Exception) -> bool:
@@ -161,8 +192,8 @@ def is_outage(error: Exception) -> bool:
     return isinstance(error, DraftlineError) and error.status == 503
 
 
-def _answer(answers: Sequence[asyncio.Future[Any]], results: Sequence[Any]) -> None:
-    for answer, result in zip(answers, results, strict=True):
+def _answer(answers: Sequence[Answer]) -> None:
+    for answer, result in answers:
         if not answer.done():
             (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
 

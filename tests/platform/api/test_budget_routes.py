@@ -107,7 +107,7 @@ def test_statements_are_paged_by_cursor_and_add_up(owner, stranger, monkeypatch)
     now = timezone.now()
     then = now.replace(day=1) - timedelta(days=40)
     with monkeypatch.context() as earlier:
-        earlier.setattr("draftline_billing.ledger.journal.database_now", lambda: then)
+        earlier.setattr("draftline_billing.ledger.journal.clock", lambda: then)
         owner.give("5")
     owner.spend()
     first = owner.browser.get("/api/v1/statements?limit=2").json()

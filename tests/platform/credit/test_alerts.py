@@ -107,8 +107,8 @@ def test_a_new_period_is_told_anew(owner, news, monkeypatch):
     key_limits.change(owner.key, owner.user, budget_nanos=REQUEST_NANOS, budget_period="daily")
     for days in range(2):
         now = database.database_now() + timedelta(days=days)
-        for module in ("ledger.journal", "ledger.budgets", "database"):
-            monkeypatch.setattr(f"draftline_billing.{module}.database_now", lambda now=now: now)
+        for name in ("ledger.journal.clock", "ledger.budgets.database_now", "database.database_now"):
+            monkeypatch.setattr(f"draftline_billing.{name}", lambda now=now: now)
         assert news() == []
         spend(owner, 1)
         assert news() == ["The daily budget of the key “First key” is used up"]

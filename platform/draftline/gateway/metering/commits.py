@@ -7,8 +7,9 @@ from typing import Any
 from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.core import metrics
-from draftline.core.errors import DraftlineError
-from draftline.gateway.database import DatabaseThread, Work, write_turn
+from draftline.core.errors import DraftlineError, database_unavailable, unavailable
+from draftline.gateway.database import DatabaseThread, write_turn
+from draftline.gateway.metering.wallet_queue import Skipped, WalletQueue, WalletWork
 from draftline.usage import settling
 from draftline.usage.models import Receipt
 from draftline.usage.settling import ReceiptFields
@@ -16,10 +17,11 @@ from draftline_billing.ledger import holds
 from draftline_billing.ledger.holds import Cover
 from draftline_billing.ledger.journal import Journal, open_journal
 
+MAX_QUEUED_FOR_A_WALLET = 1024  # a quarter of the queue
+
 
 @dataclass(slots=True)
-class HoldChange(Work):
-    wallet_id: int
+class HoldChange(WalletWork):
     fields: ReceiptFields
 
     @property
@@ -54,8 +56,16 @@ class Settle(HoldChange):
 class Committer(DatabaseThread[HoldChange]):
     max_batch = 256
 
+    def __init__(self) -> None:
+        self._queue = WalletQueue[HoldChange]()
+        super().__init__(self._queue)
+
     async def admit(self, change: Admit) -> Cover:
-        self._refuse_when_full()  # resizing and settling are bounded by the requests already admitted
+        # Resizing and settling are bounded by the requests already admitted. Every wallet has room for one change.
+        if queued := self._queue.size_for(change.wallet_id):
+            self._refuse_when_full()
+        if queued >= MAX_QUEUED_FOR_A_WALLET:
+            raise unavailable("Too many of your organisation's requests are waiting to start.")
         cover: Cover = await self._submit(change)
         return cover
 
@@ -70,22 +80,38 @@ class Committer(DatabaseThread[HoldChange]):
     def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
         with metrics.COMMIT_TIME.time(), write_turn():
             results = commit(batch)
-        metrics.COMMITTED_CHANGES.inc(len(batch))
+        metrics.COMMITTED_CHANGES.inc(sum(result is not Skipped.LOCKED for result in results))
         return results
 
 
-def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineError]:
+def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineError | Skipped]:
     """Make the changes in one transaction. Making one again, as after a commit whose answer was lost, does nothing."""
     results: dict[int, Cover | Receipt | DraftlineError] = {}
-    wallet_ids, spenders = {change.wallet_id for change in changes}, {change.spender for change in changes}
-    with open_journal(wallet_ids, {change.request_id for change in changes}, spenders) as journal:
+    # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
+    key_ids = {change.fields["key_id"] for change in changes if isinstance(change, Admit)}
+    with open_journal(
+        {change.wallet_id for change in changes},
+        {change.request_id for change in changes},
+        {change.spender for change in changes if not isinstance(change, Settle)},
+        also_read=[credentials.usable_among(key_ids)] if key_ids else [],
+        skip_locked=True,
+    ) as journal:
+        ours = [(index, change) for index, change in enumerate(changes) if change.wallet_id in journal.wallets]
         # Credit that comes free goes first to running requests, and only then to new ones.
-        settles = {index: change.final_fields for index, change in enumerate(changes) if isinstance(change, Settle)}
+        settles = {index: change.final_fields for index, change in ours if isinstance(change, Settle)}
         results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
-        results.update((index, _resize(journal, c)) for index, c in enumerate(changes) if isinstance(c, Resize))
-        admissions = {index: change for index, change in enumerate(changes) if isinstance(change, Admit)}
-        results.update(zip(admissions, _admit(journal, list(admissions.values())), strict=True))
-    return [results[index] for index in range(len(changes))]
+        results.update((index, _resize(journal, change)) for index, change in ours if isinstance(change, Resize))
+        refusals = _refusals(key_ids - journal.also_read[0]) if key_ids else {}
+        for index, change in ours:
+            if isinstance(change, Admit):
+                refusal = refusals.get(change.fields["key_id"])
+                results[index] = credentials.invalid_key(refusal) if refusal else _take(journal, change)
+    return [results.get(index) or _locked_out(change) for index, change in enumerate(changes)]
+
+
+def _locked_out(change: HoldChange) -> DraftlineError | Skipped:
+    """A change waits for its wallet for as long as its request does, and a settlement for good."""
+    return database_unavailable() if change.withdrawn and not isinstance(change, Settle) else Skipped.LOCKED
 
 
 def _resize(journal: Journal, change: Resize) -> Cover:
@@ -98,17 +124,10 @@ def _resize(journal: Journal, change: Resize) -> Cover:
     )
 
 
-def _admit(journal: Journal, changes: Sequence[Admit]) -> list[Cover | DraftlineError]:
-    if not changes:
-        return []
-    # The gateway remembers keys for a moment. Asking again here is what makes revoking act at once.
-    usable = credentials.usable_among({change.fields["key_id"] for change in changes})
-    return [_take(journal, change) if change.fields["key_id"] in usable else _unusable(change) for change in changes]
-
-
-def _unusable(change: Admit) -> DraftlineError:
-    key = ApiKey.objects.get(pk=change.fields["key_id"])
-    return credentials.invalid_key(credentials.why_unusable(key) or "This API key had expired. Try again.")
+def _refusals(key_ids: set[int]) -> dict[int, str]:
+    """Why each of these keys cannot be used."""
+    keys = ApiKey.objects.in_bulk(key_ids) if key_ids else {}
+    return {pk: credentials.why_unusable(keys[pk]) or "This API key had expired. Try again." for pk in key_ids}
 
 
 def _take(journal: Journal, change: Admit) -> Cover:
