@@ -89,7 +89,7 @@ async def is_llama_cpp(session: "ClientSession", address: str) -> bool:
 
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS), session.get(f"{address}/health", allow_redirects=False) as answer:
-            return is_from_llama_cpp(answer)
+            return is_from_llama_cpp(answer.headers)
     except (aiohttp.ClientError, TimeoutError, ValueError):
         return False
 

@@ -86,7 +86,7 @@ def test_a_client_that_stops_reading_is_cut_off_and_charged(api, worker, monkeyp
 
 
 def test_a_client_that_gives_up_on_a_frozen_worker_pays_nothing(api, monkeypatch):
-    monkeypatch.setattr("draftline.protocol.worker.client.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.protocol.worker.client.HEALTH_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as frozen:
         Worker.objects.update(url=f"http://127.0.0.1:{frozen.getsockname()[1]}")
         connection = send(api)

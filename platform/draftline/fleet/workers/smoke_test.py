@@ -7,6 +7,7 @@ from draftline.fleet.models import Worker
 from draftline.fleet.pools import worker_keys
 from draftline.fleet.probe import ProbeFailed
 from draftline.protocol.types import Request
+from draftline.protocol.worker.reader import ChunkReader, ImpliedEnd
 from draftline.protocol.worker.upstream import Upstream
 
 # The worker's heartbeat waits for the test, and must not fall silent meanwhile.
@@ -44,7 +45,6 @@ def _complete(address: str, model: str, key: str) -> dict[str, Any]:
 
 def _check_stream(address: str, model: str, stream: bytes) -> None:
     """Read a test completion's stream as a gateway does, but refuse what a gateway would have to repair."""
-    from draftline.protocol.worker.reader import ChunkReader, ImpliedEnd  # it loads aiohttp, which few commands need
 
     reader = ChunkReader(Upstream(address, "", model, 0, 0, ""), Request(model=model))
     events = reader.read(stream) + reader.read(b"")

@@ -3,11 +3,11 @@
 import logging
 import re
 
-import aiohttp
 import msgspec
 
 from draftline.core.errors import ContextExceeded, DraftlineError, unavailable, unsupported
 from draftline.protocol.types import Json
+from draftline.protocol.worker.connections import Unreachable
 from draftline.protocol.worker.upstream import Upstream
 
 logger = logging.getLogger(__name__)
@@ -26,9 +26,9 @@ class WorkerFailed(DraftlineError):
 
 
 def broken(upstream: Upstream, error: Exception) -> WorkerFailed:
-    if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+    if isinstance(error, Unreachable):
         return WorkerFailed(upstream, "cannot be reached", reached=False)
-    return WorkerFailed(upstream, f"broke off ({type(error).__name__})", is_gone=True)
+    return WorkerFailed(upstream, f"broke off ({error!r})", is_gone=True)
 
 
 def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineError:

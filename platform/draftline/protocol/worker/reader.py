@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
 from typing import Any
 
@@ -175,7 +176,7 @@ class ChunkReader:
         self._streamed_text: set[int] = set()
         self._streamed_reasoning: set[int] = set()
         self._streamed_calls: set[int] = set()
-        self._calls: dict[int, CallAssembler] = defaultdict(self._new_calls)
+        self._calls: dict[int, CallAssembler] = defaultdict(partial(_new_calls, request))
 
     def read(self, data: bytes) -> list[StreamEvent]:
         """The events that these bytes complete. `data` is empty at the stream's end."""
@@ -184,6 +185,8 @@ class ChunkReader:
             for line in self._lines(data or b"\n\n"):
                 if self.is_done:
                     break
+                if not (line or self._unread):
+                    continue
                 if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                     self._read_data(self._unread + line.partition(b":")[2].strip(), events)
                 elif self._whole or line.startswith(b"{"):
@@ -201,7 +204,10 @@ class ChunkReader:
         if self._ended_in_cr or _CR in data:  # a line ends in CR, LF or both, and a read can fall between the two
             data = data.removeprefix(b"\n") if self._ended_in_cr else data
             data, self._ended_in_cr = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), data.endswith(b"\r")
-        *lines, rest = data.split(b"\n")
+        lines = data.split(b"\n")
+        rest = lines.pop()
+        if not (rest or self._unfinished or self._unread or self._whole):
+            return lines
         if lines and self._unfinished:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
@@ -356,10 +362,11 @@ class ChunkReader:
             if event.finish_reason == "stop" and calls.has_any:
                 event.finish_reason, event.stop_sequence, event.is_mid_call = "tool_calls", None, not are_whole
 
-    def _new_calls(self) -> CallAssembler:
-        earlier_ids = [call.id for message in self._request.messages for call in message.calls]
-        tools = {tool.name for tool in self._request.toolbox.tools}
-        return CallAssembler(earlier_ids, tools, is_parallel=self._request.toolbox.parallel is not False)
+
+def _new_calls(request: Request) -> CallAssembler:
+    earlier_ids = [call.id for message in request.messages for call in message.calls]
+    tools = {tool.name for tool in request.toolbox.tools}
+    return CallAssembler(earlier_ids, tools, is_parallel=request.toolbox.parallel is not False)
 
 
 def _size_of(calls: Sequence[CallDelta]) -> int:
@@ -371,6 +378,8 @@ def _size_of(calls: Sequence[CallDelta]) -> int:
 
 def _count(sent: _Number) -> int:
     """A token count, or 0 for what cannot be one."""
+    if type(sent) is int:
+        return sent if 0 < sent < 2**31 else 0
     if isinstance(sent, str):
         return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
     return int(sent) if sent and 0 < sent < 2**31 else 0

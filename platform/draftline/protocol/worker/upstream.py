@@ -1,10 +1,7 @@
-"""`Upstream`, which says how to call a worker. Health probes use this too, so it does not load aiohttp."""
+"""`Upstream`, which says how to call a worker."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from aiohttp import ClientResponse
 
 KEY_REFUSALS = (401, 403)
 
@@ -30,6 +27,6 @@ def worker_headers(key: str) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-def is_from_llama_cpp(answer: "ClientResponse") -> bool:
+def is_from_llama_cpp(headers: Mapping[str, str]) -> bool:
     """Whether llama.cpp sent an answer. Probes and gateways share this test, so they agree behind a proxy too."""
-    return answer.headers.get("server") == "llama.cpp"
+    return headers.get("server") == "llama.cpp"

@@ -96,7 +96,7 @@ def test_a_worker_that_is_up_but_keeps_failing_gets_only_probes_until_one_passes
 
 def test_a_frozen_worker_loses_its_requests_to_another(api, worker, add_worker, monkeypatch, stream):
     monkeypatch.setattr("draftline.gateway.routing.health.QUIET_SECONDS", 0.1)
-    monkeypatch.setattr("draftline.protocol.worker.client.CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.protocol.worker.client.HEALTH_SECONDS", 0.2)
     monkeypatch.setattr(
         "draftline.protocol.worker.client.QUESTION_SECONDS", 3600
     )  # so that no time-out comes to its aid
