@@ -185,11 +185,10 @@ def _spelt(text: str, kinds: str) -> str:
 
 def _array(values: Collection[int] | Collection[str]) -> str:
     """An array as text, which takes the type of the column that it is compared with. psycopg's own is far slower."""
-    items = (
-        str(each) if isinstance(each, int) else '"' + each.replace("\\", "\\\\").replace('"', '\\"') + '"'
-        for each in values
-    )
-    return "{" + ",".join(items) + "}"
+    items = _json(list(values))[1:-1]
+    if "\\" in items:  # only in their escapes do JSON and arrays differ
+        items = ",".join('"' + str(each).replace("\\", "\\\\").replace('"', '\\"') + '"' for each in values)
+    return "{" + items + "}"
 
 
 def _values_of(rows: Sequence[models.Model], names: Sequence[str]) -> list[Any]:

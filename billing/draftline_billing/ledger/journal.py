@@ -177,7 +177,7 @@ class Journal:
         reads = [
             sql.select(Wallet, f"id IN %s{locking}", wallet_ids),
             Statement("SELECT %s", [now]),
-            sql.select(Grant, "wallet_id IN %s AND remaining_nanos > 0", wallet_ids),
+            sql.select(Grant, "wallet_id IN %s AND remaining_nanos > 0", wallet_ids, but="created_at"),
             sql.select(Hold, named_or_overdue, wallet_ids, hold_ids, now, but="notes"),
             *also_read,
         ]

@@ -4,6 +4,8 @@ No label names a tenant, so the number of series grows only with the models, poo
 """
 
 import os
+from functools import cache
+from typing import Any
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
@@ -51,6 +53,12 @@ RATE_LIMITS_LOCAL = Gauge(
     "Processes that cannot reach Redis, and so keep rate limits and worker slots by themselves.",
     multiprocess_mode="livesum",
 )
+
+
+@cache
+def series(metric: Counter | Histogram, *labels: str | int) -> Any:
+    """Like `metric.labels`, for what every request counts: that takes a lock, and checks the labels each time."""
+    return metric.labels(*labels)
 
 
 def exposition() -> bytes:

@@ -25,6 +25,9 @@ from draftline_billing.sql import is_postgres
 
 MAX_QUEUED = 4096
 MAX_WAIT_SECONDS = 20
+CHECK_SECONDS = 0.1
+# Most of a small batch's cost is the same for any size. So after one that was shared, the next gathers for this long.
+GATHER_SECONDS = 0.005
 
 logger = logging.getLogger(__name__)
 _sqlite_writer = threading.Lock()
@@ -86,6 +89,8 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     def __init__(self, jobs: JobQueue[AnyWork] | None = None) -> None:
         self._jobs = jobs or JobQueue[AnyWork]()
         self._loop = asyncio.get_running_loop()
+        self._awaited: dict[asyncio.Future[Any], tuple[AnyWork, float]] = {}  # each with its deadline
+        self._timer: asyncio.TimerHandle | None = None
         self._busy_since: float | None = None
         # A daemon, unlike an executor's thread, cannot keep the process alive while the database hangs.
         self._thread = threading.Thread(target=self._drain, name=type(self).__name__, daemon=True)
@@ -113,12 +118,21 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     async def _submit(self, work: AnyWork) -> Any:
         answer = self._loop.create_future()
         self._jobs.put((work, answer))
+        self._awaited[answer] = work, time.monotonic() + MAX_WAIT_SECONDS
+        self._timer = self._timer or self._loop.call_later(CHECK_SECONDS, self._fail_overdue)
         try:
-            async with asyncio.timeout(MAX_WAIT_SECONDS):
-                return await answer
-        except TimeoutError:
-            work.withdrawn = True  # cancelling does not withdraw it, so settling survives that
-            raise database_unavailable() from None
+            return await answer
+        finally:
+            del self._awaited[answer]
+
+    def _fail_overdue(self) -> None:
+        """Give up on the work that has waited too long. A timer for each would cost more than most work does."""
+        now = time.monotonic()
+        for answer, (work, deadline) in self._awaited.items():
+            if deadline <= now and not answer.done():
+                work.withdrawn = True  # cancelling does not withdraw it, so settling survives that
+                answer.set_exception(database_unavailable())
+        self._timer = self._loop.call_later(CHECK_SECONDS, self._fail_overdue) if self._awaited else None
 
     def _drain(self) -> None:
         connection.execute_wrappers.append(limit_idling)
@@ -129,6 +143,8 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             self._busy_since = None
             if answers := self._jobs.finish(jobs, results):
                 self._loop.call_soon_threadsafe(_answer, answers)
+            if len(answers) > 1 and len(jobs) < self.max_batch:
+                time.sleep(GATHER_SECONDS)
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:

@@ -60,7 +60,7 @@ class Operation(ABC):
         """
         caller, offer = call.caller, call.offer
         self.call, self.prompts, self.choices = call, prompts, choices
-        self.prompt = PromptSize(sizes, offer.context_length, self._count_prompt)
+        self.prompt = PromptSize(sizes, offer.context_length, partial(_count_prompt, call, prompts))
         self.pending = PendingReceipt(
             request_id=call.sink.request_id,
             response_id=response_id,
@@ -106,9 +106,8 @@ class Operation(ABC):
         """The last event of a stream that has failed. Only an operation that streams has one."""
         return b""
 
-    async def _count_prompt(self, index: int) -> int | None:
-        call = self.call
-        count = partial(call.services.workers.count_prompt, prompt=self.prompts[index])
-        return await (
-            count(call.upstream) if call.upstream else call.services.router.ask(call.caller, call.offer, count)
-        )
+
+async def _count_prompt(call: Call, prompts: list[Json], index: int) -> int | None:
+    """Ask a worker for a prompt's length. As a method it would tie the whole request into a cycle for the collector."""
+    count = partial(call.services.workers.count_prompt, prompt=prompts[index])
+    return await (count(call.upstream) if call.upstream else call.services.router.ask(call.caller, call.offer, count))

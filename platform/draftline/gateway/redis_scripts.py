@@ -18,8 +18,6 @@ MAX_BATCH = 500
 
 logger = logging.getLogger(__name__)
 
-Command = tuple[bytes | str | float, ...]
-
 
 class RedisScripts:
     """Runs scripts in order on one connection, so a release never overtakes the call that took or renewed its slot."""
@@ -29,7 +27,7 @@ class RedisScripts:
         pool = ConnectionPool.from_url(url, socket_timeout=None) if url else None
         self._connection = pool.connection_class(**pool.connection_kwargs) if pool else None
         self._down_until = 0.0
-        self._waiting: list[tuple[Command, asyncio.Future[Any]]] = []
+        self._waiting: list[tuple[bytes, asyncio.Future[Any]]] = []
         self._sender: asyncio.Task[None] | None = None
 
     @property
@@ -47,8 +45,8 @@ class RedisScripts:
             result.set_result(None)
             return result
         # EVAL, not EVALSHA: Redis compiles a script once either way, and a restart leaves nothing to load again.
-        command = (b"EVAL", script, len(names), *(f"draftline:{name}" for name in names), *arguments)
-        self._waiting.append((command, result))
+        words = [len(names), *[f"draftline:{name}" for name in names], *arguments]
+        self._waiting.append((_packed([b"EVAL", script, *[str(word).encode() for word in words]]), result))
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send_waiting())
         return result
@@ -67,7 +65,7 @@ class RedisScripts:
                 if not result.done():
                     result.set_result(replies[index] if replies else None)
 
-    async def _replies(self, commands: list[Command]) -> list[Any] | None:
+    async def _replies(self, commands: list[bytes]) -> list[Any] | None:
         if self.is_down:
             return None
         try:
@@ -87,13 +85,18 @@ class RedisScripts:
             RATE_LIMITS_LOCAL.set(0)
         return replies
 
-    async def _round_trip(self, commands: list[Command]) -> list[Any]:
+    async def _round_trip(self, commands: list[bytes]) -> list[Any]:
         connection = self._connection
         assert connection is not None
         try:
             async with asyncio.timeout(TIMEOUT_SECONDS):
-                await connection.send_packed_command(connection.pack_commands(commands))
+                await connection.send_packed_command(b"".join(commands), check_health=False)
                 return [await connection.read_response() for _ in commands]
         except BaseException:
             await connection.disconnect(nowait=True)  # replies left unread would answer the next commands
             raise
+
+
+def _packed(words: list[bytes]) -> bytes:
+    """A command in Redis's protocol. The client's own packer takes several times as long."""
+    return b"*%d\r\n%b" % (len(words), b"".join([b"$%d\r\n%b\r\n" % (len(word), word) for word in words]))

@@ -35,11 +35,11 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
 
 def add_to_metrics(receipt: Receipt) -> None:
     served = receipt.model, receipt.pool
-    metrics.REQUESTS.labels(*served, str(receipt.outcome)).inc()
+    metrics.series(metrics.REQUESTS, *served, str(receipt.outcome)).inc()
     tokens = {"prompt": receipt.prompt_tokens, "cached": receipt.cached_tokens, "completion": receipt.completion_tokens}
     for kind, count in tokens.items():
         if count:
-            metrics.TOKENS.labels(*served, kind).inc(count)
+            metrics.series(metrics.TOKENS, *served, kind).inc(count)
     sums = [
         (metrics.CHARGED, receipt.cost_nanos / NANOS_PER_USD),
         (metrics.WRITTEN_OFF, receipt.written_off_nanos / NANOS_PER_USD),
@@ -52,12 +52,12 @@ def add_to_metrics(receipt: Receipt) -> None:
         ]
     for counter, amount in sums:
         if amount:
-            counter.labels(*served).inc(amount)
+            metrics.series(counter, *served).inc(amount)
     for histogram, milliseconds in (
         (metrics.QUEUE_TIME, receipt.queue_ms),
         (metrics.FIRST_TOKEN_TIME, receipt.first_token_ms),
     ):
         if milliseconds is not None:
-            histogram.labels(*served).observe(milliseconds / 1000)
+            metrics.series(histogram, *served).observe(milliseconds / 1000)
     if speed := receipt.tokens_per_second:
-        metrics.SPEED.labels(*served).observe(speed)
+        metrics.series(metrics.SPEED, *served).observe(speed)

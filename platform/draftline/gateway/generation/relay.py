@@ -114,9 +114,11 @@ class Relay:
                 event.finish_reason = ""
             elif event.size:
                 del self._ends[event.choice]  # it goes on after all, so the limits apply again
-        fits = not event.overflows and self._count(event)
+        fits = not event.overflows and (
+            counter.add(0, event, has_ended=bool(self._ends)) if self._choices == 1 else self._count(event)
+        )
         pending.estimated = counter.is_estimate
-        is_paid_for = fits and await self._meter.cover(counter.at_most)
+        is_paid_for = fits and (self._meter.is_ahead_of(at_most := counter.at_most) or await self._meter.cover(at_most))
         # A count that follows the end is of tokens that have been passed on already.
         if not is_paid_for and len(self._ends) < self._choices:
             likely = counter.likely
@@ -146,13 +148,11 @@ class Relay:
         return True
 
     def _count(self, event: StreamEvent) -> bool:
-        """Give an event to the counter. Returns whether it is within the request's lengths.
+        """Give the counter an event of one of several choices. Returns whether it is within the request's lengths.
 
-        With several choices, a worker's count is of one choice or of all, and only its place in the stream tells which.
+        A worker's count is of one choice or of all, and only its place in the stream tells which.
         """
         index, count, ends = event.choice, event.tokens, self._ends
-        if self._choices == 1:
-            return self._counter.add(0, event, has_ended=bool(ends))
         if index is not None:
             is_last = bool(event.finish_reason) and len(ends) == self._choices - 1
             if count and is_last and not self._has_counted_a_choice:
@@ -187,4 +187,4 @@ class Relay:
 
 
 def _milliseconds(seconds: float) -> float:
-    return round(seconds * 1000, 3)
+    return seconds * 1e6 // 1 / 1000  # `round` is slow, and this runs for each chunk

@@ -63,7 +63,7 @@ class TokenCounter:
 
     @property
     def reasoning_tokens(self) -> int:
-        return min(round(self._reasoning), self._likely - self._waived)
+        return min(round(self._reasoning), self._likely - self._waived) if self._reasoning else 0
 
     @property
     def is_estimate(self) -> bool:
@@ -88,16 +88,18 @@ class TokenCounter:
 
     def add(self, index: int, event: StreamEvent, *, has_ended: bool) -> bool:
         """Count in an event of one choice. Returns False, with only its prompt counted, if it runs past a length."""
-        choice, count, told = self._choices[index], event.tokens, self._lengths.told
-        if count and count.prompt and (count.prompt < self._lengths.context or self._may_overflow(index, count.prompt)):
-            self._count_prompt(index // self._n, count)
+        choice, count, prompt_index = self._choices[index], event.tokens, index // self._n
+        context, asked, told, budget = self._lengths
+        if count and count.prompt and (count.prompt < context or self._may_overflow(index, count.prompt)):
+            if count.prompt > self._prompts[prompt_index] or count.cached > self._cached_of[prompt_index]:
+                self._count_prompt(prompt_index, count)
             if event.states_cached:
-                self._cached_unknown.discard(index // self._n)
+                self._cached_unknown.discard(prompt_index)
         if event.size:
             if choice.has_begun or not self._echo:  # an echoed prompt comes first, and is no output
                 choice.bytes, choice.chunks = choice.bytes + event.size, choice.chunks + 1
             choice.has_begun = True
-        if count is None or not _is_credible(count.completion, self._lengths, choice):
+        if count is None or not _is_credible(count.completion, choice, context, told):
             event.tokens = None
             chunks, size = choice.uncounted_chunks + bool(event.size), choice.uncounted_bytes + event.size
             counted = choice.counted
@@ -108,13 +110,13 @@ class TokenCounter:
             counted = likely = at_most = count.completion
         # A count that follows a choice's end is of tokens that have been passed on already.
         # Only what is certain can show that the context is full: each chunk held at least one token.
-        is_full = self._prompts[index // self._n] + counted + chunks > self._lengths.context
+        is_full = self._prompts[prompt_index] + counted + chunks > context
         is_endless = choice.bytes > MAX_BYTES_A_TOKEN * told
-        if (likely > self._lengths.asked or is_full or is_endless) and not has_ended:
+        if (likely > asked or is_full or is_endless) and not has_ended:
             return False
 
         reasoning = _reasoning_after(choice, event, likely)
-        if event.reasoning and (budget := self._lengths.reasoning) is not None and round(reasoning) > budget:
+        if event.reasoning and budget is not None and round(reasoning) > budget:
             self.ran_over_budget = True
             return False
         choice.in_last_chunk = counted - choice.counted if not choice.uncounted_chunks else 0
@@ -148,7 +150,12 @@ class TokenCounter:
             self._cached, self._has_prompt_total = max(self._cached, count.cached), True
             if event.states_cached:
                 self._cached_unknown.clear()
-        if _is_credible(count.completion, self._lengths, *self._choices):
+        summed, choices = _Choice(0), len(self._choices)
+        for choice in self._choices:
+            summed.counted += choice.counted
+            summed.bytes += choice.bytes
+            summed.chunks += choice.chunks
+        if _is_credible(count.completion, summed, context * choices, self._lengths.told * choices):
             self._reasoning = event.reasoning_tokens or self._reasoning * count.completion / max(1, self._likely)
             self._counted = self._likely = self._at_most = count.completion
 
@@ -173,16 +180,13 @@ class TokenCounter:
             self._cached = max(self._cached, sum(self._cached_of))
 
 
-def _is_credible(count: int, lengths: Lengths, *choices: _Choice) -> bool:
-    """Whether a worker's count of output tokens fits what these choices have sent."""
-    counted = size = chunks = 0
-    for choice in choices:
-        counted, size, chunks = counted + choice.counted, size + choice.bytes, chunks + choice.chunks
+def _is_credible(count: int, sent: _Choice, context: int, told: int) -> bool:
+    """Whether a worker's count of output tokens fits what has been sent."""
     return (
-        counted <= count <= lengths.context * len(choices)
-        and (count <= lengths.told * len(choices) or count <= size)  # past its limit, each token needs a byte
-        and size <= MAX_BYTES_A_TOKEN * count
-        and chunks <= MAX_CHUNKS_A_TOKEN * count
+        sent.counted <= count <= context
+        and (count <= told or count <= sent.bytes)  # past its limit, each token needs a byte
+        and sent.bytes <= MAX_BYTES_A_TOKEN * count
+        and sent.chunks <= MAX_CHUNKS_A_TOKEN * count
     )
 
 

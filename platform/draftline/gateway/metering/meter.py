@@ -79,6 +79,11 @@ class Meter:
             self._renew_later()
         return cover
 
+    def is_ahead_of(self, tokens: Tokens) -> bool:
+        """Whether `cover` would agree with nothing to do, as it does for most chunks."""
+        is_due = self._lost or tokens.completion >= self._next_review
+        return not is_due and self.price.hold_nanos(tokens) <= self._held_nanos
+
     async def cover(self, tokens: Tokens) -> bool:
         """Whether the hold covers these running counts, growing it if need be. Only then may the output pass."""
         needed_nanos = self.price.hold_nanos(tokens)
@@ -169,11 +174,11 @@ class Meter:
         return cover
 
     def _renew_later(self) -> None:
-        def renew() -> None:
-            self._start_resize(self._wanted_nanos)
-            self._renew_later()
+        self._renewal = asyncio.get_running_loop().call_later(RENEW_SECONDS, self._renew)
 
-        self._renewal = asyncio.get_running_loop().call_later(RENEW_SECONDS, renew)
+    def _renew(self) -> None:
+        self._start_resize(self._wanted_nanos)
+        self._renew_later()
 
 
 def hold_lost() -> DraftlineError:
