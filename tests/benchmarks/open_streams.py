@@ -27,17 +27,21 @@ from tests.support.calls import HELLO
 FEW = 20
 MOST_MB = 1000
 WORD = "word "
-CHUNKS_A_SECOND = 1
 SPARE_SECONDS = 10  # for the last stream to be admitted
+SPARE_FILES = 100
 BYTES_A_MESSAGE = 2000
-SAMPLE_SECONDS = 0.05
-SAMPLES_BETWEEN_LEASE_CHECKS = 20
+SAMPLE_SECONDS = 0.25
+SAMPLES_BETWEEN_LEASE_CHECKS = 10
+
+
+def check_open_files(count):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if hard != resource.RLIM_INFINITY and hard < count:
+        raise SystemExit(f"This needs {count} open files, and the hard limit is {hard}. Raise it, or lower --streams.")
 
 
 def allow_open_files(count):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if hard != resource.RLIM_INFINITY and hard < count:
-        raise SystemExit(f"This needs {count} open files, and the hard limit is {hard}.")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, count), hard))
 
 
@@ -77,23 +81,30 @@ def watch(cluster, process, stop):
     }
 
 
-async def stream_all(url, keys, conversations, ramp_seconds):
+async def stream_all(url, keys, model, conversations, ramp_seconds):
     async def one(number, messages):
         await asyncio.sleep(ramp_seconds * number / len(conversations))
-        body = timed_calls.chat_body("slow", messages, stream=True)
+        body = timed_calls.chat_body(model, messages, stream=True)
         return await timed_calls.chat(session, body, keys[number % len(keys)])
 
     async with timed_calls.session(url) as session:
         return await asyncio.gather(*(one(*each) for each in enumerate(conversations)))
 
 
-def hold_open(cluster, gateway, keys, count, chunks, options):
+def ramp_and_chunks(count, options):
+    """Over how many seconds this many streams open, and how long each must be to overlap the last."""
+    ramp_seconds = options.ramp_seconds * count / max(FEW, options.streams)
+    return ramp_seconds, math.ceil((ramp_seconds + options.seconds + SPARE_SECONDS) / options.seconds_a_chunk) + 1
+
+
+def hold_open(cluster, gateway, keys, model, count, options):
     print(f"Holding {count} streams open.", file=sys.stderr)
+    ramp_seconds, chunks = ramp_and_chunks(count, options)
     conversations, stop = prompts(count, options), threading.Event()
     with ThreadPoolExecutor(1) as thread:
         watching = thread.submit(watch, cluster, psutil.Process(gateway.process.pid), stop)
         try:
-            calls = asyncio.run(stream_all(gateway.url, keys, conversations, options.ramp_seconds))
+            calls = asyncio.run(stream_all(gateway.url, keys, model, conversations, ramp_seconds))
         finally:
             stop.set()
     owed, dropped = [], Counter()
@@ -132,12 +143,14 @@ def missed(few, many, seconds, lease_seconds):
 def measure(cluster, options):
     keys, gateway = installation.limited_keys(cluster, options.wallets), cluster.gateway()
     # Only now, so that the worker inherits the higher limit and the gateway has to raise its own.
-    allow_open_files(options.streams + 256)
-    chunks = (options.ramp_seconds + options.seconds + SPARE_SECONDS) * CHUNKS_A_SECOND
-    cluster.worker("slow", tokens=chunks, tokens_a_chunk=1, word=WORD, seconds_a_chunk=1 / CHUNKS_A_SECOND)
+    allow_open_files(options.streams + SPARE_FILES)
+    counts = {"few": FEW, "many": options.streams}
+    for model, count in counts.items():
+        _, chunks = ramp_and_chunks(count, options)
+        cluster.worker(model, tokens=chunks, tokens_a_chunk=1, word=WORD, seconds_a_chunk=options.seconds_a_chunk)
     cluster.wait()  # not sooner: asking whether a gateway is ready makes it remember the models for a moment
     idle_mb = resident_mb(psutil.Process(gateway.process.pid))
-    few, many = (hold_open(cluster, gateway, keys, count, chunks, options) for count in (FEW, options.streams))
+    few, many = (hold_open(cluster, gateway, keys, *each, options) for each in counts.items())
     lease_seconds = int(cluster.python("from draftline_billing.ledger import holds; print(holds.LEASE_SECONDS)"))
     problems = [*missed(few, many, options.seconds, lease_seconds)]
     problems += installation.problems_in_the_books(cluster, FEW + options.streams)
@@ -148,13 +161,17 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--streams", type=int, default=10_000)
     parser.add_argument("--wallets", type=int, default=5000)
-    parser.add_argument("--seconds", type=int, default=30, help="the least time for which all are open together")
+    parser.add_argument("--seconds", type=int, default=20, help="the least time for which all are open together")
     parser.add_argument("--ramp-seconds", type=int, default=30, help="the time over which they open; 0 is all at once")
+    parser.add_argument("--seconds-a-chunk", type=int, default=4, help="the clients and the worker need cores too")
     parser.add_argument("--prompt-bytes", type=int, default=0, help="the size of an agent's prompt; 0 sends none")
     parser.add_argument("--large-share", type=float, default=0.1, help="the share of requests with such a prompt")
     options = parser.parse_args()
-    if min(options.streams, options.wallets) < 1 or min(vars(options).values()) < 0 or options.large_share > 1:
-        parser.error("--streams and --wallets must be above 0, --large-share at most 1, and nothing negative")
+    if min(options.streams, options.wallets, options.seconds_a_chunk) < 1:
+        parser.error("--streams, --wallets and --seconds-a-chunk must be above 0")
+    if min(vars(options).values()) < 0 or options.large_share > 1:
+        parser.error("--large-share must be at most 1, and nothing negative")
+    check_open_files(2 * options.streams + SPARE_FILES)  # the gateway has two sockets for each stream
     with installation.durable_cluster() as cluster:
         report = measure(cluster, options)
     print(json.dumps(report, indent=2))

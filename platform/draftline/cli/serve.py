@@ -35,6 +35,8 @@ UNREAD_SECONDS = 60
 # The kernel would take megabytes of a stream, and ask for more so seldom that a slow reader looked like a stalled one.
 UNSENT_BYTES = 1 << 14
 MOST_OPEN_FILES = 1 << 20
+# At Python's 700, the collector scans each short request's objects just before they would be freed anyway.
+YOUNG_OBJECTS = 10_000
 
 
 def serve(
@@ -107,6 +109,7 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
         timeout_graceful_shutdown=grace_seconds,
     )
     gc.freeze()  # all that start-up made is here to stay, and need not be scanned again and again
+    gc.set_threshold(YOUNG_OBJECTS)
     Server(config).run([listener])
 
 

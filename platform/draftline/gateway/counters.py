@@ -16,6 +16,7 @@ SLOT_LEASE_SECONDS = 15
 PLACE_LEASE_SECONDS = 0.5
 _MOST_PROCESSES = 2**31
 _MOST_MISSED_RELEASES = 10_000
+_RENEWED_AT_ONCE = 500  # every request's limits wait behind such a script
 
 _SHARED = b"""
 local time = redis.call('TIME')
@@ -202,7 +203,12 @@ class Counters:
         """Extend this process's leases, and learn how many processes would share the slots if Redis went down."""
         if gateways := await self._take_shared([Claim("gateways", _MOST_PROCESSES)], self.process_id):
             self.processes = _MOST_PROCESSES - int(gateways.left[0])
-        if slots := [(name, holder) for name, holders in self._holders.items() for holder in holders]:
+        held = [(name, holder) for name, holders in self._holders.items() for holder in holders]
+        for start in range(0, len(held), _RENEWED_AT_ONCE):
+            # One that has been released meanwhile must not be put back.
+            slots = [
+                each for each in held[start : start + _RENEWED_AT_ONCE] if each[1] in self._holders.get(each[0], ())
+            ]
             await self.redis.run(_RENEW, [name for name, _ in slots], SLOT_LEASE_SECONDS, *(h for _, h in slots))
 
     async def close(self) -> None:

@@ -26,8 +26,8 @@ from draftline_billing.sql import is_postgres
 MAX_QUEUED = 4096
 MAX_WAIT_SECONDS = 20
 CHECK_SECONDS = 0.1
-# Most of a small batch's cost is the same for any size. So after one that was shared, the next gathers for this long.
-GATHER_SECONDS = 0.005
+# Most of a small batch's cost is the same for any size. So after one that was shared, the next gathers for a moment.
+GATHER_SECONDS_A_JOB, MOST_GATHER_SECONDS = 0.002, 0.01
 
 logger = logging.getLogger(__name__)
 _sqlite_writer = threading.Lock()
@@ -144,7 +144,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             if answers := self._jobs.finish(jobs, results):
                 self._loop.call_soon_threadsafe(_answer, answers)
             if len(answers) > 1 and len(jobs) < self.max_batch:
-                time.sleep(GATHER_SECONDS)
+                time.sleep(min(GATHER_SECONDS_A_JOB * len(answers), MOST_GATHER_SECONDS))
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:

@@ -192,7 +192,9 @@ class Router:
     async def _queues_for(self, caller: Caller, offer: Offer) -> list[PoolQueue]:
         self._busy_at = time.monotonic()
         self._follow(fleet := await self._lookups.fleet())
-        return [self._queues[pool.pk] for pool in fleet.offer(offer.name, caller.scope, offer.is_plain).pools]
+        if not (offer.pools and all(fleet.pools.get(pool.pk, (None,))[0] is pool for pool in offer.pools)):
+            offer = fleet.offer(offer.name, caller.scope, offer.is_plain)  # it was made from an earlier snapshot
+        return [self._queues[pool.pk] for pool in offer.pools]
 
     def _follow(self, fleet: FleetSnapshot) -> None:
         if fleet is not self._fleet:
