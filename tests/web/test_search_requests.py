@@ -8,7 +8,6 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from draftline.core import downloads
 from draftline.credit import adjustments
 from draftline.keys import api_keys
 from draftline.usage.models import Receipt
@@ -90,12 +89,6 @@ def test_the_json_has_what_the_filters_match(owner, made, address):
     [row] = json.loads(downloaded(owner.browser.get(address, {"model": "big"})), parse_float=Decimal)
     assert (row["key_name"], row["cost"], row["output_price"]) == ("=1+1", Decimal("0.0002"), 2)
     assert json.loads(downloaded(owner.browser.get(address, {"q": "nobody"}))) == []
-
-
-def test_exports_at_once_are_limited(owner, monkeypatch):
-    monkeypatch.setattr(downloads, "MOST_AT_ONCE", 0)
-    refused = owner.browser.get("/requests/export.csv")
-    assert (refused.status_code, refused["retry-after"]) == (429, "60")
 
 
 def test_a_receipt_shows_the_sum_and_the_grants_that_paid(owner, staff):

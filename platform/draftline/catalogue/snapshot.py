@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, NamedTuple, cast
 
 from django.db.models import Q
@@ -78,6 +79,12 @@ class FleetSnapshot:
     audiences: Collection[tuple[int, int]]  # each private model with each of its organisations
     price_changes: Mapping[int, Sequence[PriceChange]]
     _offers: dict[tuple[object, ...], Offer] = field(default_factory=dict)
+
+    @property
+    def has_free_input(self) -> bool:
+        """Whether any model reads prompts for nothing, or is due to."""
+        priced = chain((model for model, _ in self.models.values()), *self.price_changes.values())
+        return any(each.input_price_nanos == 0 for each in priced)
 
     def offer(
         self, name: str, scope: access.AccessScope, is_plain: bool = False, allowed: Collection[int] = ()

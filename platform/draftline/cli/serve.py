@@ -1,7 +1,6 @@
 """`draftline serve`: the gateway and the site, in one process or several."""
 
 import errno
-import gc
 import math
 import resource
 import signal
@@ -35,8 +34,6 @@ UNREAD_SECONDS = 60
 # The kernel would take megabytes of a stream, and ask for more so seldom that a slow reader looked like a stalled one.
 UNSENT_BYTES = 1 << 14
 MOST_OPEN_FILES = 1 << 20
-# At Python's 700, the collector scans each short request's objects just before they would be freed anyway.
-YOUNG_OBJECTS = 10_000
 
 
 def serve(
@@ -74,6 +71,7 @@ def serve(
 def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> None:
     import uvicorn
 
+    from draftline.server import runtime
     from draftline.server.asgi import Application
     from draftline.server.http_protocol import Http1Protocol
 
@@ -108,8 +106,7 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=grace_seconds,
     )
-    gc.freeze()  # all that start-up made is here to stay, and need not be scanned again and again
-    gc.set_threshold(YOUNG_OBJECTS)
+    runtime.tune()
     Server(config).run([listener])
 
 

@@ -10,31 +10,20 @@ from asgiref.sync import sync_to_async
 from django.http import HttpRequest, StreamingHttpResponse
 
 from draftline.core import json_codec
-from draftline.core.errors import DraftlineError
 
 JSON_LINES, JSON, CSV = "application/jsonl", "application/json", "text/csv; charset=utf-8"
-MOST_AT_ONCE = 4  # in one process, so that downloads leave Django's other slots for pages
 _PIECES_AT_ONCE = 200
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-
-_running: set[object] = set()
 
 
 def respond(request: HttpRequest, pieces: Iterator[bytes], name: str, content_type: str) -> StreamingHttpResponse:
     """A response that streams `pieces` as a file. Its `name` is not escaped, so it must not be a user's text."""
-    if len(_running) >= MOST_AT_ONCE:
-        message = "Several exports are running. Try again in a minute."
-        raise DraftlineError(message, status=429, code="rate_limit_exceeded", headers={"retry-after": "60"})
     has_client_left = getattr(request, "scope", {}).get("has_client_left", lambda: False)
     next_batch = sync_to_async(lambda: b"".join(islice(pieces, _PIECES_AT_ONCE)))
 
     async def in_batches() -> AsyncIterator[bytes]:  # under ASGI, Django would turn a plain iterator into a list
-        _running.add(pieces)
-        try:
-            while not has_client_left() and (batch := await next_batch()):
-                yield batch
-        finally:
-            _running.discard(pieces)
+        while not has_client_left() and (batch := await next_batch()):
+            yield batch
 
     headers = {
         "content-disposition": f'attachment; filename="{name}"',

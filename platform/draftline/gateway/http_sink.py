@@ -2,8 +2,7 @@
 
 import asyncio
 import time
-import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -12,11 +11,12 @@ from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from draftline.accounts import credentials
-from draftline.core.errors import DraftlineError
-from draftline.gateway.sink import HungUp, Sink
+from draftline.gateway import uploads
+from draftline.gateway.body_budget import SMALL_BYTES, BodyBudget, Share
+from draftline.gateway.sink import Sink
 
 MAX_BODY_BYTES = 16 << 20
-# A client that neither sends nor reads for this long has hung up. If its gateway dies at the last moment, a lease and a
+# A client that does not read for this long has hung up. If its gateway dies at the last moment, a lease and a
 # sweep come on top, and the three together must free the hold within a minute.
 STALL_SECONDS = 15.0
 # The first comment commits a stream's status, so a worker has this long to fail with a real one. With the longest wait
@@ -34,6 +34,8 @@ class HttpSink(Sink):
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         super().__init__(scope["request_id"], scope["path"], Headers(scope=scope), scope["log_fields"])
         self._scheme = scope["scheme"]
+        self._budget: BodyBudget = scope["budget"]
+        self._share, self._abort = Share(), scope["abort"]
         self._last_sent = 0.0
         self._receive = receive
         self._send = send
@@ -48,34 +50,23 @@ class HttpSink(Sink):
     def key_hash(self) -> str:
         return credentials.hash_from_headers(self.headers)
 
-    async def json_body(self) -> bytes:
-        body = await self.body()
+    async def json_body(self, organisation_id: int) -> bytes:
         kind = self.headers.get("content-type", "").lower().replace('"', "")
         if kind.startswith("multipart/") or "charset=utf-16" in kind or "charset=utf-32" in kind:
-            raise _unsupported_media(f"The body is {kind[:100]}. Send JSON in UTF-8.")
-        return body
+            raise uploads.unsupported_media(f"The body is {kind[:100]}. Send JSON in UTF-8.")
+        return await self.body(organisation_id, MAX_BODY_BYTES)
 
-    async def body(self, limit_bytes: int = MAX_BODY_BYTES) -> bytes:
-        declared = self.headers.get("content-length", "")
-        too_large = declared.isdecimal() and int(declared) > limit_bytes
-        body: bytes | bytearray = bytearray()
-        while not too_large:
-            try:
-                async with asyncio.timeout(STALL_SECONDS):
-                    message = await self._receive()
-            except TimeoutError:
-                cause = "The body stopped before its end. Check its Content-Length."
-                raise DraftlineError(cause, status=408, code="request_timeout") from None
-            if message["type"] == "http.disconnect":
-                raise HungUp
-            body += message.get("body", b"")
-            too_large = len(body) > limit_bytes
-            if not (too_large or message.get("more_body")):
-                body = _unpacked(body, self.headers, limit_bytes)
-                if not (too_large := len(body) > limit_bytes):
-                    return bytes(body)
-        cause = f"The body is over {limit_bytes >> 20} MiB. Send less."
-        raise DraftlineError(cause, status=413, code="request_too_large")
+    async def body(self, caller: Hashable, limit_bytes: int) -> bytes:
+        self._share.caller = caller
+        return await uploads.read(self._receive, self.headers, limit_bytes, self._budget, self._share)
+
+    def keep_in_memory(self, size: int) -> None:
+        self._budget.grow(self._share, size)
+
+    def keep_until_read(self, size: int) -> None:
+        """Count a response against the budget until the client has read it. If it has to make way, it breaks off."""
+        self._budget.force(self._share, size)
+        self._budget.allow_eviction(self._share, self._abort)
 
     def gone(self) -> asyncio.Future[Any]:
         if self._disconnection is None:
@@ -84,6 +75,10 @@ class HttpSink(Sink):
 
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         await self._start(status, {"content-type": "application/json", "content-length": str(len(body))}, headers)
+        if len(body) > SMALL_BYTES:
+            self.keep_until_read(len(body))
+            await self._send({"type": "http.response.body", "body": body, "more_body": True})
+            body = b""  # the last message waits until the client has taken the rest
         await self._send({"type": "http.response.body", "body": body})
 
     async def stream(self, data: bytes, *, more: bool = True) -> None:
@@ -111,6 +106,7 @@ class HttpSink(Sink):
                 comments.cancel()
 
     def close(self) -> None:
+        self._budget.release(self._share)
         if self._disconnection is not None:
             self._disconnection.cancel()
 
@@ -132,22 +128,3 @@ class HttpSink(Sink):
             for name, value in {**headers, **self.response_headers, **(more or {})}.items()
         ]
         await self._send({"type": "http.response.start", "status": status, "headers": encoded})
-
-
-def _unpacked(body: bytes | bytearray, headers: Mapping[str, str], limit_bytes: int) -> bytes | bytearray:
-    """The decompressed body, cut a byte past the limit however well it was compressed."""
-    coding = headers.get("content-encoding", "identity").strip().lower()
-    if coding in ("identity", "", "utf-8") or not body:  # some clients put the character set here
-        return body
-    if coding not in ("gzip", "x-gzip", "deflate"):
-        raise _unsupported_media(f"The body's Content-Encoding is {coding[:50]}. Send it plain, or as gzip or deflate.")
-    unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32)  # either header
-    with suppress(zlib.error):
-        unpacked = unpacker.decompress(body, limit_bytes + 1)
-        if len(unpacked) > limit_bytes or (unpacker.eof and not unpacker.unused_data):
-            return unpacked
-    raise DraftlineError(f"The body's Content-Encoding is {coding}, but it is not one whole gzip or zlib stream.")
-
-
-def _unsupported_media(message: str) -> DraftlineError:
-    return DraftlineError(message, status=415, code="unsupported_media_type")

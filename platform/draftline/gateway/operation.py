@@ -41,6 +41,8 @@ class Operation(ABC):
     """One call's own work. The pipeline admits, routes, retries and settles it, and calls these methods in order."""
 
     conversation: Conversation | None = None  # for reaching the worker that has its prefix cached
+    kept: object = None  # what it keeps of the body while it runs
+    answer_weight = 0  # the work of writing its answer, as `large_work.py` weighs it
     has_streamed = False  # after which it cannot start again on another worker
 
     def __init__(
@@ -57,6 +59,7 @@ class Operation(ABC):
         """The first hold is for prompts of these `sizes` and the start of the output, of `max_tokens` for each choice.
 
         `prompts` are what `/tokenize` is sent if an estimate will not do. Each choice takes one of a worker's slots.
+        For a large body this runs in a thread, so it is the place for work that grows with the body.
         """
         caller, offer = call.caller, call.offer
         self.call, self.prompts, self.choices = call, prompts, choices

@@ -1,4 +1,4 @@
-"""The pipeline that each call goes through: parse, limit, hold, route, run, settle, answer.
+"""The pipeline that each call goes through: limit, parse, hold, route, run, settle, answer.
 
 It is the same for every operation (`operation.py`) and every sink (`sink.py`). Once a call has a hold, every way out
 passes the one call to `meter.settle`, and its last event comes after that.
@@ -9,10 +9,12 @@ import logging
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from draftline.accounts import suspension
 from draftline.core import json_codec, metrics
 from draftline.core.errors import DraftlineError, unavailable
+from draftline.gateway import large_work
 from draftline.gateway.metering import admission
 from draftline.gateway.metering.meter import hold_lost
 from draftline.gateway.operation import Call, Operation
@@ -26,7 +28,7 @@ from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
 
-LARGE_BODY_BYTES = 1 << 19  # parsed in a thread, so that it holds up no stream
+MOST_CALLS = 12_000  # at once, in one process
 
 FreeOperation = Callable[[], Awaitable[bytes]]  # it is rate-limited, but has no hold and no receipt
 Start = Callable[[Call, AnyRequest, AnyWriter], Operation | FreeOperation]
@@ -38,27 +40,41 @@ async def serve(
     services: Services, wire: Format[AnyRequest, AnyWriter], start: Start[AnyRequest, AnyWriter], sink: Sink
 ) -> None:
     """Answer the sink's call, or tell it why not. `start` makes the operation from what `wire` has parsed."""
-    caller = request = offer = call = operation = None
+    caller = offer = call = operation = None
     try:
+        # All that can refuse a call without its body comes first.
         caller = await services.lookups.caller(sink.key_hash())
         suspension.check(caller.suspended_for)
-        request, writer = await _parsed(wire, sink)
-        offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
-        call = Call(services, sink, caller, offer, wire.field_names)
-        operation = start(call, request, writer)
+        if len(services.running) > MOST_CALLS:
+            raise unavailable("The service is busy with too many requests.")
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
+            if caller.balance_nanos <= 0 and isinstance(start, type):  # a free operation is a function
+                admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
+            body = await sink.json_body(caller.organisation_id)
+            weight, work = large_work.weight_of(body), services.large_work
+            async with work.turn(caller.organisation_id, weight):
+                request, writer = await work.run(weight, partial(wire.parse, body, sink.request_id))
+                del body
+                offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
+                call = Call(services, sink, caller, offer, wire.field_names)
+                operation = await work.run(weight, partial(start, call, request, writer))
+                del request, writer
+                if weight > large_work.LARGE and isinstance(operation, Operation):
+                    sink.keep_in_memory(await work.run(weight, partial(large_work.bytes_in_memory, operation.kept)))
             answer = await (_metered(call, operation) if isinstance(operation, Operation) else operation())
         finally:
             # Before the last event, so that a client's next request finds the slot free.
-            await services.limits.leave(caller, sink.request_id, tokens=call.tokens)
-        is_stream = isinstance(operation, Operation) and request.stream
+            await services.limits.leave(caller, sink.request_id, tokens=call.tokens if call else 0)
+        is_stream = isinstance(operation, Operation) and operation.pending.streamed
+        operation = None  # the client may be slow to read, and only its answer is then counted
         await (sink.end_stream(answer) if is_stream else sink.respond(200, answer))
-    except HungUp:
-        pass
+    except HungUp as hang_up:
+        _drop_frames(hang_up)
     except (Exception, asyncio.CancelledError) as cause:
         error = _explained(cause, sink)
-        if request and error.param:  # it was named after parsing, as by a worker, so in the chat format's words
+        _drop_frames(cause)
+        if offer and error.param:  # it was named after parsing, as by a worker, so in the chat format's words
             error.param = wire.field_names.get(error.param, error.param)
         if caller and not (call and call.is_admitted):  # it has no receipt to tell of it
             services.refusals.note(caller, offer, sink, error)
@@ -66,13 +82,6 @@ async def serve(
             await sink.end_stream(operation.stream_error(error))
         else:
             await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
-
-
-async def _parsed(wire: Format[AnyRequest, AnyWriter], sink: Sink) -> tuple[AnyRequest, AnyWriter]:
-    body = await sink.json_body()
-    if len(body) > LARGE_BODY_BYTES:
-        return await asyncio.to_thread(wire.parse, body, sink.request_id)
-    return wire.parse(body, sink.request_id)
 
 
 async def _metered(call: Call, operation: Operation) -> bytes:
@@ -99,7 +108,7 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         raise failure
     if receipt.outcome != Receipt.Outcome.COMPLETED:
         raise hold_lost()
-    return operation.answer(receipt)
+    return await call.services.large_work.run(operation.answer_weight, partial(operation.answer, receipt))
 
 
 async def _run_with_one_retry(call: Call, operation: Operation) -> None:
@@ -192,3 +201,9 @@ def _explained(cause: BaseException, sink: Sink) -> DraftlineError:
         error = DraftlineError(message, status=500, code="internal_error")
     sink.log_fields["error_code"] = error.code
     return error
+
+
+def _drop_frames(error: BaseException | None) -> None:
+    """Free the prompt now. An error and the frames that name it form a cycle, which would wait for the collector."""
+    while error is not None:
+        error.__traceback__, error = None, error.__context__

@@ -13,6 +13,7 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.database import Queries, is_outage
+from draftline.gateway.large_work import LargeWork
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
 from draftline.gateway.metering.commits import Committer
@@ -41,6 +42,7 @@ class Services:
     refusals: RefusalLog
     router: Router
     workers: WorkerClient
+    large_work: LargeWork = field(default_factory=LargeWork)
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
     reasoners: set[tuple[int, bool | None]] = field(default_factory=set)
@@ -58,6 +60,7 @@ async def start_services() -> AsyncIterator[Services]:
     )
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
+        stack.callback(services.large_work.close)
         for close in (counters.close, workers.aclose, router.close):
             stack.push_async_callback(close)
         for seconds, chore in (

@@ -33,7 +33,11 @@ class Sink(ABC):
         """The hash of the API key that pays for the call."""
 
     @abstractmethod
-    async def json_body(self) -> bytes: ...
+    async def json_body(self, organisation_id: int) -> bytes:
+        """The call's body. The memory that it takes is counted as this organisation's."""
+
+    def keep_in_memory(self, size: int) -> None:  # noqa: B027 - optional
+        """Say how much memory the parsed body takes until the call ends. It raises a 503 if there is no room."""
 
     @abstractmethod
     def gone(self) -> asyncio.Future[Any]:

@@ -92,7 +92,7 @@ class Message(Struct, frozen=True):
 class Tool(Struct, frozen=True, omit_defaults=True):
     name: str
     description: str | None = None
-    parameters: Json | None = None
+    parameters: Json | msgspec.Raw | None = None  # encoded, once it is in a toolbox
     strict: bool | None = None
 
 

@@ -1,6 +1,7 @@
 """The log line and the count of each response."""
 
 import logging
+from functools import lru_cache
 
 from django.urls import Resolver404, resolve
 from starlette.types import Scope
@@ -13,6 +14,7 @@ CLIENT_LEFT = 499
 logger = logging.getLogger("draftline.requests")
 
 
+@lru_cache(maxsize=256)
 def route_of(path: str) -> str:
     """Django's pattern for a path. The path itself can hold a secret, such as a link that sets a password."""
     try:

@@ -1,25 +1,19 @@
 """The one ASGI application: the gateway's routes go to Starlette, and all else to Django."""
 
-import asyncio
 import time
-from contextlib import closing
 
-from django.core.handlers.asgi import ASGIHandler
-from starlette.datastructures import MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
-from draftline.core import json_codec, request_ids
-from draftline.core.errors import DraftlineError, openai_envelope
+from draftline.core import request_ids
 from draftline.gateway import app as gateway
-from draftline.gateway.http_sink import HttpSink
-from draftline.gateway.sink import HungUp
+from draftline.gateway.body_budget import BodyBudget
 from draftline.server import access_log
-from draftline.server.spool import Spool
+from draftline.server.django_app import DjangoApp
 
-# Django gives each request a thread and a database connection, so this bounds both.
-DJANGO_REQUESTS_AT_ONCE = 16
-DJANGO_BODY_BYTES = 2 << 20
+# Anyone may send Django a body, so those cannot take the memory of prompts.
+GATEWAY_BODIES_BYTES = 160 << 20
+DJANGO_BODIES_BYTES = 48 << 20
 _API_PREFIXES = ("/v1/", "/api/v1/")
 _HEADERS_FOR_SCRIPTS = [
     *("x-request-id", "request-id", "retry-after"),
@@ -33,8 +27,8 @@ class Application:
     def __init__(self) -> None:
         self.is_stopping = False  # it still serves, but sends load balancers and kept connections elsewhere
         self._gateway = gateway.build()
-        self._django = ASGIHandler()
-        self._django_slots = asyncio.Semaphore(DJANGO_REQUESTS_AT_ONCE)
+        self.django = DjangoApp()
+        self.gateway_bodies, self.django_bodies = BodyBudget(GATEWAY_BODIES_BYTES), BodyBudget(DJANGO_BODIES_BYTES)
         # Any page may call the routes that take a key, since they ignore cookies.
         self._route_for_any_origin = CORSMiddleware(
             self._route, ["*"], ["GET", "POST"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
@@ -71,32 +65,6 @@ class Application:
             access_log.record(scope, route, status, time.perf_counter() - started)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await (self._gateway if scope["path"] in gateway.PATHS else self._to_django)(scope, receive, send)
-
-    async def _to_django(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # The body is read first and the response spooled, so that a slow client holds no slot.
-        client = HttpSink(scope, receive, send)
-        try:
-            body = await client.body(DJANGO_BODY_BYTES)
-        except HungUp:
-            return
-        except DraftlineError as error:
-            await client.respond(error.status, json_codec.encode(openai_envelope(error)))
-            return
-        # Django reads as much as this says, and the body may have come packed or in chunks.
-        MutableHeaders(scope=scope)["content-length"] = str(len(body))
-        unread: list[Message] = [{"type": "http.request", "body": body}]
-
-        async def receive_body() -> Message:
-            # Django is never told of a disconnection: it would give up the slot while its thread still ran.
-            return unread.pop() if unread else await asyncio.Future()
-
-        scope["has_client_left"] = lambda: client.gone().done()  # a long download asks between its pieces
-        with closing(Spool()) as spool, closing(client):
-            sending = asyncio.create_task(spool.pass_on(send))
-            try:
-                async with self._django_slots:
-                    await self._django(scope, receive_body, spool.keep)  # type: ignore[arg-type]
-                await sending
-            finally:
-                sending.cancel()  # a download that failed must break off, and not look whole
+        is_gateways = scope["path"] in gateway.PATHS
+        scope["budget"] = self.gateway_bodies if is_gateways else self.django_bodies
+        await (self._gateway if is_gateways else self.django)(scope, receive, send)

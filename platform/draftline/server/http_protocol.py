@@ -1,15 +1,16 @@
 """uvicorn's HTTP/1.1, mended for the stock clients of other languages."""
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from draftline.server.bounded_protocol import BoundedProtocol
 
 _HTTP2_PREFACE = b"PRI * HTTP/2.0"
 # An empty SETTINGS frame, and then GOAWAY with the error HTTP_1_1_REQUIRED (RFC 9113, sections 6.5, 6.8 and 7).
 _USE_HTTP1 = bytes.fromhex("000000 04 00 00000000  000008 07 00 00000000 00000000 0000000d")
 
 
-class Http1Protocol(HttpToolsProtocol):
-    """uvicorn's protocol, with two fixes.
+class Http1Protocol(BoundedProtocol):
+    """The protocol, with two fixes.
 
     Java's client offers an upgrade to h2c with its first request, and uvicorn's parser then skips the body. A server
     may ignore the offer, so the request is read again as if it had made none.
@@ -20,7 +21,7 @@ class Http1Protocol(HttpToolsProtocol):
 
     _closes_after_body = False
 
-    def data_received(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
         if self.cycle is None and data.startswith(_HTTP2_PREFACE):
             self.transport.write(_USE_HTTP1)
             return self.transport.close()

@@ -3,10 +3,11 @@
 from functools import cache
 from typing import Any
 
+from django.http import HttpRequest, HttpResponse
+from django.views.decorators.http import require_safe
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.renderers import OpenApiJsonRenderer
-from drf_spectacular.views import SpectacularAPIView
 
 from draftline.accounts.permissions import MemberAccess, WithApiKey, WithToken
 from draftline.protocol.formats import openapi
@@ -22,13 +23,18 @@ class _Generator(SchemaGenerator):
 
 @cache
 def description() -> Json:
-    """The OpenAPI description, for the reference page."""
+    """The OpenAPI description. It takes half a second to make, so it is made once."""
     return _Generator().get_schema(public=True)  # type: ignore[no-untyped-call]
 
 
-class SchemaView(SpectacularAPIView):
-    generator_class = _Generator
-    renderer_classes = [OpenApiJsonRenderer]
+@require_safe
+def schema(request: HttpRequest) -> HttpResponse:
+    return HttpResponse(_as_json(), content_type=OpenApiJsonRenderer.media_type)
+
+
+@cache
+def _as_json() -> bytes:
+    return bytes(OpenApiJsonRenderer().render(description()))
 
 
 class _TokenScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]

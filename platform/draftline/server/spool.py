@@ -17,6 +17,10 @@ class Spool:
         self._is_whole = False
         self._has_grown = asyncio.Event()
 
+    @property
+    def bytes_in_memory(self) -> int:
+        return 2 * min(self._written, IN_MEMORY_BYTES)  # here, and on their way to the socket
+
     def close(self) -> None:
         self._content.close()
 
@@ -41,4 +45,5 @@ class Spool:
             piece = self._content.read(IN_MEMORY_BYTES)
             sent += len(piece)
             has_more = sent < self._written or not self._is_whole
-            await send({"type": "http.response.body", "body": piece, "more_body": has_more})
+            await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})  # which waits until the client has taken the rest

@@ -11,7 +11,7 @@ from django.views.decorators.csrf import csrf_exempt
 from draftline.core.errors import anthropic_envelope, not_found, openai_envelope
 from draftline.core.rest import routes
 from draftline.gateway import app as gateway
-from draftline.server.openapi import SchemaView
+from draftline.server import openapi
 
 # Importing one declares its routes.
 for _module in (
@@ -43,7 +43,7 @@ def unknown_route(request: HttpRequest) -> JsonResponse:
 
 urlpatterns = [
     *routes.urlpatterns(),  # a last slash is optional on each of these: `asgi.py` drops it
-    path("api/v1/schema", SchemaView.as_view()),
+    path("api/v1/schema", openapi.schema),
     re_path(r"^(?:api/)?v1(?:/|$)", unknown_route),
     # With /v1 left out. /credits is a page.
     re_path(r"^(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?)/?$", unknown_route),

@@ -106,7 +106,7 @@ def test_a_chunked_body_reaches_the_rest_routes(api):
 
 @pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/credits/redeem"])
 def test_a_body_that_stops_short_is_a_408(api, monkeypatch, path):
-    monkeypatch.setattr("draftline.gateway.http_sink.STALL_SECONDS", 0.2)
+    monkeypatch.setattr("draftline.gateway.uploads.GRACE_SECONDS", 0.2)
     with closing(http.client.HTTPConnection(api.url.removeprefix("http://"))) as connection:
         connection.request("POST", path, b"{", {**api.headers, "content-length": "99"})
         assert json.load(connection.getresponse())["error"]["code"] == "request_timeout"

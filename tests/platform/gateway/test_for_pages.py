@@ -7,7 +7,6 @@ import pytest
 import requests
 
 from draftline.accounts import suspension
-from draftline.core import downloads
 from draftline.keys import api_keys
 from draftline.reports import exports
 from draftline.teams import members
@@ -24,6 +23,7 @@ def cookies_of(person):
 
 
 def test_the_generating_routes_take_a_key_and_never_a_session(gateway, owner):
+    owner.give("1")
     for path in routes.GATEWAY:
         assert requests.post(gateway.url + path, json={}, cookies=cookies_of(owner)).status_code == 401
         assert Api(gateway.url, owner.secret).post("{}", path).status_code == 400
@@ -99,11 +99,11 @@ def test_an_export_that_fails_breaks_off_and_does_not_look_whole(slow_export):
         response.json()
 
 
-def test_an_export_stops_when_its_reader_leaves(slow_export):
+def test_an_export_stops_when_its_reader_leaves(gateway, slow_export):
     start, goes_on = slow_export
     start(then=lambda: iter(lambda: range(len(exports.COLUMNS)), None)).close()  # it would never end
     goes_on.set()
-    wait_until(lambda: not downloads._running, "the export to stop")
+    wait_until(lambda: not gateway.config.app.django.lanes.exports._running, "the export to stop")
 
 
 def test_an_error_page_gives_the_requests_id(gateway):

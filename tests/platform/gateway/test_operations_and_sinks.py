@@ -62,7 +62,7 @@ class Line(Sink):
     def key_hash(self):
         return self._key_hash
 
-    async def json_body(self):
+    async def json_body(self, organisation_id):
         return self._body.encode()
 
     def gone(self):

@@ -15,7 +15,8 @@ def test_a_prefix_is_known_to_every_process_but_only_for_its_organisation_and_mo
 
     async def shares(*prompts, salt="acme", model_id=1):
         scripts = RedisScripts(own_redis.url)
-        added = prefixes.Prefixes(scripts).add(Request(model="tiny", prompts=prompts), salt, model_id)
+        added = prefixes.hashed(Request(model="tiny", prompts=prompts), salt, model_id)
+        prefixes.Prefixes(scripts).add(added)
         known = await prefixes.known_shares(added)
         await scripts.close()
         return known

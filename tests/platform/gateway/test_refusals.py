@@ -32,22 +32,24 @@ def errors(person, **query):
 
 def test_refusals_are_counted_and_found_with_their_cause_and_none_of_their_text(penniless, owner, stranger):
     offers.offer_model("other", "main", None, input_price_nanos=1, output_price_nanos=1, context_length=99)
-    key_limits.change(owner.key, None, allowed_models=["tiny"], requests_per_minute=1)
-    refused = {
+    key_limits.change(owner.key, None, allowed_models=["tiny"], requests_per_minute=6)
+    refused = {"Your balance of $0.00 cannot pay": penniless.chat()}
+    owner.give("0.000001")
+    refused |= {
         "`messages[0]` was not valid.": penniless.chat(messages=[{"role": SECRET_TEXT}]),
         "The body was not valid.": penniless.chat(**{SECRET_TEXT.replace("-", "_"): "\ud800"}),
-        "Your balance of $0.00 cannot pay": penniless.chat(),
+        "Your balance of $0.000001 cannot pay": penniless.chat(),
         "This key may use only tiny.": penniless.chat(model="other"),
         "It named a model that is not on offer": penniless.chat(model=SECRET_TEXT),
-        "1 request": penniless.chat(),
+        "6 requests": penniless.chat(),
     }
     Organisation.objects.update(suspended_for="Unpaid")
     refused["suspended"] = penniless.post(b"{}", "/v1/messages/count_tokens")
     Organisation.objects.update(suspended_for="")
-    assert [response.status_code for response in refused.values()] == [400, 400, 402, 403, 404, 429, 403]
-    wait_until(lambda: errors(owner) == 7, "the refusals to be counted")
-    assert (errors(owner, period="day"), errors(owner, model="tiny"), errors(stranger)) == (7, 2, 0)
-    assert '<strong id="figure-errors">7<' in owner.browser.get("/").text
+    assert [response.status_code for response in refused.values()] == [402, 400, 400, 402, 403, 404, 429, 403]
+    wait_until(lambda: errors(owner) == 8, "the refusals to be counted")
+    assert (errors(owner, period="day"), errors(owner, model="tiny"), errors(stranger)) == (8, 1, 0)
+    assert '<strong id="figure-errors">8<' in owner.browser.get("/").text
     for cause, response in refused.items():
         request_id = response.headers["x-request-id"]
         receipt = penniless.get("/v1/generation", id=request_id)

@@ -19,7 +19,7 @@ from draftline.gateway.pipeline import FreeOperation
 from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.protocol.formats.writing import Writer
-from draftline.protocol.types import NEUTRAL_SAMPLING, End, Request, StreamEvent
+from draftline.protocol.types import NEUTRAL_SAMPLING, End, Json, Message, Request, StreamEvent, ToolCall
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage.models import Receipt
@@ -31,7 +31,7 @@ _BYTES_AN_OBJECT = 200
 
 class GenerationOperation(Operation):
     def __init__(self, call: Call, request: Request, writer: Writer) -> None:
-        self._request = request = parameters.in_force(request, call.offer, call.field_names)
+        request = parameters.in_force(request, call.offer, call.field_names)
         self._writer = writer
         context = call.offer.context_length
         super().__init__(
@@ -45,15 +45,20 @@ class GenerationOperation(Operation):
             max_tokens=None if request.max_tokens is None else max(1, request.max_tokens),
         )
         self.pending.sampling = parameters.for_receipt(request)
+        self.conversation = conversation_of(request, call.sink.headers, call.caller.cache_salt)
+        # Only where cached input is cheaper can a prompt's prefixes change a charge.
+        is_cheaper = call.offer.price.cached_input_nanos < call.offer.price.input_nanos
+        self._prefixes = prefixes.hashed(request, call.caller.cache_salt, call.offer.model_id) if is_cheaper else []
+        self._has_noted_prefixes = False
+        self._request = _without_text(request)
+        self.kept = self._request, self.prompts, writer
         self._max_tokens: int | None = None  # what a worker is told
         self._affordable: int | None = None  # or this, if it counts late and the hold cannot cover that
         self._counter: TokenCounter | None = None
         self._events: list[StreamEvent] = []  # the answer so far, unless it is streamed
-        self._kept_bytes = 0
         self._ends: list[End] = []
         self._was_cut = False
         self._transcript: Transcript | None = None  # only for an organisation that has opted in
-        self._prefixes: prefixes.Prompts = []  # noted once a worker has read them
 
     async def before_routing(self) -> None:
         """Choose `max_tokens`. To us it is a ceiling, but vLLM refuses one that does not fit the context.
@@ -61,7 +66,6 @@ class GenerationOperation(Operation):
         Left out of a chat, the relay enforces it. Left out of a plain completion, it would be 16.
         """
         call, request, prompt = self.call, self._request, self.prompt
-        self.conversation = conversation_of(request, call.sink.headers, call.caller.cache_salt)
         wanted, is_chat = request.max_tokens, not request.prompts
         if wanted is None or (is_chat and wanted >= call.offer.context_length):
             return
@@ -106,7 +110,7 @@ class GenerationOperation(Operation):
 
     def forget_answer(self) -> None:
         super().forget_answer()
-        self._counter, self._events, self._kept_bytes = None, [], 0
+        self._counter, self._events, self.answer_weight = None, [], 0
 
     async def improve_estimates(self) -> None:
         pending, counter = self.pending, self._counter
@@ -171,14 +175,20 @@ class GenerationOperation(Operation):
                 return True
         for event in events:
             objects = 1 + sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
-            self._kept_bytes += event.size + _BYTES_AN_OBJECT * objects
-        return self._kept_bytes * request.copies < MAX_WHOLE_BYTES
+            self.answer_weight += (event.size + _BYTES_AN_OBJECT * objects) * request.copies
+        return self.answer_weight < MAX_WHOLE_BYTES
 
     def _note_prefixes(self) -> None:
-        """Remember the prompts' prefixes, once. Only where cached input is cheaper can they change a charge."""
-        call, price = self.call, self.call.offer.price
-        if not self._prefixes and price.cached_input_nanos < price.input_nanos:
-            self._prefixes = call.services.prefixes.add(self._request, call.caller.cache_salt, call.offer.model_id)
+        """Remember the prompts' prefixes, once a worker has read them."""
+        if not self._has_noted_prefixes:
+            self._has_noted_prefixes = True
+            self.call.services.prefixes.add(self._prefixes)
+
+
+def _without_text(request: Request) -> Request:
+    """The request once `prompts` has its messages. A new call's id must still differ from those of earlier ones."""
+    calls = tuple([ToolCall(call.id, "", "") for message in request.messages for call in message.calls])
+    return replace(request, messages=[Message("assistant", (), calls=calls)] if calls else ())
 
 
 def _copied(events: list[StreamEvent], copies: int) -> list[StreamEvent]:
@@ -194,12 +204,12 @@ def _without_reasoning(events: list[StreamEvent]) -> list[StreamEvent]:
 
 def start_count(call: Call, request: Request, writer: None) -> FreeOperation:
     """Anthropic's `count_tokens`. It is free, and counts as a request against the rate limits."""
-    return partial(_count, call, parameters.in_force(request, call.offer, call.field_names))
-
-
-async def _count(call: Call, request: Request) -> bytes:
+    request = parameters.in_force(request, call.offer, call.field_names)
     [prompt] = bodies.prompts(request, call.offer.traits.thinking_switch)
-    estimate = chat_bytes(request) // TYPICAL_BYTES_A_TOKEN + 1
+    return partial(_count, call, prompt, estimate=chat_bytes(request) // TYPICAL_BYTES_A_TOKEN + 1)
+
+
+async def _count(call: Call, prompt: Json, estimate: int) -> bytes:
     try:
         count = partial(call.services.workers.count_prompt, prompt=prompt)
         counted = await call.services.router.ask(call.caller, call.offer, count)

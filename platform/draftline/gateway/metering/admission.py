@@ -5,7 +5,9 @@ import time
 
 from django.conf import settings
 
+from draftline.catalogue.snapshot import FleetSnapshot
 from draftline.core.errors import DraftlineError
+from draftline.gateway.callers import Caller
 from draftline.gateway.limits import too_many
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize
@@ -19,6 +21,12 @@ from draftline_billing.prices import Tokens
 ESTIMATE_HEADROOM = 10
 WAIT_SECONDS = 10.0
 RETRY_SECONDS = 0.2
+
+
+def refuse_unless_free(caller: Caller, fleet: FleetSnapshot, sink: Sink) -> None:
+    """Refuse an empty wallet before its body is read, unless the body might name a model that costs nothing."""
+    if not fleet.has_free_input:
+        raise _out_of_credit(Cover(None, caller.balance_nanos), sink)
 
 
 async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:

@@ -34,7 +34,7 @@ return known
 
 class _HashedText:
     def __init__(self, text: bytes, salt: bytes) -> None:
-        self.size = len(text)
+        self.size, self.salt = len(text), salt
         self.hashes: list[bytes] = []
         self.ends = [0]
         self.known_here = 0
@@ -61,28 +61,33 @@ class Prefixes:
         self._redis = redis
         self._here: OrderedDict[bytes, None] = OrderedDict()
 
-    def add(self, request: Request, cache_salt: str, model_id: int) -> "Prompts":
+    def add(self, prompts: "Prompts") -> None:
         """Note a request's prompts. Nothing waits for Redis unless `known_shares` is asked."""
-        salt = blake2b(f"{cache_salt}:{model_id}".encode(), digest_size=16).digest()
-        # Chat templates differ in whether tools come before the system message, so each is a text of its own.
-        chat = [request.messages, *filter(None, [request.toolbox.tools])]
-        prompts: Sequence[Sequence[object]] = [[prompt] for prompt in request.prompts] or [chat]
-        return [[self._add(json_codec.encode(part), salt) for part in parts] for parts in prompts]
+        for texts in prompts:
+            for text in texts:
+                self._add(text)
 
-    def _add(self, encoded: bytes, salt: bytes) -> _HashedText:
-        text, here = _HashedText(encoded, salt), self._here
+    def _add(self, text: _HashedText) -> None:
+        here = self._here
         text.known_here = len(list(takewhile(here.__contains__, text.hashes)))
         for each in reversed(text.hashes):  # the longest are forgotten first
             here[each] = None
             here.move_to_end(each)
         while len(here) > MOST_HERE:
             here.popitem(last=False)
-        name, hashes = f"prefixes:{salt.hex()}", (each.hex() for each in text.hashes)
+        name, hashes = f"prefixes:{text.salt.hex()}", (each.hex() for each in text.hashes)
         text.known_in_redis = self._redis.run(_ADD, [name], time.time(), MOST_IN_REDIS, REMEMBER_SECONDS, *hashes)
-        return text
 
 
 Prompts = list[list[_HashedText]]
+
+
+def hashed(request: Request, cache_salt: str, model_id: int) -> Prompts:
+    salt = blake2b(f"{cache_salt}:{model_id}".encode(), digest_size=16).digest()
+    # Chat templates differ in whether tools come before the system message, so each is a text of its own.
+    chat = [request.messages, *filter(None, [request.toolbox.tools])]
+    prompts: Sequence[Sequence[object]] = [[prompt] for prompt in request.prompts] or [chat]
+    return [[_HashedText(json_codec.encode(part), salt) for part in parts] for parts in prompts]
 
 
 async def known_shares(prompts: Prompts) -> list[float]:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
-from draftline.protocol.formats.fields import check_schema
+from draftline.protocol.formats.fields import checked_schema
 from draftline.protocol.types import Content, Json, Message, Part, Text, Tool, Toolbox, ToolCall, text_of
 
 MAX_TOOLS = 512
@@ -124,8 +124,10 @@ def toolbox(
     parallel: bool | None = None,
 ) -> Toolbox:
     """Checks the choice against `tools`, from which hosted tools have already been dropped."""
-    for tool in tools:
-        check_schema(tool.parameters, "tools")
+    tools = [
+        tool if tool.parameters is None else replace(tool, parameters=checked_schema(tool.parameters, "tools"))
+        for tool in tools
+    ]
     if allowed is not None:
         tools = [tool for tool in tools if tool.name in allowed]
     if forced and all(tool.name != forced for tool in tools):

@@ -247,14 +247,14 @@ def stops(given: str | Sequence[str] | None) -> list[str]:
 def json_schema_format(name: str | None, schema: Json | None, strict: bool | None, param: str) -> Any:
     if schema is None:
         raise DraftlineError(f"A JSON schema format needs `{param}`.", param=param)
-    check_schema(schema, param)
-    described = {"name": name or SCHEMA_NAME, "schema": schema, **({} if strict is None else {"strict": strict})}
-    return {"type": "json_schema", "json_schema": described}
+    described = {"name": name or SCHEMA_NAME, "schema": checked_schema(schema, param)}
+    return {"type": "json_schema", "json_schema": described | ({} if strict is None else {"strict": strict})}
 
 
-def check_schema(schema: Json | None, param: str) -> None:
-    if json_codec.encode(schema).count(b'"$ref"') > MAX_REFERENCES:
+def checked_schema(schema: object, param: str) -> msgspec.Raw:
+    if (encoded := json_codec.encode(schema)).count(b'"$ref"') > MAX_REFERENCES:
         raise DraftlineError(f"A schema can hold at most {MAX_REFERENCES} of `$ref`. Simplify it.", param=param)
+    return msgspec.Raw(encoded)
 
 
 def _thinking(given: BaseBody) -> tuple[bool | None, str]:

@@ -1,15 +1,16 @@
 """The bodies that workers are sent. Each is built field by field, as vLLM also takes fields meant for its operator."""
 
+from draftline.core.json_codec import encoded
 from draftline.protocol.types import NEUTRAL_SAMPLING, Json, Message, Request, Toolbox, as_object, call_json, text_of
 
 
 def prompts(request: Request, thinking_switch: str) -> list[Json]:
     """For each prompt, the fields that decide its tokens. `/tokenize` takes these."""
     if request.prompts:
-        return [{"prompt": prompt} for prompt in request.prompts]
+        return [{"prompt": encoded(prompt)} for prompt in request.prompts]
     variables = _given({thinking_switch: request.thinking, "reasoning_effort": request.effort or None})
     fields = {
-        "messages": [_message(message) for message in request.messages],
+        "messages": encoded([_message(message) for message in request.messages]),
         "tools": [{"type": "function", "function": tool} for tool in request.toolbox.tools] or None,
         "chat_template_kwargs": variables or None,
         **({"continue_final_message": True, "add_generation_prompt": False} if request.continues else {}),
@@ -20,7 +21,7 @@ def prompts(request: Request, thinking_switch: str) -> list[Json]:
 def generation(request: Request, prompts: list[Json], cache_salt: str) -> Json:
     """A generation's body, but for `model` and `max_tokens`, which depend on the worker."""
     fields = {
-        **(prompts[0] if len(prompts) == 1 else {"prompt": request.prompts}),
+        **(prompts[0] if len(prompts) == 1 else {"prompt": [each["prompt"] for each in prompts]}),
         "stream": True,
         "stream_options": {"include_usage": True, "continuous_usage_stats": True},
         "cache_salt": cache_salt,

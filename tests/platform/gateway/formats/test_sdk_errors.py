@@ -31,8 +31,9 @@ def refusal(wire, api, **fields):
 
 @in_each()
 def test_a_failure_before_the_first_token_is_a_real_status_in_the_formats_own_envelope(penniless, owner, worker, wire):
-    seen = [refusal(wire, Api(penniless.url, "wrong")), refusal(wire, penniless), refusal(wire, penniless, model="no")]
+    seen = [refusal(wire, Api(penniless.url, "wrong")), refusal(wire, penniless)]
     owner.give("1")
+    seen.append(refusal(wire, penniless, model="no"))
     for status in (500, 503):
         worker.script.refusal = status, {"message": "boom"}
         seen.append(refusal(wire, penniless))

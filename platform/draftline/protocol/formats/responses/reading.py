@@ -2,7 +2,6 @@
 
 from typing import Annotated, Any, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
@@ -66,14 +65,14 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     # A response repeats these in three of its events, and the long ones are encoded once.
     repeated = {
         "model": given.model,
-        "instructions": msgspec.Raw(json_codec.encode(given.instructions)),
-        "tools": msgspec.Raw(json_codec.encode(tools.listed)),
-        "tool_choice": _repeated_choice(given.tool_choice or "auto"),
+        "instructions": json_codec.encoded(given.instructions),
+        "tools": json_codec.encoded(tools.listed),
+        "tool_choice": json_codec.encoded(_repeated_choice(given.tool_choice or "auto")),
         "parallel_tool_calls": given.parallel_tool_calls is not False,
         "max_output_tokens": request.max_tokens,
-        "text": {"format": _repeated_format(text_format)},
+        "text": json_codec.encoded({"format": _repeated_format(text_format)}),
         "reasoning": {"effort": given.reasoning and given.reasoning.effort, "summary": None},
-        "metadata": given.metadata or {},
+        "metadata": json_codec.encoded(given.metadata or {}),
     }
     carries_reasoning = "reasoning.encrypted_content" in include
     return request, ResponseWriter(request_id, repeated, tools, carries_reasoning=carries_reasoning)

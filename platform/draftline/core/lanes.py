@@ -1,0 +1,78 @@
+"""A lane: a few slots for one kind of work, and a short queue in which callers take turns."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Hashable
+from contextlib import asynccontextmanager, suppress
+from typing import NamedTuple
+
+from draftline.core.errors import unavailable
+
+
+class Stranger(NamedTuple):
+    """A caller that is known only by its address. Of two lines as long as each other, its is cut first."""
+
+    address: str
+
+
+class Lane:
+    """No caller has more than half of the slots. When the queue is full, the longest line loses its newest."""
+
+    def __init__(self, work: str, slots: int, most_waiting: int, wait_seconds: float = 10) -> None:
+        self.slots, self._most_waiting, self._wait_seconds = slots, most_waiting, wait_seconds
+        self._work = work
+        self._running: Counter[Hashable] = Counter()
+        self._lines: dict[Hashable, deque[asyncio.Future[bool]]] = {}  # in the order of their turns
+        self._waiting = 0
+
+    @asynccontextmanager
+    async def slot(self, caller: Hashable) -> AsyncIterator[None]:
+        """Hold a slot for the block, or raise a 503."""
+        if self._may_run(caller):
+            self._running[caller] += 1
+        else:
+            await self._wait(caller)
+        try:
+            yield
+        finally:
+            self._leave(caller)
+
+    def _may_run(self, caller: Hashable) -> bool:
+        return self._running.total() < self.slots and 2 * self._running[caller] < self.slots
+
+    async def _wait(self, caller: Hashable) -> None:
+        turn: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(caller, deque()).append(turn)
+        self._waiting += 1
+        if self._waiting > self._most_waiting:
+            longest = max(reversed(self._lines), key=lambda each: (len(self._lines[each]), type(each) is Stranger))
+            self._take_out(longest, self._lines[longest][-1]).set_result(False)
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._wait_seconds):
+                    await asyncio.shield(turn)
+        except asyncio.CancelledError:
+            if turn.done() and turn.result():
+                self._leave(caller)
+            raise
+        finally:
+            if not turn.done():
+                self._take_out(caller, turn).set_result(False)
+        if not turn.result():
+            raise unavailable(f"The service is busy with too many {self._work}.")
+
+    def _leave(self, caller: Hashable) -> None:
+        self._running -= Counter([caller])
+        for waiter in self._lines:
+            if self._may_run(waiter):
+                self._running[waiter] += 1
+                self._lines[waiter] = self._lines.pop(waiter)  # to the back
+                self._take_out(waiter, self._lines[waiter][0]).set_result(True)
+                break
+
+    def _take_out(self, caller: Hashable, turn: asyncio.Future[bool]) -> asyncio.Future[bool]:
+        self._waiting -= 1
+        self._lines[caller].remove(turn)
+        if not self._lines[caller]:
+            del self._lines[caller]
+        return turn

@@ -1,0 +1,91 @@
+"""Reads a request's body, within its limits of size, time and memory."""
+
+import asyncio
+import time
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+
+from starlette.types import Receive
+
+from draftline.core.errors import DraftlineError
+from draftline.gateway.body_budget import SMALL_BYTES, BodyBudget, Share, no_room
+from draftline.gateway.sink import HungUp
+
+# A body has this long, and a second more for each `LEAST_BYTES_A_SECOND` that has come. It may not pause for longer.
+GRACE_SECONDS = 15.0
+LEAST_BYTES_A_SECOND = 100_000
+_UNPACKED_AT_ONCE = 1 << 18
+
+
+async def read(
+    receive: Receive, headers: Mapping[str, str], limit_bytes: int, budget: BodyBudget, share: Share
+) -> bytes:
+    """The body, unpacked. Unless it is small, `share` then holds its size."""
+    coding = headers.get("content-encoding", "identity").strip().lower()
+    declared = headers.get("content-length", "")
+    body = await _received(receive, int(declared) if declared.isdecimal() else 0, limit_bytes, budget, share)
+    if body and coding not in ("identity", "", "utf-8"):  # some clients put the character set here
+        body = await _unpacked(body, coding, limit_bytes, budget, share)
+    budget.force(share, len(body) if len(body) > SMALL_BYTES else 0)
+    return body
+
+
+async def _received(receive: Receive, declared: int, limit_bytes: int, budget: BodyBudget, share: Share) -> bytes:
+    started, body, is_evicted = time.monotonic(), bytearray(), False
+
+    def evict() -> None:
+        nonlocal is_evicted
+        is_evicted = True
+        if not deadline.expired():
+            deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(GRACE_SECONDS) as deadline:
+            budget.grow(share, max(SMALL_BYTES, _within(limit_bytes, declared)))
+            budget.allow_eviction(share, evict)
+            while (message := await receive())["type"] != "http.disconnect":
+                if is_evicted:
+                    raise no_room()
+                body += message.get("body", b"")
+                if _within(limit_bytes, len(body)) > share.size:
+                    budget.grow(share, len(body))
+                if not message.get("more_body"):
+                    return bytes(body)
+                behind_seconds = max(0, time.monotonic() - started - len(body) / LEAST_BYTES_A_SECOND)
+                deadline.reschedule(asyncio.get_running_loop().time() + GRACE_SECONDS - behind_seconds)
+    except TimeoutError:
+        cause = "The body stopped before its end, or came too slowly. Check its Content-Length."
+        too_slow = DraftlineError(cause, status=408, code="request_timeout", headers={"connection": "close"})
+        raise (no_room() if is_evicted else too_slow) from None
+    finally:
+        budget.keep(share)
+        body.clear()  # an error's traceback may outlive the share
+    raise HungUp
+
+
+async def _unpacked(packed: bytes, coding: str, limit_bytes: int, budget: BodyBudget, share: Share) -> bytes:
+    """Unpack a piece at a time, so that however well it was packed, it takes no memory that it was not given."""
+    if coding not in ("gzip", "x-gzip", "deflate"):
+        raise unsupported_media(f"The body's Content-Encoding is {coding[:50]}. Send it plain, or as gzip or deflate.")
+    unpacker, pieces, size, rest = zlib.decompressobj(zlib.MAX_WBITS | 32), [], 0, packed  # either header
+    with suppress(zlib.error):
+        while piece := await asyncio.to_thread(unpacker.decompress, rest, _UNPACKED_AT_ONCE):
+            size, rest = _within(limit_bytes, size + len(piece)), unpacker.unconsumed_tail
+            budget.grow(share, len(packed) + size)
+            pieces.append(piece)
+        if unpacker.eof and not unpacker.unused_data:
+            return b"".join(pieces)
+    raise DraftlineError(f"The body's Content-Encoding is {coding}, but it is not one whole gzip or zlib stream.")
+
+
+def _within(limit_bytes: int, size: int) -> int:
+    if size > limit_bytes:
+        raise DraftlineError(
+            f"The body is over {limit_bytes >> 20} MiB. Send less.", status=413, code="request_too_large"
+        )
+    return size
+
+
+def unsupported_media(message: str) -> DraftlineError:
+    return DraftlineError(message, status=415, code="unsupported_media_type")

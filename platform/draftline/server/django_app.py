@@ -1,0 +1,95 @@
+"""Hands a request to Django, in its lane.
+
+The body is read first and the response is spooled, so that a slow client holds no slot.
+"""
+
+import asyncio
+from collections.abc import Hashable
+from contextlib import closing, suppress
+from typing import Any
+
+from django.core.handlers.asgi import ASGIHandler, ASGIRequest
+from django.http import HttpResponseBase
+from starlette.datastructures import MutableHeaders
+from starlette.types import Message, Receive, Scope, Send
+
+from draftline.accounts import credentials
+from draftline.accounts.models import User
+from draftline.core import json_codec
+from draftline.core.errors import DraftlineError, openai_envelope
+from draftline.gateway.http_sink import HttpSink
+from draftline.gateway.sink import HungUp
+from draftline.server import access_log
+from draftline.server.lanes import KnownCallers, Lanes, credential_in
+from draftline.server.spool import Spool
+
+MAX_BODY_BYTES = 2 << 20
+
+
+class _Handler(ASGIHandler):
+    async def get_response_async(self, request: ASGIRequest) -> HttpResponseBase:  # type: ignore[override]
+        response = await super().get_response_async(request)
+        # Only a user whom the view has loaded: a query cannot run here.
+        users = (vars(request).get(name) for name in ("_cached_user", "user"))
+        scope: Any = request.scope
+        if user := next((each for each in users if type(each) is User), None):
+            scope["owner"] = f"user {user.pk}"
+        elif request.path.startswith("/api/v1/fleet/") and response.status_code == 200:
+            scope["owner"] = credential_in(request.headers)
+        return response
+
+
+class DjangoApp:
+    def __init__(self) -> None:
+        self.lanes = Lanes()
+        self._known = KnownCallers()
+        self._django = _Handler()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        with closing(HttpSink(scope, receive, send)) as client, closing(Spool()) as spool, suppress(HungUp):
+            sending = None
+            try:
+                caller = await self._caller(scope, client)
+                body = await client.body(caller, MAX_BODY_BYTES)
+                async with self.lanes.for_request(scope["method"], scope["path"]).slot(caller):
+                    if client.gone().done():
+                        return
+                    sending = asyncio.create_task(spool.pass_on(send))
+                    await self._run(scope, client, body, spool)
+                del body
+                if "owner" in scope:
+                    self._known.note(client.headers, scope["owner"])
+                client.keep_until_read(spool.bytes_in_memory)
+                await sending
+            except DraftlineError as error:
+                await _refuse(client, error)
+            finally:
+                if sending:
+                    sending.cancel()  # a download that failed must break off, and not look whole
+
+    async def _caller(self, scope: Scope, client: HttpSink) -> Hashable:
+        """Whose turn a request takes. A wrong API key is refused here, where that is cheap."""
+        if scope["path"].startswith("/v1/") and access_log.route_of(scope["path"]).startswith("/v1/"):
+            caller = await scope["state"]["services"].lookups.caller(credentials.hash_from_headers(client.headers))
+            return int(caller.organisation_id)
+        return self._known.caller(client.headers, scope["client"][0] if scope["client"] else "")
+
+    async def _run(self, scope: Scope, client: HttpSink, body: bytes, spool: Spool) -> None:
+        # Django reads as much as this says, and the body may have come packed or in chunks.
+        MutableHeaders(scope=scope)["content-length"] = str(len(body))
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_body() -> Message:
+            # Django is never told of a disconnection: it would give up the slot while its thread still ran.
+            return unread.pop() if unread else await asyncio.Future()
+
+        scope["has_client_left"] = client.gone().done  # a long download asks between its pieces
+        await self._django(scope, receive_body, spool.keep)  # type: ignore[arg-type]
+
+
+async def _refuse(client: HttpSink, error: DraftlineError) -> None:
+    if "text/html" in client.headers.get("accept", ""):
+        headers = {**error.headers, "content-type": "text/plain; charset=utf-8"}
+        await client.respond(error.status, error.message.encode(), headers)
+    else:
+        await client.respond(error.status, json_codec.encode(openai_envelope(error)), error.headers)
