@@ -7,7 +7,7 @@ from msgspec import Struct
 TOKENS_PER_PRICE = 1_000_000
 
 
-class Tokens(Struct, frozen=True):  # several are made for each chunk, and a frozen dataclass is slow to make
+class Tokens(Struct, frozen=True, gc=False):  # several are made for each chunk, and a frozen dataclass is slow to make
     prompt: int = 0
     completion: int = 0
     cached: int = 0  # the part of `prompt` that the worker already held

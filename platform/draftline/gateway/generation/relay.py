@@ -131,7 +131,7 @@ class Relay:
             return False
         pending.count(counter.likely)
         pending.reasoning_tokens = counter.reasoning_tokens
-        if event.states_cached and counter.knows_cached and (pending.cached_tokens or self._upstream.is_draftline):
+        if event.states_cached and (pending.cached_tokens or self._upstream.is_draftline) and counter.knows_cached:
             pending.is_input_final = True  # other servers may say 0 until they know
         if event.finish_reason and event.choice is not None:
             (self._mid_call.add if event.is_mid_call else self._mid_call.discard)(event.choice)

@@ -115,7 +115,8 @@ class TokenCounter:
         if (likely > asked or is_full or is_endless) and not has_ended:
             return False
 
-        reasoning = _reasoning_after(choice, event, likely)
+        has_reasoned = event.reasoning or event.reasoning_tokens or choice.reasoning
+        reasoning = _reasoning_after(choice, event, likely) if has_reasoned else 0
         if event.reasoning and budget is not None and round(reasoning) > budget:
             self.ran_over_budget = True
             return False

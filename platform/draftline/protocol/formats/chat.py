@@ -219,6 +219,9 @@ def _response_format(given: _ResponseFormat | None) -> Any:
     return fields.json_schema_format(schema.name, schema.schema, schema.strict, "response_format.json_schema.schema")
 
 
+_TEXT_CHUNK = b'%b[{"index":%d,"delta":{"content":%b},"logprobs":null,"finish_reason":null}]}\n\n'
+
+
 class ChatWriter(ChoicesWriter):
     id_prefix, whole_kind, chunk_kind = "chatcmpl-", "chat.completion", "chat.completion.chunk"
 
@@ -229,7 +232,7 @@ class ChatWriter(ChoicesWriter):
         self._calls: dict[int, Sequencer] = defaultdict(Sequencer)
 
     def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes:
-        return b"".join([self._chunks_of(event) for event in events])
+        return b"".join(map(self._chunks_of, events))
 
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
         roles = b"".join(self._chunks_of(StreamEvent(index)) for index in range(len(ends)) if index not in self._begun)
@@ -246,7 +249,12 @@ class ChatWriter(ChoicesWriter):
         return _choice(index, {"message": _whole_message(events, is_cut=end.is_cut)}, logprobs, end.reason)
 
     def _chunks_of(self, event: StreamEvent) -> bytes:
-        index = event.choice or 0
+        index, is_plain = (
+            event.choice or 0,
+            not (event.accepted_text or event.reasoning or event.logprobs or event.calls),
+        )
+        if event.text and is_plain and index in self._begun:  # as nearly every chunk is
+            return _TEXT_CHUNK % (self._opening, index, json_codec.encode(event.text))
         delta: Json = {}
         data = b""
         if index not in self._begun:

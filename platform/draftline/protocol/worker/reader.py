@@ -182,11 +182,16 @@ class ChunkReader:
         """The events that these bytes complete. `data` is empty at the stream's end."""
         events: list[StreamEvent] = []
         try:
+            is_midway = self._unfinished or self._unread or self._whole or self._ended_in_cr or self.is_done
+            line, _, rest = data.partition(b"\n")
+            if rest == b"\n" and line[:7] == b"data: {" and not (is_midway or _CR in line):
+                self._read_data(line[6:], events)  # one whole event, as nearly every read is
+                if not self._unread:
+                    return events
+                data = rest
             for line in self._lines(data or b"\n\n"):
                 if self.is_done:
                     break
-                if not (line or self._unread):
-                    continue
                 if line.startswith((b"data:", b"\xef\xbb\xbfdata:")):
                     self._read_data(self._unread + line.partition(b":")[2].strip(), events)
                 elif self._whole or line.startswith(b"{"):
@@ -204,10 +209,7 @@ class ChunkReader:
         if self._ended_in_cr or _CR in data:  # a line ends in CR, LF or both, and a read can fall between the two
             data = data.removeprefix(b"\n") if self._ended_in_cr else data
             data, self._ended_in_cr = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n"), data.endswith(b"\r")
-        lines = data.split(b"\n")
-        rest = lines.pop()
-        if not (rest or self._unfinished or self._unread or self._whole):
-            return lines
+        *lines, rest = data.split(b"\n")
         if lines and self._unfinished:
             lines[0] = bytes(self._unfinished) + lines[0]
             self._unfinished.clear()
