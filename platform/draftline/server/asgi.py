@@ -1,5 +1,6 @@
 """The one ASGI application: the gateway's routes go to Starlette, and all else to Django."""
 
+import asyncio
 import time
 
 from starlette.middleware.cors import CORSMiddleware
@@ -14,6 +15,9 @@ from draftline.server.django_app import DjangoApp
 # Anyone may send Django a body, so those cannot take the memory of prompts.
 GATEWAY_BODIES_BYTES = 160 << 20
 DJANGO_BODIES_BYTES = 48 << 20
+# A client that is refused may ask again at once, on hundreds of connections, and take all of the event loop.
+REFUSALS_A_SECOND = 1000
+MOST_REFUSALS_WAITING = 4096
 _API_PREFIXES = ("/v1/", "/api/v1/")
 _HEADERS_FOR_SCRIPTS = [
     *("x-request-id", "request-id", "retry-after"),
@@ -29,6 +33,7 @@ class Application:
         self._gateway = gateway.build()
         self.django = DjangoApp()
         self.gateway_bodies, self.django_bodies = BodyBudget(GATEWAY_BODIES_BYTES), BodyBudget(DJANGO_BODIES_BYTES)
+        self._next_refusal_at = 0.0
         # Any page may call the routes that take a key, since they ignore cookies.
         self._route_for_any_origin = CORSMiddleware(
             self._route, ["*"], ["GET", "POST"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
@@ -52,6 +57,9 @@ class Application:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
+                if status >= 400 and path != "/readyz" and (seconds := self._turn_to_refuse()):
+                    scope["discard_body"]()
+                    await asyncio.sleep(seconds)
                 message["headers"] = [*message.get("headers", ()), *((name, request_id.encode()) for name in id_names)]
                 if self.is_stopping:
                     message["headers"].append((b"connection", b"close"))
@@ -63,6 +71,14 @@ class Application:
         finally:
             route = path if path in gateway.PATHS else access_log.route_of(path)
             access_log.record(scope, route, status, time.perf_counter() - started)
+
+    def _turn_to_refuse(self) -> float:
+        """How long a refusal waits. A tenth of a second's worth go at once, as do all once too many are waiting."""
+        now = time.monotonic()
+        if (seconds := self._next_refusal_at - now) > MOST_REFUSALS_WAITING / REFUSALS_A_SECOND:
+            return 0
+        self._next_refusal_at = max(self._next_refusal_at, now - 0.1) + 1 / REFUSALS_A_SECOND
+        return max(0, seconds)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_gateways = scope["path"] in gateway.PATHS

@@ -36,6 +36,7 @@ class BoundedProtocol(HttpToolsProtocol):
     _unfinished: ClassVar[dict["BoundedProtocol", None]] = {}  # the oldest first
     _rests_end_at: ClassVar[float] = 0.0
     _head_bytes = 0
+    _is_discarding = False
 
     def feed(self, data: bytes) -> None:
         """Give bytes to the parser."""
@@ -65,33 +66,38 @@ class BoundedProtocol(HttpToolsProtocol):
             if (seconds := time.thread_time() - started) > _PARSING_SECONDS:
                 self._rest(4 * seconds, data[end:])
                 return
-        if self.cycle and self.cycle.response_complete:
+        if self._is_discarding:
             self._rest(len(data) / DISCARDED_BYTES_A_SECOND, b"")
 
     def on_headers_complete(self) -> None:
-        self._head_bytes = 0
+        self._head_bytes, self._is_discarding = 0, False
         if len(self.headers) > MAX_HEADERS or len(self.pipeline) >= MAX_PIPELINED:
             self._refuse()
             raise ConnectionAbortedError  # which stops the parser
-        self.scope["abort"] = self.transport.abort  # type: ignore[typeddict-unknown-key]
+        self.scope.update(abort=self.transport.abort, discard_body=self._discard_body)  # type: ignore[call-arg]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
-        super().on_body(body)
+        if not self._is_discarding:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
         self._head_bytes = 0
         super().on_message_complete()
 
     def on_response_complete(self) -> None:
-        if self.cycle.response_complete:
-            self.cycle.body = bytearray()  # the start of a body that was refused
+        self._discard_body()
         super().on_response_complete()
 
     def send_400_response(self, msg: str) -> None:
         if not self.transport.is_closing():
             super().send_400_response(msg)
+
+    def _discard_body(self) -> None:
+        """Drop what has come of a body that is being refused, and all that follows."""
+        if not self.pipeline:  # or the last cycle is a later request's
+            self.cycle.body, self._is_discarding = bytearray(), True
 
     def _feed_slice(self, data: bytes) -> None:
         self._head_bytes += len(data)  # unless the parser gets somewhere with them

@@ -217,6 +217,14 @@ async def agents_prompts(site, scale):
 
 
 @nuisance
+async def greedy_copies(site, scale):
+    """One answer is generated and paid for, and written 128 times."""
+    asked = {"temperature": 0, "n": 128, "logprobs": True, "top_logprobs": 20}
+    bodies = cycle([chat(stream=True, **asked), chat(**asked)])
+    await flood(site, 6 * scale, lambda: head(CHAT, len(body := next(bodies)), site.funded_keys[1]) + body)
+
+
+@nuisance
 async def packed_bodies(site, scale):
     body = gzip.compress(b" " * (64 << 20))
     await bodies(site, site.funded_keys, 30 * scale, body, **{"content-encoding": "gzip"})

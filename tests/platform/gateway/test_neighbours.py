@@ -269,3 +269,23 @@ def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect, monkeyp
     body = json.dumps({"model": "tiny", "messages": HELLO, "padding": "a" * 30_000}).encode()
     start = head(CHAT, 0, api.secret).replace(b"content-length: 0", b"transfer-encoding: chunked")
     assert response_on(connect(start + b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")).status == 200
+
+
+def test_refusals_are_sent_no_faster_than_their_allowance_and_hold_up_no_answer(gateway, api, connect, monkeypatch):
+    monkeypatch.setattr("draftline.server.asgi.REFUSALS_A_SECOND", 0.01)
+    assert response_on(connect(head(CHAT, 0))).status == 401
+    waiting = connect(head(CHAT, 0))
+    assert api.chat().ok
+    waiting.settimeout(0.1)
+    with pytest.raises(TimeoutError):
+        waiting.recv(1)
+    monkeypatch.setattr("draftline.server.asgi.MOST_REFUSALS_WAITING", 1)
+    assert response_on(connect(head(CHAT, 0))).status == 401
+
+
+def test_many_copies_of_a_streamed_choice_are_each_whole(api):
+    texts = [""] * 9
+    for chunk in api.sdk().chat.completions.create(model="tiny", messages=HELLO, temperature=0, n=9, stream=True):
+        for choice in chunk.choices:
+            texts[choice.index] += choice.delta.content or ""
+    assert texts == ["word " * 12] * 9

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
+from draftline.gateway import large_work
 from draftline.gateway.generation import parameters, stop_strings
 from draftline.gateway.generation.relay import Relay
 from draftline.gateway.generation.token_counter import Lengths, TokenCounter
@@ -27,6 +28,7 @@ from draftline.usage.models import Receipt
 # An answer waits in memory if it is not streamed, or is repeated at its stream's end. It ends at about this much.
 MAX_WHOLE_BYTES = 64 << 20
 _BYTES_AN_OBJECT = 200
+FEW_COPIES = 4  # of a greedy choice. More are written in a thread.
 
 
 class GenerationOperation(Operation):
@@ -168,8 +170,9 @@ class GenerationOperation(Operation):
             self._events += events
         else:
             self.has_streamed = True
-            shown = _copied(events, request.copies) if request.copies > 1 else events
-            if data := self._writer.stream(shown, self.pending):
+            if request.copies > 1:
+                await self._stream_copies(events)
+            elif data := self._writer.stream(events, self.pending):
                 await self.call.sink.stream(data)
             if not request.repeats_answer:
                 return True
@@ -177,6 +180,15 @@ class GenerationOperation(Operation):
             objects = 1 + sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
             self.answer_weight += (event.size + _BYTES_AN_OBJECT * objects) * request.copies
         return self.answer_weight < MAX_WHOLE_BYTES
+
+    async def _stream_copies(self, events: list[StreamEvent]) -> None:
+        """Copies cost their caller and the worker nothing, so nothing else bounds the work of writing them."""
+        copies = self._request.copies
+        weight = 0 if copies <= FEW_COPIES else large_work.LARGEST
+        for event in events:
+            write = partial(self._writer.stream, _copied([event], copies), self.pending)
+            if data := await self.call.services.large_work.run(weight, write):
+                await self.call.sink.stream(data)
 
     def _note_prefixes(self) -> None:
         """Remember the prompts' prefixes, once a worker has read them."""
