@@ -14,6 +14,7 @@ HELLO = [{"role": "user", "content": "Say hello to me please"}]  # ten tokens to
 class Api:
     url: str
     secret: str
+    timeout: float | None = None  # of a chat, for each read
 
     @property
     def headers(self):
@@ -29,7 +30,8 @@ class Api:
 
     def chat(self, **fields):
         body = {"model": "tiny", "messages": HELLO, **fields}
-        return requests.post(f"{self.url}/v1/chat/completions", json=body, headers=self.headers, stream=True)
+        url = f"{self.url}/v1/chat/completions"
+        return requests.post(url, json=body, headers=self.headers, stream=True, timeout=self.timeout)
 
     def post(self, data, path="/v1/chat/completions", **headers):
         return requests.post(self.url + path, data=data, headers={**self.headers, **headers})

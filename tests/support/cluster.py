@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 import requests
 
@@ -36,6 +37,11 @@ class Process:
     def wait(self):
         wait_until(self._is_up, f"{self.command} to start", seconds=120)
 
+    def remote_ports(self):
+        with suppress(psutil.Error):
+            return {each.raddr.port for each in psutil.Process(self.process.pid).net_connections() if each.raddr}
+        return set()
+
     def _is_up(self):
         if self.process.poll() is not None:  # as a supervisor would; it may have started while a store was down
             self.start()
@@ -44,10 +50,12 @@ class Process:
 
 
 class Cluster:
-    def __init__(self, folder, postgres, redis):
-        self.postgres, self.redis = postgres, redis
+    def __init__(self, folder, postgres, redis, pgbouncer=None):
+        self.postgres, self.redis, self.pgbouncer = postgres, redis, pgbouncer
         self.database_url = migrated_database(postgres)
         self.environment = {**embedded_environment(folder), "DATABASE_URL": self.database_url, "REDIS_URL": redis.url}
+        if pgbouncer:
+            self.environment["DATABASE_URL"] = pgbouncer.url(self.database_url)
         self.environment["DRAFTLINE_METRICS_TOKEN"] = METRICS_TOKEN
         self.log = Path(folder) / "cluster.log"
         self.processes, self._resident = [], None

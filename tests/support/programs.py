@@ -29,6 +29,10 @@ def redis_server():
     return shutil.which("redis-server") or shutil.which("valkey-server")
 
 
+def pgbouncer():
+    return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
+
+
 def chromium():
     return next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *_CHROMIUM_NAMES, _MAC_CHROME])), None)
 

@@ -14,6 +14,15 @@ from draftline.core.errors import DraftlineError
 
 # Set for a process of ours whose standard input is a pipe from its parent. It stops when the pipe closes.
 CHILD_MARK = "DRAFTLINE_CHILD"
+# Without these, a PostgreSQL that has vanished would hang its callers instead of failing them. One that is waiting for
+# an answer sends nothing, so only keep-alives tell it.
+_TIMEOUTS = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 5,
+}
 
 
 def text(name: str, default: str = "") -> str:
@@ -77,9 +86,7 @@ def database(folder: Path) -> dict[str, Any]:
         config: dict[str, Any] = dict(dj_database_url.parse(text("DATABASE_URL")))
         if not config["NAME"]:
             raise DraftlineError("DATABASE_URL names no database. End it with one, as in postgresql://host/draftline.")
-        # Without these, a server that has vanished would hang its callers instead of failing them.
-        config["OPTIONS"] = {"connect_timeout": 5, "tcp_user_timeout": 15_000, **config.get("OPTIONS", {})}
-        return config
+        return config | {"ENGINE": "draftline.core.postgresql", "OPTIONS": _TIMEOUTS | config.get("OPTIONS", {})}
     return {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": folder / SQLITE_FILE,

@@ -4,7 +4,7 @@ import gc
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import django
 from django.apps import apps
@@ -77,22 +77,18 @@ def _only_migrator() -> Iterator[None]:
         with FileLock(data_dir.path() / "migrate.lock"):
             yield
         return
-    # Other hosts share the database but not the data folder. A statement that waited for the lock would hold a
-    # snapshot, for which the holder's CREATE INDEX CONCURRENTLY would wait in turn.
-    while not _advisory("pg_try_advisory_lock"):
-        time.sleep(0.2)
-    try:
+    # Other hosts share the database but not the data folder. Behind a pooler only a transaction can hold a lock, and
+    # migrations commit their own, so this one has a second connection. It must hold no snapshot, as a statement that
+    # waited for the lock would: CREATE INDEX CONCURRENTLY would wait for that in turn.
+    with closing(connection.copy()) as holder, holder.cursor() as cursor:
+        while True:
+            cursor.execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL idle_in_transaction_session_timeout = 0")
+            cursor.execute("SELECT pg_try_advisory_xact_lock(%s)", [_MIGRATION_LOCK])
+            if cursor.fetchone()[0]:
+                break
+            cursor.execute("ROLLBACK")
+            time.sleep(0.2)
         yield
-    except BaseException:
-        connection.close()  # it frees the lock, and works on a broken connection too
-        raise
-    _advisory("pg_advisory_unlock")
-
-
-def _advisory(function: str) -> bool:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(%s)", [_MIGRATION_LOCK])
-        return bool(cursor.fetchone()[0])
 
 
 def pending_migrations() -> int:
