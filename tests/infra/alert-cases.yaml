@@ -90,6 +90,7 @@ tests:
       - {series: 'draftline_commit_seconds_bucket{le="1"}', values: 0+100x60}
       - {series: 'draftline_commit_seconds_bucket{le="+Inf"}', values: 0+100x60}
       - {series: draftline_rate_limits_local, values: 0x30 2x29}
+      - {series: draftline_database_down, values: 0x29 1 2x29}
     promql_expr_test:
       - {expr: *firing, eval_time: 30m, exp_samples: []}
       - expr: *firing
@@ -100,4 +101,5 @@ tests:
           - {labels: '{alertname="DraftlinePoolOverloaded", pool="main"}', value: 1}
           - {labels: '{alertname="DraftlineSlowFirstToken", pool="main"}', value: 1}
           - {labels: '{alertname="DraftlineSlowCommits"}', value: 1}
+          - {labels: '{alertname="DraftlineDatabaseDown"}', value: 1}
           - {labels: '{alertname="DraftlineRedisUnreachable"}', value: 1}

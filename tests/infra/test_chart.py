@@ -82,6 +82,19 @@ def test_workers_join_by_a_name_that_the_gateway_answers_to(objects):
     )
 
 
+def test_the_status_page_is_reached_while_no_gateway_is_ready(objects):
+    ingress, service = one(objects, "Ingress", "draftline"), one(objects, "Service", "draftline-status")
+    backends = {
+        each["path"]: each["backend"]["service"]["name"] for each in ingress["spec"]["rules"][0]["http"]["paths"]
+    }
+    assert backends == {"/status/": "draftline-status", "/": "draftline"}
+    assert ingress["metadata"]["annotations"]["nginx.ingress.kubernetes.io/default-backend"] == "draftline-status"
+    assert service["spec"]["publishNotReadyAddresses"]
+    assert selected(objects, service["spec"]["selector"]) == {"draftline-gateway"}
+    scraped = one(objects, "ServiceMonitor", "draftline")["spec"]["selector"]["matchLabels"]
+    assert not scraped.items() <= service["metadata"]["labels"].items()  # or every figure would count twice
+
+
 def test_only_the_gateway_reaches_workers(objects):
     policy = one(objects, "NetworkPolicy", "draftline-workers")["spec"]
     pools = {f"draftline-pool-{name}" for name in ("canary", "cpu", "qwen", "small")}

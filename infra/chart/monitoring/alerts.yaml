@@ -113,6 +113,13 @@ groups:
         annotations:
           summary: Holding and settling are slow, and every request waits for them. Check PostgreSQL.
 
+      - alert: DraftlineDatabaseDown
+        expr: sum by (namespace) (draftline_database_down) > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Gateways cannot write to PostgreSQL, or get no new connection. Their logs say why.
+
       - alert: DraftlineRedisUnreachable
         expr: sum by (namespace) (draftline_rate_limits_local) > 0
         for: 2m

@@ -38,10 +38,12 @@ spec:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
             failureThreshold: 60
+          # A fault of the database fails every gateway at once, so one that is over in ten seconds takes none out.
           readinessProbe:
             httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
+            periodSeconds: 2
             timeoutSeconds: 5
+            failureThreshold: 6
           # Not /readyz: a restart would end running streams, and would not bring the database back.
           livenessProbe:
             httpGet: {path: /healthz, port: http}
@@ -57,6 +59,18 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 spec:
   selector: {{- $labels | nindent 4 }}
+  ports:
+    - {name: http, port: 8000, targetPort: http}
+---
+# The gateways, ready or not. When none is ready they can still say why: on the status page, and in the API's own 503.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ $name }}-status
+  labels: {{- include "draftline.labels" (list . "status") | nindent 4 }}
+spec:
+  selector: {{- $labels | nindent 4 }}
+  publishNotReadyAddresses: true
   ports:
     - {name: http, port: 8000, targetPort: http}
 ---

@@ -48,6 +48,7 @@ COMMIT_TIME = Histogram(
     buckets=(0.001, 0.0025, 0.005, *_SECONDS[:9]),
 )
 COMMITTED_CHANGES = Counter("draftline_committed_orders", "Holds, resizes and settlements in those transactions.")
+DATABASE_DOWN = Gauge("draftline_database_down", "Processes that cannot use the database.", multiprocess_mode="livesum")
 RATE_LIMITS_LOCAL = Gauge(
     "draftline_rate_limits_local",
     "Processes that cannot reach Redis, and so keep rate limits and worker slots by themselves.",

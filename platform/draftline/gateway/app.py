@@ -44,6 +44,9 @@ class _Endpoint(Generic[AnyRequest, AnyWriter]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services: Services = scope["state"]["services"]
+        if not services.health.takes_writes:
+            scope["log_fields"]["error_code"] = (error := database_unavailable()).code
+            raise error
         if task := asyncio.current_task():
             services.running.add(task)
             task.add_done_callback(services.running.discard)
@@ -56,21 +59,23 @@ async def _alive(request: Request) -> JSONResponse:
 
 
 async def _ready(request: Request) -> JSONResponse:
-    """The readiness probe. It passes if the database answers and, under `draftline up`, so does its own worker."""
+    """The readiness probe. It passes if the database is usable and, under `draftline up`, so does its own worker."""
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")
-    if services.committer.is_stuck:
+    if services.health.fault:
         raise database_unavailable()
-    fleet = await services.lookups.fleet()
-    # While it restarts for a roll-out, requests wait for it.
-    if (url := settings.EMBEDDED_WORKER_URL) and not any(url in urls for urls in fleet.restarting.values()):
-        is_routed = any(
-            each.url == url for _, pools in fleet.models.values() for pool in pools for each in fleet.pools[pool.pk][1]
-        )
-        if not (is_routed and await services.workers.is_alive(url)):
-            raise unavailable("The worker is not ready.")
+    if (url := settings.EMBEDDED_WORKER_URL) and not await services.health.unless_down(_is_serving(services, url)):
+        raise unavailable("The worker is not ready.")
     return JSONResponse({"status": "ready"})
+
+
+async def _is_serving(services: Services, worker_url: str) -> bool:
+    fleet = await services.lookups.fleet()
+    if any(worker_url in urls for urls in fleet.restarting.values()):
+        return True  # while it restarts for a roll-out, requests wait for it
+    routed = (each.url for _, pools in fleet.models.values() for pool in pools for each in fleet.pools[pool.pk][1])
+    return worker_url in routed and bool(await services.workers.is_alive(worker_url))
 
 
 async def _live_update(request: Request) -> Response:
@@ -88,11 +93,12 @@ async def _metrics(request: Request) -> Response:
     if scheme.lower() != "bearer" or not hmac.compare_digest(token.strip().encode(), settings.METRICS_TOKEN.encode()):
         message = "Send the metrics token in the header `Authorization: Bearer TOKEN`."
         raise DraftlineError(message, status=401, code="invalid_api_key", headers={"www-authenticate": "Bearer"})
+    services: Services = request.state.services
     pools = b""
     # This process's own figures matter most when the database is down.
     with suppress(DraftlineError, TimeoutError):
         async with asyncio.timeout(POOL_METRICS_SECONDS):
-            pools = await request.state.services.queries.run(gauges.exposition)
+            pools = await services.health.unless_down(services.queries.run(gauges.exposition))
     return Response(await asyncio.to_thread(metrics.exposition) + pools, media_type=CONTENT_TYPE_LATEST)
 
 

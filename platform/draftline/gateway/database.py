@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 from django.db import Error as DatabaseError
-from django.db import InterfaceError, OperationalError, connection
+from django.db import InterfaceError, InternalError, OperationalError, connection
 
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
 from draftline_billing.database import limit_idling
@@ -224,7 +224,7 @@ def _connect() -> bool:
 
 
 def _as_outage(error: Exception) -> Exception:
-    if isinstance(error, OperationalError | InterfaceError):
+    if isinstance(error, OperationalError | InterfaceError | InternalError):  # the last, if it is read-only
         logger.warning("The database failed: %s", error)
         return database_unavailable()
     return error

@@ -13,6 +13,7 @@ from draftline.core.errors import DraftlineError
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.database import Queries, is_outage
+from draftline.gateway.database_health import TICK_SECONDS, DatabaseHealth
 from draftline.gateway.large_work import LargeWork
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
@@ -20,6 +21,7 @@ from draftline.gateway.metering.commits import Committer
 from draftline.gateway.metering.prefixes import Prefixes
 from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
 from draftline.gateway.routing.router import Router
+from draftline.gateway.status_page import REMEMBER_SECONDS, StatusPage
 from draftline.protocol.worker.client import WorkerClient
 from draftline.usage import settling
 
@@ -42,6 +44,8 @@ class Services:
     refusals: RefusalLog
     router: Router
     workers: WorkerClient
+    health: DatabaseHealth
+    status_page: StatusPage
     large_work: LargeWork = field(default_factory=LargeWork)
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
@@ -54,16 +58,30 @@ async def start_services() -> AsyncIterator[Services]:
     lookups = Lookups(queries)
     workers = WorkerClient(lookups.worker_keys)
     router = Router(queries, lookups, counters, workers)
-    limits, prefixes, live_updates = RateLimiter(counters), Prefixes(counters.redis), LiveUpdates(queries)
+    health = DatabaseHealth(committer)
     services = Services(
-        committer, queries, lookups, counters, limits, prefixes, live_updates, RefusalLog(queries), router, workers
+        committer=committer,
+        queries=queries,
+        lookups=lookups,
+        counters=counters,
+        limits=RateLimiter(counters),
+        prefixes=Prefixes(counters.redis),
+        live_updates=LiveUpdates(queries),
+        refusals=RefusalLog(queries),
+        router=router,
+        workers=workers,
+        health=health,
+        status_page=StatusPage(health, queries),
     )
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
         stack.callback(services.large_work.close)
-        for close in (counters.close, workers.aclose, router.close):
+        for close in (counters.close, workers.aclose, router.close, health.close):
             stack.push_async_callback(close)
+        await health.start()
         for seconds, chore in (
+            (TICK_SECONDS, health.tick),
+            (REMEMBER_SECONDS, services.status_page.remember),
             (SWEEP_SECONDS, lambda: queries.run(settling.sweep, writes=True)),
             (SLOT_LEASE_SECONDS / 3, counters.renew),
             (WRITE_SECONDS, services.refusals.write),

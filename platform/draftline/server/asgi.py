@@ -8,6 +8,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from draftline.core import request_ids
 from draftline.gateway import app as gateway
+from draftline.gateway import status_page
 from draftline.gateway.body_budget import BodyBudget
 from draftline.server import access_log
 from draftline.server.django_app import DjangoApp
@@ -83,4 +84,7 @@ class Application:
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_gateways = scope["path"] in gateway.PATHS
         scope["budget"] = self.gateway_bodies if is_gateways else self.django_bodies
-        await (self._gateway if is_gateways else self.django)(scope, receive, send)
+        if scope["path"] == status_page.PATH:
+            await scope["state"]["services"].status_page.serve(self.django, scope, receive, send)
+        else:
+            await (self._gateway if is_gateways else self.django)(scope, receive, send)

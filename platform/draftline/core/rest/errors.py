@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from django.db import InterfaceError, OperationalError
+from django.db import InterfaceError, InternalError, OperationalError
 from django.http import Http404
 from rest_framework import exceptions
 from rest_framework.response import Response
@@ -50,6 +50,6 @@ def _as_ours(exception: Exception) -> DraftlineError | None:
             return forbidden(message)
         case exceptions.APIException(status_code=status):
             return DraftlineError(str(exception.detail), status=status, code=_CODES.get(status, "invalid_request"))
-        case OperationalError() | InterfaceError():
+        case OperationalError() | InterfaceError() | InternalError():
             return database_unavailable()
     return None

@@ -55,6 +55,7 @@ class Settle(HoldChange):
 
 class Committer(DatabaseThread[HoldChange]):
     max_batch = 256
+    commits = 0  # so far: while it grows, the database answers
 
     def __init__(self) -> None:
         self._queue = WalletQueue[HoldChange]()
@@ -80,6 +81,7 @@ class Committer(DatabaseThread[HoldChange]):
     def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
         with metrics.COMMIT_TIME.time(), write_turn():
             results = commit(batch)
+        self.commits += 1
         metrics.COMMITTED_CHANGES.inc(sum(result is not Skipped.LOCKED for result in results))
         return results
 

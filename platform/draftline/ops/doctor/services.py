@@ -8,12 +8,13 @@ from typing import Any
 from django.conf import settings
 from django.core import mail
 from django.core.cache import cache
-from django.db import connection
+from django.db import DatabaseError, connection
 from django.utils.timesince import timesince
 from redis import Redis, RedisError
 
 from draftline.accounts.models import UnsentVerification
 from draftline.core import data_dir, startup
+from draftline.gateway import database_health
 from draftline.ops.doctor.findings import TIMEOUT_SECONDS, CheckFailed, CheckNote
 from draftline.site import profile
 from draftline_billing.database import database_now, execute
@@ -33,12 +34,23 @@ def database() -> str:
                 f"There is none at {path}.", "Check --data-dir or DATABASE_URL, or run `draftline migrate`."
             )
         execute("SELECT count(*) FROM sqlite_master")
+        _check_writing()
         return "SQLite answers. It serves one gateway process."
     if execute("SHOW transaction_read_only") == [("on",)]:
         raise CheckFailed(
             "PostgreSQL answers, but takes no writes.", "Point DATABASE_URL at the primary, not a replica."
         )
+    _check_writing()
     return f"PostgreSQL {execute('SHOW server_version')[0][0].split()[0]} answers."
+
+
+def _check_writing() -> None:
+    if settings.CACHES["default"]["LOCATION"] not in connection.introspection.table_names():
+        return  # it has not been migrated, as the next check says
+    try:
+        database_health.try_writing()
+    except (DatabaseError, OSError) as error:
+        raise CheckFailed(f"It answers, but a write failed: {error}", "Check that its disk has room.") from None
 
 
 def migrations() -> str:
