@@ -15,6 +15,8 @@ import requests
 
 from tests.support.calls import HELLO, Answer, Api, answer, events
 
+SILENCE_SECONDS = 150  # a request that hears nothing for this long has hung
+
 
 @dataclass
 class Call:
@@ -30,17 +32,14 @@ class Call:
 
 class Load:
     def __init__(self, cluster, urls, keys, clients, seed):
-        self.calls, self.hold_seen_at, self.crashes = [], {}, []
+        self.calls, self.whole, self.hold_seen_at, self.crashes = [], [], {}, []
+        self.avoided = set()  # the gateways that a load balancer would have taken out
         self._cluster, self._urls, self._keys = cluster, urls, keys
         self._numbers = itertools.count(1)
         self._stalled = []
         self._calling = self._watching = True
         self._clients = [self._thread(self._keep_calling, random.Random(f"{seed} {n}")) for n in range(clients)]
         self._watcher = self._thread(self._watch_holds)
-
-    @property
-    def whole(self):
-        return [call for call in self.calls if call.is_whole]
 
     def stall(self, url):
         """Ask for more than the sockets' buffers hold, and never read it."""
@@ -78,7 +77,9 @@ class Load:
 
     def _keep_calling(self, rng):
         while self._calling:
-            call, api = Call(next(self._numbers)), Api(rng.choice(self._urls), rng.choice(self._keys))
+            url = rng.choice([url for url in self._urls if url not in self.avoided] or self._urls)
+            call, api = Call(next(self._numbers)), Api(url, rng.choice(self._keys), SILENCE_SECONDS)
+            began_at = time.time()
             stream, leaves = rng.random() < 0.7, rng.random() < 0.1
             with (
                 suppress(requests.RequestException),
@@ -90,7 +91,10 @@ class Load:
                     call.answer = answer(response)
             call.ended_at = time.time()
             self.calls.append(call)
-            if not call.is_whole:
+            assert call.ended_at - began_at < SILENCE_SECONDS, f"request {call.number} hung"
+            if call.is_whole:
+                self.whole.append(call)
+            else:
                 time.sleep(0.2)
 
     def _watch_holds(self):
