@@ -3,8 +3,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftline_inference.engine.generation import Generation
+from draftline_inference.engine.pacing import PREFILL_TOKENS
 from draftline_inference.engine.request import GREEDY, Request
-from draftline_inference.engine.scheduler import PREFILL_TOKENS, Scheduler
+from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.networks.cache import PAGE_TOKENS
 from draftline_inference.text.stream import Detokenizer, TextStream
 
@@ -49,6 +50,33 @@ def test_streamed_text_is_the_whole_text_up_to_the_first_stop_string(text, stop)
             break
     ends = sorted((text.index(string) + len(string), text.index(string)) for string in stop if string in text)
     assert sent + stream.finish().content == (text[: ends[0][1]] if ends else text)
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.text("ab", max_size=40), st.lists(st.text("ab", min_size=5, max_size=12), min_size=1, max_size=3))
+def test_only_what_may_begin_a_stop_string_is_held_back(text, stop):
+    stream, sent = TextStream(of_bytes(), stop), ""
+    for end, byte in enumerate(text.encode(), 1):
+        sent += stream.push(byte).content
+        assert bool(stream.stopped) == text[:end].endswith(tuple(stop))
+        if stream.stopped:
+            break
+        assert len(sent) == next(at for at in range(end + 1) if any(each.startswith(text[at:end]) for each in stop))
+
+
+def test_a_character_costs_little_however_much_of_a_stop_string_had_matched():
+    class Counted(str):
+        reads = 0
+
+        def __getitem__(self, index):
+            self.reads += 1
+            return super().__getitem__(index)
+
+    stream = TextStream(of_bytes(), [stop := Counted("a" * 100_000)])
+    assert not any(stream.push(byte).content for byte in b"a" * 2000)
+    stop.reads = 0
+    assert stream.push(ord("b")).content == "a" * 2000 + "b"
+    assert 0 < stop.reads < 10
 
 
 def test_the_real_tokenizers_pieces_never_split_a_character(real_model):

@@ -81,7 +81,7 @@ def test_what_a_grammar_dictates_is_the_draft(ending_model, sampling):
         {"type": "array", "uniqueItems": True},
         {"type": "string", "pattern": "("},
         {"type": "integer", "minimum": 2, "maximum": 1},
-        {"description": "x" * 2**20},
+        pytest.param({"description": "x" * 2**20}, marks=pytest.mark.process),
         {"enum": list(range(10_000))},
         {"properties": {"id": {"const": 9007199254740993}}},
         {"properties": {"default": {"enum": [[1234567890123456789]]}}},
@@ -141,6 +141,7 @@ def test_a_grammar_that_fails_only_in_mid_answer_is_the_requests_fault(ending_wo
     assert "proved too complex" in response.json()["error"]["message"]
 
 
+@pytest.mark.process
 def test_a_long_chain_of_references_does_not_overflow_the_compilers_stack(ending_worker):
     links = {str(index): {"$ref": f"#/$defs/{index + 1}"} for index in range(4900)}
     schema = {"$ref": "#/$defs/0", "$defs": links | {"4900": {"type": "null"}}}

@@ -163,7 +163,7 @@ def test_a_bad_request_is_refused_before_any_stream(worker, extra, status, code,
     assert (response.status_code, error["code"], error["param"]) == (status, code, param)
 
 
-@pytest.mark.parametrize("length", [495, 100_000])
+@pytest.mark.parametrize("length", [495, 50_000, pytest.param(100_000, marks=pytest.mark.process)])
 def test_a_prompt_past_the_context_is_refused_in_vllms_words(worker, length):
     response = worker.post(ASK | METERED | {"messages": [{"role": "user", "content": "x" * length}]})
     assert (response.status_code, response.json()["error"]["code"]) == (400, "context_length_exceeded")

@@ -26,6 +26,11 @@ class PassCosts:
     drafter: float  # a pass of the drafter
     block_row: float  # more for each row of its blocks
 
+    @property
+    def row(self) -> float:
+        """What one more row adds to a pass, on average."""
+        return (self.passes[-1] - self.passes[0]) / max(1, self.rows[-1] - self.rows[0])
+
     def of_pass(self, rows: int, positions: int) -> float:
         above = bisect_left(self.rows, rows)
         if above in (0, len(self.rows)):

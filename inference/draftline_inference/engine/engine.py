@@ -1,13 +1,16 @@
 """The decoding loop. One step is: schedule, draft, verify, accept, commit."""
 
 import logging
+import time
 from collections.abc import Iterable
+from concurrent import futures
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from draftline_inference.core.threads import lower_priority
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.grammar import GrammarError
@@ -18,8 +21,11 @@ from draftline_inference.engine.sampling import Draft, Sampler, token_logprobs
 from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.engine.speculator import Speculator
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
+from draftline_inference.networks.native_decoder import Interrupted, Interruption
 from draftline_inference.text.markup import CLOSE_THOUGHT
 from draftline_inference.text.stream import Detokenizer, TextStream
+
+_IDLE_SECONDS = 0.002  # how long a step waits for a grammar when it has nothing else to do
 
 logger = logging.getLogger(__name__)
 
@@ -32,6 +38,15 @@ class _Verified:
     hidden: Tensor  # [tokens read + drafts, hidden]
     features: Tensor  # [tokens read + drafts, taps * hidden]
     logits: Logits  # [drafts + 1, vocabulary]; no rows while some of the prompt is unread
+
+
+@dataclass(slots=True)
+class _Choice:
+    """A request's tokens while another thread chooses them, since a grammar's masks can take longer than a pass."""
+
+    tokens: futures.Future[list[int]]
+    verified: _Verified
+    count: int | None  # the tokens that the pass read, or None if their pages have been given up since
 
 
 @dataclass(slots=True)
@@ -61,15 +76,21 @@ class Engine:
         cache_tokens: int | None = None,
         seed: int | None = None,
         costs: PassCosts | None = None,  # with these, drafts are only as long as pays
+        pacing: PassCosts | None = None,  # with these, no request keeps the others waiting for long
     ) -> None:
         self._model = model
         page_count = pages_for(cache_tokens or model.cache_tokens or model.context_length)
         self._context_length = min(model.context_length, page_count * PAGE_TOKENS)
-        self.scheduler = Scheduler(max_running, page_count)
+        self.scheduler = Scheduler(max_running, page_count, pacing)
         self._cache = model.target.new_cache(page_count)
         self._speculator = Speculator(model.drafter, page_count, max_running, costs) if model.drafter else None
         self._rng = np.random.default_rng(seed)
         self.stats = EngineStats()
+        self.interruption = Interruption()
+        self._pacing = pacing
+        # A thread for each caller with a grammar. With more, copies of one would wait for each other holding the GIL.
+        self._choosers: dict[str, futures.ThreadPoolExecutor] = {}
+        self._choices: dict[Generation, _Choice] = {}
 
     @property
     def busy(self) -> bool:
@@ -89,6 +110,11 @@ class Engine:
         self.scheduler.add(generation)
         return generation
 
+    def expect(self, request: Request) -> None:
+        """Cut a long pass short for a request that is about to be added. Any thread may call this."""
+        if self.scheduler.pacer.gives_way_to(request.cache_salt):
+            self.interruption.is_asked = True
+
     def _budget(self, request: Request) -> ThinkingBudget | None:
         if request.thinking_budget is None:
             return None
@@ -97,30 +123,46 @@ class Engine:
 
     def drop(self, generation: Generation) -> None:
         self.scheduler.remove(generation)
+        if choice := self._choices.pop(generation, None):
+            choice.tokens.cancel()
+        for caller in self._choosers.keys() - {each.caller for each in (*self.scheduler.running, *self._choices)}:
+            self._choosers.pop(caller).shutdown(wait=False)
         if self._speculator:
             self._speculator.forget(generation)
 
     @torch.inference_mode()
     def step(self) -> dict[Generation, Update]:
         """Run one forward pass, and return what it added to each answer."""
+        self.interruption.is_asked = False
         schedule = self.scheduler.schedule()
-        if self._speculator:
-            for generation in schedule.evicted:
+        for generation in schedule.evicted:
+            if self._speculator:
                 self._speculator.forget(generation)
-        updates = self._advance(schedule.scheduled) if schedule.scheduled else {}
+            if generation in self._choices:
+                self._choices[generation].count = None
+        interruption = self.interruption if schedule.is_interruptible else None
+        updates = self._advance(schedule.scheduled, interruption) if schedule.scheduled else {}
+        updates |= self._finish_choices(schedule.scheduled)
         for generation, update in updates.items():
             if isinstance(update, Failure):
                 self.drop(generation)
-        self._share_pages(schedule.scheduled)
+        self._share_pages({*schedule.scheduled, *updates})
         for generation, update in updates.items():
             if isinstance(update, StepOutput) and update.finish_reason:
                 self.drop(generation)
         return updates
 
-    def _advance(self, scheduled: dict[Generation, int]) -> dict[Generation, Update]:
+    def _advance(
+        self, scheduled: dict[Generation, int], interruption: Interruption | None = None
+    ) -> dict[Generation, Update]:
         updates: dict[Generation, Update] = {}
         try:
-            verified = self._verify(scheduled, self._speculator.draft(scheduled) if self._speculator else {})
+            verified = self._verify(
+                scheduled, self._speculator.draft(scheduled) if self._speculator else {}, interruption
+            )
+        except Interrupted:
+            self.scheduler.pacer.note_interruption()
+            return {}
         except Exception as error:
             if len(scheduled) == 1:
                 return dict.fromkeys(scheduled, failure(error))
@@ -132,14 +174,48 @@ class Engine:
             return updates
         for generation, own in verified.items():
             try:
-                if progress := self._commit(generation, scheduled[generation], own):
+                if progress := self._accept(generation, scheduled[generation], own):
+                    updates[generation] = progress
+            except Exception as error:
+                updates[generation] = failure(error)
+        return updates
+
+    def _accept(self, generation: Generation, count: int, verified: _Verified) -> StepOutput | None:
+        if generation.is_scoring:
+            self._score_prompt(generation, verified.hidden, generation.request.prompt_logprobs or 0)
+        if not len(verified.logits):
+            return self._commit(generation, count, verified, [])
+        if self._pacing and generation.request.grammar:
+            if generation.caller not in self._choosers:
+                self._choosers[generation.caller] = futures.ThreadPoolExecutor(1, "grammar", lower_priority)
+            tokens = self._choosers[generation.caller].submit(_choose, generation, verified)
+            self._choices[generation], generation.is_choosing = _Choice(tokens, verified, count), True
+            return None
+        started = time.thread_time()
+        progress = self._commit(generation, count, verified, _choose(generation, verified))
+        generation.last_sampling_seconds = time.thread_time() - started if self._pacing else 0
+        return progress
+
+    def _finish_choices(self, scheduled: dict[Generation, int]) -> dict[Generation, Update]:
+        """Commit the choices that have been made. One that is slow holds up only its own answer."""
+        if not (self._pacing and self._choices):
+            return {}
+        if fresh := [choice.tokens for each, choice in self._choices.items() if each in scheduled]:
+            futures.wait(fresh, self._pacing.of_pass(1, 0) / 4)
+        elif not scheduled:
+            futures.wait([choice.tokens for choice in self._choices.values()], _IDLE_SECONDS, futures.FIRST_COMPLETED)
+        updates: dict[Generation, Update] = {}
+        for generation in [each for each, choice in self._choices.items() if choice.tokens.done()]:
+            choice, generation.is_choosing = self._choices.pop(generation), False
+            try:
+                if progress := self._commit(generation, choice.count, choice.verified, choice.tokens.result()):
                     updates[generation] = progress
             except Exception as error:
                 updates[generation] = failure(error)
         return updates
 
     def _verify(
-        self, scheduled: dict[Generation, int], drafted: dict[Generation, Draft]
+        self, scheduled: dict[Generation, int], drafted: dict[Generation, Draft], interruption: Interruption | None
     ) -> dict[Generation, _Verified]:
         target, drafter = self._model.target, self._model.drafter
         drafts, spans, logit_rows = [drafted.get(each) or Draft() for each in scheduled], [], []
@@ -148,9 +224,8 @@ class Engine:
             spans.append(Span(tokens, generation.computed, generation.pages))  # over the drafts that were rejected
             logit_rows.append(len(draft.tokens) + 1 if count == generation.uncomputed else 0)
         needs_features = drafter and any(each.block_size > 1 for each in scheduled)
-        output = target.run(
-            spans, self._cache, drafter.config.dflash.target_layer_ids if drafter and needs_features else ()
-        )
+        taps = drafter.config.dflash.target_layer_ids if drafter and needs_features else ()
+        output = target.run(spans, self._cache, taps, interruption)
         sizes = [len(span.tokens) for span in spans]
         hidden, features = output.hidden.split_with_sizes(sizes), output.features.split_with_sizes(sizes)
         ends = [rows[-count:] for rows, count in zip(hidden, logit_rows, strict=True) if count]
@@ -158,12 +233,12 @@ class Engine:
         parts = zip(scheduled, drafts, hidden, features, logits.split_with_sizes(logit_rows), strict=True)
         return {each: _Verified(draft, rows, tapped, own.numpy()) for each, draft, rows, tapped, own in parts}
 
-    def _commit(self, generation: Generation, count: int, verified: _Verified) -> StepOutput | None:
+    def _commit(
+        self, generation: Generation, count: int | None, verified: _Verified, tokens: list[int]
+    ) -> StepOutput | None:
         progress, request, before, kept_drafts = None, generation.request, generation.generated, 0
-        if request.prompt_logprobs is not None and not before:
-            self._score_prompt(generation, verified.hidden, request.prompt_logprobs)
-        if len(verified.logits):
-            tokens = generation.sampler.verify(verified.draft, verified.logits, before)
+        if tokens:
+            generation.last_rows = len(verified.logits)
             progress = generation.extend(tokens, drafted=len(verified.draft.tokens))
             kept = generation.generated - before
             self.stats.count(kept, len(verified.draft.tokens))
@@ -174,6 +249,8 @@ class Engine:
             if generation.prompt_logprobs and not before:
                 progress = replace(progress, prompt_logprobs=generation.prompt_logprobs)
             kept_drafts = max(0, kept - 1)
+        if count is None:
+            return progress
         generation.computed += count + kept_drafts
         if self._speculator and generation.block_size > 1:
             self._speculator.record_pass(generation, verified.features[: count + kept_drafts], kept_drafts)
@@ -191,6 +268,13 @@ class Engine:
         if following := generation.request.prompt[start + 1 : generation.computed + len(hidden) + 1]:
             logits = self._model.target.head(hidden[start - generation.computed :][: len(following)])
             generation.prompt_logprobs += token_logprobs(logits.float().cpu().numpy(), following, top)
+
+
+def _choose(generation: Generation, verified: _Verified) -> list[int]:
+    tokens = generation.sampler.verify(verified.draft, verified.logits, generation.generated)
+    if generation.block_size > 1:
+        generation.sampler.look_ahead()
+    return tokens
 
 
 def failure(error: Exception) -> Failure:

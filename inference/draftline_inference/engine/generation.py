@@ -21,6 +21,12 @@ class Generation:
         block_size: int,  # 1 without a drafter
     ) -> None:
         self.request = request
+        self.caller = request.cache_salt  # gateways give each organisation its own
+        self.arrival = 0
+        self.was_interrupted = False  # a pass of its prompt has given way to another request
+        self.is_choosing = False  # its grammar is still at work on its last pass, so it sits this one out
+        # Its last pass as an answer, which foretells what the next will cost.
+        self.last_pass, self.last_rows, self.last_sampling_seconds = 0, 1, 0.0
         self.prompt_logprobs: list[TokenLogprob] = []
         self.tokens = list(request.prompt)
         self.computed = 0  # how many of them are in the cache
@@ -57,10 +63,13 @@ class Generation:
         return min(len(self.tokens) + self.block_size - 1, self._prompt_length + max(1, self._max_tokens))
 
     @property
+    def is_scoring(self) -> bool:
+        return self.request.prompt_logprobs is not None and not self.generated
+
+    @property
     def skippable(self) -> int:
         """How many tokens may come from the prefix cache. Any token whose logits are needed must be computed."""
-        is_scoring = self.request.prompt_logprobs is not None and not self.generated
-        return len(self.prompt_logprobs) if is_scoring else len(self.tokens) - 1
+        return len(self.prompt_logprobs) if self.is_scoring else len(self.tokens) - 1
 
     @property
     def digests(self) -> list[bytes]:

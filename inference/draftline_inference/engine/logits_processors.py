@@ -1,9 +1,12 @@
 """Logits processors: bias, penalties, a grammar and a thinking budget, applied before a token is chosen."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
+from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.request import Logits, Request
 from draftline_inference.text.markup import Markup, Splitter, Thinking
 from draftline_inference.text.stream import Detokenizer
@@ -37,17 +40,33 @@ def needs_processing(request: Request) -> bool:
 
 
 class LogitsProcessors:
-    """One answer's processors. They consume only accepted tokens, so a rejected draft leaves nothing to undo."""
+    """One answer's processors. They consume only accepted tokens, so a rejected draft leaves nothing to undo.
+
+    Their state is made on first use, so an answer that waits in the queue takes neither time nor memory.
+    """
 
     def __init__(self, request: Request, vocab_size: int, budget: ThinkingBudget | None = None) -> None:
         self._budget = budget
-        self._sampling = sampling = request.sampling
-        self._biased = np.array(list(sampling.logit_bias), np.int64)
-        self._biases = np.array(list(sampling.logit_bias.values()), np.float32)
-        self._grammar = request.grammar.copy() if request.grammar else None
-        self._counts = np.zeros(vocab_size, np.int32)  # in the answer
-        self._seen = np.zeros(vocab_size, np.bool_)  # in the prompt or the answer
-        self._seen[request.prompt] = True
+        self._request, self._sampling, self._vocab_size = request, request.sampling, vocab_size
+
+    @cached_property
+    def _grammar(self) -> Grammar | None:
+        return self._request.grammar.copy() if self._request.grammar else None
+
+    @cached_property
+    def _biases(self) -> tuple[NDArray[np.int64], Logits]:
+        biases = self._sampling.logit_bias
+        return np.fromiter(biases, np.int64), np.fromiter(biases.values(), np.float32)
+
+    @cached_property
+    def _counts(self) -> NDArray[np.int32]:  # in the answer
+        return np.zeros(self._vocab_size, np.int32)
+
+    @cached_property
+    def _seen(self) -> NDArray[np.bool_]:  # in the prompt or the answer
+        seen = np.zeros(self._vocab_size, np.bool_)
+        seen[np.asarray(self._request.prompt)] = True
+        return seen
 
     def process(self, drafts: Sequence[int], logits: Logits) -> Iterator[Logits]:  # [drafts + 1, vocabulary]
         """Yield each position's processed logits. Asking for the next one accepts the draft before it."""
@@ -69,7 +88,8 @@ class LogitsProcessors:
 
     def _apply(self, raw: Logits) -> Logits:  # [vocabulary]
         logits = raw.copy()  # logprobs are read from the raw ones
-        logits[self._biased] += self._biases
+        biased, biases = self._biases
+        logits[biased] += biases
         if self._sampling.penalised:
             self._penalise(logits)
         if self._grammar:

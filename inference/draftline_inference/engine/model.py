@@ -30,6 +30,7 @@ _UNSUPPORTED_TENSORS = ("attention_sink_bias", "d2t", "mask_hidden")
 LEAST_CONTEXT = 1024
 # Of what the weights leave. A CPU's memory is shared with other programs.
 _CACHE_SHARE = {"cuda": 0.8, "cpu": 0.25, "mps": 0.25}
+_HEADROOM = 1 / 8  # of a context: what the longest request leaves to the others
 _WORKING_BYTES = 256 << 20
 
 
@@ -46,10 +47,14 @@ class LoadedModel:
         own = self.target.config.max_position_embeddings
         return min(own, self.cache_tokens or own)
 
+    @property
+    def vocab_size(self) -> int:
+        return self.target.config.vocab_size
+
     @cached_property
     def token_table(self) -> LLTokenizer:
         """The token table for llguidance, built on first use: only grammars and thinking budgets need it."""
-        return build_token_table(self.tokenizer, self.target.config.vocab_size)
+        return build_token_table(self.tokenizer, self.vocab_size)
 
 
 def load_model(
@@ -136,7 +141,7 @@ def _mismatch(drafter_folder: Path, target_folder: Path) -> str | None:
 def _cache_size(
     target: Path, drafter: Path | None, device: torch.device, precision: Precision, asked: int | None
 ) -> int:
-    """The KV cache's size in tokens: by default one whole context, or as much of one as fits."""
+    """The KV cache's size in tokens: by default a little more than one context, or as much of that as fits."""
     config, weights = read_target_config(target), Weights(target)
     stored = weights.dtype_of("model.embed_tokens.weight")
     chosen = dispatch.choose(device, precision, stored)
@@ -154,4 +159,5 @@ def _cache_size(
             f"{free / 1e9:.1f} GB free. Choose {remedy}."
         )
     fitting = int((free - needed) * _CACHE_SHARE[device.type]) // a_token
-    return pages_for(asked or max(least, min(fitting, config.max_position_embeddings))) * PAGE_TOKENS
+    wanted = int(config.max_position_embeddings * (1 + _HEADROOM))
+    return pages_for(asked or max(least, min(fitting, wanted))) * PAGE_TOKENS

@@ -2,32 +2,42 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import accumulate
 
 import torch
 
+from draftline_inference.checkpoints.config import DecoderConfig
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.networks.cache import Span, pages_for
 from draftline_inference.networks.drafting import Drafter, PendingFeatures
 from draftline_inference.networks.target import Target
 
 _ROWS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 24, 32, 64)
+_FEW_ROWS = (1, 8, 16)  # enough to pace prompts, where no drafts' lengths are chosen
 _FAR = 1024
 _BLOCKS = 4
 _REPEATS = 3  # the quickest counts, as other programs can only slow one down
 
 
 @torch.inference_mode()
-def measure(target: Target, drafter: Drafter) -> PassCosts:
+def measure(target: Target, drafter: Drafter | None) -> PassCosts:
     # Every position lies in the same few pages: only the time matters.
-    cache, drafter_cache, pages = target.new_cache(8), drafter.new_cache(8), [*range(8)] * pages_for(_FAR)
-    taps = drafter.config.dflash.target_layer_ids
-    length = drafter.config.dflash.block_size - 1
-    features = target.run([Span([0] * 3, 0, pages)], cache, taps).features
-    extra = drafter.new_extra_tokens()
+    cache, pages = target.new_cache(8), [*range(8)] * pages_for(_FAR)
+    taps, sizes = (drafter.config.dflash.target_layer_ids, _ROWS) if drafter else ((), _FEW_ROWS)
 
     def verify(rows: int, start: int) -> Callable[[], object]:
         return lambda: target.head(target.run([Span([0] * rows, start, pages)], cache, taps).hidden).cpu()
+
+    *passes, far = _quickest([*(verify(rows, 0) for rows in sizes), verify(8, _FAR)])
+    costs = PassCosts(sizes, list(accumulate(reversed(passes), min))[::-1], 0, 0, 0)
+    # A difference of two timings may be all noise, but attention is never cheaper than its arithmetic.
+    position = max((far - passes[sizes.index(8)]) / (8 * _FAR), costs.row * _position_in_rows(target.config))
+    if drafter is None:
+        return replace(costs, position=position)
+
+    drafter_cache, length = drafter.new_cache(8), drafter.config.dflash.block_size - 1
+    features, extra = target.run([Span([0] * 3, 0, pages)], cache, taps).features, drafter.new_extra_tokens()
 
     def draft(blocks: int) -> Callable[[], object]:
         def run() -> object:
@@ -36,15 +46,21 @@ def measure(target: Target, drafter: Drafter) -> PassCosts:
 
         return run
 
-    works = [*(verify(rows, 0) for rows in _ROWS), verify(8, _FAR), draft(1), draft(_BLOCKS)]
-    *passes, far, one, several = map(
-        min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True)
-    )
+    # The target runs between them, as it does in a step, so that they find the CPU's caches cold.
+    _, one, several = _quickest([verify(1, 0), draft(1), draft(_BLOCKS)])
     row = max(0, several - one) / ((_BLOCKS - 1) * (length + 1))
-    rising = list(accumulate(reversed(passes), min))[::-1]
-    return PassCosts(
-        _ROWS, rising, max(0, far - passes[_ROWS.index(8)]) / (8 * _FAR), max(0, one - row * (length + 1)), row
-    )
+    return replace(costs, position=position, drafter=max(0, one - row * (length + 1)), block_row=row)
+
+
+def _position_in_rows(config: DecoderConfig) -> float:
+    """The multiplications for attending to one position, as a share of those for one row's matrices."""
+    queries, keys = (heads * config.head_size for heads in (config.num_attention_heads, config.num_key_value_heads))
+    a_layer = config.hidden_size * (2 * queries + 2 * keys + 3 * config.intermediate_size)
+    return 2 * queries / (a_layer + config.hidden_size * config.vocab_size / config.num_hidden_layers)
+
+
+def _quickest(works: list[Callable[[], object]]) -> list[float]:
+    return list(map(min, zip(*([_seconds(work) for work in works] for _ in range(_REPEATS)), strict=True)))
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -38,7 +38,7 @@ GREEDY = SamplingParams(temperature=0.0)
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    prompt: list[int]
+    prompt: Sequence[int]
     sampling: SamplingParams
     max_tokens: int | None = None  # a ceiling; the context is another. With 0, the prompt is only read
     stop: tuple[str, ...] = ()
@@ -46,7 +46,7 @@ class Request:
     grammar: Grammar | None = None  # at its start; each answer moves through a copy
     logprobs: int | None = None  # score each token of the answer, and this many of the likeliest in its place
     prompt_logprobs: int | None = None  # the same for the prompt
-    cache_salt: str = ""  # only requests with the same one share cached prefixes
+    cache_salt: str = ""  # names the caller: its requests share cached prefixes, and one share of the engine
     markup: Markup = PLAIN  # the tags that split its text
     thinking_budget: tuple[int, Thinking] | None = None  # in tokens, and where the prompt leaves the model
 

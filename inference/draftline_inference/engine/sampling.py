@@ -55,10 +55,15 @@ class Sampler:
         self._greedy = sampling.temperature < _GREEDY_BELOW
         self._vocab_size = vocab_size
         self._rng = rng
+        self._forced: list[int] = []
+
+    def look_ahead(self) -> None:
+        """Find what a grammar forces next. It can be slow, so it is done with `verify`, and not as a pass begins."""
+        self._forced = self._processors.forced() if self._processors else []
 
     def forced_draft(self, length: int) -> Draft:
         """A draft of what a grammar forces. It is still verified: the target may write the text in other tokens."""
-        tokens = self._processors.forced()[:length] if self._processors else []
+        tokens = self._forced[:length]
         return Draft(tokens, [(np.array([token]), np.ones(1)) for token in tokens])
 
     def draft(self, lattice: Lattice, position: int, length: int) -> Draft:

@@ -1,33 +1,37 @@
-"""Which requests run in the next pass, and how many tokens each of them computes. No tensors."""
+"""Which requests have a slot and pages of the cache, and so may run in the next pass. No tensors."""
 
-from collections import deque
+from bisect import insort
+from collections import Counter
 from dataclasses import dataclass
+from itertools import count
 
+from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.generation import Generation
+from draftline_inference.engine.pacing import Pacer
 from draftline_inference.engine.pages import PageAllocator
 from draftline_inference.networks.cache import PAGE_TOKENS, pages_for
-
-# Prompt tokens in one pass. This bounds its memory, and how long a new prompt keeps running answers waiting.
-PREFILL_TOKENS = 128
 
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
     scheduled: dict[Generation, int]
     evicted: list[Generation]  # they give up their pages, and later read again whatever has been overwritten
+    is_interruptible: bool
 
 
 class Scheduler:
-    """Schedules requests, first come, first served.
+    """Shares the slots and the cache between callers. Among those that run as many, the first to come is served.
 
     No request is longer than the cache, so the oldest is never evicted and always ends.
     """
 
-    def __init__(self, max_running: int, page_count: int) -> None:
+    def __init__(self, max_running: int, page_count: int, costs: PassCosts | None = None) -> None:
         self.max_running = max_running
         self.pages = PageAllocator(page_count)
-        self.waiting: deque[Generation] = deque()
+        self._costs, self.pacer = costs, Pacer(costs)
+        self.waiting: list[Generation] = []  # both in the order of arrival
         self.running: list[Generation] = []
+        self._arrivals = count()
 
     @property
     def cache_usage(self) -> float:
@@ -35,6 +39,7 @@ class Scheduler:
         return 1 - self.pages.available / self.pages.count
 
     def add(self, generation: Generation) -> None:
+        generation.arrival = next(self._arrivals)
         self.waiting.append(generation)
 
     def remove(self, generation: Generation) -> None:
@@ -42,18 +47,21 @@ class Scheduler:
             if generation in queue:
                 queue.remove(generation)
         self._release(generation)
+        if not (self.running or self.waiting):  # what a caller used of an idle engine is not held against it
+            self.pacer = Pacer(self._costs)
 
     def schedule(self) -> Schedule:
-        evicted = []
+        evicted: list[Generation] = []
         while sum(map(_pages_lacking, self.running)) > self.pages.available:
-            evicted.append(newest := self.running.pop())
-            self._release(newest)
-            self.waiting.appendleft(newest)
+            held = self._pages_by_caller()
+            self._evict(max(self.running[1:], key=lambda each: (held[each.caller], each.arrival)), evicted)
         for generation in self.running:
             self._grow(generation)
-        while self.waiting and len(self.running) < self.max_running and not evicted and self._admit(self.waiting[0]):
-            self.running.append(self.waiting.popleft())
-        return Schedule(self._split_token_budget(), evicted)
+        if not evicted:
+            while self._admit_next(evicted):
+                pass
+        scheduled, is_interruptible = self.pacer.split(self.running)
+        return Schedule(scheduled, evicted, is_interruptible)
 
     def publish(self, generation: Generation, whole_tokens: int) -> None:
         """Offer the pages of its first `whole_tokens` for reuse. Both networks' caches hold them."""
@@ -61,33 +69,77 @@ class Scheduler:
             self.pages.publish(generation.pages[index], generation.digests[index])
             generation.published = index + 1
 
-    def _admit(self, generation: Generation) -> bool:
-        cached = self.pages.match_prefix(generation.digests[: generation.skippable // PAGE_TOKENS])
-        if _pages_lacking(generation) - len(cached) > self.pages.available_after_sharing(cached):
-            return False
+    def _admit_next(self, evicted: list[Generation]) -> bool:
+        slots, tries = Counter(each.caller for each in self.running), Counter[str]()
+        waiting, blocked = self.waiting, list[Generation]()
+        if len(self.running) >= self.max_running:
+            most = max(slots.values())
+            waiting = [each for each in waiting if slots.get(each.caller, 0) + 1 < most]
+        for generation in sorted(waiting, key=lambda each: slots.get(each.caller, 0)):
+            tries[generation.caller] += 1
+            # A long queue must not slow every step.
+            if tries[generation.caller] > self.max_running or generation.is_choosing or generation in evicted:
+                continue
+            if all(self._may_overtake(generation, each) for each in blocked):
+                if self._admit(generation, evicted):
+                    return True
+                blocked.append(generation)
+        return False
+
+    def _may_overtake(self, generation: Generation, blocked: Generation) -> bool:
+        """Whether it may start before one that waits for pages. Those that do must leave that one enough."""
+        is_behind_its_own = any(it.caller == blocked.caller and it.arrival < blocked.arrival for it in self.running)
+        if generation.arrival < blocked.arrival or (is_behind_its_own and generation.caller != blocked.caller):
+            return True
+        later = sum(len(each.pages) for each in self.running if each.arrival > blocked.arrival)
+        return later + _pages_lacking(generation) + _pages_lacking(blocked) <= self.pages.count
+
+    def _admit(self, generation: Generation, evicted: list[Generation]) -> bool:
+        while True:
+            cached = self.pages.match_prefix(generation.digests[: generation.skippable // PAGE_TOKENS])
+            has_pages = _pages_lacking(generation) - len(cached) <= self.pages.available_after_sharing(cached)
+            if has_pages and len(self.running) < self.max_running:
+                break
+            if not (victim := self._victim_for(generation, has_pages)):
+                return False
+            self._evict(victim, evicted)
         self.pages.share(cached)
         generation.pages, generation.published, generation.computed = cached, len(cached), len(cached) * PAGE_TOKENS
         if generation.cached_tokens is None:
             generation.cached_tokens = generation.computed
         self._grow(generation)
+        _move(generation, self.waiting, self.running)
         return True
+
+    def _victim_for(self, generation: Generation, has_pages: bool) -> Generation | None:
+        """The newest request of a caller that has more than this one's would. Each caller keeps its oldest."""
+        slots, held = Counter(each.caller for each in self.running), self._pages_by_caller()
+        own_slots, own_pages = slots[generation.caller] + 1, held[generation.caller] + _pages_lacking(generation)
+        richer = [
+            it for it in self.running if slots[it.caller] > own_slots and (has_pages or held[it.caller] > own_pages)
+        ]
+        measure = slots if has_pages else held
+        return max(richer, key=lambda each: (measure[each.caller], each.arrival), default=None)
+
+    def _pages_by_caller(self) -> Counter[str]:
+        return Counter(caller for caller, _ in {(each.caller, page) for each in self.running for page in each.pages})
+
+    def _evict(self, generation: Generation, evicted: list[Generation]) -> None:
+        self._release(generation)
+        _move(generation, self.running, self.waiting)
+        evicted.append(generation)
 
     def _grow(self, generation: Generation) -> None:
         generation.pages += [self.pages.allocate() for _ in range(_pages_lacking(generation))]
 
     def _release(self, generation: Generation) -> None:
         self.pages.release(generation.pages)
-        generation.pages, generation.computed = [], 0
+        generation.pages, generation.computed, generation.published = [], 0, 0
 
-    def _split_token_budget(self) -> dict[Generation, int]:
-        scheduled = {generation: 1 for generation in self.running if generation.uncomputed == 1}
-        prompts = sorted((each for each in self.running if each.uncomputed > 1), key=lambda each: each.uncomputed)
-        budget = PREFILL_TOKENS
-        # Equal shares, shortest first: what a short prompt leaves goes to the longer ones, and none blocks another.
-        for index, generation in enumerate(prompts):
-            scheduled[generation] = min(generation.uncomputed, max(1, budget // (len(prompts) - index)))
-            budget -= scheduled[generation]
-        return scheduled
+
+def _move(generation: Generation, source: list[Generation], to: list[Generation]) -> None:
+    source.remove(generation)
+    insort(to, generation, key=lambda each: each.arrival)
 
 
 def _pages_lacking(generation: Generation) -> int:

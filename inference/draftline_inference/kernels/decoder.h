@@ -29,7 +29,13 @@ typedef struct {
     int32_t first_row, rows, first_position, first_page;  // the last is an index into the pass's `pages`
 } Span;
 
+// Another thread may ask a pass to end after the layer that it is in.
 typedef struct {
+    volatile int32_t is_asked, has_happened;
+} Interruption;
+
+typedef struct {
+    Interruption *interruption;  // or NULL
     const Span *spans;
     const int32_t *pages, *taps;
     float *keys, *values;  // [layers, kv_heads, page_count, ...]
@@ -206,6 +212,11 @@ static void find_turns(const Decoder *d, const Pass *p, const Scratch *s) {
 static void run_layers(const Decoder *d, const Pass *p, const Scratch *s) {
     find_turns(d, p, s);
     for (int index = 0; index < d->layer_count; index++) {
+        if (p->interruption) {
+#pragma omp single
+            p->interruption->has_happened = p->interruption->is_asked;  // one reading, so that all threads agree
+            if (p->interruption->has_happened) return;
+        }
         const Layer *layer = &d->layers[index];
         enter(&layer->query_key_value, layer->attention_norm, &layer->attention_conv, d, p, s);
         rotate_and_keep(index, d->heads, d, p, s);

@@ -41,8 +41,19 @@ class _Decoder(ctypes.Structure):
     ]
 
 
+class Interruption(ctypes.Structure):
+    """Lets another thread end a pass between two layers, by setting `is_asked`. The pass then raises `Interrupted`."""
+
+    _fields_ = [("is_asked", c_int32), ("has_happened", c_int32)]
+
+
+class Interrupted(Exception):
+    pass
+
+
 class _Pass(ctypes.Structure):
     _fields_ = [
+        ("interruption", ctypes.POINTER(Interruption)),
         *((name, c_void_p) for name in ("spans", "pages", "taps", "keys", "values", "stream", "features")),
         *((name, c_int32) for name in ("span_count", "rows", "page_count", "tap_count", "threads")),
     ]
@@ -73,10 +84,19 @@ class Decoder:
             *(config.hidden_size, config.intermediate_size, is_causal, config.rms_norm_eps),
         )
 
-    def run(self, stream: Tensor, spans: Sequence[Span], cache: KVCache, taps: Sequence[int]) -> Tensor:
+    def run(
+        self,
+        stream: Tensor,
+        spans: Sequence[Span],
+        cache: KVCache,
+        taps: Sequence[int],
+        interruption: Interruption | None = None,
+    ) -> Tensor:
         """Turns embeddings [rows, hidden] into hidden states, in place. Returns the features."""
         features = torch.empty(len(stream), len(taps) * stream.shape[1])
-        self._call("read_spans", stream, spans, cache, taps, features)
+        self._call("read_spans", stream, spans, cache, taps, features, interruption=interruption)
+        if interruption and interruption.has_happened:
+            raise Interrupted
         return features
 
     def keep_context(
@@ -95,6 +115,7 @@ class Decoder:
         taps: Sequence[int],
         features: Tensor,
         *more: object,
+        interruption: Interruption | None = None,
     ) -> None:
         described, pages, row = list[int](), list[int](), 0
         for span in spans:
@@ -106,6 +127,7 @@ class Decoder:
             raise ValueError("there must be one row for each token")
         arrays = [(c_int32 * len(numbers))(*numbers) for numbers in (described, pages, taps)]
         this = _Pass(
+            ctypes.pointer(interruption) if interruption else None,
             *map(ctypes.addressof, arrays),
             *(tensor.data_ptr() for tensor in (cache.keys, cache.values, stream, features)),
             *(len(spans), row, cache.page_count, len(taps), torch.get_num_threads()),

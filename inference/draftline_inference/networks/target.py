@@ -16,6 +16,7 @@ from draftline_inference.networks import native_decoder, rotary
 from draftline_inference.networks.attention import PagedAttention
 from draftline_inference.networks.cache import KVCache, Span
 from draftline_inference.networks.layer import target_layer
+from draftline_inference.networks.native_decoder import Interrupted, Interruption
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,15 +62,19 @@ class Target:
     def embed(self, tokens: Tensor) -> Tensor:  # [...] -> [..., hidden]
         return functional.embedding(tokens, self.embedding).to(self.dtype)
 
-    def run(self, spans: Sequence[Span], cache: KVCache, taps: Sequence[int] = ()) -> TargetOutput:
+    def run(
+        self, spans: Sequence[Span], cache: KVCache, taps: Sequence[int] = (), interruption: Interruption | None = None
+    ) -> TargetOutput:
         """Run these spans in one forward pass, and write their keys and values. `taps` are the layers to return."""
         tokens = torch.tensor([token for span in spans for token in span.tokens], device=self.device)
         if self._native:
             stream = self.embed(tokens)
-            return TargetOutput(stream, self._native.run(stream, spans, cache, taps))
-        return self._forward(tokens, PagedAttention(spans, cache), taps)
+            return TargetOutput(stream, self._native.run(stream, spans, cache, taps, interruption))
+        return self._forward(tokens, PagedAttention(spans, cache), taps, interruption)
 
-    def _forward(self, tokens: Tensor, attention: PagedAttention, taps: Sequence[int]) -> TargetOutput:  # [rows]
+    def _forward(
+        self, tokens: Tensor, attention: PagedAttention, taps: Sequence[int], interruption: Interruption | None
+    ) -> TargetOutput:  # [rows]
         """The forward pass in torch's kernels. `kernels/decoder.h` does the same in ours."""
         config = self.config
         heads, kv_heads, rows = config.num_attention_heads, config.num_key_value_heads, tokens.shape[0]
@@ -77,6 +82,8 @@ class Target:
         stream = self.embed(tokens)
         tapped = {}
         for index, layer in enumerate(self._layers):
+            if interruption and interruption.is_asked:
+                raise Interrupted
             projected = layer.query_key_value(self._norm(stream, layer.attention_norm)).view(rows, -1, config.head_size)
             queries_keys = projected[:, : heads + kv_heads]
             for own, gains in (queries_keys[:, :heads], layer.query_norm), (queries_keys[:, heads:], layer.key_norm):

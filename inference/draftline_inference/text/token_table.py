@@ -39,7 +39,8 @@ class _Table:
         tokens: list[int] = []
         for index, part in enumerate(_BROKEN_CHARACTERS.split(text.decode(errors="surrogateescape"))):
             wanted = part.encode(errors="surrogateescape")
-            usual = [] if index % 2 else self._encoder.encode(part, add_special_tokens=False).ids
+            # Unlike encode, the batch call lets other threads run meanwhile.
+            usual = [] if index % 2 else self._encoder.encode_batch_fast([part], add_special_tokens=False)[0].ids
             is_exact = self._hidden.isdisjoint(usual) and b"".join(self.tokens[token] for token in usual) == wanted
             tokens += usual if is_exact else self._longest_first(wanted)
         return tokens

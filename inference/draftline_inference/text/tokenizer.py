@@ -24,7 +24,7 @@ _FALLBACK_BYTE = re.compile("<0x([0-9A-Fa-f]{2})>")
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        path = folder / "tokenizer.json"
+        self.folder, path = folder.resolve(), folder / "tokenizer.json"
         try:
             self._tokenizer = tokenizers.Tokenizer.from_file(str(path))
         except Exception as error:  # the library raises nothing more specific

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import aclosing, nullcontext
+from contextlib import aclosing
 from functools import partial
 
 import msgspec
@@ -17,20 +17,16 @@ from starlette.types import Receive, Scope, Send
 from draftline_inference.engine.model import LoadedModel
 from draftline_inference.vllm_plugin.draftline_vllm.keys import is_authorised
 from draftline_inference.worker.async_engine import AsyncEngine
-from draftline_inference.worker.bodies import CompletionBody, StreamOptions, parse_body
 from draftline_inference.worker.description import describe, exposition
-from draftline_inference.worker.errors import ApiError, invalid
-from draftline_inference.worker.job import make_job
-from draftline_inference.worker.prompting import tokenize_prompts
+from draftline_inference.worker.errors import ApiError
+from draftline_inference.worker.intake import Intake
 from draftline_inference.worker.replies import Json, Reply
-
-MAX_BODY_BYTES = 16 * 2**20
 
 Keys = Callable[[], list[str]]  # those that are accepted now
 
 
 class WorkerApp(Starlette):
-    def __init__(self, model: LoadedModel, engine: AsyncEngine, name: str, keys: Keys) -> None:
+    def __init__(self, model: LoadedModel, engine: AsyncEngine, intake: Intake, name: str, keys: Keys) -> None:
         routes = [
             Route("/health", self.health),
             Route("/metrics", self.metrics),
@@ -43,11 +39,10 @@ class WorkerApp(Starlette):
         super().__init__(routes=routes, exception_handlers=dict.fromkeys(errors, _render_error))
         self._model = model
         self._engine = engine
+        self._intake = intake
         self._name = name
         self._keys = keys
         self._started = int(time.time())
-        self._tokenizing = asyncio.Lock()  # one prompt at a time bounds the memory that long ones take
-        self._compiling = asyncio.Lock()  # a large schema takes seconds, and only other schemas should wait for it
 
     async def health(self, _: Request) -> Response:
         if not self._engine.serving:
@@ -64,44 +59,28 @@ class WorkerApp(Starlette):
         return JSONResponse({"object": "list", "data": [entry | describe(self._model)]})
 
     async def tokenize(self, request: Request) -> Response:
-        body = await self._read(request)
-        async with self._tokenizing:
-            prompts = await asyncio.to_thread(tokenize_prompts, body, self._model, body.messages is not None)
-        if len(prompts) > 1:
-            raise invalid("`/tokenize` counts one prompt. Send them one at a time.", "prompt")
-        tokens = prompts[0].tokens
-        return JSONResponse({"count": len(tokens), "max_model_len": self._model.context_length, "tokens": tokens})
+        self._authorise(request)
+        return Response(await self._intake.count(request.stream()), media_type="application/json")
 
     async def complete(self, request: Request, chat: bool) -> Response:
-        body = await self._read(request)
-        async with self._tokenizing:
-            prompts = await asyncio.to_thread(tokenize_prompts, body, self._model, chat)
-        async with self._compiling if body.tools or body.response_format else nullcontext():
-            job = await asyncio.to_thread(make_job, body, prompts, self._model, chat)
+        self._authorise(request)
+        job = await self._intake.job(request.stream(), chat)
         self._engine.check_room()
         reply = Reply(self._name, job)
 
         async def respond(scope: Scope, receive: Receive, send: Send) -> None:
             async with aclosing(self._engine.generate(job.requests)) as steps:
-                if body.stream:
-                    events = _events(reply.chunks(steps, body.stream_options or StreamOptions()))
-                    await StreamingResponse(events, media_type="text/event-stream").stream_response(send)
+                if job.stream is not None:
+                    response = StreamingResponse(
+                        _events(reply.chunks(steps, job.stream)), media_type="text/event-stream"
+                    )
                 else:
-                    await JSONResponse(await reply.whole(steps))(scope, receive, send)
+                    parts = await reply.whole(steps)
+                    length = {"content-length": str(sum(map(len, parts)))}
+                    response = StreamingResponse(_each(parts), headers=length, media_type="application/json")
+                await response.stream_response(send)
 
         return _WhileConnected(respond)
-
-    async def _read(self, request: Request) -> CompletionBody:
-        self._authorise(request)
-        content = bytearray()
-        async for piece in request.stream():
-            content += piece
-            if len(content) > MAX_BODY_BYTES:
-                raise ApiError(413, "request_too_large", "The request body is over 16 MiB. Send less.")
-        body = parse_body(bytes(content))
-        if body.model not in (None, self._name):
-            raise ApiError(404, "model_not_found", f"This worker serves only `{self._name}`. Ask for that.", "model")
-        return body
 
     def _authorise(self, request: Request) -> None:
         if not is_authorised(request.headers.get("authorization", "").encode("latin-1"), self._keys()):
@@ -126,6 +105,11 @@ class _WhileConnected(Response):
         await asyncio.wait([responding])
         if not responding.cancelled():
             responding.result()
+
+
+async def _each(parts: list[bytes]) -> AsyncIterator[bytes]:
+    for part in parts:
+        yield part
 
 
 async def _events(chunks: AsyncIterator[Json]) -> AsyncIterator[bytes]:

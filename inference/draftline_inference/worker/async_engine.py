@@ -60,6 +60,7 @@ class AsyncEngine:
 
         # The rest join the queue as these end, so a later request does not wait behind all of them.
         start(self._engine.scheduler.max_running)
+        self._engine.expect(choices[0])
         try:
             while unfinished:
                 index, update = await inbox.get()
@@ -88,16 +89,21 @@ class AsyncEngine:
     def _run(self) -> None:
         try:
             while self.serving:
-                if self._engine.busy and self._commands.empty():
+                # Only those that are there now, so that a flood of arrivals cannot keep the next step from starting.
+                for _ in range(max(self._commands.qsize(), not self._engine.busy)):
+                    self._commands.get()()
+                self._note_load()
+                if self._engine.busy and self.serving:
                     for generation, update in self._engine.step().items():
                         self._deliver(generation, update)
-                else:
-                    self._commands.get()()
-                scheduler, stats = self._engine.scheduler, replace(self._engine.stats)
-                self.load = Load(len(scheduler.running), len(scheduler.waiting), scheduler.cache_usage, stats)
+                    self._note_load()
         except Exception:
             logger.exception("The engine stopped")
             self._loop.call_soon_threadsafe(self.stop)
+
+    def _note_load(self) -> None:
+        scheduler, stats = self._engine.scheduler, replace(self._engine.stats)
+        self.load = Load(len(scheduler.running), len(scheduler.waiting), scheduler.cache_usage, stats)
 
     def _add(self, choices: list[tuple[int, Request]], inbox: _Inbox) -> None:
         try:

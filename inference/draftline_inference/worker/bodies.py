@@ -147,7 +147,7 @@ class CompletionBody(msgspec.Struct):
     stream_options: StreamOptions | None = None
 
 
-def parse_body(content: bytes) -> CompletionBody:
+def parse_body(content: bytes | bytearray) -> CompletionBody:
     try:
         fields = decode_object(content)
         body = msgspec.convert(fields, CompletionBody)

@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from draftline_inference.engine.grammar import MAX_SCHEMA_ENTRIES, Grammar, GrammarError
-from draftline_inference.engine.model import LoadedModel
 from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_CALL, OPEN_THOUGHT, Thinking
+from draftline_inference.text.text_model import TextModel
 from draftline_inference.worker.bodies import CompletionBody, Function, Schema, Tool
 from draftline_inference.worker.errors import ApiError, invalid, unsupported
 from draftline_inference.worker.schemas import without_inexact_numbers, without_unenforceable
@@ -57,7 +57,7 @@ def read_schema(body: CompletionBody) -> Schema | None:
 
 
 def make_grammar(
-    schema: Schema | None, tool_choice: ToolChoice | None, thinking: Thinking, model: LoadedModel
+    schema: Schema | None, tool_choice: ToolChoice | None, thinking: Thinking, model: TextModel
 ) -> Grammar | None:
     content = None
     if schema is not None:  # compiled alone even beside tools, so that an error names the right field
@@ -90,7 +90,7 @@ def _arguments(function: Function) -> Schema:
     return _ANY_OBJECT if _is_too_large(schema) else without_inexact_numbers(schema)
 
 
-def _enforceable(schema: Schema, model: LoadedModel) -> Schema:
+def _enforceable(schema: Schema, model: TextModel) -> Schema:
     """As much of a tool's schema as compiles: all, or all but some keywords, or the names that it requires."""
     loosened = without_unenforceable(schema)
     for candidate in (schema, loosened, _ANY_OBJECT | {"required": loosened.get("required", [])}):
@@ -139,7 +139,7 @@ def _free_text(thinking: Thinking) -> str:
 
 
 def _with_calls(
-    schema: Schema | None, tool_choice: ToolChoice, arguments: list[Schema], thinking: Thinking, model: LoadedModel
+    schema: Schema | None, tool_choice: ToolChoice, arguments: list[Schema], thinking: Thinking, model: TextModel
 ) -> Grammar:
     opening, functions = _literal(OPEN_CALL), tool_choice.functions
     if tool_choice.required:
@@ -167,7 +167,7 @@ def _literal(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
-def _compile(lark: str, model: LoadedModel, param: str) -> Grammar:
+def _compile(lark: str, model: TextModel, param: str) -> Grammar:
     if not model.tokenizer.end_tokens:
         raise unsupported(f"`{param}` for a model that has no end-of-text token", param)
     if len(lark) > MAX_GRAMMAR_CHARACTERS:

@@ -10,6 +10,9 @@ class ApiError(Exception):
         self.code = code
         self.param = param
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ApiError, (self.status, self.code, str(self), self.param)
+
     def envelope(self) -> dict[str, Any]:
         kind = "invalid_request_error" if self.status < 500 else "server_error"
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}

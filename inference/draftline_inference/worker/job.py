@@ -1,12 +1,13 @@
 """Checks a body against the model, and turns it into one request to the engine for each choice."""
 
 from dataclasses import dataclass, replace
+from hashlib import sha256
 
-from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import Request, SamplingParams
 from draftline_inference.text.markup import Markup, Thinking
+from draftline_inference.text.text_model import TextModel
 from draftline_inference.text.tokenizer import Tokenizer
-from draftline_inference.worker.bodies import CompletionBody
+from draftline_inference.worker.bodies import CompletionBody, StreamOptions
 from draftline_inference.worker.constraints import ToolChoice, make_grammar, read_schema, read_tool_choice
 from draftline_inference.worker.errors import invalid, too_long, unsupported
 from draftline_inference.worker.prompting import TokenizedPrompt
@@ -19,7 +20,8 @@ class CompletionJob:
     requests: list[Request]  # by choice: all of the first prompt's, then all of the second's
     tool_choice: ToolChoice | None
     tokenizer: Tokenizer
-    marks_drafts: bool = False
+    marks_drafts: bool
+    stream: StreamOptions | None  # None for a whole reply
 
     def prompt_index(self, choice: int) -> int:
         return choice * len(self.prompts) // len(self.requests)
@@ -28,7 +30,7 @@ class CompletionJob:
         return self.prompts[self.prompt_index(choice)]
 
 
-def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: LoadedModel, chat: bool) -> CompletionJob:
+def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: TextModel, chat: bool) -> CompletionJob:
     param = "messages" if chat else "prompt"
     for prompt in prompts:
         if not prompt.tokens:
@@ -50,7 +52,7 @@ def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: Loaded
         speculate=body.speculation is None or body.speculation.mode != "off",
         grammar=make_grammar(schema, tool_choice, markup.thinking, model),
         markup=markup,
-        cache_salt=body.cache_salt or "",
+        cache_salt=sha256(body.cache_salt.encode()).hexdigest() if body.cache_salt else "",  # it may be of any length
         logprobs=logprobs,
         prompt_logprobs=logprobs if body.echo and not chat else None,
     )
@@ -62,9 +64,9 @@ def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: Loaded
         for prompt in prompts
         for seed in seeds
     ]
-    return CompletionJob(
-        chat, prompts, requests, tool_choice, model.tokenizer, bool(body.speculation and body.speculation.marks)
-    )
+    marks_drafts = bool(body.speculation and body.speculation.marks)
+    stream = (body.stream_options or StreamOptions()) if body.stream else None
+    return CompletionJob(chat, prompts, requests, tool_choice, model.tokenizer, marks_drafts, stream)
 
 
 def _budget(body: CompletionBody, prompt: TokenizedPrompt) -> tuple[int, Thinking] | None:
@@ -72,10 +74,10 @@ def _budget(body: CompletionBody, prompt: TokenizedPrompt) -> tuple[int, Thinkin
     return None if tokens is None or tokens < 0 or prompt.thinking == "no" else (tokens, prompt.thinking)
 
 
-def _sampling(body: CompletionBody, model: LoadedModel) -> SamplingParams:
+def _sampling(body: CompletionBody, model: TextModel) -> SamplingParams:
     names = ("temperature", "top_p", "min_p", "frequency_penalty", "presence_penalty", "repetition_penalty")
     given = {name: value for name in names if (value := getattr(body, name)) is not None}
-    size = model.target.config.vocab_size
+    size = model.vocab_size
     biases = {_token_id(key, size): bias for key, bias in (body.logit_bias or {}).items()}
     relaxed_top_k = (body.speculation.top_k or 0) if body.speculation else 0
     return SamplingParams(**given, top_k=max(body.top_k or 0, 0), logit_bias=biases, relaxed_top_k=relaxed_top_k)

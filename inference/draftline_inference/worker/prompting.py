@@ -1,19 +1,20 @@
 """Turns a body's messages or prompts into the target's tokens, for both `/tokenize` and generation."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Any
 
 import msgspec
 
 from draftline_inference.core.errors import InferenceError
-from draftline_inference.engine.model import LoadedModel
 from draftline_inference.text.chat_template import ChatTemplate, Message
 from draftline_inference.text.markup import CLOSE_THOUGHT, OPEN_THOUGHT, Thinking
 from draftline_inference.text.stream import Detokenizer
+from draftline_inference.text.text_model import TextModel
 from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.vllm_plugin.draftline_vllm.control_tokens import unescape
 from draftline_inference.worker.bodies import ChatMessage, CompletionBody, ToolCall, decode_object
@@ -26,12 +27,16 @@ _PIECE_CHARACTERS = 32_768
 
 @dataclass(frozen=True, slots=True)
 class TokenizedPrompt:
-    tokens: list[int]
-    echo: Sequence[str]  # what each of its answers starts with; in a plain completion, token by token
-    thinking: Thinking = "no"
+    tokens: Sequence[int]
+    thinking: Thinking
+    echo: str = ""  # what each of its answers starts with
+    echo_ends: Sequence[int] = ()  # in a plain completion, where each token ends in that
+
+    def echoed_tokens(self) -> Iterator[str]:
+        return (self.echo[start:end] for start, end in pairwise([0, *self.echo_ends]))
 
 
-def tokenize_prompts(body: CompletionBody, model: LoadedModel, chat: bool) -> list[TokenizedPrompt]:
+def tokenize_prompts(body: CompletionBody, model: TextModel, chat: bool) -> list[TokenizedPrompt]:
     if chat:
         return [_chat_prompt(body, model)]
     match body.prompt:
@@ -42,20 +47,22 @@ def tokenize_prompts(body: CompletionBody, model: LoadedModel, chat: bool) -> li
     return [_plain_prompt(body.prompt, body, model)]
 
 
-def _plain_prompt(prompt: object, body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
+def _plain_prompt(prompt: object, body: CompletionBody, model: TextModel) -> TokenizedPrompt:
     tokenizer, adds = model.tokenizer, body.add_special_tokens is not False
     match prompt:
         case str(text):
             _check_length(text, model, "prompt")
             tokens = tokenizer.encode(text, adds)
             pieces = tokenizer.pieces_of(text, adds) if body.echo else [text]
-        case list(tokens) if all(type(each) is int and 0 <= each < model.target.config.vocab_size for each in tokens):
+        case list(tokens) if all(type(each) is int and 0 <= each < model.vocab_size for each in tokens):
             pieces = _pieces(tokens[: model.context_length], tokenizer)  # a longer one is about to be refused
         case _:
             raise invalid("`prompt` must be a string, a list of this model's token ids, or a list of either.", "prompt")
     text = "".join(pieces)
     thinking: Thinking = "inside" if text.rfind(OPEN_THOUGHT) > text.rfind(CLOSE_THOUGHT) else "may"
-    return TokenizedPrompt(tokens, pieces if body.echo else (), thinking if tokenizer.can_think else "no")
+    # A request may have a thousand prompts, and arrays take a tenth of the memory of lists.
+    echo = (text, array("i", accumulate(map(len, pieces)))) if body.echo else ("", array("i"))
+    return TokenizedPrompt(array("i", tokens), thinking if tokenizer.can_think else "no", *echo)
 
 
 def _pieces(tokens: list[int], tokenizer: Tokenizer) -> list[str]:
@@ -65,7 +72,7 @@ def _pieces(tokens: list[int], tokenizer: Tokenizer) -> list[str]:
     return pieces
 
 
-def _chat_prompt(body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
+def _chat_prompt(body: CompletionBody, model: TextModel) -> TokenizedPrompt:
     if not body.messages:
         raise invalid("`messages` must hold at least one message.", "messages")
     if body.continue_final_message and body.add_generation_prompt:
@@ -83,9 +90,7 @@ def _chat_prompt(body: CompletionBody, model: LoadedModel) -> TokenizedPrompt:
     tokens = tokenizer.control_tokens.encode(text, bool(body.add_special_tokens))
     echoed = body.echo and messages[-1]["role"] == "assistant"
     thinks = tokenizer.can_think and not body.continue_final_message
-    return TokenizedPrompt(
-        tokens, [messages[-1]["content"]] if echoed else (), _thinking_after(text) if thinks else "no"
-    )
+    return TokenizedPrompt(tokens, _thinking_after(text) if thinks else "no", messages[-1]["content"] if echoed else "")
 
 
 def _thinking_after(rendered: str) -> Thinking:
@@ -163,7 +168,7 @@ def _call(call: ToolCall) -> dict[str, Any]:
     return {"id": call.id or "", "type": "function", "function": function}
 
 
-def _check_length(text: str, model: LoadedModel, param: str) -> None:
+def _check_length(text: str, model: TextModel, param: str) -> None:
     # Tokenizing takes hundreds of bytes a token, so long text is first sized up in pieces. Cutting it adds a few
     # tokens at each seam, hence the wide margin.
     if len(text) > _PIECE_CHARACTERS:

@@ -1,9 +1,12 @@
 """A request's reply in OpenAI's formats, with vLLM's extra fields: a piece for each step, or the whole at once."""
 
+import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from typing import Any
+
+import msgspec
 
 from draftline_inference.engine.request import SpeculationStats, StepOutput, TokenLogprob
 from draftline_inference.text.stream import Detokenizer
@@ -28,13 +31,18 @@ class Reply:
         self._finished_reasoning = 0
         self._cached: dict[int, int] = {}  # by prompt. It is counted once, so as its first choice found it.
 
-    async def whole(self, steps: AsyncIterator[Step]) -> Json:
+    async def whole(self, steps: AsyncIterator[Step]) -> list[bytes]:
+        """The reply's JSON, in parts. Each choice is encoded as it ends, so that no call has to encode them all."""
         pieces: list[list[Json]] = [[] for _ in self._choices]
+        choices = [b""] * len(pieces)
         async for index, step in steps:
-            pieces[index].append(self._take(index, step))
-        choices = [choice.whole(own) for choice, own in zip(self._choices, pieces, strict=True)]
+            pieces[index].append(await self._take(index, step))
+            if step.finish_reason:
+                choices[index] = b"," * bool(index) + msgspec.json.encode(self._choices[index].whole(pieces[index]))
+                pieces[index].clear()
         kind = "chat.completion" if self._job.chat else "text_completion"
-        return self._header | {"object": kind, "choices": choices} | self._totals()
+        rest = msgspec.json.encode(self._header | {"object": kind} | self._totals())
+        return [rest.removesuffix(b"}") + b',"choices":[', *choices, b"]}"]
 
     async def chunks(self, steps: AsyncIterator[Step], options: StreamOptions) -> AsyncIterator[Json]:
         header = self._header | {"object": "chat.completion.chunk" if self._job.chat else "text_completion"}
@@ -47,20 +55,22 @@ class Reply:
                 opening = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None}
                 yield header | {"choices": [opening]} | ({"usage": _usage(prompt_tokens, cached, 0)} if metered else {})
             # Sent even with no text, because the gateway meters from the counts.
-            chunk = header | {"choices": [self._take(index, step)]}
+            chunk = header | {"choices": [await self._take(index, step)]}
             yield chunk | (
                 self._counts(prompt_tokens, cached, step.completion_tokens, step.reasoning_tokens) if metered else {}
             )
         if options.include_usage:
             yield header | {"choices": []} | self._totals()
 
-    def _take(self, index: int, step: StepOutput) -> Json:
+    async def _take(self, index: int, step: StepOutput) -> Json:
         self._running[index] = step.speculation
         self._cached.setdefault(self._job.prompt_index(index), step.cached_tokens)
         if step.finish_reason:
             self._finished += self._running.pop(index)
             self._finished_tokens += step.completion_tokens
             self._finished_reasoning += step.reasoning_tokens
+        if step.prompt_logprobs:  # there may be 21 for each token of the context
+            return await asyncio.to_thread(self._choices[index].piece, step)
         return self._choices[index].piece(step)
 
     def _totals(self) -> Json:
@@ -100,7 +110,7 @@ class ChatChoice:
     def __init__(self, job: CompletionJob, index: int) -> None:
         self._job = job
         self._index = index
-        self._echo = "".join(job.prompt_of(index).echo)
+        self._echo = job.prompt_of(index).echo
         self._calls = CallStream()
 
     def piece(self, step: StepOutput) -> Json:
@@ -147,15 +157,15 @@ class TextChoice:
         self._detokenizer = Detokenizer(job.tokenizer.visible_bytes, job.prompt_of(index).tokens)
 
     def piece(self, step: StepOutput) -> Json:
-        echo = () if self._started else self._job.prompt_of(self._index).echo
-        logprobs = None if self._job.requests[self._index].logprobs is None else self._logprobs(step, echo)
+        echo = "" if self._started else self._job.prompt_of(self._index).echo
+        logprobs = None if self._job.requests[self._index].logprobs is None else self._logprobs(step)
         self._started = True
-        return {"index": self._index, "text": "".join(echo) + step.text, "logprobs": logprobs} | _ending(step)
+        return {"index": self._index, "text": echo + step.text, "logprobs": logprobs} | _ending(step)
 
     def whole(self, pieces: list[Json]) -> Json:
         return pieces[-1] | {"text": "".join(piece["text"] for piece in pieces), "logprobs": _joined_logprobs(pieces)}
 
-    def _logprobs(self, step: StepOutput, echo: Sequence[str]) -> Json:
+    def _logprobs(self, step: StepOutput) -> Json:
         """A completion's logprobs. Each token is given as the text that it adds, so that offsets index the text."""
         columns: Json = {"tokens": [], "token_logprobs": [], "top_logprobs": [], "text_offset": []}
         tokenizer = self._job.tokenizer
@@ -166,8 +176,9 @@ class TextChoice:
                 column.append(value)
             self._offset += len(text)
 
-        if echo:  # nothing comes before the first token to predict it from
-            for text, scored in zip(echo, (None, *step.prompt_logprobs), strict=True):
+        prompt = self._job.prompt_of(self._index)
+        if prompt.echo_ends and not self._started:  # nothing comes before the first token to predict it from
+            for text, scored in zip(prompt.echoed_tokens(), (None, *step.prompt_logprobs), strict=True):
                 add(text, scored)
         for each in step.logprobs:
             is_end = each.token in tokenizer.end_tokens

@@ -1,23 +1,28 @@
 """The worker's server: it listens, serves, and stops on a signal."""
 
 import asyncio
+import gc
 import socket
 from types import FrameType
 
 import uvicorn
 
+from draftline_inference.core import threads
 from draftline_inference.core.ports import start_listening
 from draftline_inference.engine import profiling
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import LoadedModel
+from draftline_inference.kernels.memory import return_freed_memory
 from draftline_inference.vllm_plugin.draftline_vllm.keys import accepted_keys
 from draftline_inference.worker.app import Keys, WorkerApp
 from draftline_inference.worker.async_engine import AsyncEngine
+from draftline_inference.worker.intake import Intake
 
 # Longer than a client keeps an idle connection, so that it never sends on one that we are closing.
 _KEEP_ALIVE_SECONDS = 120
 _SHUTDOWN_SECONDS = 2
+_TRIM_TICKS = 50  # uvicorn has ten a second
 
 
 class WorkerServer(uvicorn.Server):
@@ -26,9 +31,11 @@ class WorkerServer(uvicorn.Server):
     def __init__(
         self, model: LoadedModel, name: str, max_concurrency: int, keys: Keys, costs: PassCosts | None = None
     ) -> None:
-        self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs))
+        pacing = costs or profiling.measure(model.target, None)
+        self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs, pacing=pacing))
+        self._intake = Intake(model, name)
         config = uvicorn.Config(
-            WorkerApp(model, self._engine, name, keys),
+            WorkerApp(model, self._engine, self._intake, name, keys),
             lifespan="off",
             log_level="error",
             access_log=False,
@@ -44,6 +51,12 @@ class WorkerServer(uvicorn.Server):
         finally:
             self._engine.stop()
             self._engine.join()
+            self._intake.close()
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TRIM_TICKS == _TRIM_TICKS - 1:
+            await asyncio.to_thread(return_freed_memory)  # a large grammar leaves tens of megabytes behind
+        return await super().on_tick(counter)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         # uvicorn's own handler raises the signal again afterwards; for a worker, being told to stop is a clean exit.
@@ -56,6 +69,12 @@ class WorkerServer(uvicorn.Server):
 
 def serve(model: LoadedModel, listener: socket.socket, name: str, max_concurrency: int, *, adapts: bool) -> None:
     costs = profiling.measure(model.target, model.drafter) if adapts and model.drafter else None
+    # Made on first use, each of these would hold the GIL for some tenths of a second.
+    _ = model.tokenizer.control_tokens.renamed
+    if model.tokenizer.end_tokens:
+        _ = model.token_table
+    gc.freeze()  # so would a full collection, if it had to visit all of torch's objects
+    threads.switch_often()
 
     async def main() -> None:
         await WorkerServer(model, name, max_concurrency, accepted_keys, costs).serve_on(listener)

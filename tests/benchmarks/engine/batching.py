@@ -78,7 +78,10 @@ class Lane:
 
 def speed(options, model):
     costs = profiling.measure(model.target, model.drafter)
-    engines = {case: Engine(model, common.MOST_AT_ONCE, costs=costs) for case in product(CONCURRENCY, (True, False))}
+    engines = {
+        case: Engine(model, common.MOST_AT_ONCE, costs=costs, pacing=costs)
+        for case in product(CONCURRENCY, (True, False))
+    }
     return {
         path.name: _speed(engines, common.encoded(model, [path], options.limit), options) for path in options.prompts
     }

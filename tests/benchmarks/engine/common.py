@@ -59,7 +59,8 @@ def encoded(model, paths, limit):
 
 
 def serving_engine(model):
-    return Engine(model, MOST_AT_ONCE, costs=profiling.measure(model.target, model.drafter))
+    costs = profiling.measure(model.target, model.drafter)
+    return Engine(model, MOST_AT_ONCE, costs=costs, pacing=costs)
 
 
 @contextmanager

@@ -46,13 +46,13 @@ class ControlTokens:
         """The tokens of a prompt that was rendered from escaped text."""
         tokenizer = self._tokenizer
         if self._has_normalised_tokens or has_escapes(rendered):
-            tokenizer = self._renamed
+            tokenizer = self.renamed
             rendered = unescape(self._whole.sub(lambda found: self._aliases[found[0]], rendered))
         [encoding] = tokenizer.encode_batch_fast([rendered], add_special_tokens=add_special_tokens)
         return list(encoding.ids)
 
     @cached_property
-    def _renamed(self) -> tokenizers.Tokenizer:
+    def renamed(self) -> tokenizers.Tokenizer:
         """A copy of the tokenizer with its control tokens renamed, and every id kept.
 
         The model's own vocabulary is renamed too, or letters could merge into one.
