@@ -10,8 +10,6 @@ import typer
 from draftline.core import startup
 from draftline.core.commands import DataDir
 
-THREADS = 4  # so that a long sweep holds up no top-up
-
 
 class Queue(StrEnum):
     ROUTINE = "routine"
@@ -47,7 +45,6 @@ def jobs(
     app.Worker(
         pool_cls="threads",
         queues=sorted(queues),
-        concurrency=THREADS + (TUNING_QUEUE in queues),
         quiet=True,
         loglevel="WARNING",
         without_mingle=True,

@@ -1,4 +1,4 @@
-"""The tables of notices, and of what the jobs that raise alerts have seen."""
+"""The tables of notices, of what the jobs that raise alerts have seen, and of jobs' leases."""
 
 from django.db import models
 from django.db.models import Q
@@ -58,3 +58,11 @@ class BudgetWatch(models.Model):
     starts_on = models.DateField()
     limit_nanos = models.PositiveBigIntegerField()
     spent_nanos = models.PositiveBigIntegerField()
+
+
+class JobLease(models.Model):
+    """A periodic job that some process is running. That process renews it, and deletes it when the job ends."""
+
+    job = models.CharField(primary_key=True, max_length=200)
+    holder = models.CharField(max_length=32)
+    ends_at = models.DateTimeField()

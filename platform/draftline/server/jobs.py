@@ -3,8 +3,10 @@
 Each task is an idempotent sweep over SQL, so a lost or repeated message is harmless.
 """
 
+import threading
 from collections.abc import Callable, Collection
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from celery import Celery
@@ -17,6 +19,7 @@ from draftline.fleet.workers import health_probes, joining
 from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
+from draftline.server import leases
 from draftline.statements import issuing
 from draftline.tuning import deletion, tuner
 from draftline.usage import audit_runs, retention, rollups, settling
@@ -25,48 +28,69 @@ from draftline_billing.payments import charging, stripe_api, sweep
 ROUTINE_QUEUE, TUNING_QUEUE = "draftline", "tuning"
 REDIS_TIMEOUT_SECONDS = 10
 
-# Every periodic job, and the seconds between its runs.
-Schedule = dict[Callable[[], object], int]
-_ROUTINE: Schedule = {
-    rollups.roll_up: 10,
-    settling.sweep: 30,
-    audit_runs.run_if_due: 10,
-    retention.delete_old_usage: 600,
-    issuing.sweep: 60,
-    alerts.low_balances: 30,
-    alerts.budget_use: 30,
-    alerts.expiring_grants: 600,
-    notices.send_due: 15,
-    verifications.send_due: 15,
-    price_history.apply_all_due: 60,
-    announcements.sweep: 60,
-    health_probes.probe_workers: 10,
-    joining.forget_silent: 60,
-    rollouts.advance_all: 30,
-    checkpoints.delete_abandoned: 3600,
-    deletion.sweep: 60,
-    services.note_jobs_alive: 5,
-    runs.run_next: 5,
-}
-_WITH_STRIPE: Schedule = {
-    charging.top_up_due_wallets: 1,
-    alerts.payment_news: 1,
-    sweep.check_what_is_due: 15,
-    sweep.find_reversals: 60,
-}
-_TUNING: Schedule = {tuner.run_next: 3}
+Job = Callable[[], object]
+
+
+class Lane(NamedTuple):
+    """Jobs that share some of a process's threads, and so of its connections. They wait for no other lane's."""
+
+    width: int  # how many run at once
+    schedule: dict[Job, int]  # the seconds between each one's runs
+    queue: str = ROUTINE_QUEUE
+    # Its jobs are short, or claim each row themselves. They take no lease, so a second run can pass one that is stuck.
+    may_overlap: bool = False
+
+
+_LANES = [
+    Lane(1, {services.note_jobs_alive: 5}, may_overlap=True),
+    Lane(2, {notices.send_due: 15, verifications.send_due: 15}),
+    Lane(1, {health_probes.probe_workers: 10}),
+    Lane(
+        2,
+        {
+            rollups.roll_up: 10,
+            settling.sweep: 30,
+            alerts.low_balances: 30,
+            alerts.budget_use: 30,
+            rollouts.advance_all: 30,
+            price_history.apply_all_due: 60,
+            announcements.sweep: 60,
+            joining.forget_silent: 60,
+            deletion.sweep: 60,
+            alerts.expiring_grants: 600,
+            checkpoints.delete_abandoned: 3600,
+        },
+    ),
+    # Each of these can take many minutes.
+    Lane(3, {runs.run_next: 5, audit_runs.run_if_due: 10, issuing.sweep: 60, retention.delete_old_usage: 600}),
+    Lane(2, {tuner.run_next: 3}, TUNING_QUEUE, may_overlap=True),
+]
+_STRIPE_LANES = [
+    Lane(2, {charging.top_up_due_wallets: 1}, may_overlap=True),
+    Lane(1, {alerts.payment_news: 1}, may_overlap=True),
+    Lane(1, {sweep.check_what_is_due: 15, sweep.find_reversals: 60}),
+]
+
+
+def lanes() -> list[Lane]:
+    return _LANES + _STRIPE_LANES if stripe_api.is_on() else _LANES
+
+
+def name_of(job: Job) -> str:
+    return f"{job.__module__}.{job.__name__}"
 
 
 def build(scheduled: Collection[str] = (ROUTINE_QUEUE,)) -> Celery:
     """The Celery app. It sends the periodic tasks of the queues in `scheduled`."""
-    app, beat_schedule, routes = Celery("draftline"), {}, {}
-    routine = _ROUTINE | _WITH_STRIPE if stripe_api.is_on() else _ROUTINE
-    for queue, schedule in ((ROUTINE_QUEUE, routine), (TUNING_QUEUE, _TUNING)):
-        for job, seconds in schedule.items():
-            name = f"{job.__module__}.{job.__name__}"
-            app.task(name=name, shared=False)(job)
-            routes[name] = {"queue": queue}
-            if queue in scheduled:
+    app, beat_schedule, routes, threads = Celery("draftline"), {}, {}, 1
+    for lane in lanes():
+        room = threading.Semaphore(lane.width)
+        for job, seconds in lane.schedule.items():
+            name, copies = name_of(job), lane.width if lane.may_overlap else 1
+            work = job if lane.may_overlap else partial(leases.run_alone, name, job)
+            app.task(name=name, shared=False)(_task(work, threading.Semaphore(copies), room))
+            routes[name], threads = {"queue": lane.queue}, threads + copies
+            if lane.queue in scheduled:
                 # A message that waited longer than its period is dropped, as the next one does the same work.
                 beat_schedule[name] = {"task": name, "schedule": seconds, "options": {"expires": seconds}}
     app.conf.update(
@@ -77,10 +101,23 @@ def build(scheduled: Collection[str] = (ROUTINE_QUEUE,)) -> Celery:
         task_default_queue=ROUTINE_QUEUE,
         task_routes=routes,
         task_ignore_result=True,
+        worker_concurrency=threads,  # a thread for every job that can be running or waiting, and one to drop the rest
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
     )
     return app
+
+
+def _task(work: Job, copies: threading.Semaphore, room: threading.Semaphore) -> Job:
+    def task() -> None:
+        if copies.acquire(blocking=False):
+            try:
+                with room:
+                    work()
+            finally:
+                copies.release()
+
+    return task
 
 
 def _broker() -> dict[str, Any]:
