@@ -191,9 +191,13 @@ def _edges(day: date) -> list[date]:
 def _status_of(row: tuple[Any, ...], day: date) -> BudgetStatus:
     pk, wallet_id, spender, period, limit_nanos, spent_nanos, held_nanos = row
     budget = sql.new_row(Budget, id=pk, wallet_id=wallet_id, spender=spender, period=period, limit_nanos=limit_nanos)
-    first, after = span(period, day)
+    return status_on(day, budget, spent_nanos or 0, held_nanos or 0)
+
+
+def status_on(day: date, budget: Budget, spent_nanos: int, held_nanos: int = 0) -> BudgetStatus:
+    first, after = span(budget.period, day)
     resets_at = None if (first, after) == _EVER else datetime.combine(after, time(), UTC)
-    return BudgetStatus(budget, first, resets_at, spent_nanos or 0, held_nanos or 0)
+    return BudgetStatus(budget, first, resets_at, spent_nanos, held_nanos)
 
 
 def _owners_of(hold: Hold) -> list[Owner]:

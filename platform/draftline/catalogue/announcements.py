@@ -1,16 +1,19 @@
 """Mail about a price rise or a retirement, for the organisations that use the model and any that start to."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import CharField, QuerySet, Value, prefetch_related_objects
+from django.db.models.functions import Cast, Concat
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
 from draftline.catalogue import access, price_history
-from draftline.catalogue.models import Model, PriceChange
+from draftline.catalogue.models import Model, Pin, PriceChange
 from draftline.core import links
+from draftline.core.batches import batches, batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import Notice
@@ -47,20 +50,22 @@ def retirement_occasion(model: Model) -> str:
 
 def withdraw(occasion: str, subject: str) -> None:
     """Send a retraction to each organisation that was sent a notice of this occasion."""
-    for notice in Notice.objects.filter(key__startswith=occasion).select_related("organisation"):
-        assert notice.organisation
-        body = f"{subject}. Please disregard our earlier mail, “{notice.subject}”.\n"
-        notices.queue(notice.organisation, key=f"withdrawn:{notice.pk}", subject=subject, body=body, to_everyone=True)
-        notice.key = f"past:{notice.pk}"  # so that it is told again if it is planned again
-        notice.save(update_fields=["key"])
+    for ids in batches_of(Notice.objects.filter(key__startswith=occasion)):
+        sent, drafts = Notice.objects.filter(pk__in=ids), []
+        for pk, organisation_id, earlier in sent.values_list("pk", "organisation", "subject"):
+            body = f"{subject}. Please disregard our earlier mail, “{earlier}”.\n"
+            drafts.append(_notice(organisation_id, f"withdrawn:{pk}", subject, body))
+        notices.queue_all(drafts)
+        sent.update(key=Concat(Value("past:"), Cast("pk", CharField())))  # so it is told again if it is planned again
 
 
 def users_of(model: Model, now: datetime) -> QuerySet[Organisation]:
     """The open organisations that have used a model lately."""
     days = Rollup.objects.filter(period=Rollup.Period.DAY, starts_at__gte=now - USED_WITHIN, model_id=model.pk)
     unrolled = Receipt.objects.filter(rolled_up=False, model_id=model.pk)
-    has_used = Q(pk__in=days.values("organisation")) | Q(pk__in=unrolled.values("organisation"))
-    return Organisation.objects.filter(has_used, closed_at=None)
+    return Organisation.objects.filter(
+        pk__in=days.values("organisation").union(unrolled.values("organisation")), closed_at=None
+    )
 
 
 def _announce_price(change: PriceChange, now: datetime) -> None:
@@ -73,10 +78,8 @@ def _announce_price(change: PriceChange, now: datetime) -> None:
             f"{_price_comparison(earlier.price, change.price)}\n\n"
             f"A request pays the prices in force when it begins.\n\nEvery model: {links.absolute('/models/')}\n"
         )
-        for organisation in _not_yet_notified(change.model, occasion, now):
-            notices.queue(
-                organisation, key=f"{occasion}{organisation.pk}", subject=subject, body=body, to_everyone=True
-            )
+        for ids in _not_yet_notified(change.model, occasion, now):
+            notices.queue_all(_notice(pk, f"{occasion}{pk}", subject, body) for pk in ids)
     if change.starts_at <= now:
         PriceChange.objects.filter(pk=change.pk).update(is_announced=True)
 
@@ -85,24 +88,45 @@ def _announce_retirement(model: Model, now: datetime) -> None:
     assert model.retires_at
     occasion, retires = retirement_occasion(model), "retires" if model.retires_at > now else "retired"
     subject = f"{model} {retires} on {model.retires_at:%Y-%m-%d}"
-    for organisation in _not_yet_notified(model, occasion, now):
-        successor = model.successor if model.successor and _is_open_to(model.successor, organisation) else None
-        body = (
-            f"{model} {retires} on {utc_time(model.retires_at)}. From then on, requests for it get 404."
-            f"{f' Its successor is {successor}. {_LIMITED_KEYS}' if successor else ''}\n\n"
-            f"Every model: {links.absolute('/models/')}\n"
-        )
-        notices.queue(organisation, key=f"{occasion}{organisation.pk}", subject=subject, body=body, to_everyone=True)
+    for ids in _not_yet_notified(model, occasion, now):
+        served, drafts = _served_by(model.successor, ids) if model.successor else set(), []
+        for pk in ids:
+            body = (
+                f"{model} {retires} on {utc_time(model.retires_at)}. From then on, requests for it get 404."
+                f"{f' Its successor is {model.successor}. {_LIMITED_KEYS}' if pk in served else ''}\n\n"
+                f"Every model: {links.absolute('/models/')}\n"
+            )
+            drafts.append(_notice(pk, f"{occasion}{pk}", subject, body))
+        notices.queue_all(drafts)
 
 
-def _is_open_to(model: Model, organisation: Organisation) -> bool:
-    is_on_offer = model.enabled and not model.has_retired and access.may_see(model, organisation.pk)
-    return is_on_offer and bool(access.pools_for(model.pools.all(), access.scope_in(organisation.pk)))
+def _notice(organisation_id: int, key: str, subject: str, body: str) -> Notice:
+    return notices.draft(organisation_id, key=key, subject=subject, body=body, to_everyone=True)
 
 
-def _not_yet_notified(model: Model, occasion: str, now: datetime) -> Iterator[Organisation]:
-    notified = Notice.objects.filter(key__startswith=occasion).values("organisation")
-    return iter(users_of(model, now).exclude(pk__in=notified))
+def _served_by(model: Model, organisation_ids: list[int]) -> set[int]:
+    """The organisations, among these, that can use a model."""
+    if not model.enabled or model.has_retired:
+        return set()
+    prefetch_related_objects([model], "pools", "private_to")
+    pins = defaultdict(set)
+    for pk, pool_id in Pin.objects.filter(organisation__in=organisation_ids, key=None).values_list(
+        "organisation", "pool"
+    ):
+        pins[pk].add(pool_id)
+    pools, scopes = (
+        list(model.pools.all()),
+        (access.AccessScope(pk, frozenset(), frozenset(pins[pk])) for pk in organisation_ids),
+    )
+    return {
+        it.organisation_id for it in scopes if access.may_see(model, it.organisation_id) and access.pools_for(pools, it)
+    }
+
+
+def _not_yet_notified(model: Model, occasion: str, now: datetime) -> Iterator[list[int]]:
+    """Batches of organisations' ids. `NOT IN` would cost the square of their number once they outgrew `work_mem`."""
+    notified = Notice.objects.filter(key__startswith=occasion).values_list("organisation", flat=True)
+    return batches(sorted(set(users_of(model, now).values_list("pk", flat=True)).difference(notified)))
 
 
 def _price_comparison(old: Price, new: Price) -> str:

@@ -1,14 +1,16 @@
 """The jobs that mail an organisation about its credit: budgets, a low balance, expiring grants and payments."""
 
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.db import transaction
-from django.db.models import CharField, Exists, F, OuterRef, QuerySet, Value
+from django.db.models import CharField, Exists, F, Max, OuterRef, Subquery, Value
 from django.db.models.functions import Cast, Concat
 
 from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey, Organisation
 from draftline.core import links
+from draftline.core.batches import batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import BudgetWatch, LowBalanceWatch, Notice
@@ -26,7 +28,7 @@ WARNING_PERCENT = 80
 NEGLIGIBLE_PART = 1000  # a thousandth of a budget is as good as nothing
 RECENT_REQUESTS = 20
 WARNING_TIME = timedelta(days=7)
-NEWS_A_TICK = 100
+_EXPIRY = "grant-expiry:"
 
 
 def budget_use() -> None:
@@ -41,33 +43,54 @@ def budget_use() -> None:
         )
         spent = budgets.with_spend(period, today)
         nearly_spent = spent.filter(spent_nanos__gte=F("limit_nanos") / 100 * WARNING_PERCENT)
-        for budget in nearly_spent.filter(~Exists(unmoved)).select_related("wallet__organisation"):
-            if status := budgets.read(budget.wallet_id, budget.spender):
-                _check_budget(budget.wallet.organisation, status)
+        for ids in batches_of(nearly_spent.filter(~Exists(unmoved))):
+            batch = spent.filter(pk__in=ids).select_related("wallet__organisation")
+            _check_budgets([budgets.status_on(today, budget, budget.spent_nanos or 0) for budget in batch])
 
 
-def _check_budget(organisation: Organisation, status: BudgetStatus) -> None:
-    budget = status.budget
-    is_cap = budget.spender == WHOLE_WALLET
-    key = None if is_cap else credentials.usable().filter(pk=credentials.id_of_spender(budget.spender)).first()
-    # A key that no longer works needs no warning.
-    percent = _percent_reached(status, (key or organisation).receipts.all()) if is_cap or key else None
-    seen = {"starts_on": status.starts_on, "limit_nanos": budget.limit_nanos, "spent_nanos": status.spent_nanos}
+def _check_budgets(statuses: list[BudgetStatus]) -> None:
+    key_ids = {credentials.id_of_spender(it.budget.spender) for it in statuses if it.budget.spender != WHOLE_WALLET}
+    keys = {credentials.spender(key.pk): key for key in credentials.usable().filter(pk__in=key_ids)}
+    capped = [it.budget.wallet.organisation.pk for it in statuses if it.budget.spender == WHOLE_WALLET]
+    of_keys = _least_holds("accounts_apikey", "key_id", key_ids)
+    of_caps = _least_holds("accounts_organisation", "organisation_id", capped)
+    told = set(Notice.objects.filter(key__in=[_notice_key(it, 100) for it in statuses]).values_list("key", flat=True))
+    drafts, watches = [], []
+    for status in statuses:
+        budget, organisation = status.budget, status.budget.wallet.organisation
+        seen = {"starts_on": status.starts_on, "limit_nanos": budget.limit_nanos, "spent_nanos": status.spent_nanos}
+        watches.append(BudgetWatch(budget_id=budget.pk, **seen))
+        if (key := keys.get(budget.spender)) or budget.spender == WHOLE_WALLET:  # a dead key needs no warning
+            percent = _percent_reached(status, of_keys.get(key.pk, 0) if key else of_caps.get(organisation.pk, 0))
+            if percent and _notice_key(status, 100) not in told:
+                drafts.append(_budget_notice(organisation, key, status, percent))
     with transaction.atomic():
-        BudgetWatch.objects.update_or_create(budget_id=budget.pk, defaults=seen)
-        if percent and not Notice.objects.filter(key=_notice_key(status, 100)).exists():
-            _tell_of_budget(organisation, key, status, percent)
+        fields = ["starts_on", "limit_nanos", "spent_nanos"]
+        BudgetWatch.objects.bulk_create(watches, update_conflicts=True, unique_fields=["budget"], update_fields=fields)
+        notices.queue_all(drafts)
 
 
-def _percent_reached(status: BudgetStatus, receipts: QuerySet[Receipt]) -> int | None:
+def _least_holds(table: str, column: str, ids: Collection[int]) -> dict[int, int]:
+    """For each of these keys or organisations, the least that one of its recent requests needed to start."""
+    # The range makes PostgreSQL use the column's index, as in `usage.models.newest_with`.
+    cheapest = f"""
+        SELECT (
+            SELECT id FROM (
+                SELECT id, cost_nanos, 1.0 * prompt_tokens * input_price_nanos + output_price_nanos AS least
+                FROM usage_receipt WHERE {column} BETWEEN owner.id AND owner.id ORDER BY {column} DESC, id DESC LIMIT %s
+            ) AS recent WHERE cost_nanos > 0 ORDER BY least LIMIT 1
+        ) FROM {table} AS owner WHERE id IN %s
+    """
+    receipts = Receipt.objects.filter(pk__in=[pk for (pk,) in database.execute(cheapest, RECENT_REQUESTS, ids) if pk])
+    return {getattr(it, column): it.price.hold_nanos(Tokens(it.prompt_tokens, completion=1)) for it in receipts}
+
+
+def _percent_reached(status: BudgetStatus, least_hold_nanos: int) -> int | None:
     """The share of a budget to warn of: 80, 100 or None. It is used up once a recent prompt no longer fits."""
     limit_nanos, left_nanos = status.budget.limit_nanos, status.remaining_nanos
     if status.spent_nanos * 100 < limit_nanos * WARNING_PERCENT:
         return None
-    charged = (receipt for receipt in receipts.order_by("-pk")[:RECENT_REQUESTS] if receipt.cost_nanos)
-    least_holds = (receipt.price.hold_nanos(Tokens(receipt.prompt_tokens, completion=1)) for receipt in charged)
-    is_used_up = left_nanos * NEGLIGIBLE_PART <= limit_nanos or left_nanos < min(least_holds, default=0)
-    return 100 if is_used_up else WARNING_PERCENT
+    return 100 if left_nanos * NEGLIGIBLE_PART <= limit_nanos or left_nanos < least_hold_nanos else WARNING_PERCENT
 
 
 def _notice_key(status: BudgetStatus, percent: int) -> str:
@@ -76,12 +99,12 @@ def _notice_key(status: BudgetStatus, percent: int) -> str:
     return f"budget:{whose}:{budget.period}:{status.starts_on}:{budget.limit_nanos}:{percent}"
 
 
-def _tell_of_budget(organisation: Organisation, key: ApiKey | None, status: BudgetStatus, percent: int) -> None:
+def _budget_notice(organisation: Organisation, key: ApiKey | None, status: BudgetStatus, percent: int) -> Notice:
     budget = status.budget
     name = f"The {budget.period} budget of the key “{key.name}”" if key else f"Your {budget.period} cap"
     reset = f"It resets on {utc_time(status.resets_at)}." if status.resets_at else "It does not reset."
-    notices.queue(
-        organisation,
+    return notices.draft(
+        organisation.pk,
         key=_notice_key(status, percent),
         subject=f"{name} is used up" if percent == 100 else f"{name} is {percent}% spent",
         body=(
@@ -95,33 +118,37 @@ def _tell_of_budget(organisation: Organisation, key: ApiKey | None, status: Budg
 
 def low_balances() -> None:
     """Queue a notice each time that a balance falls below its organisation's threshold."""
-    unseen = LedgerEntry.objects.filter(wallet=OuterRef("organisation__wallet"), pk__gt=OuterRef("seen_entry_id"))
-    for watch in LowBalanceWatch.objects.filter(Exists(unseen)).select_related("organisation"):
-        _check_balance(watch)
-
-
-def _check_balance(watch: LowBalanceWatch) -> None:
-    """Look for a fall in the ledger, which shows one even when a top-up came between two sweeps."""
-    unseen = LedgerEntry.objects.filter(wallet=watch.organisation.wallet_id, pk__gt=watch.seen_entry_id)
-    newest = unseen.latest("pk")
-    falls = unseen.alias(balance_before_nanos=F("balance_after_nanos") - F("amount_nanos")).filter(
-        pk__lte=newest.pk,
-        balance_before_nanos__gte=watch.threshold_nanos,
-        balance_after_nanos__lt=watch.threshold_nanos,
+    wallet, threshold = OuterRef("organisation__wallet"), OuterRef("threshold_nanos")
+    newest = Subquery(
+        LedgerEntry.objects.filter(wallet__gte=wallet, wallet__lte=wallet).order_by("-wallet", "-pk").values("pk")[:1]
     )
-    fall = falls.order_by("pk").last()
-    as_read = LowBalanceWatch.objects.filter(
-        pk=watch.pk, threshold_nanos=watch.threshold_nanos, seen_entry_id=watch.seen_entry_id
+    # A fall is looked for in the ledger, which shows one even when a top-up came between two sweeps.
+    falls = LedgerEntry.objects.filter(
+        wallet=wallet,
+        pk__gt=OuterRef("seen_entry_id"),
+        balance_after_nanos__lt=threshold,
+        balance_after_nanos__gte=threshold + F("amount_nanos"),
     )
-    with transaction.atomic():
-        if as_read.update(seen_entry_id=newest.pk) and fall:
-            _tell_of_fall(watch, fall, newest.balance_after_nanos)
+    fall = Subquery(falls.values("wallet").annotate(last=Max("pk")).values("last"))
+    for ids in batches_of(LowBalanceWatch.objects.filter(seen_entry_id__lt=newest)):
+        with transaction.atomic():
+            list(LowBalanceWatch.objects.filter(pk__in=ids).order_by("pk").select_for_update().values_list("pk"))
+            watches = LowBalanceWatch.objects.filter(pk__in=ids).annotate(newest_id=newest, fall_id=fall)
+            moved = list(watches.select_related("organisation"))
+            fallen = [watch for watch in moved if watch.fall_id]
+            entries = LedgerEntry.objects.in_bulk({pk for it in fallen for pk in (it.fall_id, it.newest_id)})
+            notices.queue_all(
+                _fall_notice(it, entries[it.fall_id], entries[it.newest_id].balance_after_nanos) for it in fallen
+            )
+            for watch in moved:
+                watch.seen_entry_id = watch.newest_id
+            database.update_rows(moved, ["seen_entry_id"])
 
 
-def _tell_of_fall(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) -> None:
+def _fall_notice(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) -> Notice:
     threshold = format_usd(watch.threshold_nanos)
-    notices.queue(
-        watch.organisation,
+    return notices.draft(
+        watch.organisation_id,
         key=f"low-balance:{fall.pk}",
         subject=f"Your balance fell below {threshold}",
         body=(
@@ -138,29 +165,36 @@ def expiring_grants() -> None:
     untold = (
         Grant.objects.filter(remaining_nanos__gt=0, revoked_at=None)
         .filter(expires_at__gt=now, expires_at__lte=now + WARNING_TIME)
-        .annotate(occasion=Concat(Value("grant-expiry:"), Cast("pk", CharField())))
+        .annotate(occasion=Concat(Value(_EXPIRY), Cast("pk", CharField())))
         .filter(~Exists(Notice.objects.filter(key=OuterRef("occasion"))))
     )
-    for grant in untold.select_related("wallet__organisation"):
-        assert grant.expires_at
-        organisation, left = grant.wallet.organisation, format_usd(grant.remaining_nanos)
-        notices.queue(
-            organisation,
-            key=grant.occasion,
-            subject=f"{left} of your credit expires on {grant.expires_at:%Y-%m-%d}",
-            body=(
-                f"{organisation.name} has {left} left of a grant of {format_usd(grant.amount_nanos)}. What is not "
-                f"spent by {utc_time(grant.expires_at)} expires. Requests spend the credit that expires "
-                f"soonest first.\n\nSee your credit: {links.absolute('/credits/')}\n"
-            ),
-        )
+    for ids in batches_of(untold):
+        notices.queue_all(map(_expiry_notice, Grant.objects.filter(pk__in=ids).select_related("wallet__organisation")))
+
+
+def _expiry_notice(grant: Grant) -> Notice:
+    assert grant.expires_at
+    organisation, left = grant.wallet.organisation, format_usd(grant.remaining_nanos)
+    return notices.draft(
+        organisation.pk,
+        key=f"{_EXPIRY}{grant.pk}",
+        subject=f"{left} of your credit expires on {grant.expires_at:%Y-%m-%d}",
+        body=(
+            f"{organisation.name} has {left} left of a grant of {format_usd(grant.amount_nanos)}. What is not "
+            f"spent by {utc_time(grant.expires_at)} expires. Requests spend the credit that expires "
+            f"soonest first.\n\nSee your credit: {links.absolute('/credits/')}\n"
+        ),
+    )
 
 
 def payment_news() -> None:
     """Turn billing's news of payments into notices. Billing knows wallets, but no people."""
-    for news in list(News.objects.select_related("customer").order_by("pk")[:NEWS_A_TICK]):
-        organisation = Organisation.objects.get(wallet=news.customer.wallet_id)
-        body = f"{news.body}\n\nCredits of {organisation.name}: {links.absolute('/credits/')}\n"
+    for ids in batches_of(News.objects.order_by("pk")):
+        batch, drafts = News.objects.filter(pk__in=ids), []
+        for news in batch.select_related("customer__wallet__organisation").order_by("pk"):
+            organisation = news.customer.wallet.organisation
+            body = f"{news.body}\n\nCredits of {organisation.name}: {links.absolute('/credits/')}\n"
+            drafts.append(notices.draft(organisation.pk, key=f"payments:{news.key}", subject=news.subject, body=body))
         with transaction.atomic():
-            notices.queue(organisation, key=f"payments:{news.key}", subject=news.subject, body=body)
-            news.delete()
+            notices.queue_all(drafts)
+            batch.delete()

@@ -3,6 +3,7 @@
 import logging
 import smtplib
 import uuid
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -15,10 +16,10 @@ from django.utils import timezone
 
 from draftline.accounts.models import Organisation, User
 from draftline.accounts.roles import ROLES_WITH, Ability
+from draftline.core.batches import batches_of
 from draftline.outbox.models import Notice
 from draftline.site import profile
 
-NOTICES_A_SWEEP = 200
 CLAIM_TIME = timedelta(minutes=10)  # after this, a notice whose sender died is tried again
 FIRST_RETRY = timedelta(seconds=30)
 LONGEST_RETRY = timedelta(minutes=30)
@@ -34,8 +35,16 @@ class _ServerDown(Exception):
 
 def queue(organisation: Organisation, *, key: str, subject: str, body: str, **more: Any) -> None:
     """Mail an organisation, once for each `key`. Call it in the transaction that makes the news true."""
-    notice = Notice(organisation=organisation, key=key, subject=_one_line(subject), body=body, **more)
-    Notice.objects.bulk_create([notice], ignore_conflicts=True)
+    queue_all([draft(organisation.pk, key=key, subject=subject, body=body, **more)])
+
+
+def draft(organisation_id: int, *, key: str, subject: str, body: str, **more: Any) -> Notice:
+    return Notice(organisation_id=organisation_id, key=key, subject=_one_line(subject), body=body, **more)
+
+
+def queue_all(drafts: Iterable[Notice]) -> None:
+    """Like `queue`, for a batch of drafts in one statement."""
+    Notice.objects.bulk_create(drafts, ignore_conflicts=True)
 
 
 def tell(user: User, subject: str, body: str) -> None:
@@ -62,7 +71,8 @@ def send_due() -> None:
         return
     due = waiting.filter(next_attempt_at__lte=now)
     _finish(due.filter(created_at__lt=now - STALE_AFTER), unless_sent=Delivery.FAILED)
-    for notice in due.order_by("next_attempt_at")[:NOTICES_A_SWEEP]:
+    in_order = due.order_by("next_attempt_at")
+    for notice in (each for ids in batches_of(in_order) for each in in_order.filter(pk__in=ids)):
         # Of two processes that read the same notice, only one finds its attempts unchanged.
         unclaimed = waiting.filter(pk=notice.pk, attempts=notice.attempts)
         if not unclaimed.update(attempts=F("attempts") + 1, next_attempt_at=timezone.now() + CLAIM_TIME):
@@ -94,9 +104,9 @@ def _addresses(**whose: object) -> list[str]:
 
 
 def _recipients(notice: Notice) -> list[str]:
-    if notice.organisation is None:
+    if notice.organisation_id is None:
         return _addresses(user=notice.user_id)
-    members = addresses_of(notice.organisation.pk, Ability.SEE if notice.to_everyone else Ability.PAY)
+    members = addresses_of(notice.organisation_id, Ability.SEE if notice.to_everyone else Ability.PAY)
     return sorted({*members, *notice.statement.contacts()}) if notice.statement else members
 
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import connection, transaction
-from django.db.models import F, Q, QuerySet, Sum, Window
+from django.db.models import Count, F, Q, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
 from draftline.accounts.models import Organisation
+from draftline.core.batches import batches_of
 from draftline.tuning.models import Consent, Exchange, Tuning
 from draftline_billing.database import database_now
 
 MAX_EXCHANGES, MAX_KEPT_BYTES = 100_000, 1 << 30  # of an organisation's newest
-_BATCH_ROWS = 500
 
 
 def oldest_kept(consent: Consent) -> datetime:
@@ -29,20 +29,29 @@ def erase(consent: Consent) -> None:
     running = own.annotate(rows=Window(RowNumber(), order_by=newest), total=Window(Sum("size"), order_by=newest))
     beyond = running.filter(Q(rows__gt=MAX_EXCHANGES) | Q(total__gt=MAX_KEPT_BYTES))
     beyond_the_limit = beyond.order_by(newest).values_list("created_at", flat=True)[:1]
-    due, deleted = own.filter(created_at__lte=max([oldest_kept(consent), *beyond_the_limit])), 0
-    while batch := list(due.values_list("pk", flat=True)[:_BATCH_ROWS]):
-        deleted += Exchange.objects.filter(pk__in=batch).delete()[0]
+    _delete(own.filter(created_at__lte=max([oldest_kept(consent), *beyond_the_limit])))
     remove_stale_folders()
-    if deleted:
-        transaction.on_commit(_truncate_wal)
 
 
 def sweep() -> None:
-    end_tunings(Tuning.objects.filter(text_expires_at__lte=database_now()), "Some of its text has expired.")
-    for consent in Consent.objects.filter(organisation__in=Exchange.objects.values("organisation")):
+    now = database_now()
+    end_tunings(Tuning.objects.filter(text_expires_at__lte=now), "Some of its text has expired.")
+    is_old = Q(created_at__lte=F("organisation__consent__kept_from"))
+    for days in set(Consent.objects.values_list("days", flat=True).distinct()):
+        chose = Q(organisation__consent__days=days, organisation__consent__isnull=False)
+        is_old |= chose & Q(created_at__lte=now - timedelta(days=days or 0))
+    _delete(Exchange.objects.filter(is_old))
+    kept = Exchange.objects.values("organisation").annotate(rows=Count("*"), total=Sum("size"))
+    too_much = kept.filter(Q(rows__gt=MAX_EXCHANGES) | Q(total__gt=MAX_KEPT_BYTES))
+    for consent in Consent.objects.filter(organisation__in=[each["organisation"] for each in too_much]):
         erase(consent)
     remove_stale_folders()
     if _wal_marker().exists():
+        transaction.on_commit(_truncate_wal)
+
+
+def _delete(exchanges: QuerySet[Exchange]) -> None:
+    if sum(Exchange.objects.filter(pk__in=ids).delete()[0] for ids in batches_of(exchanges)):
         transaction.on_commit(_truncate_wal)
 
 

@@ -48,9 +48,9 @@ def check_books() -> AuditResult:
                 *_check_months(first_id, last_id, since),
             ]
         result.wallets += len(batch)
+        owners = {it.wallet_id: it for it in Organisation.objects.filter(wallet__in={pk for pk, _ in faults})}
         for wallet_id, fault in sorted(faults, key=lambda each: each[0])[: MAX_FAULTS - len(result.faults)]:
-            owner = Organisation.objects.filter(wallet=wallet_id).first() or f"wallet {wallet_id}"
-            result.faults.append(f"{owner}: {fault}")
+            result.faults.append(f"{owners.get(wallet_id, f'wallet {wallet_id}')}: {fault}")
     return result
 
 

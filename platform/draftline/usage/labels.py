@@ -1,5 +1,6 @@
 """The `user` and tag values that usage is grouped by. They are the client's own, so their number is bounded."""
 
+from collections.abc import Collection
 from datetime import date
 from hashlib import sha256
 
@@ -33,12 +34,18 @@ class LabelLimiter:
         self._known: dict[tuple[int, date], dict[str, set[str]]] = {}
         self._grown: set[tuple[int, date]] = set()
 
+    def load(self, owners: Collection[tuple[int, date]]) -> None:
+        """Read the names of these organisations' months, in one statement."""
+        rows = Labels.objects.filter(organisation__in={pk for pk, _ in owners}, month__in={it for _, it in owners})
+        stored = {(row.organisation_id, row.month): row.values for row in rows}
+        for owner in owners:
+            self._known[owner] = {kind: set(stored.get(owner, {}).get(kind, ())) for kind in LONGEST}
+
     def label_for(self, organisation_id: int, month: date, kind: str, value: str) -> str:
         if not value or value == OTHER:
             return value
         if (organisation_id, month) not in self._known:
-            stored = Labels.objects.filter(organisation=organisation_id, month=month).first() or Labels()
-            self._known[organisation_id, month] = {each: set(stored.values.get(each, ())) for each in LONGEST}
+            self.load([(organisation_id, month)])
         if value not in (known := self._known[organisation_id, month][kind]):
             if len(value) > LONGEST[kind] or len(known) >= MOST_A_MONTH[kind]:
                 return OTHER
@@ -48,6 +55,9 @@ class LabelLimiter:
 
     def save(self) -> None:
         """Store the names that were added. Call it only under the roll-ups' lock."""
+        rows = []
         for organisation_id, month in self._grown:
             values = {kind: sorted(known) for kind, known in self._known[organisation_id, month].items()}
-            Labels.objects.update_or_create(organisation_id=organisation_id, month=month, defaults={"values": values})
+            rows.append(Labels(organisation_id=organisation_id, month=month, values=values))
+        unique = ["organisation", "month"]
+        Labels.objects.bulk_create(rows, update_conflicts=True, unique_fields=unique, update_fields=["values"])

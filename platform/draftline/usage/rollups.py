@@ -47,7 +47,8 @@ def itemise(receipts: Sequence[Receipt]) -> None:
     """Add receipts to the monthly charges and attributions. The caller holds the roll-ups' lock."""
     charges: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     shares: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    limiter = labels.LabelLimiter()
+    limiter, labelled = labels.LabelLimiter(), [receipt for receipt in receipts if receipt.user or receipt.tag]
+    limiter.load({(it.organisation_id, it.settled_at.astimezone(UTC).date().replace(day=1)) for it in labelled})
     for receipt in receipts:
         whose, day = receipt.organisation_id, receipt.settled_at.astimezone(UTC).date()
         month, sums = day.replace(day=1), {name: getattr(receipt, name) for name in CHARGE_SUMS} | {"requests": 1}
