@@ -27,8 +27,8 @@ from tests.support.calls import HELLO
 FEW = 20
 MOST_MB = 1000
 WORD = "word "
-SPARE_SECONDS = 10  # for the last stream to be admitted
-SPARE_FILES = 100
+SPARE_SHARE = 0.5  # of the ramp, for the last stream to be admitted
+SPARE_FILES = 200
 BYTES_A_MESSAGE = 2000
 SAMPLE_SECONDS = 0.25
 SAMPLES_BETWEEN_LEASE_CHECKS = 10
@@ -94,7 +94,8 @@ async def stream_all(url, keys, model, conversations, ramp_seconds):
 def ramp_and_chunks(count, options):
     """Over how many seconds this many streams open, and how long each must be to overlap the last."""
     ramp_seconds = options.ramp_seconds * count / max(FEW, options.streams)
-    return ramp_seconds, math.ceil((ramp_seconds + options.seconds + SPARE_SECONDS) / options.seconds_a_chunk) + 1
+    seconds = (1 + SPARE_SHARE) * ramp_seconds + options.seconds
+    return ramp_seconds, math.ceil(seconds / options.seconds_a_chunk) + 2
 
 
 def hold_open(cluster, gateway, keys, model, count, options):
@@ -162,7 +163,7 @@ if __name__ == "__main__":
     parser.add_argument("--streams", type=int, default=10_000)
     parser.add_argument("--wallets", type=int, default=5000)
     parser.add_argument("--seconds", type=int, default=20, help="the least time for which all are open together")
-    parser.add_argument("--ramp-seconds", type=int, default=30, help="the time over which they open; 0 is all at once")
+    parser.add_argument("--ramp-seconds", type=int, default=40, help="the time over which they open; 0 is all at once")
     parser.add_argument("--seconds-a-chunk", type=int, default=4, help="the clients and the worker need cores too")
     parser.add_argument("--prompt-bytes", type=int, default=0, help="the size of an agent's prompt; 0 sends none")
     parser.add_argument("--large-share", type=float, default=0.1, help="the share of requests with such a prompt")

@@ -34,6 +34,7 @@ UNREAD_SECONDS = 60
 # The kernel would take megabytes of a stream, and ask for more so seldom that a slow reader looked like a stalled one.
 UNSENT_BYTES = 1 << 14
 MOST_OPEN_FILES = 1 << 20
+ACCEPTS_A_TURN = 32
 
 
 def serve(
@@ -107,7 +108,12 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
         timeout_graceful_shutdown=grace_seconds,
     )
     runtime.tune()
-    Server(config).run([listener])
+    Server(config).run(copies_of(listener))
+
+
+def copies_of(listener: socket.socket) -> list[socket.socket]:
+    """uvloop accepts one connection from each socket in a turn. When turns are long, new callers would time out."""
+    return [listener, *(listener.dup() for _ in range(ACCEPTS_A_TURN - 1))]
 
 
 def _allow_many_connections() -> None:

@@ -72,6 +72,7 @@ class Application:
         finally:
             route = path if path in gateway.PATHS else access_log.route_of(path)
             access_log.record(scope, route, status, time.perf_counter() - started)
+            del scope["send_body"]  # which refers to the scope, and so would leave it to the collector
 
     def _turn_to_refuse(self) -> float:
         """How long a refusal waits. A tenth of a second's worth go at once, as do all once too many are waiting."""
