@@ -69,11 +69,11 @@ class Simulation:
             self.step()
         raise AssertionError("it never ended")
 
-    def ask(self, caller="neighbour", prompt_tokens=40):
+    def ask(self, caller="neighbour", prompt_tokens=40, max_tokens=12):
         arrived = self.now
         if self.scheduler.running:
             self.step(arrival=caller)
-        return self.finish(self.add(caller, prompt_tokens, 12, arrived))
+        return self.finish(self.add(caller, prompt_tokens, max_tokens, arrived))
 
 
 @pytest.mark.parametrize(
@@ -126,6 +126,15 @@ def test_a_long_prompt_ends_however_many_short_ones_arrive(callers, prompt_token
     assert first < 3 * 8 * Simulation().ask(prompt_tokens=prompt_tokens)[0]  # a third of one slot's share
 
 
+def test_a_caller_that_streams_one_answer_after_another_keeps_its_turn_for_prompts():
+    simulation = Simulation()
+    for _ in range(64):
+        simulation.add("nuisance", 100, 1)
+    simulation.step(), simulation.step()
+    waits = [simulation.ask(prompt_tokens=15, max_tokens=60)[0] for _ in range(6)]
+    assert simulation.scheduler.waiting and max(waits) < 2 * Simulation().ask(prompt_tokens=15)[0]
+
+
 def test_a_long_prompt_does_not_take_the_pages_of_a_smaller_callers_answers():
     simulation = Simulation(cache_tokens=8192)
     answers = [simulation.add("neighbour", 100, 60) for _ in range(3)]
@@ -138,7 +147,7 @@ def test_a_long_prompt_does_not_take_the_pages_of_a_smaller_callers_answers():
 def test_pacing_interruptions_and_evictions_change_no_text(tiny_target, trained_drafter, kernels, monkeypatch):
     model = load_model(str(tiny_target), str(trained_drafter), "cpu")
     asked = [
-        Request(list(range(n, n + length)), SamplingParams(seed=n) if n % 2 else GREEDY, 20, cache_salt=caller)
+        Request(list(range(n, n + length)), SamplingParams(seed=n) if n % 2 else GREEDY, 12, cache_salt=caller)
         for n, (caller, length) in enumerate([("a", 240), ("a", 200), ("a", 9), ("b", 70), ("c", 5), ("b", 150)])
     ]
     expected = [tiny.answers(Engine(model), each)[0] for each in asked]
@@ -158,6 +167,7 @@ def test_pacing_interruptions_and_evictions_change_no_text(tiny_target, trained_
         if engine.busy:
             engine.step()
     assert [each.answer for each in generations] == expected
+    assert tiny.answers(engine, *[asked[2]] * 3) == [expected[2]] * 3  # passes of answers are interrupted too
     assert engine.scheduler.cache_usage == 0
 
 

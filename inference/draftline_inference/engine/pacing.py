@@ -1,5 +1,6 @@
 """How a pass's time is shared between callers, and between prompts and running answers. No tensors."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 
@@ -45,9 +46,9 @@ class Pacer:
         self._longest_burst = max(costs.of_pass(PREFILL_TOKENS, 0), _LEAST_BURST_PASSES * plain)
         self._burst = self._longest_burst  # what prompts may take of a pass that no answer waits for
         self._by_caller, self._by_prompt = _Usage(self._longest_burst), _Usage(self._longest_burst)
-        self._passes = 0
+        self._passes, self._was_interrupted = 0, False
         self._first: Generation | None = None  # the prompt that went first in the last pass
-        self._short: tuple[str, float] | None = None  # the caller, and its usage, if this pass reads a short prompt
+        self._reserved: tuple[str, float] | None = None  # this pass's caller, and the usage of those who may not end it
 
     def split(self, running: Sequence[Generation]) -> tuple[dict[Generation, int], bool]:
         """The next pass, and whether it is so long that it may have to give way to a request that arrives."""
@@ -56,7 +57,7 @@ class Pacer:
         prompts.sort(key=lambda each: (self._by_caller[each.caller], self._by_prompt[each.arrival], each.uncomputed))
         is_shared = len({each.caller for each in running}) > 1
         scheduled = self._answers([each for each in answers if not each.is_choosing], is_shared)
-        budget, self._short = self._share, None
+        budget, self._reserved = self._share, None
         if prompts and answers:
             # Prompts get as long as the answers that they hold up, but a caller's own earn it nothing beside others.
             held_up = sum(self._seconds(it) for it in answers if not is_shared or it.caller != prompts[0].caller)
@@ -67,25 +68,30 @@ class Pacer:
             whole = prompts[0].uncomputed * self._row_seconds(prompts[0])
             if whole <= self._longest_burst / 2 and not prompts[0].was_interrupted:
                 budget = max(self._share, whole)
-                self._short = prompts[0].caller, self._by_caller[prompts[0].caller]
+                self._reserved = prompts[0].caller, self._by_caller[prompts[0].caller]
         else:
             self._burst = self._longest_burst
         self._first = next(iter(prompts), None)
         read = self._prompts(prompts, budget)
         self._record(read, prompts, scheduled)
-        return dict.fromkeys(scheduled, 1) | read, not answers and budget > self._share
+        is_long = not answers and budget > self._share
+        if len(scheduled) > 1 and not is_shared and not self._was_interrupted:
+            is_long, self._reserved = sum(map(self._seconds, scheduled)) > self._share, (answers[0].caller, math.inf)
+        self._was_interrupted = False
+        return dict.fromkeys(scheduled, 1) | read, is_long
 
     def gives_way_to(self, caller: str) -> bool:
         """Whether a long pass should end for this caller's new request. Any thread may ask.
 
-        One that reads a short prompt to its end gives way only to a caller that has had less time.
+        One that reads a short prompt to its end gives way only to a caller that has had less time, and one that is
+        full of a caller's answers only to another caller.
         """
-        short = self._short
-        return short is None or (caller != short[0] and self._by_caller[caller] < short[1])
+        reserved = self._reserved
+        return reserved is None or (caller != reserved[0] and self._by_caller[caller] < reserved[1])
 
     def note_interruption(self) -> None:
         """Start again with short passes, so that a prompt gets on however often requests arrive."""
-        self._burst = self._share
+        self._burst, self._was_interrupted = self._share, True
         if self._first:
             self._first.was_interrupted = True
 
@@ -115,7 +121,9 @@ class Pacer:
     def _record(self, read: Mapping[Generation, int], prompts: list[Generation], answers: list[Generation]) -> None:
         spent = {each: count * self._row_seconds(each) for each, count in read.items()}
         by_caller: dict[Hashable, float] = defaultdict(float)
-        for each, seconds in (spent | {each: self._seconds(each) for each in answers}).items():
+        # One answer is every caller's due, so only its others count against it.
+        due = set({each.caller: each for each in answers}.values())
+        for each, seconds in (spent | {each: self._seconds(each) for each in answers if each not in due}).items():
             by_caller[each.caller] += seconds
         self._by_caller.record(by_caller, {each.caller for each in prompts})
         self._by_prompt.record({each.arrival: it for each, it in spent.items()}, {each.arrival for each in prompts})
