@@ -12,6 +12,7 @@ from draftline.usage import labels, totals
 from draftline.usage.models import Attribution, MonthlyCharge, Receipt, Rollup
 from draftline.usage.settling import CHARGED_OUTCOMES
 from draftline.usage.totals import Totals
+from draftline_billing import sql
 from draftline_billing.database import add_to_rows, exclusive_transaction, update_rows
 
 # Small enough that settling on SQLite never waits long for the write lock.
@@ -98,4 +99,4 @@ def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:
         rollups.append(stored.get(cell) or Rollup(**cell._asdict()))
         totals.add(rollups[-1], addition)
     update_rows([rollup for rollup in rollups if rollup.pk], totals.SUMS + totals.HISTOGRAMS)
-    Rollup.objects.bulk_create(rollup for rollup in rollups if not rollup.pk)
+    sql.run_together(sql.insert([rollup for rollup in rollups if not rollup.pk]))

@@ -1,12 +1,14 @@
-"""Lanes and leases, in two real Celery workers whose long jobs never end."""
+"""Lanes and leases, in two real Celery workers whose long jobs never end. PostgreSQL is behind PgBouncer."""
 
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
+from tests.support import programs
 from tests.support.migrated import ROOT, load_migrated_postgres
+from tests.support.stores import PgBouncer
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgres
@@ -32,9 +34,12 @@ def test_long_sweeps_delay_nothing_urgent_run_once_and_outlive_a_killed_process(
 
     (log := tmp_path / "runs").touch()
     environment |= {"DRAFTLINE_STRIPE_SECRET_KEY": "sk_test_1", "DRAFTLINE_STRIPE_WEBHOOK_SECRET": "whsec_1"}
-    if "DATABASE_URL" in environment:
-        load_migrated_postgres(pytestconfig.postgres, environment["DATABASE_URL"])
     with ExitStack() as stack:
+        if "DATABASE_URL" in environment:
+            program = programs.require(programs.pgbouncer(), "PgBouncer")
+            pgbouncer = stack.enter_context(closing(PgBouncer(program, pytestconfig.postgres, default_pool_size=2)))
+            load_migrated_postgres(pytestconfig.postgres, environment["DATABASE_URL"])
+            environment["DATABASE_URL"] = pgbouncer.url(environment["DATABASE_URL"])
         first = start()
         wait_for(LONG, first, 1)
         wait_for(URGENT, first, max(runs(name, first) for name in URGENT) + 3)
