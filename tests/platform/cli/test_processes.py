@@ -102,4 +102,5 @@ def test_a_gateway_rides_out_a_restart_of_postgresql(environment, worker, own_po
         wait_until(lambda: not is_ready(gateway.url), "/readyz to fail")
         worker.script.resume.set()
         own_postgres.start()
+        wait_until(lambda: is_ready(gateway.url), "/readyz to pass")
         assert answer(under_way).usage["cost"] == answer(api.chat()).usage["cost"] == (1 - api.balance()) / 2
