@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from django.conf import settings
-from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from draftline.accounts import credentials
@@ -32,7 +31,9 @@ STREAM_HEADERS = {
 
 class HttpSink(Sink):
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        super().__init__(scope["request_id"], scope["path"], Headers(scope=scope), scope["log_fields"])
+        # The first of a name counts. Starlette's own class searches the whole list for each, and most are absent.
+        headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in reversed(scope["headers"])}
+        super().__init__(scope["request_id"], scope["path"], headers, scope["log_fields"])
         self._scheme = scope["scheme"]
         self._budget: BodyBudget = scope["budget"]
         self._share, self._abort = Share(), scope["abort"]
