@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from draftline.core import metrics
 from draftline.core.errors import (
@@ -44,9 +44,6 @@ class _Endpoint(Generic[AnyRequest, AnyWriter]):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services: Services = scope["state"]["services"]
-        if not services.health.takes_writes:
-            scope["log_fields"]["error_code"] = (error := database_unavailable()).code
-            raise error
         if task := asyncio.current_task():
             services.running.add(task)
             task.add_done_callback(services.running.discard)
@@ -118,9 +115,13 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
         yield {"services": services}
 
 
+# These need none of Starlette's layers, so `asgi.py` sends a POST straight to them.
+CALLS: dict[str, ASGIApp] = {
+    **{wire.path: _Endpoint(wire, GenerationOperation) for wire in GENERATING},
+    COUNT_TOKENS.path: _Endpoint(COUNT_TOKENS, start_count),
+}
 _ROUTES = [
-    *(Route(wire.path, _Endpoint(wire, GenerationOperation), methods=["POST"]) for wire in GENERATING),
-    Route(COUNT_TOKENS.path, _Endpoint(COUNT_TOKENS, start_count), methods=["POST"]),
+    *(Route(path, endpoint, methods=["POST"]) for path, endpoint in CALLS.items()),
     Route(doctor_stream.PATH, doctor_stream.serve, methods=["POST"]),
     Route(live_updates.PATH, _live_update),
     Route("/metrics", _metrics),

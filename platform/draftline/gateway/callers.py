@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -87,7 +88,12 @@ def _caller(
         allowed_models=msgspec.json.decode(allowed_models),
         scope=access.scope_among(pins, organisation_id, key_id),
         is_paying=bool(has_paid),
-        cache_salt=salted_hmac("cache salt", str(organisation_id), algorithm="sha256").hexdigest(),
+        cache_salt=_cache_salt(organisation_id),
         keeps_traffic=bool(keeps_traffic),
         suspended_for=suspended_for,
     )
+
+
+@lru_cache(maxsize=20_000)
+def _cache_salt(organisation_id: int) -> str:
+    return salted_hmac("cache salt", str(organisation_id), algorithm="sha256").hexdigest()

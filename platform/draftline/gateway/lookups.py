@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from draftline.accounts import credentials
 from draftline.catalogue import access
@@ -35,7 +35,7 @@ class _Lookup(Work):
 
 
 class Lookups(DatabaseThread[_Lookup]):
-    """Keys and the fleet, each cached for half a second.
+    """Keys and the fleet, each cached for up to half a second.
 
     Every request waits for these, so they have a thread that never waits for a lock. Keys that are wanted together
     are looked up together, so a flood of wrong ones costs few statements.
@@ -46,7 +46,8 @@ class Lookups(DatabaseThread[_Lookup]):
     def __init__(self, queries: Queries) -> None:
         super().__init__()
         self._queries = queries
-        self._recent: dict[str, asyncio.Task[Any]] = {}
+        self._recent: dict[str, Any] = {}
+        self._forgot_at = 0.0
 
     async def caller(self, secret_hash: str) -> Caller:
         caller = await self._cached(secret_hash, callers.load)
@@ -55,7 +56,7 @@ class Lookups(DatabaseThread[_Lookup]):
         return caller
 
     async def fleet(self) -> FleetSnapshot:
-        return await self._cached("fleet", lambda names: dict.fromkeys(names, load_fleet()))
+        return await self._cached("fleet", _fleet_for)
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
         fleet, allowed = await self.fleet(), caller.allowed_models.values()
@@ -77,27 +78,31 @@ class Lookups(DatabaseThread[_Lookup]):
         return []
 
     async def _cached(self, name: str, load: Load[Value]) -> Value:
-        """The cached value. Requests that want the same one at about the same time share a lookup."""
-        if (lookup := self._recent.get(name)) is None:
+        # All is forgotten at once, so that the busy keys are looked up again in one batch.
+        if (now := time.monotonic()) >= self._forgot_at + FRESH_SECONDS:
+            self._recent, self._forgot_at = {}, now
+        value: Value | None = self._recent.get(name)
+        if value is None:
             self._refuse_when_full()
-            lookup = self._recent[name] = asyncio.create_task(self._submit(_Lookup(load, name)))
-            lookup.add_done_callback(partial(self._forget_soon, name))
-        value: Value = await asyncio.shield(lookup)
-        return value
-
-    def _forget_soon(self, name: str, lookup: asyncio.Task[Any]) -> None:
-        value = "failed" if lookup.cancelled() or lookup.exception() else lookup.result()
-        # What would be refused is never cached, so that new credit or a later expiry works at once.
-        if isinstance(value, str) or (isinstance(value, Caller) and value.balance_nanos <= 0):
-            del self._recent[name]
-        else:
-            lookup.get_loop().call_later(FRESH_SECONDS, self._recent.pop, name)
+            value = await self._submit(_Lookup(load, name))
+        return cast(Value, value)
 
     def _do(self, batch: Sequence[_Lookup]) -> list[Any]:
-        values: dict[str, Any] = {}
-        for load in {lookup.load for lookup in batch}:
-            values |= load([lookup.name for lookup in batch if lookup.load is load])
-        return [values[lookup.name] for lookup in batch]
+        recent, loaded = self._recent, dict[str, Any]()  # if it is forgotten meanwhile, so is what this adds
+        wanted = [lookup for lookup in batch if lookup.name not in recent]
+        for load in {lookup.load for lookup in wanted}:
+            loaded |= load({lookup.name for lookup in wanted if lookup.load is load})
+        recent |= {name: value for name, value in loaded.items() if _may_be_cached(value)}
+        return [loaded.get(lookup.name) or recent[lookup.name] for lookup in batch]
+
+
+def _fleet_for(names: Collection[str]) -> dict[str, FleetSnapshot]:
+    return dict.fromkeys(names, load_fleet())
+
+
+def _may_be_cached(value: object) -> bool:
+    """What would be refused is not, so that new credit or a later expiry works at once."""
+    return not (isinstance(value, str) or (isinstance(value, Caller) and value.balance_nanos <= 0))
 
 
 class LiveUpdates:

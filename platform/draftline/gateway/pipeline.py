@@ -6,6 +6,7 @@ passes the one call to `meter.settle`, and its last event comes after that.
 
 import asyncio
 import logging
+import resource
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -13,7 +14,7 @@ from functools import partial
 
 from draftline.accounts import suspension
 from draftline.core import json_codec, metrics
-from draftline.core.errors import DraftlineError, unavailable
+from draftline.core.errors import DraftlineError, database_unavailable, unavailable
 from draftline.gateway import large_work
 from draftline.gateway.metering import admission
 from draftline.gateway.metering.meter import hold_lost
@@ -29,6 +30,7 @@ from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
 
 MOST_CALLS = 12_000  # at once, in one process
+SPARE_FILES = 150
 
 FreeOperation = Callable[[], Awaitable[bytes]]  # it is rate-limited, but has no hold and no receipt
 Start = Callable[[Call, AnyRequest, AnyWriter], Operation | FreeOperation]
@@ -43,9 +45,11 @@ async def serve(
     caller = offer = call = operation = None
     try:
         # All that can refuse a call without its body comes first.
+        if not services.health.takes_writes:
+            raise database_unavailable()
         caller = await services.lookups.caller(sink.key_hash())
         suspension.check(caller.suspended_for)
-        if len(services.running) > MOST_CALLS:
+        if len(services.running) > _most_calls():
             raise unavailable("The service is busy with too many requests.")
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
@@ -82,6 +86,11 @@ async def serve(
             await sink.end_stream(operation.stream_error(error))
         else:
             await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
+
+
+def _most_calls() -> int:
+    """A call takes two open files. With none left, a healthy worker would look unreachable."""
+    return min(MOST_CALLS, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2)
 
 
 async def _metered(call: Call, operation: Operation) -> bytes:

@@ -85,7 +85,9 @@ class Application:
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_gateways = scope["path"] in gateway.PATHS
         scope["budget"] = self.gateway_bodies if is_gateways else self.django_bodies
-        if scope["path"] == status_page.PATH:
+        if scope["method"] == "POST" and (call := gateway.CALLS.get(scope["path"])):
+            await call(scope, receive, send)
+        elif scope["path"] == status_page.PATH:
             await scope["state"]["services"].status_page.serve(self.django, scope, receive, send)
         else:
             await (self._gateway if is_gateways else self.django)(scope, receive, send)

@@ -6,6 +6,8 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.db import connection, transaction
+from django.db.models import Window
+from django.db.models.functions import RowNumber
 
 from draftline.accounts.models import Organisation
 from draftline.usage import receipts, totals
@@ -39,10 +41,9 @@ def store(latest: Sequence[Refusal], counts: Mapping[RefusalGroup, int]) -> None
         for refusal in latest:
             refusal.pk = None  # an attempt that was rolled back may have given it one
         Refusal.objects.bulk_create(latest)
-    for organisation_id in {refusal.organisation_id for refusal in latest}:
-        its_own = Refusal.objects.filter(organisation=organisation_id)
-        if newest_unkept := list(its_own.order_by("-pk").values_list("pk", flat=True)[KEPT : KEPT + 1]):
-            its_own.filter(pk__lte=newest_unkept[0]).delete()
+    theirs = Refusal.objects.filter(organisation__in={refusal.organisation_id for refusal in latest})
+    ranked = theirs.annotate(rank=Window(RowNumber(), partition_by="organisation", order_by="-pk"))
+    Refusal.objects.filter(pk__in=ranked.filter(rank__gt=KEPT).values("pk")).delete()
 
 
 def find(organisation: Organisation, any_id: str) -> Refusal | None:

@@ -53,8 +53,7 @@ def test_keys_that_wait_together_are_looked_up_together(transactional_db, monkey
     async def flood():
         lookups = Lookups(queries=None)
         answers = asyncio.gather(*(lookups.caller(str(number)) for number in range(500)), return_exceptions=True)
-        for _ in range(3):  # turns of the loop, after which all are queued
-            await asyncio.sleep(0)
+        await asyncio.sleep(0)  # after which all are queued
         go_on.set()
         try:
             return [error.status for error in await answers], len(lookups._recent)

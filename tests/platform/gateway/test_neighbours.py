@@ -177,8 +177,9 @@ def test_however_a_request_ends_its_prompt_is_freed_without_the_collector(gatewa
         gc.enable()
 
 
-def test_a_process_takes_only_so_many_calls(api, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.pipeline.MOST_CALLS", 0)
+@pytest.mark.parametrize(("limit", "value"), [("MOST_CALLS", 0), ("SPARE_FILES", 2**63)])
+def test_a_process_takes_only_so_many_calls(api, monkeypatch, limit, value):
+    monkeypatch.setattr(f"draftline.gateway.pipeline.{limit}", value)
     assert "too many requests" in answer(api.chat()).error["message"]
 
 
