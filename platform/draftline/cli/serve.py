@@ -113,6 +113,8 @@ def _run(listener: socket.socket, notice_seconds: int, grace_seconds: int) -> No
 
 def copies_of(listener: socket.socket) -> list[socket.socket]:
     """uvloop accepts one connection from each socket in a turn. When turns are long, new callers would time out."""
+    # Copying a blocking socket makes it block in every process that shares it, and their loops would hang in accept().
+    listener.setblocking(False)
     return [listener, *(listener.dup() for _ in range(ACCEPTS_A_TURN - 1))]
 
 

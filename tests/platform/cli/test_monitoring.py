@@ -1,14 +1,18 @@
 """The logs and metrics of `serve`, with one process and with several."""
 
 import json
+import os
+import socket
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from decimal import Decimal
 
 import psutil
 import pytest
 import requests
 
+from draftline.cli import serve
 from tests.support.calls import Api, answer
 from tests.support.commands import is_ready, one_line_of, run, serving
 from tests.support.installing import install
@@ -85,6 +89,14 @@ def test_metrics_sum_all_processes_and_outlive_one_that_is_killed(shared_stores,
         assert scrape(gateway.url)("draftline_rate_limits_local") == 0
         own_redis.stop()
         wait_until(lambda: scrape(gateway.url)("draftline_rate_limits_local") == 2, "both to miss Redis", seconds=60)
+
+
+def test_a_process_that_starts_never_makes_the_shared_listener_block():
+    with serve.listen("127.0.0.1", 0) as running, ExitStack() as stack:
+        running.setblocking(False)
+        for copy in serve.copies_of(socket.socket(fileno=os.dup(running.fileno()))):
+            stack.enter_context(copy)
+        assert not os.get_blocking(running.fileno())
 
 
 def test_sigterm_lets_every_process_finish_its_streams(shared_stores, worker):
