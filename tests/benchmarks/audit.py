@@ -1,6 +1,7 @@
 """`draftline audit` and every sweep, on PostgreSQL, with 5,000 wallets and with 50,000.
 
-python -m tests.benchmarks.audit
+python -m tests.benchmarks.audit            the command
+python -m tests.benchmarks.audit --sweeps   every sweep, and then the command
 
 Each sweep runs once with work due for every wallet, and again with nothing to do. Statements are typeset one at a time,
 so their sweep gets two seconds, and is judged by each document's share. Mail is off, and no top-up is due, since each
@@ -26,7 +27,7 @@ NOISE_SECONDS = 0.25
 COMMAND, DOCUMENT = "draftline audit", "issuing.sweep, a document"
 
 
-def measure(wallets):
+def measure(wallets, with_sweeps):
     """Runs inside the installation. Prints the seconds and statements of each sweep, when due and when idle."""
     from draftline.core import startup
 
@@ -55,8 +56,16 @@ def measure(wallets):
     def name(job):
         return ".".join(jobs.name_of(job).split(".")[-2:])
 
-    made = many_wallets.add(wallets)
+    def audit():
+        figures = timed(lambda: subprocess.run([*DRAFTLINE, "audit"], check=True, stdout=sys.stderr))
+        assert AuditRun.objects.get().wallets == wallets  # so the jobs' own is not due
+        return figures
+
+    made = many_wallets.add(wallets, rolled_up=not with_sweeps)
     analyse()
+    if not with_sweeps:
+        print(json.dumps({"due": {COMMAND: audit()}}))
+        return
     sweeps = [job for lane in jobs.lanes() for job in lane.schedule]
     late = [notices.send_due, issuing.sweep, audit_runs.run_if_due]
     due = {name(job): timed(job) for job in sweeps if job not in late}
@@ -67,8 +76,7 @@ def measure(wallets):
     before, whole = Issued.objects.count(), timed(issuing.sweep)
     due[DOCUMENT] = [each / (Issued.objects.count() - before) for each in whole]
     due[name(notices.send_due)] = timed(notices.send_due)
-    due[COMMAND] = timed(lambda: subprocess.run([*DRAFTLINE, "audit"], check=True, stdout=sys.stderr))
-    assert AuditRun.objects.get().wallets == wallets  # so the jobs' own is not due
+    due[COMMAND] = audit()
 
     figures = {"month": made.month, "charges_nanos": 0, "closing_nanos": 0, "issued_at": timezone.now()}
     the_rest = (Issued(organisation_id=pk, number=str(pk), **figures) for pk in made.ids)
@@ -80,16 +88,19 @@ def measure(wallets):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--wallets", type=int, nargs=2, default=[5000, 50_000])
-    (few, many), results, problems = parser.parse_args().wallets, [], []
+    parser.add_argument("--sweeps", action="store_true")
+    options = parser.parse_args()
+    (few, many), results, problems = options.wallets, [], []
     with tempfile.TemporaryDirectory() as folder, closing(Postgres(programs.postgres_folder())) as postgres:
         for wallets in (few, many):
             # No sweep has cause to call Stripe. The key only puts theirs on the schedule.
             variables = {"DRAFTLINE_STRIPE_SECRET_KEY": "sk_test_1", "DRAFTLINE_STRIPE_WEBHOOK_SECRET": "whsec_1"}
             variables["DATABASE_URL"] = migrated_database(postgres)
-            command = [sys.executable, "-c", f"from tests.benchmarks.audit import measure; measure({wallets})"]
+            code = f"from tests.benchmarks.audit import measure; measure({wallets}, {options.sweeps})"
+            command = [sys.executable, "-c", code]
             printed = subprocess.check_output(command, env=embedded_environment(folder) | variables, cwd=ROOT)
             results.append(json.loads(printed))
-    for state in ("due", "idle"):
+    for state in results[0]:
         print(f"\n{state + ': seconds, statements':36}{few:>16,}{many:>16,}")
         for name, (small, small_count) in results[0][state].items():
             large, large_count = results[1][state][name]

@@ -12,7 +12,8 @@ from draftline.accounts.models import ApiKey, Organisation
 from draftline.catalogue.models import Model
 from draftline.outbox.models import LowBalanceWatch
 from draftline.tuning.models import Consent, Exchange
-from draftline.usage.models import Receipt, RefusalCount
+from draftline.usage.models import MonthlyCharge, Receipt, RefusalCount, Rollup
+from draftline.usage.totals import period_start
 from draftline_billing.models import Budget, Grant, LedgerEntry, Spend, Wallet
 from draftline_billing.payments.models import AutoTopUp, Customer, News
 
@@ -44,7 +45,7 @@ def insert(model, ids, /, **values):
         )
 
 
-def add(count):
+def add(count, *, rolled_up=False):
     """Each has made a request last month and one today. Returns their `ids`, and the `month` that has a statement."""
     first = (Wallet.objects.aggregate(last=Max("pk"))["last"] or 0) + 1
     ids, n, now = range(first, first + count), Sql("n"), timezone.now()
@@ -77,8 +78,14 @@ def add(count):
     for number, at in enumerate((earlier, now)):
         request = Sql(f"'req_{number}_' || n")
         enter("charge", f"'charge:' || {request}", -COST, "2 * n", at)
-        counts = {"prompt_tokens": 10, "completion_tokens": 12, "cost_nanos": COST, "outcome": "completed"}
-        insert(Receipt, ids, request_id=request, user="Ann", admitted_at=at, settled_at=at, **whose | counts | PRICES)
+        counts = {"prompt_tokens": 10, "completion_tokens": 12, "cost_nanos": COST}
+        own = {"request_id": request, "user": "Ann", "admitted_at": at, "settled_at": at, "rolled_up": rolled_up}
+        insert(Receipt, ids, outcome="completed", **own | whose | counts | PRICES)
+        if rolled_up:
+            sums = whose | counts | {"requests": 1, "cached_tokens": 0, "written_off_nanos": 0}
+            insert(MonthlyCharge, ids, month=at.date().replace(day=1), **sums | PRICES)
+            for period in Rollup.Period:
+                insert(Rollup, ids, period=period, starts_at=period_start(at, period), **sums)
         for spender in ("", Sql("'key:' || n")):
             insert(Spend, ids, wallet=n, spender=spender, day=at.date(), spent_nanos=COST)
     for spender in ("", Sql("'key:' || n")):

@@ -38,6 +38,10 @@ def check_books() -> AuditResult:
         with snapshot():
             if not (batch := _batch_after(last_id)):
                 break
+            if len(batch) == BATCH_WALLETS and connection.vendor == "postgresql":
+                # These wallets are small. PostgreSQL would read whole tables to join them, again for every batch.
+                execute("SET LOCAL enable_hashjoin = off")
+                execute("SET LOCAL enable_mergejoin = off")
             first_id, last_id, since = batch[0], batch[-1], retention.kept_from()
             faults = [
                 *check_wallets(first_id, last_id),
