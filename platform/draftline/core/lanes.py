@@ -18,7 +18,7 @@ class Stranger(NamedTuple):
 class Lane:
     """No caller has more than half of the slots. When the queue is full, the longest line loses its newest."""
 
-    def __init__(self, work: str, slots: int, most_waiting: int, wait_seconds: float = 10) -> None:
+    def __init__(self, work: str, slots: int, most_waiting: int, wait_seconds: float | None = 10) -> None:
         self.slots, self._most_waiting, self._wait_seconds = slots, most_waiting, wait_seconds
         self._work = work
         self._running: Counter[Hashable] = Counter()

@@ -1,5 +1,6 @@
 """The memory that bodies in flight may take, shared fairly between callers."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ class Share:
 
     caller: Hashable = None
     size: int = 0
+    spared_until: float = 0
 
 
 class BodyBudget:
@@ -29,21 +31,23 @@ class BodyBudget:
         self._evictable: dict[Hashable, dict[Share, Callable[[], None]]] = {}  # each caller's, the oldest first
 
     def grow(self, share: Share, size: int) -> None:
-        """Bring a share to `size`, or raise a 503."""
+        """Bring a share to `size`, or raise a 503 having evicted nothing."""
         others = self._held[share.caller] - share.size  # the caller's other requests
-        needed = size + (others and others + size)
-        while size > max(SMALL_BYTES, share.size) and self.free + share.size < needed:
-            if not self._evict(holding_over=others + size, sparing=share.caller):
-                raise no_room()
+        shortfall = size + (others and others + size) - share.size - self.free
+        if shortfall > 0 and size > max(SMALL_BYTES, share.size):
+            for victim in self._making_way(shortfall, others + size):
+                self._evict(victim)
         self.force(share, size)
 
     def force(self, share: Share, size: int) -> None:
-        """Resize a share for what cannot be refused, evicting others if the budget is then overdrawn."""
+        """Resize a share for what cannot be refused. If that overdraws the budget, the most wasteful caller loses."""
         self._resize(share, size)
-        while self.free < 0 and self._evict():
-            pass
+        while self.free < 0 and self._evictable:
+            self._evict(next(iter(max(self._evictable.values(), key=lambda its: sum(each.size for each in its)))))
 
-    def allow_eviction(self, share: Share, evict: Callable[[], None]) -> None:
+    def allow_eviction(self, share: Share, evict: Callable[[], None], after_seconds: float = 0) -> None:
+        """Until `after_seconds` have passed, it is evicted only from a budget that is overdrawn."""
+        share.spared_until = time.monotonic() + after_seconds
         self._evictable.setdefault(share.caller, {})[share] = evict
 
     def keep(self, share: Share) -> None:
@@ -62,15 +66,23 @@ class BodyBudget:
             if not self._held[share.caller]:
                 del self._held[share.caller]
 
-    def _evict(self, holding_over: int = 0, sparing: Hashable = None) -> bool:
-        """Evict the oldest transfer of the caller that holds most."""
-        caller = max(self._evictable.keys() - {sparing}, key=self._held.__getitem__, default=None)
-        if caller is None or self._held[caller] <= holding_over:
-            return False
-        share, evict = next(iter(self._evictable[caller].items()))
+    def _making_way(self, shortfall: int, holding_over: int) -> list[Share]:
+        """The transfers that would free `shortfall`: the oldest, of the callers that hold most."""
+        victims, now = [], time.monotonic()
+        for caller in sorted(self._evictable, key=self._held.__getitem__, reverse=True):
+            held = self._held[caller]
+            for share in self._evictable[caller]:
+                if held > holding_over and share.spared_until <= now:
+                    victims.append(share)
+                    held -= share.size
+                    if (shortfall := shortfall - share.size) <= 0:
+                        return victims
+        raise no_room()
+
+    def _evict(self, share: Share) -> None:
+        evict = self._evictable[share.caller][share]
         self.release(share)
         evict()
-        return True
 
 
 def no_room() -> DraftlineError:

@@ -67,7 +67,7 @@ class HttpSink(Sink):
     def keep_until_read(self, size: int) -> None:
         """Count a response against the budget until the client has read it. If it has to make way, it breaks off."""
         self._budget.force(self._share, size)
-        self._budget.allow_eviction(self._share, self._abort)
+        self._budget.allow_eviction(self._share, self._abort, after_seconds=STALL_SECONDS)
 
     def gone(self) -> asyncio.Future[Any]:
         if self._disconnection is None:

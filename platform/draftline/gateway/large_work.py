@@ -36,6 +36,7 @@ def weight_of(body: bytes) -> int:
 class LargeWork:
     def __init__(self) -> None:
         self._lanes = [Lane("large bodies", slots=1, most_waiting=1024, wait_seconds=30) for _ in range(2)]
+        self._answer_lanes = [Lane("answers", slots=1, most_waiting=sys.maxsize, wait_seconds=None) for _ in range(2)]
         self._threads = [ThreadPoolExecutor(1, "large"), ThreadPoolExecutor(1, "largest")]
 
     def turn(self, caller: Hashable, weight: int) -> AbstractAsyncContextManager[None]:
@@ -49,6 +50,13 @@ class LargeWork:
         if weight <= LARGEST:
             return await loop.run_in_executor(self._threads[0], work)
         return await loop.run_in_executor(self._threads[1], _with_rests, work)
+
+    async def write(self, caller: Hashable, weight: int, work: Callable[[], Result]) -> Result:
+        """Write an answer in the caller's turn. It has been paid for, so it is never refused."""
+        if weight <= LARGE:
+            return work()
+        async with self._answer_lanes[weight > LARGEST].slot(caller):
+            return await self.run(weight, work)
 
     def close(self) -> None:
         for thread in self._threads:

@@ -1,15 +1,18 @@
 """Enforces the rate limits of a key and its organisation. A limit of 0 is none, and costs nothing to check."""
 
 import math
+import resource
 import time
 from typing import NamedTuple
 
-from draftline.core.errors import DraftlineError
+from draftline.core.errors import DraftlineError, unavailable
 from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Buckets, Claim, Counters
 
 # Requests that break a worker are free, so they need a limit of their own. Each process keeps it.
 WORKER_FAILURES_PER_MINUTE = 30
+MOST_CALLS = 12_000  # at once, in one process
+SPARE_FILES = 150
 
 
 class _Limit(NamedTuple):
@@ -21,11 +24,16 @@ class _Limit(NamedTuple):
 class RateLimiter:
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
+        self._running: set[str] = set()
         self._failures = Buckets()
         self._worker_lost_at: dict[int, float] = {}  # by organisation
 
     async def enter(self, caller: Caller, request_id: str) -> dict[str, str]:
         """Raise a 429 having taken nothing, or count the request and return its `x-ratelimit-*` headers."""
+        # A call takes two open files. With none left, a healthy worker would look unreachable.
+        if len(self._running) >= min(MOST_CALLS, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2):
+            raise unavailable("The service is busy with too many requests.")
+        self._running.add(request_id)
         failures_left = self._failures.level(str(caller.organisation_id), WORKER_FAILURES_PER_MINUTE)
         if failures_left < 1:
             cause = "Too many of your organisation's requests have failed on a worker."
@@ -49,6 +57,7 @@ class RateLimiter:
 
     async def leave(self, caller: Caller, request_id: str, *, tokens: int = 0) -> None:
         """Count the request's tokens and free its slots. It is safe after an `enter` that was refused or cancelled."""
+        self._running.discard(request_id)
         limits = _limits_of(caller) if tokens else []
         used = [limit.claim._replace(amount=tokens) for limit in limits if limit.unit == "tokens"]
         await self._counters.release(request_id, used)

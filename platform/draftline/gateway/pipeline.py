@@ -6,7 +6,6 @@ passes the one call to `meter.settle`, and its last event comes after that.
 
 import asyncio
 import logging
-import resource
 import time
 import traceback
 from collections.abc import Awaitable, Callable
@@ -29,9 +28,6 @@ from draftline.usage import receipts
 from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
 
-MOST_CALLS = 12_000  # at once, in one process
-SPARE_FILES = 150
-
 FreeOperation = Callable[[], Awaitable[bytes]]  # it is rate-limited, but has no hold and no receipt
 Start = Callable[[Call, AnyRequest, AnyWriter], Operation | FreeOperation]
 
@@ -48,9 +44,8 @@ async def serve(
         if not services.health.takes_writes:
             raise database_unavailable()
         caller = await services.lookups.caller(sink.key_hash())
+        sink.log_fields.update(organisation=caller.organisation_id, key=caller.key_id)
         suspension.check(caller.suspended_for)
-        if len(services.running) > _most_calls():
-            raise unavailable("The service is busy with too many requests.")
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
             if caller.balance_nanos <= 0 and isinstance(start, type):  # a free operation is a function
@@ -88,11 +83,6 @@ async def serve(
             await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
 
 
-def _most_calls() -> int:
-    """A call takes two open files. With none left, a healthy worker would look unreachable."""
-    return min(MOST_CALLS, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2)
-
-
 async def _metered(call: Call, operation: Operation) -> bytes:
     """Hold, run and settle. Returns the answer, or what is left of it."""
     await admission.admit(operation.meter, operation.prompt, call.sink)
@@ -117,7 +107,8 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         raise failure
     if receipt.outcome != Receipt.Outcome.COMPLETED:
         raise hold_lost()
-    return await call.services.large_work.run(operation.answer_weight, partial(operation.answer, receipt))
+    write = partial(operation.answer, receipt)
+    return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
 
 
 async def _run_with_one_retry(call: Call, operation: Operation) -> None:
@@ -178,8 +169,6 @@ def _report(call: Call, receipt: Receipt, failure: Exception | None) -> None:
     """Tell the metrics, the access log and the rate limits how a call ended."""
     receipts.add_to_metrics(receipt)
     call.sink.log_fields.update(
-        organisation=receipt.organisation_id,
-        key=receipt.key_id,
         model=receipt.model,
         pool=receipt.pool,
         outcome=receipt.outcome,

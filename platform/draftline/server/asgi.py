@@ -12,13 +12,12 @@ from draftline.gateway import status_page
 from draftline.gateway.body_budget import BodyBudget
 from draftline.server import access_log
 from draftline.server.django_app import DjangoApp
+from draftline.server.refusal_pace import RefusalPace
 
 # Anyone may send Django a body, so those cannot take the memory of prompts.
 GATEWAY_BODIES_BYTES = 160 << 20
 DJANGO_BODIES_BYTES = 48 << 20
-# A client that is refused may ask again at once, on hundreds of connections, and take all of the event loop.
-REFUSALS_A_SECOND = 1000
-MOST_REFUSALS_WAITING = 4096
+_UNPACED = ("/readyz", status_page.PATH)
 _API_PREFIXES = ("/v1/", "/api/v1/")
 _HEADERS_FOR_SCRIPTS = [
     *("x-request-id", "request-id", "retry-after"),
@@ -34,7 +33,7 @@ class Application:
         self._gateway = gateway.build()
         self.django = DjangoApp()
         self.gateway_bodies, self.django_bodies = BodyBudget(GATEWAY_BODIES_BYTES), BodyBudget(DJANGO_BODIES_BYTES)
-        self._next_refusal_at = 0.0
+        self._refusals = RefusalPace()
         # Any page may call the routes that take a key, since they ignore cookies.
         self._route_for_any_origin = CORSMiddleware(
             self._route, ["*"], ["GET", "POST"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
@@ -58,7 +57,7 @@ class Application:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                if status >= 400 and path != "/readyz" and (seconds := self._turn_to_refuse()):
+                if status >= 400 and path not in _UNPACED and (seconds := self._refusals.wait_for(scope)):
                     scope["discard_body"]()
                     await asyncio.sleep(seconds)
                 message["headers"] = [*message.get("headers", ()), *((name, request_id.encode()) for name in id_names)]
@@ -73,14 +72,6 @@ class Application:
             route = path if path in gateway.PATHS else access_log.route_of(path)
             access_log.record(scope, route, status, time.perf_counter() - started)
             del scope["send_body"]  # which refers to the scope, and so would leave it to the collector
-
-    def _turn_to_refuse(self) -> float:
-        """How long a refusal waits. A tenth of a second's worth go at once, as do all once too many are waiting."""
-        now = time.monotonic()
-        if (seconds := self._next_refusal_at - now) > MOST_REFUSALS_WAITING / REFUSALS_A_SECOND:
-            return 0
-        self._next_refusal_at = max(self._next_refusal_at, now - 0.1) + 1 / REFUSALS_A_SECOND
-        return max(0, seconds)
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_gateways = scope["path"] in gateway.PATHS

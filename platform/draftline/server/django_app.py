@@ -49,10 +49,11 @@ class DjangoApp:
         with closing(HttpSink(scope, receive, send)) as client, closing(Spool()) as spool, suppress(HungUp):
             sending = None
             try:
-                caller = await self._caller(scope, client)
+                caller = scope["caller"] = await self._caller(scope, client)
                 body = await client.body(caller, MAX_BODY_BYTES)
+                gone = client.gone()
                 async with self.lanes.for_request(scope["method"], scope["path"]).slot(caller):
-                    if client.gone().done():
+                    if gone.done():
                         return
                     sending = asyncio.create_task(spool.pass_on(send))
                     await self._run(scope, client, body, spool)

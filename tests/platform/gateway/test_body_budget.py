@@ -40,3 +40,18 @@ def test_a_small_body_is_never_refused_and_evicts_the_oldest_once_the_budget_is_
         budget.grow(share, SMALL_BYTES)
         budget.allow_eviction(share, lambda share=share: evicted.append(share))
     assert (evicted, budget.free) == (shares[:3], 0)
+
+
+def test_nothing_is_evicted_in_vain_and_an_answer_has_time_to_be_read():
+    budget, evicted = BodyBudget(64 * MB), []
+    for caller in "abc":
+        take_all(budget, caller)
+    upload, answer = Share("a"), Share("a")
+    for share, size, seconds in ((upload, MB, 0), (answer, 6 * MB, 3600)):
+        budget.force(share, size)
+        budget.allow_eviction(share, lambda share=share: evicted.append(share), seconds)
+    with pytest.raises(DraftlineError):
+        budget.grow(Share("d"), 3 * MB)
+    assert evicted == []
+    budget.grow(Share("d"), 2 * MB)
+    assert evicted == [upload]

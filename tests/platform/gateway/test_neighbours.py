@@ -179,7 +179,7 @@ def test_however_a_request_ends_its_prompt_is_freed_without_the_collector(gatewa
 
 @pytest.mark.parametrize(("limit", "value"), [("MOST_CALLS", 0), ("SPARE_FILES", 2**63)])
 def test_a_process_takes_only_so_many_calls(api, monkeypatch, limit, value):
-    monkeypatch.setattr(f"draftline.gateway.pipeline.{limit}", value)
+    monkeypatch.setattr(f"draftline.gateway.limits.{limit}", value)
     assert "too many requests" in answer(api.chat()).error["message"]
 
 
@@ -205,6 +205,22 @@ def test_exports_stop_at_their_cap_and_hold_up_no_other_lane(gateway, api, owner
         finally:
             goes_on.set()
     assert sorted(each.result().status_code for each in asked) == [200] * 8 + [503] * 7
+
+
+def test_a_request_whose_client_left_the_queue_is_not_run(gateway, owner, connect, monkeypatch):
+    lane, goes_on, started = gateway.config.app.django.lanes.exports, threading.Event(), []
+    monkeypatch.setattr(exports, "rows", lambda *_: started.append(1) or (goes_on.wait(60) and []))
+    lane.slots, cookie = 1, f"draftline_session={cookies_of(owner)['draftline_session']}"
+    request = f"GET /requests/export.csv HTTP/1.1\r\nhost: a\r\ncookie: {cookie}\r\n\r\n".encode()
+    first = connect(request)
+    wait_until(lambda: started, "the first export")
+    with connect(request):
+        wait_until(lambda: lane._waiting, "the second to queue")
+    wait_until(lambda: len(gateway.server_state.connections) == 1, "the second to leave")
+    goes_on.set()
+    assert response_on(first).status == 200
+    wait_until(lambda: not lane._running, "the lane to empty")
+    assert started == [1]
 
 
 def test_a_wrong_key_is_refused_without_a_slot_and_a_browser_is_told_in_words(gateway, api):
@@ -273,14 +289,14 @@ def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect, monkeyp
 
 
 def test_refusals_are_sent_no_faster_than_their_allowance_and_hold_up_no_answer(gateway, api, connect, monkeypatch):
-    monkeypatch.setattr("draftline.server.asgi.REFUSALS_A_SECOND", 0.01)
+    monkeypatch.setattr("draftline.server.refusal_pace.REFUSALS_A_SECOND", 0.01)
     assert response_on(connect(head(CHAT, 0))).status == 401
     waiting = connect(head(CHAT, 0))
-    assert api.chat().ok
+    assert (api.chat().status_code, api.chat(n=0).status_code) == (200, 400)
     waiting.settimeout(0.1)
     with pytest.raises(TimeoutError):
         waiting.recv(1)
-    monkeypatch.setattr("draftline.server.asgi.MOST_REFUSALS_WAITING", 1)
+    monkeypatch.setattr("draftline.server.refusal_pace.MOST_WAITING", 1)
     assert response_on(connect(head(CHAT, 0))).status == 401
 
 

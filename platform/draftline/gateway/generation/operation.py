@@ -187,7 +187,7 @@ class GenerationOperation(Operation):
         weight = 0 if copies <= FEW_COPIES else large_work.LARGEST
         for event in events:
             write = partial(self._writer.stream, _copied([event], copies), self.pending)
-            if data := await self.call.services.large_work.run(weight, write):
+            if data := await self.call.services.large_work.write(self.call.caller.organisation_id, weight, write):
                 await self.call.sink.stream(data)
 
     def _note_prefixes(self) -> None:
