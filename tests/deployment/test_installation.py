@@ -70,7 +70,7 @@ def test_pages_are_served_only_over_https(gateway):
 
 
 def test_probes_may_call_a_pod_by_its_address_but_pages_may_not(gateway):
-    for path, status in (("/healthz", 200), ("/readyz", 200), ("/v1/models", 400)):
+    for path, status in (("/healthz", 200), ("/readyz", 200), ("/api/v1/keys", 400)):
         response = requests.get(gateway + path, headers={"host": "10.1.2.3:8000"}, allow_redirects=False)
         assert response.status_code == status
 

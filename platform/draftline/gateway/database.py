@@ -1,8 +1,8 @@
 """The gateway's only way to SQL: threads that each own a connection and work through a queue.
 
 Django's async ORM has no transactions, and outside its own handler nothing renews a dead connection. A process has
-two such threads. `Committer`, in `metering/commits.py`, moves requests' money and does nothing else. `Queries` runs
-everything else.
+three such threads. `Committer`, in `metering/commits.py`, moves requests' money and does nothing else. `Lookups` reads
+keys and the fleet, and `Queries` runs everything else.
 """
 
 import asyncio
@@ -91,16 +91,10 @@ class DatabaseThread(ABC, Generic[AnyWork]):
         self._loop = asyncio.get_running_loop()
         self._awaited: dict[asyncio.Future[Any], tuple[AnyWork, float]] = {}  # each with its deadline
         self._timer: asyncio.TimerHandle | None = None
-        self._busy_since: float | None = None
+        self.busy_since: float | None = None  # when the batch that it is on began
         # A daemon, unlike an executor's thread, cannot keep the process alive while the database hangs.
         self._thread = threading.Thread(target=self._drain, name=type(self).__name__, daemon=True)
         self._thread.start()
-
-    @property
-    def is_stuck(self) -> bool:
-        """Whether it has been on one batch for longer than anyone waits."""
-        since = self._busy_since
-        return since is not None and time.monotonic() - since > MAX_WAIT_SECONDS
 
     async def close(self) -> None:
         """Finish what is queued, then stop."""
@@ -138,9 +132,9 @@ class DatabaseThread(ABC, Generic[AnyWork]):
         connection.execute_wrappers.append(limit_idling)
         _connect()  # at once, before pages can use up the server's connections
         while jobs := self._jobs.take(self.max_batch):
-            self._busy_since = time.monotonic()
+            self.busy_since = time.monotonic()
             results = self._results([work for work, _ in jobs])
-            self._busy_since = None
+            self.busy_since = None
             if answers := self._jobs.finish(jobs, results):
                 self._loop.call_soon_threadsafe(_answer, answers)
             if len(answers) > 1 and len(jobs) < self.max_batch:
@@ -177,7 +171,7 @@ class _Query(Work):
 
 
 class Queries(DatabaseThread[_Query]):
-    """Runs lookups, reports and sweeps, one at a time and in order."""
+    """Runs reports and sweeps, one at a time and in order."""
 
     async def run(self, function: Callable[[], Result], *, writes: bool = False) -> Result:
         """Run a function that uses the ORM. Say that it `writes` if it may."""
@@ -196,7 +190,7 @@ class Queries(DatabaseThread[_Query]):
 
 
 def write_turn() -> AbstractContextManager[object]:
-    """The lock by which the two threads take turns to write to SQLite.
+    """The lock by which the threads take turns to write to SQLite.
 
     SQLite's own lock is polled, so busy commits would starve the other thread.
     """

@@ -19,6 +19,7 @@ from django.db import connection, transaction
 from draftline.core import metrics
 from draftline.core.errors import database_unavailable
 from draftline.gateway.database import write_turn
+from draftline.gateway.lookups import Lookups
 from draftline.gateway.metering.commits import Committer
 from draftline_billing.database import execute
 
@@ -28,6 +29,9 @@ ATTEMPTS, RETRY_SECONDS = 3, 0.15  # one failure may be only a stale connection
 TICK_SECONDS = 0.1
 # A write to SQLite queues behind any other, such as a long sweep's.
 SILENT_TICKS = {"postgresql": 11, "sqlite": 50}
+BATCH_TICKS = 4  # more, for a batch of commits or lookups
+REPLACED_AFTER_TICKS = 50  # more, for a probe whose own connection may be all that hangs
+_SILENT = "It does not answer."
 SPARE_KILOBYTES = 96  # more than PostgreSQL's least work_mem, so that it goes to disk
 
 Result = TypeVar("Result")
@@ -62,9 +66,9 @@ def _try_connecting() -> None:
 class _Probe(threading.Thread):
     """A thread that repeats a check. It is a daemon, since the check may hang for as long as the database does."""
 
-    def __init__(self, check: Callable[[], None], seconds: float) -> None:
+    def __init__(self, check: Callable[[], None], seconds: float, error: str = "") -> None:
         super().__init__(name=check.__name__, daemon=True)
-        self.error = ""  # once it has failed `ATTEMPTS` times in a row
+        self.error = error  # once it has failed `ATTEMPTS` times in a row
         self.has_result = threading.Event()
         self.attempt: object | None = None  # stands for the attempt that is under way
         self.stopping = threading.Event()
@@ -89,14 +93,26 @@ class _Probe(threading.Thread):
         connection.close()
 
 
+class _Silence:
+    """Counts the ticks for which one piece of work has been under way."""
+
+    _work: object = None
+    _ticks = 0
+
+    def ticks(self, work: object) -> int:
+        self._ticks, self._work = self._ticks + 1 if work and work == self._work else 0, work
+        return self._ticks
+
+
 class DatabaseHealth:
-    def __init__(self, committer: Committer) -> None:
+    def __init__(self, committer: Committer, lookups: Lookups) -> None:
         self.fault = ""  # for the log; empty while all is well
         self.takes_writes = True  # API calls need only this, so they go on while pages can get no connection
         self._committer, self._most_silent_ticks = committer, SILENT_TICKS[connection.vendor]
         self._writing, self._connecting = _Probe(try_writing, WRITE_SECONDS), _Probe(_try_connecting, CONNECT_SECONDS)
-        self._progress: tuple[object, int] = (None, 0)
-        self._silent_ticks = 0
+        self._lookups = lookups
+        self._replaced: _Probe | None = None
+        self._probing, self._committing, self._looking_up = _Silence(), _Silence(), _Silence()
         self._down = asyncio.Event()
 
     async def start(self) -> None:
@@ -113,13 +129,18 @@ class DatabaseHealth:
 
     async def tick(self) -> None:
         """Judge by the probes' latest results. A slow probe is no fault while money is being committed."""
-        progress = (self._writing.attempt, self._committer.commits)
-        self._silent_ticks = self._silent_ticks + 1 if progress[0] and progress == self._progress else 0
-        self._progress = progress
-        if self._committer.is_stuck or self._silent_ticks >= self._most_silent_ticks:
-            write_fault = "It does not answer."
-        else:
-            write_fault = self._writing.error
+        probing = self._probing.ticks(self._writing.attempt and (self._writing.attempt, self._committer.commits))
+        # Every call waits for these two, and a lock on one of their tables would not stop the probe.
+        batch = max(
+            self._committing.ticks(self._committer.busy_since), self._looking_up.ticks(self._lookups.busy_since)
+        )
+        is_silent = max(probing, batch - BATCH_TICKS) >= self._most_silent_ticks
+        write_fault = _SILENT if is_silent else self._writing.error
+        if probing > self._most_silent_ticks + REPLACED_AFTER_TICKS and not (
+            self._replaced and self._replaced.is_alive()
+        ):
+            self._writing.stopping.set()
+            self._replaced, self._writing = self._writing, _Probe(try_writing, WRITE_SECONDS, _SILENT)
         fault = write_fault or self._connecting.error
         if fault and not self.fault:
             logger.error("The database is down: %s", fault)

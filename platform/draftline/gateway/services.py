@@ -58,7 +58,7 @@ async def start_services() -> AsyncIterator[Services]:
     lookups = Lookups(queries)
     workers = WorkerClient(lookups.worker_keys)
     router = Router(queries, lookups, counters, workers)
-    health = DatabaseHealth(committer)
+    health = DatabaseHealth(committer, lookups)
     services = Services(
         committer=committer,
         queries=queries,

@@ -12,6 +12,7 @@ from django.conf import settings
 from starlette.requests import cookie_parser
 
 from draftline.core.lanes import Lane, Stranger
+from draftline.fleet.workers import joining
 
 MOST_KNOWN = 20_000
 _EXPORT = re.compile(r"(?!/static/).*(\.(csv|json|pdf)|/export(-all)?/?|/traffic/requests)")
@@ -19,7 +20,7 @@ _EXPORT = re.compile(r"(?!/static/).*(\.(csv|json|pdf)|/export(-all)?/?|/traffic
 
 class Lanes:
     def __init__(self) -> None:
-        self.heartbeats = Lane("heartbeats", slots=2, most_waiting=512)
+        self.heartbeats = Lane("heartbeats", slots=joining.TESTS_AT_ONCE + 2, most_waiting=512)
         self.workers = Lane("workers that are joining", slots=2, most_waiting=512, wait_seconds=30)
         self.reads = Lane("reads", slots=2, most_waiting=128)
         self.pages = Lane("pages", slots=6, most_waiting=128)

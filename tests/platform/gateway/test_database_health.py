@@ -87,7 +87,7 @@ def test_a_probe_leaves_no_row():
 
 
 def test_a_silent_database_is_down_unless_money_is_being_committed():
-    loop, committer = asyncio.new_event_loop(), SimpleNamespace(commits=0, is_stuck=False)
+    loop, committer = asyncio.new_event_loop(), SimpleNamespace(commits=0, busy_since=None)
 
     def fault_after(ticks, *, commits):
         for _ in range(ticks):
@@ -97,10 +97,30 @@ def test_a_silent_database_is_down_unless_money_is_being_committed():
 
     patience = database_health.SILENT_TICKS[connection.vendor]
     with writes_hanging():
-        health = DatabaseHealth(committer)
+        health = DatabaseHealth(committer, lookups=committer)
         assert fault_after(3 * patience, commits=1) == ""
         assert fault_after(patience - 1, commits=0) == ""
         wait_until(lambda: fault_after(1, commits=0), "the fault")
     wait_until(lambda: not fault_after(1, commits=0), "its end")
     loop.run_until_complete(health.close())
     loop.close()
+
+
+@pytest.mark.parametrize("stuck", ["committer", "lookups", "probe"])
+def test_one_hung_connection_is_a_fault_and_a_hung_probe_is_replaced(monkeypatch, stuck):
+    threads = {
+        name: SimpleNamespace(commits=0, busy_since=1 if name == stuck else None) for name in ("committer", "lookups")
+    }
+    go_on, waits = threading.Event(), iter([60] * (stuck == "probe"))
+    monkeypatch.setattr(database_health, "try_writing", lambda: go_on.wait(next(waits, 0)))
+    loop, health = asyncio.new_event_loop(), DatabaseHealth(**threads)
+    try:
+        wait_until(lambda: [loop.run_until_complete(health.tick()) for _ in range(9)] and health.fault, "the fault")
+        assert not health.takes_writes
+        for thread in threads.values():
+            thread.busy_since = None
+        wait_until(lambda: [loop.run_until_complete(health.tick()) for _ in range(9)] and not health.fault, "its end")
+    finally:
+        go_on.set()
+        loop.run_until_complete(health.close())
+        loop.close()

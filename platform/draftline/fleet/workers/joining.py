@@ -25,8 +25,9 @@ from draftline_billing.database import database_now, exclusive_transaction
 FORGOTTEN_AFTER = timedelta(minutes=10)
 ROLLING_HEARTBEAT_SECONDS = 1  # so that a worker soon learns that it is its turn
 _UNTESTED = (Worker.State.LOADING, Worker.State.RESTARTING)
-# A test holds one of the few threads that serve pages. A worker that finds none free waits for its next heartbeat.
-_TESTS_AT_ONCE = threading.BoundedSemaphore(4)
+# A test holds one of the threads that serve heartbeats. A worker that finds none free waits for its next heartbeat.
+TESTS_AT_ONCE = 2
+_testing = threading.BoundedSemaphore(TESTS_AT_ONCE)
 
 
 def join(pool: Pool, request: JoinRequest) -> Worker:
@@ -103,7 +104,7 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
             worker.problem = problem
         _refresh_key_and_traits(worker, heartbeat.serves)
         return worker
-    elif _TESTS_AT_ONCE.acquire(blocking=False):
+    elif _testing.acquire(blocking=False):
         try:
             model_entry = smoke_test.run(worker, heartbeat.serves.model)
             has_served = worker.embedded or (is_restarting and bool(drafter.failed))
@@ -113,7 +114,7 @@ def handle_heartbeat(worker: Worker, heartbeat: Heartbeat) -> Worker:
             state = Worker.State.LOADING if drafter.failed else worker.state
             row.filter(state=worker.state).update(problem=str(failure), state=state)
         finally:
-            _TESTS_AT_ONCE.release()
+            _testing.release()
     return _require_worker(row.select_related("pool").first())
 
 
@@ -163,12 +164,12 @@ def _refresh_key_and_traits(worker: Worker, serves: ServedModel) -> None:
     """
     new_key = worker_keys.pending_for(worker)
     is_due = worker.state == Worker.State.READY and (new_key is not None or worker.honours is None)
-    if not (is_due and _TESTS_AT_ONCE.acquire(blocking=False)):
+    if not (is_due and _testing.acquire(blocking=False)):
         return
     try:
         listing = probe.served_models(worker.url, worker_keys.of(worker) if new_key is None else new_key)
     finally:
-        _TESTS_AT_ONCE.release()
+        _testing.release()
     if serves.model in listing:
         _save_worker_traits(worker, _pool_fields(serves.traits) | listing[serves.model])
         if new_key is not None:
