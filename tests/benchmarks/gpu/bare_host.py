@@ -17,7 +17,7 @@ def prepare():
     if "msgspec" in missing:
         sys.modules["msgspec"] = import_module("tests.benchmarks.gpu.plain_msgspec")
     if "llguidance" in missing:
-        names = dict.fromkeys(("LLMatcher", "LLTokenizer", "TokenizerWrapper"), _NeedsLlguidance)
+        names = dict.fromkeys(("LLExecutor", "LLMatcher", "LLTokenizer", "TokenizerWrapper"), _NeedsLlguidance)
         sys.modules["llguidance"] = SimpleNamespace(LLParserLimits=dict, **names)
     return missing
 
