@@ -2,6 +2,7 @@
 
 from bisect import insort
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 
@@ -53,7 +54,7 @@ class Scheduler:
     def schedule(self) -> Schedule:
         evicted: list[Generation] = []
         while sum(map(_pages_lacking, self.running)) > self.pages.available:
-            held = self._pages_by_caller()
+            held = _pages_by_caller(self.running)
             self._evict(max(self.running[1:], key=lambda each: (held[each.caller], each.arrival)), evicted)
         for generation in self.running:
             self._grow(generation)
@@ -95,13 +96,10 @@ class Scheduler:
         return later + _pages_lacking(generation) + _pages_lacking(blocked) <= self.pages.count
 
     def _admit(self, generation: Generation, evicted: list[Generation]) -> bool:
-        while True:
-            cached = self.pages.match_prefix(generation.digests[: generation.skippable // PAGE_TOKENS])
-            has_pages = _pages_lacking(generation) - len(cached) <= self.pages.available_after_sharing(cached)
-            if has_pages and len(self.running) < self.max_running:
-                break
-            if not (victim := self._victim_for(generation, has_pages)):
-                return False
+        cached = self.pages.match_prefix(generation.digests[: generation.skippable // PAGE_TOKENS])
+        if (victims := self._making_room_for(generation, cached)) is None:
+            return False
+        for victim in victims:
             self._evict(victim, evicted)
         self.pages.share(cached)
         generation.pages, generation.published, generation.computed = cached, len(cached), len(cached) * PAGE_TOKENS
@@ -111,18 +109,17 @@ class Scheduler:
         _move(generation, self.waiting, self.running)
         return True
 
-    def _victim_for(self, generation: Generation, has_pages: bool) -> Generation | None:
-        """The newest request of a caller that has more than this one's would. Each caller keeps its oldest."""
-        slots, held = Counter(each.caller for each in self.running), self._pages_by_caller()
-        own_slots, own_pages = slots[generation.caller] + 1, held[generation.caller] + _pages_lacking(generation)
-        richer = [
-            it for it in self.running if slots[it.caller] > own_slots and (has_pages or held[it.caller] > own_pages)
-        ]
-        measure = slots if has_pages else held
-        return max(richer, key=lambda each: (measure[each.caller], each.arrival), default=None)
-
-    def _pages_by_caller(self) -> Counter[str]:
-        return Counter(caller for caller, _ in {(each.caller, page) for each in self.running for page in each.pages})
+    def _making_room_for(self, generation: Generation, cached: Sequence[int]) -> list[Generation] | None:
+        """The requests to evict so that this one can start, or None if evicting all that may be would not do."""
+        short = _pages_lacking(generation) - len(cached) - self.pages.available_after_sharing(cached)
+        staying, victims, has_pages = list(self.running), list[Generation](), short <= 0
+        while not (has_pages and len(staying) < self.max_running):
+            if not (victim := _victim_for(generation, staying, has_pages)):
+                return None
+            _move(victim, staying, victims)
+            freed = {page for each in victims for page in each.pages}.difference(cached, *(it.pages for it in staying))
+            has_pages = short <= len(freed)
+        return victims
 
     def _evict(self, generation: Generation, evicted: list[Generation]) -> None:
         self._release(generation)
@@ -135,6 +132,19 @@ class Scheduler:
     def _release(self, generation: Generation) -> None:
         self.pages.release(generation.pages)
         generation.pages, generation.computed, generation.published = [], 0, 0
+
+
+def _victim_for(generation: Generation, running: list[Generation], has_pages: bool) -> Generation | None:
+    """The newest request of a caller that has more than this one's would. Each caller keeps its oldest."""
+    slots, held = Counter(each.caller for each in running), _pages_by_caller(running)
+    own_slots, own_pages = slots[generation.caller] + 1, held[generation.caller] + _pages_lacking(generation)
+    richer = [it for it in running if slots[it.caller] > own_slots and (has_pages or held[it.caller] > own_pages)]
+    measure = slots if has_pages else held
+    return max(richer, key=lambda each: (measure[each.caller], each.arrival), default=None)
+
+
+def _pages_by_caller(running: list[Generation]) -> Counter[str]:
+    return Counter(caller for caller, _ in {(each.caller, page) for each in running for page in each.pages})
 
 
 def _move(generation: Generation, source: list[Generation], to: list[Generation]) -> None:

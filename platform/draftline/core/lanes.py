@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Hashable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import NamedTuple
 
 from draftline.core.errors import unavailable
@@ -18,7 +18,11 @@ class Stranger(NamedTuple):
 class Lane:
     """No caller has more than half of the slots. When the queue is full, the longest line loses its newest."""
 
-    def __init__(self, work: str, slots: int, most_waiting: int, wait_seconds: float | None = 10) -> None:
+    def __init__(
+        self, work: str, slots: int, most_waiting: int, wait_seconds: float | None = 10, alone_seconds: float = 0
+    ) -> None:
+        """For its first `alone_seconds`, no other request starts beside one. Most end by then, or are only waiting."""
+        self._alone_seconds, self._starting = alone_seconds, asyncio.Lock()
         self.slots, self._most_waiting, self._wait_seconds = slots, most_waiting, wait_seconds
         self._work = work
         self._running: Counter[Hashable] = Counter()
@@ -33,9 +37,22 @@ class Lane:
         else:
             await self._wait(caller)
         try:
-            yield
+            async with self._head_start() if self._alone_seconds else nullcontext():
+                yield
         finally:
             self._leave(caller)
+
+    @asynccontextmanager
+    async def _head_start(self) -> AsyncIterator[None]:
+        await self._starting.acquire()
+        ended: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        ended.add_done_callback(lambda _: self._starting.release())
+        timer = ended.get_loop().call_later(self._alone_seconds, ended.cancel)
+        try:
+            yield
+        finally:
+            timer.cancel()
+            ended.cancel()
 
     def _may_run(self, caller: Hashable) -> bool:
         return self._running.total() < self.slots and 2 * self._running[caller] < self.slots

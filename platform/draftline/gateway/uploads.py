@@ -16,6 +16,7 @@ from draftline.gateway.sink import HungUp
 GRACE_SECONDS = 15.0
 LEAST_BYTES_A_SECOND = 100_000
 _UNPACKED_AT_ONCE = 1 << 18
+_LEAST_PIECE_BYTES = 4096
 
 
 async def read(
@@ -32,7 +33,7 @@ async def read(
 
 
 async def _received(receive: Receive, declared: int, limit_bytes: int, budget: BodyBudget, share: Share) -> bytes:
-    started, body, is_evicted = time.monotonic(), bytearray(), False
+    started, pieces, size, is_evicted = time.monotonic(), [b""], 0, False
 
     def evict() -> None:
         nonlocal is_evicted
@@ -47,12 +48,14 @@ async def _received(receive: Receive, declared: int, limit_bytes: int, budget: B
             while (message := await receive())["type"] != "http.disconnect":
                 if is_evicted:
                     raise no_room()
-                body += message.get("body", b"")
-                if _within(limit_bytes, len(body)) > share.size:
-                    budget.grow(share, len(body))
+                piece = message.get("body", b"")
+                pieces.append(pieces.pop() + piece if len(pieces[-1]) < _LEAST_PIECE_BYTES else piece)
+                if (size := _within(limit_bytes, size + len(piece))) > share.size:
+                    budget.grow(share, size)
                 if not message.get("more_body"):
-                    return bytes(body)
-                behind_seconds = max(0, time.monotonic() - started - len(body) / LEAST_BYTES_A_SECOND)
+                    budget.keep(share)
+                    return await _joined(pieces, size)
+                behind_seconds = max(0, time.monotonic() - started - size / LEAST_BYTES_A_SECOND)
                 deadline.reschedule(asyncio.get_running_loop().time() + GRACE_SECONDS - behind_seconds)
     except TimeoutError:
         cause = "The body stopped before its end, or came too slowly. Check its Content-Length."
@@ -60,7 +63,7 @@ async def _received(receive: Receive, declared: int, limit_bytes: int, budget: B
         raise (no_room() if is_evicted else too_slow) from None
     finally:
         budget.keep(share)
-        body.clear()  # an error's traceback may outlive the share
+        pieces = []  # an error's traceback may outlive the share
     raise HungUp
 
 
@@ -75,8 +78,13 @@ async def _unpacked(packed: bytes, coding: str, limit_bytes: int, budget: BodyBu
             budget.grow(share, len(packed) + size)
             pieces.append(piece)
         if unpacker.eof and not unpacker.unused_data:
-            return b"".join(pieces)
+            return await _joined(pieces, size)
     raise DraftlineError(f"The body's Content-Encoding is {coding}, but it is not one whole gzip or zlib stream.")
+
+
+async def _joined(pieces: list[bytes], size: int) -> bytes:
+    """From 1 MiB, `join` lets go of the GIL."""
+    return b"".join(pieces) if size < 1 << 20 else await asyncio.to_thread(b"".join, pieces)
 
 
 def _within(limit_bytes: int, size: int) -> int:

@@ -11,11 +11,12 @@ MAX_HEAD_BYTES = 32 << 10  # a request's line and headers, or its trailers
 MAX_HEADERS = 200
 MAX_PIPELINED = 32
 MOST_UNFINISHED_HEADS = 1024  # past which the oldest is dropped
-DISCARDED_BYTES_A_SECOND = 100 << 20  # of refused bodies, on all connections together
+BYTES_A_SECOND = 100 << 20  # of large bodies, on all connections together, and as much again of refused ones
 WRITE_BUFFER_BYTES = 16 << 10
 
 _SLICE_BYTES = 16 << 10
 _PARSING_SECONDS = 0.001  # at a time. Only a body in tiny chunks takes longer.
+_BURST_SECONDS = 0.005  # of the allowance, which is taken with no rest
 _TOO_LARGE = b"HTTP/1.1 431 Request Header Fields Too Large\r\ncontent-length: %d\r\nconnection: close\r\n\r\n%b"
 
 
@@ -34,7 +35,7 @@ class _Flow(FlowControl):
 class BoundedProtocol(HttpToolsProtocol):
     flow: _Flow
     _unfinished: ClassVar[dict["BoundedProtocol", None]] = {}  # the oldest first
-    _rests_end_at: ClassVar[float] = 0.0
+    _rests_end_at: ClassVar[dict[bool, float]] = {False: 0, True: 0}  # for bodies that are wanted, and for others
     _head_bytes = 0
     _is_discarding = False
 
@@ -66,8 +67,7 @@ class BoundedProtocol(HttpToolsProtocol):
             if (seconds := time.thread_time() - started) > _PARSING_SECONDS:
                 self._rest(4 * seconds, data[end:])
                 return
-        if self._is_discarding:
-            self._rest(len(data) / DISCARDED_BYTES_A_SECOND, b"")
+        self._rest(len(data) / BYTES_A_SECOND, b"")
 
     def on_headers_complete(self) -> None:
         self._head_bytes, self._is_discarding = 0, False
@@ -122,11 +122,12 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def _rest(self, seconds: float, unread: bytes) -> None:
         """Stop reading. Connections rest one after another, so however many there are, they share one allowance."""
-        now = time.monotonic()
-        BoundedProtocol._rests_end_at = max(now, self._rests_end_at) + seconds
-        self.flow.is_resting = True
-        self.transport.pause_reading()
-        self.loop.call_later(self._rests_end_at - now, self._wake, unread)
+        now, line = time.monotonic(), self._is_discarding or bool(unread)
+        ends_at = self._rests_end_at[line] = max(now - _BURST_SECONDS, self._rests_end_at[line]) + seconds
+        if unread or ends_at > now:
+            self.flow.is_resting = True
+            self.transport.pause_reading()
+            self.loop.call_later(ends_at - now, self._wake, unread)
 
     def _wake(self, unread: bytes) -> None:
         self.flow.is_resting = False

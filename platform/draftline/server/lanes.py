@@ -23,8 +23,10 @@ class Lanes:
         self.heartbeats = Lane("heartbeats", slots=joining.TESTS_AT_ONCE + 2, most_waiting=512)
         self.workers = Lane("workers that are joining", slots=2, most_waiting=512, wait_seconds=30)
         self.reads = Lane("reads", slots=2, most_waiting=128)
-        self.pages = Lane("pages", slots=6, most_waiting=128)
-        self.passwords = Lane("sign-ins", slots=2, most_waiting=16)  # a password takes a third of a second to hash
+        # Threads that all want the GIL make pages no faster, and each one lengthens the event loop's wait for it.
+        self.pages = Lane("pages", slots=6, most_waiting=128, alone_seconds=0.2)
+        # A password takes a core for a third of a second.
+        self.passwords = Lane("sign-ins", slots=2, most_waiting=16, alone_seconds=1)
         self.exports = Lane("exports", slots=4, most_waiting=4)
 
     def for_request(self, method: str, path: str) -> Lane:

@@ -105,3 +105,20 @@ def test_a_credential_counts_as_its_address_until_it_has_been_accepted(monkeypat
         known.note(headers, "user 1")
     asked = (token, {"cookie": "draftline_session=c"}, old, {"cookie": "draftline_session=d"}, {})
     assert [known.caller(headers, "here") for headers in asked] == ["user 1"] * 2 + [Stranger("here")] * 3
+
+
+@pytest.mark.parametrize(("alone_seconds", "order"), [(60, "aabb"), (0.001, "abba")])
+def test_a_request_starts_beside_another_only_once_that_has_had_its_head_start(alone_seconds, order):
+    lane, seen = Lane("pages", 4, most_waiting=0, alone_seconds=alone_seconds), []
+
+    async def ask(caller, seconds):
+        async with lane.slot(caller):
+            seen.append(caller)
+            await asyncio.sleep(seconds)
+            seen.append(caller)
+
+    async def story():
+        await asyncio.gather(ask("a", 0.3), ask("b", 0))
+
+    asyncio.run(story())
+    assert "".join(seen) == order
