@@ -64,7 +64,8 @@ def prompts(count, options):
 def watch(cluster, process, stop):
     peak_mb, connections, leases, samples = 0, 0, defaultdict(set), 0
     others = """SELECT count(*) FROM pg_stat_activity
-        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()"""
+        WHERE datname = current_database() AND backend_type = 'client backend' AND pid <> pg_backend_pid()
+        AND backend_start < now() - interval '1 second'"""  # or a sample might catch the probe that only connects
     with psycopg.connect(cluster.database_url, autocommit=True) as database:
         while not stop.wait(SAMPLE_SECONDS):
             with suppress(psutil.NoSuchProcess):  # a gateway that died shows as dropped streams

@@ -1,5 +1,6 @@
 """A launch on the real model, from a private trial to the month's statement. It begins last month."""
 
+import json
 import os
 import subprocess
 import threading
@@ -24,7 +25,7 @@ from draftline_billing.models import LedgerEntry, Redemption
 from draftline_billing.money import to_usd
 from tests.platform.gateway.conftest import gateway  # noqa: F401
 from tests.platform.payments.conftest import shop, stand_in  # noqa: F401
-from tests.support.calls import Api, answer
+from tests.support.calls import HELLO, Api, answer
 from tests.support.commands import run, run_json, running
 from tests.support.past import LAST_MONTH
 from tests.support.statements import pdf_text, section, total
@@ -102,7 +103,8 @@ def test_the_launch(sign_ups, operator, worker, gateway, shop, smtp, staff, stra
         answers.append(
             wait_until(lambda: (it := answer(api.chat(model=MODEL, max_tokens=8))).usage and it, "the model")
         )
-        assert outsider.chat(model=MODEL).status_code == 404
+        counted = outsider.post(json.dumps({"model": MODEL, "messages": HELLO}), "/v1/messages/count_tokens")
+        assert (counted.status_code, outsider.chat(model=MODEL).status_code) == (404, 402)  # it has no credit
 
         plan = ["--concurrency", "1,2", "--max-tokens", 12, "--tool-calls", 1, "--min-valid", 0, "--min-speed", 0]
         checked = run_json(

@@ -233,7 +233,7 @@ def test_a_huge_body_that_stalls_loses_its_turn(worker, monkeypatch):
 
 def test_no_answer_is_evicted_for_a_request_that_still_could_not_start():
     simulation = Simulation(cache_tokens=100 * PAGE_TOKENS)
-    theirs = [simulation.add("a", pages * PAGE_TOKENS, 50) for pages in (60, 10)]
+    theirs = [simulation.add("a", pages * PAGE_TOKENS, 100_000) for pages in (60, 10)]
     while not all(len(simulation.times[each]) > 1 for each in theirs):
         simulation.step()
     waiting = simulation.add("b", 50 * PAGE_TOKENS, 5)

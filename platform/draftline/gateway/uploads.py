@@ -4,6 +4,7 @@ import asyncio
 import time
 import zlib
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from starlette.types import Receive
@@ -17,6 +18,7 @@ GRACE_SECONDS = 15.0
 LEAST_BYTES_A_SECOND = 100_000
 _UNPACKED_AT_ONCE = 1 << 18
 _LEAST_PIECE_BYTES = 4096
+_joiner = ThreadPoolExecutor(1, "join")  # one at a time, as a body takes twice its share meanwhile
 
 
 async def read(
@@ -84,7 +86,9 @@ async def _unpacked(packed: bytes, coding: str, limit_bytes: int, budget: BodyBu
 
 async def _joined(pieces: list[bytes], size: int) -> bytes:
     """From 1 MiB, `join` lets go of the GIL."""
-    return b"".join(pieces) if size < 1 << 20 else await asyncio.to_thread(b"".join, pieces)
+    if size < 1 << 20:
+        return b"".join(pieces)
+    return await asyncio.get_running_loop().run_in_executor(_joiner, b"".join, pieces)
 
 
 def _within(limit_bytes: int, size: int) -> int:

@@ -24,7 +24,7 @@ from tests.benchmarks.processes import high_water_mb, resident_mb
 
 MOST_ADDED_MS, MOST_ADDED_MB, MOST_KEPT_MB = 100, 300, 40
 MEMORY_CAP_BYTES = 1 << 30
-QUIET_SECONDS = 6
+QUIET_SECONDS = 5
 SECONDS_TO_COME_BACK = 15
 EXPORTED_REQUESTS = 20_000
 _STRANGERS = """
@@ -90,8 +90,8 @@ def measure(cluster, options):
     process = psutil.Process(gateway.process.pid)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as helper:
         helper.submit(nuisances.warm_up, site).result()
-        watch(for_seconds(1))
-        quiet = watch(for_seconds(QUIET_SECONDS))
+        # The best of three, since a start-up's last stalls would hide a nuisance's.
+        quiet = min((watch(for_seconds(QUIET_SECONDS)) for _ in range(3)), key=lambda each: each["first_token_ms"])
         print(json.dumps({"nuisance": None, **quiet, "resident_mb": resident_mb(process)}), flush=True)
         for name in options.nuisances or nuisances.ALL:
             figures = beside(name, site, options.scale, watch, process, helper)
