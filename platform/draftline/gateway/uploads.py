@@ -17,7 +17,7 @@ from draftline.gateway.sink import HungUp
 GRACE_SECONDS = 15.0
 LEAST_BYTES_A_SECOND = 100_000
 _UNPACKED_AT_ONCE = 1 << 18
-_LEAST_PIECE_BYTES = 4096
+_PIECE_BYTES = 1 << 19  # large enough for the allocator to give back at once
 _joiner = ThreadPoolExecutor(1, "join")  # one at a time, as a body takes twice its share meanwhile
 
 
@@ -35,7 +35,8 @@ async def read(
 
 
 async def _received(receive: Receive, declared: int, limit_bytes: int, budget: BodyBudget, share: Share) -> bytes:
-    started, pieces, size, is_evicted = time.monotonic(), [b""], 0, False
+    started, size, is_evicted = time.monotonic(), 0, False
+    pieces, last = list[bytes](), bytearray()
 
     def evict() -> None:
         nonlocal is_evicted
@@ -50,8 +51,10 @@ async def _received(receive: Receive, declared: int, limit_bytes: int, budget: B
             while (message := await receive())["type"] != "http.disconnect":
                 if is_evicted:
                     raise no_room()
-                piece = message.get("body", b"")
-                pieces.append(pieces.pop() + piece if len(pieces[-1]) < _LEAST_PIECE_BYTES else piece)
+                last += (piece := message.get("body", b""))
+                if len(last) >= _PIECE_BYTES or not message.get("more_body"):
+                    pieces.append(bytes(last))
+                    last.clear()
                 if (size := _within(limit_bytes, size + len(piece))) > share.size:
                     budget.grow(share, size)
                 if not message.get("more_body"):
@@ -65,7 +68,7 @@ async def _received(receive: Receive, declared: int, limit_bytes: int, budget: B
         raise (no_room() if is_evicted else too_slow) from None
     finally:
         budget.keep(share)
-        pieces = []  # an error's traceback may outlive the share
+        pieces, last = [], bytearray()  # an error's traceback may outlive the share
     raise HungUp
 
 

@@ -12,7 +12,7 @@ SWITCH_SECONDS = 0.0005
 # At Python's 700, the collector scans each short request's objects just before they would be freed anyway.
 YOUNG_OBJECTS = 10_000
 # glibc raises this by itself as large blocks are freed, up to 32 MB, and then keeps such blocks for good.
-MAPPED_BYTES = 128 << 10
+MAPPED_BYTES = 512 << 10
 TRIM_SECONDS = 5
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
@@ -25,7 +25,7 @@ def tune() -> None:
         glibc = ctypes.CDLL(None)
         mallopt = glibc.mallopt
         mallopt(_M_MMAP_THRESHOLD, MAPPED_BYTES)
-        mallopt(_M_TRIM_THRESHOLD, 32 * MAPPED_BYTES)
+        mallopt(_M_TRIM_THRESHOLD, 8 * MAPPED_BYTES)
         mallopt(_M_ARENA_MAX, 2)  # or each of Django's threads keeps a heap of its own
         threading.Thread(target=_keep_trimming, args=[glibc], name="trim", daemon=True).start()
 

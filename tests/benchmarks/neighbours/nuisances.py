@@ -87,8 +87,8 @@ async def answer(plug, loop):
         while left:
             left -= len(await _more(plug, loop))
     else:
-        while not body.endswith(b"0\r\n\r\n"):
-            body = body[-4:] + await _more(plug, loop)
+        while not body.endswith(b"\r\n0\r\n\r\n"):
+            body = body[-6:] + await _more(plug, loop)
     answers[int(headers[9:12])] += 1
 
 
