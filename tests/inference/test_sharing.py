@@ -1,6 +1,7 @@
 """No caller slows another much. The scheduler runs on a simulated clock, and the engine's tests count steps."""
 
 import json
+import os
 import threading
 from collections import defaultdict
 from dataclasses import replace
@@ -192,7 +193,8 @@ def test_a_slow_grammar_holds_up_only_its_own_answer(ending_model, monkeypatch, 
 
 
 def children():
-    return [each for each in psutil.Process().children() if large_bodies.__name__ in each.cmdline()]
+    ours = (each for each in psutil.process_iter(["ppid", "cmdline"]) if each.info["ppid"] == os.getpid())
+    return [each for each in ours if large_bodies.__name__ in (each.info["cmdline"] or ())]  # a zombie has none
 
 
 @pytest.mark.process
