@@ -17,6 +17,7 @@ PREFIX = "dl-"
 TOKEN_PREFIX = "dlm-"  # of management tokens
 LAST_EXPIRY_YEAR = 2200
 NO_SUCH_KEY = "There is no such API key. Check that you copied all of it, or make a new one on the Keys page."
+WAS_EXPIRED = "This API key had expired. Try again."  # its expiry was put off between two reads of it
 
 
 def authenticate(secret_hash: str) -> ApiKey | str:
@@ -57,9 +58,14 @@ def usable() -> QuerySet[ApiKey]:
     return ApiKey.objects.filter(Q(expires_at=None) | Q(expires_at__gt=timezone.now()), revoked_at=None)
 
 
+def usable_sql(key: str) -> str:
+    """The condition of `usable` in SQL, for the keys' table under this alias. Its one parameter is the time."""
+    return f"{key}.revoked_at IS NULL AND ({key}.expires_at > %s) IS NOT FALSE"
+
+
 def usable_among(key_ids: Collection[int]) -> Statement:
-    """A statement for the set of usable keys' ids, among these. Every admission asks, so it repeats `usable` in SQL."""
-    text = "SELECT id FROM accounts_apikey WHERE id IN %s AND revoked_at IS NULL AND (expires_at > %s) IS NOT FALSE"
+    """A statement for the set of usable keys' ids, among these. Every admission asks, so it avoids the ORM."""
+    text = f"SELECT id FROM accounts_apikey k WHERE id IN %s AND {usable_sql('k')}"
     return Statement(text, [key_ids, timezone.now()], lambda rows: {pk for (pk,) in rows})
 
 

@@ -39,7 +39,7 @@ def pins_of(organisation_ids: Collection[int]) -> Pins:
     return pins
 
 
-def scope_among(pins: Pins, organisation_id: int, key_id: int) -> AccessScope:
+def scope_among(pins: Pins, organisation_id: int, key_id: int = 0) -> AccessScope:
     of_key, of_organisation = pins.get((organisation_id, key_id), ()), pins.get((organisation_id, None), ())
     return AccessScope(organisation_id, frozenset(of_key), frozenset(of_organisation))
 

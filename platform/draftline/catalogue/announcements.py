@@ -1,6 +1,5 @@
 """Mail about a price rise or a retirement, for the organisations that use the model and any that start to."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
@@ -11,7 +10,7 @@ from django.utils import timezone
 
 from draftline.accounts.models import Organisation
 from draftline.catalogue import access, price_history
-from draftline.catalogue.models import Model, Pin, PriceChange
+from draftline.catalogue.models import Model, PriceChange
 from draftline.core import links
 from draftline.core.batches import batches, batches_of
 from draftline.core.text import utc_time
@@ -109,17 +108,11 @@ def _served_by(model: Model, organisation_ids: list[int]) -> set[int]:
     if not model.enabled or model.has_retired:
         return set()
     prefetch_related_objects([model], "pools", "private_to")
-    pins = defaultdict(set)
-    for pk, pool_id in Pin.objects.filter(organisation__in=organisation_ids, key=None).values_list(
-        "organisation", "pool"
-    ):
-        pins[pk].add(pool_id)
-    pools, scopes = (
-        list(model.pools.all()),
-        (access.AccessScope(pk, frozenset(), frozenset(pins[pk])) for pk in organisation_ids),
-    )
+    pools, pins = list(model.pools.all()), access.pins_of(organisation_ids)
     return {
-        it.organisation_id for it in scopes if access.may_see(model, it.organisation_id) and access.pools_for(pools, it)
+        pk
+        for pk in organisation_ids
+        if access.may_see(model, pk) and access.pools_for(pools, access.scope_among(pins, pk))
     }
 
 

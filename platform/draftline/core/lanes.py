@@ -10,18 +10,22 @@ from draftline.core.errors import unavailable
 
 
 class Stranger(NamedTuple):
-    """A caller that is known only by its address. Of two lines as long as each other, its is cut first."""
+    """A caller that is known only by its address. In a full queue, it loses a tie with a known caller."""
 
     address: str
 
 
 class Lane:
-    """No caller has more than half of the slots. When the queue is full, the longest line loses its newest."""
+    """A concurrency limit with a bounded, round-robin queue.
+
+    No caller has more than half of the slots. When the queue is full, the caller with the most requests in it has its
+    newest one refused.
+    """
 
     def __init__(
         self, work: str, slots: int, most_waiting: int, wait_seconds: float | None = 10, alone_seconds: float = 0
     ) -> None:
-        """For its first `alone_seconds`, no other request starts beside one. Most end by then, or are only waiting."""
+        """A request delays the next one's start by up to `alone_seconds`. By then it has ended or is waiting on I/O."""
         self._alone_seconds, self._starting = alone_seconds, asyncio.Lock()
         self.slots, self._most_waiting, self._wait_seconds = slots, most_waiting, wait_seconds
         self._work = work

@@ -20,7 +20,7 @@ class Share:
 
 
 class BodyBudget:
-    """A caller may hold as much as it leaves free, so the first has half, and there is room for the next.
+    """A memory budget for bodies. A caller with several may hold no more than it leaves free for others.
 
     A transfer that waits on its client can be evicted for a caller that holds less, so being slow reserves nothing.
     """
@@ -40,7 +40,7 @@ class BodyBudget:
         self.force(share, size)
 
     def force(self, share: Share, size: int) -> None:
-        """Resize a share for what cannot be refused. If that overdraws the budget, the most wasteful caller loses."""
+        """Resize a share that cannot be refused. An overdraft evicts from the caller with most in slow transfers."""
         self._resize(share, size)
         while self.free < 0 and self._evictable:
             self._evict(next(iter(max(self._evictable.values(), key=lambda its: sum(each.size for each in its)))))

@@ -37,7 +37,7 @@ class Caller:
 # The ORM would take several times as long to build this as the database takes to answer it.
 _CALLERS = f"""
     SELECT secret.hash,
-        k.revoked_at IS NULL AND COALESCE(k.expires_at > %s, TRUE) AND COALESCE(secret.expires_at > %s, TRUE),
+        {credentials.usable_sql("k")} AND COALESCE(secret.expires_at > %s, TRUE),
         EXISTS (SELECT 1 FROM fleet_pin WHERE organisation_id = o.id),
         k.id, o.id, o.wallet_id, (SELECT balance_nanos FROM billing_wallet WHERE id = o.wallet_id),
         CAST(k.allowed_models AS TEXT), {{has_paid}},
@@ -61,7 +61,7 @@ def load(secret_hashes: Collection[str]) -> dict[str, Caller | str]:
     rows = execute(statement, now, now, secret_hashes, secret_hashes)
     callers: dict[str, Caller | str] = dict.fromkeys(secret_hashes, credentials.NO_SUCH_KEY)
     for secret_hash, key in credentials.authenticate_all([row[0] for row in rows if not row[1]]).items():
-        callers[secret_hash] = key if isinstance(key, str) else "This API key had expired. Try again."
+        callers[secret_hash] = key if isinstance(key, str) else credentials.WAS_EXPIRED
     pins = access.pins_of({row[4] for row in rows if row[2]})
     return callers | {row[0]: _caller(pins, *row[3:]) for row in rows if row[1]}
 

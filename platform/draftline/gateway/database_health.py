@@ -29,8 +29,8 @@ ATTEMPTS, RETRY_SECONDS = 3, 0.15  # one failure may be only a stale connection
 TICK_SECONDS = 0.1
 # A write to SQLite queues behind any other, such as a long sweep's.
 SILENT_TICKS = {"postgresql": 11, "sqlite": 50}
-BATCH_TICKS = 4  # more, for a batch of commits or lookups
-REPLACED_AFTER_TICKS = 50  # more, for a probe whose own connection may be all that hangs
+BATCH_TICKS = 4  # added to that limit for a batch of commits or lookups
+REPLACED_AFTER_TICKS = 50  # past that limit, a probe is replaced, as only its own connection may be hung
 _SILENT = "It does not answer."
 SPARE_KILOBYTES = 96  # more than PostgreSQL's least work_mem, so that it goes to disk
 

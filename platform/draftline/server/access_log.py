@@ -24,7 +24,7 @@ def route_of(path: str) -> str:
 
 
 def record(scope: Scope, route: str, status: int, seconds: float) -> None:
-    metrics.HTTP_RESPONSES.labels(route, status).inc()
+    metrics.series(metrics.HTTP_RESPONSES, route, status).inc()
     # Open pages, probes and workers' heartbeats come many times a second.
     is_call = scope["path"].startswith(("/v1/", "/api/")) and (route, status) != ("/api/v1/fleet/heartbeat", 200)
     level = logging.INFO if is_call or (status >= 500 and route != "/readyz") else logging.DEBUG

@@ -31,7 +31,7 @@ REDIS_TIMEOUT_SECONDS = 10
 Job = Callable[[], object]
 
 
-class Lane(NamedTuple):
+class JobLane(NamedTuple):
     """Jobs that share some of a process's threads, and so of its connections. They wait for no other lane's."""
 
     width: int  # how many run at once
@@ -42,10 +42,10 @@ class Lane(NamedTuple):
 
 
 _LANES = [
-    Lane(1, {services.note_jobs_alive: 5}, may_overlap=True),
-    Lane(2, {notices.send_due: 15, verifications.send_due: 15}),
-    Lane(1, {health_probes.probe_workers: 10}),
-    Lane(
+    JobLane(1, {services.note_jobs_alive: 5}, may_overlap=True),
+    JobLane(2, {notices.send_due: 15, verifications.send_due: 15}),
+    JobLane(1, {health_probes.probe_workers: 10}),
+    JobLane(
         2,
         {
             rollups.roll_up: 10,
@@ -62,17 +62,17 @@ _LANES = [
         },
     ),
     # Each of these can take many minutes.
-    Lane(3, {runs.run_next: 5, audit_runs.run_if_due: 10, issuing.sweep: 60, retention.delete_old_usage: 600}),
-    Lane(2, {tuner.run_next: 3}, TUNING_QUEUE, may_overlap=True),
+    JobLane(3, {runs.run_next: 5, audit_runs.run_if_due: 10, issuing.sweep: 60, retention.delete_old_usage: 600}),
+    JobLane(2, {tuner.run_next: 3}, TUNING_QUEUE, may_overlap=True),
 ]
 _STRIPE_LANES = [
-    Lane(2, {charging.top_up_due_wallets: 1}, may_overlap=True),
-    Lane(1, {alerts.payment_news: 1}, may_overlap=True),
-    Lane(1, {sweep.check_what_is_due: 15, sweep.find_reversals: 60}),
+    JobLane(2, {charging.top_up_due_wallets: 1}, may_overlap=True),
+    JobLane(1, {alerts.payment_news: 1}, may_overlap=True),
+    JobLane(1, {sweep.check_what_is_due: 15, sweep.find_reversals: 60}),
 ]
 
 
-def lanes() -> list[Lane]:
+def lanes() -> list[JobLane]:
     return _LANES + _STRIPE_LANES if stripe_api.is_on() else _LANES
 
 

@@ -45,7 +45,6 @@ def _complete(address: str, model: str, key: str) -> dict[str, Any]:
 
 def _check_stream(address: str, model: str, stream: bytes) -> None:
     """Read a test completion's stream as a gateway does, but refuse what a gateway would have to repair."""
-
     reader = ChunkReader(Upstream(address, "", model, 0, 0, ""), Request(model=model))
     events = reader.read(stream) + reader.read(b"")
     if reader.error:

@@ -129,7 +129,7 @@ def _resize(journal: Journal, change: Resize) -> Cover:
 def _refusals(key_ids: set[int]) -> dict[int, str]:
     """Why each of these keys cannot be used."""
     keys = ApiKey.objects.in_bulk(key_ids) if key_ids else {}
-    return {pk: credentials.why_unusable(keys[pk]) or "This API key had expired. Try again." for pk in key_ids}
+    return {pk: credentials.why_unusable(keys[pk]) or credentials.WAS_EXPIRED for pk in key_ids}
 
 
 def _take(journal: Journal, change: Admit) -> Cover:

@@ -249,10 +249,8 @@ class ChatWriter(ChoicesWriter):
         return _choice(index, {"message": _whole_message(events, is_cut=end.is_cut)}, logprobs, end.reason)
 
     def _chunks_of(self, event: StreamEvent) -> bytes:
-        index, is_plain = (
-            event.choice or 0,
-            not (event.accepted_text or event.reasoning or event.logprobs or event.calls),
-        )
+        index = event.choice or 0
+        is_plain = not (event.accepted_text or event.reasoning or event.logprobs or event.calls)
         if event.text and is_plain and index in self._begun:  # as nearly every chunk is
             return _TEXT_CHUNK % (self._opening, index, json_codec.encode(event.text))
         delta: Json = {}

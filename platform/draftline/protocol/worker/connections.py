@@ -1,6 +1,6 @@
 """HTTP/1.1 connections to workers, on the parser that uvicorn uses.
 
-Every request and every chunk passes through here, and a general client took a sixth of the gateway's CPU. This one
+Every request and every chunk passes through here, so it does only what a worker needs, which saves CPU. It
 follows no redirect, keeps no cookie and asks for no compression.
 """
 
