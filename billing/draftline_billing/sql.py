@@ -1,8 +1,7 @@
 """Raw SQL statements that work on whole sets of rows, and share one round trip to the database.
 
 On PostgreSQL a set is one parameter, so neither a statement's text nor the number of statements grows with it. SQLite
-runs in this process, so it has no round trips to save. Nothing is prepared, as a pooler may give each transaction
-another session.
+runs in this process, so it has no round trips to save.
 """
 
 import re
@@ -16,6 +15,8 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 from django.db import connections, models, transaction
 from django.db.models.base import ModelState
+
+from draftline_billing import plans
 
 
 class Clock(Enum):
@@ -55,8 +56,10 @@ def run_together(statements: Sequence[Statement]) -> list[Any]:
     with database.cursor() as cursor, database.wrap_database_errors:
         raw: Any = cursor.cursor
         if is_postgres():
-            texts, values = zip(*map(_for_postgres, statements), strict=True)
-            cursor.execute("; ".join(texts), [value for some in values for value in some])
+            spelt = [_for_postgres(statement) for statement in statements]
+            kept = plans.of(raw.connection) if _has_small_sets(statements) else None
+            texts = kept.calls(raw, spelt) if kept else [text for text, _ in spelt]
+            cursor.execute("; ".join(texts), [value for _, values in spelt for value in values])
             for _ in statements:
                 results.append([] if raw.rownumber is None else raw.fetchall())
                 raw.nextset()
@@ -141,6 +144,11 @@ def add(model: type[models.Model], unique: Sequence[str], sums: Sequence[str], a
     changes = ", ".join(f'"{name}" = {table}."{name}" + excluded."{name}"' for name in sums)
     text = f"{_insertion(model, names)} ON CONFLICT ({_quoted(unique)}) DO UPDATE SET {changes}"
     return [Statement(text, values, is_repeated=True)]
+
+
+def _has_small_sets(statements: Sequence[Statement]) -> bool:
+    sets = (value for each in statements for value in each.values if not isinstance(value, int | str | date | Clock))
+    return all(len(each) <= plans.LARGEST_SET for each in sets)
 
 
 def _for_postgres(statement: Statement) -> tuple[str, list[Any]]:

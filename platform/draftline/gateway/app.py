@@ -4,6 +4,7 @@ import asyncio
 import hmac
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass
 from typing import Generic
 
 from django.conf import settings
@@ -36,11 +37,13 @@ ANTHROPIC_PREFIX = "/v1/messages"
 POOL_METRICS_SECONDS = 5
 
 
+@dataclass
 class _Endpoint(Generic[AnyRequest, AnyWriter]):
     """An ASGI app that runs each of a route's requests through the pipeline."""
 
-    def __init__(self, wire: Format[AnyRequest, AnyWriter], start: pipeline.Start[AnyRequest, AnyWriter]) -> None:
-        self._wire, self._start = wire, start
+    wire: Format[AnyRequest, AnyWriter]
+    start: pipeline.Start[AnyRequest, AnyWriter]
+    is_free: bool = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         services: Services = scope["state"]["services"]
@@ -48,7 +51,7 @@ class _Endpoint(Generic[AnyRequest, AnyWriter]):
             services.running.add(task)
             task.add_done_callback(services.running.discard)
         with closing(HttpSink(scope, receive, send)) as sink, metrics.IN_FLIGHT.track_inprogress():
-            await pipeline.serve(services, self._wire, self._start, sink)
+            await pipeline.serve(services, self.wire, self.start, sink, self.is_free)
 
 
 async def _alive(request: Request) -> JSONResponse:
@@ -118,7 +121,7 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
 # These need none of Starlette's layers, so `asgi.py` sends a POST straight to them.
 CALLS: dict[str, ASGIApp] = {
     **{wire.path: _Endpoint(wire, GenerationOperation) for wire in GENERATING},
-    COUNT_TOKENS.path: _Endpoint(COUNT_TOKENS, start_count),
+    COUNT_TOKENS.path: _Endpoint(COUNT_TOKENS, start_count, is_free=True),
 }
 _ROUTES = [
     *(Route(path, endpoint, methods=["POST"]) for path, endpoint in CALLS.items()),

@@ -20,6 +20,7 @@ from django.db import Error as DatabaseError
 from django.db import InterfaceError, InternalError, OperationalError, connection
 
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
+from draftline_billing import plans
 from draftline_billing.database import limit_idling
 from draftline_billing.sql import is_postgres
 
@@ -85,6 +86,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     """
 
     max_batch = 1
+    keeps_plans = True
 
     def __init__(self, jobs: JobQueue[AnyWork] | None = None) -> None:
         self._jobs = jobs or JobQueue[AnyWork]()
@@ -130,7 +132,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
 
     def _drain(self) -> None:
         connection.execute_wrappers.append(limit_idling)
-        _connect()  # at once, before pages can use up the server's connections
+        self._connect()  # at once, before pages can use up the server's connections
         while jobs := self._jobs.take(self.max_batch):
             self.busy_since = time.monotonic()
             results = self._results([work for work, _ in jobs])
@@ -148,20 +150,31 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             return results
         retried: list[Any] = []
         for work in batch:
-            if not _connect():
+            if not self._connect():
                 break
             result = self._attempt([work])
             retried.append(_as_outage(result) if isinstance(result, Exception) else result[0])
         return retried + [database_unavailable() for _ in batch[len(retried) :]]
 
     def _attempt(self, batch: Sequence[AnyWork]) -> list[Any] | Exception:
-        if not _connect():
+        if not self._connect():
             return database_unavailable()
         try:
             return self._do(batch)
         except Exception as error:
             connection.close()  # whatever state it is in, the next attempt gets a new one
             return error
+
+    def _connect(self) -> bool:
+        try:
+            if connection.connection is None:
+                connection.ensure_connection()
+                if self.keeps_plans:
+                    plans.keep()
+        except DatabaseError:
+            connection.close()
+            return False
+        return True
 
 
 @dataclass(slots=True)
@@ -172,6 +185,8 @@ class _Query(Work):
 
 class Queries(DatabaseThread[_Query]):
     """Runs reports and sweeps, one at a time and in order."""
+
+    keeps_plans = False
 
     async def run(self, function: Callable[[], Result], *, writes: bool = False) -> Result:
         """Run a function that uses the ORM. Say that it `writes` if it may."""
@@ -206,15 +221,6 @@ def _answer(answers: Sequence[Answer]) -> None:
     for answer, result in answers:
         if not answer.done():
             (answer.set_exception if isinstance(result, Exception) else answer.set_result)(result)
-
-
-def _connect() -> bool:
-    try:
-        connection.ensure_connection()
-    except DatabaseError:
-        connection.close()
-        return False
-    return True
 
 
 def _as_outage(error: Exception) -> Exception:

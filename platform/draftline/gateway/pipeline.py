@@ -35,7 +35,11 @@ logger = logging.getLogger(__name__)
 
 
 async def serve(
-    services: Services, wire: Format[AnyRequest, AnyWriter], start: Start[AnyRequest, AnyWriter], sink: Sink
+    services: Services,
+    wire: Format[AnyRequest, AnyWriter],
+    start: Start[AnyRequest, AnyWriter],
+    sink: Sink,
+    is_free: bool = False,
 ) -> None:
     """Answer the sink's call, or tell it why not. `start` makes the operation from what `wire` has parsed."""
     caller = offer = call = operation = None
@@ -48,7 +52,7 @@ async def serve(
         suspension.check(caller.suspended_for)
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
-            if caller.balance_nanos <= 0 and isinstance(start, type):  # a free operation is a function
+            if caller.balance_nanos <= 0 and not is_free:
                 admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
             body = await sink.json_body(caller.organisation_id)
             weight, work = large_work.weight_of(body), services.large_work

@@ -17,10 +17,11 @@ from draftline.accounts import credentials
 from draftline.accounts.models import User
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
+from draftline.core.lanes import Stranger
 from draftline.gateway.http_sink import HttpSink
 from draftline.gateway.sink import HungUp
 from draftline.server import access_log
-from draftline.server.lanes import KnownCallers, Lanes, credential_in
+from draftline.server.lanes import Lanes
 from draftline.server.spool import Spool
 
 MAX_BODY_BYTES = 2 << 20
@@ -35,21 +36,20 @@ class _Handler(ASGIHandler):
         if user := next((each for each in users if type(each) is User), None):
             scope["owner"] = f"user {user.pk}"
         elif request.path.startswith("/api/v1/fleet/") and response.status_code == 200:
-            scope["owner"] = credential_in(request.headers)
+            scope["owner"] = scope["credential"]
         return response
 
 
 class DjangoApp:
     def __init__(self) -> None:
         self.lanes = Lanes()
-        self._known = KnownCallers()
         self._django = _Handler()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with closing(HttpSink(scope, receive, send)) as client, closing(Spool()) as spool, suppress(HungUp):
             sending = None
             try:
-                caller = scope["caller"] = await self._caller(scope, client)
+                caller = await self._caller(scope, client)
                 body = await client.body(caller, MAX_BODY_BYTES)
                 gone = client.gone()
                 async with self.lanes.for_request(scope["method"], scope["path"]).slot(caller):
@@ -58,8 +58,6 @@ class DjangoApp:
                     sending = asyncio.create_task(spool.pass_on(send))
                     await self._run(scope, client, body, spool)
                 del body
-                if "owner" in scope:
-                    self._known.note(client.headers, scope["owner"])
                 client.keep_until_read(spool.bytes_in_memory)
                 await sending
             except DraftlineError as error:
@@ -72,8 +70,9 @@ class DjangoApp:
         """Whose turn a request takes. A wrong API key is refused here, where that is cheap."""
         if scope["path"].startswith("/v1/") and access_log.route_of(scope["path"]).startswith("/v1/"):
             caller = await scope["state"]["services"].lookups.caller(credentials.hash_from_headers(client.headers))
-            return int(caller.organisation_id)
-        return self._known.caller(client.headers, scope["client"][0] if scope["client"] else "")
+            scope["owner"] = caller.organisation_id
+        owner: Hashable = scope["owner"] or Stranger(scope["client"][0] if scope["client"] else "")
+        return owner
 
     async def _run(self, scope: Scope, client: HttpSink, body: bytes, spool: Spool) -> None:
         # Django reads as much as this says, and the body may have come packed or in chunks.

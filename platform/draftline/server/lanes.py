@@ -1,20 +1,13 @@
-"""Django's lanes: which one a request takes, and as whom.
+"""Django's lanes: which one a request takes.
 
 Django gives each request a thread and a database connection, so the slots bound both.
 """
 
 import re
-from collections import OrderedDict
-from collections.abc import Hashable, Mapping
-from hashlib import blake2b
 
-from django.conf import settings
-from starlette.requests import cookie_parser
-
-from draftline.core.lanes import Lane, Stranger
+from draftline.core.lanes import Lane
 from draftline.fleet.workers import joining
 
-MOST_KNOWN = 20_000
 _EXPORT = re.compile(r"(?!/static/).*(\.(csv|json|pdf)|/export(-all)?/?|/traffic/requests)")
 
 
@@ -39,30 +32,3 @@ class Lanes:
         if method == "POST" and path.startswith(("/accounts/", "/admin/login", "/admin/password_change")):
             return self.passwords
         return self.exports if _EXPORT.fullmatch(path) else self.pages
-
-
-class KnownCallers:
-    """The tokens and sessions that Django has accepted lately, each with whose it was.
-
-    This decides only whose turn a request takes, never what it may do. Anyone can make up credentials, so one that has
-    not been accepted counts as its address.
-    """
-
-    def __init__(self) -> None:
-        self._owners: OrderedDict[bytes, Hashable] = OrderedDict()
-
-    def caller(self, headers: Mapping[str, str], address: str) -> Hashable:
-        return self._owners.get(credential_in(headers)) or Stranger(address)
-
-    def note(self, headers: Mapping[str, str], owner: Hashable) -> None:
-        if credential := credential_in(headers):
-            self._owners[credential] = owner
-            self._owners.move_to_end(credential)
-            if len(self._owners) > MOST_KNOWN:
-                self._owners.popitem(last=False)
-
-
-def credential_in(headers: Mapping[str, str]) -> bytes:
-    session = cookie_parser(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
-    presented = session + headers.get("authorization", "")
-    return blake2b(presented.encode(), digest_size=16).digest() if presented else b""

@@ -3,10 +3,6 @@
 import time
 from collections.abc import Hashable
 
-from starlette.types import Scope
-
-from draftline.core.lanes import Stranger
-
 REFUSALS_A_SECOND = 1000
 MOST_WAITING = 4096  # in one line. Past that a refusal goes at once, as waiting takes memory.
 _BURST_SECONDS = 0.1
@@ -19,14 +15,13 @@ class RefusalPace:
     def __init__(self) -> None:
         self._next_at: dict[Hashable, float] = {}
 
-    def wait_for(self, scope: Scope) -> float:
-        """The seconds for which this request's refusal must wait."""
-        caller = scope["log_fields"].get("organisation") or scope.get("caller")
-        line, now = None if isinstance(caller, Stranger) else caller, time.monotonic()
-        at = max(self._next_at.get(line, 0), now - _BURST_SECONDS)
+    def wait_for(self, caller: Hashable) -> float:
+        """The seconds for which this caller's next refusal must wait."""
+        now = time.monotonic()
+        at = max(self._next_at.get(caller, 0), now - _BURST_SECONDS)
         if at - now > MOST_WAITING / REFUSALS_A_SECOND:
             return 0
         if len(self._next_at) > _MOST_LINES:
             self._next_at = {each: its for each, its in self._next_at.items() if its > now}
-        self._next_at[line] = at + 1 / REFUSALS_A_SECOND
+        self._next_at[caller] = at + 1 / REFUSALS_A_SECOND
         return max(0, at - now)

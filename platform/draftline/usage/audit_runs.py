@@ -7,7 +7,6 @@ from draftline.usage.models import AuditRun
 from draftline_billing.database import database_now, exclusive_transaction
 
 RUN_EVERY = timedelta(days=1)
-_ABANDONED_AFTER = timedelta(hours=1)  # its process has died
 _KEPT_FOR = timedelta(days=90)
 
 
@@ -25,12 +24,11 @@ def request_run() -> AuditRun:
 
 
 def run_if_due() -> None:
+    """The job's lease keeps it to one process. So a run that has started and not ended has died, and starts again."""
     now, last = database_now(), latest_run()
     run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
-    if run is None or (run.started_at and run.started_at > now - _ABANDONED_AFTER):
-        return
-    # Of two processes that found it, only one finds it unchanged.
-    if AuditRun.objects.filter(pk=run.pk, started_at=run.started_at).update(started_at=now):
+    if run:
+        AuditRun.objects.filter(pk=run.pk).update(started_at=now)
         record(check_books(), now, run)
 
 

@@ -7,7 +7,7 @@ from django.urls import reverse
 
 from draftline.core.errors import DraftlineError
 from draftline.core.lanes import Lane, Stranger
-from draftline.server.lanes import KnownCallers, Lanes
+from draftline.server.lanes import Lanes
 
 
 def outcomes(lane, callers):
@@ -95,16 +95,6 @@ def test_each_kind_of_request_has_its_lane():
         ],
     }
     assert [each for lane, its in kinds.items() for each in its if lanes.for_request(*each.split()) is not lane] == []
-
-
-def test_a_credential_counts_as_its_address_until_it_has_been_accepted(monkeypatch):
-    monkeypatch.setattr("draftline.server.lanes.MOST_KNOWN", 2)
-    known = KnownCallers()
-    old, token, session = ({"authorization": "a"}, {"authorization": "b"}, {"cookie": "x=1; draftline_session=c"})
-    for headers in (old, token, session, {}):
-        known.note(headers, "user 1")
-    asked = (token, {"cookie": "draftline_session=c"}, old, {"cookie": "draftline_session=d"}, {})
-    assert [known.caller(headers, "here") for headers in asked] == ["user 1"] * 2 + [Stranger("here")] * 3
 
 
 @pytest.mark.parametrize(("alone_seconds", "order"), [(60, "aabb"), (0.001, "abba")])

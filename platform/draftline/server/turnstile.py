@@ -1,0 +1,53 @@
+"""Starts each caller's requests a few at a time, so that a burst of them keeps the event loop's turns short.
+
+A request needs about twenty turns of the loop. If one turn started hundreds of another caller's, it would wait for all
+of those at every step.
+"""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Hashable
+
+STARTS_A_TURN = 2  # of one caller's
+LEAST_STARTS_A_SECOND = 500  # when other work makes the turns long
+MOST_WAITING = 2048  # past which a request starts at once, as waiting takes memory
+
+
+class Turnstile:
+    """It never leaves the loop idle: a request waits only for the next turns, and never for a clock."""
+
+    def __init__(self) -> None:
+        self._started: Counter[Hashable] = Counter()  # in this turn
+        self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
+        self._waiting = 0
+        self._turn_began_at = 0.0
+
+    def wait_for(self, caller: Hashable) -> asyncio.Future[None] | None:
+        """What this caller's request must await before it starts, if anything."""
+        if not self._started:
+            self._begin_turn()
+        self._started[caller] += 1
+        if self._started[caller] <= STARTS_A_TURN or self._waiting >= MOST_WAITING:
+            return None
+        turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(caller, deque()).append(turn)
+        self._waiting += 1
+        return turn
+
+    def _begin_turn(self) -> None:
+        self._turn_began_at = time.monotonic()
+        asyncio.get_running_loop().call_soon(self._end_turn)
+
+    def _end_turn(self) -> None:
+        starts = max(STARTS_A_TURN, int((time.monotonic() - self._turn_began_at) * LEAST_STARTS_A_SECOND))
+        self._started.clear()
+        for caller, line in self._lines.items():
+            self._started[caller] = min(starts, len(line))
+            for _ in range(self._started[caller]):
+                self._waiting -= 1
+                if not (turn := line.popleft()).cancelled():
+                    turn.set_result(None)
+        self._lines = {caller: line for caller, line in self._lines.items() if line}
+        if self._started:
+            self._begin_turn()

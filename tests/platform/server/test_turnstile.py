@@ -1,0 +1,60 @@
+import asyncio
+import itertools
+from types import SimpleNamespace
+
+import pytest
+
+from draftline.server import turnstile
+from draftline.server.known_callers import KnownCallers, credential_in
+
+
+def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
+    """All arrive in one turn of the loop. Returns those that start in each turn."""
+    clock = itertools.count(step=seconds_a_turn)
+    monkeypatch.setattr(turnstile, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    gate, turns = turnstile.Turnstile(), [""]
+
+    async def ask(number, caller):
+        if turn := gate.wait_for(caller):
+            if number in cancelled:
+                turn.cancel()
+            await turn
+        turns[-1] += caller
+
+    async def story():
+        asked = asyncio.gather(*itertools.starmap(ask, enumerate(callers)), return_exceptions=True)
+        while not asked.done():
+            turns.append("")
+            await asyncio.sleep(0)
+        assert (gate._waiting, gate._lines, gate._started) == (0, {}, {})
+
+    asyncio.run(story())
+    return [each for each in turns if each]
+
+
+def test_a_burst_starts_two_to_a_turn_and_another_caller_at_once(monkeypatch):
+    assert starts("aaaaaaabbbc", monkeypatch) == ["aabbc", "aab", "aa", "a"]
+
+
+def test_long_turns_start_more(monkeypatch):
+    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.0125) == ["aa", "aaaaaa", "aaaa"]
+
+
+def test_one_that_is_cancelled_holds_up_none(monkeypatch):
+    assert starts("aaaaaa", monkeypatch, cancelled=[2]) == ["aa", "a", "aa"]
+
+
+def test_only_so_many_wait(monkeypatch):
+    monkeypatch.setattr(turnstile, "MOST_WAITING", 1)
+    assert starts("aaaaa", monkeypatch) == ["aaaa", "a"]
+
+
+@pytest.mark.parametrize("header", [b"authorization", b"x-api-key", b"api-key"])
+def test_a_credential_has_no_owner_until_it_has_been_accepted(monkeypatch, header):
+    monkeypatch.setattr("draftline.server.known_callers.MOST_KNOWN", 2)
+    known = KnownCallers()
+    old, key, session = (header, b"a"), (header, b"b"), (b"cookie", b"x=1; draftline_session=c")
+    for each in (old, key, session, (b"cookie", b"x=1")):
+        known.note(credential_in([each]), "user 1")
+    asked = key, (b"cookie", b"draftline_session=c"), old, (b"cookie", b"draftline_session=d"), (b"host", b"b")
+    assert [known.owner_of(credential_in([each])) for each in asked] == ["user 1"] * 2 + [None] * 3
