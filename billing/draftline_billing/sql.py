@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from django.db import connections, models, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
 
 from draftline_billing import plans
@@ -32,6 +33,7 @@ Additions = Mapping[tuple[Any, ...], Mapping[str, int]]
 # pooler a session's settings would pass to other clients.
 LIMIT_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
+_SINGLE = int | str | date
 _MARK = re.compile(r"(?:(NOT )?IN )?%s")
 
 
@@ -52,24 +54,9 @@ def run_together(statements: Sequence[Statement]) -> list[Any]:
     """Run statements in order, and return their results. In READ COMMITTED each still takes its own snapshot."""
     if not statements:
         return []
-    database, results = connections["default"], []
-    with database.cursor() as cursor, database.wrap_database_errors:
-        raw: Any = cursor.cursor
-        if is_postgres():
-            spelt = [_for_postgres(statement) for statement in statements]
-            kept = plans.of(raw.connection) if _has_small_sets(statements) else None
-            texts = kept.calls(raw, spelt) if kept else [text for text, _ in spelt]
-            cursor.execute("; ".join(texts), [value for _, values in spelt for value in values])
-            for _ in statements:
-                results.append([] if raw.rownumber is None else raw.fetchall())
-                raw.nextset()
-        else:
-            for statement in statements:
-                if statement.is_repeated:
-                    cursor.executemany(statement.text, statement.values)
-                else:
-                    cursor.execute(*_for_sqlite(statement))
-                results.append(raw.fetchall())
+    database = connections["default"]
+    with database.wrap_database_errors:
+        results = (_run_on_postgres if is_postgres() else _run_on_sqlite)(database, statements)
     return [each.read(rows) if each.read else rows for each, rows in zip(statements, results, strict=True)]
 
 
@@ -146,8 +133,33 @@ def add(model: type[models.Model], unique: Sequence[str], sums: Sequence[str], a
     return [Statement(text, values, is_repeated=True)]
 
 
+def _run_on_postgres(database: BaseDatabaseWrapper, statements: Sequence[Statement]) -> list[Rows]:
+    spelt, results = [*map(_for_postgres, statements)], list[Rows]()
+    if (kept := plans.kept_by(database.connection)) and _has_small_sets(statements):
+        return kept.run(spelt)
+    with database.cursor() as cursor:
+        cursor.execute("; ".join(text for text, _ in spelt), [value for _, values in spelt for value in values])
+        raw: Any = cursor.cursor
+        for _ in statements:
+            results.append([] if raw.rownumber is None else raw.fetchall())
+            raw.nextset()
+    return results
+
+
+def _run_on_sqlite(database: BaseDatabaseWrapper, statements: Sequence[Statement]) -> list[Rows]:
+    results = []
+    with database.cursor() as cursor:
+        for statement in statements:
+            if statement.is_repeated:
+                cursor.executemany(statement.text, statement.values)
+            else:
+                cursor.execute(*_for_sqlite(statement))
+            results.append(cursor.fetchall())
+    return results
+
+
 def _has_small_sets(statements: Sequence[Statement]) -> bool:
-    sets = (value for each in statements for value in each.values if not isinstance(value, int | str | date | Clock))
+    sets = (value for each in statements for value in each.values if not isinstance(value, (Clock, _SINGLE)))
     return all(len(each) <= plans.LARGEST_SET for each in sets)
 
 
@@ -156,7 +168,7 @@ def _for_postgres(statement: Statement) -> tuple[str, list[Any]]:
     for value in statement.values:
         if value is Clock.NOW:
             kinds += "c"
-        elif isinstance(value, int | str | date):
+        elif isinstance(value, _SINGLE):
             kinds += "v"
             values.append(value.isoformat() if type(value) is date else value)
         else:
@@ -168,7 +180,7 @@ def _for_postgres(statement: Statement) -> tuple[str, list[Any]]:
 def _for_sqlite(statement: Statement) -> tuple[str, list[Any]]:
     kinds, values = "", list[Any]()
     for value in statement.values:
-        kinds += "v" if isinstance(value, int | str | date) else "s"
+        kinds += "v" if isinstance(value, _SINGLE) else "s"
         if isinstance(value, datetime):
             values.append(connections["default"].ops.adapt_datetimefield_value(value))
         elif isinstance(value, date):

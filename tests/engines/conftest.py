@@ -6,6 +6,18 @@ from tests.engines.shop import opened
 from tests.support.calls import Api
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(items):
+    """One server's tests run together, or it would start again for each."""
+
+    def server_of(item):
+        engine = item.callspec.params.get("server") if hasattr(item, "callspec") else None
+        return engine.name if engine else ""
+
+    yield
+    items.sort(key=lambda item: (item.path, server_of(item)))
+
+
 @pytest.fixture(scope="module", params=[LLAMA_CPP, VLLM], ids=lambda engine: engine.name)
 def server(request, tmp_path_factory):
     with started(request.param, tmp_path_factory.mktemp("server") / "log") as server:
