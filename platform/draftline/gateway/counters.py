@@ -182,18 +182,18 @@ class Counters:
         reply = await self._run(_FIRST_WITH_ROOM, [Claim(slot.name, max(slot.size, slot.width) + 1)], "")
         return not (self._fits_here(slot, 0) if reply is None else reply)
 
-    async def release(self, holder: str, used: Sequence[Claim] = ()) -> None:
-        """Free every slot of this holder, and draw what it has `used` from those buckets, even into debt."""
-        slots = self._release_here(holder)
-        if (slots or used) and await self._release_shared(holder, slots, used) is None:
-            self._draw_here(used)
+    def release(self, holder: str, used: Sequence[Claim] = (), but: str = "") -> asyncio.Future[bytes | None]:
+        """Free a holder's slots, and draw what it has `used` from those buckets, even into debt.
 
-    def release_soon(self, holder: str, but: str = "") -> None:
-        """Free a holder's slots without waiting. Redis hears of it before anything that this process asks later."""
-        if slots := self._release_here(holder, but):
-            self._release_shared(holder, slots)
+        Awaited or not, Redis hears of it before anything that this process asks later.
+        """
+        if (slots := self._release_here(holder, but)) or used:
+            return self._release_shared(holder, slots, used)
+        nothing: asyncio.Future[bytes | None] = asyncio.Future()
+        nothing.set_result(None)
+        return nothing
 
-    def release_one_soon(self, holder: str, slot: Claim) -> None:
+    def release_one(self, holder: str, slot: Claim) -> None:
         if slot in self._asked.get(holder, ()):
             self._asked[holder].remove(slot)
             self._forget(holder, {slot})
@@ -221,11 +221,16 @@ class Counters:
         """Release in Redis. If it is down, it is told when it is back, or slots would stay taken until leases end."""
 
         def note_if_missed(reply: asyncio.Future[bytes | None]) -> None:
-            if slots and self.redis.is_configured and not reply.cancelled() and reply.result() is None:
-                self._missed_releases.append((holder, slots))
+            if not reply.cancelled() and reply.result() is None:
+                self._draw_here(used)
+                if slots and self.redis.is_configured:
+                    self._missed_releases.append((holder, slots))
 
         reply = self._run(_RELEASE, [*slots, *used], holder)
-        reply.add_done_callback(note_if_missed)
+        if reply.done():  # there is no Redis to wait for
+            note_if_missed(reply)
+        else:
+            reply.add_done_callback(note_if_missed)
         return reply
 
     def _release_here(self, holder: str, but: str = "") -> set[Claim]:

@@ -41,8 +41,7 @@ class HttpSink(Sink):
         self._receive = receive
         self._send = send
         self._send_body: Send = scope["send_body"]
-        # After the body, the only message that can come is the disconnection.
-        self._disconnection: asyncio.Future[Any] | None = None
+        self._gone: asyncio.Future[None] = scope["gone"]
 
     @property
     def site(self) -> str:
@@ -70,9 +69,7 @@ class HttpSink(Sink):
         self._budget.allow_eviction(self._share, self._abort, after_seconds=STALL_SECONDS)
 
     def gone(self) -> asyncio.Future[Any]:
-        if self._disconnection is None:
-            self._disconnection = asyncio.ensure_future(self._receive())
-        return self._disconnection
+        return self._gone
 
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
         await self._start(status, {"content-type": "application/json", "content-length": str(len(body))}, headers)
@@ -108,8 +105,6 @@ class HttpSink(Sink):
 
     def close(self) -> None:
         self._budget.release(self._share)
-        if self._disconnection is not None:
-            self._disconnection.cancel()
 
     async def _comment_in_silences(self) -> None:
         """Send keep-alive comments. A stalled reader takes none, which finds it without a timer for each chunk."""

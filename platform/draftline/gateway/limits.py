@@ -3,6 +3,7 @@
 import math
 import resource
 import time
+from collections.abc import Awaitable
 from typing import NamedTuple
 
 from draftline.core.errors import DraftlineError, unavailable
@@ -55,12 +56,15 @@ class RateLimiter:
             if began_at is not None:
                 self._worker_lost_at[organisation] = time.perf_counter()
 
-    async def leave(self, caller: Caller, request_id: str, *, tokens: int = 0) -> None:
-        """Count the request's tokens and free its slots. It is safe after an `enter` that was refused or cancelled."""
+    def leave(self, caller: Caller, request_id: str, *, tokens: int = 0) -> Awaitable[object]:
+        """Count the request's tokens and free its slots. It is safe after an `enter` that was refused or cancelled.
+
+        It begins at once. Awaiting it waits until other processes can see it.
+        """
         self._running.discard(request_id)
         limits = _limits_of(caller) if tokens else []
         used = [limit.claim._replace(amount=tokens) for limit in limits if limit.unit == "tokens"]
-        await self._counters.release(request_id, used)
+        return self._counters.release(request_id, used)
 
 
 def too_many(cause: str, wait_seconds: int, headers: dict[str, str] | None = None) -> DraftlineError:

@@ -34,7 +34,6 @@ class Call:
     arrived: float = field(default_factory=time.perf_counter)
     is_admitted: bool = False
     upstream: Upstream | None = None  # set while a worker has the call, and after
-    tokens: int = 0  # on its receipt, for the rate limits
 
 
 class Operation(ABC):

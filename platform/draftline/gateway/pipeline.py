@@ -49,6 +49,7 @@ async def serve(
             raise database_unavailable()
         caller = await services.lookups.caller(sink.key_hash())
         sink.log_fields.update(organisation=caller.organisation_id, key=caller.key_id)
+        await services.turnstile.enter(caller.organisation_id)
         suspension.check(caller.suspended_for)
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
@@ -67,8 +68,8 @@ async def serve(
                     sink.keep_in_memory(await work.run(weight, partial(large_work.bytes_in_memory, operation.kept)))
             answer = await (_metered(call, operation) if isinstance(operation, Operation) else operation())
         finally:
-            # Before the last event, so that a client's next request finds the slot free.
-            await services.limits.leave(caller, sink.request_id, tokens=call.tokens if call else 0)
+            if not (call and call.is_admitted):
+                await services.limits.leave(caller, sink.request_id)
         is_stream = isinstance(operation, Operation) and operation.pending.streamed
         operation = None  # the client may be slow to read, and only its answer is then counted
         await (sink.end_stream(answer) if is_stream else sink.respond(200, answer))
@@ -103,8 +104,12 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         failure = _explained(cause, call.sink)
         operation.pending.fail(failure)
     finally:
+        tokens = operation.pending.prompt_tokens + operation.pending.completion_tokens
+        leaving = call.services.limits.leave(call.caller, call.sink.request_id, tokens=tokens)
         receipt = await operation.meter.settle()
+        await leaving  # before the last event, so that a client's next request finds the slot free
 
+    await call.services.turnstile.enter(call.caller.organisation_id)
     _report(call, receipt, failure)
     await operation.after_settling(receipt)
     if failure is not None:
@@ -117,6 +122,7 @@ async def _metered(call: Call, operation: Operation) -> bytes:
 
 async def _run_with_one_retry(call: Call, operation: Operation) -> None:
     """Run the call, and retry once on another worker if none of its answer was sent. Only the retry is then charged."""
+    await call.services.turnstile.enter(call.caller.organisation_id)
     await operation.before_routing()
     try:
         await _attempt(call, operation)
@@ -181,7 +187,6 @@ def _report(call: Call, receipt: Receipt, failure: Exception | None) -> None:
         cost=to_usd(receipt.cost_nanos),
         first_token_ms=receipt.first_token_ms,
     )
-    call.tokens = receipt.prompt_tokens + receipt.completion_tokens
     # A refusal that comes after output is free output, so it is rationed as a failure is.
     refused_late = receipt.outcome == Receipt.Outcome.REFUSED and receipt.completion_tokens > 0
     if refused_late or (isinstance(failure, WorkerFailed) and failure.reached):

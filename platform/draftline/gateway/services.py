@@ -10,6 +10,7 @@ from typing import Any
 from django.conf import settings
 
 from draftline.core.errors import DraftlineError
+from draftline.core.turnstile import Turnstile
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.database import Queries, is_outage
@@ -47,6 +48,7 @@ class Services:
     health: DatabaseHealth
     status_page: StatusPage
     large_work: LargeWork = field(default_factory=LargeWork)
+    turnstile: Turnstile = field(default_factory=Turnstile)
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.
     reasoners: set[tuple[int, bool | None]] = field(default_factory=set)

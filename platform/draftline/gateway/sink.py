@@ -4,11 +4,9 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 from django.conf import settings
-
-Result = TypeVar("Result")
 
 
 class HungUp(Exception):
@@ -58,14 +56,22 @@ class Sink(ABC):
         """A context that the pipeline enters while a worker has the call."""
         return nullcontext()
 
-    async def unless_gone(self, coroutine: Coroutine[Any, Any, Result]) -> Result:
-        """Run something that is cancelled the moment that the caller leaves. It has ended when this returns."""
-        work = asyncio.create_task(coroutine)
+    async def unless_gone(self, work: Coroutine[Any, Any, None]) -> None:
+        """Run something that is cancelled the moment that the caller leaves, and raise HungUp if it is."""
+        is_running = True
+
+        def stop(_: object) -> None:
+            if is_running:
+                deadline.reschedule(0)
+
         try:
-            await asyncio.wait([work, self.gone()], return_when=asyncio.FIRST_COMPLETED)
+            async with asyncio.timeout(None) as deadline:
+                self.gone().add_done_callback(stop)
+                await work
+        except TimeoutError:
+            if deadline.expired():
+                raise HungUp from None
+            raise
         finally:
-            if work.cancel():
-                await asyncio.wait([work])
-        if work.cancelled():
-            raise HungUp
-        return work.result()
+            is_running = False
+            self.gone().remove_done_callback(stop)

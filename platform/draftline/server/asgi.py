@@ -14,12 +14,11 @@ from draftline.server import access_log
 from draftline.server.django_app import DjangoApp
 from draftline.server.known_callers import KnownCallers, credential_in
 from draftline.server.refusal_pace import RefusalPace
-from draftline.server.turnstile import Turnstile
 
 # Anyone may send Django a body, so those cannot take the memory of prompts.
 GATEWAY_BODIES_BYTES = 160 << 20
 DJANGO_BODIES_BYTES = 48 << 20
-_PROBES = ("/healthz", "/readyz", status_page.PATH)
+_UNPACED = ("/readyz", status_page.PATH)
 _API_PREFIXES = ("/v1/", "/api/v1/")
 _HEADERS_FOR_SCRIPTS = [
     *("x-request-id", "request-id", "retry-after"),
@@ -35,7 +34,7 @@ class Application:
         self._gateway = gateway.build()
         self.django = DjangoApp()
         self.gateway_bodies, self.django_bodies = BodyBudget(GATEWAY_BODIES_BYTES), BodyBudget(DJANGO_BODIES_BYTES)
-        self._known, self._turnstile, self._refusals = KnownCallers(), Turnstile(), RefusalPace()
+        self.known, self._refusals = KnownCallers(), RefusalPace()
         # Any page may call the routes that take a key, since they ignore cookies.
         self._route_for_any_origin = CORSMiddleware(
             self._route, ["*"], ["GET", "POST"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
@@ -53,7 +52,7 @@ class Application:
         # Only a response's start is changed on its way out, so a stream's chunks can go straight to the server.
         scope.update(path=path, request_id=request_id, log_fields={}, send_body=send, is_stopping=self.is_stopping)
         credential = scope["credential"] = credential_in(scope["headers"])
-        scope["owner"] = self._known.owner_of(credential)  # whatever accepts the credential sets this again
+        scope["owner"] = self.known.owner_of(credential)  # whatever accepts the credential sets this again
         # Anthropic's SDKs look for it under a name of their own.
         id_names = (b"x-request-id", b"request-id") if path.startswith(gateway.ANTHROPIC_PREFIX) else (b"x-request-id",)
 
@@ -61,8 +60,8 @@ class Application:
             nonlocal status
             if message["type"] == "http.response.start":
                 status, owner = message["status"], scope["log_fields"].get("organisation") or scope["owner"]
-                self._known.note(credential, owner)
-                if status >= 400 and path not in _PROBES and (seconds := self._refusals.wait_for(owner)):
+                self.known.note(credential, owner)
+                if status >= 400 and path not in _UNPACED and (seconds := self._refusals.wait_for(owner)):
                     scope["discard_body"]()
                     await asyncio.sleep(seconds)
                 message["headers"] = [*message.get("headers", ()), *((name, request_id.encode()) for name in id_names)]
@@ -72,8 +71,6 @@ class Application:
 
         app = self._route_for_any_origin if path.startswith("/v1/") else self._route
         try:
-            if turn := self._turnstile.wait_for(path if path in _PROBES else scope["owner"]):
-                await turn
             return await app(scope, receive, send_with_id)
         finally:
             route = path if path in gateway.PATHS else access_log.route_of(path)

@@ -1,5 +1,6 @@
 """Whose turn a request takes, before anything has been asked of the database."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
 from hashlib import blake2b
@@ -9,6 +10,7 @@ from starlette.requests import cookie_parser
 
 MOST_KNOWN = 20_000
 _KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
+_CREDENTIAL_LINE = re.compile(rb"(?i)\n(%b|cookie): *([^\r\n]*)" % b"|".join(_KEY_HEADERS))
 
 
 class KnownCallers:
@@ -30,6 +32,12 @@ class KnownCallers:
             self._owners.move_to_end(credential)
             if len(self._owners) > MOST_KNOWN:
                 self._owners.popitem(last=False)
+
+
+def credential_in_head(unparsed: bytes) -> bytes:
+    """`credential_in`, for the first bytes of a request."""
+    lines = _CREDENTIAL_LINE.findall(unparsed.partition(b"\r\n\r\n")[0])
+    return credential_in((name.lower(), value) for name, value in lines[:4])
 
 
 def credential_in(headers: Iterable[tuple[bytes, bytes]]) -> bytes:

@@ -19,7 +19,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def tune() -> None:
     gc.freeze()  # all that start-up made is here to stay, and need not be scanned again and again
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(YOUNG_OBJECTS, 1, 60)  # the middle generation stays small, as all wait while it is scanned
     sys.setswitchinterval(SWITCH_SECONDS)
     if platform.libc_ver()[0] == "glibc":
         glibc = ctypes.CDLL(None)

@@ -1,9 +1,11 @@
 """What one caller can make a gateway spend. `tests/benchmarks/neighbours` measures what that costs the others."""
 
+import asyncio
 import gc
 import gzip
 import http.client
 import json
+import select
 import socket
 import threading
 import tracemalloc
@@ -14,11 +16,13 @@ import pytest
 import requests
 
 from draftline.catalogue import offers
-from draftline.gateway import large_work
+from draftline.core.turnstile import Turnstile
+from draftline.gateway import callers, large_work
 from draftline.gateway.generation.operation import GenerationOperation
 from draftline.keys import key_limits
 from draftline.reports import exports
 from draftline.server import bounded_protocol
+from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer
 from tests.support.waiting import wait_until
 
@@ -281,11 +285,48 @@ def test_a_head_that_never_ends_is_dropped_for_newer_ones_or_in_time(gateway, co
     assert is_closed(connect())
 
 
-def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect, monkeypatch):
-    monkeypatch.setattr(bounded_protocol, "_PARSING_SECONDS", 0)
+def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect):
     body = json.dumps({"model": "tiny", "messages": HELLO, "padding": "a" * 30_000}).encode()
     start = head(CHAT, 0, api.secret).replace(b"content-length: 0", b"transfer-encoding: chunked")
     assert response_on(connect(start + b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")).status == 200
+
+
+def test_a_burst_of_strangers_waits_for_turns_and_a_known_key_does_not(gateway, api, connect, monkeypatch):
+    assert api.chat().ok
+    turn_of, held_back = Turnstile.turn_of, []
+
+    def holding_strangers(turnstile, caller):
+        if caller is not None:
+            return turn_of(turnstile, caller)
+        held_back.append(asyncio.Future())
+        return held_back[-1]
+
+    monkeypatch.setattr(Turnstile, "turn_of", holding_strangers)
+    waiting = connect(head(CHAT, 0))
+    wait_until(lambda: held_back, "the stranger's request")
+    assert api.chat().ok and not select.select([waiting], [], [], 0)[0]
+    [turn] = held_back
+    turn.get_loop().call_soon_threadsafe(turn.set_result, None)
+    assert response_on(waiting).status == 401
+
+
+def test_little_of_a_body_is_read_until_its_key_has_been_checked(gateway, api, connect, monkeypatch):
+    goes_on, load = threading.Event(), callers.load
+    monkeypatch.setattr(callers, "load", lambda hashes: goes_on.wait(60) and load(hashes))
+    body = json.dumps({"model": "tiny", "messages": HELLO, "padding": "a" * 50_000}).encode()
+    try:
+        plug = connect(head(CHAT, len(body), api.secret) + body)
+        wait_until(lambda: any(each.flow.read_paused for each in gateway.server_state.connections), "the pause")
+        assert 0 < max(len(each.cycle.body) for each in gateway.server_state.connections) < 4096
+    finally:
+        goes_on.set()
+    assert response_on(plug).status == 200
+
+
+def test_a_client_that_leaves_after_a_large_body_is_seen_to(api, worker, owner):
+    worker.script.pause_after = 1
+    api.chat(padding="a" * 90_000, stream=True).close()
+    wait_until(lambda: Receipt.objects.filter(outcome="hung_up").exists(), "the hang-up")
 
 
 def test_refusals_are_sent_no_faster_than_their_allowance_and_hold_up_no_answer(gateway, api, connect, monkeypatch):

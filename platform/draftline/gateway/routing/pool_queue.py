@@ -98,7 +98,7 @@ class PoolQueue:
         self.balancer.rotate(self.listed, tries_ejected=not self.pool.max_workers)
         for lease in self._leases:
             if lease.worker.url not in self.balancer.in_rotation:  # or it would keep a slot of the others' idle
-                self._counters.release_soon(lease.holder, but=_slot_of(lease.worker).name)
+                self._counters.release(lease.holder, but=_slot_of(lease.worker).name)
         self._changed.set()
 
     def can_serve(self, ticket: Ticket) -> bool:
@@ -121,7 +121,7 @@ class PoolQueue:
                 if time.monotonic() > deadline or worker.url not in self.balancer.in_rotation:
                     return None
             has_room = True
-            self._counters.release_one_soon(lease.holder, _booking_of(worker))
+            self._counters.release_one(lease.holder, _booking_of(worker))
             self._changed.set()
             return lease
         finally:
@@ -259,7 +259,7 @@ class PoolQueue:
             del served_at[oldest]
 
     def _give_back(self, lease: Lease) -> None:
-        self._counters.release_soon(lease.holder)
+        self._counters.release(lease.holder)
         self._leases.remove(lease)
         self.balancer.count(lease.worker, -lease.slots)
 

@@ -1,7 +1,7 @@
-"""Starts each caller's requests a few at a time, so that a burst of them keeps the event loop's turns short.
+"""Lets each caller's requests through a few at a time, so that a burst of them keeps the event loop's turns short.
 
-A request needs about twenty turns of the loop. If one turn started hundreds of another caller's, it would wait for all
-of those at every step.
+A request needs about twenty turns of the loop. If one turn ran hundreds of another caller's, it would wait for all
+of those at every step. Requests come in bursts from the network, and from each batch that the database answers.
 """
 
 import asyncio
@@ -10,8 +10,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 
 STARTS_A_TURN = 2  # of one caller's
-LEAST_STARTS_A_SECOND = 500  # when other work makes the turns long
-MOST_WAITING = 2048  # past which a request starts at once, as waiting takes memory
+LEAST_STARTS_A_SECOND = 250  # when other work makes the turns long
 
 
 class Turnstile:
@@ -20,19 +19,21 @@ class Turnstile:
     def __init__(self) -> None:
         self._started: Counter[Hashable] = Counter()  # in this turn
         self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
-        self._waiting = 0
         self._turn_began_at = 0.0
 
-    def wait_for(self, caller: Hashable) -> asyncio.Future[None] | None:
-        """What this caller's request must await before it starts, if anything."""
+    async def enter(self, caller: Hashable) -> None:
+        if turn := self.turn_of(caller):
+            await turn
+
+    def turn_of(self, caller: Hashable) -> asyncio.Future[None] | None:
+        """What this caller's request must wait for, if anything."""
         if not self._started:
             self._begin_turn()
         self._started[caller] += 1
-        if self._started[caller] <= STARTS_A_TURN or self._waiting >= MOST_WAITING:
+        if self._started[caller] <= STARTS_A_TURN:
             return None
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self._lines.setdefault(caller, deque()).append(turn)
-        self._waiting += 1
         return turn
 
     def _begin_turn(self) -> None:
@@ -45,7 +46,6 @@ class Turnstile:
         for caller, line in self._lines.items():
             self._started[caller] = min(starts, len(line))
             for _ in range(self._started[caller]):
-                self._waiting -= 1
                 if not (turn := line.popleft()).cancelled():
                     turn.set_result(None)
         self._lines = {caller: line for caller, line in self._lines.items() if line}

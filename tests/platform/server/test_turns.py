@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from draftline.server import turnstile
-from draftline.server.known_callers import KnownCallers, credential_in
+from draftline.core import turnstile
+from draftline.server.known_callers import KnownCallers, credential_in, credential_in_head
 
 
 def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
@@ -15,10 +15,9 @@ def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
     gate, turns = turnstile.Turnstile(), [""]
 
     async def ask(number, caller):
-        if turn := gate.wait_for(caller):
-            if number in cancelled:
-                turn.cancel()
-            await turn
+        if number in cancelled:
+            asyncio.current_task().cancel()
+        await gate.enter(caller)
         turns[-1] += caller
 
     async def story():
@@ -26,7 +25,7 @@ def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
         while not asked.done():
             turns.append("")
             await asyncio.sleep(0)
-        assert (gate._waiting, gate._lines, gate._started) == (0, {}, {})
+        assert (gate._lines, gate._started) == ({}, {})
 
     asyncio.run(story())
     return [each for each in turns if each]
@@ -37,16 +36,11 @@ def test_a_burst_starts_two_to_a_turn_and_another_caller_at_once(monkeypatch):
 
 
 def test_long_turns_start_more(monkeypatch):
-    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.0125) == ["aa", "aaaaaa", "aaaa"]
+    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.025) == ["aa", "aaaaaa", "aaaa"]
 
 
 def test_one_that_is_cancelled_holds_up_none(monkeypatch):
     assert starts("aaaaaa", monkeypatch, cancelled=[2]) == ["aa", "a", "aa"]
-
-
-def test_only_so_many_wait(monkeypatch):
-    monkeypatch.setattr(turnstile, "MOST_WAITING", 1)
-    assert starts("aaaaa", monkeypatch) == ["aaaa", "a"]
 
 
 @pytest.mark.parametrize("header", [b"authorization", b"x-api-key", b"api-key"])
@@ -58,3 +52,10 @@ def test_a_credential_has_no_owner_until_it_has_been_accepted(monkeypatch, heade
         known.note(credential_in([each]), "user 1")
     asked = key, (b"cookie", b"draftline_session=c"), old, (b"cookie", b"draftline_session=d"), (b"host", b"b")
     assert [known.owner_of(credential_in([each])) for each in asked] == ["user 1"] * 2 + [None] * 3
+
+
+def test_a_credential_is_found_alike_in_a_head_that_has_not_been_parsed():
+    head = b"POST / HTTP/1.1\r\nX-Api-Key:  a b\r\nCookie: draftline_session=c\r\nb: cookie: d\r\n\r\n\napi-key: e"
+    assert (
+        credential_in_head(head) == credential_in([(b"x-api-key", b"a b"), (b"cookie", b"draftline_session=c")]) != b""
+    )
