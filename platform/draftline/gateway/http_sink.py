@@ -36,7 +36,7 @@ class HttpSink(Sink):
         super().__init__(scope["request_id"], scope["path"], headers, scope["log_fields"])
         self._scheme = scope["scheme"]
         self._budget: BodyBudget = scope["budget"]
-        self._share, self._abort = Share(), scope["abort"]
+        self._share, self._answer_share, self._abort = Share(), Share(), scope["abort"]
         self._last_sent = 0.0
         self._receive = receive
         self._send = send
@@ -57,14 +57,18 @@ class HttpSink(Sink):
         return await self.body(organisation_id, MAX_BODY_BYTES)
 
     async def body(self, caller: Hashable, limit_bytes: int) -> bytes:
-        self._share.caller = caller
+        self._share.caller = self._answer_share.caller = caller
         return await uploads.read(self._receive, self.headers, limit_bytes, self._budget, self._share)
 
     def keep_in_memory(self, size: int) -> None:
         self._budget.grow(self._share, size)
 
+    def keep_answer(self, size: int) -> None:
+        self._budget.grow(self._answer_share, size)
+
     def keep_until_read(self, size: int) -> None:
         """Count a response against the budget until the client has read it. If it has to make way, it breaks off."""
+        self._budget.release(self._answer_share)
         self._budget.force(self._share, size)
         self._budget.allow_eviction(self._share, self._abort, after_seconds=STALL_SECONDS)
 
@@ -105,6 +109,7 @@ class HttpSink(Sink):
 
     def close(self) -> None:
         self._budget.release(self._share)
+        self._budget.release(self._answer_share)
 
     async def _comment_in_silences(self) -> None:
         """Send keep-alive comments. A stalled reader takes none, which finds it without a timer for each chunk."""

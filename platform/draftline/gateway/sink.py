@@ -37,6 +37,9 @@ class Sink(ABC):
     def keep_in_memory(self, size: int) -> None:  # noqa: B027 - optional
         """Say how much memory the parsed body takes until the call ends. It raises a 503 if there is no room."""
 
+    def keep_answer(self, size: int) -> None:  # noqa: B027 - optional
+        """The same, for an answer that is kept until it is whole."""
+
     @abstractmethod
     def gone(self) -> asyncio.Future[Any]:
         """A future that is done once nobody wants the answer."""

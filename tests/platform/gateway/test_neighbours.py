@@ -146,6 +146,19 @@ def test_a_running_request_is_counted_at_what_it_keeps(gateway, api, worker):
     assert large_work.bytes_in_memory({"prompt": [text, list(range(1000, 2000))]}) > 4 * MB + 28_000
 
 
+def test_a_whole_answer_takes_only_its_texts_room_and_with_none_is_refused_free(
+    gateway, api, worker, monkeypatch
+):
+    monkeypatch.setattr("draftline.gateway.generation.kept_answer.UNCOUNTED_BYTES", 0)
+    budget, worker.script.tokens, worker.script.tokens_a_chunk = gateway.config.app.gateway_bodies, 400, 1
+    budget.free = whole = 40_000
+    assert answer(api.chat()).text == "word " * 400
+    balance, refused = api.balance(), api.chat(logprobs=True)
+    assert (refused.status_code, "no room" in refused.text, api.balance()) == (429, True, balance)
+    assert answer(api.chat(logprobs=True, stream=True)).text == "word " * 400
+    wait_until(lambda: budget.free == whole, "the memory to come back")
+
+
 def test_however_a_request_ends_its_prompt_is_freed_without_the_collector(gateway, api, worker, monkeypatch):
     messages, budget = [{"role": "user", "content": "a" * MB}], gateway.config.app.gateway_bodies
     whole = budget.free

@@ -10,6 +10,7 @@ from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
 from draftline.gateway import large_work
 from draftline.gateway.generation import parameters, stop_strings
+from draftline.gateway.generation.kept_answer import KeptAnswer
 from draftline.gateway.generation.relay import Relay
 from draftline.gateway.generation.token_counter import Lengths, TokenCounter
 from draftline.gateway.generation.transcript import Transcript
@@ -25,9 +26,6 @@ from draftline.protocol.worker import bodies
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage.models import Receipt
 
-# An answer waits in memory if it is not streamed, or is repeated at its stream's end. It ends at about this much.
-MAX_WHOLE_BYTES = 64 << 20
-_BYTES_AN_OBJECT = 200
 FEW_COPIES = 4  # of a greedy choice. More are written in a thread.
 
 
@@ -57,7 +55,7 @@ class GenerationOperation(Operation):
         self._max_tokens: int | None = None  # what a worker is told
         self._affordable: int | None = None  # or this, if it counts late and the hold cannot cover that
         self._counter: TokenCounter | None = None
-        self._events: list[StreamEvent] = []  # the answer so far, unless it is streamed
+        self._answer = KeptAnswer(self._request, call.sink)
         self._ends: list[End] = []
         self._was_cut = False
         self._transcript: Transcript | None = None  # only for an organisation that has opted in
@@ -112,7 +110,7 @@ class GenerationOperation(Operation):
 
     def forget_answer(self) -> None:
         super().forget_answer()
-        self._counter, self._events, self.answer_weight = None, [], 0
+        self._counter, self._answer, self.answer_weight = None, KeptAnswer(self._request, self.call.sink), 0
 
     async def improve_estimates(self) -> None:
         pending, counter = self.pending, self._counter
@@ -139,7 +137,8 @@ class GenerationOperation(Operation):
         ends = [end for end in self._ends for _ in range(copies)]
         if self._request.stream:
             return self._writer.stream_end(ends, receipt)
-        return self._writer.whole(_copied(self._events, copies) if copies > 1 else self._events, ends, receipt)
+        events = self._answer.events
+        return self._writer.whole(_copied(events, copies) if copies > 1 else events, ends, receipt)
 
     def stream_error(self, error: DraftlineError) -> bytes:
         return self._writer.stream_error(error)
@@ -166,9 +165,7 @@ class GenerationOperation(Operation):
             self._transcript.add(events)
         if request.hides_reasoning and not (events := _without_reasoning(events)):
             return True
-        if not request.stream:
-            self._events += events
-        else:
+        if request.stream:
             self.has_streamed = True
             if request.copies > 1:
                 await self._stream_copies(events)
@@ -176,10 +173,9 @@ class GenerationOperation(Operation):
                 await self.call.sink.stream(data)
             if not request.repeats_answer:
                 return True
-        for event in events:
-            objects = 1 + sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
-            self.answer_weight += (event.size + _BYTES_AN_OBJECT * objects) * request.copies
-        return self.answer_weight < MAX_WHOLE_BYTES
+        has_room = self._answer.add(events)
+        self.answer_weight = self._answer.size
+        return has_room
 
     async def _stream_copies(self, events: list[StreamEvent]) -> None:
         """Copies cost their caller and the worker nothing, so nothing else bounds the work of writing them."""
