@@ -34,7 +34,10 @@ class Plans:
         self._transformer = Transformer(context)
 
     def run(self, statements: Sequence[tuple[str, Sequence[object]]]) -> list[list[tuple[Any, ...]]]:
-        """The rows of each statement, given as its text and its values. They share one round trip."""
+        """The rows of each statement, given as its text and its values. They share one round trip.
+
+        A text with values must be one statement, in which each mark stands where its type can be inferred.
+        """
         if (now := time.monotonic()) > self._planned_at + REPLAN_SECONDS:
             self._planned_at = now
             self._connection.execute("DISCARD PLANS")

@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 
 STARTS_A_TURN = 2  # of one caller's
-LEAST_STARTS_A_SECOND = 250  # when other work makes the turns long
+LEAST_STARTS_A_SECOND = 500  # when other work makes the turns long
 
 
 class Turnstile:
@@ -21,11 +21,11 @@ class Turnstile:
         self._lines: dict[Hashable, deque[asyncio.Future[None]]] = {}
         self._turn_began_at = 0.0
 
-    async def enter(self, caller: Hashable) -> None:
-        if turn := self.turn_of(caller):
+    async def enter(self, caller: Hashable, *, goes_first: bool = False) -> None:
+        if turn := self.turn_of(caller, goes_first=goes_first):
             await turn
 
-    def turn_of(self, caller: Hashable) -> asyncio.Future[None] | None:
+    def turn_of(self, caller: Hashable, *, goes_first: bool = False) -> asyncio.Future[None] | None:
         """What this caller's request must wait for, if anything."""
         if not self._started:
             self._begin_turn()
@@ -33,7 +33,8 @@ class Turnstile:
         if self._started[caller] <= STARTS_A_TURN:
             return None
         turn: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._lines.setdefault(caller, deque()).append(turn)
+        line = self._lines.setdefault(caller, deque())
+        (line.appendleft if goes_first else line.append)(turn)
         return turn
 
     def _begin_turn(self) -> None:

@@ -109,9 +109,9 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         receipt = await operation.meter.settle()
         await leaving  # before the last event, so that a client's next request finds the slot free
 
-    await call.services.turnstile.enter(call.caller.organisation_id)
     _report(call, receipt, failure)
     await operation.after_settling(receipt)
+    await _after_a_commit(call)
     if failure is not None:
         raise failure
     if receipt.outcome != Receipt.Outcome.COMPLETED:
@@ -120,9 +120,14 @@ async def _metered(call: Call, operation: Operation) -> bytes:
     return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
 
 
+async def _after_a_commit(call: Call) -> None:
+    """A commit answers many calls at once. They go on in turns, ahead of their organisation's new ones."""
+    await call.services.turnstile.enter(call.caller.organisation_id, goes_first=True)
+
+
 async def _run_with_one_retry(call: Call, operation: Operation) -> None:
     """Run the call, and retry once on another worker if none of its answer was sent. Only the retry is then charged."""
-    await call.services.turnstile.enter(call.caller.organisation_id)
+    await _after_a_commit(call)
     await operation.before_routing()
     try:
         await _attempt(call, operation)

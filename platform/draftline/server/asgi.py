@@ -52,14 +52,15 @@ class Application:
         # Only a response's start is changed on its way out, so a stream's chunks can go straight to the server.
         scope.update(path=path, request_id=request_id, log_fields={}, send_body=send, is_stopping=self.is_stopping)
         credential = scope["credential"] = credential_in(scope["headers"])
-        scope["owner"] = self.known.owner_of(credential)  # whatever accepts the credential sets this again
+        scope["owner"] = self.known.owner_of(credential)  # Django corrects this once it has checked
         # Anthropic's SDKs look for it under a name of their own.
         id_names = (b"x-request-id", b"request-id") if path.startswith(gateway.ANTHROPIC_PREFIX) else (b"x-request-id",)
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, owner = message["status"], scope["log_fields"].get("organisation") or scope["owner"]
+                status = message["status"]
+                owner = None if status == 401 else scope["log_fields"].get("organisation") or scope["owner"]
                 self.known.note(credential, owner)
                 if status >= 400 and path not in _UNPACED and (seconds := self._refusals.wait_for(owner)):
                     scope["discard_body"]()

@@ -19,8 +19,7 @@ class BoundedProtocol(PacedProtocol):
     _unfinished: ClassVar[dict["BoundedProtocol", None]] = {}  # the oldest first
     _head_bytes = 0
 
-    def feed(self, data: bytes) -> None:
-        """Give bytes to the parser."""
+    def run_parser(self, data: bytes) -> None:
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -62,9 +61,9 @@ class BoundedProtocol(PacedProtocol):
         if not self.transport.is_closing():
             super().send_400_response(msg)
 
-    def parse(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
         self._head_bytes += len(data)  # unless the parser gets somewhere with them
-        self.feed(data)
+        self.run_parser(data)
         if not self._head_bytes:
             self._unfinished.pop(self, None)
         elif self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:

@@ -37,6 +37,8 @@ class _Handler(ASGIHandler):
             scope["owner"] = f"user {user.pk}"
         elif request.path.startswith("/api/v1/fleet/") and response.status_code == 200:
             scope["owner"] = scope["credential"]
+        elif "_cached_user" in vars(request):  # its session has ended
+            scope["owner"] = None
         return response
 
 

@@ -21,7 +21,7 @@ class Http1Protocol(BoundedProtocol):
 
     _closes_after_body = False
 
-    def feed(self, data: bytes) -> None:
+    def run_parser(self, data: bytes) -> None:
         if self.cycle is None and data.startswith(_HTTP2_PREFACE):
             self.transport.write(_USE_HTTP1)
             return self.transport.close()

@@ -1,15 +1,15 @@
 """When, and how much at once, each connection is read, so that no caller fills a turn of the event loop."""
 
 import asyncio
-import time
-from collections import deque
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from draftline.core.turnstile import Turnstile
+from draftline.server.allowance import Allowance
 from draftline.server.known_callers import credential_in_head
 
 BYTES_A_SECOND = 100 << 20  # of large bodies, on all connections together, and as much again of refused ones
@@ -20,30 +20,7 @@ _FREE_READ_BYTES = 1 << 10  # a smaller piece of a body is not counted
 _LEAST_COUNTED_BYTES = 32 << 10  # since much of a read's cost is the same for any size
 # A body in tiny chunks is slow to parse, so it waits with the refused ones, and each chunk is counted.
 _MANY_CHUNKS, _CHUNK_SECONDS = 128, 5e-6
-_BURST_SECONDS = 0.005  # of an allowance, which is taken with no rest
-
-
-class _Allowance:
-    """Time that connections share. Past it they rest, and wake one at a time, each once the last has been paid for."""
-
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop, self._free_at = loop, 0.0
-        self._resting: deque[PacedProtocol] = deque()
-
-    def charge(self, connection: "PacedProtocol", seconds: float) -> None:
-        now = time.monotonic()
-        self._free_at = max(now - _BURST_SECONDS, self._free_at) + seconds
-        if self._free_at > now:
-            if not self._resting:
-                self._loop.call_later(self._free_at - now, self._wake_next)
-            connection.rest()
-            self._resting.append(connection)
-
-    def _wake_next(self) -> None:
-        if self._free_at <= time.monotonic():
-            self._resting.popleft().wake()
-        if self._resting:
-            self._loop.call_later(self._free_at - time.monotonic(), self._wake_next)
+_PROBES = (b"GET /healthz ", b"GET /readyz ", b"GET /status/ ")
 
 
 class _Shared:
@@ -51,7 +28,7 @@ class _Shared:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.buffer = memoryview(bytearray(_LARGE_READ_BYTES))
-        self.heads, self.wanted, self.unwanted = Turnstile(), _Allowance(loop), _Allowance(loop)
+        self.heads, self.wanted, self.unwanted = Turnstile(), Allowance(), Allowance()
 
 
 _shared_by = lru_cache(maxsize=4)(_Shared)
@@ -76,8 +53,7 @@ class _Reader(asyncio.BufferedProtocol):
         self._connection, self._buffer = connection, connection.shared.buffer
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        left = self._connection.body_bytes_left
-        return self._buffer[: _HEAD_READ_BYTES if left is None else max(_CHUNKS_READ_BYTES, left)]
+        return self._buffer[: self._connection.next_read_bytes()]
 
     def buffer_updated(self, nbytes: int) -> None:
         self._connection.data_received(bytes(self._buffer[:nbytes]))
@@ -94,11 +70,13 @@ class _Reader(asyncio.BufferedProtocol):
 
 class PacedProtocol(HttpToolsProtocol):
     flow: _Flow
-    body_bytes_left: int | None = None  # None between bodies, and 0 in one that comes in chunks
-    _is_discarding = False
+    _line: Hashable = None  # in which the request that is being read takes its turns
+    _is_in_body = _is_discarding = False
+    _declared_bytes_left = 0
     _chunks = 0  # in the last read
 
-    def parse(self, data: bytes) -> None:
+    def feed(self, data: bytes) -> None:
+        """Give bytes to the parser."""
         raise NotImplementedError
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -106,40 +84,33 @@ class PacedProtocol(HttpToolsProtocol):
         self.flow, self.shared = _Flow(transport), _shared_by(self.loop)
         transport.set_protocol(_Reader(self))
 
+    def next_read_bytes(self) -> int:
+        return max(_CHUNKS_READ_BYTES, self._declared_bytes_left) if self._is_in_body else _HEAD_READ_BYTES
+
     def data_received(self, data: bytes) -> None:
-        application: Any = self.config.app
-        if self.body_bytes_left is not None:
-            self._take(data)
-        elif turn := self.shared.heads.turn_of(application.known.owner_of(credential_in_head(data))):
-            self.rest()
-            turn.add_done_callback(lambda _: self.wake(data))
-        else:
-            self._take(data)
-
-    def rest(self) -> None:
-        self.flow.is_resting = True
-        self.transport.pause_reading()
-
-    def wake(self, unread: bytes = b"") -> None:
-        self.flow.is_resting = False
-        if unread and not self.transport.is_closing():
-            self._take(unread)
-        if not (self.flow.is_resting or self.flow.read_paused or self.transport.is_closing()):
-            self.transport.resume_reading()
+        if not self._is_in_body:
+            self._line = self._line or self._line_for(data)
+            # Strangers who ask again wait apart from those on new connections, of whom more have a right key.
+            if turn := self.shared.heads.turn_of(self._line or ("strangers", self.cycle is None)):
+                self._rest()
+                turn.add_done_callback(lambda _: self._wake(data))
+                return
+        self._feed_and_pay(data)
 
     def on_headers_complete(self) -> None:
-        self.body_bytes_left, self._is_discarding = int(dict(self.headers).get(b"content-length", 0)), False
+        self._is_in_body, self._is_discarding = True, False
+        self._declared_bytes_left = int(dict(self.headers).get(b"content-length", 0))
         self.scope["discard_body"] = self._discard_body  # type: ignore[typeddict-unknown-key]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
-        self.body_bytes_left = max(0, (self.body_bytes_left or 0) - len(body))
+        self._declared_bytes_left -= len(body)
         self._chunks += 1
         if not self._is_discarding:
             super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self.body_bytes_left = None
+        self._is_in_body, self._line = False, None
         super().on_message_complete()
         if not self.pipeline:
             self.flow.resume_reading()  # after a large body, or nothing would see its client leave
@@ -153,15 +124,32 @@ class PacedProtocol(HttpToolsProtocol):
         if not self.pipeline:  # or the last cycle is a later request's
             self.cycle.body, self._is_discarding = bytearray(), True
 
-    def _take(self, data: bytes) -> None:
-        earlier, self._chunks = self.cycle, 0
-        self.parse(data)
-        if len(data) < _FREE_READ_BYTES or self.body_bytes_left is None or self.transport.is_closing():
+    def _line_for(self, head: bytes) -> Hashable:
+        application: Any = self.config.app
+        return head[:9] if head.startswith(_PROBES) else application.known.owner_of(credential_in_head(head))
+
+    def _feed_and_pay(self, data: bytes) -> None:
+        earlier_request, self._chunks = self.cycle, 0
+        self.feed(data)
+        if len(data) < _FREE_READ_BYTES or not self._is_in_body or self.transport.is_closing():
             return
-        if self.cycle is not earlier:
-            self.flow.pause_reading()  # until the request has passed its checks, and asks for its body
-        seconds = max(len(data), _LEAST_COUNTED_BYTES) / BYTES_A_SECOND
+        seconds, scope = max(len(data), _LEAST_COUNTED_BYTES) / BYTES_A_SECOND, cast(Any, self.scope)
+        caller = scope.get("log_fields", {}).get("organisation") or self._line
+        if is_new_request := self.cycle is not earlier_request:
+            self.flow.pause_reading()  # until it has passed its checks, and asks for its body
         if self._chunks > _MANY_CHUNKS or self._is_discarding:
-            self.shared.unwanted.charge(self, seconds + self._chunks * _CHUNK_SECONDS)
-        elif self.cycle is earlier:
-            self.shared.wanted.charge(self, seconds)
+            if self.shared.unwanted.must_rest(caller, seconds + self._chunks * _CHUNK_SECONDS, self._wake):
+                self._rest()
+        elif not is_new_request and self.shared.wanted.must_rest(caller, seconds, self._wake):
+            self._rest()
+
+    def _rest(self) -> None:
+        self.flow.is_resting = True
+        self.transport.pause_reading()
+
+    def _wake(self, unread: bytes = b"") -> None:
+        self.flow.is_resting = False
+        if unread and not self.transport.is_closing():
+            self._feed_and_pay(unread)
+        if not (self.flow.is_resting or self.flow.read_paused or self.transport.is_closing()):
+            self.transport.resume_reading()

@@ -7,6 +7,8 @@ from draftline.usage.models import AuditRun
 from draftline_billing.database import database_now, exclusive_transaction
 
 RUN_EVERY = timedelta(days=1)
+# The job's lease keeps it to one process, so a run that it finds unfinished has failed or died.
+_RETRY_AFTER = timedelta(minutes=5)
 _KEPT_FOR = timedelta(days=90)
 
 
@@ -24,10 +26,9 @@ def request_run() -> AuditRun:
 
 
 def run_if_due() -> None:
-    """The job's lease keeps it to one process. So a run that has started and not ended has died, and starts again."""
     now, last = database_now(), latest_run()
     run = pending_run() if last and last.asked_at > now - RUN_EVERY else request_run()
-    if run:
+    if run and (run.started_at is None or run.started_at < now - _RETRY_AFTER):
         AuditRun.objects.filter(pk=run.pk).update(started_at=now)
         record(check_books(), now, run)
 

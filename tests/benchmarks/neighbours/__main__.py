@@ -4,7 +4,8 @@ python -m tests.benchmarks.neighbours [--scale 10] [NUISANCE ...]
 
 The neighbour streams, starts short requests, lists the models, and has a worker that sends heartbeats. It fails if a
 nuisance makes any of those fail, adds 100 ms to the 99th percentile of the first token or of the gap between chunks,
-or adds 300 MB, or if the memory does not come back, or the books are wrong.
+or adds 300 MB, or if the memory does not come back, or the books are wrong. It also fails if a readiness probe, a new
+client's first request or a prompt of 100 kB takes two seconds.
 """
 
 import argparse
@@ -23,6 +24,7 @@ from tests.benchmarks.neighbours import neighbour, nuisances
 from tests.benchmarks.processes import high_water_mb, resident_mb
 
 MOST_ADDED_MS, MOST_ADDED_MB, MOST_KEPT_MB = 100, 300, 40
+MOST_OTHER_WAIT_MS = 2000
 MEMORY_CAP_BYTES = 1 << 30
 QUIET_SECONDS = 5
 SECONDS_TO_COME_BACK = 15
@@ -77,6 +79,9 @@ def missed(figures, quiet):
     for name in ("first_token_ms", "chunk_gap_ms"):
         if figures[name] - quiet[name] >= MOST_ADDED_MS:
             yield f"{name} grew from {quiet[name]} to {figures[name]}"
+    for name in neighbour.OTHER_WAITS:
+        if figures[f"{name}_ms"] >= MOST_OTHER_WAIT_MS:
+            yield f"a {name} took {figures[f'{name}_ms']} ms"
     if figures["failures"]:
         yield f"the neighbour's requests failed: {figures['failures']}"
     if figures["added_mb"] >= MOST_ADDED_MB or figures["kept_mb"] >= MOST_KEPT_MB:

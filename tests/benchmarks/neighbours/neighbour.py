@@ -17,6 +17,7 @@ SCRIPTS = {
     "short": {"tokens": 2, "tokens_a_chunk": 1},
     "paced": {"tokens": 50, "tokens_a_chunk": 1, "seconds_a_chunk": 0.02},
 }
+OTHER_WAITS = ("probe", "new_client", "large_prompt")
 _SERVES = {"model": "scripted"}
 
 
@@ -32,7 +33,7 @@ def join_worker(url, join_token, worker_url):
 
 async def watch(url, key, worker_secret, until):
     """99th percentiles, in milliseconds. Requests start on a schedule, so a freeze delays all that fall within it."""
-    times, failures = {name: [] for name in ("first_token", "chunk_gap", "read", "heartbeat")}, Counter()
+    times, failures = {name: [] for name in ("first_token", "chunk_gap", "read", "heartbeat", *OTHER_WAITS)}, Counter()
 
     async def stream(model):
         started, arrivals, body = time.perf_counter(), [], b""
@@ -47,9 +48,18 @@ async def watch(url, key, worker_secret, until):
         else:
             times["chunk_gap"] += [later - earlier for earlier, later in pairwise(arrivals)]
 
-    async def ask(name, method, path, **options):
+    async def as_new_client(name, method, path, **options):
+        async with timed_calls.session(url, key) as new:
+            await ask(name, method, path, new, **options)
+
+    def with_unseen_key():
+        """A second key header, which is ignored, makes it one that the gateway has not seen."""
+        body, headers = timed_calls.chat_body("short", HELLO, False), {"api-key": secrets.token_hex(8)}
+        return as_new_client("new_client", "POST", "/v1/chat/completions", data=body, headers=headers)
+
+    async def ask(name, method, path, through=None, **options):
         started = time.perf_counter()
-        async with session.request(method, path, **options) as response:
+        async with (through or session).request(method, path, **options) as response:
             await response.read()
         times[name].append(time.perf_counter() - started)
         if response.status != 200:
@@ -66,10 +76,14 @@ async def watch(url, key, worker_secret, until):
             failures[type(error).__name__] += 1
 
     beat = {"json": {"state": "loading", "serves": _SERVES}, "headers": {"authorization": f"Bearer {worker_secret}"}}
+    large = timed_calls.chat_body("short", [{"role": "user", "content": "abcdefghi " * 10_000}], False)
     async with timed_calls.session(url, key) as session:
         await asyncio.gather(
             every(0.05, lambda: stream("short")),
             every(1, lambda: stream("paced")),
+            every(0.7, lambda: as_new_client("probe", "GET", "/readyz")),
+            every(0.9, with_unseen_key),
+            every(1.3, lambda: ask("large_prompt", "POST", "/v1/chat/completions", data=large)),
             every(1, lambda: ask("read", "GET", "/v1/models")),
             every(1, lambda: ask("heartbeat", "POST", "/api/v1/fleet/heartbeat", **beat)),
         )

@@ -247,6 +247,11 @@ async def slow_small_posts(site, scale):
 
 
 @nuisance
+async def posts_in_small_pieces(site, scale):
+    await linger(site, 300 * scale, head("POST /accounts/login/", 32_000, **_FORM), bytes(1024))
+
+
+@nuisance
 async def endless_headers(site, scale):
     start = b"GET / HTTP/1.1\r\ncookie: "
     await asyncio.gather(

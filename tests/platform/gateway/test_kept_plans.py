@@ -3,12 +3,14 @@
 from contextlib import closing
 
 import pytest
-from django.db import connection
+from django.db import DataError, connection
 
 from draftline.gateway import callers
 from draftline.gateway.metering import commits
 from draftline_billing import plans, sql
 from draftline_billing.database import execute
+from draftline_billing.models import Wallet
+from draftline_billing.sql import Statement
 from tests.platform.gateway.test_database_threads import settle
 from tests.platform.gateway.test_many_wallets import COST, admissions, faults, tenants
 
@@ -60,3 +62,15 @@ def test_a_plan_that_was_made_for_a_small_table_does_not_outlast_its_growth(monk
     assert "Seq Scan" in plan()
     monkeypatch.setattr(plans, "REPLAN_SECONDS", 0)
     assert "Seq Scan" not in plan()
+
+
+def test_text_stays_text_and_an_error_undoes_its_transaction():
+    texts = ["it's", "a\\'; --", "100%s %", "\N{GRINNING FACE}"]
+    assert [execute("SELECT CAST(%s AS text)", text)[0][0] for text in texts] == texts
+    with pytest.raises(DataError):
+        execute("SELECT CAST(%s AS text)", "a\0b")
+    wallet = Wallet.objects.create()
+    spend = Statement("UPDATE billing_wallet SET spent_nanos = 5 WHERE id = %s", [wallet.pk])
+    with pytest.raises(DataError), sql.bundled_transaction() as (begin, commit):
+        sql.run_together([*begin, spend, Statement("SELECT 1 / CAST(%s AS int)", [0]), *commit])
+    assert execute("SELECT spent_nanos FROM billing_wallet WHERE id = %s", wallet.pk) == [(0,)]

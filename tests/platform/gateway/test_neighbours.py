@@ -14,7 +14,10 @@ from contextlib import ExitStack, closing, suppress
 
 import pytest
 import requests
+from django.contrib.sessions.models import Session
+from django.utils import timezone
 
+from draftline.accounts.models import ApiKey
 from draftline.catalogue import offers
 from draftline.core.turnstile import Turnstile
 from draftline.gateway import callers, large_work
@@ -22,6 +25,7 @@ from draftline.gateway.generation.operation import GenerationOperation
 from draftline.keys import key_limits
 from draftline.reports import exports
 from draftline.server import bounded_protocol
+from draftline.server.allowance import Allowance
 from draftline.usage.models import Receipt
 from tests.support.calls import HELLO, Api, answer
 from tests.support.waiting import wait_until
@@ -146,9 +150,7 @@ def test_a_running_request_is_counted_at_what_it_keeps(gateway, api, worker):
     assert large_work.bytes_in_memory({"prompt": [text, list(range(1000, 2000))]}) > 4 * MB + 28_000
 
 
-def test_a_whole_answer_takes_only_its_texts_room_and_with_none_is_refused_free(
-    gateway, api, worker, monkeypatch
-):
+def test_a_whole_answer_takes_only_its_texts_room_and_with_none_is_refused_free(gateway, api, worker, monkeypatch):
     monkeypatch.setattr("draftline.gateway.generation.kept_answer.UNCOUNTED_BYTES", 0)
     budget, worker.script.tokens, worker.script.tokens_a_chunk = gateway.config.app.gateway_bodies, 400, 1
     budget.free = whole = 40_000
@@ -298,29 +300,56 @@ def test_a_head_that_never_ends_is_dropped_for_newer_ones_or_in_time(gateway, co
     assert is_closed(connect())
 
 
-def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect):
+def test_a_body_in_tiny_chunks_is_read_whole_between_rests(api, connect, monkeypatch):
+    must_rest, rests = Allowance.must_rest, []
+    monkeypatch.setattr(Allowance, "must_rest", lambda *read: rests.append(must_rest(*read)) or rests[-1])
     body = json.dumps({"model": "tiny", "messages": HELLO, "padding": "a" * 30_000}).encode()
     start = head(CHAT, 0, api.secret).replace(b"content-length: 0", b"transfer-encoding: chunked")
     assert response_on(connect(start + b"".join(b"1\r\n%c\r\n" % byte for byte in body) + b"0\r\n\r\n")).status == 200
+    assert sum(rests) >= 10
 
 
-def test_a_burst_of_strangers_waits_for_turns_and_a_known_key_does_not(gateway, api, connect, monkeypatch):
+def test_a_burst_of_strangers_waits_for_turns_and_a_known_key_and_probes_do_not(gateway, api, connect, monkeypatch):
     assert api.chat().ok
     turn_of, held_back = Turnstile.turn_of, []
 
-    def holding_strangers(turnstile, caller):
-        if caller is not None:
-            return turn_of(turnstile, caller)
+    def holding_strangers(turnstile, caller, **options):
+        if not isinstance(caller, tuple):
+            return turn_of(turnstile, caller, **options)
         held_back.append(asyncio.Future())
         return held_back[-1]
 
     monkeypatch.setattr(Turnstile, "turn_of", holding_strangers)
     waiting = connect(head(CHAT, 0))
     wait_until(lambda: held_back, "the stranger's request")
-    assert api.chat().ok and not select.select([waiting], [], [], 0)[0]
+    assert api.chat().ok and all(requests.get(api.url + path).ok for path in ("/healthz", "/readyz", "/status/"))
+    assert requests.get(f"{api.url}/v1/models", headers=api.headers | {"padding": "a" * 9000}).ok
+    assert not select.select([waiting], [], [], 0)[0]
     [turn] = held_back
     turn.get_loop().call_soon_threadsafe(turn.set_result, None)
     assert response_on(waiting).status == 401
+
+
+def test_a_request_takes_a_turn_after_each_batch_that_it_was_in(api, owner, monkeypatch):
+    enter, turns = Turnstile.enter, []
+    monkeypatch.setattr(Turnstile, "enter", lambda *at, **how: turns.append((at[1], bool(how))) or enter(*at, **how))
+    assert api.chat().ok
+    assert turns == [(owner.organisation.pk, goes_first) for goes_first in (False, True, True)]
+
+
+def test_a_revoked_key_and_an_ended_session_lose_their_owners_turns(gateway, api, owner, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
+    known, cookies = gateway.config.app.known, cookies_of(owner)
+
+    def ask():
+        return api.chat().status_code, requests.get(
+            f"{api.url}/keys/", cookies=cookies, allow_redirects=False
+        ).status_code
+
+    assert (ask(), len(known._owners)) == ((200, 200), 2)
+    ApiKey.objects.update(revoked_at=timezone.now())
+    Session.objects.all().delete()
+    assert (ask(), len(known._owners)) == ((401, 302), 0)
 
 
 def test_little_of_a_body_is_read_until_its_key_has_been_checked(gateway, api, connect, monkeypatch):

@@ -1,10 +1,13 @@
 import asyncio
 import itertools
+import time
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 
 from draftline.core import turnstile
+from draftline.server.allowance import Allowance
 from draftline.server.known_callers import KnownCallers, credential_in, credential_in_head
 
 
@@ -17,7 +20,7 @@ def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
     async def ask(number, caller):
         if number in cancelled:
             asyncio.current_task().cancel()
-        await gate.enter(caller)
+        await gate.enter(caller.lower(), goes_first=caller.isupper())
         turns[-1] += caller
 
     async def story():
@@ -36,7 +39,31 @@ def test_a_burst_starts_two_to_a_turn_and_another_caller_at_once(monkeypatch):
 
 
 def test_long_turns_start_more(monkeypatch):
-    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.025) == ["aa", "aaaaaa", "aaaa"]
+    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.0125) == ["aa", "aaaaaa", "aaaa"]
+
+
+def test_a_callers_running_requests_go_before_its_new_ones(monkeypatch):
+    assert starts("aaaaaA", monkeypatch) == ["aa", "Aa", "aa"]
+
+
+def test_callers_take_turns_at_an_allowance_which_lets_through_no_more_than_its_time():
+    async def story():
+        allowance, woken, started = Allowance(), asyncio.Queue(), time.monotonic()
+        assert not allowance.must_rest("a", 0.004, pytest.fail)
+        assert all(allowance.must_rest(each, 0.01, partial(woken.put_nowait, each)) for each in "aaaaabb")
+        return "".join([await woken.get() for _ in range(7)]), time.monotonic() - started
+
+    woken, seconds = asyncio.run(story())
+    assert woken == "aababaa" and seconds > 0.06
+
+
+def test_one_owner_cannot_push_out_others_credentials(monkeypatch):
+    monkeypatch.setattr("draftline.server.known_callers.MOST_KNOWN", 3)
+    monkeypatch.setattr("draftline.server.known_callers.MOST_OF_ONE_OWNER", 2)
+    known = KnownCallers()
+    for credential, owner in zip(b"abcde", (1, 2, 2, 2, 2), strict=True):
+        known.note(bytes([credential]), owner)
+    assert [known.owner_of(bytes([each])) for each in b"abcde"] == [1, None, None, 2, 2]
 
 
 def test_one_that_is_cancelled_holds_up_none(monkeypatch):

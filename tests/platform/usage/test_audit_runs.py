@@ -25,8 +25,11 @@ def test_the_books_are_checked_once_a_day_and_when_asked(owner):
     assert runs_after_a_sweep() == 3
 
 
-def test_a_run_whose_process_died_is_taken_up_again(owner):
+def test_a_run_whose_process_died_is_taken_up_again_later(owner):
     audit_runs.request_run()
     AuditRun.objects.update(started_at=F("asked_at"))
+    audit_runs.run_if_due()
+    assert audit_runs.latest_run() is None
+    age(minutes=6)
     audit_runs.run_if_due()
     assert audit_runs.latest_run().wallets == 1
