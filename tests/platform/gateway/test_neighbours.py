@@ -342,9 +342,8 @@ def test_a_revoked_key_and_an_ended_session_lose_their_owners_turns(gateway, api
     known, cookies = gateway.config.app.known, cookies_of(owner)
 
     def ask():
-        return api.chat().status_code, requests.get(
-            f"{api.url}/keys/", cookies=cookies, allow_redirects=False
-        ).status_code
+        page = requests.get(f"{api.url}/keys/", cookies=cookies, allow_redirects=False)
+        return requests.get(f"{api.url}/v1/models", headers=api.headers).status_code, page.status_code
 
     assert (ask(), len(known._owners)) == ((200, 200), 2)
     ApiKey.objects.update(revoked_at=timezone.now())
