@@ -10,7 +10,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 
 STARTS_A_TURN = 2  # of one caller's
-LEAST_STARTS_A_SECOND = 500  # when other work makes the turns long
+LEAST_STARTS_A_SECOND = 250  # of the loop's own CPU time, for when other work makes the turns long
 
 
 class Turnstile:
@@ -38,11 +38,11 @@ class Turnstile:
         return turn
 
     def _begin_turn(self) -> None:
-        self._turn_began_at = time.monotonic()
+        self._turn_began_at = time.thread_time()
         asyncio.get_running_loop().call_soon(self._end_turn)
 
     def _end_turn(self) -> None:
-        starts = max(STARTS_A_TURN, int((time.monotonic() - self._turn_began_at) * LEAST_STARTS_A_SECOND))
+        starts = max(STARTS_A_TURN, int((time.thread_time() - self._turn_began_at) * LEAST_STARTS_A_SECOND))
         self._started.clear()
         for caller, line in self._lines.items():
             self._started[caller] = min(starts, len(line))

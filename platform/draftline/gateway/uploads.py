@@ -18,7 +18,8 @@ GRACE_SECONDS = 15.0
 LEAST_BYTES_A_SECOND = 100_000
 _UNPACKED_AT_ONCE = 1 << 18
 _PIECE_BYTES = 1 << 19  # large enough for the allocator to give back at once
-_joiner = ThreadPoolExecutor(1, "join")  # one at a time, as a body takes twice its share meanwhile
+# One at a time, as joining takes twice a body's share, and unpacking could take every core.
+_copier = ThreadPoolExecutor(1, "copy")
 
 
 async def read(
@@ -77,8 +78,9 @@ async def _unpacked(packed: bytes, coding: str, limit_bytes: int, budget: BodyBu
     if coding not in ("gzip", "x-gzip", "deflate"):
         raise unsupported_media(f"The body's Content-Encoding is {coding[:50]}. Send it plain, or as gzip or deflate.")
     unpacker, pieces, size, rest = zlib.decompressobj(zlib.MAX_WBITS | 32), [], 0, packed  # either header
+    loop = asyncio.get_running_loop()
     with suppress(zlib.error):
-        while piece := await asyncio.to_thread(unpacker.decompress, rest, _UNPACKED_AT_ONCE):
+        while piece := await loop.run_in_executor(_copier, unpacker.decompress, rest, _UNPACKED_AT_ONCE):
             size, rest = _within(limit_bytes, size + len(piece)), unpacker.unconsumed_tail
             budget.grow(share, len(packed) + size)
             pieces.append(piece)
@@ -91,7 +93,7 @@ async def _joined(pieces: list[bytes], size: int) -> bytes:
     """From 1 MiB, `join` lets go of the GIL."""
     if size < 1 << 20:
         return b"".join(pieces)
-    return await asyncio.get_running_loop().run_in_executor(_joiner, b"".join, pieces)
+    return await asyncio.get_running_loop().run_in_executor(_copier, b"".join, pieces)
 
 
 def _within(limit_bytes: int, size: int) -> int:

@@ -14,7 +14,7 @@ from draftline.server.known_callers import KnownCallers, credential_in, credenti
 def starts(callers, monkeypatch, seconds_a_turn=0, cancelled=()):
     """All arrive in one turn of the loop. Returns those that start in each turn."""
     clock = itertools.count(step=seconds_a_turn)
-    monkeypatch.setattr(turnstile, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    monkeypatch.setattr(turnstile, "time", SimpleNamespace(thread_time=lambda: next(clock)))
     gate, turns = turnstile.Turnstile(), [""]
 
     async def ask(number, caller):
@@ -39,7 +39,7 @@ def test_a_burst_starts_two_to_a_turn_and_another_caller_at_once(monkeypatch):
 
 
 def test_long_turns_start_more(monkeypatch):
-    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.0125) == ["aa", "aaaaaa", "aaaa"]
+    assert starts("a" * 12, monkeypatch, seconds_a_turn=0.025) == ["aa", "aaaaaa", "aaaa"]
 
 
 def test_a_callers_running_requests_go_before_its_new_ones(monkeypatch):
