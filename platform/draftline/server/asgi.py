@@ -76,7 +76,7 @@ class Application:
         finally:
             route = path if path in gateway.PATHS else access_log.route_of(path)
             access_log.record(scope, route, status, time.perf_counter() - started)
-            del scope["send_body"]  # which refers to the scope, and so would leave it to the collector
+            del scope["send_body"], scope["discard_body"]  # which would leave it and its connection to the collector
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         is_gateways = scope["path"] in gateway.PATHS

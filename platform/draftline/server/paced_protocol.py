@@ -84,6 +84,12 @@ class PacedProtocol(HttpToolsProtocol):
         self.flow, self.shared = _Flow(transport), _shared_by(self.loop)
         transport.set_protocol(_Reader(self))
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        # A request refers to its connection. Thousands of such cycles would stop the process for a long collection.
+        self.cycle = self.scope = None  # type: ignore[assignment]
+        self.pipeline.clear()
+
     def next_read_bytes(self) -> int:
         return max(_CHUNKS_READ_BYTES, self._declared_bytes_left) if self._is_in_body else _HEAD_READ_BYTES
 
@@ -121,7 +127,7 @@ class PacedProtocol(HttpToolsProtocol):
 
     def _discard_body(self) -> None:
         """Drop what has come of a body that is being refused, and all that follows."""
-        if not self.pipeline:  # or the last cycle is a later request's
+        if self.cycle and not self.pipeline:  # or the last cycle is a later request's
             self.cycle.body, self._is_discarding = bytearray(), True
 
     def _line_for(self, head: bytes) -> Hashable:

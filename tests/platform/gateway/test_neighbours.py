@@ -9,6 +9,7 @@ import select
 import socket
 import threading
 import tracemalloc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 
@@ -269,6 +270,21 @@ def test_responses_that_nobody_reads_are_dropped_once_they_fill_the_budget(gatew
         assert response_on(plugs[1]).status == 200
         with pytest.raises((http.client.IncompleteRead, ConnectionResetError)):
             response_on(plugs[0])
+
+
+@pytest.mark.parametrize(
+    "sent", [head(CHAT, 0), head("/accounts/login/", 9000) + bytes(5000), b"GET /api/v1/schema HTTP/1.1\r\n\r\n"]
+)
+def test_a_closed_connection_is_freed_without_the_collector(gateway, connect, sent):
+    connections = gateway.server_state.connections
+    gc.disable()
+    try:
+        with connect(sent):
+            wait_until(lambda: any(each.cycle for each in connections), "the request")
+            [ours] = map(weakref.ref, connections)
+        wait_until(lambda: ours() is None, "the connection to be freed", seconds=10)
+    finally:
+        gc.enable()
 
 
 def test_a_head_has_limits(connect):
