@@ -33,7 +33,7 @@ Additions = Mapping[tuple[Any, ...], Mapping[str, int]]
 # pooler a session's settings would pass to other clients.
 LIMIT_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
-_SINGLE = int | str | date
+_SCALAR = int | str | date
 _MARK = re.compile(r"(?:(NOT )?IN )?%s")
 
 
@@ -159,7 +159,7 @@ def _run_on_sqlite(database: BaseDatabaseWrapper, statements: Sequence[Statement
 
 
 def _has_small_sets(statements: Sequence[Statement]) -> bool:
-    sets = (value for each in statements for value in each.values if not isinstance(value, (Clock, _SINGLE)))
+    sets = (value for each in statements for value in each.values if not isinstance(value, (Clock, _SCALAR)))
     return all(len(each) <= plans.LARGEST_SET for each in sets)
 
 
@@ -168,7 +168,7 @@ def _for_postgres(statement: Statement) -> tuple[str, list[Any]]:
     for value in statement.values:
         if value is Clock.NOW:
             kinds += "c"
-        elif isinstance(value, _SINGLE):
+        elif isinstance(value, _SCALAR):
             kinds += "v"
             values.append(value.isoformat() if type(value) is date else value)
         else:
@@ -180,7 +180,7 @@ def _for_postgres(statement: Statement) -> tuple[str, list[Any]]:
 def _for_sqlite(statement: Statement) -> tuple[str, list[Any]]:
     kinds, values = "", list[Any]()
     for value in statement.values:
-        kinds += "v" if isinstance(value, _SINGLE) else "s"
+        kinds += "v" if isinstance(value, _SCALAR) else "s"
         if isinstance(value, datetime):
             values.append(connections["default"].ops.adapt_datetimefield_value(value))
         elif isinstance(value, date):

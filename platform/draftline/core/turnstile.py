@@ -14,7 +14,7 @@ LEAST_STARTS_A_SECOND = 250  # of the loop's own CPU time, for when other work m
 
 
 class Turnstile:
-    """It never leaves the loop idle: a request waits only for the next turns, and never for a clock."""
+    """A limit on each caller's requests in one turn of the loop. None waits for a clock, so the loop never idles."""
 
     def __init__(self) -> None:
         self._started: Counter[Hashable] = Counter()  # in this turn

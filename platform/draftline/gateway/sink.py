@@ -38,7 +38,7 @@ class Sink(ABC):
         """Say how much memory the parsed body takes until the call ends. It raises a 503 if there is no room."""
 
     def keep_answer(self, size: int) -> None:  # noqa: B027 - optional
-        """The same, for an answer that is kept until it is whole."""
+        """Say how much memory the answer takes until it is whole. It raises a 503 if there is no room."""
 
     @abstractmethod
     def gone(self) -> asyncio.Future[Any]:

@@ -90,7 +90,7 @@ async def _unpacked(packed: bytes, coding: str, limit_bytes: int, budget: BodyBu
 
 
 async def _joined(pieces: list[bytes], size: int) -> bytes:
-    """From 1 MiB, `join` lets go of the GIL."""
+    """The pieces as one. From 1 MiB that is done in a thread, as `join` then lets go of the GIL."""
     if size < 1 << 20:
         return b"".join(pieces)
     return await asyncio.get_running_loop().run_in_executor(_copier, b"".join, pieces)

@@ -53,9 +53,8 @@ class DjangoApp:
             try:
                 caller = await self._caller(scope, client)
                 body = await client.body(caller, MAX_BODY_BYTES)
-                gone = client.gone()
                 async with self.lanes.for_request(scope["method"], scope["path"]).slot(caller):
-                    if gone.done():
+                    if client.gone().done():
                         return
                     sending = asyncio.create_task(spool.pass_on(send))
                     await self._run(scope, client, body, spool)

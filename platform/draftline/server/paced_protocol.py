@@ -26,12 +26,14 @@ _PROBES = (b"GET /healthz ", b"GET /readyz ", b"GET /status/ ")
 class _Shared:
     """What all of an event loop's connections have in common."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+    def __init__(self) -> None:
         self.buffer = memoryview(bytearray(_LARGE_READ_BYTES))
         self.heads, self.wanted, self.unwanted = Turnstile(), Allowance(), Allowance()
 
 
-_shared_by = lru_cache(maxsize=4)(_Shared)
+@lru_cache(maxsize=4)
+def _shared_by(loop: asyncio.AbstractEventLoop) -> _Shared:
+    return _Shared()
 
 
 class _Flow(FlowControl):
@@ -131,8 +133,10 @@ class PacedProtocol(HttpToolsProtocol):
             self.cycle.body, self._is_discarding = bytearray(), True
 
     def _line_for(self, head: bytes) -> Hashable:
+        """The probe that a request is, or else the owner of its credential. A stranger's has None."""
         application: Any = self.config.app
-        return head[:9] if head.startswith(_PROBES) else application.known.owner_of(credential_in_head(head))
+        probe = next(filter(head.startswith, _PROBES), None)
+        return probe or application.known.owner_of(credential_in_head(head))
 
     def _feed_and_pay(self, data: bytes) -> None:
         earlier_request, self._chunks = self.cycle, 0

@@ -36,7 +36,10 @@ class KeptAnswer:
         return self.size < MAX_BYTES
 
     def _keep(self, event: StreamEvent) -> int:
-        """Join it to its choice's last event if it can, as an object takes fifty times a token's text."""
+        """Keep an event, and return the bytes that this takes beyond its text.
+
+        It is joined to its choice's last event if it can be, as an object takes fifty times a token's text.
+        """
         at = self._last_of.get(event.choice)
         if at is not None and _goes_on(last := self.events[at], event):
             text, reasoning, size = last.text + event.text, last.reasoning + event.reasoning, last.size + event.size
