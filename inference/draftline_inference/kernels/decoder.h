@@ -1,7 +1,5 @@
 // A whole pass of a target or a drafter in one call. `networks/native_decoder.py` mirrors the structs.
 
-#include <omp.h>
-
 #include "attention.h"
 
 // DFlash2's two causal convolutions along a span, one before a part of a layer and one after it.

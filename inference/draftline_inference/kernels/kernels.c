@@ -1,3 +1,3 @@
-// The one file that is compiled. Each header includes the one below it: drafter, decoder, attention, matrices, vectors.
+// The one file that is compiled. Each header includes the next: drafter, decoder, attention, matrices, tiles, vectors.
 
 #include "drafter.h"

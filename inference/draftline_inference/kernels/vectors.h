@@ -11,7 +11,7 @@
 #define TILE_ROWS 8
 #elif defined(__AVX2__) && defined(__FMA__)
 #define LANES 8
-#define TILE_ROWS 4
+#define TILE_ROWS 6
 #else
 #define LANES 4
 #define TILE_ROWS 4
@@ -66,7 +66,9 @@ INLINE Floats multiply_add(Floats a, Floats b, Floats sum) {
 #if LANES == 16
     return _mm512_fmadd_ps(a, b, sum);
 #elif LANES == 8
-    return _mm256_fmadd_ps(a, b, sum);
+    // A tile fills all 16 registers. Left to choose the instruction's form, GCC moves the sums about and spills them.
+    __asm__("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "xm"(b));
+    return sum;
 #elif defined(__aarch64__)
     return (Floats)vfmaq_f32((float32x4_t)sum, (float32x4_t)a, (float32x4_t)b);
 #else
@@ -94,7 +96,8 @@ INLINE Ints add_integer_pairs(Ints a, Ints b, Ints sum) {
 #elif LANES == 16
     return sum + (Ints)_mm512_madd_epi16((__m512i)a, (__m512i)b);
 #elif LANES == 8
-    return sum + (Ints)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+    __asm__("vpaddd %1, %0, %0" : "+x"(sum) : "x"(_mm256_madd_epi16((__m256i)a, (__m256i)b)));
+    return sum;
 #else
     return sum + (a >> 16) * (b >> 16) + ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
 #endif
