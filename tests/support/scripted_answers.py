@@ -33,6 +33,8 @@ class Script:
     counts_reasoning: bool = False
     tokenizes: bool = True
     speculates: bool = True
+    figures: dict = field(default_factory=dict)  # laid over its speculation figures
+    proposers: tuple = ("drafter",)  # which take turns in a stream's marks
     refusal: tuple[int, dict] | None = None
     pause_after: int | None = None  # chunks of text; -1 is during prefill. `resume` goes on.
     then: bytes | None = None  # sent at the pause, in place of the rest; empty, it drops the connection

@@ -148,6 +148,7 @@ class ScriptedWorker:
             "num_draft_tokens": 7 * passes,
             "num_accepted_draft_tokens": max(0, sent - passes),
             "mean_acceptance_length": sent / passes,
+            **script.figures,
         }
         total = usage(sum(length for length, _ in prompts), sent * len(owners))
         summary = event(
@@ -167,6 +168,7 @@ class ScriptedWorker:
             is_last = number == len(steps)
             if body.get("speculation", {}).get("marks") and count > 1:  # as Draftline's own worker does
                 delta = {**delta, "accepted_text": delta["content"].rstrip().rpartition(" ")[0]}
+                delta["proposer"] = script.proposers[number % len(script.proposers)]
             choice = choice_of(body, index, delta, finish_reason if is_last else None, offset)
             offset += len(delta.get("content", ""))
             if is_last and script.stop_reason:

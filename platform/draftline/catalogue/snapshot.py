@@ -65,6 +65,7 @@ class Offer:
             model_traits.may_draft(pool, reported),
             "speculation" in honours,
             bool(reported.honours),
+            model_traits.takes_predictions(pool, reported),
         )
 
 

@@ -15,7 +15,7 @@ from draftline.fleet.traits import (
 )
 
 # A server ignores these without a word unless it is Draftline's, so they count only from a worker that lists them.
-_OUR_OWN = ("speculation", "relaxed_speculation", *PROMISES)
+_OUR_OWN = ("speculation", "relaxed_speculation", "prediction", *PROMISES)
 
 
 _ALSO_KNOWN_AS = {"max_tokens": "max_completion_tokens", "logprobs": "top_logprobs"}
@@ -63,8 +63,8 @@ def of(pools: Sequence[Pool], plain: Sequence[Pool]) -> ModelTraits:
     reached = {*pools, *plain}
     by_pool = {pool: honoured_by(pool) for pool in reached}
     honoured = frozenset(PARAMETERS).intersection(*by_pool.values()).difference(PROMISES)
-    # A request that asks for relaxed speculation never goes to a twin.
-    honoured |= {"relaxed_speculation"}.intersection(*(by_pool[pool] for pool in pools))
+    # A request that asks for relaxed speculation never goes to a twin, and one that does has no use for a prediction.
+    honoured |= {"relaxed_speculation", "prediction"}.intersection(*(by_pool[pool] for pool in pools))
     always_drafts = any("speculation" not in by_pool[pool] and _may_draft(pool) for pool in plain)
     if not always_drafts and all(pool not in pools or "speculation" in by_pool[pool] for pool in plain):
         honoured |= {"speculation"}
@@ -83,6 +83,8 @@ def honoured_by(pool: Pool) -> frozenset[str]:
     """The parameters that a pool honours. Staff can take some away from those of its workers, but add none."""
     lists = [each.honours for each in pool.worker_traits if each.honours is not None]
     honoured = _with_implied(pool.supported_parameters or (PARAMETERS if lists and all(lists) else USUAL_PARAMETERS))
+    if lists and _allows_predictions(pool):
+        honoured |= {"prediction"}
     for listed in lists:
         honoured = honoured & _with_implied(listed) if listed else honoured.difference(_OUR_OWN)
     return honoured
@@ -99,6 +101,17 @@ def drafter_of(pool: Pool) -> str:
 def may_draft(pool: Pool, worker: WorkerTraits) -> bool:
     """Whether a worker might use a drafter. One that was inspected and gave no sign either way might."""
     return bool(worker.drafter or (pool.drafter if worker.honours is None else worker.drafts is not False))
+
+
+def takes_predictions(pool: Pool, worker: WorkerTraits) -> bool:
+    """Whether a worker is sent `prediction`. It changes only speed, so the pool's other workers need not take it."""
+    return "prediction" in (worker.honours or ()) and _allows_predictions(pool)
+
+
+def _allows_predictions(pool: Pool) -> bool:
+    """Whether staff have left `prediction` on. A list that the pool learnt from an older worker does not end it."""
+    is_learnt = "supported_parameters" in (pool.learnt_traits or ())
+    return is_learnt or "prediction" in (pool.supported_parameters or PARAMETERS)
 
 
 def _may_draft(pool: Pool) -> bool:

@@ -16,7 +16,7 @@ USUAL_PARAMETERS = (
 # Two promises. Greedy and seeded text is the same with and without the drafter, alone or in a batch, and with a cold
 # or a warm cache: always, or except where two tokens are so nearly tied that rounding decides.
 EXACT, NEAR_TIE = PROMISES = ("reproducible", "reproducible_up_to_near_tie")
-PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxed_speculation", *PROMISES)
+PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxed_speculation", "prediction", *PROMISES)
 UNNAMED_DRAFTER = "unnamed"
 USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such variable ignores it
 

@@ -32,6 +32,8 @@ NEUTRAL_SAMPLING: dict[str, float] = {
     "repetition_penalty": 1,
 }
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")  # of reasoning, from least to most
+# Where drafts come from: the drafter's network, the request's own text, its `prediction`, or text that a schema forces.
+PROPOSERS = ("drafter", "copy", "prediction", "grammar")
 LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
 
 
@@ -139,6 +141,7 @@ class Request(BaseRequest, frozen=True, kw_only=True):
     hides_reasoning: bool = False
     relaxed_top_k: int | None = None
     marks_drafts: bool = False
+    prediction: str = ""  # text that the answer may repeat. It is a source of drafts, and no part of the prompt.
     conversation: str = ""  # the client's own name for it
 
     @property
@@ -171,6 +174,7 @@ class DraftCounts(Struct, frozen=True):
     steps: int
     drafted: int
     accepted: int
+    proposers: "Mapping[str, DraftCounts] | None" = None  # each one's part of these, if the worker says
 
 
 class StreamEvent(Struct):
@@ -178,7 +182,8 @@ class StreamEvent(Struct):
 
     choice: int | None = 0  # None in a chunk that has only counts
     text: str = ""
-    accepted_text: str = ""  # the start of `text` that came from the drafter, if marks were asked for
+    accepted_text: str = ""  # the start of `text` that came from drafts, if marks were asked for
+    proposer: str = ""  # of those drafts, if the worker says
     reasoning: str = ""
     calls: Sequence[CallDelta] = ()
     logprobs: Sequence[Logprob] = ()

@@ -40,12 +40,23 @@ class Timing(Shape):
     tokens_per_second = serializers.FloatField(allow_null=True)
 
 
+class ProposerCounts(Shape):
+    steps = serializers.IntegerField()
+    drafted = serializers.IntegerField()
+    accepted = serializers.IntegerField()
+
+
 class Speculation(Shape):
     mode = serializers.CharField()
     steps = serializers.IntegerField()
     drafted = serializers.IntegerField()
     accepted = serializers.IntegerField()
     acceptance_length = serializers.FloatField(allow_null=True)
+    proposers = serializers.DictField(
+        child=ProposerCounts(),
+        required=False,
+        help_text="The part of each of `drafter`, `copy`, `prediction` and `grammar` that drafted, if the worker says.",
+    )
 
 
 class ReceiptOut(serializers.ModelSerializer[Receipt]):

@@ -63,6 +63,7 @@ class Receipt(models.Model):
     steps = models.PositiveIntegerField(default=0)
     drafted = models.PositiveIntegerField(default=0)
     accepted = models.PositiveIntegerField(default=0)
+    proposers = models.JSONField(null=True, blank=True)  # each one's part of those three, if the worker said
 
     admitted_at = models.DateTimeField()
     settled_at = models.DateTimeField()

@@ -47,6 +47,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
     steps: int = 0
     drafted: int = 0
     accepted: int = 0
+    proposers: dict[str, dict[str, int]] | None = None
     is_input_final: bool = False  # no later count will lower the uncached input. This is not on the receipt.
 
     @property
@@ -60,7 +61,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
         """Forget the counts and timings of a worker that has failed, so that they are not charged."""
         self.count(Tokens())
         self.reasoning_tokens = self.decode_tokens = self.steps = self.drafted = self.accepted = 0
-        self.first_token_ms, self.decode_ms = None, 0
+        self.first_token_ms, self.decode_ms, self.proposers = None, 0, None
         self.estimated = self.is_input_final = False
         self.stopped_by = self.ran_out = self.drafter = ""
 

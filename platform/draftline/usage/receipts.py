@@ -30,6 +30,7 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
         "drafted": receipt.drafted,
         "accepted": receipt.accepted,
         "acceptance_length": receipt.acceptance_length,
+        **({} if receipt.proposers is None else {"proposers": receipt.proposers}),
     }
 
 

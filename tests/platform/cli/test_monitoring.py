@@ -33,9 +33,10 @@ def test_every_log_line_is_json_with_the_request_id_and_none_holds_a_prompt(envi
     key = install(environment, worker)
     worker.script.word = SECRET_WORDS
     prompt = [{"role": "user", "content": SECRET_WORDS}]
+    prediction = {"type": "content", "content": SECRET_WORDS}
     with serving({**environment, "DRAFTLINE_LOG_LEVEL": "debug"}, stderr=subprocess.PIPE) as gateway:
         api = Api(gateway.url, key)
-        served = api.chat(messages=prompt, stop=SECRET_WORDS + "s")
+        served = api.chat(messages=prompt, stop=SECRET_WORDS + "s", prediction=prediction)
         refused = api.post(json.dumps({"model": SECRET_WORDS, "messages": prompt}), f"/v1/messages?key={key}")
         worker.script.refusal = 500, {"message": f"Could not read {SECRET_WORDS}"}
         failed = api.chat(messages=prompt)

@@ -44,7 +44,9 @@ def test_a_suspended_organisation_is_refused_for_free(api, owner):
 
 
 def test_marks_are_asked_of_the_worker_and_passed_on(api, worker):
+    worker.script.proposers = ("copy", "<b>", "grammar", ["drafter"])
     *chunks, _ = events(api.chat(stream=True, speculation={"marks": True}))
+    assert [chunk["choices"][0]["delta"].get("proposer") for chunk in chunks[:4]] == ["grammar", None, "copy", None]
     assert worker.requests[0][1]["speculation"] == {"mode": "exact", "marks": True}
     assert chunks[0]["choices"][0]["delta"]["accepted_text"] == "word word"
 

@@ -3,6 +3,7 @@ import json
 import pytest
 import requests
 
+from draftline.fleet.models import Worker
 from draftline.tuning import consent, traffic
 from draftline.tuning.models import Exchange
 from tests.support.calls import Api, answer, events
@@ -27,10 +28,15 @@ def test_nothing_is_kept_for_an_organisation_that_has_not_opted_in(api, gateway,
     consent.choose(stranger.organisation, stranger.user, days=7)
     stranger.give("1")
     worker.script.word = "private-answer "
+    Worker.objects.update(honours=["prediction"])
     assert answer(api.chat(messages=saying("private-prompt"), stream=stream)).text.startswith("private-answer")
     assert places_with("private-prompt") == places_with("private-answer") == []
-    answer(Api(gateway.url, stranger.secret).chat(messages=saying("their-prompt"), stream=stream))
+    prediction = {"type": "content", "content": "their-prediction"}
+    answer(
+        Api(gateway.url, stranger.secret).chat(messages=saying("their-prompt"), prediction=prediction, stream=stream)
+    )
     assert "traffic_exchange" in places_with("their-prompt")
+    assert worker.requests[-1][1]["prediction"] == prediction and places_with("their-prediction") == []
     consent.choose(stranger.organisation, stranger.user, days=None)
     assert places_with("their-prompt") == places_with("private-answer") == []
 

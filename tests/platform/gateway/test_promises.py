@@ -117,6 +117,25 @@ def test_the_same_text_is_promised_as_far_as_a_pool_and_its_twin_both_keep_it(ap
     assert NEAR_TIE not in model["supported_parameters"]
 
 
+def test_a_prediction_reaches_only_the_workers_that_list_it_unless_staff_take_it_away(api, started):
+    def sent_to(server):
+        server.requests.clear()
+        Worker.objects.update(enabled=False)
+        Worker.objects.filter(url=server.url).update(enabled=True)
+        assert api.chat(prediction={"type": "content", "content": "Hello"}).status_code == 200
+        return "prediction" in server.requests[-1][1]
+
+    add(older := started(with_plugin("speculation")))  # from which the pool learns its parameters
+    add(newer := started(with_plugin("speculation", "prediction")))
+    add(stock := started(stock_vllm(drafts=False)))
+    assert "prediction" not in listed(api)["supported_parameters"]
+    assert [sent_to(each) for each in (newer, older, stock)] == [True, False, False]
+    Worker.objects.exclude(url=newer.url).delete()
+    assert sent_to(newer) and "prediction" in listed(api)["supported_parameters"]
+    admin("set-pool", "main", "--parameters", "max_tokens")
+    assert not sent_to(newer) and "prediction" not in listed(api)["supported_parameters"]
+
+
 def test_one_joined_worker_without_the_plugin_ends_its_pools_promises(api, client, started):
     Joiner(client, started(with_plugin(NEAR_TIE, "speculation")).url).serve()
     assert listed(api)["same_text"] and api.chat(**OFF).status_code == 200

@@ -90,7 +90,9 @@ class GenerationOperation(Operation):
 
     async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
         call, request, context = self.call, self._request, self.call.offer.context_length
-        passed_on = self._for_worker() if request.stop or request.thinking_budget is not None else request
+        if request.prediction and not upstream.takes_predictions:
+            request = replace(request, prediction="")
+        passed_on = self._for_worker(request) if request.stop or request.thinking_budget is not None else request
         body = bodies.generation(passed_on, self.prompts, call.caller.cache_salt)
         if worker.listing.traits.engine == "vllm" and not upstream.is_draftline:
             body = NEUTRAL_SAMPLING | body  # or it would apply its checkpoint's defaults, which no caller can see
@@ -143,9 +145,9 @@ class GenerationOperation(Operation):
     def stream_error(self, error: DraftlineError) -> bytes:
         return self._writer.stream_error(error)
 
-    def _for_worker(self) -> Request:
+    def _for_worker(self, request: Request) -> Request:
         """The request, less the stop strings and the thinking budget where the gateway must apply those itself."""
-        request, offer, traits = self._request, self.call.offer, self.call.offer.traits
+        offer, traits = self.call.offer, self.call.offer.traits
         keeps_budget = "thinking_token_budget" in traits.honoured
         can_think = bool(traits.thinking_switch or traits.reasoning_efforts or keeps_budget)
         has_reasoned = (offer.model_id, request.thinking) in self.call.services.reasoners

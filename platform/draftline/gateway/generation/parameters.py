@@ -6,9 +6,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from draftline.catalogue.snapshot import Offer
-from draftline.core.errors import unsupported
+from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.types import EFFORTS, Request, is_neutral
 from draftline.protocol.worker.errors import needs_its_drafter
+
+MAX_PREDICTION_CHARACTERS = 500_000
+# A worker tokenizes a prediction for free, so it is sent only as much as could be a prompt, or fill an answer.
+_PREDICTED_CHARACTERS_A_TOKEN = 8
 
 
 def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> Request:
@@ -43,6 +47,7 @@ def in_force(request: Request, offer: Offer, field_names: Mapping[str, str]) -> 
         },
         thinking=request.thinking if traits.thinking_switch else None,
         effort=_nearest(request.effort, traits.reasoning_efforts) if request.thinking is not False else "",
+        prediction=request.prediction and _prediction(request, offer),
     )
     if request.n > 1 and request.is_greedy:  # vLLM refuses to generate the same answer several times
         return replace(request, n=1, copies=request.n)
@@ -66,6 +71,15 @@ def for_receipt(request: Request) -> dict[str, Any]:
         "thinking_token_budget": request.thinking_budget,
     }
     return {**request.sampling, **{name: value for name, value in settings.items() if value is not None}}
+
+
+def _prediction(request: Request, offer: Offer) -> str:
+    """The part of the request's prediction that a worker may be sent."""
+    if (length := len(request.prediction)) > MAX_PREDICTION_CHARACTERS and "prediction" in offer.traits.honoured:
+        message = f"`prediction` has {length:,} characters. Send at most {MAX_PREDICTION_CHARACTERS:,}."
+        raise DraftlineError(message, param="prediction.content")
+    useful = 0 if request.speculation_off else _PREDICTED_CHARACTERS_A_TOKEN * offer.context_length
+    return request.prediction[: min(useful, MAX_PREDICTION_CHARACTERS)]
 
 
 def _nearest(effort: str, known: tuple[str, ...]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from draftline.gateway.generation.stop_strings import Matcher
 from draftline.gateway.generation.token_counter import TokenCounter
 from draftline.gateway.metering.meter import Meter
-from draftline.protocol.types import End, StreamEvent
+from draftline.protocol.types import DraftCounts, End, StreamEvent
 from draftline.protocol.worker.errors import WorkerFailed
 from draftline.protocol.worker.reader import ImpliedEnd
 from draftline.protocol.worker.upstream import Upstream
@@ -48,6 +48,8 @@ class Relay:
         self._sent = time.perf_counter()
         self._first: tuple[float, int] | None = None  # when the first tokens came, and how many
         self._timed_tokens = 0
+        self._drafts: DraftCounts | None = None  # the worker's latest figures
+        self._earlier_drafts: DraftCounts | None = None
         self._pending.drafter = "" if self._pending.speculation_mode == "off" else upstream.drafter
 
     async def run(self, batches: AsyncIterator[list[StreamEvent]], deliver: Deliver) -> list[End]:
@@ -97,6 +99,7 @@ class Relay:
             self._counter.waive(event.choice, matcher.bytes_after / size)
             self._pending.count(self._counter.likely)
             self._pending.estimated = self._counter.is_estimate
+            self._note_drafts()
             if not event.finish_reason:
                 self._cut.add(event.choice)
         return passed
@@ -139,13 +142,22 @@ class Relay:
             if isinstance(event, ImpliedEnd) and event.finish_reason == "stop":
                 self._implied.add(event.choice)
         if figures := event.speculation:
-            mode = "relaxed" if "relaxed_top_k" in pending.sampling else "exact"
-            pending.speculation_mode = mode if figures.drafted else "off"
-            pending.drafter = self._upstream.drafter if figures.drafted else ""
-            pending.steps, pending.drafted = figures.steps, figures.drafted
-            # vLLM also counts the drafts that it accepted past the answer's end.
-            pending.accepted = min(figures.accepted, max(0, pending.completion_tokens - figures.steps))
+            if figures != self._drafts:
+                self._earlier_drafts, self._drafts = self._drafts, figures
+            self._note_drafts()
         return True
+
+    def _note_drafts(self) -> None:
+        """Put the worker's speculation figures on the receipt, less the drafts it accepted past the answer's end."""
+        if (figures := self._drafts) is None:
+            return
+        pending = self._pending
+        mode = "relaxed" if "relaxed_top_k" in pending.sampling else "exact"
+        pending.speculation_mode = mode if figures.drafted else "off"
+        pending.drafter = self._upstream.drafter if figures.drafted else ""
+        pending.steps, pending.drafted = figures.steps, figures.drafted
+        pending.accepted = min(figures.accepted, max(0, pending.completion_tokens - figures.steps))
+        pending.proposers = _by_proposer(figures, self._earlier_drafts, surplus=figures.accepted - pending.accepted)
 
     def _count(self, event: StreamEvent) -> bool:
         """Give the counter an event of one of several choices. Returns whether it is within the request's lengths.
@@ -184,6 +196,23 @@ class Relay:
             pending.decode_ms, pending.decode_tokens = _milliseconds(now - self._sent), completion
         else:
             pending.decode_ms, pending.decode_tokens = _milliseconds(now - self._first[0]), completion - self._first[1]
+
+
+def _by_proposer(figures: DraftCounts, earlier: DraftCounts | None, surplus: int) -> dict[str, dict[str, int]] | None:
+    """Each proposer's counts. `surplus` accepted drafts come off whichever has gained most since `earlier`."""
+    if figures.proposers is None:
+        return None
+    parts = {
+        name: {"steps": part.steps, "drafted": part.drafted, "accepted": part.accepted}
+        for name, part in figures.proposers.items()
+    }
+    if surplus:
+        before = {name: part.accepted for name, part in ((earlier and earlier.proposers) or {}).items()}
+        for name in sorted(parts, key=lambda name: before.get(name, 0) - parts[name]["accepted"]):
+            taken = min(surplus, parts[name]["accepted"])
+            parts[name]["accepted"] -= taken
+            surplus -= taken
+    return parts
 
 
 def _milliseconds(seconds: float) -> float:

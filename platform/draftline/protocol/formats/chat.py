@@ -264,6 +264,8 @@ class ChatWriter(ChoicesWriter):
             delta["content"] = event.text
         if event.accepted_text:
             delta["accepted_text"] = event.accepted_text
+            if event.proposer:
+                delta["proposer"] = event.proposer
         if event.reasoning:  # clients read one name or the other
             delta["reasoning"] = delta["reasoning_content"] = event.reasoning
         if delta or event.logprobs:

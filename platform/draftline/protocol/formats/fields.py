@@ -98,6 +98,20 @@ class _Speculation(Struct, forbid_unknown_fields=True):
     marks: bool | None = None
 
 
+class _PredictedPart(Struct):
+    type: Literal["text"]
+    text: str
+
+
+class _Prediction(Struct):
+    type: Literal["content"]
+    content: str | Annotated[list[_PredictedPart], Meta(min_length=1)]
+
+    @property
+    def text(self) -> str:
+        return self.content if isinstance(self.content, str) else "".join([part.text for part in self.content])
+
+
 class _TemplateVariables(Struct, forbid_unknown_fields=True):
     enable_thinking: bool | None = None
     thinking: bool | None = None
@@ -144,6 +158,7 @@ class BaseBody(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-ar
     stream: bool | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     speculation: _Speculation | None = None
+    prediction: _Prediction | None = None
     prompt_cache_key: str | None = None
     reasoning_effort: Effort | None = None
     reasoning: Reasoning | None = None
@@ -200,6 +215,7 @@ def request(given: BaseBody, *, max_tokens: int | None, user: str | None, **fiel
         speculation_off=speculation.mode == "off",
         relaxed_top_k=speculation.top_k,
         marks_drafts=bool(speculation.marks),
+        prediction=given.prediction.text if given.prediction else "",
         user=stored_user(user or ""),
         **fields,
     )

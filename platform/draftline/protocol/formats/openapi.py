@@ -43,7 +43,8 @@ _FIELDS = {
     "thinking_token_budget": "The most tokens of reasoning. -1 is no limit.",
     "enable_thinking": "Switches thinking on or off, for a model that has a switch.",
     "include_reasoning": "`false` leaves the reasoning out of the answer. It is still generated and charged.",
-    "speculation": "`off` runs without the drafter. `relaxed`, with `top_k`, keeps more drafts and changes the text.",
+    "speculation": "`off` runs without drafts. `relaxed`, with `top_k`, keeps more drafts and changes the text.",
+    "prediction": "Up to 500,000 characters that the answer may repeat. It is free, and changes only the speed.",
     "parallel_tool_calls": "`false` allows at most one call in an answer.",
     "n": "How many answers to generate, up to 128. The prompt is charged once.",
     "top_k": "Draws only from this many of the likeliest tokens. 0 or -1 is no limit.",
@@ -87,7 +88,7 @@ def _answer(input_name: str, input_means: str, output_name: str, **own: Json) ->
         **counts,
         cost=_field("number", "What the balance fell by, in US dollars."),
         timing=_field("object", "`first_token_ms` and `tokens_per_second`."),
-        speculation=_field("object", "How well the drafter guessed, if the worker says."),
+        speculation=_field("object", "How many drafts were kept, in all and for each proposer, if the worker says."),
         stopped_by=_field("string", "`credit` or `thinking_budget`, if either ended the answer early."),
     )
     identifier = _field("string", "Finds the receipt at `GET /v1/generation`.")

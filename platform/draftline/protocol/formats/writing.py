@@ -67,6 +67,7 @@ class ChoicesWriter(ABC):
         self._opening = b'data: %b,"choices":' % json_codec.encode({**self._head, "object": self.chunk_kind})[:-1]
         self._usage_apart = bool(options and options.include_usage)
         self._wants_logprobs = request.top_logprobs is not None
+        self._has_prediction = bool(request.prediction)
 
     def stream_error(self, error: DraftlineError) -> bytes:
         return b"data: %b\n\n" % json_codec.encode(openai_envelope(error))
@@ -76,7 +77,7 @@ class ChoicesWriter(ABC):
         for event in events:
             by_choice[event.choice or 0].append(event)
         choices = [self._whole_choice(index, by_choice[index], end) for index, end in enumerate(ends)]
-        body = {**self._head, "object": self.whole_kind, "choices": choices, "usage": _completion_usage(receipt)}
+        body = {**self._head, "object": self.whole_kind, "choices": choices, "usage": self._usage(receipt)}
         return json_codec.encode(body)
 
     @abstractmethod
@@ -88,17 +89,21 @@ class ChoicesWriter(ABC):
     def _last_chunks(self, finishes: Sequence[Json], receipt: Receipt) -> bytes:
         # A client that did not ask for a chunk with no choices may fall over one.
         alone, with_usage = (finishes, []) if self._usage_apart else (finishes[:-1], finishes[-1:])
-        usage = json_codec.encode(_completion_usage(receipt))
+        usage = json_codec.encode(self._usage(receipt))
         last = b'%b%b,"usage":%b}\n\n' % (self._opening, json_codec.encode(with_usage), usage)
         return b"".join(map(self._chunk, alone)) + last + b"data: [DONE]\n\n"
 
-
-def _completion_usage(receipt: Receipt) -> Json:
-    return {
-        "prompt_tokens": receipt.prompt_tokens,
-        "completion_tokens": receipt.completion_tokens,
-        "total_tokens": receipt.prompt_tokens + receipt.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": receipt.cached_tokens},
-        "completion_tokens_details": {"reasoning_tokens": receipt.reasoning_tokens},
-        **cost_and_speed(receipt),
-    }
+    def _usage(self, receipt: Receipt) -> Json:
+        details = {"reasoning_tokens": receipt.reasoning_tokens}
+        if self._has_prediction:
+            predicted = (receipt.proposers or {}).get("prediction", {"drafted": 0, "accepted": 0})
+            details["accepted_prediction_tokens"] = predicted["accepted"]
+            details["rejected_prediction_tokens"] = predicted["drafted"] - predicted["accepted"]
+        return {
+            "prompt_tokens": receipt.prompt_tokens,
+            "completion_tokens": receipt.completion_tokens,
+            "total_tokens": receipt.prompt_tokens + receipt.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": receipt.cached_tokens},
+            "completion_tokens_details": details,
+            **cost_and_speed(receipt),
+        }

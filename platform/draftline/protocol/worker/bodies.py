@@ -33,6 +33,7 @@ def generation(request: Request, prompts: list[Json], cache_salt: str) -> Json:
         "echo": request.echo or None,
         "response_format": request.response_format,
         "speculation": _speculation(request),
+        "prediction": {"type": "content", "content": request.prediction} if request.prediction else None,
         **_tool_use(request.toolbox),
     }
     if request.prompts:

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from draftline.core.errors import DraftlineError
-from draftline.protocol.types import Alternative, CallDelta, DraftCounts, Logprob, Request, StreamEvent
+from draftline.protocol.types import PROPOSERS, Alternative, CallDelta, DraftCounts, Logprob, Request, StreamEvent
 from draftline.protocol.worker.errors import WorkerFailed, refusal
 from draftline.protocol.worker.tool_calls import CallAssembler, Fragment, Function, Index
 from draftline.protocol.worker.upstream import Upstream
@@ -66,6 +66,7 @@ class _Part(Struct):
 class _Delta(Struct):
     content: str | list[_Part] | None = None
     accepted_text: str | None = None
+    proposer: Any = None
     reasoning: str | None = None
     reasoning_content: str | None = None
     refusal: str | None = None
@@ -113,10 +114,17 @@ class _Usage(Struct):
     completion_tokens_details: _Details | None = None
 
 
+class _Proposer(Struct):
+    steps: _Number = None
+    drafted: _Number = None
+    accepted: _Number = None
+
+
 class _Speculation(Struct):
     num_spec_steps: _Number = None
     num_draft_tokens: _Number = None
     num_accepted_draft_tokens: _Number = None
+    proposers: msgspec.Raw = msgspec.Raw()  # read apart, so that the totals are not lost for a fault in it
 
 
 class _Metrics(Struct):
@@ -146,6 +154,7 @@ class _Chunk(Struct):
 
 
 _decode = msgspec.json.Decoder(_Chunk).decode
+_decode_proposers = msgspec.json.Decoder(dict[str, _Proposer]).decode
 
 
 class ImpliedEnd(StreamEvent):
@@ -276,7 +285,7 @@ class ChunkReader:
         elif chunk.timings:
             last.tokens, last.states_cached = chunk.timings.tokens, True
         if figures := chunk.metrics and chunk.metrics.speculative_decoding:
-            last.speculation = DraftCounts(*map(_count, msgspec.structs.astuple(figures)))
+            last.speculation = _draft_counts(figures, has_prediction=bool(self._request.prediction))
 
     def _event(self, choice: _Choice) -> StreamEvent:
         index = int(choice.index) if choice.index else 0
@@ -319,6 +328,7 @@ class ChunkReader:
         event.text, event.reasoning = said or event.text, reasoning or ""
         if delta.accepted_text:
             event.accepted_text = delta.accepted_text[: len(event.text)]
+            event.proposer = delta.proposer if delta.proposer in PROPOSERS else ""
         if delta.tool_calls and not self._request.prompts:
             calls = self._calls[index]
             event.calls = [part for fragment in delta.tool_calls for part in calls.add(fragment)]
@@ -330,7 +340,7 @@ class ChunkReader:
             message.tool_calls, message.function_call = self._calls[index].missing_of(message.tool_calls or []), None
         self._read_delta(index, message, said := StreamEvent())
         if index not in self._streamed_text:
-            event.text, event.accepted_text = said.text, said.accepted_text
+            event.text, event.accepted_text, event.proposer = said.text, said.accepted_text, said.proposer
         if index not in self._streamed_reasoning:
             event.reasoning = said.reasoning
         event.calls, event.overflows = [*event.calls, *said.calls], event.overflows or said.overflows
@@ -385,6 +395,30 @@ def _count(sent: _Number) -> int:
     if isinstance(sent, str):
         return int(sent) if sent.isdecimal() and len(sent) < 10 else 0
     return int(sent) if sent and 0 < sent < 2**31 else 0
+
+
+def _draft_counts(sent: _Speculation, *, has_prediction: bool) -> DraftCounts:
+    """A worker's speculation figures. Its proposers' parts are left out unless they are possible, and add up."""
+    steps, drafted = _count(sent.num_spec_steps), _count(sent.num_draft_tokens)
+    accepted = min(_count(sent.num_accepted_draft_tokens), drafted)
+    try:
+        given = _decode_proposers(sent.proposers) if sent.proposers else None
+    except msgspec.DecodeError:
+        given = None
+    if given is None:
+        return DraftCounts(steps, drafted, accepted)
+    parts = {
+        name: DraftCounts(_count(part.steps), _count(part.drafted), _count(part.accepted))
+        for name in PROPOSERS
+        if (part := given.get(name)) and _count(part.drafted)
+    }
+    are_possible = (
+        all(0 < part.steps <= steps and part.accepted <= part.drafted for part in parts.values())
+        and sum(part.drafted for part in parts.values()) == drafted
+        and sum(part.accepted for part in parts.values()) == accepted
+        and (has_prediction or "prediction" not in parts)
+    )
+    return DraftCounts(steps, drafted, accepted, parts if are_possible else None)
 
 
 def _chat_logprobs(sent: _Logprobs, top: int) -> list[Logprob]:

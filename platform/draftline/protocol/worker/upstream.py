@@ -21,6 +21,7 @@ class Upstream:
     may_draft: bool = False
     can_switch_drafts_off: bool = False
     is_draftline: bool = False  # the built-in worker, or vLLM with the plug-in
+    takes_predictions: bool = False
 
 
 def worker_headers(key: str) -> dict[str, str]:
