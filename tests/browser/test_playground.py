@@ -82,10 +82,17 @@ def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_s
     honoured = ["speculation", "seed", "temperature", "max_tokens", "reproducible"]
     pools.change(worker.row.pool, None, supported_parameters=honoured)
     page.reload()
+    parts = {"drafter": {"steps": 2, "drafted": 8, "accepted": 3}, "copy": {"steps": 2, "drafted": 20, "accepted": 5}}
+    worker.script.proposers, worker.script.figures = tuple(parts), {"proposers": parts}
+    press(page, "Try an edit")
     press(page, "Race")
     expect(page.locator("#verdict")).to_contain_text("The texts are identical.")
-    expect(page.locator("#drafted mark")).to_have_count(4)
+    expect(page.locator("#drafted mark")).to_have_class(["drafter", "copy"] * 2)
+    legend = ["Drafter 3 kept of 8", "Copied 5 kept of 20", "Model 4 of its own"]
+    expect(page.locator("#proposers li")).to_have_text(legend)
+    expect(page.locator("#drafted mark.copy").first).to_have_css("text-decoration-style", "dashed")
     (_, first), (_, second) = worker.requests
+    assert first["messages"][0]["content"].startswith("Rename the function")
     assert (first["seed"], second["speculation"], worker.most_running) == (second["seed"], {"mode": "off"}, 1)
     check(page, "race")
 

@@ -32,6 +32,7 @@ def test_many_tabs_share_one_key_and_leave_few_tokens(owner, client):
         ({"drafter": "dflash2"}, "Its workers cannot switch a drafter off"),
         ({"supported_parameters": ["speculation"]}, "It is served without a drafter"),
         ({"drafter": "dflash2", "supported_parameters": ["speculation"]}, ""),
+        ({"supported_parameters": ["speculation", "prediction"]}, ""),
     ],
 )
 def test_a_model_that_cannot_be_raced_says_why(owner, model, traits, why):

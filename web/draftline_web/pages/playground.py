@@ -59,6 +59,8 @@ def _about(listed: ListedModel) -> dict[str, Any]:
     traits = listed.traits
     if "speculation" not in traits.honoured:
         why_no_race = "Its workers cannot switch a drafter off for one request, so there is nothing to compare with."
+    elif traits.drafter or "prediction" in traits.honoured:  # a worker that takes predictions also copies drafts
+        why_no_race = ""
     else:
-        why_no_race = "" if traits.drafter else "It is served without a drafter, so both runs would be the same."
+        why_no_race = "It is served without a drafter, so both runs would be the same."
     return {"defaults": traits.defaults, "same_text": traits.same_text, "why_no_race": why_no_race}

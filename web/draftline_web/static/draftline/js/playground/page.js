@@ -8,7 +8,7 @@ const VIEWS = { chat, race };
 // Both views are in the page, so that a switch loses nothing. Each has its own values of these fields.
 const typed = {
   chat: { prompt: "", temperature: "", max_tokens: "512" },
-  race: { prompt: "Write a Python function that checks whether a number is prime.", temperature: "0", max_tokens: "128" },
+  race: { prompt: race.EXAMPLES.code, temperature: "0", max_tokens: "128" },
 };
 let viewName;
 let view;
@@ -96,6 +96,9 @@ part("as-code").addEventListener("click", async () => {
 
 part("settings").addEventListener("submit", (event) => event.preventDefault());
 part("model").addEventListener("change", showModel);
+for (const button of document.querySelectorAll("[data-example]")) {
+  button.addEventListener("click", () => (part("prompt").value = race.EXAMPLES[button.dataset.example]));
+}
 for (const link of document.querySelectorAll("[data-shows]")) {
   link.addEventListener("click", (event) => {
     event.preventDefault();
