@@ -36,9 +36,10 @@ def exact_chances(target):
     return exact
 
 
-def p_value(six_tokens, seeded, costs=None, samples=1000):
+def p_value(six_tokens, seeded, costs=None, samples=1000, prediction=()):
     model, exact = six_tokens
-    requests = [Request(PROMPT, SamplingParams(**SETTINGS, seed=n if seeded else None), TOKENS) for n in range(samples)]
+    samplings = (SamplingParams(**SETTINGS, seed=n if seeded else None) for n in range(samples))
+    requests = [Request(PROMPT, each, TOKENS, prediction=prediction) for each in samplings]
     finished = tiny.run(Engine(model, max_running=32, cache_tokens=1024, seed=0, costs=costs), *requests)
     speculations = [updates[-1].speculation for _, updates in finished]
     assert sum(each.accepted for each in speculations) > samples / 4, "too few drafts are accepted to test anything"

@@ -57,11 +57,11 @@ class Client:
 
 
 @contextmanager
-def serving(model):
+def serving(model, costs=None):
     workers = []
 
     async def main():
-        workers.append(WorkerServer(model, "tiny", max_concurrency=2, keys=lambda: ["secret"]))
+        workers.append(WorkerServer(model, "tiny", max_concurrency=2, keys=lambda: ["secret"], costs=costs))
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:

@@ -1,6 +1,7 @@
 """Adaptive draft lengths."""
 
 from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -8,6 +9,7 @@ from draftline_inference.engine import profiling
 from draftline_inference.engine.draft_length import BatchShape, DraftBudget, DraftHistory, PassCosts, choose_lengths
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import load_model
+from draftline_inference.engine.proposers.copying import CopyProposer
 from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from tests.inference import tiny
 
@@ -18,7 +20,7 @@ GOOD, POOR = [0.9, 0.8, 0.7, 0.6], [0.3, 0.1, 0.03, 0.01]
 
 def lengths(costs=COSTS, context=0, **survivals):
     batch = BatchShape(len(survivals), context * len(survivals), len(survivals))
-    shares = choose_lengths(survivals, dict.fromkeys(survivals, context), batch, costs)
+    shares = choose_lengths(survivals, dict.fromkeys(survivals, context), batch, costs, costs.drafter)
     return [length for length, _ in shares.values()]
 
 
@@ -29,10 +31,13 @@ def test_free_rows_go_to_the_likeliest_drafts_and_dear_ones_to_none():
     assert lengths(replace(COSTS, position=0.01), context=4000, a=POOR) == [0]
 
 
-def drafting_passes(model, costs, request):
-    engine = Engine(model, costs=costs)
-    [answer] = tiny.answers(engine, request)
-    return answer, engine.stats.drafts
+def drafting_passes(model, costs, *requests):
+    """The answers and the drafter's passes, where there is nothing to copy."""
+    with (
+        patch.object(model.drafter, "propose", wraps=model.drafter.propose) as propose,
+        patch.object(CopyProposer, "offers", return_value={}),
+    ):
+        return tiny.answers(Engine(model, max_running=1, costs=costs), *requests), propose.call_count
 
 
 @pytest.mark.parametrize("sampling", [GREEDY, SamplingParams(seed=1)], ids=["greedy", "seeded"])
@@ -47,9 +52,9 @@ def test_a_drafter_that_guesses_badly_is_rested_but_tried_again(tiny_target, ran
 
 def test_where_drafts_lose_each_new_request_gets_little_more_than_one_try(tiny_target, random_drafter):
     model = load_model(str(tiny_target), str(random_drafter), "cpu")
-    engine = Engine(model, max_running=1, costs=replace(COSTS, drafter=4))  # each try loses half a token's time
-    tiny.answers(engine, *(Request([first], GREEDY, 10) for first in range(60)))
-    assert 60 <= engine.stats.drafts < 100
+    costs = replace(COSTS, drafter=4)  # each try loses half a token's time
+    _, passes = drafting_passes(model, costs, *(Request([first], GREEDY, 10) for first in range(60)))
+    assert 60 <= passes < 100
 
 
 def test_one_that_guesses_well_is_never_rested(tiny_model):
@@ -73,7 +78,7 @@ def test_a_long_run_of_failed_first_tries_leaves_no_debt_for_better_traffic():
 
 
 def test_measured_costs_never_fall_as_a_pass_grows(tiny_model):
-    costs = profiling.measure(tiny_model.target, tiny_model.drafter)
+    costs = profiling.measure(tiny_model)
     assert 0 < costs.of_pass(1, 0) <= costs.of_pass(8, 0) <= costs.of_pass(64, 0) < costs.of_pass(200, 0)
     assert costs.drafter + costs.block_row > 0
 

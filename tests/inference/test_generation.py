@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftline_inference.engine.generation import Generation
-from draftline_inference.engine.pacing import PREFILL_TOKENS
 from draftline_inference.engine.request import GREEDY, Request
+from draftline_inference.engine.sampling import Draft
 from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.networks.cache import PAGE_TOKENS
 from draftline_inference.text.stream import Detokenizer, TextStream
@@ -35,7 +35,7 @@ def generation(prompt_length=3, max_tokens=None, stop=(), context_length=1000):
 )
 def test_nothing_past_the_end_of_an_answer_is_sent_or_counted(limits, block, text, tokens, reason):
     answering = generation(**limits)
-    first, last = answering.extend(b"a", drafted=0), answering.extend(block, drafted=7)
+    first, last = answering.extend(b"a", Draft()), answering.extend(block, Draft([0] * 7))
     assert (first.text + last.text, last.completion_tokens, last.finish_reason) == (text, tokens, reason)
     assert (last.speculation.steps, last.speculation.accepted) == (1, tokens - 2)
 
@@ -87,7 +87,7 @@ def test_the_real_tokenizers_pieces_never_split_a_character(real_model):
 
 
 def scheduler_of(generations, max_running=8, cache_tokens=10_000):
-    scheduler = Scheduler(max_running, cache_tokens // PAGE_TOKENS)
+    scheduler = Scheduler(max_running, cache_tokens // PAGE_TOKENS, prompt_tokens=128)
     for each in generations:
         scheduler.add(each)
     return scheduler
@@ -96,7 +96,7 @@ def scheduler_of(generations, max_running=8, cache_tokens=10_000):
 def test_a_long_prompt_shares_each_pass_with_the_others():
     long, short, decoding = generation(900), generation(10), generation(1)
     reads = scheduler_of([long, short, decoding]).schedule().scheduled
-    assert reads == {long: PREFILL_TOKENS - 10, short: 10, decoding: 1}
+    assert reads == {long: 128 - 10, short: 10, decoding: 1}
 
 
 def test_requests_past_the_limit_wait_their_turn():
@@ -112,6 +112,6 @@ def test_when_the_cache_fills_the_newest_request_gives_way():
     scheduler = scheduler_of([old, new], cache_tokens=256)
     assert set(scheduler.schedule().scheduled) == {old, new}
     new.computed = 100
-    old.extend(b"x" * 30, drafted=0)
+    old.extend(b"x" * 30, Draft())
     plan = scheduler.schedule()
     assert (list(plan.scheduled), plan.evicted, new.computed, list(scheduler.waiting)) == ([old], [new], 0, [new])

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from draftline_inference.engine import acceptance
-from draftline_inference.networks.cache import KVCache
+from draftline_inference.networks import flat_batch
 from draftline_inference.training.student import Student
 from tests.benchmarks.gpu.__main__ import CHECKS, main
 
@@ -47,8 +47,8 @@ def test_it_passes_on_a_bare_host_and_says_what_it_skipped(tmp_path):
 
 
 def test_a_faulty_cache_fails_it_and_the_other_checks_still_run(run, monkeypatch):
-    table, spoilt = KVCache.table, ["right.logits", "right.greedy_text", "right.eviction", "right.prefix_hit"]
-    monkeypatch.setattr(KVCache, "table", lambda *arguments: table(*arguments).flip(0))
+    tables, spoilt = flat_batch._tables, ["right.logits", "right.greedy_text", "right.eviction", "right.prefix_hit"]
+    monkeypatch.setattr(flat_batch, "_tables", lambda *given: [tables(*given)[0], tables(*given)[1][:, ::-1].copy()])
     status, checks = run(*spoilt, "right.grammar")
     assert status == 1
     assert [name for name, each in checks.items() if "transformers" in each.get("cause", "")] == spoilt

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,8 @@ from draftline_inference.engine.request import GREEDY, Request, SamplingParams
 from draftline_inference.engine.sampling import probabilities
 from tests.inference import tiny
 from tests.inference.distribution import PROMPT, exact_chances, p_value, reference_chances
+
+COSTS = PassCosts(rows=[1, 64, 999], passes=[9, 9, 40], position=0, drafter=0, block_row=0)
 
 
 @pytest.fixture(scope="module")
@@ -27,10 +31,12 @@ def test_speculative_sampling_keeps_the_targets_distribution(six_tokens, seeded)
 
 
 def test_so_it_does_when_drafts_are_cut_to_what_pays(six_tokens):
-    assert (
-        p_value(six_tokens, False, PassCosts(rows=[1, 64, 999], passes=[9, 9, 40], position=0, drafter=0, block_row=0))
-        > 0.01
-    )
+    assert p_value(six_tokens, False, COSTS) > 0.01
+
+
+def test_so_it_does_when_every_draft_is_copied(six_tokens):
+    model, exact = six_tokens
+    assert p_value((replace(model, drafter=None), exact), False, COSTS, prediction=max(exact, key=exact.get)) > 0.01
 
 
 def test_the_same_test_fails_a_rule_that_always_accepts(six_tokens, monkeypatch):

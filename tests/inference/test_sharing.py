@@ -17,6 +17,7 @@ from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import GREEDY, Request, SamplingParams
+from draftline_inference.engine.sampling import Draft
 from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.networks.cache import PAGE_TOKENS
 from draftline_inference.text.stream import Detokenizer, TextStream
@@ -32,7 +33,7 @@ LAYERS = 30
 
 class Simulation:
     def __init__(self, costs=COSTS, cache_tokens=9216):
-        self.scheduler = Scheduler(8, cache_tokens // PAGE_TOKENS, costs)
+        self.scheduler = Scheduler(8, cache_tokens // PAGE_TOKENS, 128, costs)
         self.now, self.times, self._first_tokens = 0, defaultdict(list), count(1)
 
     def add(self, caller, prompt_tokens, max_tokens, arrived=None):
@@ -58,7 +59,7 @@ class Simulation:
             self.scheduler.publish(each, each.computed)
             if not each.uncomputed:
                 self.times[each].append(self.now)
-                if each.extend([1], 0).finish_reason:
+                if each.extend([1], Draft()).finish_reason:
                     self.scheduler.remove(each)
 
     def finish(self, generation, meanwhile=lambda: None):

@@ -22,6 +22,7 @@ from draftline_inference.prompts.requests import request_for
 from draftline_inference.training import loop, losses
 from draftline_inference.training import train as training
 from draftline_inference.training.answers import answer
+from draftline_inference.training.attention import ContextAttention
 from draftline_inference.training.corpus import Corpus, find_shard
 from draftline_inference.training.recipe import Architecture, Recipe
 from draftline_inference.training.student import Student
@@ -116,7 +117,7 @@ def test_a_block_in_training_sees_nothing_from_its_anchor_on(tiny_model, trained
 
     def hidden(anchors):
         embedded = tiny_model.target.embed(network.block_tokens(example.tokens[anchors]))
-        return network(embedded, student.contexts([(example, anchors)], length)[0])
+        return network(embedded, ContextAttention(student.contexts([(example, anchors)], length)[0], length))
 
     torch.testing.assert_close(hidden(anchors), torch.cat([hidden(anchor[None]) for anchor in anchors]))
 

@@ -110,13 +110,22 @@ class BatchShape:
     answers: int  # the requests that get a token from it
 
 
+def drafting_seconds(block_drafts: Sequence[int], costs: PassCosts) -> float:
+    """The cost of a pass of the drafter, over blocks of these many drafts."""
+    rows = len(block_drafts) + sum(block_drafts)
+    return _COST_MARGIN * (costs.drafter + costs.block_row * rows) if block_drafts else 0
+
+
 def choose_lengths(
-    survivals: Mapping[Key, Sequence[float]], contexts: Mapping[Key, int], batch: BatchShape, costs: PassCosts
+    survivals: Mapping[Key, Sequence[float]],
+    contexts: Mapping[Key, int],
+    batch: BatchShape,
+    costs: PassCosts,
+    drafting: float,  # the seconds that making the drafts took
 ) -> dict[Key, tuple[int, float]]:
-    """The draft lengths that give the most tokens a second, each with its cost in tokens of plain decoding."""
+    """The draft lengths that give the most tokens a second, each with the cost of its rows in plain tokens."""
     offers = sorted(((prob, key) for key, probs in survivals.items() for prob in probs), key=lambda o: -o[0])
     plain = costs.of_pass(batch.rows, batch.positions)
-    drafting = _COST_MARGIN * (costs.drafter + costs.block_row * (len(survivals) + len(offers)))
     tokens, positions = float(batch.answers), batch.positions
     best_rate, best_count, best_seconds = tokens / (plain + drafting), 0, plain
     for count, (prob, key) in enumerate(offers, 1):
@@ -127,9 +136,5 @@ def choose_lengths(
     lengths = dict.fromkeys(survivals, 0)
     for _, key in offers[:best_count]:
         lengths[key] += 1
-    a_row, a_block, plain_rate = (
-        (best_seconds - plain) / max(1, best_count),
-        drafting / len(lengths),
-        batch.answers / plain,
-    )
-    return {key: (length, (a_block + length * a_row) * plain_rate) for key, length in lengths.items()}
+    a_row = (best_seconds - plain) / max(1, best_count) * batch.answers / plain
+    return {key: (length, length * a_row) for key, length in lengths.items()}

@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from concurrent import futures
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,8 +15,9 @@ from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.grammar import GrammarError
 from draftline_inference.engine.logits_processors import LogitsProcessors, ThinkingBudget, needs_processing
 from draftline_inference.engine.model import LoadedModel
-from draftline_inference.engine.request import Failure, Logits, Request, StepOutput, Update
-from draftline_inference.engine.sampling import Draft, Sampler, token_logprobs
+from draftline_inference.engine.request import Failure, Request, StepOutput, Update
+from draftline_inference.engine.runners.runner import Choose, Outcome, Work
+from draftline_inference.engine.sampling import Draft, token_logprobs
 from draftline_inference.engine.scheduler import Scheduler
 from draftline_inference.engine.speculator import Speculator
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
@@ -30,22 +30,12 @@ _IDLE_SECONDS = 0.002  # how long a step waits for a grammar when it has nothing
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, slots=True)
-class _Verified:
-    """One request's share of the target's output."""
-
-    draft: Draft
-    hidden: Tensor  # [tokens read + drafts, hidden]
-    features: Tensor  # [tokens read + drafts, taps * hidden]
-    logits: Logits  # [drafts + 1, vocabulary]; no rows while some of the prompt is unread
-
-
 @dataclass(slots=True)
 class _Choice:
     """A request's tokens while another thread chooses them, since a grammar's masks can take longer than a pass."""
 
     tokens: futures.Future[list[int]]
-    verified: _Verified
+    verified: Outcome
     count: int | None  # the tokens that the pass read, or None if their pages have been given up since
 
 
@@ -75,16 +65,15 @@ class Engine:
         max_running: int = 8,
         cache_tokens: int | None = None,
         seed: int | None = None,
-        costs: PassCosts | None = None,  # with these, drafts are only as long as pays
+        costs: PassCosts | None = None,  # with these, text is copied too, and drafts are only as long as pays
         pacing: PassCosts | None = None,  # with these, no request keeps the others waiting for long
     ) -> None:
         self._model = model
         page_count = pages_for(cache_tokens or model.cache_tokens or model.context_length)
         self._context_length = min(model.context_length, page_count * PAGE_TOKENS)
-        self.scheduler = Scheduler(max_running, page_count, pacing)
-        self._cache = model.target.new_cache(page_count)
-        self._speculator = Speculator(model.drafter, page_count, max_running, costs) if model.drafter else None
-        self._rng = np.random.default_rng(seed)
+        self.scheduler = Scheduler(max_running, page_count, model.runner.prompt_tokens, pacing)
+        self._runner = model.runner(model.target, page_count, seed)
+        self._speculator = Speculator(model.drafter, page_count, max_running, costs)
         self.stats = EngineStats()
         self.interruption = Interruption()
         self._pacing = pacing
@@ -101,11 +90,12 @@ class Engine:
         processors = LogitsProcessors(request, vocab_size, self._budget(request)) if needs_processing(request) else None
         generation = Generation(
             request,
-            Sampler(request.sampling, vocab_size, self._rng, processors),
+            self._runner.new_sampler(request.sampling, processors),
             TextStream(Detokenizer(model.tokenizer.visible_bytes, request.prompt), request.stop, request.markup),
             end_tokens=model.tokenizer.end_tokens,
             context_length=self._context_length,
             block_size=model.drafter.config.dflash.block_size if model.drafter and request.speculate else 1,
+            most_copied=self._speculator.most_copied(request),
         )
         self.scheduler.add(generation)
         return generation
@@ -127,8 +117,7 @@ class Engine:
             choice.tokens.cancel()
         for caller in self._choosers.keys() - {each.caller for each in (*self.scheduler.running, *self._choices)}:
             self._choosers.pop(caller).shutdown(wait=False)
-        if self._speculator:
-            self._speculator.forget(generation)
+        self._speculator.forget(generation)
 
     @torch.inference_mode()
     def step(self) -> dict[Generation, Update]:
@@ -136,8 +125,7 @@ class Engine:
         self.interruption.is_asked = False
         schedule = self.scheduler.schedule()
         for generation in schedule.evicted:
-            if self._speculator:
-                self._speculator.forget(generation)
+            self._speculator.forget(generation)
             if generation in self._choices:
                 self._choices[generation].count = None
         interruption = self.interruption if schedule.is_interruptible else None
@@ -157,9 +145,7 @@ class Engine:
     ) -> dict[Generation, Update]:
         updates: dict[Generation, Update] = {}
         try:
-            verified = self._verify(
-                scheduled, self._speculator.draft(scheduled) if self._speculator else {}, interruption
-            )
+            verified = self._verify(scheduled, interruption)
         except Interrupted:
             self.scheduler.pacer.note_interruption()
             return {}
@@ -180,19 +166,19 @@ class Engine:
                 updates[generation] = failure(error)
         return updates
 
-    def _accept(self, generation: Generation, count: int, verified: _Verified) -> StepOutput | None:
+    def _accept(self, generation: Generation, count: int, verified: Outcome) -> StepOutput | None:
         if generation.is_scoring:
             self._score_prompt(generation, verified.hidden, generation.request.prompt_logprobs or 0)
-        if not len(verified.logits):
+        if not verified.choose:
             return self._commit(generation, count, verified, [])
         if self._pacing and generation.request.grammar:
             if generation.caller not in self._choosers:
                 self._choosers[generation.caller] = futures.ThreadPoolExecutor(1, "grammar", lower_priority)
-            tokens = self._choosers[generation.caller].submit(_choose, generation, verified)
+            tokens = self._choosers[generation.caller].submit(_choose, generation, verified.choose)
             self._choices[generation], generation.is_choosing = _Choice(tokens, verified, count), True
             return None
         started = time.thread_time()
-        progress = self._commit(generation, count, verified, _choose(generation, verified))
+        progress = self._commit(generation, count, verified, _choose(generation, verified.choose))
         generation.last_sampling_seconds = time.thread_time() - started if self._pacing else 0
         return progress
 
@@ -214,32 +200,23 @@ class Engine:
                 updates[generation] = failure(error)
         return updates
 
-    def _verify(
-        self, scheduled: dict[Generation, int], drafted: dict[Generation, Draft], interruption: Interruption | None
-    ) -> dict[Generation, _Verified]:
-        target, drafter = self._model.target, self._model.drafter
-        drafts, spans, logit_rows = [drafted.get(each) or Draft() for each in scheduled], [], []
-        for (generation, count), draft in zip(scheduled.items(), drafts, strict=True):
-            tokens = generation.tokens[generation.computed : generation.computed + count] + draft.tokens
-            spans.append(Span(tokens, generation.computed, generation.pages))  # over the drafts that were rejected
-            logit_rows.append(len(draft.tokens) + 1 if count == generation.uncomputed else 0)
-        needs_features = drafter and any(each.block_size > 1 for each in scheduled)
-        taps = drafter.config.dflash.target_layer_ids if drafter and needs_features else ()
-        output = target.run(spans, self._cache, taps, interruption)
-        sizes = [len(span.tokens) for span in spans]
-        hidden, features = output.hidden.split_with_sizes(sizes), output.features.split_with_sizes(sizes)
-        ends = [rows[-count:] for rows, count in zip(hidden, logit_rows, strict=True) if count]
-        logits = target.head(torch.cat(ends)).float().cpu() if ends else torch.empty(0)
-        parts = zip(scheduled, drafts, hidden, features, logits.split_with_sizes(logit_rows), strict=True)
-        return {each: _Verified(draft, rows, tapped, own.numpy()) for each, draft, rows, tapped, own in parts}
+    def _verify(self, scheduled: dict[Generation, int], interruption: Interruption | None) -> dict[Generation, Outcome]:
+        drafts, batch = self._speculator.draft(scheduled), []
+        for generation, count in scheduled.items():
+            draft, start = drafts.get(generation) or Draft(), generation.computed  # over the drafts that were rejected
+            span = Span(generation.tokens[start : start + count] + draft.tokens, start, generation.pages)
+            position = generation.generated if count == generation.uncomputed else None
+            batch.append(Work(span, draft, generation.sampler, position))
+        outcomes = self._runner.run(batch, self._speculator.taps(scheduled), interruption)
+        return dict(zip(scheduled, outcomes, strict=True))
 
     def _commit(
-        self, generation: Generation, count: int | None, verified: _Verified, tokens: list[int]
+        self, generation: Generation, count: int | None, verified: Outcome, tokens: list[int]
     ) -> StepOutput | None:
         progress, request, before, kept_drafts = None, generation.request, generation.generated, 0
         if tokens:
             generation.last_rows = len(verified.logits)
-            progress = generation.extend(tokens, drafted=len(verified.draft.tokens))
+            progress = generation.extend(tokens, verified.draft)
             kept = generation.generated - before
             self.stats.count(kept, len(verified.draft.tokens))
             if request.logprobs is not None and kept:
@@ -252,27 +229,24 @@ class Engine:
         if count is None:
             return progress
         generation.computed += count + kept_drafts
-        if self._speculator and generation.block_size > 1:
-            self._speculator.record_pass(generation, verified.features[: count + kept_drafts], kept_drafts)
+        self._speculator.record_pass(generation, verified.features[: count + kept_drafts], kept_drafts)
         return progress
 
     def _share_pages(self, generations: Iterable[Generation]) -> None:
-        if self._speculator:
-            self._speculator.flush_full_pages()
-        for each in generations:
-            self.scheduler.publish(each, self._speculator.context_tokens(each) if self._speculator else each.computed)
+        for each, tokens in self._speculator.shareable_tokens(generations).items():
+            self.scheduler.publish(each, tokens)
 
     def _score_prompt(self, generation: Generation, hidden: Tensor, top: int) -> None:  # [tokens read, hidden]
         # This is ahead of `computed` if the prompt is being read again after an eviction.
         start = len(generation.prompt_logprobs)
         if following := generation.request.prompt[start + 1 : generation.computed + len(hidden) + 1]:
-            logits = self._model.target.head(hidden[start - generation.computed :][: len(following)])
-            generation.prompt_logprobs += token_logprobs(logits.float().cpu().numpy(), following, top)
+            unscored = hidden[start - generation.computed :][: len(following)]
+            generation.prompt_logprobs += self._runner.score(unscored, following, top)
 
 
-def _choose(generation: Generation, verified: _Verified) -> list[int]:
-    tokens = generation.sampler.verify(verified.draft, verified.logits, generation.generated)
-    if generation.block_size > 1:
+def _choose(generation: Generation, choose: Choose) -> list[int]:
+    tokens = choose()
+    if generation.most_drafts:
         generation.sampler.look_ahead()
     return tokens
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from draftline_inference.engine.pages import extend_digests
 from draftline_inference.engine.request import FinishReason, Request, SpeculationStats, StepOutput, TokenLogprob
-from draftline_inference.engine.sampling import Sampler
+from draftline_inference.engine.sampling import Draft, Sampler
 from draftline_inference.text.markup import Parts
 from draftline_inference.text.stream import TextStream
 
@@ -19,6 +19,7 @@ class Generation:
         end_tokens: frozenset[int],
         context_length: int,
         block_size: int,  # 1 without a drafter
+        most_copied: int = 0,  # in one step
     ) -> None:
         self.request = request
         self.caller = request.cache_salt  # gateways give each organisation its own
@@ -36,6 +37,9 @@ class Generation:
         self._digests: list[bytes] = []
         self.sampler = sampler
         self.block_size = block_size
+        self.most_drafts = max(block_size - 1, most_copied)
+        # Relaxed drafts are kept far more often than predicted, and their source and length would shape the text.
+        self.is_relaxed = bool(request.sampling.relaxed_top_k)
         self._prompt_length = len(request.prompt)
         room = context_length - self._prompt_length
         self._max_tokens = room if request.max_tokens is None else min(request.max_tokens, room)
@@ -60,7 +64,7 @@ class Generation:
     @property
     def max_positions(self) -> int:
         """The most positions that it can have written before it is scheduled again."""
-        return min(len(self.tokens) + self.block_size - 1, self._prompt_length + max(1, self._max_tokens))
+        return min(len(self.tokens) + self.most_drafts, self._prompt_length + max(1, self._max_tokens))
 
     @property
     def is_scoring(self) -> bool:
@@ -82,9 +86,9 @@ class Generation:
         """The most drafts to verify now: none during prefill, and with room for a last token of the target's own."""
         if self.uncomputed > 1 or self.generated == 0:
             return 0
-        return min(self.block_size, self._max_tokens - self.generated) - 1
+        return min(self.most_drafts, self._max_tokens - self.generated - 1)
 
-    def extend(self, tokens: Sequence[int], drafted: int) -> StepOutput:
+    def extend(self, tokens: Sequence[int], draft: Draft) -> StepOutput:
         """Append one pass's tokens, up to the one that ends the answer."""
         if self._max_tokens == 0:
             return StepOutput("", 0, "length", self._speculation, cached_tokens=self.cached_tokens or 0)
@@ -104,7 +108,7 @@ class Generation:
                 finish_reason = "stop" if self._text.stopped else finish_reason  # it may be in what was held back
                 break
         if before:  # the first token comes from reading the prompt, not from verifying
-            self._speculation = self._speculation.after(drafted, accepted=self.generated - before - 1)
+            self._speculation = self._speculation.after(draft.proposer, len(draft.tokens), self.generated - before - 1)
         return StepOutput(
             parts.content,
             self.generated,
@@ -113,6 +117,7 @@ class Generation:
             self._text.stopped,
             cached_tokens=self.cached_tokens or 0,
             accepted_text=accepted_text,
+            proposer=draft.proposer,
             reasoning=parts.reasoning,
             calls=parts.calls,
             reasoning_tokens=self._text.reasoning_tokens,

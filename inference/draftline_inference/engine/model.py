@@ -14,6 +14,9 @@ from draftline_inference.checkpoints.config import read_drafter_config, read_tar
 from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
 from draftline_inference.core.defaults import SHIPPED_DRAFTER, Precision
 from draftline_inference.core.errors import InferenceError
+from draftline_inference.engine.runners.cpu import CpuRunner
+from draftline_inference.engine.runners.cuda import CudaRunner
+from draftline_inference.engine.runners.runner import Runner
 from draftline_inference.kernels import dispatch, memory
 from draftline_inference.kernels.dispatch import pick_device
 from draftline_inference.kernels.memory import return_freed_memory
@@ -41,6 +44,7 @@ class LoadedModel:
     drafter: Drafter | None
     drafter_name: str | None = None
     cache_tokens: int | None = None  # by default, one context's worth
+    runner: type[Runner] = CpuRunner
 
     @property
     def context_length(self) -> int:
@@ -74,7 +78,8 @@ def load_model(
     drafter = load_drafter(drafter_folder, target) if drafter_folder else None
     return_freed_memory()  # packing the weights leaves their unpacked copies behind
     name = SHIPPED_DRAFTER.name if drafter_folder == SHIPPED_DRAFTER else drafter_source
-    return LoadedModel(target, tokenizer, drafter, name if drafter else None, cache_tokens)
+    runner = CudaRunner if device.type == "cuda" else CpuRunner
+    return LoadedModel(target, tokenizer, drafter, name if drafter else None, cache_tokens, runner)
 
 
 def load_drafter(folder: Path, target: Target, *, selects: bool = True) -> Drafter:

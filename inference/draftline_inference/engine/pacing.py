@@ -7,8 +7,7 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.generation import Generation
 
-PREFILL_TOKENS = 128  # the most prompt tokens in one pass, which bounds its memory
-_SHARE_PASSES = 1.5  # what others may add to an answer's step, in passes of one row
+SHARE_PASSES = 1.5  # what others may add to an answer's step, in passes of one row
 _LEAST_BURST_PASSES = 16  # so that reading the weights is a small part of a pass that has only prompts
 _TILE_ROWS = 8  # the kernels are quickest on multiples of this
 _SCORING = 1.5  # a scored row also goes through the head
@@ -38,12 +37,13 @@ class _Usage:
 class Pacer:
     """Chooses how many tokens each request computes in a pass, by what they cost. With no costs, only tokens count."""
 
-    def __init__(self, costs: PassCosts | None) -> None:
+    def __init__(self, costs: PassCosts | None, prompt_tokens: int) -> None:  # the most in one pass
+        self._prompt_tokens = prompt_tokens
         costs = costs or _FREE
         plain = costs.of_pass(1, 0)
         self._row, self._position = costs.row, costs.position
-        self._share = _SHARE_PASSES * plain
-        self._longest_burst = max(costs.of_pass(PREFILL_TOKENS, 0), _LEAST_BURST_PASSES * plain)
+        self._share = SHARE_PASSES * plain
+        self._longest_burst = max(costs.of_pass(prompt_tokens, 0), _LEAST_BURST_PASSES * plain)
         self._burst = self._longest_burst  # what prompts may take of a pass that no answer waits for
         self._by_caller, self._by_prompt = _Usage(self._longest_burst), _Usage(self._longest_burst)
         self._passes, self._was_interrupted = 0, False
@@ -108,7 +108,7 @@ class Pacer:
     def _prompts(self, prompts: Sequence[Generation], seconds: float) -> dict[Generation, int]:
         read: dict[Generation, int] = {}
         for each in prompts:
-            count, a_row = min(each.uncomputed, PREFILL_TOKENS - sum(read.values())), self._row_seconds(each)
+            count, a_row = min(each.uncomputed, self._prompt_tokens - sum(read.values())), self._row_seconds(each)
             if count * a_row > seconds:
                 count = max(int(seconds / a_row), not read)
                 count -= count % _TILE_ROWS if count > _TILE_ROWS else 0

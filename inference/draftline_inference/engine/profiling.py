@@ -9,35 +9,40 @@ import torch
 
 from draftline_inference.checkpoints.config import DecoderConfig
 from draftline_inference.engine.draft_length import PassCosts
+from draftline_inference.engine.model import LoadedModel
+from draftline_inference.engine.request import GREEDY
+from draftline_inference.engine.runners.runner import Outcome, Work
+from draftline_inference.engine.sampling import Draft
 from draftline_inference.networks.cache import Span, pages_for
-from draftline_inference.networks.drafting import Drafter, PendingFeatures
-from draftline_inference.networks.target import Target
+from draftline_inference.networks.drafting import PendingFeatures
 
-_ROWS = (1, 2, 3, 4, 6, 8, 9, 12, 16, 24, 32, 64)
 _FEW_ROWS = (1, 8, 16)  # enough to pace prompts, where no drafts' lengths are chosen
+_SPAN_ROWS = 8
 _FAR = 1024
 _BLOCKS = 4
-_REPEATS = 3  # the quickest counts, as other programs can only slow one down
+_REPEATS = 3  # the quickest counts, as other programs can only slow one down. On a GPU, the third replays a graph
 
 
 @torch.inference_mode()
-def measure(target: Target, drafter: Drafter | None) -> PassCosts:
+def measure(model: LoadedModel, *, for_drafts: bool = True) -> PassCosts:
     # Every position lies in the same few pages: only the time matters.
-    cache, pages = target.new_cache(8), [*range(8)] * pages_for(_FAR)
-    taps, sizes = (drafter.config.dflash.target_layer_ids, _ROWS) if drafter else ((), _FEW_ROWS)
+    runner, pages = model.runner(model.target, 8), [*range(8)] * pages_for(_FAR)
+    drafter, sizes = (model.drafter, runner.timed_rows) if for_drafts else (None, _FEW_ROWS)
+    taps, sampler = drafter.config.dflash.target_layer_ids if drafter else (), runner.new_sampler(GREEDY, None)
 
-    def verify(rows: int, start: int) -> Callable[[], object]:
-        return lambda: target.head(target.run([Span([0] * rows, start, pages)], cache, taps).hidden).cpu()
+    def verify(rows: int, start: int) -> Callable[[], list[Outcome]]:
+        spans = [Span([0] * min(_SPAN_ROWS, rows - at), start, pages) for at in range(0, rows, _SPAN_ROWS)]
+        return lambda: runner.run([Work(span, Draft([*span.tokens[1:]]), sampler, 0) for span in spans], taps)
 
     *passes, far = _quickest([*(verify(rows, 0) for rows in sizes), verify(8, _FAR)])
     costs = PassCosts(sizes, list(accumulate(reversed(passes), min))[::-1], 0, 0, 0)
     # A difference of two timings may be all noise, but attention is never cheaper than its arithmetic.
-    position = max((far - passes[sizes.index(8)]) / (8 * _FAR), costs.row * _position_in_rows(target.config))
+    position = max((far - passes[sizes.index(8)]) / (8 * _FAR), costs.row * _position_in_rows(model.target.config))
     if drafter is None:
         return replace(costs, position=position)
 
     drafter_cache, length = drafter.new_cache(8), drafter.config.dflash.block_size - 1
-    features, extra = target.run([Span([0] * 3, 0, pages)], cache, taps).features, drafter.new_extra_tokens()
+    features, extra = verify(3, 0)()[0].features, drafter.new_extra_tokens()
 
     def draft(blocks: int) -> Callable[[], object]:
         def run() -> object:

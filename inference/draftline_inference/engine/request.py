@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Literal
+from operator import add
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from draftline_inference.text.markup import PLAIN, Markup, Thinking
 
 Logits = NDArray[np.float32]
 FinishReason = Literal["stop", "length"]
+ProposerName = Literal["drafter", "copy", "prediction", "grammar"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +45,7 @@ class Request:
     max_tokens: int | None = None  # a ceiling; the context is another. With 0, the prompt is only read
     stop: tuple[str, ...] = ()
     speculate: bool = True
+    prediction: Sequence[int] = ()  # what the caller expects the answer to be. It is only a source of drafts
     grammar: Grammar | None = None  # at its start; each answer moves through a copy
     logprobs: int | None = None  # score each token of the answer, and this many of the likeliest in its place
     prompt_logprobs: int | None = None  # the same for the prompt
@@ -51,12 +54,22 @@ class Request:
     thinking_budget: tuple[int, Thinking] | None = None  # in tokens, and where the prompt leaves the model
 
 
+class ProposerStats(NamedTuple):
+    steps: int = 0
+    drafted: int = 0
+    accepted: int = 0
+
+
 @dataclass(frozen=True, slots=True)
 class SpeculationStats:
     """A request's verifying passes so far. Each yields its accepted drafts and one token more."""
 
     histogram: tuple[int, ...]  # at index n, the passes that accepted n drafts
-    drafted: int = 0
+    proposers: Mapping[ProposerName, ProposerStats] = field(default_factory=dict)
+
+    @property
+    def drafted(self) -> int:
+        return sum(each.drafted for each in self.proposers.values())
 
     @property
     def steps(self) -> int:
@@ -66,13 +79,16 @@ class SpeculationStats:
     def accepted(self) -> int:
         return sum(accepted * passes for accepted, passes in enumerate(self.histogram))
 
-    def after(self, drafted: int, accepted: int) -> "SpeculationStats":
-        histogram = tuple(passes + (index == accepted) for index, passes in enumerate(self.histogram))
-        return SpeculationStats(histogram, self.drafted + drafted)
+    def after(self, proposer: ProposerName, drafted: int, accepted: int) -> "SpeculationStats":
+        own = {proposer: ProposerStats(1, drafted, accepted)} if drafted else {}
+        return self + SpeculationStats((*[0] * accepted, 1), own)
 
     def __add__(self, other: "SpeculationStats") -> "SpeculationStats":
         histogram = tuple(map(sum, zip_longest(self.histogram, other.histogram, fillvalue=0)))
-        return SpeculationStats(histogram, self.drafted + other.drafted)
+        proposers = dict(self.proposers)
+        for name, added in other.proposers.items():
+            proposers[name] = ProposerStats(*map(add, proposers.get(name, ProposerStats()), added))
+        return SpeculationStats(histogram, proposers)
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +111,7 @@ class StepOutput:
     prompt_logprobs: Sequence[TokenLogprob] = ()  # in the first step: one for each token of the prompt but its first
     cached_tokens: int = 0
     accepted_text: str = ""  # the beginning of `text` that came from drafts: all but what its last token added
+    proposer: ProposerName = "drafter"  # of those drafts
     reasoning: str = ""  # it comes before `text`
     calls: str = ""  # they come after it, with their tags
     reasoning_tokens: int = 0  # of `completion_tokens`

@@ -6,22 +6,29 @@ from functools import lru_cache
 from itertools import count
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from draftline_inference.engine import acceptance
 from draftline_inference.engine.acceptance import Vector
 from draftline_inference.engine.logits_processors import LogitsProcessors
-from draftline_inference.engine.request import Logits, SamplingParams, TokenLogprob
+from draftline_inference.engine.request import Logits, ProposerName, SamplingParams, TokenLogprob
 from draftline_inference.networks.drafting import Lattice
 
 _GREEDY_BELOW = 1e-5
+NOT_FINITE = "the target's logits are not finite"
 
 
 @dataclass(slots=True)
 class Draft:
     tokens: list[int] = field(default_factory=list)
     drawn_from: list[tuple[NDArray[np.int64], Vector]] = field(default_factory=list)  # candidates, probabilities
+    proposer: ProposerName = "drafter"
+
+
+def certain_draft(tokens: list[int], proposer: ProposerName) -> Draft:
+    """A draft that was not drawn at random. Rejection sampling takes each of its tokens to have been certain."""
+    return Draft(tokens, [(np.array([token]), np.ones(1)) for token in tokens], proposer)
 
 
 def probabilities(logits: Logits, sampling: SamplingParams) -> Vector:  # [vocabulary]
@@ -51,8 +58,9 @@ class Sampler:
         self, sampling: SamplingParams, vocab_size: int, rng: np.random.Generator, processors: LogitsProcessors | None
     ) -> None:
         self._processors = processors
-        self._sampling = sampling
-        self._greedy = sampling.temperature < _GREEDY_BELOW
+        self.sampling = sampling
+        self.is_greedy = sampling.temperature < _GREEDY_BELOW
+        self.is_plain = not (processors or sampling.relaxed_top_k)  # no row's choice depends on the row before
         self._vocab_size = vocab_size
         self._rng = rng
         self._forced: list[int] = []
@@ -63,24 +71,26 @@ class Sampler:
 
     def forced_draft(self, length: int) -> Draft:
         """A draft of what a grammar forces. It is still verified: the target may write the text in other tokens."""
-        tokens = self._forced[:length]
-        return Draft(tokens, [(np.array([token]), np.ones(1)) for token in tokens])
+        return certain_draft(self._forced[:length], "grammar")
+
+    def noise(self, position: int, tokens: NDArray[np.int64] | None = None) -> Vector:
+        """An exponential for each of these tokens, or for all, that depends only on the seed and the position."""
+        whole = _keyed_noise(self.sampling.seed or 0, position, self._vocab_size)
+        return whole if tokens is None else whole[tokens]
 
     def draft(self, lattice: Lattice, position: int, length: int) -> Draft:
-        draft, chosen, seed = Draft(), 0, self._sampling.seed
+        draft, chosen, seed = Draft(), 0, self.sampling.seed
         for offset, candidates in enumerate(lattice.candidates[:length]):
             scores = lattice.scores[offset, chosen]
-            if self._greedy:
+            if self.is_greedy:
                 chosen = int(scores.argmax())
             else:
-                q = probabilities(scores, self._sampling)
+                q = probabilities(scores, self.sampling)
                 draft.drawn_from.append((candidates, q))
                 if seed is None:
                     chosen = acceptance.draw(q, self._rng.random())
                 else:
-                    chosen = acceptance.gumbel_max_draw(
-                        q, _keyed_noise(seed, position + offset, self._vocab_size)[candidates]
-                    )
+                    chosen = acceptance.gumbel_max_draw(q, self.noise(position + offset, candidates))
             draft.tokens.append(int(candidates[chosen]))
         return draft
 
@@ -97,23 +107,23 @@ class Sampler:
         def choose(row: Logits, offset: int) -> int:
             return self._choose(row, position + offset)
 
-        if top_k := self._sampling.relaxed_top_k:
+        if top_k := self.sampling.relaxed_top_k:
             return acceptance.accept_relaxed(draft.tokens, iter(logits), top_k, choose)
-        if self._greedy or self._sampling.seed is not None:
+        if self.is_greedy or self.sampling.seed is not None:
             # With a seed the draft shared the target's noise, so the ratio test would be biased.
             return acceptance.accept_matching(draft.tokens, map(choose, logits, count()))
-        target = (probabilities(row, self._sampling) for row in logits)
+        target = (probabilities(row, self.sampling) for row in logits)
         return acceptance.accept_by_rejection(
             draft.tokens, self._draft_probs(draft), target, iter(self._rng.random, None)
         )
 
     def _choose(self, logits: Logits, position: int) -> int:  # [vocabulary]
-        if self._greedy:
+        if self.is_greedy:
             return int(logits.argmax())
-        p, seed = probabilities(logits, self._sampling), self._sampling.seed
-        if seed is None:
+        p = probabilities(logits, self.sampling)
+        if self.sampling.seed is None:
             return acceptance.draw(p, self._rng.random())
-        return acceptance.gumbel_max_draw(p, _keyed_noise(seed, position, self._vocab_size))
+        return acceptance.gumbel_max_draw(p, self.noise(position))
 
     def _draft_probs(self, draft: Draft) -> Iterator[Vector]:
         for candidates, q in draft.drawn_from:
@@ -124,7 +134,7 @@ class Sampler:
 
 def _checked(logits: Logits) -> Logits:
     if not np.isfinite(logits.max()):  # it is not a number if any of them is not
-        raise FloatingPointError("the target's logits are not finite")
+        raise FloatingPointError(NOT_FINITE)
     return logits
 
 
@@ -133,11 +143,11 @@ def _keyed_noise(seed: int, position: int, size: int) -> Vector:
     return np.random.default_rng([position, seed % 2**64]).standard_exponential(size)
 
 
-def token_logprobs(logits: Logits, tokens: Sequence[int], top: int) -> list[TokenLogprob]:  # [tokens, vocabulary]
+def token_logprobs(logits: Tensor, tokens: Sequence[int], top: int) -> list[TokenLogprob]:  # [tokens, vocabulary]
     """The target's own log-probabilities, before any sampling setting, penalty or grammar."""
-    logprobs = torch.from_numpy(logits).log_softmax(-1)
+    logprobs = logits.float().log_softmax(-1)
     if not logprobs.isfinite().all():
-        raise FloatingPointError("the target's logits are not finite")
+        raise FloatingPointError(NOT_FINITE)
     own = logprobs[range(len(tokens)), list(tokens)].tolist()
     best = logprobs.topk(min(top, logprobs.shape[1]))
     return [

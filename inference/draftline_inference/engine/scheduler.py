@@ -4,6 +4,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 
 from draftline_inference.engine.draft_length import PassCosts
@@ -26,10 +27,11 @@ class Scheduler:
     No request is longer than the cache, so the oldest is never evicted and always ends.
     """
 
-    def __init__(self, max_running: int, page_count: int, costs: PassCosts | None = None) -> None:
+    def __init__(self, max_running: int, page_count: int, prompt_tokens: int, costs: PassCosts | None = None) -> None:
         self.max_running = max_running
         self.pages = PageAllocator(page_count)
-        self._costs, self.pacer = costs, Pacer(costs)
+        self._new_pacer = partial(Pacer, costs, prompt_tokens)
+        self.pacer = self._new_pacer()
         self.waiting: list[Generation] = []  # both in the order of arrival
         self.running: list[Generation] = []
         self._arrivals = count()
@@ -49,7 +51,7 @@ class Scheduler:
                 queue.remove(generation)
         self._release(generation)
         if not (self.running or self.waiting):  # what a caller used of an idle engine is not held against it
-            self.pacer = Pacer(self._costs)
+            self.pacer = self._new_pacer()
 
     def schedule(self) -> Schedule:
         evicted: list[Generation] = []

@@ -7,7 +7,7 @@
 
 // One head of one sequence.
 typedef struct {
-    const float *keys;    // [pages, size, PAGE]
+    const float *keys;    // [pages, size, PAGE]: crosswise, so that a vector holds one channel of many positions
     const float *values;  // [pages, PAGE, size]
     const int32_t *pages;
     int size;

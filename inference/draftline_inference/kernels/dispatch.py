@@ -94,7 +94,7 @@ def _fits_float16(weight: Tensor) -> bool:
 
 def pick_device(name: str) -> torch.device:
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    available = [*(["cuda"] if gpus else []), *gpus, *(["mps"] if torch.backends.mps.is_available() else []), "cpu"]
+    available = [*(["cuda"] if gpus else []), *gpus, "cpu", *(["mps"] if torch.backends.mps.is_available() else [])]
     if name == "auto":
         return torch.device(available[0])
     if name not in available:

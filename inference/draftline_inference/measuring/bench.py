@@ -33,7 +33,7 @@ class BenchReport:
 def compare(model: LoadedModel, requests: Iterable[Request], *, adapts: bool = True) -> BenchReport:
     if model.drafter is None:
         raise InferenceError("There is no drafter to measure. Name one that was made for this model with --drafter.")
-    engine = Engine(model, costs=profiling.measure(model.target, model.drafter) if adapts else None)
+    engine = Engine(model, costs=profiling.measure(model) if adapts else None)
     runs: dict[bool, list[Run]] = {False: [], True: []}
     for index, request in enumerate(requests):
         if index == 0:

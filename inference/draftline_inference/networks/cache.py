@@ -1,14 +1,12 @@
 """The paged KV cache. It is allocated at once, and any page can be given to any sequence."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from draftline_inference.checkpoints.config import DecoderConfig
-from draftline_inference.kernels.memory import Arena
 
 PAGE_TOKENS = 32
 
@@ -34,13 +32,10 @@ class Span(NamedTuple):
 
 
 class KVCache:
-    def __init__(self, config: DecoderConfig, page_count: int, device: torch.device, dtype: torch.dtype) -> None:
-        self.config, self.page_count = config, page_count
-        pages = config.num_hidden_layers, config.num_key_value_heads, page_count
-        # Keys lie crosswise, so that a vector holds one channel of many positions. Zeroing claims the memory now.
-        zeros = Arena().zeros if device.type == "cpu" else partial(torch.zeros, device=device)
-        self.keys: Tensor = zeros(*pages, config.head_size, PAGE_TOKENS, dtype=dtype)
-        self.values: Tensor = zeros(*pages, PAGE_TOKENS, config.head_size, dtype=dtype)
+    """What every cache has. `NativeCache` and `TorchCache` each lay it out as their kernels read it."""
+
+    def __init__(self, config: DecoderConfig, page_count: int, by_page: Tensor) -> None:  # a view, [pages, ...]
+        self.config, self.page_count, self._by_page = config, page_count, by_page
 
     def check(self, config: DecoderConfig, spans: Sequence[Span]) -> None:
         for span in spans:
@@ -50,26 +45,5 @@ class KVCache:
             ):
                 raise ValueError("a span does not lie in this cache's pages")
 
-    def slots(self, spans: Sequence[Span]) -> Tensor:
-        """The page and the offset of each position in the spans, [2, positions]."""
-        slots = [
-            (span.pages[at // PAGE_TOKENS], at % PAGE_TOKENS) for span in spans for at in range(span.start, span.end)
-        ]
-        return torch.tensor(slots, device=self.keys.device).T
-
-    def write(self, layer: int, slots: Tensor, keys_values: Tensor) -> None:  # [rows, 2 * kv_heads, head_dim]
-        keys, values = keys_values.chunk(2, 1)
-        self.keys[layer].permute(1, 3, 0, 2)[slots[0], slots[1]] = keys
-        self.values[layer].permute(1, 2, 0, 3)[slots[0], slots[1]] = values
-
     def copy(self, pages: Sequence[int], to: Sequence[int]) -> None:
-        for half in (self.keys, self.values):
-            half[:, :, list(to)] = half[:, :, list(pages)]
-
-    def table(self, pages: Sequence[int], length: int) -> Tensor:
-        return torch.tensor(pages[: pages_for(length)], device=self.keys.device)
-
-    def gather(self, layer: int, table: Tensor, length: int) -> tuple[Tensor, Tensor]:
-        """A sequence's keys and values, each [1, kv_heads, length, head_dim]."""
-        keys, values = self.keys[layer].index_select(1, table).mT, self.values[layer].index_select(1, table)
-        return keys.flatten(1, 2)[None, :, :length], values.flatten(1, 2)[None, :, :length]
+        self._by_page[list(to)] = self._by_page[list(pages)]

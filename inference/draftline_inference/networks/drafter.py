@@ -1,7 +1,8 @@
 """The DFlash2 network. The same code trains and serves; its parameters carry the published checkpoint's names."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +12,17 @@ from draftline_inference.checkpoints.config import DrafterConfig
 from draftline_inference.checkpoints.weights import Weights
 from draftline_inference.kernels import dispatch
 from draftline_inference.networks import rotary
-from draftline_inference.networks.attention import attend
+from draftline_inference.networks.attention import Reach
+
+Attend = Callable[[Tensor, Tensor], Tensor]  # one layer's attention, from its queries and its keys and values
 
 
-@dataclass(frozen=True, slots=True)
-class Context:
-    """One sequence's keys and values, and the positions at which its blocks start. Serving has one; training many."""
+class Attention(Protocol):
+    """How a pass's rows see their contexts: through the paged cache in serving, and directly in training."""
 
-    layers: Sequence[tuple[Tensor, Tensor]]  # keys and values, each [1, kv_heads, positions, head_dim]
-    anchors: Tensor  # [blocks]
+    positions: Tensor  # [rows]
+
+    def __call__(self, layer: int, queries: Tensor, keys_values: Tensor, reach: Reach) -> Tensor: ...
 
 
 class Projection(nn.Module):
@@ -81,24 +84,10 @@ class BlockAttention(nn.Module):
         keys = rotary.rotate(self.k_norm(self._heads(self.k_proj(rows))), rotation)
         return torch.cat([keys, self._heads(self.v_proj(rows))], 1)
 
-    def forward(
-        self,
-        blocks: Tensor,  # [blocks, block, hidden]
-        rotation: rotary.Rotation,
-        contexts: Sequence[tuple[Tensor, Tensor]],
-        masks: Sequence[Tensor],  # for each context, [its rows, its positions + its rows]
-    ) -> Tensor:
+    def forward(self, blocks: Tensor, rotation: rotary.Rotation, attend: Attend) -> Tensor:  # [blocks, block, hidden]
         rows = blocks.flatten(0, 1)
-        counts = [len(mask) for mask in masks]
-        queries = rotary.rotate(self.q_norm(self._heads(self.q_proj(rows))), rotation).split_with_sizes(counts)
-        own = self.keys_values(rows, rotation).split_with_sizes(counts)
-        mixed = []
-        for (keys, values), mask, own_queries, own_keys_values in zip(contexts, masks, queries, own, strict=True):
-            own_keys, own_values = own_keys_values.transpose(0, 1)[None].chunk(2, 1)
-            grouped_mask = mask.repeat(own_queries.shape[1] // keys.shape[1], 1)
-            seen = torch.cat([keys, own_keys], 2), torch.cat([values, own_values], 2)
-            mixed.append(attend(own_queries, *seen, grouped_mask))
-        output: Tensor = self.o_proj(torch.cat(mixed))
+        queries = rotary.rotate(self.q_norm(self._heads(self.q_proj(rows))), rotation)
+        output: Tensor = self.o_proj(attend(queries, self.keys_values(rows, rotation)))
         return output.view_as(blocks)
 
     def _heads(self, rows: Tensor) -> Tensor:  # [rows, heads * head_dim] -> [rows, heads, head_dim]
@@ -127,15 +116,9 @@ class Layer(nn.Module):
         self.mlp_conv = Convolution(config) if config.dflash.conv_kernel_size else None
         self.mlp = Mlp(config)
 
-    def forward(
-        self,
-        stream: Tensor,  # [blocks, block, hidden]
-        rotation: rotary.Rotation,
-        contexts: Sequence[tuple[Tensor, Tensor]],
-        masks: Sequence[Tensor],
-    ) -> Tensor:
+    def forward(self, stream: Tensor, rotation: rotary.Rotation, attend: Attend) -> Tensor:  # [blocks, block, hidden]
         def attention(rows: Tensor) -> Tensor:
-            return self.self_attn.forward(rows, rotation, contexts, masks)
+            return self.self_attn.forward(rows, rotation, attend)
 
         rows = self.input_layernorm(stream)
         stream = stream + (self.attention_conv.forward(rows, attention) if self.attention_conv else attention(rows))
@@ -180,7 +163,7 @@ class DrafterNetwork(nn.Module):
     def encode(self, features: Tensor, positions: Tensor) -> list[Tensor]:
         """The target's features [rows, taps * hidden] -> each layer's [rows, 2 * kv_heads, head_dim]."""
         rows = self.hidden_norm(self.fc(features))
-        rotation = rotary.rotation(positions, self._radians.to(rows.device), rows.dtype)
+        rotation = self._rotation(positions, rows)
         return [layer.self_attn.keys_values(rows, rotation) for layer in self._layers]
 
     def block_tokens(self, anchors: Tensor) -> Tensor:
@@ -188,15 +171,12 @@ class DrafterNetwork(nn.Module):
         dflash = self.config.dflash
         return functional.pad(anchors[:, None], (0, dflash.block_size - 1), value=dflash.mask_token_id)
 
-    def forward(self, embedded: Tensor, contexts: Sequence[Context]) -> Tensor:
+    def forward(self, embedded: Tensor, attention: Attention) -> Tensor:
         """Embedded blocks [blocks, block, hidden] -> the drafts' hidden states, [blocks, block - 1, hidden]."""
-        offsets = torch.arange(embedded.shape[1], device=embedded.device)
-        positions = torch.cat([context.anchors for context in contexts])[:, None] + offsets
-        rotation = rotary.rotation(positions.flatten(), self._radians.to(embedded.device), embedded.dtype)
+        rotation = self._rotation(attention.positions, embedded)
         stream = embedded * self.config.dflash.input_embedding_scale
         for index, layer in enumerate(self._layers):
-            masks = [self._visible(index, context, offsets) for context in contexts]
-            stream = layer(stream, rotation, [context.layers[index] for context in contexts], masks)
+            stream = layer(stream, rotation, partial(attention, index, reach=self._reach(index)))
         hidden: Tensor = self.norm(stream[:, 1:])
         return hidden
 
@@ -206,17 +186,13 @@ class DrafterNetwork(nn.Module):
         cap = self.config.dflash.final_logit_softcapping
         return torch.tanh(logits / cap) * cap if cap else logits
 
-    def _visible(self, layer: int, context: Context, offsets: Tensor) -> Tensor:
-        """A layer's attention mask: a row sees the context before its anchor, and its own block."""
+    def _rotation(self, positions: Tensor, like: Tensor) -> rotary.Rotation:
+        self._radians = self._radians.to(like.device)  # once, since a graph cannot record a copy from the CPU
+        return rotary.rotation(positions, self._radians, like.dtype)
+
+    def _reach(self, layer: int) -> Reach:
         config = self.config
-        past = torch.arange(context.layers[layer][0].shape[2], device=offsets.device)
-        rows = (context.anchors[:, None] + offsets).flatten()
-        block = torch.arange(len(rows), device=offsets.device) // len(offsets)
-        visible = torch.cat([past < context.anchors[block, None], block == block[:, None]], 1)
-        distance = rows[:, None] - torch.cat([past, rows])
         sliding = config.layer_types is not None and config.layer_types[layer] == "sliding_attention"
-        if sliding if config.is_causal is None else config.is_causal:
-            visible &= distance >= 0
-        if sliding and config.sliding_window:
-            visible &= distance.abs() < config.sliding_window
-        return visible
+        return Reach(
+            sliding if config.is_causal is None else config.is_causal, config.sliding_window if sliding else None
+        )

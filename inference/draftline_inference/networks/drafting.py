@@ -80,14 +80,15 @@ class Drafter(ABC):
 
     def __init__(self, config: DrafterConfig, weights: Weights, target: Target, kernels: Kernels) -> None:
         self.config, self._target = config, target
-        self._mask_embedding = read_mask_embedding(weights.folder, config)
+        mask = read_mask_embedding(weights.folder, config)
+        self._mask_embedding = None if mask is None else mask.to(target.device)
         vocabulary = _short_vocabulary(weights.folder, target)
         self._head = target.head if vocabulary is None else kernels.linear(target.head_weight[vocabulary])
         self._vocabulary = torch.arange(config.vocab_size, device=target.device) if vocabulary is None else vocabulary
         self._listed = range(config.vocab_size) if vocabulary is None else frozenset(vocabulary.tolist())
 
-    def new_cache(self, page_count: int) -> KVCache:
-        return KVCache(self.config, page_count, self._target.device, self._target.dtype)
+    @abstractmethod
+    def new_cache(self, page_count: int) -> KVCache: ...
 
     def new_extra_tokens(self) -> ExtraTokens:
         return ExtraTokens(self._target, self._listed)
@@ -105,6 +106,13 @@ class Drafter(ABC):
         self, anchors: Sequence[Span], lengths: Sequence[int], extras: Sequence[ExtraTokens], cache: KVCache
     ) -> list[Lattice]:
         """Propose `lengths` drafts for each sequence, in one pass. An anchor is its newest token."""
+
+    def _blocks(self, anchors: Sequence[Span], lengths: Sequence[int]) -> list[Span]:
+        # A block's own keys go in the cache too, where `extend_context` later overwrites them.
+        return [
+            anchor._replace(tokens=[*anchor.tokens, *[self.config.dflash.mask_token_id] * length])
+            for anchor, length in zip(anchors, lengths, strict=True)
+        ]
 
 
 def _short_vocabulary(folder: Path, target: Target) -> Tensor | None:

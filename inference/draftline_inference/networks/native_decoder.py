@@ -9,7 +9,8 @@ from torch import Tensor
 
 from draftline_inference.checkpoints.config import DecoderConfig
 from draftline_inference.kernels.matrices import Matrix, MatrixStruct, address_of
-from draftline_inference.networks.cache import KVCache, Span, pages_for
+from draftline_inference.kernels.memory import Arena
+from draftline_inference.networks.cache import PAGE_TOKENS, KVCache, Span, pages_for
 from draftline_inference.networks.layer import PackedConvolution, PackedLayer
 
 HEAD_SIZE_STEP = 32  # the widest panel
@@ -62,6 +63,16 @@ class _Pass(ctypes.Structure):
 def can_run(config: DecoderConfig) -> bool:
     """Whether our kernels take these sizes. Matrices are packed two inputs at a time."""
     return config.head_size % HEAD_SIZE_STEP == config.hidden_size % 2 == config.intermediate_size % 2 == 0
+
+
+class NativeCache(KVCache):
+    """A cache in which each head's pages lie together. `kernels/attention.h` says how a page is laid out."""
+
+    def __init__(self, config: DecoderConfig, page_count: int) -> None:
+        shape = 2, config.num_hidden_layers, config.num_key_value_heads, page_count, PAGE_TOKENS * config.head_size
+        both = Arena().zeros(*shape, dtype=torch.float32)  # zeroing claims the memory now
+        super().__init__(config, page_count, both.movedim(3, 0))
+        self.keys, self.values = both[0], both[1]
 
 
 class Decoder:
@@ -122,6 +133,7 @@ class Decoder:
             described += row, len(span.tokens), span.start, len(pages)
             pages += span.pages[: pages_for(span.end)]
             row += len(span.tokens)
+        assert isinstance(cache, NativeCache)
         cache.check(self._config, spans)
         if stream.shape != (row, self._config.hidden_size):
             raise ValueError("there must be one row for each token")

@@ -67,6 +67,9 @@ class NativeDrafter(Drafter):
             *(dflash.output_multiplier, dflash.final_logit_softcapping or 0),
         )
 
+    def new_cache(self, page_count: int) -> KVCache:
+        return native_decoder.NativeCache(self.config, page_count)
+
     def _write_context(self, features: Tensor, spans: Sequence[Span], cache: KVCache) -> None:  # [rows, taps * hidden]
         self._decoder.keep_context(self._join(features), spans, cache, self._context_norm, self._keys_values)
 
@@ -74,11 +77,7 @@ class NativeDrafter(Drafter):
         self, anchors: Sequence[Span], lengths: Sequence[int], extras: Sequence[ExtraTokens], cache: KVCache
     ) -> list[Lattice]:
         dflash, top_k = self.config.dflash, self._selector.top_k
-        # A block's own keys go in the cache too, where `extend_context` later overwrites them.
-        spans = [
-            anchor._replace(tokens=[*anchor.tokens, *[dflash.mask_token_id] * length])
-            for anchor, length in zip(anchors, lengths, strict=True)
-        ]
+        spans = self._blocks(anchors, lengths)
         inputs = torch.tensor([token for span in spans for token in span.tokens])
         stream = embed_blocks(inputs, self._target, self.config, self._mask_embedding)
         self._decoder.run(stream.mul_(dflash.input_embedding_scale), spans, cache, ())

@@ -1,8 +1,8 @@
 """The target: a Llama, Qwen2 or Qwen3 decoder, for inference only."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,14 +13,13 @@ from draftline_inference.checkpoints.weights import Weights
 from draftline_inference.core.defaults import Precision
 from draftline_inference.kernels import dispatch
 from draftline_inference.networks import native_decoder, rotary
-from draftline_inference.networks.attention import PagedAttention
+from draftline_inference.networks.attention import PagedAttention, TorchCache
 from draftline_inference.networks.cache import KVCache, Span
 from draftline_inference.networks.layer import target_layer
 from draftline_inference.networks.native_decoder import Interrupted, Interruption
 
 
-@dataclass(frozen=True, slots=True)
-class TargetOutput:
+class TargetOutput(NamedTuple):
     """The result of one forward pass."""
 
     hidden: Tensor  # [rows, hidden], ready for the head
@@ -57,7 +56,9 @@ class Target:
         return self._native is not None
 
     def new_cache(self, page_count: int) -> KVCache:
-        return KVCache(self.config, page_count, self.device, self.dtype)
+        if self._native:
+            return native_decoder.NativeCache(self.config, page_count)
+        return TorchCache(self.config, page_count, self.device, self.dtype)
 
     def embed(self, tokens: Tensor) -> Tensor:  # [...] -> [..., hidden]
         return functional.embedding(tokens, self.embedding).to(self.dtype)
@@ -66,20 +67,26 @@ class Target:
         self, spans: Sequence[Span], cache: KVCache, taps: Sequence[int] = (), interruption: Interruption | None = None
     ) -> TargetOutput:
         """Run these spans in one forward pass, and write their keys and values. `taps` are the layers to return."""
-        tokens = torch.tensor([token for span in spans for token in span.tokens], device=self.device)
+        tokens = [token for span in spans for token in span.tokens]
+        if not 0 <= min(tokens) <= max(tokens) < self.config.vocab_size:
+            raise ValueError("a token is outside the vocabulary")
         if self._native:
-            stream = self.embed(tokens)
+            stream = self.embed(torch.tensor(tokens))
             return TargetOutput(stream, self._native.run(stream, spans, cache, taps, interruption))
-        return self._forward(tokens, PagedAttention(spans, cache), taps, interruption)
+        assert isinstance(cache, TorchCache)
+        # A GPU runs far behind the loop that launches its kernels, so ending that loop would save little.
+        between_layers = None if cache.graphs else interruption
+        outputs = cache.run(spans, tuple(taps), lambda attention: self._forward(attention, taps, between_layers))
+        return TargetOutput(*(each[: len(tokens)] for each in outputs))
 
     def _forward(
-        self, tokens: Tensor, attention: PagedAttention, taps: Sequence[int], interruption: Interruption | None
-    ) -> TargetOutput:  # [rows]
+        self, attention: PagedAttention, taps: Sequence[int], interruption: Interruption | None
+    ) -> TargetOutput:
         """The forward pass in torch's kernels. `kernels/decoder.h` does the same in ours."""
         config = self.config
-        heads, kv_heads, rows = config.num_attention_heads, config.num_key_value_heads, tokens.shape[0]
+        heads, kv_heads, rows = config.num_attention_heads, config.num_key_value_heads, len(attention.tokens)
         rotation = rotary.rotation(attention.positions, self._radians, self.dtype)
-        stream = self.embed(tokens)
+        stream = self.embed(attention.tokens)
         tapped = {}
         for index, layer in enumerate(self._layers):
             if interruption and interruption.is_asked:

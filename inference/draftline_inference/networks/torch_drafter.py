@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from draftline_inference.checkpoints.config import DrafterConfig
 from draftline_inference.checkpoints.weights import Weights
 from draftline_inference.kernels.dispatch import Kernels
+from draftline_inference.networks import flat_batch
+from draftline_inference.networks.attention import PagedAttention, TorchCache
 from draftline_inference.networks.cache import KVCache, Span
-from draftline_inference.networks.drafter import Context, DrafterNetwork, Projection
+from draftline_inference.networks.drafter import DrafterNetwork, Projection
 from draftline_inference.networks.drafting import Drafter, ExtraTokens, Lattice, embed_blocks
 from draftline_inference.networks.target import Target
 
@@ -23,22 +26,30 @@ class TorchDrafter(Drafter):
             if isinstance(module, Projection):
                 module.pack(target.kernels.unquantized() if module is network.fc else kernels)
 
+    def new_cache(self, page_count: int) -> KVCache:
+        return TorchCache(self.config, page_count, self._target.device, self._target.dtype)
+
     def _write_context(self, features: Tensor, spans: Sequence[Span], cache: KVCache) -> None:  # [rows, taps * hidden]
-        positions = torch.tensor([at for span in spans for at in range(span.start, span.end)], device=features.device)
-        slots = cache.slots(spans)
+        assert isinstance(cache, TorchCache)
+        _, positions, slots = torch.from_numpy(flat_batch.rows_of(spans)).to(features.device)
         for layer, keys_values in enumerate(self._network.encode(features, positions)):
-            cache.write(layer, slots, keys_values)
+            cache.slots[layer].index_copy_(0, slots, keys_values)
 
     def propose(
         self, anchors: Sequence[Span], lengths: Sequence[int], extras: Sequence[ExtraTokens], cache: KVCache
     ) -> list[Lattice]:
-        network = self._network
-        tokens = torch.tensor([anchor.tokens[0] for anchor in anchors], device=self._target.device)
-        inputs = network.block_tokens(tokens)[:, : max(lengths) + 1]
-        embedded = embed_blocks(inputs, self._target, self.config, self._mask_embedding)
-        hidden = network.forward(embedded, [self._context(anchor, cache) for anchor in anchors])
+        assert isinstance(cache, TorchCache)
+        network, block = self._network, max(lengths) + 1
+
+        def forward(attention: PagedAttention) -> list[Tensor]:
+            tokens = attention.tokens.view(-1, block)
+            embedded = embed_blocks(tokens, self._target, self.config, self._mask_embedding)
+            return [network.forward(embedded, attention), tokens[:, :1, None]]
+
+        spans = self._blocks(anchors, [block - 1] * len(anchors))
+        hidden, firsts = (each[: len(anchors)] for each in cache.run(spans, block, forward))
         logits, candidates = self._top_k(hidden, extras)
-        predecessors = torch.cat([tokens[:, None, None].expand_as(candidates[:, :1]), candidates[:, :-1]], 1)
+        predecessors = torch.cat([firsts.expand_as(candidates[:, :1]), candidates[:, :-1]], 1)
         scores = network.scale(logits)[:, :, None].expand(-1, -1, candidates.shape[2], -1)
         if network.candidate_selector:
             scores = scores + network.candidate_selector(hidden, predecessors, candidates)
@@ -50,13 +61,9 @@ class TorchDrafter(Drafter):
         top_k = min(self.config.dflash.selector_top_k, len(self._vocabulary))
         logits, places = self._head(hidden).topk(top_k)
         tokens = self._vocabulary[places]
-        for block, extra in enumerate(extras):
-            if len(extra.tokens):
-                logits[block], places = torch.cat([logits[block], hidden[block] @ extra.rows.T], 1).topk(top_k)
-                tokens[block] = torch.cat([tokens[block], extra.tokens.expand(len(places), -1)], 1).gather(1, places)
-        return logits, tokens
-
-    def _context(self, anchor: Span, cache: KVCache) -> Context:
-        table = cache.table(anchor.pages, anchor.start)
-        layers = [cache.gather(layer, table, anchor.start) for layer in range(self.config.num_hidden_layers)]
-        return Context(layers, torch.tensor([anchor.start], device=self._target.device))
+        if not any(len(each.tokens) for each in extras):
+            return logits, tokens
+        extra = pad_sequence([each.tokens for each in extras], True, -1)[:, None].expand(-1, hidden.shape[1], -1)
+        scored = (hidden @ pad_sequence([each.rows for each in extras], True).mT).masked_fill_(extra < 0, -torch.inf)
+        logits, places = torch.cat([logits, scored], 2).topk(top_k)
+        return logits, torch.cat([tokens, extra], 2).gather(2, places)

@@ -13,7 +13,8 @@ from torch import Tensor
 
 from draftline_inference.checkpoints.config import DrafterConfig
 from draftline_inference.networks import rotary
-from draftline_inference.networks.drafter import Context, DrafterNetwork
+from draftline_inference.networks.drafter import DrafterNetwork
+from draftline_inference.training.attention import Context
 
 _MATCHED_TOKENS = 3
 

@@ -13,11 +13,12 @@ from torch.nn import functional
 
 from draftline_inference.checkpoints.config import DrafterConfig
 from draftline_inference.checkpoints.weights import Weights, read_mask_embedding
-from draftline_inference.networks.drafter import Context, DrafterNetwork
+from draftline_inference.networks.drafter import DrafterNetwork
 from draftline_inference.networks.drafting import embed_blocks
 from draftline_inference.networks.target import Target
 from draftline_inference.training import losses as training_losses
 from draftline_inference.training.answers import Example
+from draftline_inference.training.attention import Context, ContextAttention
 from draftline_inference.training.corpus import Corpus
 from draftline_inference.training.recipe import Recipe
 
@@ -90,7 +91,7 @@ class Student:
         with training_losses.recorded_queries(network) as queries:
             inputs = network.block_tokens(labels.tokens[:, 0])[:, :length]
             embedded = embed_blocks(inputs, self._target, network.config, self.mask_embedding)
-            hidden = network(embedded.to(self.dtype), contexts)
+            hidden = network(embedded.to(self.dtype), ContextAttention(contexts, length))
         drafts = hidden * network.config.dflash.output_multiplier
 
         vocabulary = (self._likely_tokens(blocks) if vocabulary is None else vocabulary).to(device)

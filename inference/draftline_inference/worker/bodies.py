@@ -108,6 +108,11 @@ class _SpeculationOptions(msgspec.Struct):
     marks: bool = False
 
 
+class Prediction(msgspec.Struct):
+    type: Literal["content"]
+    content: str | list[Part]
+
+
 class CompletionBody(msgspec.Struct):
     """The fields of all three POST routes. Any other field is ignored."""
 
@@ -142,6 +147,7 @@ class CompletionBody(msgspec.Struct):
     thinking_token_budget: Annotated[int, msgspec.Meta(ge=-1)] | None = None  # -1 is no limit
     add_special_tokens: bool | None = None
     speculation: _SpeculationOptions | None = None
+    prediction: Prediction | None = None
     cache_salt: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None

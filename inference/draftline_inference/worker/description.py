@@ -11,7 +11,8 @@ from draftline_inference.worker.async_engine import Load
 
 _ALWAYS = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "stop", "max_tokens", "n"),
-    *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "logprobs", "echo", "speculation"),
+    *("frequency_penalty", "presence_penalty", "repetition_penalty", "logit_bias", "logprobs", "echo"),
+    *("speculation", "prediction"),
 )
 
 

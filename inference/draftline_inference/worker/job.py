@@ -10,7 +10,7 @@ from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.worker.bodies import CompletionBody, StreamOptions
 from draftline_inference.worker.constraints import ToolChoice, make_grammar, read_schema, read_tool_choice
 from draftline_inference.worker.errors import invalid, too_long, unsupported
-from draftline_inference.worker.prompting import TokenizedPrompt
+from draftline_inference.worker.prompting import TokenizedPrompt, tokenize_prediction
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +21,7 @@ class CompletionJob:
     tool_choice: ToolChoice | None
     tokenizer: Tokenizer
     marks_drafts: bool
+    has_prediction: bool
     stream: StreamOptions | None  # None for a whole reply
 
     def prompt_index(self, choice: int) -> int:
@@ -50,6 +51,7 @@ def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: TextMo
         max_tokens=_max_tokens(body, chat),
         stop=(body.stop,) if isinstance(body.stop, str) else tuple(body.stop or ()),
         speculate=body.speculation is None or body.speculation.mode != "off",
+        prediction=tokenize_prediction(body, model),
         grammar=make_grammar(schema, tool_choice, markup.thinking, model),
         markup=markup,
         cache_salt=sha256(body.cache_salt.encode()).hexdigest() if body.cache_salt else "",  # it may be of any length
@@ -64,9 +66,9 @@ def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: TextMo
         for prompt in prompts
         for seed in seeds
     ]
-    marks_drafts = bool(body.speculation and body.speculation.marks)
+    marks_drafts, has_prediction = bool(body.speculation and body.speculation.marks), bool(body.prediction)
     stream = (body.stream_options or StreamOptions()) if body.stream else None
-    return CompletionJob(chat, prompts, requests, tool_choice, model.tokenizer, marks_drafts, stream)
+    return CompletionJob(chat, prompts, requests, tool_choice, model.tokenizer, marks_drafts, has_prediction, stream)
 
 
 def _budget(body: CompletionBody, prompt: TokenizedPrompt) -> tuple[int, Thinking] | None:

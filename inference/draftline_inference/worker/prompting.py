@@ -47,6 +47,21 @@ def tokenize_prompts(body: CompletionBody, model: TextModel, chat: bool) -> list
     return [_plain_prompt(body.prompt, body, model)]
 
 
+def tokenize_prediction(body: CompletionBody, model: TextModel) -> Sequence[int]:
+    """As much of the prediction as an answer could use."""
+    content = body.prediction.content if body.prediction else ""
+    if isinstance(content, list):
+        if any(part.type != "text" for part in content):
+            raise unsupported("a prediction other than text", "prediction")
+        content = "".join(part.text for part in content)
+    tokens = array("i")
+    for start in range(0, len(content), _PIECE_CHARACTERS):
+        if len(tokens) < model.context_length:
+            tokens.extend(model.tokenizer.encode(content[start : start + _PIECE_CHARACTERS], False))
+    # A tokenizer may have tokens that its model lacks.
+    return array("i", (token for token in tokens[: model.context_length] if token < model.vocab_size))
+
+
 def _plain_prompt(prompt: object, body: CompletionBody, model: TextModel) -> TokenizedPrompt:
     tokenizer, adds = model.tokenizer, body.add_special_tokens is not False
     match prompt:

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from draftline_inference.engine.request import SpeculationStats, StepOutput, TokenLogprob
+from draftline_inference.engine.request import ProposerStats, SpeculationStats, StepOutput, TokenLogprob
 from draftline_inference.text.stream import Detokenizer
 from draftline_inference.text.tokenizer import Tokenizer
 from draftline_inference.worker.async_engine import Step
@@ -79,9 +79,14 @@ class Reply:
 
     def _counts(self, prompt_tokens: int, cached_tokens: int, completion_tokens: int, reasoning_tokens: int) -> Json:
         # Unlike vLLM's, these come with every count, so that an answer that is cut short or had no drafter says so.
-        metrics = {"speculative_decoding": _metrics(sum(self._running.values(), self._finished))}
-        details = {"completion_tokens_details": {"reasoning_tokens": reasoning_tokens}} if reasoning_tokens else {}
-        return {"usage": _usage(prompt_tokens, cached_tokens, completion_tokens) | details, "metrics": metrics}
+        speculation = sum(self._running.values(), self._finished)
+        details = {"reasoning_tokens": reasoning_tokens} if reasoning_tokens else {}
+        if self._job.has_prediction:
+            _, drafted, accepted = speculation.proposers.get("prediction", ProposerStats())
+            details |= {"accepted_prediction_tokens": accepted, "rejected_prediction_tokens": drafted - accepted}
+        usage = _usage(prompt_tokens, cached_tokens, completion_tokens)
+        usage |= {"completion_tokens_details": details} if details else {}
+        return {"usage": usage, "metrics": {"speculative_decoding": _metrics(speculation)}}
 
 
 def _usage(prompt_tokens: int, cached_tokens: int, completion_tokens: int) -> Json:
@@ -103,6 +108,7 @@ def _metrics(speculation: SpeculationStats) -> Json:
         "num_draft_tokens": speculation.drafted,
         "num_spec_tokens": len(speculation.histogram) - 1,
         "num_verified_draft_tokens": speculation.drafted,
+        "proposers": {name: each._asdict() for name, each in speculation.proposers.items()},
     }
 
 
@@ -122,7 +128,7 @@ class ChatChoice:
         if calls:
             delta["tool_calls"] = calls
         if self._job.marks_drafts and step.accepted_text and text.startswith(step.accepted_text):
-            delta["accepted_text"] = step.accepted_text
+            delta |= {"accepted_text": step.accepted_text, "proposer": step.proposer}
         scored = [_chat_logprob(each, self._job.tokenizer) for each in step.logprobs]
         logprobs = None if self._job.requests[self._index].logprobs is None else {"content": scored}
         piece = {"index": self._index, "delta": delta, "logprobs": logprobs} | _ending(step)

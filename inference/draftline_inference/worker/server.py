@@ -31,7 +31,7 @@ class WorkerServer(uvicorn.Server):
     def __init__(
         self, model: LoadedModel, name: str, max_concurrency: int, keys: Keys, costs: PassCosts | None = None
     ) -> None:
-        pacing = costs or profiling.measure(model.target, None)
+        pacing = costs or profiling.measure(model, for_drafts=False)
         self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs, pacing=pacing))
         self._intake = Intake(model, name)
         config = uvicorn.Config(
@@ -68,7 +68,7 @@ class WorkerServer(uvicorn.Server):
 
 
 def serve(model: LoadedModel, listener: socket.socket, name: str, max_concurrency: int, *, adapts: bool) -> None:
-    costs = profiling.measure(model.target, model.drafter) if adapts and model.drafter else None
+    costs = profiling.measure(model) if adapts else None
     # Made on first use, each of these would hold the GIL for some tenths of a second.
     _ = model.tokenizer.control_tokens.renamed
     if model.tokenizer.end_tokens:

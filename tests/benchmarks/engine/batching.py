@@ -77,7 +77,7 @@ class Lane:
 
 
 def speed(options, model):
-    costs = profiling.measure(model.target, model.drafter)
+    costs = profiling.measure(model)
     engines = {
         case: Engine(model, common.MOST_AT_ONCE, costs=costs, pacing=costs)
         for case in product(CONCURRENCY, (True, False))

@@ -59,14 +59,14 @@ def encoded(model, paths, limit):
 
 
 def serving_engine(model):
-    costs = profiling.measure(model.target, model.drafter)
+    costs = profiling.measure(model)
     return Engine(model, MOST_AT_ONCE, costs=costs, pacing=costs)
 
 
 @contextmanager
 def worker(model):
     """A client of the real worker, on loopback."""
-    costs, workers = profiling.measure(model.target, model.drafter), []
+    costs, workers = profiling.measure(model), []
 
     async def main():
         workers.append(WorkerServer(model, SERVED_NAME, MOST_AT_ONCE, lambda: ["secret"], costs))

@@ -178,7 +178,7 @@ def alone(prompt_tokens):
     from draftline_inference.engine.request import GREEDY, Request
 
     model = load_model(DEFAULT_MODEL, None, "cpu")
-    engines = [Engine(model), Engine(model, pacing=profiling.measure(model.target, model.drafter))]
+    engines = [Engine(model), Engine(model, pacing=profiling.measure(model))]
     reading = {engine: engine.add(Request(tokens(prompt_tokens), GREEDY, 4)) for engine in engines}
     seconds = dict.fromkeys(engines, 0)
     while busy := [engine for engine in engines if engine.busy]:

@@ -3,6 +3,7 @@
 import gc
 import platform
 import random
+from dataclasses import replace
 from functools import cached_property
 
 import msgspec
@@ -12,6 +13,7 @@ from safetensors.torch import save_file
 
 from draftline_inference.checkpoints.config import drafter_config_json, read_target_config
 from draftline_inference.engine.model import load_model
+from draftline_inference.engine.runners.cuda import CudaRunner
 from draftline_inference.kernels.dispatch import pick_device
 from draftline_inference.networks.drafter import DrafterNetwork
 from draftline_inference.training.recipe import drafter_config
@@ -52,7 +54,10 @@ class Rig:
         with self.device:
             drafter = write_drafter(self.folder / "drafter", self.target_folder, self.size.drafter, spread=0.02)
         self.release_memory()
-        return load_model(str(self.target_folder), str(drafter), str(self.device), "bfloat16")
+        return self.load(self.target_folder, drafter, "bfloat16")
+
+    def load(self, target, drafter, precision):
+        return replace(load_model(str(target), str(drafter), str(self.device), precision), runner=CudaRunner)
 
     @cached_property
     def reference(self):

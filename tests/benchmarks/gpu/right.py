@@ -17,7 +17,6 @@ from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import GREEDY, Failure, Request, SamplingParams
-from draftline_inference.engine.sampling import _keyed_noise
 from draftline_inference.networks.cache import PAGE_TOKENS, Span, pages_for
 from draftline_inference.training.recipe import Architecture
 from tests.benchmarks.gpu.rig import write_drafter
@@ -70,7 +69,7 @@ def distribution(rig):
     target = tiny.write_target(rig.folder / "six-tokens", vocab_size=6)
     design = Architecture(layers=1, block_size=4, selector_rank=6, shares_key_heads=True)
     drafter = write_drafter(rig.folder / "six-tokens-drafter", target, design, spread=0.1)
-    six_tokens = load_model(str(target), str(drafter), str(rig.device), "float32"), exact_chances(target)
+    six_tokens = rig.load(target, drafter, "float32"), exact_chances(target)
     p_values = {
         name: float(p_value(six_tokens, name == "seeded", samples=rig.size.samples)) for name in ("unseeded", "seeded")
     }
@@ -152,9 +151,9 @@ def _judge(rig, finished):
         request, answer = generation.request, generation.answer
         assert len(answer) == request.max_tokens, f"an answer ended with {updates[-1]}"
         scores = rig.reference_logits(generation.tokens[:-1])[-len(answer) :].cpu()
-        if (seed := request.sampling.seed) is not None:  # a seeded draw is the best score under this noise
+        if request.sampling.seed is not None:  # a seeded draw is the best score under this noise
             for position, row in enumerate(scores):
-                row -= torch.from_numpy(_keyed_noise(seed, position, len(row))).log()
+                row -= torch.from_numpy(generation.sampler.noise(position)).log()
         gaps.append(scores.amax(1) - scores[range(len(answer)), answer])
     worst = torch.cat(gaps).max().item()
     assert worst <= near_tie, f"a token is {worst:.3f} below transformers' choice, and a near tie is {near_tie:.3f}"

@@ -1,0 +1,1 @@
+"""Proposers: each guesses how an answer goes on."""
