@@ -92,7 +92,7 @@ def test_a_race_runs_in_turn_with_one_seed_and_tells_whether_the_texts_are_the_s
     expect(page.locator("#proposers li")).to_have_text(legend)
     expect(page.locator("#drafted mark.copy").first).to_have_css("text-decoration-style", "dashed")
     (_, first), (_, second) = worker.requests
-    assert first["messages"][0]["content"].startswith("Rename the function")
+    assert first["messages"][0]["content"].endswith("give the whole code again.")
     assert (first["seed"], second["speculation"], worker.most_running) == (second["seed"], {"mode": "off"}, 1)
     check(page, "race")
 

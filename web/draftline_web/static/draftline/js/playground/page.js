@@ -97,7 +97,10 @@ part("as-code").addEventListener("click", async () => {
 part("settings").addEventListener("submit", (event) => event.preventDefault());
 part("model").addEventListener("change", showModel);
 for (const button of document.querySelectorAll("[data-example]")) {
-  button.addEventListener("click", () => (part("prompt").value = race.EXAMPLES[button.dataset.example]));
+  button.addEventListener("click", () => {
+    part("prompt").value = race.EXAMPLES[button.dataset.example];
+    part("prompt").scrollTop = part("prompt").scrollHeight; // an edit's instruction comes last
+  });
 }
 for (const link of document.querySelectorAll("[data-shows]")) {
   link.addEventListener("click", (event) => {

@@ -9,15 +9,15 @@ const PROMISES = {
 const PROPOSERS = { drafter: "Drafter", copy: "Copied", prediction: "Prediction", grammar: "Schema" };
 export const EXAMPLES = {
   code: "Write a Python function that checks whether a number is prime.",
-  edit: `Rename the function to \`summarise\`, and give the whole code again.
-\`\`\`python
+  edit: `\`\`\`python
 def report(orders, tax_rate=0.2):
     """Return the number of paid orders, and their total with tax."""
     paid = [order for order in orders if order.status == "paid"]
     subtotal = sum(order.price * order.quantity for order in paid)
     total = round(subtotal * (1 + tax_rate), 2)
     return {"orders": len(paid), "total": total}
-\`\`\``,
+\`\`\`
+Change tax_rate to 0.25, and give the whole code again.`,
 };
 const legend = document.getElementById("proposers");
 const verdict = document.getElementById("verdict");
