@@ -112,10 +112,14 @@ def two_drafts(fleet):
         yield "short"
 
 
-def test_greedy_text_is_the_same_and_acceptance_is_the_built_in_engines(api):
+def test_greedy_text_is_the_same_and_the_drafters_acceptance_is_the_built_in_engines(fleet, api):
     requests = [{"messages": messages, "max_tokens": 48} for messages in chats("code", 6) + chats("maths", 4)]
     drafted, plain = together(api, requests), together(api, requests, **OFF)
     assert [reply.text for reply in drafted] == [reply.text for reply in plain]
+    with fleet.worker("alone", VLLM_PLUGINS="") as worker:  # it copies no drafts
+        fleet.offer("alone", "alone")
+        worker.wait()
+        drafted = together(api, requests, model="alone")
 
     model = load_model(DEFAULT_MODEL, None, "cpu", "float32", None)
     prompts = [model.tokenizer.encode_chat(each["messages"]) for each in requests]

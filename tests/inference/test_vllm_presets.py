@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pytest
 from draftline.fleet import traits
 from draftline_inference.core.errors import InferenceError
 from draftline_inference.vllm import plan, preset
+from draftline_inference.vllm_plugin import draftline_vllm
 from tests.support import checkpoint_configs as configs
 
 NAMES = ["deepseek-v4.1-flash", "qwen3.5-4b", "qwen3.8-27b", "qwen3.8-27b-fp8", "qwen3.8-27b-nvfp4", "smollm2-135m"]
@@ -87,7 +89,11 @@ def test_the_plugin_is_loaded_last_from_a_folder_that_holds_nothing_else(monkeyp
     assert "--middleware a.b --middleware draftline_vllm.middleware.WorkerRoutes" in words
     assert "--logits-processors c:D draftline_vllm.sampling:SeededDraw" in words
     ours, theirs = launch.environment["PYTHONPATH"].split(":")
-    assert ([each.name for each in Path(ours).glob("[!_]*")], theirs) == (["draftline_vllm"], "/theirs")
+    assert sorted(each.name for each in Path(ours).glob("[!_]*")) == ["draftline_vllm", "draftline_vllm-0.dist-info"]
+    assert theirs == "/theirs"
+    [[entry]] = [each.entry_points for each in metadata.distributions(path=[ours])]
+    assert (entry.group, entry.module) == ("vllm.general_plugins", "draftline_vllm")
+    assert getattr(draftline_vllm, entry.attr) is draftline_vllm.register_copy_drafts
     assert launch.environment["VLLM_USE_RUST_FRONTEND"] == "0"
     assert "--logits-processors" not in launch_of(drafter="none").command
 

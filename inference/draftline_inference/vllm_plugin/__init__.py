@@ -1,1 +1,1 @@
-"""The launcher puts this folder on vLLM's PYTHONPATH, so it holds `draftline_vllm` and nothing else."""
+"""The launcher puts this folder on vLLM's PYTHONPATH, so it holds only `draftline_vllm` and its entry point."""
