@@ -70,8 +70,9 @@ def evaluate(
     every = [request for requests in files.values() for request in requests]
     room = max(len(each.prompt) + (each.max_tokens or 0) for each in every)
     models = [replace(model, drafter=drafter) for drafter in drafters.values()]
-    served = [Engine(each, 1, room, costs=profiling.measure(each)) for each in models]
-    engines = [Engine(replace(model, drafter=None), 1, room), *served]
+    # All copy, as workers do, so that a drafter is not credited with what copying gains without it.
+    served = [replace(model, drafter=None), *models]
+    engines = [Engine(each, 1, room, costs=profiling.measure(each)) for each in served]
     for engine in engines:
         run(engine, [replace(every[0], max_tokens=WARM_UP_TOKENS)])
 

@@ -36,7 +36,10 @@ Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 PrecisionOption = Annotated[
     Precision, typer.Option(help="Of the torch engine. auto rounds no weight; int8 is faster, and changes answers.")
 ]
-Drafts = Annotated[Literal["adaptive", "full"], typer.Option(help="Only as long as pays, or always a whole block.")]
+Drafts = Annotated[
+    Literal["adaptive", "full"],
+    typer.Option(help="Copies too, and only as long as pays; or always the drafter's whole block."),
+]
 Concurrency = Annotated[
     int | None, typer.Option(min=1, help="Requests decoded at once; others wait.", show_default="8, or the preset's")
 ]

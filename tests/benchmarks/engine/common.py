@@ -91,8 +91,7 @@ class Answer:
     tokens: list[int]
     first_seconds: float  # to its first token
     seconds: float  # to its last
-    progress: StepOutput | None = None  # the last, if it is ours
-    passes: int | None = None  # of the target, if it is not
+    progress: StepOutput  # the last
 
 
 def cold(request):

@@ -1,117 +1,108 @@
-"""Each contender is a context that yields a function from a prompt and a limit to a greedy, timed answer."""
+"""The servers that are compared. Each is a process of its own, and is frozen between its turns."""
 
 import os
-import re
 import signal
 import subprocess
+import sys
 import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import cache
 
 import requests
-import torch
-from dflash.model import DFlash2DraftModel, dflash_generate
-from transformers import AutoModelForCausalLM
 
 from draftline_inference.checkpoints import hub
 from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
-from draftline_inference.engine.request import GREEDY, Request
-from tests.benchmarks.engine.common import Answer, cold, run
 from tests.support.waiting import free_port, wait_until
 
-GGUF, KERNELS = "smollm2.gguf", "llama-cpp-kernels.so"
+SLOT_TOKENS = 2304  # a long prompt and its answer
 
 
-def ours(engine, speculate):
-    return lambda prompt, limit: run(engine, [cold(Request(prompt, GREEDY, limit, speculate=speculate))])[0]
+@dataclass(frozen=True)
+class Turn:
+    texts: list[str]
+    tokens: int
+    seconds: float
 
 
-@contextmanager
-def transformers(dtype, end_tokens):
-    def generate(prompt, limit):
-        mask = torch.ones_like(prompt)
-        settings = {"do_sample": False, "eos_token_id": end_tokens, "pad_token_id": end_tokens[0]}
-        return _reference(dtype).generate(prompt, attention_mask=mask, max_new_tokens=limit, **settings)
+class Server:
+    def __init__(self, process, url, fields):
+        self._process, self._url, self._fields = process, url, fields
 
-    yield _timed(_reference(dtype), generate)
+    def asked_with(self, **fields):
+        return Server(self._process, self._url, self._fields | fields)
 
+    def turn(self, prompts, max_tokens):
+        """Greedy answers to these prompts, sent at once and read from cold, timed by the client."""
+        self._process.send_signal(signal.SIGCONT)
+        try:
+            with ThreadPoolExecutor(len(prompts)) as clients:
+                started = time.perf_counter()
+                answers = list(clients.map(self._answer, prompts, [max_tokens] * len(prompts)))
+                seconds = time.perf_counter() - started
+        finally:
+            self._process.send_signal(signal.SIGSTOP)  # or its threads would spin into the next contender's turn
+        tokens = sum(each["usage"]["completion_tokens"] for each in answers)
+        return Turn([each["choices"][0]["text"] for each in answers], tokens, seconds)
 
-@contextmanager
-def dflash(dtype, end_tokens):
-    target, drafter = _reference(dtype), DFlash2DraftModel.from_pretrained(SHIPPED_DRAFTER, dtype=getattr(torch, dtype))
-    yield _timed(target, lambda prompt, limit: dflash_generate(drafter, target, prompt, limit, end_tokens))
-
-
-@cache
-def _reference(dtype):
-    return AutoModelForCausalLM.from_pretrained(hub.find_target(DEFAULT_MODEL), dtype=getattr(torch, dtype))
-
-
-def _timed(target, generate):
-    @torch.inference_mode()
-    def answer(prompt, limit):
-        passes = []  # the first reads the prompt, and gives the first token
-        with target.register_forward_hook(lambda *_: passes.append(time.perf_counter())):
-            started = time.perf_counter()
-            tokens = generate(torch.tensor([prompt]), limit)
-            seconds = time.perf_counter() - started
-        return Answer(tokens[0, len(prompt) :].tolist(), passes[0] - started, seconds, passes=len(passes))
-
-    return answer
-
-
-def llama_cpp_build(tools):
-    """Its version, and the instructions that its kernels use."""
-    command = [tools / "llama-cpp/bin/llama-completion", "--model", tools / GGUF, "-p", "a", "-n", "1", "-no-cnv"]
-    said = "".join(
-        subprocess.run(each, env=_with_kernels(tools), input="", capture_output=True, text=True, check=True).stderr
-        for each in (command, [command[0], "--version"])
-    )
-    return re.findall(r"^version: .*|CPU : .*", said, re.MULTILINE)
-
-
-def _with_kernels(tools):
-    return os.environ | {"LD_PRELOAD": str((tools / KERNELS).absolute())}
+    def _answer(self, prompt, max_tokens):
+        body = {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0, "cache_salt": uuid.uuid4().hex}
+        response = requests.post(f"{self._url}/v1/completions", json=body | self._fields, timeout=600)
+        response.raise_for_status()
+        usage = response.json()["usage"]
+        assert (usage["prompt_tokens"], usage["prompt_tokens_details"]["cached_tokens"]) == (len(prompt), 0), usage
+        return response.json()
 
 
 @contextmanager
-def llama_cpp(tools, folder, threads, weights, flags):
-    """Timed by the server's own clock: like the others, it is not charged for HTTP."""
-    prefix, gguf = tools / "llama-cpp", tools / GGUF
-    converted, log, port = folder / f"{weights}.gguf", folder / "llama-server.log", free_port()
-    if not converted.exists():
-        subprocess.run([prefix / "bin/llama-quantize", gguf, converted, weights], capture_output=True, check=True)
-    command = [
-        *(prefix / "bin/llama-server", "--model", converted, "--threads", threads, "--threads-batch", threads),
-        *("--parallel", 1, "--ctx-size", 2048, "--cache-ram", 0, "--offline", "--no-ui"),
-        *("--host", "127.0.0.1", "--port", port, *flags.split()),
-    ]
-    url = f"http://127.0.0.1:{port}"
-    variables = _with_kernels(tools) | {"OMP_NUM_THREADS": str(threads)}
+def _started(command, options, folder, variables, fields):
+    port = free_port()
+    url, log = f"http://127.0.0.1:{port}", folder / f"{port}.log"
+    command = [*map(str, command), "--host", "127.0.0.1", "--port", str(port)]
+    variables = os.environ | {"OMP_NUM_THREADS": str(options.threads)} | variables
 
     def is_ready():
         with suppress(requests.ConnectionError):
-            return requests.get(f"{url}/health", timeout=30).ok
+            return requests.get(f"{url}/health", timeout=120).ok
 
-    def answer(prompt, limit):
-        body = {"prompt": prompt, "n_predict": limit, "cache_prompt": False, "return_tokens": True}
-        greedy = {"samplers": ["top_k"], "top_k": 1, "temperature": 0}
-        server.send_signal(signal.SIGCONT)
-        response = requests.post(f"{url}/completion", json=body | greedy, timeout=600)
-        server.send_signal(signal.SIGSTOP)  # or its threads would spin into the next contender's turn
-        response.raise_for_status()
-        tokens, timings = response.json()["tokens"], response.json()["timings"]
-        assert (timings["prompt_n"], timings["predicted_n"]) == (len(prompt), len(tokens)), timings
-        return Answer(tokens, timings["prompt_ms"] / 1000, (timings["prompt_ms"] + timings["predicted_ms"]) / 1000)
-
-    with (
-        log.open("a") as output,
-        subprocess.Popen(list(map(str, command)), env=variables, stdout=output, stderr=output) as server,
-    ):
+    with log.open("w") as output, subprocess.Popen(command, env=variables, stdout=output, stderr=output) as process:
         try:
-            wait_until(lambda: server.poll() is not None or is_ready(), "llama.cpp", seconds=120)
-            assert server.poll() is None, log.read_text()[-3000:]
-            server.send_signal(signal.SIGSTOP)
-            yield answer
+            wait_until(lambda: process.poll() is not None or is_ready(), command[0], seconds=180)
+            assert process.poll() is None, log.read_text()[-3000:]
+            server = Server(process, url, fields)
+            server.turn([[1, 2, 3]], 8)  # to warm it up
+            yield server
         finally:
-            server.kill()
+            process.kill()
+
+
+def ours(options, folder, precision):
+    command = [sys.executable, "-m", "draftline", "worker", "--device", "cpu", "--precision", precision]
+    return _started(command, options, folder, {"DRAFTLINE_CFLAGS": "-march=x86-64-v3"} if options.avx2 else {}, {})
+
+
+def llama_server(options):
+    return options.llama_cpp / ("avx2" if options.avx2 else "native") / "bin/llama-server"
+
+
+def llama_cpp(options, folder, weights, flags, slots=1):
+    command = [
+        *(llama_server(options), "--model", _converted(options.llama_cpp, folder, weights)),
+        *("--threads", options.threads, "--threads-batch", options.threads, "--parallel", slots),
+        *("--ctx-size", slots * SLOT_TOKENS, "--cache-ram", 0, "--offline", "--no-ui", *flags.split()),
+    ]
+    if "dflash2" in flags:
+        command += ["--model-draft", _converted(options.llama_cpp, folder, "q8_0", of_drafter=True)]
+    return _started(command, options, folder, {}, {"cache_prompt": False, "samplers": ["top_k"], "top_k": 1})
+
+
+@cache
+def _converted(source, folder, weights, of_drafter=False):
+    target, made = hub.find_target(DEFAULT_MODEL), folder / f"{'drafter' if of_drafter else 'target'}-{weights}.gguf"
+    given = [SHIPPED_DRAFTER, "--target-model-dir", target] if of_drafter else [target]
+    command = [sys.executable, source / "convert_hf_to_gguf.py", *given, "--outtype", weights, "--outfile", made]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": source / "packages"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return made

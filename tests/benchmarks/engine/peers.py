@@ -1,157 +1,163 @@
-"""Our engine beside transformers, the authors' dflash and llama.cpp: greedy, one request at a time, taking turns.
+"""Our engine beside llama.cpp at its best, through HTTP: greedy, with the prompt's reading, taking turns.
 
-python -m tests.benchmarks.engine.peers PROMPTS
+python -m tests.benchmarks.engine.peers PROMPTS...
 
-A short trial finds each peer's fastest settings. Speed is counted with the prompt and for decoding alone, and it
-fails if either misses a target. It needs tests/engines/install, and then build_llama_cpp_kernels beside this file.
+Run build_llama_cpp, beside this file, first. All of llama.cpp's settings start on each file's prompts, and the slower
+ones drop out as it goes. It fails if a target is missed, or if speculation changes one of our answers.
 """
 
+import json
+import subprocess
+import sys
 import tempfile
-import time
 from contextlib import ExitStack
-from functools import partial
-from importlib.metadata import version
+from itertools import chain, cycle, islice
 from pathlib import Path
-from statistics import mean
+from statistics import median
 
 from tests.benchmarks.engine import bandwidth, common, contenders
 from tests.engines.servers import TOOLS
 
-TARGETS = [
-    ("ours", "transformers", 2.5),
-    ("ours", "dflash", 2),
-    ("ours", "ours plain", 1.3),
-    ("ours", "llama.cpp 16 bits", 1),
-    ("ours int8", "llama.cpp Q8_0", 1),
-]
-MEASURES = ("with_prompt", "decoding")
-DTYPES = ("float32", "bfloat16")
-LLAMA_CPP_FLAGS = ("--flash-attn on", "--flash-attn off")  # its default is not always its best on a CPU
-WARM_UP_TOKENS = 4
-TRIAL_TOKENS = 24
-BANDWIDTH_READINGS = 4
+PARTS = ("prompt", "alone", "eight", "bandwidth")
+ATTENTION = ("--flash-attn on", "--flash-attn off")  # its default is not always its best on a CPU
+SHORT_COPIES = "--spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7"
+LONG_COPIES = "--spec-ngram-simple-size-n 6 --spec-ngram-simple-size-m 23"
+SPECULATION = (
+    "--spec-type none",
+    f"--spec-type ngram-simple {SHORT_COPIES}",
+    f"--spec-type ngram-simple {LONG_COPIES}",
+    "--spec-type draft-dflash2 --spec-draft-n-max 3",
+    "--spec-type draft-dflash2 --spec-draft-n-max 7",
+    f"--spec-type ngram-simple,draft-dflash2 {SHORT_COPIES} --spec-draft-n-max 3",
+    f"--spec-type ngram-simple,draft-dflash2 {LONG_COPIES} --spec-draft-n-max 3",
+)
+STAYING = {2: 3, 5: 1}  # after so many turns, how many of a peer's settings go on
+LONG_PROMPT_TOKENS = 2000
+REPEATS = 3
+
+# By the start of a file's name.
+OVER_LLAMA_CPP = {"code": 2, "edit": 2, "math": 1.5, "chat": 1.5}
+OVER_PLAIN = {"code": 2.5, "edit": 3}
+INT8_OVER_Q8_0, PROMPT_OVER_LLAMA_CPP, EIGHT_OVER_LLAMA_CPP, BANDWIDTH_SHARE = 1.5, 1.2, 1.3, 0.7
 
 
-def peers(options, model, folder):
-    ends = sorted(model.tokenizer.end_tokens)
-    llama_cpp = partial(contenders.llama_cpp, options.tools, folder, options.threads)
-
-    def servers(*formats):
-        return {f"{each} {flags}": partial(llama_cpp, each, flags) for each in formats for flags in LLAMA_CPP_FLAGS}
-
-    return {
-        "transformers": {dtype: partial(contenders.transformers, dtype, ends) for dtype in DTYPES},
-        "dflash": {dtype: partial(contenders.dflash, dtype, ends) for dtype in DTYPES},
-        "llama.cpp 16 bits": servers("F16", "BF16"),
-        "llama.cpp Q8_0": servers("Q8_0"),
-    }
+def speed(turns):
+    return sum(each.tokens for each in turns) / sum(each.seconds for each in turns)
 
 
-def settle():
-    """Waits until this process's own threads have stopped spinning."""
-    for _ in range(200):
-        used = time.process_time()
-        time.sleep(0.02)
-        if time.process_time() - used < 0.002:
-            return
-    raise SystemExit("Idle threads keep spinning, and would slow llama.cpp. Unset OMP_WAIT_POLICY.")
+def race(field, batches, max_tokens, staying=STAYING):
+    """Each contender's turns. `field` has its servers by setting, and `staying` says when the slower ones leave."""
+    turns = {name: {setting: [] for setting in settings} for name, settings in field.items()}
+    live = {name: list(settings) for name, settings in field.items()}
+    for number, prompts in enumerate(batches, 1):
+        for name, setting in common.in_turn([(it, each) for it in live for each in live[it]], number):
+            turns[name][setting].append(field[name][setting].turn(prompts, max_tokens))
+        for name, own in turns.items():
+            live[name] = sorted(live[name], key=lambda each, own=own: -speed(own[each]))[: staying.get(number)]
+    return {name: (live[name][0], turns[name][live[name][0]]) for name in field}
 
 
-def trial(start, prompts, max_tokens):
-    """The speeds that short answers foretell for whole ones."""
-    with start() as answer:
-        settle()
-        answer(prompts[0], WARM_UP_TOKENS)
-        answers = [answer(prompt, min(TRIAL_TOKENS, max_tokens)) for prompt in prompts]
-    decoding = common.speeds(answers)["decoding"]
-    seconds = mean(each.first_seconds for each in answers) + (max_tokens - 1) / decoding
-    return {"with_prompt": max_tokens / seconds, "decoding": decoding}
+class Benchmark:
+    def __init__(self, options, folder, stack):
+        self.options, self.folder, self.stack, self.problems = options, folder, stack, []
+        self.model = common.load(options)
+        self.sets = {path.stem: common.encoded(self.model, [path], options.limit) for path in options.prompts}
+        self.every = [*chain.from_iterable(zip(*self.sets.values(), strict=False))]
+        self.ours = stack.enter_context(contenders.ours(options, folder, "auto"))
+        self.plain = self.ours.asked_with(speculation={"mode": "off"})
+        self.base = {"llama.cpp": self._quickest_base("f16", "bf16")}
+
+    def _start(self, weights, flags, slots=1):
+        return self.stack.enter_context(contenders.llama_cpp(self.options, self.folder, weights, flags, slots))
+
+    def _quickest_base(self, *formats):
+        """The weights and attention to speculate with. Short answers weigh reading and writing alike."""
+        field = {(weights, flags): self._start(weights, flags) for weights in formats for flags in ATTENTION}
+        return race({"": field}, [[each] for each in self.every[:4]], 32)[""][0]
+
+    def _settings(self, weights, attention, slots=1):
+        return {
+            f"{weights} {attention} {each}": self._start(weights, f"{attention} {each}", slots) for each in SPECULATION
+        }
+
+    def _judged(self, name, figure, target):
+        if target and figure < target:
+            self.problems.append(f"{name}: {figure:.2f} is under {target}")
+        return figure
+
+    def prompt(self):
+        tokens = [*islice(cycle(chain(*self.every)), LONG_PROMPT_TOKENS)]
+        theirs = {f"{each} {flags}": self._start(each, flags) for each in ("f16", "bf16") for flags in ATTENTION}
+        won = race({"ours": {"": self.ours}, "llama.cpp": theirs}, [[tokens]] * REPEATS, 1, {1: 2, 2: 1})
+        speeds = {name: LONG_PROMPT_TOKENS * speed(turns) for name, (_, turns) in won.items()}
+        ratio = self._judged("a long prompt", speeds["ours"] / speeds["llama.cpp"], PROMPT_OVER_LLAMA_CPP)
+        return {"tokens_a_second": speeds, "llama.cpp": won["llama.cpp"][0], "over_llama.cpp": ratio}
+
+    def alone(self):
+        field = {
+            "ours": {"": self.ours},
+            "ours plain": {"": self.plain},
+            "ours int8": {"": self.stack.enter_context(contenders.ours(self.options, self.folder, "int8"))},
+            "llama.cpp": self._settings(*self.base["llama.cpp"]),
+            "llama.cpp Q8_0": self._settings(*self._quickest_base("q8_0")),
+        }
+        return {name: self._one_set(name, field) for name in self.sets}
+
+    def _one_set(self, name, field):
+        won = race(field, [[each] for each in self.sets[name] * self.options.runs], self.options.max_tokens)
+        speeds, texts = ({it: of(turns) for it, (_, turns) in won.items()} for of in (speed, _texts))
+        if texts["ours"] != texts["ours plain"]:
+            self.problems.append(f"{name}: speculation changed an answer")
+        ratios = {
+            "ours over llama.cpp": (speeds["ours"] / speeds["llama.cpp"], OVER_LLAMA_CPP.get(name[:4])),
+            "ours over ours plain": (speeds["ours"] / speeds["ours plain"], OVER_PLAIN.get(name[:4])),
+            "ours int8 over Q8_0": (speeds["ours int8"] / speeds["llama.cpp Q8_0"], INT8_OVER_Q8_0),
+        }
+        return {
+            "tokens_a_second": speeds,
+            "settings": {it: setting for it, (setting, _) in won.items() if setting},
+            "same_as_our_plain": {it: sum(map(str.__eq__, own, texts["ours plain"])) for it, own in texts.items()},
+        } | {what: self._judged(f"{name}, {what}", *each) for what, each in ratios.items()}
+
+    def eight(self):
+        count = common.MOST_AT_ONCE
+        batches = [[*islice(cycle(self.every), at * count, (at + 1) * count)] for at in range(REPEATS)]
+        field = {"ours": {"": self.ours}, "llama.cpp": self._settings(*self.base["llama.cpp"], count)}
+        won = race(field, batches, self.options.max_tokens, {1: 2})
+        speeds = {name: speed(turns) for name, (_, turns) in won.items()}
+        ratio = self._judged("eight at once", speeds["ours"] / speeds["llama.cpp"], EIGHT_OVER_LLAMA_CPP)
+        return {"tokens_a_second": speeds, "llama.cpp": won["llama.cpp"][0], "over_llama.cpp": ratio}
+
+    def bandwidth(self):
+        """Plain decoding, as an answer's time less its first token's, beside the quickest read of as many bytes."""
+        reader, size = bandwidth.build_reader(self.folder), bandwidth.weight_bytes(self.model.target)
+        peaks, speeds = [], []
+        for prompt in self.every[: 2 * REPEATS]:
+            peaks.append(bandwidth.peak(reader, size, self.options.threads))
+            first, whole = (self.plain.turn([prompt], limit) for limit in (1, self.options.max_tokens))
+            speeds.append((whole.tokens - 1) / (whole.seconds - first.seconds))
+        share = self._judged("the share of bandwidth", size * median(speeds) / max(peaks), BANDWIDTH_SHARE)
+        return {"tokens_a_second": median(speeds), "peak_gb_a_second": max(peaks) / 1e9, "share": share}
 
 
-def race(field, prompts, options, read_bandwidth):
-    answers = {entry: [] for entry in field}
-    for answer in field.values():
-        answer(prompts[0], WARM_UP_TOKENS)
-    turns = prompts * options.runs
-    for turn, prompt in enumerate(turns):
-        if turn % -(-len(turns) // BANDWIDTH_READINGS) == 0:
-            read_bandwidth()
-        for entry in common.in_turn(field, turn):
-            settle()
-            answers[entry].append(field[entry](prompt, options.max_tokens))
-    return answers
-
-
-def figures(answers, plain):
-    same = mean(one.tokens == other.tokens for one, other in zip(answers, plain, strict=True))
-    found = common.speeds(answers) | {"tokens": sum(len(each.tokens) for each in answers), "same_as_our_plain": same}
-    return found | ({"acceptance_length": common.acceptance_length(answers)} if answers[0].progress else {})
-
-
-def measure(options, model, folder, stack):
-    prompts = common.encoded(model, options.prompts, options.limit)
-    field, trials, sizes = {}, {}, {}
-    for name, own in {"ours": model, "ours int8": common.load(options, "int8")}.items():
-        engine, precision = common.serving_engine(own), own.target.kernels.precision
-        field[name, precision] = contenders.ours(engine, speculate=True)
-        field[f"{name} plain", precision] = contenders.ours(engine, speculate=False)
-        sizes[f"{name} plain"] = bandwidth.weight_bytes(own.target)
-    for name, variants in peers(options, model, folder).items():
-        few = prompts[: options.trial_prompts]
-        trials[name] = tried = {variant: trial(start, few, options.max_tokens) for variant, start in variants.items()}
-        # If the two measures have different winners, both run.
-        for variant in sorted({max(tried, key=lambda variant: tried[variant][each]) for each in MEASURES}):
-            field[name, variant] = stack.enter_context(variants[variant]())
-
-    reader, peaks = bandwidth.build_reader(folder), dict.fromkeys(sizes, 0)
-
-    def read_bandwidth():
-        for name, size in sizes.items():
-            peaks[name] = max(peaks[name], bandwidth.peak(reader, size, options.threads))
-
-    answers, results = race(field, prompts, options, read_bandwidth), {}
-    for (name, variant), own in answers.items():
-        results.setdefault(name, {})[variant] = figures(own, answers["ours plain", model.target.kernels.precision])
-
-    def best(name, measure):
-        return max(each[measure] for each in results[name].values())
-
-    return {
-        "versions": {name: version(name) for name in ("torch", "transformers", "dflash")}
-        | {"llama.cpp": contenders.llama_cpp_build(options.tools)},
-        "prompts": len(prompts),
-        "trials": trials,
-        "tokens_a_second": results,
-        "ratios": {
-            f"{name} over {peer}": {each: best(name, each) / best(peer, each) for each in MEASURES} | {"target": least}
-            for name, peer, least in TARGETS
-        },
-        "bandwidth": {
-            name: {
-                "weights_mb": size / 1e6,
-                "peak_gb_a_second": peaks[name] / 1e9,
-                "share_reached": size * best(name, "decoding") / peaks[name],
-            }
-            for name, size in sizes.items()
-        },
-    }
-
-
-def missed(report):
-    for name, ratio in report["ratios"].items():
-        for each in MEASURES:
-            if ratio[each] < ratio["target"]:
-                yield f"{name}, {each}: {ratio[each]:.3f} is under {ratio['target']}"
+def _texts(turns):
+    return [text for each in turns for text in each.texts]
 
 
 if __name__ == "__main__":
     parser = common.parser(__doc__, runs=1)
-    parser.add_argument("--trial-prompts", type=common.positive, default=3)
-    parser.add_argument("--tools", type=Path, default=TOOLS, help="where llama.cpp is installed")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--avx2", action="store_true", help="limit both engines to AVX2")
+    parser.add_argument("--llama-cpp", type=Path, default=TOOLS / "llama-cpp-source", help="where it was built")
     options = parser.parse_args()
-    if not (options.tools / contenders.KERNELS).exists():
-        parser.error("Run tests/engines/install, and then tests/benchmarks/engine/build_llama_cpp_kernels.")
-    model = common.load(options)
+    if not (server := contenders.llama_server(options)).exists():
+        parser.error(f"Run tests/benchmarks/engine/build_llama_cpp{' avx2' if options.avx2 else ''} first.")
+    version = subprocess.run([server, "--version"], capture_output=True, text=True, check=True).stderr
+    report = {"llama.cpp": version.splitlines()}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-        report = measure(options, model, Path(folder), stack)
-    common.finish(options, model, report, missed(report))
+        benchmark = Benchmark(options, Path(folder), stack)
+        for part in options.parts:
+            with ExitStack() as benchmark.stack:
+                report[part] = getattr(benchmark, part)()
+            print(json.dumps({part: report[part]}), file=sys.stderr, flush=True)
+    common.finish(options, benchmark.model, report, benchmark.problems)

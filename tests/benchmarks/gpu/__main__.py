@@ -17,6 +17,7 @@ CHECKS = (
     "right.logits",
     "right.greedy_text",
     "right.seeded_text",
+    "right.copied_text",
     "right.distribution",
     "right.eviction",
     "right.prefix_hit",

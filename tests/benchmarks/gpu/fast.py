@@ -2,16 +2,17 @@
 
 import statistics
 import time
+from unittest.mock import patch
 
 import torch
 from transformers import StaticCache
 
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.request import GREEDY, Request, SamplingParams, StepOutput
+from draftline_inference.networks import graphs
 from tests.inference import tiny
 
 WARM_UP_STEPS = 2
-# No top-p: random weights give so flat a distribution that it would sort the whole vocabulary.
 SAMPLINGS = {"greedy": GREEDY, "sampled": SamplingParams()}
 
 
@@ -48,7 +49,8 @@ def _step_ms(rig, engine, requests):
     try:
         while engine.busy and not all(each.generated for each in generations):
             engine.step()
-        return _median_ms(rig, step, rig.size.timed_steps)
+        with patch.object(graphs.logger, "warning", side_effect=AssertionError("a graph could not be recorded")):
+            return _median_ms(rig, step, rig.size.timed_steps)
     finally:
         for each in generations:
             engine.drop(each)
@@ -73,9 +75,16 @@ def transformers_steps(rig):
     was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(True)  # torch's default, which the engine turns off
     try:
-        return {"requests": {str(count): {"plain_ms": _transformers_ms(rig, count)} for count in rig.size.requests}}
+        figures = {str(count): {"plain_ms": _transformers_ms(rig, count)} for count in rig.size.requests}
     finally:
         torch.backends.cuda.enable_cudnn_sdp(was_enabled)
+    for count, ours in _our_steps(rig).items():
+        figures[count]["our_sampled_speed_over_it"] = round(figures[count]["plain_ms"] / ours["sampled"]["plain_ms"], 2)
+    return {"requests": figures}
+
+
+def _our_steps(rig):
+    return rig.results["fast.steps"].get("requests", {})
 
 
 @torch.no_grad()
@@ -97,7 +106,10 @@ def weights_read(rig):
     size = sum(each.nbytes for name, each in rig.reference.named_parameters() if "embed_tokens" not in name)
     eighth = torch.rand(size // 8 // torch.float32.itemsize, device=rig.device)
     milliseconds = _median_ms(rig, lambda: [eighth.sum() for _ in range(8)], rig.size.timed_steps)
-    return {"bytes": size, "ms": milliseconds, "gb_per_second": round(size / milliseconds / 1e6, 1)}
+    figures = {"bytes": size, "ms": milliseconds, "gb_per_second": round(size / milliseconds / 1e6, 1)}
+    if alone := _our_steps(rig).get("1"):
+        figures["share_reached_by_a_plain_step"] = round(milliseconds / alone["greedy"]["plain_ms"], 3)
+    return figures
 
 
 def _median_ms(rig, work, repeats):

@@ -13,6 +13,7 @@ from unittest.mock import patch
 import torch
 
 from draftline_inference.core.errors import InferenceError
+from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.grammar import Grammar
 from draftline_inference.engine.model import load_model
@@ -61,6 +62,18 @@ def _text(rig, samplings):
     first, others = finished[: len(plain)], finished[len(plain) :]
     same = sum(each.answer == first[at % len(plain)][0].answer for at, (each, _) in enumerate(others))
     return figures | {"compared_with_plain_and_alone": len(others), "identical": same}
+
+
+def copied_text(rig):
+    """Each is given its own answer as a prediction, so that a step has drafts of several lengths, and accepts some."""
+    requests = [Request(rig.prompt(9 + n), SamplingParams(n % 2, seed=n), rig.size.answer_tokens + n) for n in range(3)]
+    answers = tiny.answers(_engine(rig), *requests)
+    engine = Engine(rig.model, cache_tokens=CACHE_TOKENS, costs=PassCosts([1, 256], [1, 1], 0, 0, 0))
+    predicted = [replace(request, prediction=answer) for request, answer in zip(requests, answers, strict=True)]
+    # The second time, its passes are recorded as graphs, and the third they are replayed.
+    finished = [each for _ in range(3) for each in tiny.run(engine, *predicted)]
+    assert engine.stats.accepted, "no copy was accepted"
+    return _judge(rig, finished) | {"accepted_drafts": engine.stats.accepted}
 
 
 def distribution(rig):
