@@ -20,16 +20,14 @@ from tests.engines.servers import TOOLS
 
 PARTS = ("prompt", "alone", "eight", "bandwidth")
 ATTENTION = ("--flash-attn on", "--flash-attn off")  # its default is not always its best on a CPU
-SHORT_COPIES = "--spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 7"
-LONG_COPIES = "--spec-ngram-simple-size-n 6 --spec-ngram-simple-size-m 23"
+COPIES = "--spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}".format  # tokens matched, and drafted
+SHORT_BLOCKS, LONG_BLOCKS = "--spec-draft-n-max 3", "--spec-draft-n-max 7 --spec-draft-p-min 0.5"
 SPECULATION = (
     "--spec-type none",
-    f"--spec-type ngram-simple {SHORT_COPIES}",
-    f"--spec-type ngram-simple {LONG_COPIES}",
-    "--spec-type draft-dflash2 --spec-draft-n-max 3",
-    "--spec-type draft-dflash2 --spec-draft-n-max 7",
-    f"--spec-type ngram-simple,draft-dflash2 {SHORT_COPIES} --spec-draft-n-max 3",
-    f"--spec-type ngram-simple,draft-dflash2 {LONG_COPIES} --spec-draft-n-max 3",
+    *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15))),
+    *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS)),
+    f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}",
+    f"--spec-type ngram-simple,draft-dflash2 {COPIES(4, 15)} {LONG_BLOCKS}",
 )
 STAYING = {2: 3, 5: 1}  # after so many turns, how many of a peer's settings go on
 LONG_PROMPT_TOKENS = 2000
@@ -65,7 +63,7 @@ class Benchmark:
         self.every = [*chain.from_iterable(zip(*self.sets.values(), strict=False))]
         self.ours = stack.enter_context(contenders.ours(options, folder, "auto"))
         self.plain = self.ours.asked_with(speculation={"mode": "off"})
-        self.base = {"llama.cpp": self._quickest_base("f16", "bf16")}
+        self.base = self._quickest_base("f16", "bf16")
 
     def _start(self, weights, flags, slots=1):
         return self.stack.enter_context(contenders.llama_cpp(self.options, self.folder, weights, flags, slots))
@@ -98,7 +96,7 @@ class Benchmark:
             "ours": {"": self.ours},
             "ours plain": {"": self.plain},
             "ours int8": {"": self.stack.enter_context(contenders.ours(self.options, self.folder, "int8"))},
-            "llama.cpp": self._settings(*self.base["llama.cpp"]),
+            "llama.cpp": self._settings(*self.base),
             "llama.cpp Q8_0": self._settings(*self._quickest_base("q8_0")),
         }
         return {name: self._one_set(name, field) for name in self.sets}
@@ -122,7 +120,7 @@ class Benchmark:
     def eight(self):
         count = common.MOST_AT_ONCE
         batches = [[*islice(cycle(self.every), at * count, (at + 1) * count)] for at in range(REPEATS)]
-        field = {"ours": {"": self.ours}, "llama.cpp": self._settings(*self.base["llama.cpp"], count)}
+        field = {"ours": {"": self.ours}, "llama.cpp": self._settings(*self.base, count)}
         won = race(field, batches, self.options.max_tokens, {1: 2})
         speeds = {name: speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("eight at once", speeds["ours"] / speeds["llama.cpp"], EIGHT_OVER_LLAMA_CPP)
