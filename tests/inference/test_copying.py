@@ -2,6 +2,8 @@
 
 import random
 from dataclasses import replace
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
 
@@ -54,7 +56,7 @@ def test_a_copy_is_trusted_by_its_match_its_rivals_and_the_answers_record():
 def test_the_longest_match_is_found_however_the_answer_comes():
     rng = random.Random(0)
     for _ in range(30):
-        prompt, answer = (rng.choices(range(3), k=count) for count in (5, 40))
+        prompt, answer = (rng.choices(range(3), k=size) for size in (5, 40))
         matcher, text = Matcher([], prompt), prompt + answer
         for end in (*sorted(rng.sample(range(6, len(text)), 4)), len(text)):
             matcher.follow(text[:end])
@@ -94,7 +96,29 @@ def test_beside_another_caller_a_copy_is_kept_to_a_share_of_the_step(tiny_model)
         (_, updates), _ = tiny.run(Engine(replace(tiny_model, drafter=None), costs=costs), predicted, neighbour)
         return len(updates[-1].speculation.histogram) - 1
 
-    assert (longest(""), longest("another")) == (MOST_COPIED, 7)
+    assert (longest(""), longest("another")) == (MOST_COPIED, 6)
+
+
+def test_that_share_counts_the_time_that_sampling_takes(tiny_model, monkeypatch):
+    request, model = Request([1, 2], GREEDY, 60), replace(tiny_model, drafter=None)
+    predicted = replace(request, prediction=tiny.answers(Engine(model), request)[0])
+    monkeypatch.setattr("time.thread_time", count(step=100).__next__)
+    engine = Engine(model, costs=FREE_ROWS, pacing=FREE_ROWS)
+    (_, updates), _ = tiny.run(engine, predicted, replace(request, speculate=False, cache_salt="another"))
+    assert len(updates[-1].speculation.histogram) - 1 == 3
+
+
+def test_an_evicted_answer_keeps_its_matches_and_its_text(tiny_model, monkeypatch):
+    requests, made = [Request([first] * 9, GREEDY, 100) for first in range(2)], Mock(wraps=Matcher)
+    expected = tiny.answers(Engine(tiny_model), *requests)
+    monkeypatch.setattr("draftline_inference.engine.proposers.copying.Matcher", made)
+    engine, evicted = Engine(tiny_model, cache_tokens=160, costs=FREE_ROWS), False
+    generations = [engine.add(replace(each, prediction=own)) for each, own in zip(requests, expected, strict=True)]
+    while engine.busy:
+        engine.step()
+        evicted |= any(each.generated > 1 for each in engine.scheduler.waiting)
+    assert evicted and made.call_count == 2
+    assert [each.answer for each in generations] == expected
 
 
 @pytest.mark.parametrize("change", [{"speculate": False}, {"sampling": SamplingParams(0, relaxed_top_k=5)}])

@@ -14,6 +14,7 @@ from draftline_inference.engine.request import GREEDY, Failure, Request, Samplin
 from draftline_inference.engine.runners import cpu, cuda
 from draftline_inference.engine.sampling import Draft
 from draftline_inference.kernels.dispatch import pick_device
+from draftline_inference.networks import flat_batch
 from draftline_inference.networks.cache import Span
 from draftline_inference.networks.graphs import Graphs
 from tests.inference import tiny
@@ -101,6 +102,21 @@ def test_a_pass_that_cannot_be_recorded_still_runs(monkeypatch, caplog):
     graphs = Graphs(torch.device("cpu"))
     assert [graphs.run("waits", lambda x: [x * x.item()], [torch.tensor(n)])[0] for n in range(4)] == [0, 1, 4, 9]
     assert len(caplog.records) == 1
+
+
+def test_a_shape_that_keeps_coming_displaces_the_graph_that_is_longest_unused(monkeypatch):
+    recordings, graphs = record_on_the_cpu(monkeypatch), Graphs(torch.device("cpu"))
+    monkeypatch.setattr("draftline_inference.networks.graphs._MOST_GRAPHS", 2)
+    for size in [1, 1, 2, 2, 1, *[3] * 33, 1, 2]:
+        assert graphs.run("sum", lambda x: [x.sum()], [torch.ones(size)]) == [size]
+    assert [each.replays for each in recordings] == [3, 1, 2]
+
+
+def test_short_contexts_are_not_padded_to_a_long_ones_length():
+    short, long = (Span([1], length, range(512)) for length in (100, 16_000))
+    assert flat_batch.padded([short] * 7, 0)[2].shape == (8, 8)
+    assert flat_batch.padded([long, *[short] * 7], 0) is None
+    assert [pages.shape for pages in flat_batch.grouped([long, *[short] * 7])[2::2]] == [(1, 501), (7, 4)]
 
 
 def test_auto_never_picks_mps(monkeypatch):

@@ -125,7 +125,7 @@ class Engine:
         self.interruption.is_asked = False
         schedule = self.scheduler.schedule()
         for generation in schedule.evicted:
-            self._speculator.forget(generation)
+            self._speculator.note_eviction(generation)
             if generation in self._choices:
                 self._choices[generation].count = None
         interruption = self.interruption if schedule.is_interruptible else None
@@ -178,8 +178,9 @@ class Engine:
             self._choices[generation], generation.is_choosing = _Choice(tokens, verified, count), True
             return None
         started = time.thread_time()
-        progress = self._commit(generation, count, verified, _choose(generation, verified.choose))
+        progress = self._commit(generation, count, verified, chosen := _choose(generation, verified.choose))
         generation.last_sampling_seconds = time.thread_time() - started if self._pacing else 0
+        generation.sampling_seconds_a_token = generation.last_sampling_seconds / len(chosen)
         return progress
 
     def _finish_choices(self, scheduled: dict[Generation, int]) -> dict[Generation, Update]:

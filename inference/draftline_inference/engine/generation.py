@@ -28,6 +28,7 @@ class Generation:
         self.is_choosing = False  # its grammar is still at work on its last pass, so it sits this one out
         # Its last pass as an answer, which foretells what the next will cost.
         self.last_pass, self.last_rows, self.last_sampling_seconds = 0, 1, 0.0
+        self.sampling_seconds_a_token = 0.0
         self.prompt_logprobs: list[TokenLogprob] = []
         self.tokens = list(request.prompt)
         self.computed = 0  # how many of them are in the cache

@@ -10,6 +10,7 @@ from draftline_inference.engine.generation import Generation
 SHARE_PASSES = 1.5  # what others may add to an answer's step, in passes of one row
 _LEAST_BURST_PASSES = 16  # so that reading the weights is a small part of a pass that has only prompts
 _TILE_ROWS = 8  # the kernels are quickest on multiples of this
+_MOST_PAIRS = 2**24  # of a prompt's rows in one pass and the positions before them: on a GPU, each takes memory
 _SCORING = 1.5  # a scored row also goes through the head
 _FREE = PassCosts([1], [0], 0, 0, 0)
 
@@ -109,6 +110,7 @@ class Pacer:
         read: dict[Generation, int] = {}
         for each in prompts:
             count, a_row = min(each.uncomputed, self._prompt_tokens - sum(read.values())), self._row_seconds(each)
+            count = min(count, _MOST_PAIRS // max(1, each.computed))
             if count * a_row > seconds:
                 count = max(int(seconds / a_row), not read)
                 count -= count % _TILE_ROWS if count > _TILE_ROWS else 0

@@ -17,7 +17,7 @@ from draftline_inference.networks.drafting import Drafter
 # Where this many of a copy's first four tokens should be accepted, the network seldom gains what its pass costs.
 _GOOD_COPY = 2.0
 _LEAST_SURVIVAL = 0.3  # about what a draft needs to be worth its row
-_LEAST_SHARED_DRAFTS = 7
+_LEAST_SHARED_DRAFTS = 3
 
 
 class Speculator:
@@ -38,11 +38,12 @@ class Speculator:
 
     def draft(self, scheduled: Mapping[Generation, int]) -> dict[Generation, Draft]:
         ready = [each for each in scheduled if each.drafts_wanted]
-        most = _most_drafts(scheduled, self._costs) if self._costs else MOST_COPIED
-        drafts = {it: draft for it in ready if (draft := it.sampler.forced_draft(min(most, it.drafts_wanted))).tokens}
+        is_shared = len({each.caller for each in scheduled}) > 1
+        most = {it: _share_of(it, self._costs) if self._costs and is_shared else it.drafts_wanted for it in ready}
+        drafts = {it: draft for it in ready if (draft := it.sampler.forced_draft(most[it])).tokens}
         free = [each for each in ready if each not in drafts]
         paced = [each for each in free if self._costs and not each.is_relaxed]
-        copies = {each: Offer(it.survival[:most], it.draft) for each, it in self._copying.offers(paced).items()}
+        copies = {each: Offer(it.survival[: most[each]], it.draft) for each, it in self._copying.offers(paced).items()}
         doubtful = [each for each in free if each not in copies or sum(copies[each].survival[:4]) < _GOOD_COPY]
         blocks = self._network.offers(doubtful) if self._network else {}
         drafts |= {each: offer.draft(len(offer.survival)) for each, offer in blocks.items() if each not in paced}
@@ -82,18 +83,22 @@ class Speculator:
             self._network.flush_full_pages()
         return {each: self._network.context_tokens(each) if self._network else each.computed for each in generations}
 
-    def forget(self, generation: Generation) -> None:
-        self._copying.forget(generation)
+    def note_eviction(self, generation: Generation) -> None:
+        """Forget what lay in its pages. Its matches lie in none, and would take long to find again."""
         if self._network:
             self._network.forget(generation)
+
+    def forget(self, generation: Generation) -> None:
+        self._copying.forget(generation)
+        self.note_eviction(generation)
 
 
 def _worth(offer: Offer) -> float:
     return sum(max(0, each - _LEAST_SURVIVAL) for each in offer.survival)
 
 
-def _most_drafts(scheduled: Iterable[Generation], costs: PassCosts) -> int:
-    """The longest copied or forced draft. Beside another caller, it may take only a caller's share of the step."""
-    if len({each.caller for each in scheduled}) == 1 or not costs.row:
-        return MOST_COPIED
-    return max(_LEAST_SHARED_DRAFTS, int(SHARE_PASSES * costs.of_pass(1, 0) / costs.row))
+def _share_of(generation: Generation, costs: PassCosts) -> int:
+    """The longest copied or forced draft beside another caller: as many tokens as fit in a caller's share of a step."""
+    a_token = costs.row + costs.position * generation.computed + generation.sampling_seconds_a_token
+    fitting = int(SHARE_PASSES * costs.of_pass(1, 0) / a_token) if a_token else MOST_COPIED
+    return min(generation.drafts_wanted, max(_LEAST_SHARED_DRAFTS, fitting))

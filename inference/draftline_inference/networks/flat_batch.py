@@ -14,6 +14,7 @@ Array = NDArray[np.int64]
 # The largest pass that is worth padding. A larger one takes so long that launching its kernels costs little beside it.
 _PADDED_SPAN_ROWS, _PADDED_ROWS, _PADDED_PAGES = PAGE_TOKENS, 256, 4096
 _LEAST_PADDED_PAGES = 8
+_WASTED_PAGES = 1024  # reading more would cost more than a graph saves, as where one long context is among short ones
 
 
 def rows_of(spans: Sequence[Span]) -> Array:
@@ -61,7 +62,8 @@ def padded(spans: Sequence[Span], spare_slot: int) -> list[Array] | None:
         height, row_count = _power_of_two(height), _power_of_two(sum(lengths))
     whole = _power_of_two(width)  # every padded page is read, so widths go in finer steps
     width = max(_LEAST_PADDED_PAGES, whole if 4 * width > 3 * whole else 3 * whole // 4)
-    if height > _PADDED_SPAN_ROWS or row_count > _PADDED_ROWS or count * width > _PADDED_PAGES:
+    most_pages = min(_PADDED_PAGES, _WASTED_PAGES + sum(pages_for(span.end) for span in spans))
+    if height > _PADDED_SPAN_ROWS or row_count > _PADDED_ROWS or count * width > most_pages:
         return None
     rows = np.tile([[0], [0], [spare_slot], [0]], row_count)
     rows[:3, : sum(lengths)] = rows_of(spans)

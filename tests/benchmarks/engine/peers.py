@@ -24,12 +24,12 @@ COPIES = "--spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}".format  #
 SHORT_BLOCKS, LONG_BLOCKS = "--spec-draft-n-max 3", "--spec-draft-n-max 7 --spec-draft-p-min 0.5"
 SPECULATION = (
     "--spec-type none",
-    *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15))),
+    *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15), (8, 47))),
     *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS)),
     f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}",
-    f"--spec-type ngram-simple,draft-dflash2 {COPIES(4, 15)} {LONG_BLOCKS}",
+    f"--spec-type ngram-simple,draft-dflash2 {COPIES(6, 31)} {LONG_BLOCKS}",
 )
-STAYING = {2: 3, 5: 1}  # after so many turns, how many of a peer's settings go on
+STAYING = {2: 3, 5: 2}  # after so many turns, how many of a peer's settings go on
 LONG_PROMPT_TOKENS = 2000
 REPEATS = 3
 
@@ -120,7 +120,10 @@ class Benchmark:
     def eight(self):
         count = common.MOST_AT_ONCE
         batches = [[*islice(cycle(self.every), at * count, (at + 1) * count)] for at in range(REPEATS)]
-        field = {"ours": {"": self.ours}, "llama.cpp": self._settings(*self.base, count)}
+        weights, attention = self.base
+        [other] = set(ATTENTION) - {attention}
+        theirs = self._settings(weights, attention, count) | {f"{weights} {other}": self._start(weights, other, count)}
+        field = {"ours": {"": self.ours}, "llama.cpp": theirs}
         won = race(field, batches, self.options.max_tokens, {1: 2})
         speeds = {name: speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("eight at once", speeds["ours"] / speeds["llama.cpp"], EIGHT_OVER_LLAMA_CPP)

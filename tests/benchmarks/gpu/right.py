@@ -164,7 +164,7 @@ def _judge(rig, finished):
         request, answer = generation.request, generation.answer
         assert len(answer) == request.max_tokens, f"an answer ended with {updates[-1]}"
         scores = rig.reference_logits(generation.tokens[:-1])[-len(answer) :].cpu()
-        if request.sampling.seed is not None:  # a seeded draw is the best score under this noise
+        if not generation.sampler.is_greedy:  # a seeded draw is the best score under this noise
             for position, row in enumerate(scores):
                 row -= torch.from_numpy(generation.sampler.noise(position)).log()
         gaps.append(scores.amax(1) - scores[range(len(answer)), answer])

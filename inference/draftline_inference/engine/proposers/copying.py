@@ -36,6 +36,7 @@ class Matcher:
         self._size = len(self._text)
         self._matches = np.zeros(self._size + 1, np.uint8)  # of the tokens before each place
         self._matches[0] = _PREDICTED_MATCH if prediction else 0
+        self._places = np.flatnonzero(self._matches[:1])  # those where that is not zero
         self._missed = self._expected = 0.0
 
     def follow(self, tokens: Sequence[int]) -> None:
@@ -47,9 +48,11 @@ class Matcher:
                 self._expected = _DECAY * self._expected + _MISSES / length
             if size == len(self._text):
                 self._text, self._matches = np.pad(self._text, (0, size)), np.pad(self._matches, (0, size))
-            longer = np.minimum(self._matches[:size] + 1, _LONGEST_MATCH)
-            self._matches[1 : size + 1] = longer * (self._text[:size] == token)
-            self._matches[0], self._text[size], self._size = 0, token, size + 1
+            same = np.flatnonzero(self._text[:size] == token)
+            longer = np.minimum(self._matches[same] + 1, _LONGEST_MATCH)
+            self._matches[self._places] = 0
+            self._matches[same + 1] = longer
+            self._places, self._text[size], self._size = same + 1, token, size + 1
 
     def offer(self, most: int) -> Offer | None:
         place, length = self._best()
@@ -60,17 +63,17 @@ class Matcher:
         scale = (self._missed + _PRIOR_MISSES) / (self._expected + _PRIOR_MISSES)
         matches = (min(length + offset, _LONGEST_MATCH) for offset in range(len(tokens)))
         hits = [1 - min(0.9, _MISSES / each * (scale if each >= _TELLING_MATCH else 1)) for each in matches]
-        if (self._text[np.flatnonzero(self._matches[: self._size] == length)] != tokens[0]).any():
+        if (self._text[self._places[self._matches[self._places] == length]] != tokens[0]).any():
             hits[0] /= 2  # another match as long goes on differently
         proposer: ProposerName = "prediction" if place < self._prompt_start else "copy"
         return Offer(list(accumulate(hits, mul)), lambda count: certain_draft(tokens[:count], proposer))
 
     def _best(self) -> tuple[int, int]:
         """The place after the longest match, and its length. Of equals, the prediction's wins, and then the latest."""
-        matches = self._matches[: self._size]
-        places = np.flatnonzero(matches == matches.max())
-        place = int(places[0] if places[0] < self._prompt_start - 1 else places[-1])
-        return place, int(matches[place])
+        if not len(matches := self._matches[self._places]):
+            return 0, 0
+        places = self._places[matches == (length := int(matches.max()))]
+        return int(places[0] if places[0] < self._prompt_start - 1 else places[-1]), length
 
 
 class CopyProposer:
