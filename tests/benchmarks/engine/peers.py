@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from functools import cached_property
 from itertools import chain, cycle, islice
 from pathlib import Path
 from statistics import median
@@ -63,7 +64,10 @@ class Benchmark:
         self.every = [*chain.from_iterable(zip(*self.sets.values(), strict=False))]
         self.ours = stack.enter_context(contenders.ours(options, folder, "auto"))
         self.plain = self.ours.asked_with(speculation={"mode": "off"})
-        self.base = self._quickest_base("f16", "bf16")
+
+    @cached_property
+    def base(self):
+        return self._quickest_base("f16", "bf16")
 
     def _start(self, weights, flags, slots=1):
         return self.stack.enter_context(contenders.llama_cpp(self.options, self.folder, weights, flags, slots))
@@ -138,6 +142,8 @@ class Benchmark:
             first, whole = (self.plain.turn([prompt], limit) for limit in (1, self.options.max_tokens))
             speeds.append((whole.tokens - 1) / (whole.seconds - first.seconds))
         share = self._judged("the share of bandwidth", size * median(speeds) / max(peaks), BANDWIDTH_SHARE)
+        if share > 1:
+            self.problems.append("decoding outran the bare read, which therefore did not measure the memory")
         return {"tokens_a_second": median(speeds), "peak_gb_a_second": max(peaks) / 1e9, "share": share}
 
 
