@@ -119,17 +119,19 @@ def test_the_torch_worker_of_up_changes_its_drafter_while_requests_wait(transact
         def ask(**fields):
             whole = answer(api.chat(max_tokens=12, temperature=0, **fields))
             assert whole.error is None
-            return whole.text, whole.usage["speculation"]["mode"], api.get("/v1/generation", id=whole.id)["drafter"]
+            speculation, named = whole.usage["speculation"], api.get("/v1/generation", id=whole.id)["drafter"]
+            assert (speculation["mode"] == "off") == (not speculation["drafted"])
+            return whole.text, "drafter" in (speculation.get("proposers") or ()), named
 
         text, *speculation = ask()
-        assert speculation == ["off", None]
+        assert speculation == [False, None]  # it may copy
         roll_out(pool, versions.add_version(pool, drafter, None, judgement=drafters.judged()), None)
         answers = set()
         while progress.of(pool).rollout.state == "rolling":
             answers.add(ask())
         # The engine drafts only while that pays.
-        assert answers | {ask()} <= {(text, "off", None), (text, "exact", "local-tiny:v1")}
-        assert ask(speculation={"mode": "off"}) == (text, "off", None)
+        assert answers | {ask()} <= {(text, False, None), (text, False, "local-tiny:v1"), (text, True, "local-tiny:v1")}
+        assert ask(speculation={"mode": "off"}) == (text, False, None)
         assert api.get("/v1/models")[0]["drafter"] == "local-tiny:v1"
         folder = Path(probe.get_json(f"{pool.workers.get().url}/health")["drafter"])
         assert (folder / "model.safetensors").read_bytes() == (drafter / "model.safetensors").read_bytes()
