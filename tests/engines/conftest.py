@@ -1,6 +1,7 @@
 import pytest
 
 from tests.e2e.conftest import browser, complaints, new_page  # noqa: F401
+from tests.engines.fleet import opened as opened_fleet
 from tests.engines.servers import LLAMA_CPP, VLLM, started
 from tests.engines.shop import opened
 from tests.support.calls import Api
@@ -30,6 +31,12 @@ def shop(server, tmp_path_factory):
     pool_options = ["--share-cache"] if server.engine is LLAMA_CPP else []  # or it would be told to keep no prompt
     with opened(server, tmp_path_factory.mktemp("data"), *pool_options) as shop:
         yield shop
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    with opened_fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+        yield fleet
 
 
 @pytest.fixture(scope="module")

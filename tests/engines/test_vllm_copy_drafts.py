@@ -7,7 +7,6 @@ import textwrap
 
 import pytest
 
-from tests.engines.fleet import opened
 from tests.engines.shop import ask
 from tests.engines.test_vllm_same_text import (
     SETTINGS,
@@ -28,12 +27,6 @@ def edit_of(function):
 
 
 EDITS = [edit_of(function) for function in (textwrap.fill, textwrap.shorten, shlex.quote, string.capwords)]
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("fleet")) as fleet:
-        yield fleet
 
 
 @pytest.fixture(scope="module")

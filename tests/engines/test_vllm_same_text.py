@@ -16,7 +16,6 @@ from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import load_model
 from draftline_inference.engine.request import Request, SamplingParams
 from draftline_inference.measuring import runs
-from tests.engines.fleet import opened
 from tests.engines.shop import ask
 from tests.support.cluster import ROOT
 from tests.support.commands import run
@@ -79,9 +78,8 @@ def acceptance(figures):
 
 
 @pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
+def fleet(fleet):
     with (
-        opened(tmp_path_factory.mktemp("fleet")) as fleet,
         fleet.worker("drafted") as drafted,
         fleet.worker("plain", "--drafter", "none") as plain,
     ):

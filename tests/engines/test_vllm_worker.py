@@ -12,7 +12,7 @@ import requests
 
 from draftline_inference.vllm.failures import VLLM_VERSION
 from tests.engines import story
-from tests.engines.fleet import KEY, opened
+from tests.engines.fleet import KEY
 from tests.engines.servers import MODEL, TEMPLATE, VLLM_PROGRAM
 from tests.engines.shop import Counts, ask, post
 from tests.inference import forgeries
@@ -32,12 +32,6 @@ TRIP = {
     "required": ["city", "nights"],
     "additionalProperties": False,
 }
-
-
-@pytest.fixture(scope="module")
-def fleet(tmp_path_factory):
-    with opened(tmp_path_factory.mktemp("fleet")) as fleet:
-        yield fleet
 
 
 @pytest.fixture(scope="module")

@@ -9,7 +9,7 @@ from draftline_inference.engine.generation import Generation
 
 SHARE_PASSES = 1.5  # what others may add to an answer's step, in passes of one row
 _LEAST_BURST_PASSES = 16  # so that reading the weights is a small part of a pass that has only prompts
-_TILE_ROWS = 8  # the kernels are quickest on multiples of this
+_TILE_ROWS = 8  # on AVX-512, the kernels are quickest on multiples of this
 _MOST_PAIRS = 2**24  # of a prompt's rows in one pass and the positions before them: on a GPU, each takes memory
 _SCORING = 1.5  # a scored row also goes through the head
 _FREE = PassCosts([1], [0], 0, 0, 0)

@@ -60,7 +60,8 @@ class Sampler:
         self._processors = processors
         self.sampling = sampling
         self.is_greedy = sampling.temperature < _GREEDY_BELOW
-        self.is_plain = not (processors or sampling.relaxed_top_k)  # no row's choice depends on the row before
+        # Whether each row's token can be chosen without knowing the drafts, so that all can be drawn at once.
+        self.has_independent_rows = not (processors or sampling.relaxed_top_k)
         self._vocab_size = vocab_size
         self._rng = rng
         self._forced: list[int] = []

@@ -38,7 +38,7 @@ PrecisionOption = Annotated[
 ]
 Drafts = Annotated[
     Literal["adaptive", "full"],
-    typer.Option(help="Copies too, and only as long as pays; or always the drafter's whole block."),
+    typer.Option(help="adaptive also copies text, and checks only drafts that pay. full checks whole blocks."),
 ]
 Concurrency = Annotated[
     int | None, typer.Option(min=1, help="Requests decoded at once; others wait.", show_default="8, or the preset's")

@@ -9,6 +9,7 @@ from itertools import accumulate, cycle, islice, takewhile
 from operator import mul
 
 import numpy as np
+from numpy.typing import NDArray
 
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.proposers.proposer import Offer
@@ -18,10 +19,10 @@ from draftline_inference.engine.sampling import certain_draft
 MOST_COPIED = 31  # in one step
 _END = -1  # it follows the prediction, and matches no token
 _LONGEST_MATCH = 32  # a longer one is no surer
-# After a match of n tokens, the next differs about `_MISSES / n` of the time. That is in the default model's greedy
-# answers to training/validation. Prose and sampled text miss more and code less, so each answer scales it by its own.
+# After a match of n tokens, the next differs about `_MISSES / n` of the time. That holds for the default model's
+# greedy answers. Prose misses more often and code less, so each answer scales the rate by its own misses so far.
 _MISSES = 0.75
-_TELLING_MATCH = 3  # shorter ones are mostly chance, whatever the kind of text
+_LEAST_COUNTED_MATCH = 3  # shorter ones are mostly chance, whatever the kind of text
 _PRIOR_MISSES = 1.5
 _DECAY = 0.98  # of an answer's record, with each token
 _PREDICTED_MATCH = 8  # the start of a prediction counts as a match of this length
@@ -42,8 +43,8 @@ class Matcher:
     def follow(self, tokens: Sequence[int]) -> None:
         """Take in what the answer has gained. `tokens` is the prompt and all of the answer."""
         for token in tokens[self._size - self._prompt_start :]:
-            size, (place, length) = self._size, self._best()
-            if length >= _TELLING_MATCH:  # whether or not this copy was drafted, it shows how well copies do
+            size, (place, length, _) = self._size, self._best()
+            if length >= _LEAST_COUNTED_MATCH:  # whether or not this copy was drafted, it shows how well copies do
                 self._missed = _DECAY * self._missed + bool(self._text[place] != token)
                 self._expected = _DECAY * self._expected + _MISSES / length
             if size == len(self._text):
@@ -55,25 +56,28 @@ class Matcher:
             self._places, self._text[size], self._size = same + 1, token, size + 1
 
     def offer(self, most: int) -> Offer | None:
-        place, length = self._best()
+        place, length, equals = self._best()
         # A copy that reaches the end of the text goes round again, as a list or a loop does.
         following = cycle(self._text[place : min(place + most, self._size)].tolist())
         if not (length and (tokens := list(takewhile(_END.__ne__, islice(following, most))))):
             return None
         scale = (self._missed + _PRIOR_MISSES) / (self._expected + _PRIOR_MISSES)
         matches = (min(length + offset, _LONGEST_MATCH) for offset in range(len(tokens)))
-        hits = [1 - min(0.9, _MISSES / each * (scale if each >= _TELLING_MATCH else 1)) for each in matches]
-        if (self._text[self._places[self._matches[self._places] == length]] != tokens[0]).any():
+        hits = [1 - min(0.9, _MISSES / each * (scale if each >= _LEAST_COUNTED_MATCH else 1)) for each in matches]
+        if (self._text[equals] != tokens[0]).any():
             hits[0] /= 2  # another match as long goes on differently
         proposer: ProposerName = "prediction" if place < self._prompt_start else "copy"
         return Offer(list(accumulate(hits, mul)), lambda count: certain_draft(tokens[:count], proposer))
 
-    def _best(self) -> tuple[int, int]:
-        """The place after the longest match, and its length. Of equals, the prediction's wins, and then the latest."""
+    def _best(self) -> tuple[int, int, NDArray[np.intp]]:
+        """The place after the longest match, its length, and all places that match as far.
+
+        Among those, the prediction's first wins, and otherwise the latest.
+        """
         if not len(matches := self._matches[self._places]):
-            return 0, 0
+            return 0, 0, self._places
         places = self._places[matches == (length := int(matches.max()))]
-        return int(places[0] if places[0] < self._prompt_start - 1 else places[-1]), length
+        return int(places[0] if places[0] < self._prompt_start - 1 else places[-1]), length, places
 
 
 class CopyProposer:

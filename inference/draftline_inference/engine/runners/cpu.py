@@ -6,7 +6,7 @@ from torch import Tensor
 
 from draftline_inference.engine.logits_processors import LogitsProcessors
 from draftline_inference.engine.request import SamplingParams
-from draftline_inference.engine.runners.runner import Choose, Runner, Work, choose_on_cpu, rows_of_each
+from draftline_inference.engine.runners.runner import Choose, Runner, Work, choose_on_cpu
 from draftline_inference.engine.sampling import Sampler
 
 
@@ -17,5 +17,5 @@ class CpuRunner(Runner):
     def new_sampler(self, sampling: SamplingParams, processors: LogitsProcessors | None) -> Sampler:
         return Sampler(sampling, self._target.config.vocab_size, self._rng, processors)
 
-    def _sample(self, batch: Sequence[Work], logits: Tensor) -> list[Choose]:
-        return list(map(choose_on_cpu, batch, rows_of_each(batch, logits)))
+    def _sample(self, batch: Sequence[Work], logits: Tensor, by_request: Sequence[Tensor]) -> list[Choose]:
+        return list(map(choose_on_cpu, batch, by_request))

@@ -19,7 +19,7 @@ from draftline_inference.engine import acceptance
 from draftline_inference.engine.acceptance import Vector
 from draftline_inference.engine.logits_processors import LogitsProcessors
 from draftline_inference.engine.request import SamplingParams
-from draftline_inference.engine.runners.runner import Choose, Runner, Work, choose_on_cpu, rows_of_each
+from draftline_inference.engine.runners.runner import Choose, Runner, Work, choose_on_cpu
 from draftline_inference.engine.sampling import NOT_FINITE, Sampler
 
 Integers = TypeVar("Integers", Tensor, NDArray[np.int64])
@@ -47,20 +47,22 @@ class CudaRunner(Runner):
         seeded = replace(sampling, seed=int(self._rng.integers(2**63))) if sampling.seed is None else sampling
         return HashingSampler(seeded, self._target.config.vocab_size, self._rng, processors)
 
-    def _sample(self, batch: Sequence[Work], logits: Tensor) -> list[Choose]:
+    def _sample(self, batch: Sequence[Work], logits: Tensor, by_request: Sequence[Tensor]) -> list[Choose]:
         greatest, tokens = logits.max(1)
         rows = [(it.sampler, (it.position or 0) + offset) for it in batch for offset in range(len(it.draft.tokens) + 1)]
-        drawn = [(row, it.sampling, at) for row, (it, at) in enumerate(rows) if it.is_plain and not it.is_greedy]
+        drawn = [
+            (row, it.sampling, at) for row, (it, at) in enumerate(rows) if it.has_independent_rows and not it.is_greedy
+        ]
         at_once = max(1, _DRAWN_AT_ONCE // logits.shape[1])
         for start in range(0, len(drawn), at_once):
             some, samplings, positions = zip(*drawn[start : start + at_once], strict=True)
-            places = _sent(some, logits, torch.int64)
+            places = _to_device(some, logits, torch.int64)
             tokens[places] = draw(logits[places], samplings, positions)
         chosen = iter(tokens.masked_fill_(~greatest.isfinite(), -1).tolist())  # a step's one wait for the device
         choices: list[Choose] = []
-        for each, own in zip(batch, rows_of_each(batch, logits), strict=True):
+        for each, own in zip(batch, by_request, strict=True):
             accept = partial(_accept, each.draft.tokens, [next(chosen) for _ in range(len(own))])
-            choices.append(accept if each.sampler.is_plain else choose_on_cpu(each, own))
+            choices.append(accept if each.sampler.has_independent_rows else choose_on_cpu(each, own))
         return choices
 
 
@@ -68,7 +70,7 @@ def draw(logits: Tensor, samplings: Sequence[SamplingParams], positions: Sequenc
     """A token for each row of [rows, vocabulary]. It is the one that `HashingSampler` would draw."""
     size = logits.shape[1]
     settings = [(each.temperature, each.min_p, each.top_p, min(each.top_k or size, size)) for each in samplings]
-    temperature, min_p, top_p, top_k = _sent(settings, logits, torch.float64).T[..., None]
+    temperature, min_p, top_p, top_k = _to_device(settings, logits, torch.float64).T[..., None]
     weights = ((logits.double() - logits.amax(1, keepdim=True)) / temperature).exp_()
     weights.masked_fill_(weights < min_p, 0)  # the likeliest token weighs 1
     if any(each.top_k or each.top_p < 1 for each in samplings):
@@ -77,7 +79,7 @@ def draw(logits: Tensor, samplings: Sequence[SamplingParams], positions: Sequenc
         so_far = kept.cumsum(1)
         kept[:, 1:].masked_fill_((so_far[:, :-1] >= top_p * so_far[:, -1:]) & (top_p < 1), 0)
         weights.scatter_(1, order, kept)
-    keys = _sent(list(map(_key, samplings, positions)), logits, torch.int64)
+    keys = _to_device(list(map(_key, samplings, positions)), logits, torch.int64)
     bits = _hash(keys[:, None], torch.arange(size, device=logits.device))
     exponentials = bits.double().add_(0.5).div_(1 << _NOISE_BITS).log_().neg_()
     return torch.argmax(weights.div_(exponentials), 1)
@@ -89,7 +91,7 @@ def _accept(drafts: Sequence[int], chosen: Sequence[int]) -> list[int]:
     return tokens
 
 
-def _sent(values: Sequence[object], beside: Tensor, dtype: torch.dtype) -> Tensor:
+def _to_device(values: Sequence[object], beside: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.tensor(values, dtype=dtype).to(beside.device, non_blocking=True)
 
 

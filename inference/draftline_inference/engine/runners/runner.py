@@ -50,27 +50,29 @@ class Runner(ABC):
 
     def __init__(self, target: Target, page_count: int, seed: int | None = None) -> None:
         self._target, self._rng = target, np.random.default_rng(seed)
-        self.cache = target.new_cache(page_count)
+        self._cache = target.new_cache(page_count)
 
     @abstractmethod
     def new_sampler(self, sampling: SamplingParams, processors: LogitsProcessors | None) -> Sampler: ...
 
     @abstractmethod
-    def _sample(self, batch: Sequence[Work], logits: Tensor) -> list[Choose]:
-        """How each request chooses from its rows of the logits, [rows, vocabulary]."""
+    def _sample(self, batch: Sequence[Work], logits: Tensor, by_request: Sequence[Tensor]) -> list[Choose]:
+        """How each request chooses its tokens. `by_request` is the logits, [rows, vocabulary], split among them."""
 
     def run(
         self, batch: Sequence[Work], taps: Sequence[int], interruption: Interruption | None = None
     ) -> list[Outcome]:
-        output = self._target.run([each.span for each in batch], self.cache, taps, interruption)
+        output = self._target.run([each.span for each in batch], self._cache, taps, interruption)
         hidden, features = (part.split_with_sizes([len(each.span.tokens) for each in batch]) for part in output)
         counts = [0 if each.position is None else len(each.draft.tokens) + 1 for each in batch]
         ends = [rows[-count:] for rows, count in zip(hidden, counts, strict=True) if count]
         logits = self._target.head(torch.cat(ends)) if ends else torch.empty(0)
-        choices = iter(self._sample([each for each in batch if each.position is not None], logits) if ends else ())
+        by_request = logits.split_with_sizes(counts)
+        answers = [each for each in batch if each.position is not None]
+        choices = iter(self._sample(answers, logits, [own for own in by_request if len(own)]) if answers else ())
         return [
             Outcome(work.draft, rows, tapped, own, next(choices) if len(own) else None)
-            for work, rows, tapped, own in zip(batch, hidden, features, logits.split_with_sizes(counts), strict=True)
+            for work, rows, tapped, own in zip(batch, hidden, features, by_request, strict=True)
         ]
 
     def score(self, hidden: Tensor, tokens: Sequence[int], top: int) -> list[TokenLogprob]:  # [tokens, hidden]
@@ -82,7 +84,3 @@ class Runner(ABC):
 def choose_on_cpu(work: Work, logits: Tensor) -> Choose:  # [drafts + 1, vocabulary]
     own, position = logits.float().cpu().numpy(), work.position or 0
     return lambda: work.sampler.verify(work.draft, own, position)
-
-
-def rows_of_each(batch: Sequence[Work], logits: Tensor) -> Sequence[Tensor]:
-    return logits.split_with_sizes([len(each.draft.tokens) + 1 for each in batch])
