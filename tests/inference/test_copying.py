@@ -40,6 +40,12 @@ def test_a_copy_follows_the_best_match(prompt, answer, prediction, copied, propo
     assert (bytes(draft.tokens), draft.proposer) == (copied, proposer)
 
 
+def test_a_prediction_with_a_long_block_twice_is_followed_to_its_end():
+    block = bytes(range(50)) * 6
+    prediction = block + b"one" + block + b"two"
+    assert bytes(offer(b"?", prediction[:-3], prediction).draft(6).tokens) == b"two"
+
+
 def test_nothing_is_offered_without_a_match_or_past_a_predictions_end():
     assert offer(b"abc", b"d") is offer(b"abc", b"xyz", b"xyz") is None
 

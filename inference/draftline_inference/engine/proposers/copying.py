@@ -18,7 +18,7 @@ from draftline_inference.engine.sampling import certain_draft
 
 MOST_COPIED = 31  # in one step
 _END = -1  # it follows the prediction, and matches no token
-_LONGEST_MATCH = 32  # a longer one is no surer
+_SUREST_MATCH = 32  # a longer one is no surer, but it tells a repeated block from its twin
 # After a match of n tokens, the next differs about `_MISSES / n` of the time. That holds for the default model's
 # greedy answers. Prose misses more often and code less, so each answer scales the rate by its own misses so far.
 _MISSES = 0.75
@@ -35,7 +35,7 @@ class Matcher:
         self._prompt_start = len(prediction) + 1
         self._text = np.concatenate([np.array(prediction, np.int32), [_END], prompt], dtype=np.int32)
         self._size = len(self._text)
-        self._matches = np.zeros(self._size + 1, np.uint8)  # of the tokens before each place
+        self._matches = np.zeros(self._size + 1, np.int32)  # of the tokens before each place
         self._matches[0] = _PREDICTED_MATCH if prediction else 0
         self._places = np.flatnonzero(self._matches[:1])  # those where that is not zero
         self._missed = self._expected = 0.0
@@ -46,11 +46,11 @@ class Matcher:
             size, (place, length, _) = self._size, self._best()
             if length >= _LEAST_COUNTED_MATCH:  # whether or not this copy was drafted, it shows how well copies do
                 self._missed = _DECAY * self._missed + bool(self._text[place] != token)
-                self._expected = _DECAY * self._expected + _MISSES / length
+                self._expected = _DECAY * self._expected + _MISSES / min(length, _SUREST_MATCH)
             if size == len(self._text):
                 self._text, self._matches = np.pad(self._text, (0, size)), np.pad(self._matches, (0, size))
             same = np.flatnonzero(self._text[:size] == token)
-            longer = np.minimum(self._matches[same] + 1, _LONGEST_MATCH)
+            longer = self._matches[same] + 1
             self._matches[self._places] = 0
             self._matches[same + 1] = longer
             self._places, self._text[size], self._size = same + 1, token, size + 1
@@ -62,7 +62,7 @@ class Matcher:
         if not (length and (tokens := list(takewhile(_END.__ne__, islice(following, most))))):
             return None
         scale = (self._missed + _PRIOR_MISSES) / (self._expected + _PRIOR_MISSES)
-        matches = (min(length + offset, _LONGEST_MATCH) for offset in range(len(tokens)))
+        matches = (min(length + offset, _SUREST_MATCH) for offset in range(len(tokens)))
         hits = [1 - min(0.9, _MISSES / each * (scale if each >= _LEAST_COUNTED_MATCH else 1)) for each in matches]
         if (self._text[equals] != tokens[0]).any():
             hits[0] /= 2  # another match as long goes on differently
