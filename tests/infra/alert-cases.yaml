@@ -3,23 +3,27 @@ rule_files: [../../infra/chart/monitoring/alerts.yaml]
 evaluation_interval: 1m
 
 tests:
-  - name: a fall in acceptance length, but not one from shorter drafts or a few requests
+  - name: a fall in acceptance length, but not one from shorter drafts, fewer copies or a few requests
     interval: 1m
     input_series:
       - &scraped {series: draftline_requests_in_flight, values: 0x300}
       # For four hours each pool keeps 3 of 7 drafted tokens, a length of 4. Then, but for `steady`, it is 2 or 3.
-      - {series: 'draftline_speculation_steps_total{pool="steady"}', values: 0+1000x300}
-      - {series: 'draftline_speculation_drafted_tokens_total{pool="steady"}', values: 0+7000x300}
-      - {series: 'draftline_speculation_accepted_tokens_total{pool="steady"}', values: 0+3000x240 722700+2700x59}
-      - {series: 'draftline_speculation_steps_total{pool="worse"}', values: 0+1000x300}
-      - {series: 'draftline_speculation_drafted_tokens_total{pool="worse"}', values: 0+7000x300}
-      - {series: 'draftline_speculation_accepted_tokens_total{pool="worse"}', values: 0+3000x240 721000+1000x59}
-      - {series: 'draftline_speculation_steps_total{pool="busy"}', values: 0+1000x300}
-      - {series: 'draftline_speculation_drafted_tokens_total{pool="busy"}', values: 0+7000x240 1683000+3000x59}
-      - {series: 'draftline_speculation_accepted_tokens_total{pool="busy"}', values: 0+3000x240 722000+2000x59}
-      - {series: 'draftline_speculation_steps_total{pool="idle"}', values: 0+10x300}
-      - {series: 'draftline_speculation_drafted_tokens_total{pool="idle"}', values: 0+70x300}
-      - {series: 'draftline_speculation_accepted_tokens_total{pool="idle"}', values: 0+30x240 7210+10x59}
+      - {series: 'draftline_speculation_steps_total{pool="steady", proposer="drafter"}', values: 0+1000x300}
+      - {series: 'draftline_speculation_drafted_tokens_total{pool="steady", proposer="drafter"}', values: 0+7000x300}
+      - {series: 'draftline_speculation_accepted_tokens_total{pool="steady", proposer="drafter"}', values: 0+3000x240 722700+2700x59}
+      # Its edits end, and with them its long copies.
+      - {series: 'draftline_speculation_steps_total{pool="steady", proposer="copy"}', values: 0+500x240 120000x59}
+      - {series: 'draftline_speculation_drafted_tokens_total{pool="steady", proposer="copy"}', values: 0+10000x240 2400000x59}
+      - {series: 'draftline_speculation_accepted_tokens_total{pool="steady", proposer="copy"}', values: 0+9000x240 2160000x59}
+      - {series: 'draftline_speculation_steps_total{pool="worse", proposer="drafter"}', values: 0+1000x300}
+      - {series: 'draftline_speculation_drafted_tokens_total{pool="worse", proposer="drafter"}', values: 0+7000x300}
+      - {series: 'draftline_speculation_accepted_tokens_total{pool="worse", proposer="drafter"}', values: 0+3000x240 721000+1000x59}
+      - {series: 'draftline_speculation_steps_total{pool="busy", proposer="drafter"}', values: 0+1000x300}
+      - {series: 'draftline_speculation_drafted_tokens_total{pool="busy", proposer="drafter"}', values: 0+7000x240 1683000+3000x59}
+      - {series: 'draftline_speculation_accepted_tokens_total{pool="busy", proposer="drafter"}', values: 0+3000x240 722000+2000x59}
+      - {series: 'draftline_speculation_steps_total{pool="idle", proposer="drafter"}', values: 0+10x300}
+      - {series: 'draftline_speculation_drafted_tokens_total{pool="idle", proposer="drafter"}', values: 0+70x300}
+      - {series: 'draftline_speculation_accepted_tokens_total{pool="idle", proposer="drafter"}', values: 0+30x240 7210+10x59}
     promql_expr_test:
       - expr: &firing 'count by (alertname, pool) (ALERTS{alertstate="firing"})'
         eval_time: 4h

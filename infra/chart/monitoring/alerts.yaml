@@ -81,24 +81,24 @@ groups:
           summary: One request in 20 to {{ $labels.pool }} waits over 10 s for its first token.
 
       # Presets draft fewer tokens under load, which shortens the acceptance length but raises the share of drafts
-      # that are kept. When both fall, the drafter is guessing worse.
+      # that are kept. When both fall, the drafter is guessing worse. Copies come and go with the kind of text.
       - alert: DraftlineAcceptanceLengthFell
         expr: |
           (
-            1 + sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total[30m]))
-              / sum by (namespace, pool) (rate(draftline_speculation_steps_total[30m]))
+            1 + sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total{proposer="drafter"}[30m]))
+              / sum by (namespace, pool) (rate(draftline_speculation_steps_total{proposer="drafter"}[30m]))
           ) < 0.8 * (
-            1 + sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total[1d] offset 1h))
-              / sum by (namespace, pool) (rate(draftline_speculation_steps_total[1d] offset 1h))
+            1 + sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total{proposer="drafter"}[1d] offset 1h))
+              / sum by (namespace, pool) (rate(draftline_speculation_steps_total{proposer="drafter"}[1d] offset 1h))
           )
           and (
-            sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total[30m]))
-              / sum by (namespace, pool) (rate(draftline_speculation_drafted_tokens_total[30m]))
+            sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total{proposer="drafter"}[30m]))
+              / sum by (namespace, pool) (rate(draftline_speculation_drafted_tokens_total{proposer="drafter"}[30m]))
           ) < (
-            sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total[1d] offset 1h))
-              / sum by (namespace, pool) (rate(draftline_speculation_drafted_tokens_total[1d] offset 1h))
+            sum by (namespace, pool) (rate(draftline_speculation_accepted_tokens_total{proposer="drafter"}[1d] offset 1h))
+              / sum by (namespace, pool) (rate(draftline_speculation_drafted_tokens_total{proposer="drafter"}[1d] offset 1h))
           )
-          and sum by (namespace, pool) (increase(draftline_speculation_steps_total[30m])) > 5000
+          and sum by (namespace, pool) (increase(draftline_speculation_steps_total{proposer="drafter"}[30m])) > 5000
         for: 15m
         labels: {severity: warning}
         annotations:

@@ -33,9 +33,10 @@ SPEED = Histogram(
     _SERVED,
     buckets=(5, 10, 20, 35, 50, 75, 100, 150, 200, 300, 500, 1000),
 )
-SPECULATION_STEPS = Counter("draftline_speculation_steps", "Verifying passes of requests that had drafts.", _SERVED)
-DRAFTED = Counter("draftline_speculation_drafted_tokens", "Tokens that drafters proposed.", _SERVED)
-ACCEPTED = Counter("draftline_speculation_accepted_tokens", "Proposed tokens that were kept.", _SERVED)
+_PROPOSED = [*_SERVED, "proposer"]
+SPECULATION_STEPS = Counter("draftline_speculation_steps", "Verifying passes of requests that had drafts.", _PROPOSED)
+DRAFTED = Counter("draftline_speculation_drafted_tokens", "Tokens that were proposed.", _PROPOSED)
+ACCEPTED = Counter("draftline_speculation_accepted_tokens", "Proposed tokens that were kept.", _PROPOSED)
 RETRIES = Counter("draftline_retries", "Requests that a worker failed, and that went to another.", ["pool"])
 EJECTIONS = Counter("draftline_ejections", "Times that a process stopped sending to a worker.", ["pool"])
 OVERLOADED = Counter("draftline_overloaded", "Requests that a queue turned away.", ["pool"])

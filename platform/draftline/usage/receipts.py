@@ -34,6 +34,16 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
     }
 
 
+def _count_drafts(receipt: Receipt) -> None:
+    """By proposer. The drafter has what no other claims, such as passes without a draft."""
+    counters = {"steps": metrics.SPECULATION_STEPS, "drafted": metrics.DRAFTED, "accepted": metrics.ACCEPTED}
+    for figure, counter in counters.items():
+        others = {name: part[figure] for name, part in (receipt.proposers or {}).items() if name != "drafter"}
+        for proposer, amount in (others | {"drafter": getattr(receipt, figure) - sum(others.values())}).items():
+            if amount > 0:
+                metrics.series(counter, receipt.model, receipt.pool, proposer).inc(amount)
+
+
 def add_to_metrics(receipt: Receipt) -> None:
     served = receipt.model, receipt.pool
     metrics.series(metrics.REQUESTS, *served, str(receipt.outcome)).inc()
@@ -45,15 +55,11 @@ def add_to_metrics(receipt: Receipt) -> None:
         (metrics.CHARGED, receipt.cost_nanos / NANOS_PER_USD),
         (metrics.WRITTEN_OFF, receipt.written_off_nanos / NANOS_PER_USD),
     ]
-    if receipt.drafted:
-        sums += [
-            (metrics.SPECULATION_STEPS, receipt.steps),
-            (metrics.DRAFTED, receipt.drafted),
-            (metrics.ACCEPTED, receipt.accepted),
-        ]
     for counter, amount in sums:
         if amount:
             metrics.series(counter, *served).inc(amount)
+    if receipt.drafted:
+        _count_drafts(receipt)
     for histogram, milliseconds in (
         (metrics.QUEUE_TIME, receipt.queue_ms),
         (metrics.FIRST_TOKEN_TIME, receipt.first_token_ms),

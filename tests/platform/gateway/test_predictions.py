@@ -1,8 +1,10 @@
 """`prediction`, and the counts of each proposer."""
 
 import json
+from collections import Counter
 
 import pytest
+from prometheus_client import REGISTRY
 
 from draftline.fleet.models import Worker
 from draftline.fleet.traits import USUAL_PARAMETERS
@@ -49,6 +51,22 @@ def test_the_sdk_reads_a_predictions_tokens_and_it_costs_nothing(api, owner, pre
     assert (receipt["speculation"]["proposers"], receipt["drafter"]) == (PARTS, None)
     page = text(owner.browser.get(f"/requests/{whole.id}/"))
     assert "From prediction 6 of 20" in page and "Drafter None" in page
+
+
+def test_the_metrics_keep_copies_apart_from_the_drafters_drafts(api, predictor):
+    def accepted():
+        [family] = (each for each in REGISTRY.collect() if each.name == "draftline_speculation_accepted_tokens")
+        totals = Counter()
+        for sample in (each for each in family.samples if each.name.endswith("_total")):
+            totals[sample.labels["proposer"]] += sample.value
+        return totals
+
+    before, chat = accepted(), api.sdk().chat.completions
+    chat.create(model="tiny", messages=HELLO, prediction=predicting("word"))
+    assert accepted() - before == {"copy": 2, "prediction": 6}
+    predictor.script.figures = {}
+    chat.create(model="tiny", messages=HELLO)
+    assert accepted() - before == {"copy": 2, "prediction": 6, "drafter": 8}
 
 
 def test_every_format_takes_one_and_says_who_wrote_what(api, predictor):
