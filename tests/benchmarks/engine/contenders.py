@@ -18,6 +18,11 @@ from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED_DRAFTER
 from tests.support.waiting import free_port, wait_until
 
 SLOT_TOKENS = 2304  # a long prompt and its answer
+AVX2_ONLY = {
+    "DRAFTLINE_CFLAGS": "-march=x86-64-v3",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "NPY_ENABLE_CPU_FEATURES": "X86_V3",
+}
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,7 @@ def _started(command, options, folder, variables, fields):
 
 def ours(options, folder, precision):
     command = [sys.executable, "-m", "draftline", "worker", "--device", "cpu", "--precision", precision]
-    return _started(command, options, folder, {"DRAFTLINE_CFLAGS": "-march=x86-64-v3"} if options.avx2 else {}, {})
+    return _started(command, options, folder, AVX2_ONLY if options.avx2 else {}, {})
 
 
 def llama_server(options):

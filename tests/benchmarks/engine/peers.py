@@ -3,7 +3,8 @@
 python -m tests.benchmarks.engine.peers PROMPTS...
 
 Run build_llama_cpp, beside this file, first. All of llama.cpp's settings start on each file's prompts, and the slower
-ones drop out as it goes. It fails if a target is missed, or if speculation changes one of our answers.
+ones drop out as it goes. It fails if a target is missed, or if speculation changes one of our answers. A file's name
+begins with its kind, which has its own targets: code, edit, math or chat.
 """
 
 import json
@@ -26,11 +27,14 @@ SHORT_BLOCKS, LONG_BLOCKS = "--spec-draft-n-max 3", "--spec-draft-n-max 7 --spec
 SPECULATION = (
     "--spec-type none",
     *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15), (8, 47))),
+    *(f"--spec-type ngram-{it} --spec-ngram-{it}-size-n 3 --spec-ngram-{it}-size-m 15" for it in ("map-k", "map-k4v")),
+    "--spec-type ngram-cache",
+    "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min 1 --spec-ngram-mod-n-max 15",
     *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS)),
     f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}",
     f"--spec-type ngram-simple,draft-dflash2 {COPIES(6, 31)} {LONG_BLOCKS}",
 )
-STAYING = {2: 3, 5: 2}  # after so many turns, how many of a peer's settings go on
+STAYING = {2: 5, 4: 3, 7: 2}  # after so many turns, how many of a peer's settings go on
 LONG_PROMPT_TOKENS = 2000
 REPEATS = 3
 
@@ -53,6 +57,9 @@ def race(field, batches, max_tokens, staying=STAYING):
             turns[name][setting].append(field[name][setting].turn(prompts, max_tokens))
         for name, own in turns.items():
             live[name] = sorted(live[name], key=lambda each, own=own: -speed(own[each]))[: staying.get(number)]
+    for name, own in turns.items():
+        for setting, taken in own.items():
+            print(f"{speed(taken):7.1f} tokens a second in {len(taken)} turns: {name} {setting}", file=sys.stderr)
     return {name: (live[name][0], turns[name][live[name][0]]) for name in field}
 
 
@@ -111,7 +118,7 @@ class Benchmark:
         if texts["ours"] != texts["ours plain"]:
             self.problems.append(f"{name}: speculation changed an answer")
         ratios = {
-            "ours over llama.cpp": (speeds["ours"] / speeds["llama.cpp"], OVER_LLAMA_CPP.get(name[:4])),
+            "ours over llama.cpp": (speeds["ours"] / speeds["llama.cpp"], OVER_LLAMA_CPP[name[:4]]),
             "ours over ours plain": (speeds["ours"] / speeds["ours plain"], OVER_PLAIN.get(name[:4])),
             "ours int8 over Q8_0": (speeds["ours int8"] / speeds["llama.cpp Q8_0"], INT8_OVER_Q8_0),
         }
@@ -128,7 +135,7 @@ class Benchmark:
         [other] = set(ATTENTION) - {attention}
         theirs = self._settings(weights, attention, count) | {f"{weights} {other}": self._start(weights, other, count)}
         field = {"ours": {"": self.ours}, "llama.cpp": theirs}
-        won = race(field, batches, self.options.max_tokens, {1: 2})
+        won = race(field, batches, self.options.max_tokens, {1: 3, 2: 2})
         speeds = {name: speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("eight at once", speeds["ours"] / speeds["llama.cpp"], EIGHT_OVER_LLAMA_CPP)
         return {"tokens_a_second": speeds, "llama.cpp": won["llama.cpp"][0], "over_llama.cpp": ratio}
@@ -157,6 +164,8 @@ if __name__ == "__main__":
     parser.add_argument("--avx2", action="store_true", help="limit both engines to AVX2")
     parser.add_argument("--llama-cpp", type=Path, default=TOOLS / "llama-cpp-source", help="where it was built")
     options = parser.parse_args()
+    if any(path.name[:4] not in OVER_LLAMA_CPP for path in options.prompts):
+        parser.error(f"Begin each file's name with its kind: {', '.join(OVER_LLAMA_CPP)}.")
     if not (server := contenders.llama_server(options)).exists():
         parser.error(f"Run tests/benchmarks/engine/build_llama_cpp{' avx2' if options.avx2 else ''} first.")
     version = subprocess.run([server, "--version"], capture_output=True, text=True, check=True).stderr
