@@ -1,37 +1,33 @@
-"""Generate the prompts that the shipped drafter learns from: python training/make_prompts.py [ROUND] > prompts.jsonl
+"""Generate the prompts that the shipped drafter learns from: python training/make_prompts.py > prompts.jsonl
 
-The wording is model-written. Some of the code prompts quote a signature and docstring from the standard library of
-the Python that runs this script, because real prose is more varied than any grammar.
+The wording is model-written, some of it by the target. Some of the code prompts quote installed packages, because real
+prose is more varied than any grammar.
 """
 
-import argparse
 import json
 import random
 
 from chat import chat_prompts
-from maths import maths_prompts
-from programming import code_prompts, patchwork_prompts
+from edits import edit_prompts
+from invented import conversations, reinvented, user_says
+from library import library_functions
+from maths import maths_prompts, patchwork_problems, word_problems
+from programming import code_prompts
 from tool_calls import tool_prompts
 
-
-def first_round(rng: random.Random) -> tuple[list[str], int]:
-    # Chat is the most varied, and so takes the most to learn. Repeats leave about 12,000 of it.
-    return [*chat_prompts(rng, 22_000), *maths_prompts(rng, 6_000), *code_prompts(rng, 6_000)], 600
-
-
-def second_round(rng: random.Random) -> tuple[list[str], int]:
-    """The second round's prompts. They have more code, as copying from the prompt is what the first leaves weakest."""
-    code = [*code_prompts(rng, 1_700), *patchwork_prompts(rng, 1_500)]
-    return [*chat_prompts(rng, 2_300), *maths_prompts(rng, 600), *code], 150
+from draftline_inference.core.defaults import DEFAULT_MODEL
+from draftline_inference.engine.model import NO_DRAFTER, load_model
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("round", type=int, choices=[1, 2], nargs="?", default=1)
-    rng = random.Random(index := parser.parse_args().round - 1)
-    texts, tool_calls = (first_round, second_round)[index](rng)
-    rows = [{"messages": [{"role": "user", "content": text}]} for text in dict.fromkeys(texts)]
-    for row in [*rows, *tool_prompts(rng, tool_calls)]:
+    rng, model, functions = random.Random(2), load_model(DEFAULT_MODEL, NO_DRAFTER), library_functions()
+    problems = [*word_problems(rng, 1_600), *patchwork_problems(rng, 2_200)]
+    problems += reinvented(rng, model, patchwork_problems(rng, 2_000), range(5, 16))
+    chat = [*chat_prompts(rng, 3_200), *reinvented(rng, model, chat_prompts(rng, 2_800), range(2, 7))]
+    code = [*code_prompts(rng, functions, 5_400), *edit_prompts(rng, functions, 600)]
+    turns = [[user_says(text)] for text in dict.fromkeys([*maths_prompts(rng, problems), *chat, *code])]
+    turns += conversations(rng, model, rng.sample([*chat, *problems], 400))
+    for row in [*({"messages": each} for each in turns), *tool_prompts(rng, 400)]:
         print(json.dumps(row))
 
 

@@ -14,7 +14,7 @@ Numbers are drawn independently, so an answer need not be a whole number: the dr
 import random
 import re
 
-from wording import ALTERNATIVES, read_lines
+from wording import ALTERNATIVES, deal, read_lines
 
 WOMEN = """Abigail Ada Adriana Aisha Alice Alma Amara Amelia Amy Ana Angela Anika Anna April Aria Ava Barbara Beatriz
 Bella Beth Bianca Brenda Bridget Camila Carla Carmen Carol Cecilia Charlotte Chloe Cindy Claire Clara Daisy Dana Daphne
@@ -74,9 +74,22 @@ def fill(rng: random.Random, template: str) -> str:
     return re.sub(r"@([ABC])", lambda slot: names[slot[1]], text)
 
 
-def maths_prompts(rng: random.Random, count: int) -> list[str]:
-    """`count` problems, about half with an instruction. Every template is used once before any is used again."""
-    templates = read_lines("maths*.txt")
-    rng.shuffle(templates)
-    problems = [fill(rng, templates[index % len(templates)]) for index in range(count)]
+def word_problems(rng: random.Random, count: int) -> list[str]:
+    return [fill(rng, template) for template in deal(rng, read_lines("maths*.txt"), count)]
+
+
+def patchwork_problems(rng: random.Random, count: int) -> list[str]:
+    """Problems whose sentences come from two or three. They make little sense, but only copying can learn them."""
+    templates = [re.split(r"(?<=\.) (?=[A-Z@])", each) for each in read_lines("maths-[0-9].txt") if "#" not in each]
+    stories = [sentences for sentences in templates if len(sentences) > 1]
+    problems = []
+    for _ in range(count):
+        first, middle, last = rng.sample(stories, 3)
+        aside = rng.sample(middle[:-1], rng.randint(0, 1))
+        problems.append(fill(rng, " ".join([first[0], *aside, *last[-rng.randint(2, 3) :]])))
+    return problems
+
+
+def maths_prompts(rng: random.Random, problems: list[str]) -> list[str]:
+    """The problems, about half with an instruction."""
     return [rng.choice(INSTRUCTIONS).format(problem) if rng.random() < 0.5 else problem for problem in problems]

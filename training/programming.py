@@ -1,4 +1,4 @@
-"""Prompts that ask for code. The wording is model-written, apart from the standard library's docstrings.
+"""Prompts that ask for code. The wording is model-written, apart from the libraries' docstrings.
 
 A line of written/functions*.txt is `signature|description|(arguments)=result|...`. A line of
 written/programming*.txt is a request, in which `{a|b|c}` offers alternatives and `\\n` stands for a line break.
@@ -7,11 +7,10 @@ written/programming*.txt is a request, in which `{a|b|c}` offers alternatives an
 import ast
 import random
 import re
-import sysconfig
 import textwrap
-from pathlib import Path
 
 from function_tasks import Task, compose_task
+from library import Function
 from wording import deal, expand, read_lines
 
 OPENINGS = [
@@ -70,18 +69,9 @@ def written_function(rng: random.Random, line: str) -> str:
     return function_source(rng, signature, prose, calls)
 
 
-def library_functions() -> list[str]:
-    root = Path(sysconfig.get_path("stdlib"))
-    packages = ["", "asyncio", "email", "http", "json", "logging", "urllib", "importlib", "collections", "unittest"]
-    found = {}
-    for path in sorted(path for package in packages for path in (root / package).glob("*.py")):
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.FunctionDef) and 70 < len(prose := ast.get_docstring(node) or "") < 330:
-                arguments = [argument.arg for argument in node.args.args if argument.arg not in ("self", "cls")]
-                if arguments and not node.name.startswith("__"):
-                    body = textwrap.indent(prose, "    ").lstrip()
-                    found[prose] = f'def {node.name.lstrip("_")}({", ".join(arguments)}):\n    """{body}\n    """'
-    return list(found.values())
+def library_function(function: Function) -> str:
+    prose = textwrap.indent(function.summary, "    ").lstrip()
+    return f'def {function.name.lstrip("_")}({", ".join(function.parameters)}):\n    """{prose}\n    """'
 
 
 def patchwork_function(rng: random.Random, lines: list[str], sentences: list[str]) -> str:
@@ -95,14 +85,6 @@ def patchwork_function(rng: random.Random, lines: list[str], sentences: list[str
     return written_function(rng, line)
 
 
-def patchwork_prompts(rng: random.Random, count: int) -> list[str]:
-    lines = read_lines("functions*.txt")
-    docstrings = [" ".join(source.split('"""')[1].split()) for source in library_functions()]
-    texts = [*(line.split("|")[1] for line in lines), *docstrings]
-    sentences = [each for text in texts for each in re.findall(r"[A-Z][^.|]{20,140}\.(?= |$)", text)]
-    return [completion_request(rng, patchwork_function(rng, lines, sentences)) for _ in range(count)]
-
-
 def completion_request(rng: random.Random, source: str) -> str:
     verb = rng.choice(["Complete", "Complete", "Complete", "Finish", "Implement", "Write the body of"])
     subject = rng.choice(["this", "this", "the following", "the"])
@@ -111,13 +93,14 @@ def completion_request(rng: random.Random, source: str) -> str:
     return f"{verb} {subject} {noun}{ending}```python\n{source}\n```"
 
 
-def code_prompts(rng: random.Random, count: int) -> list[str]:
-    """`count` prompts for code: 50% written functions, 18% composed, 12% from the standard library, 20% prose."""
-    sources = [written_function(rng, line) for line in deal(rng, read_lines("functions*.txt"), count // 2)]
-    sources += [composed_function(rng, compose_task(rng)) for _ in range(count * 18 // 100)]
-    sources += deal(rng, library_functions(), count * 12 // 100)
-    prompts = [completion_request(rng, source) for source in sources]
-    requests = deal(rng, read_lines("programming*.txt"), count - len(prompts))
-    prompts += [expand(rng, line) for line in requests]
-    rng.shuffle(prompts)
-    return prompts
+def code_prompts(rng: random.Random, functions: list[Function], count: int) -> list[str]:
+    """`count` prompts for code: 25% written functions, 40% patchwork, 10% composed, 15% from libraries, 10% prose."""
+    lines = read_lines("functions*.txt")
+    texts = [*(line.split("|")[1] for line in lines), *(each.summary for each in rng.sample(functions, len(lines)))]
+    sentences = [each for text in texts for each in re.findall(r"[A-Z][^.|]{20,140}\.(?= |$)", " ".join(text.split()))]
+    sources = [written_function(rng, line) for line in deal(rng, lines, count // 4)]
+    sources += [patchwork_function(rng, lines, sentences) for _ in range(count * 40 // 100)]
+    sources += [composed_function(rng, compose_task(rng)) for _ in range(count // 10)]
+    sources += map(library_function, rng.sample(functions, count * 15 // 100))
+    requests = deal(rng, read_lines("programming*.txt"), count - len(sources))
+    return [*(completion_request(rng, source) for source in sources), *(expand(rng, line) for line in requests)]
