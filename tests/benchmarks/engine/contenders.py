@@ -97,6 +97,7 @@ def llama_cpp(options, folder, weights, flags, slots=1):
         *(llama_server(options), "--model", _converted(options.llama_cpp, folder, weights)),
         *("--threads", options.threads, "--threads-batch", options.threads, "--parallel", slots),
         *("--ctx-size", slots * SLOT_TOKENS, "--cache-ram", 0, "--offline", "--no-ui", *flags.split()),
+        *("--load-mode", "none"),  # the system may drop a mapped file's pages while its server is frozen
     ]
     if "dflash2" in flags:
         command += ["--model-draft", _converted(options.llama_cpp, folder, "q8_0", of_drafter=True)]
