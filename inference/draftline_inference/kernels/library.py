@@ -23,6 +23,15 @@ def load() -> ctypes.CDLL | None:
     return _load(os.environ.get("CC") or "cc", os.environ.get("DRAFTLINE_CFLAGS") or "-march=native")
 
 
+def release_threads(library: ctypes.CDLL) -> None:
+    """End the OpenMP threads that have worked for this thread, before another takes over the passes.
+
+    With more threads than cores, even idle ones, GNU OpenMP sleeps at every barrier, which can double a pass's time.
+    """
+    soft_pause = 1
+    library.omp_pause_resource_all(soft_pause)
+
+
 @cache
 def _load(compiler: str, machine_flags: str) -> ctypes.CDLL | None:
     try:

@@ -13,6 +13,7 @@ from draftline_inference.engine import profiling
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import LoadedModel
+from draftline_inference.kernels.library import release_threads
 from draftline_inference.kernels.memory import return_freed_memory
 from draftline_inference.vllm_plugin.draftline_vllm.keys import accepted_keys
 from draftline_inference.worker.app import Keys, WorkerApp
@@ -32,7 +33,10 @@ class WorkerServer(uvicorn.Server):
         self, model: LoadedModel, name: str, max_concurrency: int, keys: Keys, costs: PassCosts | None = None
     ) -> None:
         pacing = costs or profiling.measure(model, for_drafts=False)
-        self._engine = AsyncEngine(Engine(model, max_concurrency, costs=costs, pacing=pacing))
+        engine = Engine(model, max_concurrency, costs=costs, pacing=pacing)
+        if native := model.target.kernels.native:
+            release_threads(native)  # only now, as even zeroing the cache starts some
+        self._engine = AsyncEngine(engine)
         self._intake = Intake(model, name)
         config = uvicorn.Config(
             WorkerApp(model, self._engine, self._intake, name, keys),
