@@ -79,7 +79,7 @@ def word_problems(rng: random.Random, count: int) -> list[str]:
 
 
 def patchwork_problems(rng: random.Random, count: int) -> list[str]:
-    """Problems whose sentences come from two or three. They make little sense, but only copying can learn them."""
+    """Problems spliced from two or three templates. No two are alike, so the drafter learns to copy, not recall."""
     templates = [re.split(r"(?<=\.) (?=[A-Z@])", each) for each in read_lines("maths-[0-9].txt") if "#" not in each]
     stories = [sentences for sentences in templates if len(sentences) > 1]
     problems = []

@@ -35,7 +35,7 @@ class WorkerServer(uvicorn.Server):
         pacing = costs or profiling.measure(model, for_drafts=False)
         engine = Engine(model, max_concurrency, costs=costs, pacing=pacing)
         if native := model.target.kernels.native:
-            release_threads(native)  # only now, as even zeroing the cache starts some
+            release_threads(native)  # after the engine is made, since zeroing its cache starts OpenMP threads
         self._engine = AsyncEngine(engine)
         self._intake = Intake(model, name)
         config = uvicorn.Config(

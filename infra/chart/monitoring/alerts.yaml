@@ -81,7 +81,7 @@ groups:
           summary: One request in 20 to {{ $labels.pool }} waits over 10 s for its first token.
 
       # Presets draft fewer tokens under load, which shortens the acceptance length but raises the share of drafts
-      # that are kept. When both fall, the drafter is guessing worse. Copies come and go with the kind of text.
+      # that are kept. When both fall, the drafter is guessing worse. Copies are left out: they vary with the text.
       - alert: DraftlineAcceptanceLengthFell
         expr: |
           (

@@ -35,7 +35,7 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
 
 
 def _count_drafts(receipt: Receipt) -> None:
-    """By proposer. The drafter has what no other claims, such as passes without a draft."""
+    """Count a receipt's drafts by proposer. The rest, such as passes without a draft, count as the drafter's."""
     counters = {"steps": metrics.SPECULATION_STEPS, "drafted": metrics.DRAFTED, "accepted": metrics.ACCEPTED}
     for figure, counter in counters.items():
         others = {name: part[figure] for name, part in (receipt.proposers or {}).items() if name != "drafter"}
