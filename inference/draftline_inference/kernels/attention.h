@@ -27,6 +27,12 @@ static float softmax(float *scores, int seen, int end, float scale) {
     return sum_of(total);
 }
 
+// The page that is read after the one that holds `at`. A sequence's pages may lie anywhere, so the CPU cannot guess it.
+INLINE const float *next_page(Head head, const float *all, int at, int length) {
+    const int next = at / PAGE + 1, has_ended = next * PAGE >= length;
+    return (has_ended ? head.values : all) + (size_t)head.pages[has_ended ? 0 : next] * PAGE * head.size;
+}
+
 // `queries` is [rows, size], and row r sees `seen[r]` positions, which never falls as r rises.
 INLINE void attend_tile(int rows, Head head, const float *queries, const int *seen, float *scores, float **mixed) {
     const int length = seen[rows - 1], end = (length + PANEL - 1) / PANEL * PANEL;
@@ -35,7 +41,8 @@ INLINE void attend_tile(int rows, Head head, const float *queries, const int *se
     for (int at = 0; at < end; at += PANEL) {
         clear(rows, &sums);
         const float *keys = head.keys + head.pages[at / PAGE] * page_size + at % PAGE;
-        add_products(rows, &sums, queries, head.size, keys, PAGE, head.size);
+        const float *ahead = next_page(head, head.keys, at, length) + at % PAGE * head.size;
+        add_products(rows, &sums, queries, head.size, keys, PAGE, head.size, ahead);
         EACH_ROW store(scores + row * end + at, sums.left[row]), store(scores + row * end + at + LANES, sums.right[row]);
     }
     float totals[TILE_ROWS];
@@ -45,7 +52,8 @@ INLINE void attend_tile(int rows, Head head, const float *queries, const int *se
         // Nothing past `length` is read: it is another request's, and need not be finite.
         for (int at = 0; at < length; at += PAGE) {
             const float *values = head.values + head.pages[at / PAGE] * page_size + part;
-            add_products(rows, &sums, scores + at, end, values, head.size, least(PAGE, length - at));
+            const float *ahead = next_page(head, head.values, at, length) + part * PAGE;
+            add_products(rows, &sums, scores + at, end, values, head.size, least(PAGE, length - at), ahead);
         }
         EACH_ROW {
             store(mixed[row] + part, sums.left[row] / totals[row]);

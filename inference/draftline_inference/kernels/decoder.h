@@ -154,7 +154,7 @@ static void rotate_and_keep(int index, int queries, const Decoder *d, const Pass
 static void attend_all(int index, const Decoder *d, const Pass *p, const Scratch *s) {
     const int size = d->head_size, group = d->heads / d->kv_heads, width = d->layers[index].query_key_value.outputs;
     float *scores = s->scores + (size_t)omp_get_thread_num() * s->scores_a_thread;
-#pragma omp for schedule(dynamic)
+#pragma omp for schedule(guided)  // a head's tasks mostly go to one thread, so only one core reads its keys
     for (int number = 0; number < d->kv_heads * s->task_count; number++) {
         const Task *task = &s->tasks[number % s->task_count];
         const int kv_head = number / s->task_count;

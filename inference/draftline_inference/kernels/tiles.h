@@ -51,10 +51,11 @@ INLINE void add_product(int rows, Floats *lefts, Floats *rights, const float *x,
     }
 }
 
-INLINE void add_products(int rows, Tile *sums, const float *x, size_t x_step, const float *w, int w_step, int count) {
+// Meanwhile it fetches as many floats from `ahead` as it reads from `w`.
+INLINE void add_products(int rows, Tile *sums, const float *x, size_t x_step, const float *w, int w_step, int count,
+                         const float *ahead) {
     for (int at = 0; at < count; at++, w += w_step) {
-        __builtin_prefetch((const char *)w + PREFETCH_BYTES);
-        if (LANES == 16) __builtin_prefetch((const char *)w + PREFETCH_BYTES + 64);
+        for (int line = 0; line < PANEL; line += 16) __builtin_prefetch(ahead + at * PANEL + line);
         add_product(rows, sums->left, sums->right, x + at, x_step, load(w), load(w + LANES));
     }
 }

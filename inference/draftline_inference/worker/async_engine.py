@@ -4,6 +4,7 @@ import asyncio
 import logging
 import queue
 import threading
+from collections import deque
 from collections.abc import AsyncGenerator, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
@@ -14,6 +15,8 @@ from draftline_inference.engine.request import Failure, Request, StepOutput, Upd
 from draftline_inference.worker.errors import ApiError, invalid
 
 MAX_REQUESTS = 256  # running and waiting
+# Waking the event loop takes a core and the GIL from the engine. Steps that come quicker than this share a waking.
+_LONGEST_HOLD_SECONDS = 0.025
 
 Step = tuple[int, StepOutput]  # with the index of its choice
 _Inbox = asyncio.Queue[tuple[int, Update]]
@@ -38,6 +41,8 @@ class AsyncEngine:
         self._commands: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         self._inboxes: set[_Inbox] = set()
         self._reader_of: dict[Generation, tuple[_Inbox, int]] = {}
+        self._outbox: deque[tuple[_Inbox, int, Update]] = deque()
+        self._next_collection: asyncio.TimerHandle | None = None
         self.load = Load()
         self.serving = True
         self._thread = threading.Thread(target=self._run, name="engine")
@@ -114,9 +119,21 @@ class AsyncEngine:
 
     def _deliver(self, generation: Generation, update: Update) -> None:
         inbox, index = self._reader_of[generation]
-        self._loop.call_soon_threadsafe(inbox.put_nowait, (index, update))
-        if isinstance(update, Failure) or update.finish_reason:
+        self._outbox.append((inbox, index, update))
+        if is_last := isinstance(update, Failure) or update.finish_reason:
             del self._reader_of[generation]
+        if is_last or generation.generated == 1 or not self._next_collection:
+            self._loop.call_soon_threadsafe(self._collect)
+
+    def _collect(self) -> None:
+        if self._next_collection:
+            self._next_collection.cancel()
+        self._next_collection = None  # before the outbox is read, so that a step that just misses this wakes the loop
+        if self._outbox:
+            self._next_collection = self._loop.call_later(_LONGEST_HOLD_SECONDS, self._collect)
+        for _ in range(len(self._outbox)):
+            inbox, index, update = self._outbox.popleft()
+            inbox.put_nowait((index, update))
 
     def _drop(self, inbox: _Inbox) -> None:
         for generation in [each for each, (its_inbox, _) in self._reader_of.items() if its_inbox is inbox]:

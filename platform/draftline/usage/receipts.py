@@ -9,6 +9,8 @@ from draftline.core.request_ids import REQUEST_PREFIX
 from draftline.usage.models import Receipt
 from draftline_billing.money import NANOS_PER_USD
 
+_DRAFT_COUNTERS = {"steps": metrics.SPECULATION_STEPS, "drafted": metrics.DRAFTED, "accepted": metrics.ACCEPTED}
+
 
 def find(organisation: Organisation, any_id: str) -> Receipt | None:
     """The receipt with this response `id` or `x-request-id`. The two end in the same digits."""
@@ -36,8 +38,7 @@ def speculation(receipt: Receipt) -> dict[str, Any] | None:
 
 def _count_drafts(receipt: Receipt) -> None:
     """Count a receipt's drafts by proposer. The rest, such as passes without a draft, count as the drafter's."""
-    counters = {"steps": metrics.SPECULATION_STEPS, "drafted": metrics.DRAFTED, "accepted": metrics.ACCEPTED}
-    for figure, counter in counters.items():
+    for figure, counter in _DRAFT_COUNTERS.items():
         others = {name: part[figure] for name, part in (receipt.proposers or {}).items() if name != "drafter"}
         for proposer, amount in (others | {"drafter": getattr(receipt, figure) - sum(others.values())}).items():
             if amount > 0:

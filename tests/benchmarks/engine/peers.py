@@ -13,7 +13,7 @@ import sys
 import tempfile
 from contextlib import ExitStack
 from functools import cached_property
-from itertools import chain, cycle, islice
+from itertools import chain, cycle, islice, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -59,7 +59,7 @@ def race(field, batches, max_tokens, staying=STAYING):
             live[name] = sorted(live[name], key=lambda each, own=own: -speed(own[each]))[: staying.get(number)]
     for name, own in turns.items():
         for setting, taken in own.items():
-            print(f"{speed(taken):7.1f} tokens a second in {len(taken)} turns: {name} {setting}", file=sys.stderr)
+            print(f"{speed(taken):7.1f} written a second, in {len(taken)} turns: {name} {setting}", file=sys.stderr)
     return {name: (live[name][0], turns[name][live[name][0]]) for name in field}
 
 
@@ -143,15 +143,18 @@ class Benchmark:
     def bandwidth(self):
         """Plain decoding, as an answer's time less its first token's, beside the quickest read of as many bytes."""
         reader, size = bandwidth.build_reader(self.folder), bandwidth.weight_bytes(self.model.target)
-        peaks, speeds = [], []
+        peaks, speeds = [bandwidth.peak(reader, size, self.options.threads)], []
         for prompt in self.every[: 2 * REPEATS]:
-            peaks.append(bandwidth.peak(reader, size, self.options.threads))
             first, whole = (self.plain.turn([prompt], limit) for limit in (1, self.options.max_tokens))
             speeds.append((whole.tokens - 1) / (whole.seconds - first.seconds))
+            peaks.append(bandwidth.peak(reader, size, self.options.threads))
         share = self._judged("the share of bandwidth", size * median(speeds) / max(peaks), BANDWIDTH_SHARE)
         if share > 1:
             self.problems.append("decoding outran the bare read, which therefore did not measure the memory")
-        return {"tokens_a_second": median(speeds), "peak_gb_a_second": max(peaks) / 1e9, "share": share}
+        # On a shared host the memory's own speed drifts, so each answer is also set against the reads on either side.
+        in_turn = [size * each / max(around) for each, around in zip(speeds, pairwise(peaks), strict=True)]
+        figures = {"tokens_a_second": speeds, "peak_gb_a_second": [each / 1e9 for each in peaks]}
+        return figures | {"share": share, "share_in_turn": median(in_turn)}
 
 
 def _texts(turns):

@@ -4,12 +4,12 @@ import json
 from collections import Counter
 
 import pytest
-from prometheus_client import REGISTRY
 
 from draftline.fleet.models import Worker
 from draftline.fleet.traits import USUAL_PARAMETERS
 from draftline.gateway.generation.parameters import MAX_PREDICTION_CHARACTERS
 from tests.support.calls import HELLO, answer
+from tests.support.scraping import METRICS_TOKEN, scrape
 from tests.support.scripted_answers import event, usage
 from tests.web.reading import text
 
@@ -53,13 +53,12 @@ def test_the_sdk_reads_a_predictions_tokens_and_it_costs_nothing(api, owner, pre
     assert "From prediction 6 of 20" in page and "Drafter None" in page
 
 
-def test_the_metrics_keep_copies_apart_from_the_drafters_drafts(api, predictor):
+def test_the_metrics_keep_copies_apart_from_the_drafters_drafts(api, predictor, settings):
+    settings.METRICS_TOKEN = METRICS_TOKEN
+
     def accepted():
-        [family] = (each for each in REGISTRY.collect() if each.name == "draftline_speculation_accepted_tokens")
-        totals = Counter()
-        for sample in (each for each in family.samples if each.name.endswith("_total")):
-            totals[sample.labels["proposer"]] += sample.value
-        return totals
+        figure, proposers = scrape(api.url), ("copy", "prediction", "drafter")
+        return Counter({it: figure("draftline_speculation_accepted_tokens_total", proposer=it) for it in proposers})
 
     before, chat = accepted(), api.sdk().chat.completions
     chat.create(model="tiny", messages=HELLO, prediction=predicting("word"))
