@@ -11,6 +11,7 @@ import torch
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.request import GREEDY, Request
 from draftline_inference.worker import async_engine
+from draftline_inference.worker.errors import ApiError
 from draftline_inference.worker.server import WorkerServer
 from tests.support.waiting import wait_until
 
@@ -57,9 +58,14 @@ async def engine_that_waits(model):
         running.join()
 
 
-def counting(running, max_tokens):
+def counting(running, max_tokens, choices=1):
     request = Request([5, 6, 7], GREEDY, max_tokens, speculate=False)
-    return (step.completion_tokens async for _, step in running.generate([request]))
+    return (step.completion_tokens async for _, step in running.generate([request] * choices))
+
+
+async def until_generated(running, tokens):
+    await asyncio.to_thread(wait_until, lambda: running.load.stats.generated >= tokens, "the steps")
+    await asyncio.sleep(0.02)
 
 
 def test_quick_steps_do_not_wait_for_a_slow_one_after_them(tiny_model):
@@ -83,13 +89,33 @@ def test_only_an_answers_first_and_last_steps_wake_a_loop_that_will_soon_look(ti
                 assert await anext(counts) == 1
                 second = asyncio.ensure_future(anext(counts))
                 allowed.release(2)
-                while running.load.stats.generated < before + 3:
-                    await asyncio.sleep(0.005)
-                await asyncio.sleep(0.02)
+                await until_generated(running, before + 3)
                 assert not second.done()
                 allowed.release()
                 assert [await second, *[count async for count in counts]] == [2, 3, 4]
-                while running.load.running:
-                    await asyncio.sleep(0.005)
+                await asyncio.to_thread(wait_until, lambda: not running.load.running, "the answer to end")
+
+    asyncio.run(main())
+
+
+def test_several_answers_steps_are_held_too_and_a_stop_sends_them_before_its_error(tiny_model, monkeypatch):
+    monkeypatch.setattr(async_engine, "_LONGEST_HOLD_SECONDS", 600)
+
+    async def main():
+        async with engine_that_waits(tiny_model) as (running, allowed):
+            counts = counting(running, 20, choices=2)
+            first = asyncio.ensure_future(anext(counts))
+            await asyncio.to_thread(wait_until, lambda: running.load.waiting, "the choices to arrive")
+            allowed.release()
+            wait_until(lambda: running.load.stats.generated == 2, "both to ask for the loop before it runs")
+            assert [await first, await anext(counts)] == [1, 1]
+            second = asyncio.ensure_future(anext(counts))
+            allowed.release()
+            await until_generated(running, 4)
+            assert not second.done()
+            running.stop()
+            assert [await second, await anext(counts)] == [2, 2]
+            with pytest.raises(ApiError, match="stopped"):
+                await anext(counts)
 
     asyncio.run(main())

@@ -42,7 +42,7 @@ class AsyncEngine:
         self._inboxes: set[_Inbox] = set()
         self._reader_of: dict[Generation, tuple[_Inbox, int]] = {}
         self._outbox: deque[tuple[_Inbox, int, Update]] = deque()
-        self._next_collection: asyncio.TimerHandle | None = None
+        self._will_collect = False  # whether a timer will soon empty the outbox
         self.load = Load()
         self.serving = True
         self._thread = threading.Thread(target=self._run, name="engine")
@@ -85,6 +85,7 @@ class AsyncEngine:
         """End every open request with an error. The thread ends after the pass that it is in."""
         self.serving = False
         self._commands.put(lambda: None)
+        self._empty_outbox()
         for inbox in self._inboxes:
             inbox.put_nowait((0, Failure("The worker stopped before the answer was complete. Try the request again.")))
 
@@ -122,15 +123,20 @@ class AsyncEngine:
         self._outbox.append((inbox, index, update))
         if is_last := isinstance(update, Failure) or update.finish_reason:
             del self._reader_of[generation]
-        if is_last or generation.generated == 1 or not self._next_collection:
+        if is_last or generation.generated == 1 or not self._will_collect:
             self._loop.call_soon_threadsafe(self._collect)
 
     def _collect(self) -> None:
-        if self._next_collection:
-            self._next_collection.cancel()
-        self._next_collection = None  # before the outbox is read, so that a step that just misses this wakes the loop
-        if self._outbox:
-            self._next_collection = self._loop.call_later(_LONGEST_HOLD_SECONDS, self._collect)
+        if self._outbox and not self._will_collect:
+            self._will_collect = True
+            self._loop.call_later(_LONGEST_HOLD_SECONDS, self._end_hold)
+        self._empty_outbox()
+
+    def _end_hold(self) -> None:
+        self._will_collect = False  # before the outbox is read, so that a step that just misses this wakes the loop
+        self._collect()
+
+    def _empty_outbox(self) -> None:
         for _ in range(len(self._outbox)):
             inbox, index, update = self._outbox.popleft()
             inbox.put_nowait((index, update))
