@@ -20,14 +20,14 @@ from draftline_inference.engine.model import NO_DRAFTER, load_model
 
 
 def main() -> None:
-    rng, model, functions = random.Random(2), load_model(DEFAULT_MODEL, NO_DRAFTER), library_functions()
-    problems = [*word_problems(rng, 1_600), *patchwork_problems(rng, 2_200)]
-    problems += reinvented(rng, model, patchwork_problems(rng, 2_000), range(5, 16))
-    chat = [*chat_prompts(rng, 3_200), *reinvented(rng, model, chat_prompts(rng, 2_800), range(2, 7))]
-    code = [*code_prompts(rng, functions, 5_400), *edit_prompts(rng, functions, 600)]
+    rng, model, functions = random.Random(3), load_model(DEFAULT_MODEL, NO_DRAFTER), library_functions()
+    problems = [*word_problems(rng, 400), *patchwork_problems(rng, 600)]
+    problems += reinvented(rng, model, patchwork_problems(rng, 400), range(5, 16))
+    chat = [*chat_prompts(rng, 2_600), *reinvented(rng, model, chat_prompts(rng, 3_600), range(2, 7))]
+    code = [*code_prompts(rng, functions, 1_600), *edit_prompts(rng, functions, 200)]
     turns = [[user_says(text)] for text in dict.fromkeys([*maths_prompts(rng, problems), *chat, *code])]
-    turns += conversations(rng, model, rng.sample([*chat, *problems], 400))
-    for row in [*({"messages": each} for each in turns), *tool_prompts(rng, 400)]:
+    turns += conversations(rng, model, rng.sample([*chat, *problems], 150))
+    for row in [*({"messages": each} for each in turns), *tool_prompts(rng, 120)]:
         print(json.dumps(row))
 
 
