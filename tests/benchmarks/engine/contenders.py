@@ -32,6 +32,28 @@ class Turn:
     seconds: float
 
 
+@dataclass(frozen=True)
+class Setting:
+    """One way to run llama.cpp."""
+
+    weights: str
+    attention: str
+    speculation: str = "--spec-type none"
+    drafter: str = "q8_0"  # its weights
+    cache: str = ""
+
+    @property
+    def flags(self):
+        return f"{self.attention} {self.speculation} {self.cache}".split()
+
+    @property
+    def has_drafter(self):
+        return "dflash2" in self.speculation
+
+    def __str__(self):
+        return " ".join([self.weights, *self.flags]) + (f", drafter in {self.drafter}" if self.has_drafter else "")
+
+
 class Server:
     def __init__(self, process, url, fields):
         self._process, self._url, self._fields = process, url, fields
@@ -92,15 +114,15 @@ def llama_server(options):
     return options.llama_cpp / ("avx2" if options.avx2 else "native") / "bin/llama-server"
 
 
-def llama_cpp(options, folder, weights, flags, slots=1):
+def llama_cpp(options, folder, setting, slots=1):
     command = [
-        *(llama_server(options), "--model", _converted(options.llama_cpp, folder, weights)),
+        *(llama_server(options), "--model", _converted(options.llama_cpp, folder, setting.weights)),
         *("--threads", options.threads, "--threads-batch", options.threads, "--parallel", slots),
-        *("--ctx-size", slots * SLOT_TOKENS, "--cache-ram", 0, "--offline", "--no-ui", *flags.split()),
+        *("--ctx-size", slots * SLOT_TOKENS, "--cache-ram", 0, "--offline", "--no-ui", *setting.flags),
         *("--load-mode", "none"),  # the system may drop a mapped file's pages while its server is frozen
     ]
-    if "dflash2" in flags:
-        command += ["--model-draft", _converted(options.llama_cpp, folder, "q8_0", of_drafter=True)]
+    if setting.has_drafter:
+        command += ["--model-draft", _converted(options.llama_cpp, folder, setting.drafter, of_drafter=True)]
     return _started(command, options, folder, {}, {"cache_prompt": False, "samplers": ["top_k"], "top_k": 1})
 
 

@@ -12,29 +12,34 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
-from itertools import chain, cycle, islice, pairwise
+from itertools import chain, cycle, islice, pairwise, product
 from pathlib import Path
 from statistics import median
 
 from tests.benchmarks.engine import bandwidth, common, contenders
+from tests.benchmarks.engine.contenders import Setting
 from tests.engines.servers import TOOLS
 
-PARTS = ("prompt", "alone", "eight", "bandwidth")
+PARTS = ("prompt", "bandwidth", "alone", "eight", "int8")
 ATTENTION = ("--flash-attn on", "--flash-attn off")  # its default is not always its best on a CPU
 COPIES = "--spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}".format  # tokens matched, and drafted
 SHORT_BLOCKS, LONG_BLOCKS = "--spec-draft-n-max 3", "--spec-draft-n-max 7 --spec-draft-p-min 0.5"
+OTHER_BLOCKS = "--spec-draft-n-max 7", "--spec-draft-n-max 11 --spec-draft-p-min 0.5"
+BOTH = f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}"
 SPECULATION = (
-    "--spec-type none",
     *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15), (8, 47))),
     *(f"--spec-type ngram-{it} --spec-ngram-{it}-size-n 3 --spec-ngram-{it}-size-m 15" for it in ("map-k", "map-k4v")),
     "--spec-type ngram-cache",
     "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min 1 --spec-ngram-mod-n-max 15",
-    *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS)),
-    f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}",
+    *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS, *OTHER_BLOCKS)),
+    BOTH,
     f"--spec-type ngram-simple,draft-dflash2 {COPIES(6, 31)} {LONG_BLOCKS}",
 )
-STAYING = {2: 5, 4: 3, 7: 2}  # after so many turns, how many of a peer's settings go on
+CACHES = ("--no-kv-unified", "--kv-unified")  # only a unified one takes unequal drafts in one pass
+SIXTEEN_BITS = ("f16", "bf16")
+STAYING = {3: 5, 5: 3, 7: 2}  # after so many turns, how many of a peer's settings go on
 LONG_PROMPT_TOKENS = 2000
 REPEATS = 3
 
@@ -73,21 +78,25 @@ class Benchmark:
         self.plain = self.ours.asked_with(speculation={"mode": "off"})
 
     @cached_property
-    def base(self):
-        return self._quickest_base("f16", "bf16")
+    def sixteen_bit_settings(self):
+        return self._settings(*SIXTEEN_BITS)
 
-    def _start(self, weights, flags, slots=1):
-        return self.stack.enter_context(contenders.llama_cpp(self.options, self.folder, weights, flags, slots))
+    def _start(self, settings, stack, slots=1):
+        return {it: stack.enter_context(contenders.llama_cpp(self.options, self.folder, it, slots)) for it in settings}
 
-    def _quickest_base(self, *formats):
-        """The weights and attention to speculate with. Short answers weigh reading and writing alike."""
-        field = {(weights, flags): self._start(weights, flags) for weights in formats for flags in ATTENTION}
-        return race({"": field}, [[each] for each in self.every[:4]], 32)[""][0]
+    def _heat(self, settings, batches, max_tokens, staying=STAYING):
+        """The quickest of these settings, in a race of their own."""
+        with ExitStack() as stack:
+            return race({"heat": self._start(settings, stack, len(batches[0]))}, batches, max_tokens, staying)["heat"][
+                0
+            ]
 
-    def _settings(self, weights, attention, slots=1):
-        return {
-            f"{weights} {attention} {each}": self._start(weights, f"{attention} {each}", slots) for each in SPECULATION
-        }
+    def _settings(self, *formats):
+        """Plain decoding and each way to speculate, with the weights and attention that suit them."""
+        plain = [Setting(*each) for each in product(formats, ATTENTION)]
+        mixed = [replace(it, speculation=BOTH, drafter=drafter) for it in plain for drafter in ("q8_0", "bf16")]
+        plain, mixed = (self._heat(it, [[each] for each in self.every[:4]], 64) for it in (plain, mixed))
+        return [plain, *(replace(mixed, speculation=each) for each in SPECULATION)]
 
     def _judged(self, name, figure, target):
         if target and figure < target:
@@ -96,49 +105,57 @@ class Benchmark:
 
     def prompt(self):
         tokens = [*islice(cycle(chain(*self.every)), LONG_PROMPT_TOKENS)]
-        theirs = {f"{each} {flags}": self._start(each, flags) for each in ("f16", "bf16") for flags in ATTENTION}
+        theirs = self._start([Setting(*each) for each in product(SIXTEEN_BITS, ATTENTION)], self.stack)
         won = race({"ours": {"": self.ours}, "llama.cpp": theirs}, [[tokens]] * REPEATS, 1, {1: 2, 2: 1})
         speeds = {name: LONG_PROMPT_TOKENS * speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("a long prompt", speeds["ours"] / speeds["llama.cpp"], PROMPT_OVER_LLAMA_CPP)
-        return {"tokens_a_second": speeds, "llama.cpp": won["llama.cpp"][0], "over_llama.cpp": ratio}
+        return {"tokens_a_second": speeds, "llama.cpp": str(won["llama.cpp"][0]), "over_llama.cpp": ratio}
 
     def alone(self):
-        field = {
-            "ours": {"": self.ours},
-            "ours plain": {"": self.plain},
-            "ours int8": {"": self.stack.enter_context(contenders.ours(self.options, self.folder, "int8"))},
-            "llama.cpp": self._settings(*self.base),
-            "llama.cpp Q8_0": self._settings(*self._quickest_base("q8_0")),
+        theirs = self._start(self.sixteen_bit_settings, self.stack)
+        field = {"ours": {"": self.ours}, "ours plain": {"": self.plain}, "llama.cpp": theirs}
+        return {
+            name: self._one_set(
+                name, field, {"llama.cpp": OVER_LLAMA_CPP[name[:4]], "ours plain": OVER_PLAIN.get(name[:4])}
+            )
+            for name in self.sets
         }
-        return {name: self._one_set(name, field) for name in self.sets}
 
-    def _one_set(self, name, field):
+    def int8(self):
+        ours = self.stack.enter_context(contenders.ours(self.options, self.folder, "int8"))
+        theirs = self._start(self._settings("q8_0"), self.stack)
+        field = {"ours int8": {"": ours}, "ours plain": {"": self.plain}, "llama.cpp Q8_0": theirs}
+        return {name: self._one_set(name, field, {"llama.cpp Q8_0": INT8_OVER_Q8_0}) for name in self.sets}
+
+    def _one_set(self, name, field, targets):
+        """`targets` says how many times as fast as each of the others the field's first should be."""
+        first = next(iter(field))
         won = race(field, [[each] for each in self.sets[name] * self.options.runs], self.options.max_tokens)
         speeds, texts = ({it: of(turns) for it, (_, turns) in won.items()} for of in (speed, _texts))
-        if texts["ours"] != texts["ours plain"]:
+        if "ours" in texts and texts["ours"] != texts["ours plain"]:
             self.problems.append(f"{name}: speculation changed an answer")
-        ratios = {
-            "ours over llama.cpp": (speeds["ours"] / speeds["llama.cpp"], OVER_LLAMA_CPP[name[:4]]),
-            "ours over ours plain": (speeds["ours"] / speeds["ours plain"], OVER_PLAIN.get(name[:4])),
-            "ours int8 over Q8_0": (speeds["ours int8"] / speeds["llama.cpp Q8_0"], INT8_OVER_Q8_0),
-        }
-        return {
+        report = {
             "tokens_a_second": speeds,
-            "settings": {it: setting for it, (setting, _) in won.items() if setting},
+            "settings": {it: str(setting) for it, (setting, _) in won.items() if setting},
             "same_as_our_plain": {it: sum(map(str.__eq__, own, texts["ours plain"])) for it, own in texts.items()},
-        } | {what: self._judged(f"{name}, {what}", *each) for what, each in ratios.items()}
+            "over": {
+                it: self._judged(f"{name}, {first} over {it}", speeds[first] / speeds[it], least)
+                for it, least in targets.items()
+            },
+        }
+        print(json.dumps({name: report}), file=sys.stderr, flush=True)
+        return report
 
     def eight(self):
         count = common.MOST_AT_ONCE
         batches = [[*islice(cycle(self.every), at * count, (at + 1) * count)] for at in range(REPEATS)]
-        weights, attention = self.base
-        [other] = set(ATTENTION) - {attention}
-        theirs = self._settings(weights, attention, count) | {f"{weights} {other}": self._start(weights, other, count)}
-        field = {"ours": {"": self.ours}, "llama.cpp": theirs}
-        won = race(field, batches, self.options.max_tokens, {1: 3, 2: 2})
+        heats = [[replace(each, cache=cache) for each in self.sixteen_bit_settings] for cache in CACHES]
+        winners = [self._heat(each, batches[:2], self.options.max_tokens, {1: 3}) for each in heats]
+        theirs = self._start([replace(it, attention=each) for it in winners for each in ATTENTION], self.stack, count)
+        won = race({"ours": {"": self.ours}, "llama.cpp": theirs}, batches, self.options.max_tokens, {2: 2})
         speeds = {name: speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("eight at once", speeds["ours"] / speeds["llama.cpp"], EIGHT_OVER_LLAMA_CPP)
-        return {"tokens_a_second": speeds, "llama.cpp": won["llama.cpp"][0], "over_llama.cpp": ratio}
+        return {"tokens_a_second": speeds, "llama.cpp": str(won["llama.cpp"][0]), "over_llama.cpp": ratio}
 
     def bandwidth(self):
         """Plain decoding, as an answer's time less its first token's, beside the quickest read of as many bytes."""
