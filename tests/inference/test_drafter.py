@@ -84,9 +84,9 @@ def test_proposals_equal_the_authors_on_the_shipped_checkpoint(real_model, tmp_p
     folder = shutil.copytree(SHIPPED_DRAFTER, tmp_path / "drafter", ignore=shutil.ignore_patterns(VOCABULARY_FILE))
     model = LoadedModel(real_model.target, real_model.tokenizer, load_drafter(folder, real_model.target))
     prompt = model.tokenizer.encode_chat([{"role": "user", "content": CODE}])
-    theirs = their_proposals(hub.find_target(DEFAULT_MODEL), SHIPPED_DRAFTER, prompt, 48)
+    theirs = their_proposals(hub.find_target(DEFAULT_MODEL), SHIPPED_DRAFTER, prompt, 96)
     assert len(theirs) >= 5
-    assert our_proposals(model, prompt, 48, monkeypatch)[: len(theirs)] == theirs
+    assert our_proposals(model, prompt, 96, monkeypatch)[: len(theirs)] == theirs
 
 
 def test_the_shipped_drafter_changes_no_greedy_text_and_guesses_well(real_model):
