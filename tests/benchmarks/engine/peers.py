@@ -27,14 +27,14 @@ ATTENTION = ("--flash-attn on", "--flash-attn off")  # its default is not always
 COPIES = "--spec-ngram-simple-size-n {} --spec-ngram-simple-size-m {}".format  # tokens matched, and drafted
 SHORT_BLOCKS, LONG_BLOCKS = "--spec-draft-n-max 3", "--spec-draft-n-max 7 --spec-draft-p-min 0.5"
 OTHER_BLOCKS = "--spec-draft-n-max 7", "--spec-draft-n-max 11 --spec-draft-p-min 0.5"
-BOTH = f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}"
+COPIES_AND_DRAFTER = f"--spec-type ngram-simple,draft-dflash2 {COPIES(3, 7)} {SHORT_BLOCKS}"
 SPECULATION = (
     *(f"--spec-type ngram-simple {COPIES(*sizes)}" for sizes in ((2, 3), (3, 7), (4, 15), (8, 47))),
     *(f"--spec-type ngram-{it} --spec-ngram-{it}-size-n 3 --spec-ngram-{it}-size-m 15" for it in ("map-k", "map-k4v")),
     "--spec-type ngram-cache",
     "--spec-type ngram-mod --spec-ngram-mod-n-match 4 --spec-ngram-mod-n-min 1 --spec-ngram-mod-n-max 15",
     *(f"--spec-type draft-dflash2 {blocks}" for blocks in (SHORT_BLOCKS, LONG_BLOCKS, *OTHER_BLOCKS)),
-    BOTH,
+    COPIES_AND_DRAFTER,
     f"--spec-type ngram-simple,draft-dflash2 {COPIES(6, 31)} {LONG_BLOCKS}",
 )
 CACHES = ("--no-kv-unified", "--kv-unified")  # only a unified one takes unequal drafts in one pass
@@ -87,16 +87,18 @@ class Benchmark:
     def _heat(self, settings, batches, max_tokens, staying=STAYING):
         """The quickest of these settings, in a race of their own."""
         with ExitStack() as stack:
-            return race({"heat": self._start(settings, stack, len(batches[0]))}, batches, max_tokens, staying)["heat"][
-                0
-            ]
+            servers = self._start(settings, stack, slots=len(batches[0]))
+            winner, _ = race({"heat": servers}, batches, max_tokens, staying)["heat"]
+        return winner
 
     def _settings(self, *formats):
         """Plain decoding and each way to speculate, with the weights and attention that suit them."""
-        plain = [Setting(*each) for each in product(formats, ATTENTION)]
-        mixed = [replace(it, speculation=BOTH, drafter=drafter) for it in plain for drafter in ("q8_0", "bf16")]
-        plain, mixed = (self._heat(it, [[each] for each in self.every[:4]], 64) for it in (plain, mixed))
-        return [plain, *(replace(mixed, speculation=each) for each in SPECULATION)]
+        plain, batches = _plain_settings(formats), [[each] for each in self.every[:4]]
+        speculative = [
+            replace(it, speculation=COPIES_AND_DRAFTER, drafter=drafter) for it in plain for drafter in ("q8_0", "bf16")
+        ]
+        best_plain, best_speculative = (self._heat(it, batches, 64) for it in (plain, speculative))
+        return [best_plain, *(replace(best_speculative, speculation=each) for each in SPECULATION)]
 
     def _judged(self, name, figure, target):
         if target and figure < target:
@@ -105,7 +107,7 @@ class Benchmark:
 
     def prompt(self):
         tokens = [*islice(cycle(chain(*self.every)), LONG_PROMPT_TOKENS)]
-        theirs = self._start([Setting(*each) for each in product(SIXTEEN_BITS, ATTENTION)], self.stack)
+        theirs = self._start(_plain_settings(SIXTEEN_BITS), self.stack)
         won = race({"ours": {"": self.ours}, "llama.cpp": theirs}, [[tokens]] * REPEATS, 1, {1: 2, 2: 1})
         speeds = {name: LONG_PROMPT_TOKENS * speed(turns) for name, (_, turns) in won.items()}
         ratio = self._judged("a long prompt", speeds["ours"] / speeds["llama.cpp"], PROMPT_OVER_LLAMA_CPP)
@@ -128,7 +130,7 @@ class Benchmark:
         return {name: self._one_set(name, field, {"llama.cpp Q8_0": INT8_OVER_Q8_0}) for name in self.sets}
 
     def _one_set(self, name, field, targets):
-        """`targets` says how many times as fast as each of the others the field's first should be."""
+        """Judges the first contender in `field`. `targets` has the least speed-up over each other one, by name."""
         first = next(iter(field))
         won = race(field, [[each] for each in self.sets[name] * self.options.runs], self.options.max_tokens)
         speeds, texts = ({it: of(turns) for it, (_, turns) in won.items()} for of in (speed, _texts))
@@ -172,6 +174,10 @@ class Benchmark:
         in_turn = [size * each / max(around) for each, around in zip(speeds, pairwise(peaks), strict=True)]
         figures = {"tokens_a_second": speeds, "peak_gb_a_second": [each / 1e9 for each in peaks]}
         return figures | {"share": share, "share_in_turn": median(in_turn)}
+
+
+def _plain_settings(formats):
+    return [Setting(*each) for each in product(formats, ATTENTION)]
 
 
 def _texts(turns):
