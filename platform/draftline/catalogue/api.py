@@ -15,6 +15,7 @@ from draftline.catalogue.snapshot import load_fleet
 from draftline.core.errors import DraftlineError, model_not_found
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Names, Shape, validated
+from draftline.protocol.types import KINDS
 from draftline_billing.money import NANOS_PER_USD
 from draftline_billing.prices import TOKENS_PER_PRICE
 
@@ -47,6 +48,9 @@ class ModelOut(Shape):
     object = serializers.CharField(default="model")
     created = serializers.SerializerMethodField()
     owned_by = serializers.CharField(default="draftline")
+    kind = serializers.ChoiceField(KINDS, source="traits.kind", help_text="It decides the routes that take the model.")
+    input_modalities = Names(source="traits.input_modalities", help_text="`text`, and `image` if the model sees.")
+    dimensions = serializers.SerializerMethodField(help_text="The length of its embeddings, if that is known.")
     context_length = serializers.IntegerField()
     pricing = Pricing(source="price")
     supported_parameters = serializers.ListField(child=serializers.CharField(), source="traits.supported_parameters")
@@ -73,6 +77,9 @@ class ModelOut(Shape):
     display_name = serializers.CharField(source="name")
     created_at = serializers.DateTimeField()
     max_input_tokens = serializers.IntegerField(source="context_length")
+
+    def get_dimensions(self, model: Any) -> int | None:
+        return model.traits.dimensions or None
 
     def get_created(self, model: Model) -> int:
         return int(model.created_at.timestamp())

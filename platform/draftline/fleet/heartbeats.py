@@ -22,6 +22,9 @@ _Rate = Annotated[float, Meta(ge=0, le=1e12)]
 class ReportedTraits(Struct, frozen=True):
     """The traits that a worker reports, as fields of a pool. The pool validates their values."""
 
+    kind: _Text | UnsetType | None = UNSET
+    dimensions: _Count | UnsetType | None = UNSET
+    image_tokens: _Count | UnsetType | None = UNSET
     quantization: _Text | UnsetType | None = UNSET
     drafter: _Text | UnsetType | None = UNSET
     thinking_switch: _Text | UnsetType | None = UNSET

@@ -8,11 +8,13 @@ from draftline.fleet.traits import (
     EXACT,
     NEAR_TIE,
     PARAMETERS,
+    PARAMETERS_OF,
     PROMISES,
     UNNAMED_DRAFTER,
     USUAL_PARAMETERS,
     WorkerTraits,
 )
+from draftline.protocol.types import GENERATION
 
 # A server ignores these without a word unless it is Draftline's, so they count only from a worker that lists them.
 _OUR_OWN = ("speculation", "relaxed_speculation", "prediction", *PROMISES)
@@ -32,10 +34,17 @@ class ModelTraits:
     quantization: str
     drafter: str
     always_drafts: bool = False  # a pool has a drafter, and no way round it
+    kind: str = GENERATION
+    dimensions: int = 0
+    image_tokens: int = 0
 
     @property
     def is_reproducible(self) -> bool:
         return EXACT in self.honoured
+
+    @property
+    def input_modalities(self) -> list[str]:
+        return ["text", "image"] if self.image_tokens else ["text"]
 
     @property
     def same_text(self) -> str | None:
@@ -60,9 +69,14 @@ def of(pools: Sequence[Pool], plain: Sequence[Pool]) -> ModelTraits:
     if not pools:
         return ModelTraits({}, frozenset(), "", (), "", "")
     pools = sorted(pools, key=lambda pool: pool.pk)
+    kind = pools[0].kind
     reached = {*pools, *plain}
     by_pool = {pool: honoured_by(pool) for pool in reached}
-    honoured = frozenset(PARAMETERS).intersection(*by_pool.values()).difference(PROMISES)
+    honoured = frozenset(PARAMETERS_OF[kind]).intersection(*by_pool.values()).difference(PROMISES)
+    quantization = ", ".join(dict.fromkeys(pool.quantization for pool in pools if pool.quantization))
+    if kind != GENERATION:
+        return ModelTraits({}, honoured, "", (), quantization, "", kind=kind, dimensions=pools[0].dimensions)
+    image_tokens = [pool.image_tokens for pool in reached]
     # A request that asks for relaxed speculation never goes to a twin, and one that does has no use for a prediction.
     honoured |= {"relaxed_speculation", "prediction"}.intersection(*(by_pool[pool] for pool in pools))
     always_drafts = any("speculation" not in by_pool[pool] and _may_draft(pool) for pool in plain)
@@ -73,9 +87,10 @@ def of(pools: Sequence[Pool], plain: Sequence[Pool]) -> ModelTraits:
         honoured=honoured | _promise(by_pool, is_one_pool=len(pools) == 1),
         thinking_switch=pools[0].thinking_switch,
         reasoning_efforts=tuple(pools[0].reasoning_efforts or ()),
-        quantization=", ".join(dict.fromkeys(pool.quantization for pool in pools if pool.quantization)),
+        quantization=quantization,
         drafter=", ".join(dict.fromkeys(filter(None, map(drafter_of, pools)))),
         always_drafts=always_drafts,
+        image_tokens=max(image_tokens) if all(image_tokens) else 0,
     )
 
 

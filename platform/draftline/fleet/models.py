@@ -12,6 +12,7 @@ from django.utils import timezone
 from draftline.accounts.models import Organisation
 from draftline.fleet import slots, traits
 from draftline.fleet.addresses import validate_address
+from draftline.protocol.types import GENERATION
 
 HEARTBEAT_SECONDS = 5
 SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
@@ -26,6 +27,9 @@ class Pool(models.Model):
 
     name = models.CharField(max_length=100, unique=True, validators=[validate_name])
     served_model = models.CharField(max_length=200, blank=True)
+    kind = models.CharField(max_length=16, default=GENERATION, db_default=GENERATION, validators=[traits.validate_kind])
+    dimensions = models.PositiveIntegerField(default=0, db_default=0)  # of an embedding. 0 if that is not known.
+    image_tokens = models.PositiveIntegerField(default=0, db_default=0)  # the most for one image. 0 if it cannot see.
     quantization = models.CharField(max_length=50, blank=True)
     drafter = models.CharField(max_length=200, blank=True)
     default_parameters = models.JSONField(default=dict, blank=True, validators=[traits.validate_defaults])
@@ -144,7 +148,7 @@ class Worker(models.Model):
 
     class Meta:
         constraints = [
-            models.UniqueConstraint(fields=["embedded"], condition=Q(embedded=True), name="one_embedded_worker")
+            models.UniqueConstraint(fields=["pool"], condition=Q(embedded=True), name="one_embedded_worker_a_pool")
         ]
 
     def __str__(self) -> str:

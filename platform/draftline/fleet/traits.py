@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 
-from draftline.protocol.types import EFFORTS, SAMPLING_RANGES
+from draftline.protocol.types import EFFORTS, EMBEDDING, GENERATION, KINDS, RERANK, SAMPLING_RANGES
 
 # What vLLM honours, and so what a pool is taken to honour until its workers or an admin say otherwise.
 USUAL_PARAMETERS = (
@@ -16,7 +16,15 @@ USUAL_PARAMETERS = (
 # Two promises. Greedy and seeded text is the same with and without the drafter, alone or in a batch, and with a cold
 # or a warm cache: always, or except where two tokens are so nearly tied that rounding decides.
 EXACT, NEAR_TIE = PROMISES = ("reproducible", "reproducible_up_to_near_tie")
-PARAMETERS = (*USUAL_PARAMETERS, "thinking_token_budget", "speculation", "relaxed_speculation", "prediction", *PROMISES)
+PARAMETERS_OF = {
+    GENERATION: (
+        *USUAL_PARAMETERS,
+        *("thinking_token_budget", "speculation", "relaxed_speculation", "prediction", *PROMISES),
+    ),
+    EMBEDDING: ("dimensions",),
+    RERANK: (),
+}
+PARAMETERS = tuple(name for names in PARAMETERS_OF.values() for name in names)
 UNNAMED_DRAFTER = "unnamed"
 USUAL_THINKING_SWITCH = "enable_thinking"  # a chat template that has no such variable ignores it
 
@@ -41,6 +49,11 @@ def validate_defaults(defaults: Any) -> None:
         kinds, noun = ((int,), "a whole number") if name == "top_k" else ((int, float), "a number")
         if type(value) not in kinds or not least <= value <= greatest:
             raise ValidationError(f"{name} must be {noun} from {least} to {greatest}.")
+
+
+def validate_kind(kind: str) -> None:
+    if kind not in KINDS:
+        raise ValidationError(f"Give one of: {', '.join(KINDS)}.")
 
 
 def validate_parameters(names: Any) -> None:

@@ -34,6 +34,8 @@ NEUTRAL_SAMPLING: dict[str, float] = {
 EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")  # of reasoning, from least to most
 # Where drafts come from: the drafter's network, the request's own text, its `prediction`, or text that a schema forces.
 PROPOSERS = ("drafter", "copy", "prediction", "grammar")
+# What a model does: it writes text, turns a text into a vector, or scores a document against a query.
+GENERATION, EMBEDDING, RERANK = KINDS = ("generation", "embedding", "rerank")
 LEAST_TEMPERATURE = 1e-5  # anything lower is greedy
 
 

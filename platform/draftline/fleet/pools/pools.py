@@ -18,9 +18,13 @@ from draftline.fleet import lookups, probe, traits
 from draftline.fleet.drafters import privacy
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility, join_tokens
+from draftline.protocol.types import GENERATION
 
 # The fields of a pool that its workers can report, each with its empty value.
 TRAITS: dict[str, Any] = {
+    "kind": GENERATION,
+    "dimensions": 0,
+    "image_tokens": 0,
     "quantization": "",
     "drafter": "",
     "thinking_switch": "",
@@ -185,6 +189,15 @@ _Scaling = partial(Field, section="Scaling and cost")
 _POOL = (
     Field("name", Kind.TEXT, "Name", "Such as qwen-h100. It cannot be changed later.", most=100),
     _Served("served_model", Kind.TEXT, "Served model", "The model's name on its workers. Others are refused."),
+    _Served("kind", Kind.TEXT, "Kind", "generation, embedding or rerank.", clearable=False),
+    _Served("dimensions", Kind.WHOLE, "Dimensions", "The length of its embeddings. 0: not known.", clearable=False),
+    _Served(
+        "image_tokens",
+        Kind.WHOLE,
+        "Tokens an image",
+        "The most that one image of up to 2,048 pixels a side takes. 0: the model cannot see.",
+        clearable=False,
+    ),
     _Served("quantization", Kind.TEXT, "Quantization", "How the weights are stored, as in fp8."),
     _Served("drafter", Kind.TEXT, "Drafter", "Its name, as /v1/models shows it."),
     _Served(
