@@ -10,7 +10,7 @@ from scripts import write_references
 from tests.support.manual import PAGES, ROOT, code_spans, examples
 
 # Draftline's processes pass these to each other.
-INTERNAL_VARIABLES = {"DRAFTLINE_CHILD", "DRAFTLINE_EMBEDDED_WORKER_URL", "DRAFTLINE_WORKER_KEYS_FILE"}
+INTERNAL_VARIABLES = {"DRAFTLINE_CHILD", "DRAFTLINE_EMBEDDED_WORKER_URLS", "DRAFTLINE_WORKER_KEYS_FILE"}
 INTERNAL_ROUTES = {"/v1/doctor", "/live/pulse"}
 OTHER_PROGRAMS_OPTIONS = {
     *("--help", "--profile", "--config", "--api-key", "--generation-config", "--speculative-config", "--cache-ram"),

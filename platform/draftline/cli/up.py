@@ -155,7 +155,7 @@ def _run(
         embedded.withdraw()
         admin, promo = first_start.ensure_admin(), first_start.ensure_welcome_code()
     start("jobs", "--queue", "routine", "--queue", "tuning")
-    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URL=server.url if server else "")
+    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URLS=server.url if server else "")
 
     if own:
         wait_for(own.is_up)

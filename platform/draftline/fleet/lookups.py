@@ -17,7 +17,7 @@ SERVING = (Worker.State.READY, Worker.State.RESTARTING)
 def live_workers(states: Collection[str] = (Worker.State.READY,)) -> QuerySet[Worker]:
     """The workers that this gateway may use. An embedded one counts only if it was started with this gateway."""
     return Worker.objects.filter(
-        Q(embedded=False) | Q(url=settings.EMBEDDED_WORKER_URL), enabled=True, state__in=states
+        Q(embedded=False) | Q(url__in=settings.EMBEDDED_WORKER_URLS), enabled=True, state__in=states
     )
 
 

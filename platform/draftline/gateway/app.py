@@ -59,14 +59,15 @@ async def _alive(request: Request) -> JSONResponse:
 
 
 async def _ready(request: Request) -> JSONResponse:
-    """The readiness probe. It passes if the database is usable and, under `draftline up`, so does its own worker."""
+    """The readiness probe. It passes if the database is usable and, under `draftline up`, its own workers serve."""
     services: Services = request.state.services
     if request.scope["is_stopping"]:
         raise unavailable("This gateway is stopping.")
     if services.health.fault:
         raise database_unavailable()
-    if (url := settings.EMBEDDED_WORKER_URL) and not await services.health.unless_down(_is_serving(services, url)):
-        raise unavailable("The worker is not ready.")
+    for url in settings.EMBEDDED_WORKER_URLS:
+        if not await services.health.unless_down(_is_serving(services, url)):
+            raise unavailable("The worker is not ready.")
     return JSONResponse({"status": "ready"})
 
 

@@ -58,7 +58,7 @@ RETENTION_DAYS = environment.whole_number("DRAFTLINE_RETENTION_DAYS", 400, least
 # Workers
 
 WORKER_API_KEY = environment.text("DRAFTLINE_WORKER_API_KEY")
-EMBEDDED_WORKER_URL = environment.text("DRAFTLINE_EMBEDDED_WORKER_URL")  # set by `draftline up`
+EMBEDDED_WORKER_URLS = environment.words("DRAFTLINE_EMBEDDED_WORKER_URLS")  # set by `draftline up`
 
 # Mail
 

@@ -97,7 +97,8 @@ def test_up_serves_again_after_a_crash_whatever_staff_have_published_and_keeps_i
 
 
 def test_ups_worker_gets_requests_though_its_heartbeat_is_late(db, settings):
-    settings.EMBEDDED_WORKER_URL = url = "http://127.0.0.1:9"
+    url = "http://127.0.0.1:9"
+    settings.EMBEDDED_WORKER_URLS = [url]
     embedded.register(url, "m", {"id": "m", "max_model_len": 64}, 1, takes_drafters=True)
     Worker.objects.update(last_seen_at=timezone.now() - timedelta(minutes=1))
     [(_, [listed])] = snapshot.load_fleet().pools.values()

@@ -264,7 +264,7 @@ def test_llama_cpp_reuses_prompts_only_for_a_dedicated_pool(api, owner, started)
 
 def test_up_in_front_of_a_vllm_that_drafts_refuses_a_request_for_no_drafts(api, started, settings):
     server = started(stock_vllm(drafts=True))
-    settings.EMBEDDED_WORKER_URL = server.url
+    settings.EMBEDDED_WORKER_URLS = [server.url]
     embedded.register(server.url, "fronted", {"id": "scripted", "max_model_len": 8192}, 0)
     server.requests.clear()
     error = answer(api.chat(model="fronted", **OFF)).error
