@@ -26,10 +26,13 @@ def point(name: str, target: str, actor: Actor) -> Alias:
         aliases = Alias.objects.in_bulk()
         by_name = {each.name.lower(): each for each in aliases.values()}
         alias = by_name.setdefault(name.lower(), Alias(name=name))
+        before = _path(alias, aliases)[-1].model
         alias.via = by_name.get(target.lower())
         if alias.via and any(each is alias for each in _path(alias.via, aliases, until=alias)):
             raise DraftlineError(f"{target} leads back to {name}, which would be a loop.", param="target")
         alias.model = None if alias.via else offers.find_model(target, param="target")
+        if before and (after := _path(alias, aliases)[-1].model):
+            offers.check_same_kind(alias.name, before.kind, after, "target")
         alias.save()
         audit_log.record(actor, "alias.set", None, name=alias.name, target=str(alias.target))
     return alias

@@ -20,8 +20,10 @@ from draftline.core.commands import Given, Result, command, table
 from draftline.core.errors import DraftlineError
 from draftline.core.staff_actions import Action
 from draftline.fleet import lookups
+from draftline.fleet.models import Pool
 from draftline.fleet.pools.commands import Name, NewOrOldPool, OnlyPool
 from draftline.fleet.pools.pools import POOL_SETTINGS
+from draftline.protocol.types import GENERATION
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Price
 
@@ -35,14 +37,19 @@ KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only thi
 @command(app, _TERMS)
 def add_model(given: Given, name: str, pool: NewOrOldPool) -> Result:
     """Offer a model from a pool. For a model already on offer, add the pool: what is left out stays as it is."""
-    missing = [each.option for each in _TERMS.only(*REQUIRED_FIELDS).fields if each.name not in given]
+    generates = not (pool.isprintable() and Pool.objects.filter(name=pool).exclude(kind=GENERATION).exists())
+    required = {*REQUIRED_FIELDS, *(["output_price_nanos"] if generates else [])}
+    missing = [each.option for each in _TERMS.fields if each.name in required - given.keys()]
     if missing and not offers.model_named(name):
-        raise DraftlineError(f"There is no model {name[:100]!r} yet, and a new one needs {', '.join(missing)}.")
+        hint = f" If it embeds or reranks, first run add-pool {pool} --kind KIND." * (missing == ["--output-price"])
+        raise DraftlineError(f"There is no model {name[:100]!r} yet, and a new one needs {', '.join(missing)}.{hint}")
     audience = {"private_to": given.pop("private_to")} if "private_to" in given else {}
     with transaction.atomic():  # so that a private one is never public
         model, is_new = offers.offer_model(name, pool, None, **given)
         CHANGE_MODEL.run(None, model, **audience)
-    prices = f"{format_usd(model.input_price_nanos)} in and {format_usd(model.output_price_nanos)} out"
+    prices = f"{format_usd(model.input_price_nanos)} in"
+    if generates:
+        prices += f" and {format_usd(model.output_price_nanos)} out"
     text = f"{'Added' if is_new else 'Updated'} {model.name} on the pool {pool}: {prices} for a million tokens."
     if not lookups.find_pool(pool).served_model:
         text += f"\nIt will sell whatever its first worker serves. To prevent that: set-pool {pool} --served-model NAME"
@@ -56,6 +63,7 @@ def list_models() -> Result:
     rows = [
         {
             "model": model.name,
+            "kind": model.kind or "",
             "pools": ", ".join(map(str, model.pools.all())),
             **_price_columns(model.price),
             "context": f"{model.context_length:,}",

@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from draftline.accounts.models import ApiKey, Organisation
 from draftline.fleet.models import Pool, validate_name
+from draftline.protocol.types import GENERATION
 from draftline_billing.prices import Price
 
 PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
@@ -68,6 +69,15 @@ class Model(Priced):
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def kind(self) -> str | None:
+        """That of its pools, or None while it has none."""
+        return next((pool.kind for pool in self.pools.all()), None) if self.pk else None
+
+    @property
+    def generates(self) -> bool:
+        return self.kind in (GENERATION, None)
 
     @property
     def has_retired(self) -> bool:

@@ -20,13 +20,17 @@ from draftline.fleet.lookups import live_workers
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility
 from draftline.fleet.pools.pools import PoolField, named
+from draftline.protocol.types import GENERATION
 from draftline_billing.database import exclusive_transaction
 
 NAMES = "names of models"  # the lock that is held while a model or an alias takes a name
 _LAST_YEAR = 2200
 _PRICE = "USD for a million tokens."
 _CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
-REQUIRED_FIELDS = ("input_price_nanos", "output_price_nanos", "context_length")
+_NEEDS_OUTPUT_PRICE = (
+    "A model that generates needs an output price. For one that embeds or reranks, first give its pool that kind."
+)
+REQUIRED_FIELDS = ("input_price_nanos", "context_length")
 
 
 def on_offer() -> QuerySet[Model]:
@@ -41,8 +45,9 @@ def offer_model(name: str, pool_name: str, actor: Actor, **terms: Any) -> tuple[
     """Offer a model from a pool, or add the pool and change the terms that are given. Returns it, and if it is new."""
     model = model_named(name) or Model(name=name)
     is_new = model.pk is None
-    _save(model, terms)
-    model.pools.add(named(pool_name, actor))
+    pool = named(pool_name, actor)
+    _save(model, terms, {pool, *(() if is_new else model.pools.all())})
+    model.pools.add(pool)
     audit_log.record(actor, "model.offered", None, model=model.name, pool=pool_name, **terms)
     return model, is_new
 
@@ -55,7 +60,7 @@ def save_model(model: Model, actor: Actor, **terms: Any) -> None:
     if model.pk and terms.get("pools") is not None and "is_private" not in terms:
         terms |= _privacy_without_pools(model, terms["pools"])
     is_new, lists = model.pk is None, {name: terms.pop(name, None) for name in ("pools", "private_to")}
-    changes = _save(model, terms)
+    changes = _save(model, terms, lists["pools"])
     for name, listed in lists.items():
         if listed is not None and set(listed) != set(getattr(model, name).all()):
             getattr(model, name).set(listed)
@@ -75,7 +80,8 @@ def _privacy_without_pools(model: Model, pools: Collection[Pool]) -> dict[str, A
     return {"is_private": True, "private_to": {pool.dedicated_to for pool in (*before, *pools) if pool.dedicated_to}}
 
 
-def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
+def _save(model: Model, terms: Mapping[str, Any], pools: Collection[Pool] | None) -> dict[str, Any]:
+    """Check and save a model's terms. `pools` are those that it is about to have, if they change."""
     if model.pk:
         rows.lock(model)  # before the names' lock, as an edit form holds this one already
         price_history.apply_due(model)
@@ -84,7 +90,15 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
             announcements.withdraw(announcements.retirement_occasion(model), f"The retirement of {model} has changed")
         if model.pk and terms.get("name", model.name) != model.name:
             _keep_served_name(model)
+        kind = model.kind if pools is None else _kind_on(model, pools)
+        if not model.pk and "output_price_nanos" not in terms:
+            if kind in (GENERATION, None):
+                raise DraftlineError(_NEEDS_OUTPUT_PRICE, param="output_price")
+            model.output_price_nanos = 0
         changes = apply(model, terms)
+        check_output_price(model, kind, model.output_price_nanos)
+        if model.successor:
+            check_same_kind(model.name, kind, model.successor, "successor")
         if "retires_at" in changes and model.retires_at:
             check_is_future(model.retires_at, "retires_at")
         _check_name_and_successor(model)
@@ -92,6 +106,26 @@ def _save(model: Model, terms: Mapping[str, Any]) -> dict[str, Any]:
         model.save()
         price_history.record(model)
     return changes
+
+
+def _kind_on(model: Model, pools: Collection[Pool]) -> str | None:
+    """The kind that a model has on these pools. It must be the one that it has now, which its callers rely on."""
+    if cause := compatibility.mixed_pools(model.name, {*pools, *(model.pools.all() if model.pk else ())}):
+        raise conflict(cause, param="pools", code="wrong_kind")
+    return next((pool.kind for pool in pools), None)
+
+
+def check_output_price(model: Model, kind: str | None, nanos: int) -> None:
+    if nanos and kind not in (GENERATION, None):
+        message = f"{model} is of the kind {kind}, and pays only for input. Its output price must be 0."
+        raise DraftlineError(message, param="output_price")
+
+
+def check_same_kind(name: str, kind: str | None, other: Model, param: str) -> None:
+    """Refuse to send the callers of `name` to a model of another kind. A model with no pool has no kind yet."""
+    if kind and other.kind not in (kind, None):
+        message = f"{name} is of the kind {kind}, but {other} is of the kind {other.kind}. Choose one of the same kind."
+        raise conflict(message, param=param, code="wrong_kind")
 
 
 def _keep_served_name(model: Model) -> None:
@@ -176,7 +210,7 @@ def remove_pool(pool: Pool, actor: Actor) -> None:
 PRICES = (
     Field("input_price_nanos", Kind.USD, "Input price", _PRICE),
     Field("cached_input_price_nanos", Kind.USD, "Cached price", _CACHED, clearable=True),
-    Field("output_price_nanos", Kind.USD, "Output price", _PRICE),
+    Field("output_price_nanos", Kind.USD, "Output price", f"{_PRICE} A model that embeds or reranks has none."),
 )
 _MODEL = (
     Field("name", Kind.TEXT, "Name", most=100),

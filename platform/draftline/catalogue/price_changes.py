@@ -32,6 +32,7 @@ def schedule(model: Model, actor: Actor, *, starts_at: datetime, **prices: int |
         raise DraftlineError("Those would already be its prices by then. Change at least one.")
     vars(change).update(terms)
     rows.check_fields(change)
+    offers.check_output_price(model, model.kind, change.output_price_nanos)
     change.save()
     audit_log.record(actor, "model.price_scheduled", None, name=model.name, starts_at=starts_at.isoformat(), **terms)
     return change

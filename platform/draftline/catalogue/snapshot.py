@@ -66,6 +66,7 @@ class Offer:
             "speculation" in honours,
             bool(reported.honours),
             model_traits.takes_predictions(pool, reported),
+            pool.kind,
         )
 
 

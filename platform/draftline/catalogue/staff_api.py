@@ -37,6 +37,7 @@ class PricesOut(Shape):
 class OfferOut(PricesOut):
     id = serializers.IntegerField()
     name = serializers.CharField()
+    kind = serializers.CharField(allow_null=True, help_text="That of its pools. null while it has none.")
     aliases = Names(source="alias_names")
     pools = Names(source="pools.all")
     context_length = serializers.IntegerField()

@@ -12,7 +12,7 @@ from django.utils import timezone
 from draftline.accounts.models import Organisation
 from draftline.fleet import slots, traits
 from draftline.fleet.addresses import validate_address
-from draftline.protocol.types import GENERATION
+from draftline.protocol.types import EMBEDDING, GENERATION
 
 HEARTBEAT_SECONDS = 5
 SILENT_AFTER = timedelta(seconds=3 * HEARTBEAT_SECONDS)
@@ -83,6 +83,14 @@ class Pool(models.Model):
     def clean(self) -> None:
         if self.min_workers > self.max_workers:
             raise ValidationError({"min_workers": "It cannot be more than the maximum."})
+        if self.dimensions and self.kind != EMBEDDING:
+            raise ValidationError({"dimensions": "Only a pool of the kind embedding has them."})
+        if self.kind != GENERATION and self.image_tokens:
+            raise ValidationError({"image_tokens": "Only a pool of the kind generation takes images."})
+        if self.twin and {self.kind, self.twin.kind} != {GENERATION}:
+            raise ValidationError({"twin": "Only pools of the kind generation can be twins."})
+        if self.pk and self.kind != GENERATION and (other := self.twin_of.first()):
+            raise ValidationError({"kind": f"It must generate while it is the twin of {other}."})
         if self.twin and (self.twin == self or self.twin.drafter or self.twin.twin_id):
             raise ValidationError({"twin": "It must be another pool, with no drafter and no twin of its own."})
         if self.pk and (self.drafter or self.twin) and (other := self.twin_of.first()):

@@ -96,6 +96,7 @@ def list_pools() -> Result:
     rows = [
         {
             "pool": each.pool.name,
+            "kind": each.pool.kind,
             "models": ", ".join(each.models),
             "routing": each.routing_summary,
             "running": each.running,

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from draftline.fleet.models import Pool
+from draftline.protocol.types import GENERATION, KINDS
 
 
 def wrong_model(pool: Pool, served: Collection[str]) -> str:
@@ -40,6 +41,40 @@ def short_context(pool: Pool, length: object) -> str:
     )
 
 
+def wrong_kind(pool: Pool, reported: Mapping[str, Any]) -> str:
+    """Checks the kind of a worker's model, and the length of its vectors, where they are known."""
+    if (kind := reported.get("kind")) in KINDS and kind != pool.kind:
+        return (
+            f"The pool {pool} is of the kind {pool.kind}, but this worker's model is of the kind {kind}. Check its "
+            f"model and its pool. If the pool is wrong, run: draftline admin set-pool {pool} --kind {kind}"
+        )
+    if pool.dimensions and isinstance(length := reported.get("dimensions"), int) and length not in (0, pool.dimensions):
+        return (
+            f"The pool {pool} gives vectors of {pool.dimensions:,} numbers, but this worker's have {length:,}. Check "
+            f"its model. If the pool is wrong, run: draftline admin set-pool {pool} --dimensions {length}"
+        )
+    return ""
+
+
+def wrong_traits(pool: Pool, reported: Mapping[str, Any], *, has_served: bool = False) -> str:
+    """`wrong_kind`, and checks that the worker takes the images that its pool does, in no more tokens than are held."""
+    if (cause := wrong_kind(pool, reported)) or has_served or not pool.image_tokens:
+        return cause
+    # Where staff gave the figure, they also vouch for a worker that gives none.
+    tokens = reported.get("image_tokens", 0 if "image_tokens" in (pool.learnt_traits or ()) else pool.image_tokens)
+    if not tokens:
+        return (
+            f"The pool {pool} takes images, but this worker cannot see. Start it with its vision model, or run: "
+            f"draftline admin set-pool {pool} --image-tokens 0"
+        )
+    if isinstance(tokens, int) and tokens > pool.image_tokens:
+        return (
+            f"The pool {pool} holds {pool.image_tokens:,} tokens for an image, but this worker can take {tokens:,}. "
+            f"Run: draftline admin set-pool {pool} --image-tokens {tokens}"
+        )
+    return ""
+
+
 def broken_promise(pool: Pool, model_entry: Mapping[str, Any]) -> str:
     """Checks the pool's published quantization and reproducibility against the worker's entry at /v1/models."""
     quantization, honoured = model_entry.get("quantization"), model_entry.get("supported_parameters")
@@ -61,11 +96,24 @@ def shared_cache(pool: Pool, leaks_prompts: bool | None) -> str:
     """Checks that the worker's prompt cache keeps organisations apart, if the pool needs that."""
     if not (leaks_prompts and pool.keeps_caches_apart):
         return ""
+    remedy = "--cache-ram 0, no ngram-mod" if pool.kind == GENERATION else "upgrade to 1.0"
     return (
         "It ignores cache_salt, so organisations could detect each other's prompts. Turn its prompt cache off "
-        "(llama.cpp: --cache-ram 0, no ngram-mod), "
+        f"(llama.cpp: {remedy}), "
         f"or run: draftline admin add-pool {pool} --dedicate-to ORG (or --share-cache)"
     )
+
+
+def mixed_pools(model: str, pools: Collection[Pool]) -> str:
+    """Checks that a model's pools are of one kind, and that their vectors are of one length."""
+    by_name = sorted(pools, key=str)
+    if len({pool.kind for pool in pools}) > 1:
+        kinds = ", ".join(f"{pool} is {pool.kind}" for pool in by_name)
+        return f"The pools of {model} must be of one kind, but {kinds}. Give a new pool its kind with add-pool --kind."
+    if len({pool.dimensions for pool in pools} - {0}) > 1:
+        lengths = ", ".join(f"{pool} has {pool.dimensions:,}" for pool in by_name if pool.dimensions)
+        return f"The pools of {model} must give vectors of one length, but {lengths}. Offer another model."
+    return ""
 
 
 def asked_for(pool: Pool) -> tuple[str, int | None]:

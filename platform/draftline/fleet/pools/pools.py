@@ -83,9 +83,14 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         _check_dedication(pool, fields["dedicated_to"])
     if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
         # What it learnt was another model's, and its workers passed their test as that one.
-        fields, pool.learnt_traits = traits_to_learn(pool, {}) | fields, []
+        forgotten = {"dimensions": 0} if "dimensions" in (pool.learnt_traits or ()) else {}
+        fields, pool.learnt_traits = traits_to_learn(pool, {}) | forgotten | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
+    if fields.get("kind", pool.kind) != pool.kind:
+        fields = {"dimensions": 0, "image_tokens": 0} | fields
     if changes := apply(pool, fields):
+        if changes.keys() & {"kind", "dimensions"}:
+            _check_kind(pool, is_new="kind" in changes)
         if changes.get("dedicated_to") and not pool.share_cache:
             _clear_caches_for_new_owner(pool)
         pool.learnt_traits = [name for name in pool.learnt_traits or () if name not in changes]
@@ -104,12 +109,25 @@ def learn_traits(
 ) -> None:
     """Take a worker's `reported` traits in place of an earlier worker's, except those in `but`, and set `fields`."""
     rows.lock(pool, no_key=False)
+    if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
+        change(pool, actor, served_model=fields["served_model"])  # first, to forget the other model's vectors
+    learn_kind(pool, actor, reported)
     taken = {name: value for name, value in traits_to_learn(pool, reported).items() if name not in but}
     change(pool, actor, **(taken | fields))
     learnt = sorted({*(pool.learnt_traits or ()), *(name for name in TRAITS if name in taken or name in fields)})
     if learnt != pool.learnt_traits:
         pool.learnt_traits = learnt
         pool.save(update_fields=["learnt_traits"])
+
+
+def learn_kind(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> None:
+    """Give a locked pool its worker's kind if nothing has settled that yet, and otherwise refuse a worker of another."""
+    if pool.kind == GENERATION and (kind := reported.get("kind", GENERATION)) != GENERATION:
+        is_settled = pool.workers.filter(state__in=lookups.SERVING) or pool.offered_models.exclude(output_price_nanos=0)
+        if not is_settled:
+            change(pool, actor, kind=kind)
+    if cause := compatibility.wrong_kind(pool, reported):
+        raise conflict(cause, code="wrong_kind")
 
 
 def reported_traits(model_entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -130,12 +148,14 @@ def reported_drafter(model_entry: Mapping[str, Any]) -> str | None:
 def traits_to_learn(pool: Pool, reported: Mapping[str, Any]) -> dict[str, Any]:
     """The traits that a pool would take from a worker's report.
 
-    One that staff set is never replaced. One that only an earlier worker reported is cleared.
+    One that staff set is never replaced. One that only an earlier worker reported is cleared. A kind and a length of
+    vector are learnt once, since callers' code and stored vectors depend on them.
     """
+    replaceable = set(pool.learnt_traits or ()) - {"kind", "dimensions"}
     return {
         name: reported.get(name, blank)
         for name, blank in _blank_traits().items()
-        if name in (pool.learnt_traits or ()) or (name in reported and getattr(pool, name) == blank)
+        if name in replaceable or (name in reported and getattr(pool, name) == blank)
     }
 
 
@@ -148,6 +168,23 @@ def learns_from(pool: Pool, *, is_only_worker: bool) -> bool:
 def _blank_traits() -> dict[str, Any]:
     blank = Pool()
     return {name: getattr(blank, name) for name in TRAITS}
+
+
+def _check_kind(pool: Pool, *, is_new: bool) -> None:
+    """Refuse a kind or a length of vector that the pool's workers or models contradict."""
+    param = "kind" if is_new else "dimensions"
+    if is_new and pool.workers.filter(state__in=lookups.SERVING).exists():
+        message = f"The workers of {pool} serve another kind of model. Remove them first, or add another pool."
+        raise conflict(message, param=param, code="pool_in_use")
+    for model in pool.offered_models.order_by("pk"):
+        if cause := compatibility.mixed_pools(model.name, [pool, *model.pools.exclude(pk=pool.pk)]):
+            raise conflict(cause, param=param, code="wrong_kind")
+        if is_new and pool.kind == GENERATION:  # its output would be free
+            message = f"{model} has no output price. First run: draftline admin remove-model {model} --pool {pool}"
+            raise conflict(message, param=param, code="pool_in_use")
+        if is_new and model.output_price_nanos:
+            message = f"{model} has an output price. First run: draftline admin set-model {model} --output-price 0"
+            raise conflict(message, param=param, code="pool_in_use")
 
 
 def _check_dedication(pool: Pool, organisation: Organisation | None) -> None:

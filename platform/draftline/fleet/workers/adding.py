@@ -20,6 +20,7 @@ from draftline.fleet.pools.pools import (
 )
 from draftline.fleet.workers import inspection
 from draftline.fleet.workers.inspection import Inspection
+from draftline.protocol.types import GENERATION
 
 
 def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int = 0) -> tuple[Worker, list[str]]:
@@ -32,7 +33,10 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
         key, (model, context_length) = worker_keys.unsealed(pool.sealed_key), compatibility.asked_for(pool)
     elif Pool.objects.exclude(sealed_key="").exists():  # a misspelt name would send the fleet's key to a stranger
         raise not_found(f"There is no pool {pool_name}. Check its name, or make it first with add-pool.", param="pool")
-    inspected = probe.call(key, inspection.inspect, url, model, context_length)
+    kind, sees = (pool.kind, bool(pool.image_tokens)) if pool else (GENERATION, False)
+    inspected = probe.call(key, inspection.inspect, url, model, context_length, kind=kind, sees=sees)
+    if inspected.other_kind:  # a new pool takes that kind, and then needs its cache tested
+        inspected = probe.call(key, inspection.inspect, url, model, context_length, kind=inspected.other_kind)
     worker = register(url, pool_name, actor, max_concurrency=max_concurrency, inspected=inspected)
     return worker, list(inspected.listing)
 
@@ -58,7 +62,7 @@ def register(
             raise DraftlineError(cause)
         if learns_from(pool, is_only_worker=not pool.workers.exists()):
             learn_traits(pool, actor, reported_traits(model_entry), served_model=name)
-        if cause := compatibility.broken_promise(pool, model_entry):
+        if cause := compatibility.wrong_traits(pool, model_entry) or compatibility.broken_promise(pool, model_entry):
             raise DraftlineError(cause)
         worker.problem = probe.as_problem(compatibility.unnamed_model(pool, serves))
         worker.drafter = reported_drafter(model_entry)

@@ -3,10 +3,13 @@
 import random
 import secrets
 import time
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from draftline.fleet import probe
 from draftline.fleet.probe import ProbeFailed
+from draftline.fleet.workers import kind_test
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -42,9 +45,32 @@ async def shares_prompts(session: "ClientSession", address: str, model: str, con
         # The salt kept it apart, or else the second went to another machine behind the same address.
         more = [await complete(session, address, model, prompt) for _ in range(_MORE_SALTS)]
         return any(_has_more_cached(each, first) for each in more)
-    if await _shares_at(session, address, model, short):
+    ask = partial(complete, session, address, model)
+    if await _shares_at(ask, short):
         return True
-    return other.seconds < _QUICK_SECONDS and long > short and await _shares_at(session, address, model, long)
+    return other.seconds < _QUICK_SECONDS and long > short and await _shares_at(ask, long)
+
+
+async def shares_inputs(session: "ClientSession", address: str, model: str, kind: str, context_length: int) -> bool:
+    """`shares_prompts` for a model that embeds or reranks. One built on a decoder has a prefix cache too.
+
+    These answers count no cached tokens, so only their time shows it.
+    """
+
+    async def ask(text: str) -> _Reply:
+        started = time.perf_counter()
+        await kind_test.call(session, address, model, kind, text, SECONDS)
+        return _Reply(0, time.perf_counter() - started)
+
+    short, long = (min(words, context_length // 2) for words in (_SHORT_WORDS, _LONG_WORDS))
+    if await _shares_at(ask, short):
+        return True
+    try:
+        return long > short and (await ask(_prompt(short))).seconds < _QUICK_SECONDS and await _shares_at(ask, long)
+    except ProbeFailed as failure:
+        if failure.status not in kind_test.REFUSALS:
+            raise
+        return False  # llama.cpp does not state its longest input, which is often 512 tokens
 
 
 async def llama_cpp_keeps_prompts(session: "ClientSession", address: str, model: str, slots: int) -> bool:
@@ -83,7 +109,7 @@ async def complete(
     return await _timed(session, f"{address}/v1/completions", {**body, "prompt": prompt}, seconds)
 
 
-async def _shares_at(session: "ClientSession", address: str, model: str, words: int) -> bool:
+async def _shares_at(ask: Callable[[str], Awaitable[_Reply]], words: int) -> bool:
     """The test of `shares_prompts`, at one length of prompt.
 
     A server need not report cached tokens, so a far quicker repeat counts too.
@@ -91,7 +117,7 @@ async def _shares_at(session: "ClientSession", address: str, model: str, words: 
     quicker = even = 0
     while quicker < _QUICKER_ROUNDS and even < _EVEN_ROUNDS:
         prompt = _prompt(words)
-        first, second = [await complete(session, address, model, prompt) for _ in range(2)]
+        first, second = [await ask(prompt) for _ in range(2)]
         if _has_more_cached(second, first):
             return True
         is_quicker = first.seconds - second.seconds >= max(_SAVED_SECONDS, first.seconds / 2)

@@ -15,9 +15,10 @@ from draftline.fleet import lookups, probe
 from draftline.fleet.models import Worker
 from draftline.fleet.pools import compatibility, pools, worker_keys
 from draftline.fleet.probe import ProbeFailed
-from draftline.fleet.workers import cache_test, figures, inspection, uptime
+from draftline.fleet.workers import cache_test, figures, inspection, kind_test, uptime
 from draftline.fleet.workers.figures import Reading
 from draftline.fleet.workers.inspection import Inspection
+from draftline.protocol.types import GENERATION
 
 PROBES_AT_ONCE = 100
 # A server may be restarted with other flags between two probes. One that failed is tested sooner, to let it back.
@@ -101,7 +102,9 @@ def _diagnose_model(worker: Worker, listing: probe.ModelListing) -> tuple[str, b
         return cause, False
     names = [pool.served_model] if pool.served_model else list(compatibility.models_of(pool))
     for name in names:
-        if cause := compatibility.broken_promise(pool, listing[name]):
+        if cause := compatibility.wrong_traits(pool, listing[name]) or compatibility.broken_promise(
+            pool, listing[name]
+        ):
             return cause, True
         if cause := compatibility.short_context(pool, listing[name].get("max_model_len")):
             # One that has been serving stays, or publishing a longer context would empty the pool.
@@ -147,7 +150,7 @@ async def _probe(worker: Worker, *, tests_cache: bool) -> _ProbeResult:
     model, context_length = compatibility.asked_for(worker.pool)
     took_new_key = False
     if new_key is not None:
-        failure = await _failure_to_complete(worker.url, new_key, model)
+        failure = await _failure_to_answer(worker.url, new_key, model, worker.pool.kind)
         took_new_key = failure is None
         if not (failure and failure.refuses_key):  # one that is only busy may have dropped its former key
             key = new_key
@@ -158,16 +161,27 @@ async def _probe(worker: Worker, *, tests_cache: bool) -> _ProbeResult:
             # Another company's endpoint need not have the route, or allow it.
             if not 400 <= (failure.status or 0) < 500:
                 raise
-        inspected = await inspection.inspect(session, worker.url, model, context_length, tests_cache)
+        inspected = await inspection.inspect(
+            session,
+            worker.url,
+            model,
+            context_length,
+            tests_cache,
+            kind=worker.pool.kind,
+            sees=bool(worker.pool.image_tokens),
+        )
     return _ProbeResult(inspected, time.time(), took_new_key)
 
 
-async def _failure_to_complete(address: str, key: str, model: str) -> ProbeFailed | None:
-    """Try a key with a completion, and return the failure, if any. Some servers list their models to any key."""
+async def _failure_to_answer(address: str, key: str, model: str, kind: str) -> ProbeFailed | None:
+    """Try a key with a short call, and return the failure, if any. Some servers list their models to any key."""
     async with probe.new_session(key) as session:
         try:
             model = model or next(iter(await probe.list_models(session, address)), "")
-            await cache_test.complete(session, address, model, "Hello", probe.TIMEOUT_SECONDS)
+            if kind == GENERATION:
+                await cache_test.complete(session, address, model, "Hello", probe.TIMEOUT_SECONDS)
+            else:
+                await kind_test.call(session, address, model, kind, "Hello", probe.TIMEOUT_SECONDS)
         except ProbeFailed as failure:
             return failure
     return None

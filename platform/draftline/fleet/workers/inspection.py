@@ -11,7 +11,8 @@ from django.utils import timezone
 
 from draftline.fleet import probe, traits
 from draftline.fleet.probe import ModelListing, ProbeFailed
-from draftline.fleet.workers import cache_test
+from draftline.fleet.workers import cache_test, kind_test
+from draftline.protocol.types import GENERATION
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -39,6 +40,7 @@ class Inspection:
     is_complete: bool = True  # all that was asked was answered, if only by a server that has no list of models
     was_slow: bool = False  # so that a missing sign of drafts means nothing
     has_timed_out: bool = False  # in the test of its cache
+    other_kind: str = ""  # what it turned out to serve, if not the kind that it was inspected as
 
     def suffices_for(self, pool: "Pool") -> bool:
         """Whether enough is known for the server to take the pool's traffic."""
@@ -70,8 +72,16 @@ def worker_traits_in(model_entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 async def inspect(
-    session: "ClientSession", address: str, model: str, context_length: int | None, tests_cache: bool = True
+    session: "ClientSession",
+    address: str,
+    model: str,
+    context_length: int | None,
+    tests_cache: bool = True,
+    *,
+    kind: str = GENERATION,
+    sees: bool = False,
 ) -> Inspection:
+    """Inspect a server as one of a `kind`, unless it names its own. Traits that a call shows go into its listing."""
     listing = await probe.list_models(session, address)
     found = Inspection(listing, failure=listing.failure, is_complete=False)
     found.metrics = (await _optional(session, f"{address}/metrics", found)).decode(errors="replace")
@@ -80,14 +90,26 @@ async def inspect(
     if listing.failure and not (model and listing.failure.status == 404):
         return found
     model = model if model in listing else next(iter(listing), model)
-    if not (isinstance(length := listing.get(model, {}).get("max_model_len"), int) and length > 1):
+    model_entry = listing.get(model, {})
+    if not (isinstance(length := model_entry.get("max_model_len"), int) and length > 1):
         length = context_length or _ASSUMED_CONTEXT
+    kind = kind_test.named_in(model_entry) or kind
     try:
         async with asyncio.timeout(cache_test.SECONDS):
-            if await probe.is_llama_cpp(session, address):
-                await _inspect_llama_cpp(session, address, model, found, tests_cache)
-            elif tests_cache:
-                found.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
+            if kind != GENERATION:
+                model_entry |= await kind_test.recognise(session, address, model, model_entry, kind)
+            else:
+                try:
+                    await _inspect_generation(session, address, model, length, found, tests_cache)
+                except ProbeFailed as failure:
+                    model_entry |= await kind_test.other_than_generation(session, address, model, model_entry, failure)
+            if (served := kind_test.named_in(model_entry) or kind) != kind:
+                found.other_kind = served
+                raise ProbeFailed(f"{address} serves a model of the kind {served}, not {kind}.")
+            if tests_cache and kind != GENERATION:
+                found.leaks_prompts = await cache_test.shares_inputs(session, address, model, kind, length)
+            elif tests_cache and sees and "image_tokens" not in model_entry:
+                await _check_sight(session, address, model, found)
         found.is_complete = True
     except ProbeFailed as failure:
         found.failure = failure
@@ -95,6 +117,22 @@ async def inspect(
         found.has_timed_out = True
         found.failure = ProbeFailed(f"{address} did not finish a few short completions in {cache_test.SECONDS} s.")
     return found
+
+
+async def _inspect_generation(
+    session: "ClientSession", address: str, model: str, length: int, found: Inspection, tests_cache: bool
+) -> None:
+    if await probe.is_llama_cpp(session, address):
+        await _inspect_llama_cpp(session, address, model, found, tests_cache)
+    elif tests_cache:
+        found.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
+
+
+async def _check_sight(session: "ClientSession", address: str, model: str, found: Inspection) -> None:
+    if refusal := await kind_test.refusal_of_image(session, address, model, cache_test.SECONDS):
+        found.listing.get(model, {})["image_tokens"] = 0
+        found.leaks_prompts = None  # so that the next probe tests it again, and does not let it in
+        raise refusal
 
 
 async def _inspect_llama_cpp(

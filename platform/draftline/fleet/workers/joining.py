@@ -196,7 +196,9 @@ def _check_compatible(pool: Pool, model: str, context_length: object) -> None:
 def _check_traits(pool: Pool, traits: ReportedTraits) -> None:
     """Refuse invalid traits at joining, before the worker spends minutes loading its model."""
     with transaction.atomic():
-        pools.change(_locked(pool.pk), None, **_pool_fields(traits))
+        locked, reported = _locked(pool.pk), _pool_fields(traits)
+        pools.learn_kind(locked, None, reported)
+        pools.change(locked, None, **reported)
         transaction.set_rollback(True)
 
 
@@ -226,7 +228,8 @@ def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, 
     checked against the context length and the traits that staff have published since.
     """
     pool = _locked(worker.pool_id)
-    if not Worker.objects.filter(pk=worker.pk, state=worker.state).update(state=Worker.State.READY, problem=""):
+    row = Worker.objects.filter(pk=worker.pk, state=worker.state)
+    if not row.update(problem=""):  # this locks it
         return
     actor = f"worker {worker.url}"
     fields: dict[str, Any] = {"served_model": serves.model}
@@ -246,8 +249,11 @@ def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, 
             pools.learn_traits(pool, actor, reported, but=["drafter"] if worker.drafter_version_id else [], **fields)
         else:
             pools.change(pool, actor, **fields)
+        if cause := compatibility.wrong_traits(pool, reported, has_served=has_served):
+            raise ProbeFailed(cause)
         if not has_served and (cause := compatibility.broken_promise(pool, model_entry)):
             raise ProbeFailed(cause)
+        row.update(state=Worker.State.READY)
         swaps.admit(worker, pool, pools.reported_drafter(reported))
         _save_worker_traits(worker, reported | model_entry)
     except msgspec.ValidationError as error:

@@ -6,7 +6,8 @@ from draftline.fleet import probe
 from draftline.fleet.models import Worker
 from draftline.fleet.pools import worker_keys
 from draftline.fleet.probe import ProbeFailed
-from draftline.protocol.types import Request
+from draftline.fleet.workers import kind_test
+from draftline.protocol.types import GENERATION, Request
 from draftline.protocol.worker.reader import ChunkReader, ImpliedEnd
 from draftline.protocol.worker.upstream import Upstream
 
@@ -15,17 +16,31 @@ COMPLETION_SECONDS = 8
 
 
 def run(worker: Worker, model: str) -> dict[str, Any]:
-    """Stream a short completion from a worker. Returns its /v1/models entry, or raises `ProbeFailed`."""
+    """Make one short call of a worker's kind. Returns its /v1/models entry with what that showed, or raises."""
     if (new_key := worker_keys.pending_for(worker)) is not None:
         try:
-            return _complete(worker.url, model, new_key)
+            return _test(worker, model, new_key)
         except ProbeFailed as failure:
             if not failure.refuses_key:
                 raise
-    return _complete(worker.url, model, worker_keys.of(worker))
+    return _test(worker, model, worker_keys.of(worker))
 
 
-def _complete(address: str, model: str, key: str) -> dict[str, Any]:
+def _test(worker: Worker, model: str, key: str) -> dict[str, Any]:
+    served = probe.models_in(probe.object_in(probe.call(key, probe.fetch, f"{worker.url}/v1/models")))
+    if model not in served:
+        raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
+    model_entry = served[model]
+    if (kind := kind_test.named_in(model_entry) or worker.pool.kind) != GENERATION:
+        return model_entry | probe.call(key, kind_test.recognise, worker.url, model, model_entry, kind)
+    try:
+        _complete(worker.url, model, key)
+    except ProbeFailed as failure:
+        return model_entry | probe.call(key, kind_test.other_than_generation, worker.url, model, model_entry, failure)
+    return model_entry
+
+
+def _complete(address: str, model: str, key: str) -> None:
     # A plain completion, as a base model has no chat template.
     request = {
         "model": model,
@@ -35,12 +50,8 @@ def _complete(address: str, model: str, key: str) -> dict[str, Any]:
         "stream": True,
         "stream_options": {"include_usage": True, "continuous_usage_stats": True},
     }
-    served = probe.models_in(probe.object_in(probe.call(key, probe.fetch, f"{address}/v1/models")))
-    if model not in served:
-        raise ProbeFailed(f"It should serve {model}, but its /v1/models lists {', '.join(served) or 'nothing'}.")
     stream = probe.call(key, probe.fetch, f"{address}/v1/completions", request, COMPLETION_SECONDS)
     _check_stream(address, model, stream)
-    return served[model]
 
 
 def _check_stream(address: str, model: str, stream: bytes) -> None:
