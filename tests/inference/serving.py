@@ -56,12 +56,16 @@ class Client:
             time.sleep(0.005)
 
 
-@contextmanager
 def serving(model, costs=None):
+    return running(lambda: WorkerServer(model, "tiny", max_concurrency=2, keys=lambda: ["secret"], costs=costs))
+
+
+@contextmanager
+def running(make_server):
     workers = []
 
     async def main():
-        workers.append(WorkerServer(model, "tiny", max_concurrency=2, keys=lambda: ["secret"], costs=costs))
+        workers.append(make_server())
         await workers[0].serve_on(listener)
 
     with claim_port("127.0.0.1", 0) as listener:

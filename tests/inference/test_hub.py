@@ -78,6 +78,17 @@ def test_a_download_shows_progress_and_then_the_hub_is_not_needed(local_hub, cap
     assert local_hub.requests == requests > 0
 
 
+def test_a_models_kind_is_learnt_without_its_weights_and_an_embedding_model_brings_its_own_files(local_hub, tmp_path):
+    for name in ("modules.json", "sentence_bert_config.json", "pytorch_model.bin", "modelling.py"):
+        (tmp_path / "published" / name).write_text("{}")
+    assert hub.find_kind(REPO) == "embedding"
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+    folder, requests = hub.find_retrieval_model(REPO), local_hub.requests
+    assert {path.suffix for path in folder.iterdir()} == {".json", ".safetensors"}
+    assert (folder / "sentence_bert_config.json").exists()
+    assert (hub.find_kind(REPO), hub.find_retrieval_model(REPO), local_hub.requests) == ("embedding", folder, requests)
+
+
 def test_an_interrupted_download_is_completed(local_hub):
     weights = hub.find_target(REPO) / "model.safetensors"
     weights.resolve().unlink()

@@ -18,6 +18,7 @@ from draftline_inference.checkpoints.config import (
     read_json,
     read_target_config,
 )
+from draftline_inference.checkpoints.kinds import KIND_FILES, Kind, read_kind
 from draftline_inference.core.defaults import DEFAULT_MODEL, SHIPPED, SHIPPED_DRAFTER, served_name
 from draftline_inference.core.errors import InferenceError, first_line
 
@@ -26,6 +27,7 @@ _SHARD_INDEX = "model.safetensors.index.json"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json")
 _SMALL_FILES = (
     *_TOKENIZER_FILES,
+    *KIND_FILES,
     _SHARD_INDEX,
     "chat_template.jinja",
     "generation_config.json",
@@ -33,6 +35,10 @@ _SMALL_FILES = (
     "draft_vocabulary.json",
     MASK_EMBEDDING_FILE,
 )
+# Each module of a sentence-transformers model has a numbered folder, as in 1_Pooling or 2_Dense.
+_RETRIEVAL_FILES = ("*.json", "*.txt", "*.model", "*.jinja", "[0-9]_*/model.safetensors")
+
+_Check = Callable[[Path], object]
 
 
 def full_name(target: str) -> str:
@@ -42,6 +48,17 @@ def full_name(target: str) -> str:
 
 def find_target(source: str) -> Path:
     return _find(full_name(source), _TOKENIZER_FILES, read_target_config)
+
+
+def find_kind(source: str) -> Kind:
+    """What a model is for. No weights are downloaded to learn it."""
+    if full_name(source) == DEFAULT_MODEL:
+        return "generation"
+    return read_kind(_find(source, (), None))
+
+
+def find_retrieval_model(source: str) -> Path:
+    return _find(source, ("tokenizer_config.json",), read_kind, _RETRIEVAL_FILES)
 
 
 def find_drafter(source: str) -> Path:
@@ -58,14 +75,17 @@ def revision_of(folder: Path) -> str | None:
     return folder.name if folder.parent.name == "snapshots" else None
 
 
-def _find(source: str, required: tuple[str, ...], check_config: Callable[[Path], object]) -> Path:
+def _find(
+    source: str, required: tuple[str, ...], check_config: _Check | None, small_files: tuple[str, ...] = _SMALL_FILES
+) -> Path:
+    """The checkpoint's folder. The weights are downloaded once `check_config` passes, and not at all without it."""
     if (folder := Path(source).expanduser()).is_dir():
         return folder
     repo, _, revision = source.partition("@")  # owner/name@COMMIT
     # Its warnings about retries and tokens would bury our one line.
     logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
     try:
-        return _cached(repo, revision or None, required) or _download(repo, revision or None, check_config)
+        return _cached(repo, revision or None, required) or _download(repo, revision or None, check_config, small_files)
     except hub_errors.HFValidationError:
         raise InferenceError(f"{source!r} is not a folder or a Hugging Face id like owner/name. Check it.") from None
     except hub_errors.GatedRepoError:
@@ -97,7 +117,7 @@ def _cached(repo: str, revision: str | None, required: tuple[str, ...]) -> Path 
     return folder if all((folder / name).exists() for name in (*required, *weights)) else None
 
 
-def _download(repo: str, revision: str | None, check_config: Callable[[Path], object]) -> Path:
+def _download(repo: str, revision: str | None, check_config: _Check | None, small_files: tuple[str, ...]) -> Path:
     class Progress(tqdm):
         """Prints a download's progress as whole lines, which read as well in a log or a pipe as in a terminal."""
 
@@ -116,12 +136,13 @@ def _download(repo: str, revision: str | None, check_config: Callable[[Path], ob
     # One short try comes first, because a download retries for minutes.
     huggingface_hub.HfApi().model_info(repo, revision=revision, timeout=_CONNECT_SECONDS)
     fetch = partial(huggingface_hub.snapshot_download, repo, revision=revision, tqdm_class=Progress)
-    folder = Path(fetch(allow_patterns=["config.json", *_SMALL_FILES]))
+    folder = Path(fetch(allow_patterns=["config.json", *small_files]))
     if not (folder / "config.json").exists():
         raise InferenceError(f"{repo} has no config.json. Choose a model in the transformers format.")
-    check_config(folder)
-    # The weights come last, so that having them means having everything, and from the same commit.
-    fetch(allow_patterns="model*.safetensors", revision=folder.name)
+    if check_config:
+        check_config(folder)
+        # The weights come last, so that having them means having everything, and from the same commit.
+        fetch(allow_patterns="model*.safetensors", revision=folder.name)
     return folder
 
 

@@ -12,7 +12,7 @@ from itertools import islice
 from draftline_inference.engine.engine import Engine, EngineStats, failure
 from draftline_inference.engine.generation import Generation
 from draftline_inference.engine.request import Failure, Request, StepOutput, Update
-from draftline_inference.worker.errors import ApiError, invalid
+from draftline_inference.worker.errors import ApiError, invalid, overloaded
 
 MAX_REQUESTS = 256  # running and waiting
 # Waking the event loop takes a core and the GIL from the engine. Steps that come quicker than this share a waking.
@@ -50,7 +50,7 @@ class AsyncEngine:
 
     def check_room(self) -> None:
         if not self.serving or len(self._inboxes) >= MAX_REQUESTS:
-            raise ApiError(503, "overloaded", "The worker is full or stopping. Try again shortly.")
+            raise overloaded()
 
     async def generate(self, choices: Sequence[Request]) -> AsyncGenerator[Step]:
         """Yield the steps of a request's choices. Closing the generator, or cancelling its reader, drops them all."""

@@ -1,12 +1,11 @@
 """Request bodies, parsed into typed values."""
 
-import re
 from typing import Annotated, Any, Literal
 
 import msgspec
 
 from draftline_inference.core import exact_json
-from draftline_inference.worker.errors import invalid, unsupported
+from draftline_inference.worker.errors import invalid, not_valid, unsupported
 
 MAX_STOP_STRINGS = 64
 MAX_N = 128
@@ -158,8 +157,7 @@ def parse_body(content: bytes | bytearray) -> CompletionBody:
         fields = decode_object(content)
         body = msgspec.convert(fields, CompletionBody)
     except msgspec.ValidationError as error:
-        place = re.search(r"at `\$\.(\w+)", str(error))
-        raise invalid(f"The request is not valid: {error}.", place[1] if place else None) from None
+        raise not_valid(error) from None
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         raise invalid("The request body is not valid JSON.") from None
     for name, harmless in _UNSUPPORTED.items():

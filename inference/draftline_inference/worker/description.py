@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from draftline_inference.engine.model import LoadedModel
 from draftline_inference.engine.request import SamplingParams
 from draftline_inference.worker.async_engine import Load
@@ -44,10 +42,8 @@ def describe(model: LoadedModel) -> dict[str, Any]:
     }
 
 
-def exposition(load: Load, model_name: str) -> str:
-    """The metrics, under vLLM's names, so that one reader and one dashboard serve both engines."""
-    labels = f"{{model_name={msgspec.json.encode(model_name).decode()}}}"
-    values = {
+def figures(load: Load) -> dict[str, float]:
+    return {
         "num_requests_running": load.running,
         "num_requests_waiting": load.waiting,
         "kv_cache_usage_perc": load.cache_usage,  # from 0 to 1, despite its name
@@ -56,7 +52,3 @@ def exposition(load: Load, model_name: str) -> str:
         "spec_decode_num_draft_tokens_total": load.stats.drafted,
         "spec_decode_num_accepted_tokens_total": load.stats.accepted,
     }
-    return "".join(
-        f"# TYPE vllm:{name} {'counter' if name.endswith('_total') else 'gauge'}\nvllm:{name}{labels} {float(value)}\n"
-        for name, value in values.items()
-    )

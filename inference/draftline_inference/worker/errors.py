@@ -1,6 +1,9 @@
 """Errors as the worker's clients see them."""
 
+import re
 from typing import Any
+
+import msgspec
 
 
 class ApiError(Exception):
@@ -24,6 +27,23 @@ def invalid(message: str, param: str | None = None) -> ApiError:
 
 def unsupported(what: str, param: str) -> ApiError:
     return ApiError(400, "unsupported_parameter", f"This worker does not support {what}. Leave it out.", param)
+
+
+def not_valid(error: msgspec.ValidationError) -> ApiError:
+    place = re.search(r"at `\$\.(\w+)", str(error))
+    return invalid(f"The request is not valid: {error}.", place[1] if place else None)
+
+
+def other_model(name: str) -> ApiError:
+    return ApiError(404, "model_not_found", f"This worker serves only `{name}`. Ask for that.", "model")
+
+
+def overloaded() -> ApiError:
+    return ApiError(503, "overloaded", "The worker is full or stopping. Try again shortly.")
+
+
+def too_large() -> ApiError:
+    return ApiError(413, "request_too_large", "The request body is over 16 MiB. Send less.")
 
 
 def too_long(context_length: int, size: str, param: str) -> ApiError:

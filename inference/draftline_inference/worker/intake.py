@@ -13,7 +13,7 @@ import msgspec
 from draftline_inference.core.threads import lower_priority
 from draftline_inference.text.text_model import TextModel
 from draftline_inference.worker.bodies import CompletionBody, parse_body
-from draftline_inference.worker.errors import ApiError, invalid
+from draftline_inference.worker.errors import ApiError, invalid, other_model, too_large
 from draftline_inference.worker.job import CompletionJob, make_job
 from draftline_inference.worker.large_bodies import LargeBodies
 from draftline_inference.worker.prompting import tokenize_prompts
@@ -68,7 +68,7 @@ class Intake:
                     async for piece in pieces:
                         content += piece
                         if len(content) > MAX_BODY_BYTES:
-                            raise ApiError(413, "request_too_large", "The request body is over 16 MiB. Send less.")
+                            raise too_large()
                         if len(content) > HUGE_BYTES and deadline.when() is None:
                             await turn.enter_async_context(self._huge)
                             deadline.reschedule(asyncio.get_running_loop().time() + READ_SECONDS)
@@ -85,7 +85,7 @@ def _parse(content: bytearray, name: str) -> CompletionBody:
         raise ApiError(413, "request_too_large", "The request body has over a million quotes and brackets. Send less.")
     body = parse_body(content)
     if body.model not in (None, name):
-        raise ApiError(404, "model_not_found", f"This worker serves only `{name}`. Ask for that.", "model")
+        raise other_model(name)
     return body
 
 

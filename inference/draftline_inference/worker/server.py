@@ -1,32 +1,23 @@
-"""The worker's server: it listens, serves, and stops on a signal."""
+"""The server of a worker that generates text: it starts the engine, serves, and stops the engine."""
 
 import asyncio
 import gc
 import socket
-from types import FrameType
-
-import uvicorn
 
 from draftline_inference.core import threads
-from draftline_inference.core.ports import start_listening
 from draftline_inference.engine import profiling
 from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.engine import Engine
 from draftline_inference.engine.model import LoadedModel
 from draftline_inference.kernels.library import release_threads
-from draftline_inference.kernels.memory import return_freed_memory
 from draftline_inference.vllm_plugin.draftline_vllm.keys import accepted_keys
-from draftline_inference.worker.app import Keys, WorkerApp
+from draftline_inference.worker.app import WorkerApp
 from draftline_inference.worker.async_engine import AsyncEngine
 from draftline_inference.worker.intake import Intake
-
-# Longer than a client keeps an idle connection, so that it never sends on one that we are closing.
-_KEEP_ALIVE_SECONDS = 120
-_SHUTDOWN_SECONDS = 2
-_TRIM_TICKS = 50  # uvicorn has ten a second
+from draftline_inference.worker.serving import Keys, Server
 
 
-class WorkerServer(uvicorn.Server):
+class WorkerServer(Server):
     """The HTTP server around an engine. It is made, and run, inside an event loop."""
 
     def __init__(
@@ -38,33 +29,15 @@ class WorkerServer(uvicorn.Server):
             release_threads(native)  # after the engine is made, since zeroing its cache starts OpenMP threads
         self._engine = AsyncEngine(engine)
         self._intake = Intake(model, name)
-        config = uvicorn.Config(
-            WorkerApp(model, self._engine, self._intake, name, keys),
-            lifespan="off",
-            log_level="error",
-            access_log=False,
-            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-            timeout_graceful_shutdown=_SHUTDOWN_SECONDS,
-        )
-        super().__init__(config)
+        super().__init__(WorkerApp(model, self._engine, self._intake, name, keys))
 
     async def serve_on(self, listener: socket.socket) -> None:
         try:
-            start_listening(listener)
-            await self.serve([listener])
+            await super().serve_on(listener)
         finally:
             self._engine.stop()
             self._engine.join()
             self._intake.close()
-
-    async def on_tick(self, counter: int) -> bool:
-        if counter % _TRIM_TICKS == _TRIM_TICKS - 1:
-            await asyncio.to_thread(return_freed_memory)  # a large grammar leaves tens of megabytes behind
-        return await super().on_tick(counter)
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        # uvicorn's own handler raises the signal again afterwards; for a worker, being told to stop is a clean exit.
-        self.should_exit = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         self._engine.stop()  # first, or uvicorn would wait for long answers to end

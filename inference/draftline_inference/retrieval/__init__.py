@@ -1,0 +1,1 @@
+"""The worker for embedding and reranking models, which sentence-transformers runs."""
