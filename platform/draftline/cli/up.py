@@ -4,16 +4,15 @@ import os
 import secrets
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from types import FrameType
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
-import msgspec
 import typer
 from django.db import connection
 
-from draftline.cli import options, serve, worker
+from draftline.cli import options, serve, up_models, worker
 from draftline.cli.children import Child
 from draftline.cli.options import Host, Port
 from draftline.core import data_dir as data_folder
@@ -22,6 +21,7 @@ from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
 from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
+from draftline_inference.hosting.launch import Launch
 
 if TYPE_CHECKING:
     from draftline.cli.up_worker import FrontedServer, OwnWorker
@@ -36,7 +36,14 @@ def up(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     no_worker: Annotated[bool, typer.Option("--no-worker", help="Run no model here; add workers yourself.")] = False,
-    model: Annotated[str, typer.Option(metavar="HF_ID", help="A model on the Hub, or a folder.")] = DEFAULT_MODEL,
+    model: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="HF_ID",
+            help="On the Hub, or a folder. It generates text, embeds or reranks. Repeat it to serve several.",
+            show_default=DEFAULT_MODEL,
+        ),
+    ] = None,
     drafter: Annotated[
         str | None, typer.Option(metavar="HF_ID", help="On the Hub, a folder, or none.", show_default="the shipped one")
     ] = None,
@@ -54,26 +61,27 @@ def up(
     max_concurrency: worker.Concurrency = None,
     data_dir: DataDir = None,
 ) -> None:
-    """Run the site, the API, the jobs and a worker, until Ctrl-C."""
+    """Run the site, the API, the jobs and a worker for each model, until Ctrl-C."""
     _refuse_conflicts(context)
 
-    def start_worker() -> "OwnWorker | FrontedServer | None":
+    launches: list[Launch] = []
+
+    def start_workers() -> "Sequence[OwnWorker | FrontedServer]":
         from draftline.catalogue import embedded
         from draftline.cli.up_worker import FrontedServer, OwnWorker
         from draftline.fleet import lookups
 
         if no_worker:
-            return None
+            return []
         if worker_url is None:
-            on_loopback = {"host": "127.0.0.1", "port": serve.free_port()}
-            engine = msgspec.convert(context.params | on_loopback, worker.EngineOptions)
-            launch = worker.torch_launch(engine) if preset is None else worker.vllm_launch(context, engine)
-            return stack.enter_context(closing(OwnWorker(launch)))
+            launches.extend(up_models.launches(context, model or [DEFAULT_MODEL]))
+            for launch in launches:
+                embedded.check_name(launch.served_model)  # now, and not after minutes of loading
+            return [stack.enter_context(closing(OwnWorker(launch))) for launch in launches]
         startup.migrate()
         # Before the server is sent the default key: a pool that already has it may have its own.
         embedded.check_address(lookups.clean_address(worker_url))
-        served_model = model if options.typed(context, "model") else None
-        return FrontedServer(worker_url, served_model, name, max_concurrency, context_length)
+        return [FrontedServer(worker_url, model[0] if model else None, name, max_concurrency, context_length)]
 
     if not no_worker and worker_url is None and not os.environ.get("DRAFTLINE_WORKER_API_KEY"):
         # Without a key, anyone on this machine could go round the gateway to the worker.
@@ -84,7 +92,9 @@ def up(
     children: list[Child] = []
     with ExitStack() as stack:
         try:
-            _run(stack, children, host, port, start_worker)
+            _run(
+                stack, children, host, port, start_workers, lambda: up_models.command_with_embeddings(context, launches)
+            )
         except KeyboardInterrupt as interrupt:
             print("\nStopping.", flush=True)
             if interrupt.args != (signal.SIGTERM,):  # a supervisor can wait for running requests; a person will not
@@ -107,6 +117,8 @@ def _refuse_conflicts(context: typer.Context) -> None:
             options.refuse(context, others, f"conflicts with --{one.replace('_', '-')}. Give only one of them.")
     if not options.typed(context, "worker_url"):
         options.refuse(context, ["context_length"], "is only for --worker-url. Other workers say their own.")
+    elif len(context.params["model"] or ()) > 1:
+        raise DraftlineError("--worker-url offers one model. Give --model once; `admin add-model` offers others.")
     if not options.typed(context, "preset"):
         worker.refuse_vllm_options(context)
 
@@ -120,26 +132,26 @@ def _run(
     children: list[Child],
     host: str,
     port: int,
-    start_worker: Callable[[], "OwnWorker | FrontedServer | None"],
+    start_workers: Callable[[], "Sequence[OwnWorker | FrontedServer]"],
+    command_with_embeddings: Callable[[], str | None],
 ) -> None:
-    """Start the worker, the jobs and the gateway, print the welcome, and keep them running."""
+    """Start the workers, the jobs and the gateway, print the welcome, and keep them running."""
     startup.set_up_django()
     from draftline.catalogue import embedded
     from draftline.cli import welcome
     from draftline.cli.up_worker import OwnWorker
     from draftline.fleet import probe
-    from draftline.fleet.models import Worker
     from draftline.teams import first_start
 
     def start(*arguments: str, **environment: str) -> None:
         children.append(Child(list(arguments), environment))
-        # The last to start stops first, so the worker outlives its requests.
+        # The last to start stops first, so the workers outlive their requests.
         stack.callback(children[-1].stop, serve.GRACE_SECONDS if arguments[0] == "serve" else 0)
 
     def wait_for(condition: Callable[[], object]) -> None:
         while not condition():
-            if own:
-                own.check()
+            for each in own:
+                each.check()
             for child in children:
                 if (child.exit_status or 0) > 0:
                     raise typer.Exit(1)  # it has said why
@@ -148,29 +160,30 @@ def _run(
             time.sleep(POLL_SECONDS)
 
     with serve.listen(host, port), serve.claim_data_folder():
-        server = start_worker()  # first, as it takes the longest
-        own = server if isinstance(server, OwnWorker) else None
+        servers = start_workers()  # first, as they take the longest
+        own = [server for server in servers if isinstance(server, OwnWorker)]
         stack.enter_context(data_folder.lending_worker_key(os.environ.get("DRAFTLINE_WORKER_API_KEY", "")))
         startup.migrate()
         embedded.withdraw()
         admin, promo = first_start.ensure_admin(), first_start.ensure_welcome_code()
     start("jobs", "--queue", "routine", "--queue", "tuning")
-    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URLS=server.url if server else "")
+    worker_urls = " ".join(server.url for server in servers)
+    start("serve", "--host", host, "--port", str(port), DRAFTLINE_EMBEDDED_WORKER_URLS=worker_urls)
 
-    if own:
-        wait_for(own.is_up)
-    model, url = server.register() if server else None, local_url(host, port)
+    for each in own:
+        wait_for(each.is_up)
+    served = [welcome.Served(each.register(), embedded.worker_at(each.url), each.model_entry) for each in servers]
+    url = local_url(host, port)
     wait_for(lambda: probe.get_json(f"{url}/healthz"))
-    record = Worker.objects.filter(embedded=True).first()
-    # It never becomes ready if staff have withdrawn its model or drained its worker.
-    if server is None or (model and model.enabled and record and record.enabled):
+    # It never becomes ready if staff have withdrawn one of its models or drained one of its workers.
+    if all(each.model and each.model.enabled and each.worker and each.worker.enabled for each in served):
         wait_for(lambda: probe.get_json(f"{url}/readyz"))
-    print(welcome.text(url, model, record, server.model_entry if server else {}, admin, promo), flush=True)
+    print(welcome.text(url, served, admin, promo, command_with_embeddings()), flush=True)
     connection.close()
 
     while True:
         time.sleep(0.5)
-        if own:
-            own.check()
+        for each in own:
+            each.check()
         for child in children:
             child.restart_if_dead()

@@ -1,4 +1,4 @@
-"""The worker behind `draftline up`: an engine that it supervises, or a server that is already running.
+"""A worker behind `draftline up`: an engine that it supervises, or a server that is already running.
 
 Django must be set up before this module is imported.
 """
@@ -24,7 +24,7 @@ from draftline.fleet import lookups, probe
 from draftline.fleet.drafters import swaps, versions
 from draftline.fleet.drafters.models import DrafterVersion, Rollout
 from draftline.fleet.heartbeats import Heartbeat
-from draftline.fleet.models import Pool, Worker
+from draftline.fleet.models import Pool
 from draftline.fleet.workers import joining
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch, SupervisorOptions
@@ -45,7 +45,6 @@ class OwnWorker(PoolLink):
 
     def __init__(self, launch: Launch) -> None:
         super().__init__(launch)
-        embedded.check_name(launch.served_model)  # now, and not after minutes of loading
         self.url, self._pool = local_url(launch.host, launch.port), embedded.pool_name(launch.served_model)
         self.model_entry: dict[str, Any] = {}
         self._heartbeat: Heartbeat | None = None
@@ -85,14 +84,15 @@ class OwnWorker(PoolLink):
         return device is not None
 
     def register(self) -> Model | None:
-        assert self._heartbeat and self._heartbeat.drafter
-        launch, version = self._launch, DrafterVersion.objects.filter(pk=self._heartbeat.drafter.version or 0).first()
+        assert self._heartbeat
+        launch, drafter = self._launch, self._heartbeat.drafter
+        version = DrafterVersion.objects.filter(pk=drafter.version or 0).first() if drafter else None
         model = embedded.register(
             self.url,
             launch.served_model,
             self.model_entry,
             launch.max_concurrency,
-            takes_drafters=True,
+            is_supervised=True,
             version=version,
         )
         self.model_entry |= {"drafter": version.name} if version else {}
@@ -114,7 +114,7 @@ class OwnWorker(PoolLink):
         self._heartbeat = parsed = msgspec.convert(heartbeat, Heartbeat)
 
         def handle() -> dict[str, Any] | None:
-            worker = Worker.objects.filter(url=self.url, embedded=True).first()
+            worker = embedded.worker_at(self.url)
             return joining.status_of(joining.handle_heartbeat(worker, parsed)) if worker else None
 
         try:

@@ -15,6 +15,7 @@ from draftline.core import environment
 from draftline.core.commands import DataDir, table
 from draftline.core.errors import DraftlineError
 from draftline_inference.checkpoints.config import read_drafter_config
+from draftline_inference.checkpoints.kinds import Kind
 from draftline_inference.core import threads
 from draftline_inference.core.defaults import DEFAULT_MODEL, Precision, served_name
 from draftline_inference.core.ports import claim_port
@@ -26,6 +27,9 @@ if TYPE_CHECKING:
     from draftline_inference.vllm.plan import Plan
 
 TORCH_CONCURRENCY = 8
+RETRIEVAL_CONCURRENCY = 64  # of an embedding or reranking model, whose requests are short and share passes
+# The options that only a model that generates text takes, each with the values that ask for nothing.
+_FOR_GENERATION = {"drafter": (None, "none"), "precision": ("auto",), "drafts": ("adaptive",), "cache_tokens": (None,)}
 
 Target = Annotated[str, typer.Option("--model", help="The target: a Hugging Face id or a folder.")]
 Drafter = Annotated[
@@ -41,7 +45,10 @@ Drafts = Annotated[
     typer.Option(help="adaptive also copies text, and checks only drafts that pay. full checks whole blocks."),
 ]
 Concurrency = Annotated[
-    int | None, typer.Option(min=1, help="Requests decoded at once; others wait.", show_default="8, or the preset's")
+    int | None,
+    typer.Option(
+        min=1, help="Requests run at once; others wait.", show_default="8; 64 to embed or rerank; the preset's"
+    ),
 ]
 Name = Annotated[
     str | None, typer.Option(help="The model's name in requests.", show_default="from --model or --preset")
@@ -78,7 +85,9 @@ def worker(
     engine: Annotated[Literal["torch", "vllm"] | None, typer.Option(show_default="torch; vllm with a preset")] = None,
     preset: PresetName = None,
     no_plugin: NoPlugin = False,
-    model: Target = DEFAULT_MODEL,
+    model: Annotated[
+        str, typer.Option(help="A Hugging Face id or a folder: a model that generates text, embeds or reranks.")
+    ] = DEFAULT_MODEL,
     drafter: Annotated[
         str | None,
         typer.Option(help="A Hugging Face id, a folder, or none.", show_default="the preset's, or the shipped one"),
@@ -108,7 +117,7 @@ def worker(
     list_presets: Annotated[bool, typer.Option("--list-presets", help="Print the presets, and stop.")] = False,
     data_dir: DataDir = None,
 ) -> None:
-    """Serve one model to the gateway, with speculative decoding."""
+    """Serve one model to the gateway: text with speculative decoding, embeddings or reranking."""
     # Until it serves there is nothing to clean up, and a KeyboardInterrupt inside an import is a traceback.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if list_presets:
@@ -134,13 +143,12 @@ def worker(
 
     refuse(context, ["preset"], "is for vLLM. Leave out --engine torch.")
     refuse_vllm_options(context)
-    launch = torch_launch(options)
-    if dry_run:
-        print(shlex.join(launch.command))
+    if dry_run:  # it asks the Hub nothing, so the command is left to find the model's kind
+        print(shlex.join(_torch_command(options)))
     elif join:
-        _supervise(launch, supervising)
+        _supervise(torch_launch(options, kind_of(options.model)), supervising)
     else:
-        _serve_with_torch(launch, options)
+        _serve_with_torch(options)
 
 
 def refuse_vllm_options(context: typer.Context) -> None:
@@ -178,36 +186,63 @@ def _vllm_plan(context: typer.Context, options: EngineOptions, *, is_offline: bo
     )
 
 
-def torch_launch(options: EngineOptions) -> Launch:
+def kind_of(model: str) -> Kind:
+    from draftline_inference.checkpoints import hub  # slow to load
+
+    return hub.find_kind(model)
+
+
+def torch_launch(options: EngineOptions, kind: Kind) -> Launch:
     """The torch engine as a child process, which is this command without --join."""
-    name, max_concurrency = options.name or served_name(options.model), options.max_concurrency or TORCH_CONCURRENCY
-    command = [sys.executable, "-P", "-m", "draftline", "worker"]
-    for option, value in asdict(replace(options, name=name, max_concurrency=max_concurrency)).items():
-        command += [] if value is None else [f"--{option.replace('_', '-')}", str(value)]
+    generates = kind == "generation"
+    for option, harmless in _FOR_GENERATION.items():
+        if not generates and getattr(options, option) not in harmless:
+            raise DraftlineError(
+                f"--{option.replace('_', '-')} is for a model that generates text, and {options.model} "
+                f"{'reranks' if kind == 'rerank' else 'makes embeddings'}. Leave it out."
+            )
+    name = options.name or served_name(options.model)
+    max_concurrency = options.max_concurrency or (TORCH_CONCURRENCY if generates else RETRIEVAL_CONCURRENCY)
 
     def with_drafter(folder: Path) -> Launch:
         read_drafter_config(folder)
-        return torch_launch(replace(options, drafter=str(folder)))
+        return torch_launch(replace(options, drafter=str(folder)), kind)
 
     return Launch(
         engine="torch",
-        command=command,
+        command=_torch_command(replace(options, name=name, max_concurrency=max_concurrency)),
         host=options.host,
         port=options.port,
         served_model=name,
         max_concurrency=max_concurrency,
-        with_drafter=with_drafter,
+        traits={} if generates else {"kind": kind},
+        with_drafter=with_drafter if generates else None,
     )
 
 
-def _serve_with_torch(launch: Launch, options: EngineOptions) -> None:
-    threads.limit_spinning()
-    with claim_port(launch.host, launch.port) as listener:
-        from draftline_inference.engine.model import load_model
-        from draftline_inference.worker.server import serve
+def _torch_command(options: EngineOptions) -> list[str]:
+    command = [sys.executable, "-P", "-m", "draftline", "worker"]
+    for option, value in asdict(options).items():
+        command += [] if value is None else [f"--{option.replace('_', '-')}", str(value)]
+    return command
 
-        model = load_model(options.model, options.drafter, options.device, options.precision, options.cache_tokens)
-        serve(model, listener, launch.served_model, launch.max_concurrency, adapts=options.drafts == "adaptive")
+
+def _serve_with_torch(options: EngineOptions) -> None:
+    threads.limit_spinning()
+    with claim_port(options.host, options.port) as listener:
+        launch = torch_launch(options, kind := kind_of(options.model))
+        if kind == "generation":
+            from draftline_inference.engine.model import load_model
+            from draftline_inference.worker.server import serve
+
+            model = load_model(options.model, options.drafter, options.device, options.precision, options.cache_tokens)
+            serve(model, listener, launch.served_model, launch.max_concurrency, adapts=options.drafts == "adaptive")
+        else:
+            from draftline_inference.retrieval import server
+            from draftline_inference.retrieval.model import load_retrieval_model
+
+            loaded = load_retrieval_model(options.model, options.device)
+            server.serve(loaded, listener, launch.served_model, launch.max_concurrency)
 
 
 def _supervise(launch: Launch, options: SupervisorOptions) -> NoReturn:

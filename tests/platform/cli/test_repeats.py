@@ -19,7 +19,7 @@ def test_every_option_that_takes_one_value_is_refused_by_name_when_it_is_given_t
                 with pytest.raises(typer.TyperException, match=f"{flag} is given 2 times"):
                     command.make_context(command.name, [flag, "A", f"{flag}=B"])
                 refused.add((command.name, flag))
-    assert {("up", "--model"), ("add-model", "--pool"), ("worker", "--preset")} <= refused
+    assert {("worker", "--model"), ("add-model", "--pool"), ("worker", "--preset")} <= refused
 
 
 def test_a_switch_cannot_be_both_on_and_off_but_a_list_and_vllms_arguments_can_repeat():

@@ -99,7 +99,7 @@ def test_up_serves_again_after_a_crash_whatever_staff_have_published_and_keeps_i
 def test_ups_worker_gets_requests_though_its_heartbeat_is_late(db, settings):
     url = "http://127.0.0.1:9"
     settings.EMBEDDED_WORKER_URLS = [url]
-    embedded.register(url, "m", {"id": "m", "max_model_len": 64}, 1, takes_drafters=True)
+    embedded.register(url, "m", {"id": "m", "max_model_len": 64}, 1, is_supervised=True)
     Worker.objects.update(last_seen_at=timezone.now() - timedelta(minutes=1))
     [(_, [listed])] = snapshot.load_fleet().pools.values()
     assert (listed.url, listed.is_silent) == (url, False)
@@ -229,7 +229,7 @@ def test_a_models_context_follows_its_worker_unless_staff_set_it(db):
 
 def test_up_keeps_the_settings_that_staff_gave_its_pool(db):
     def register(**entry):
-        embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, takes_drafters=True)
+        embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, is_supervised=True)
         return lookups.find_pool("local-m")
 
     pool = register(default_parameters={"temperature": 1}, reasoning_efforts=["low"], quantization="int8")
@@ -245,8 +245,8 @@ def test_up_keeps_the_settings_that_staff_gave_its_pool(db):
 def restart_up(port):
     """What it then says."""
     described = {"id": "m", "max_model_len": 64, "device": "cpu"}
-    model = embedded.register(f"http://127.0.0.1:{port}", "m", described, 4, takes_drafters=True)
-    return welcome.text("http://localhost", model, Worker.objects.get(), described, None, None)
+    model = embedded.register(f"http://127.0.0.1:{port}", "m", described, 4, is_supervised=True)
+    return welcome.text("http://localhost", [welcome.Served(model, Worker.objects.get(), described)], None, None)
 
 
 def test_up_keeps_its_workers_drain_and_limit_and_says_so(db):
@@ -299,7 +299,7 @@ def test_an_upgrade_keeps_what_up_has_started_and_the_drains_of_joined_workers(d
     assert not Declaration.objects.exists()
     assert WorkerSettings.objects.get(url="http://127.0.0.1:8").values == {"enabled": False}
     described = {"id": "m", "max_model_len": 64}
-    assert embedded.register("http://127.0.0.1:9", "m", described, 4, takes_drafters=True) is None
+    assert embedded.register("http://127.0.0.1:9", "m", described, 4, is_supervised=True) is None
 
 
 def test_a_server_that_is_already_in_a_pool_is_not_fronted_again(db):

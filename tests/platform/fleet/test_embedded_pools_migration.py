@@ -13,7 +13,7 @@ pytestmark = pytest.mark.postgres
 
 
 def start_up(name):
-    return embedded.register("http://127.0.0.1:9", name, {"id": name, "max_model_len": 64}, 1, takes_drafters=True)
+    return embedded.register("http://127.0.0.1:9", name, {"id": name, "max_model_len": 64}, 1, is_supervised=True)
 
 
 def test_after_an_upgrade_up_does_not_offer_again_a_model_that_staff_removed(db):

@@ -149,7 +149,7 @@ def test_one_joined_worker_without_the_plugin_ends_its_pools_promises(api, clien
 
 def test_ups_pool_forgets_its_former_worker(db):
     def register(**entry):
-        embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, takes_drafters=True)
+        embedded.register("http://127.0.0.1:9", "m", {"id": "m", "max_model_len": 64, **entry}, 1, is_supervised=True)
         return Pool.objects.values_list("drafter", "supported_parameters", "quantization").get()
 
     register(drafter="small", supported_parameters=["speculation", "reproducible"], quantization="int8")
