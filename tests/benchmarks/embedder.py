@@ -4,6 +4,7 @@ python -m tests.benchmarks.embedder [--model ID] [--texts N] [--rounds N] [--cli
 
 The texts are paragraphs of the manual. The library runs at the best of several batch sizes. The contenders take turns
 in each round, and a share is the median of the rounds' shares. The gateway and the client use the worker's cores.
+Run it on an idle machine: the library's threads spin as they wait, so other load slows it far more than the worker.
 """
 
 import argparse
@@ -118,9 +119,11 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--clients", type=int, default=64)
     options = parser.parse_args()
+    hub.find_retrieval_model(options.model)  # first, as `up` is silenced: it logs a line for each request
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with tempfile.TemporaryDirectory() as folder:
         environment = embedded_environment(folder)
-        with serving(environment, "--model", options.model, command="up", stdout=subprocess.DEVNULL) as up:
+        with serving(environment, "--model", options.model, command="up", **silent) as up:
             print(json.dumps(measure(environment, up.url, options)))
             up.terminate()
             up.wait()

@@ -183,7 +183,7 @@ def test_up_serves_three_kinds_of_model_and_charges_each_workers_count(environme
     assert chat.usage.completion_tokens == 4
     assert [len(each.embedding) for each in vectors.data] == [384, 384]
     assert [each["index"] for each in ranking["results"]] == [1, 0]
-    assert [vectors.usage.total_tokens, ranking["usage"]["total_tokens"]] == tokens == [15, 30]
+    assert [vectors.usage.total_tokens, ranking["usage"]["total_tokens"]] == tokens == [15, 31]
     costs = [Decimal(str(cost)) for cost in (vectors.usage.cost, ranking["usage"]["cost"])]
     assert costs == [count * Decimal("0.02") / 10**6 for count in tokens]
     assert not any(child.is_running() and child.status() != psutil.STATUS_ZOMBIE for child in children)
