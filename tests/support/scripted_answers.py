@@ -3,12 +3,15 @@
 A prompt has a token for each word, and a chat five more for its template. Each token of text is one word.
 """
 
+import base64
 import json
 import threading
+from array import array
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 TEMPLATE_TOKENS = 5
+IMAGE_TOKENS = 100
 THOUGHT = "hmm "
 
 
@@ -28,6 +31,7 @@ class Script:
     states_cached_early: bool = True  # in a chat's first chunk, as vLLM does from 0.35. Else only at the end.
     has_reasoning_parser: bool = False
     context: int = 131_072
+    dimensions: int = 4
     counts: str = "running"  # or "at the end", "after each choice", or "never"
     is_llama_cpp: bool = False  # with its ways to count and to tokenize, in place of `counts` and vLLM's
     counts_reasoning: bool = False
@@ -44,12 +48,44 @@ class Script:
 def prompts_of(body):
     """The length of each prompt, and its text."""
     if "messages" in body:
-        words = sum(len((message["content"] or "").split()) for message in body["messages"])
+        words = sum(_tokens_of(message["content"] or "") for message in body["messages"])
         return [(TEMPLATE_TOKENS + words + len(body.get("tools", [])), "")]
     given = body["prompt"]
     prompts = [given] if isinstance(given, str) or isinstance(given[0], int) else given
     texts = [each if isinstance(each, str) else "".join(f"<{token}> " for token in each) for each in prompts]
     return [(len(text.split()), text) for text in texts]
+
+
+def _tokens_of(content):
+    if isinstance(content, str):
+        return len(content.split())
+    return sum(_tokens_of(part["text"]) if part["type"] == "text" else IMAGE_TOKENS for part in content)
+
+
+def vector_of(text, dimensions=4):
+    """A text's vector: its length in characters and in words, and then thirds."""
+    return array("f", [len(text), len(text.split()), *[1 / 3] * dimensions][:dimensions])
+
+
+def encoded(script, body):
+    """The answer with embeddings or scores, or None if a text is too long. Each text has two special tokens.
+
+    A document's score is the share of its words that are in the query.
+    """
+    texts, query = body.get("input") or body["documents"], body.get("query", "").split()
+    texts = [texts] if isinstance(texts, str) else texts
+    counts = [len(query) + len(text.split()) + 2 for text in texts]
+    if max(counts) > script.context:
+        return None
+    counted = {} if script.counts == "never" else {"usage": {"prompt_tokens": sum(counts), "total_tokens": sum(counts)}}
+    if "query" in body:
+        scores = [sum(word in query for word in text.split()) / max(1, len(text.split())) for text in texts]
+        results = [{"index": index, "relevance_score": score} for index, score in enumerate(scores)]
+        return {"results": sorted(results, key=lambda each: -each["relevance_score"]), **counted}
+    vectors = [vector_of(text, body.get("dimensions", script.dimensions)) for text in texts]
+    is_base64 = body.get("encoding_format") == "base64"
+    written = [base64.b64encode(vector).decode() if is_base64 else vector.tolist() for vector in vectors]
+    return {"data": [{"index": index, "embedding": each} for index, each in enumerate(written)], **counted}
 
 
 def objection_to(script, body):

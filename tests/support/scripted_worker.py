@@ -15,6 +15,7 @@ from tests.support.scripted_answers import (
     as_llama_cpp,
     choice_of,
     deltas,
+    encoded,
     envelope,
     event,
     objection_to,
@@ -49,6 +50,8 @@ class ScriptedWorker:
         app = web.Application(client_max_size=32 << 20)
         app.router.add_post("/v1/chat/completions", self._complete)
         app.router.add_post("/v1/completions", self._complete)
+        app.router.add_post("/v1/embeddings", self._encode)
+        app.router.add_post("/v1/rerank", self._encode)
         app.router.add_post("/tokenize", self._tokenize)
         app.router.add_post("/apply-template", self._apply_template)
         app.on_response_prepare.append(self._sign)
@@ -85,6 +88,20 @@ class ScriptedWorker:
     def _too_long(self):
         message = f"This model's maximum context length is {self.script.context} tokens. However, you asked for more."
         return web.json_response({"error": {"message": message, "type": "BadRequestError", "code": 400}}, status=400)
+
+    async def _encode(self, request):
+        body, script = await request.json(), self.script
+        self.requests.append((request.headers, body))
+        if script.reply:
+            script = replace(script, **script.reply(body))
+        if script.refusal:
+            return web.json_response({"error": script.refusal[1]}, status=script.refusal[0])
+        while script.pause_after is not None and not script.resume.is_set():  # noqa: ASYNC110 - set from another thread
+            await asyncio.sleep(0.005)
+        if script.then is not None:
+            return web.Response(body=script.then)
+        answer = encoded(script, body)
+        return web.json_response(answer) if answer else self._too_long()
 
     async def _complete(self, request):
         body, script = await request.json(), self.script

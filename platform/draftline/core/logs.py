@@ -25,12 +25,12 @@ class JsonFormatter(logging.Formatter):
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": _encodable(record.getMessage()),
+            "message": _fit_to_log(record.getMessage()),
             "request_id": request_ids.current.get(),
             **getattr(record, "fields", {}),
         }
         if record.exc_info:
-            line["traceback"] = _encodable(self.formatException(record.exc_info))
+            line["traceback"] = _fit_to_log(self.formatException(record.exc_info))
         return _encode({name: value for name, value in line.items() if value is not None}).decode()
 
 
@@ -83,5 +83,6 @@ def write_in_background() -> None:
     logging._srcfile = None
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+def _fit_to_log(text: str) -> str:
+    """Django's messages name a request's path, which can hold a stored response's secret."""
+    return request_ids.without_secrets(text).encode(errors="replace").decode()

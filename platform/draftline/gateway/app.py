@@ -27,10 +27,21 @@ from draftline.core.errors import (
 )
 from draftline.fleet.pools import gauges
 from draftline.gateway import doctor_stream, pipeline
-from draftline.gateway.generation.operation import GenerationOperation, start_count
+from draftline.gateway.generation.responses import start_response
+from draftline.gateway.generation.starting import start_count, start_generation
 from draftline.gateway.http_sink import HttpSink
+from draftline.gateway.retrieval import EmbeddingOperation, RerankOperation
 from draftline.gateway.services import Services, start_services
-from draftline.protocol.formats.routes import COUNT_TOKENS, GENERATING, AnyRequest, AnyWriter, Format
+from draftline.protocol.formats.routes import (
+    COUNT_TOKENS,
+    EMBEDDINGS,
+    GENERATING,
+    RERANKING,
+    RESPONSES,
+    AnyRequest,
+    AnyWriter,
+    Format,
+)
 from draftline.usage import live_updates
 
 ANTHROPIC_PREFIX = "/v1/messages"
@@ -121,8 +132,11 @@ async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
 
 # These need none of Starlette's layers, so `asgi.py` sends a POST straight to them.
 CALLS: dict[str, ASGIApp] = {
-    **{wire.path: _Endpoint(wire, GenerationOperation) for wire in GENERATING},
+    **{wire.path: _Endpoint(wire, start_generation) for wire in GENERATING if wire is not RESPONSES},
+    RESPONSES.path: _Endpoint(RESPONSES, start_response),
     COUNT_TOKENS.path: _Endpoint(COUNT_TOKENS, start_count, is_free=True),
+    EMBEDDINGS.path: _Endpoint(EMBEDDINGS, EmbeddingOperation),
+    RERANKING.path: _Endpoint(RERANKING, RerankOperation),
 }
 _ROUTES = [
     *(Route(path, endpoint, methods=["POST"]) for path, endpoint in CALLS.items()),

@@ -32,6 +32,8 @@ class Caller:
     cache_salt: str  # keeps tenants from sharing, and so from timing, each other's cached prefixes
     keeps_traffic: bool = False
     suspended_for: str = ""
+    stores_responses: bool = False
+    stored_bytes: int = 0
 
 
 # The ORM would take several times as long to build this as the database takes to answer it.
@@ -42,6 +44,7 @@ _CALLERS = f"""
         k.id, o.id, o.wallet_id, (SELECT balance_nanos FROM billing_wallet WHERE id = o.wallet_id),
         CAST(k.allowed_models AS TEXT), {{has_paid}},
         (SELECT days IS NOT NULL FROM traffic_consent WHERE organisation_id = o.id), o.suspended_for,
+        store.organisation_id IS NULL OR store.days IS NOT NULL, COALESCE(store.size, 0),
         {", ".join(f"COALESCE(o.{name}, tier.{name}, 0)" for name in Rates._fields)},
         {", ".join(f"k.{name}" for name in Rates._fields)}
     FROM (
@@ -50,6 +53,7 @@ _CALLERS = f"""
     ) secret
     JOIN accounts_apikey k ON k.id = secret.key_id
     JOIN accounts_organisation o ON o.id = k.organisation_id
+    LEFT JOIN stored_responses_store store ON store.organisation_id = o.id
     LEFT JOIN accounts_tier tier ON tier.id = {{tier_id}}
 """
 
@@ -76,6 +80,8 @@ def _caller(
     has_paid: Any,
     keeps_traffic: Any,
     suspended_for: str,
+    stores_responses: Any,
+    stored_bytes: int,
     *limits: int,
 ) -> Caller:
     return Caller(
@@ -91,6 +97,8 @@ def _caller(
         cache_salt=_cache_salt(organisation_id),
         keeps_traffic=bool(keeps_traffic),
         suspended_for=suspended_for,
+        stores_responses=bool(stores_responses),
+        stored_bytes=stored_bytes,
     )
 
 

@@ -10,8 +10,10 @@ from django.conf import settings
 from starlette.types import Receive, Scope, Send
 
 from draftline.accounts import credentials
+from draftline.core.errors import DraftlineError
 from draftline.gateway import uploads
 from draftline.gateway.body_budget import SMALL_BYTES, BodyBudget, Share
+from draftline.gateway.limits import too_many
 from draftline.gateway.sink import Sink
 
 MAX_BODY_BYTES = 16 << 20
@@ -63,8 +65,14 @@ class HttpSink(Sink):
     def keep_in_memory(self, size: int) -> None:
         self._budget.grow(self._share, size)
 
+    def keep_more(self, size: int) -> None:
+        self._budget.grow(self._share, self._share.size + size)
+
     def keep_answer(self, size: int) -> None:
-        self._budget.grow(self._answer_share, size)
+        try:
+            self._budget.grow(self._answer_share, size)
+        except DraftlineError:
+            raise too_many("There is no room for so many large answers at once. Send fewer.", 2) from None
 
     def keep_until_read(self, size: int) -> None:
         """Count a response against the budget until the client has read it. If it has to make way, it breaks off."""

@@ -20,6 +20,7 @@ from draftline.core.lanes import Lane
 LARGE = 100_000
 LARGEST = 2_000_000
 _WEIGHT_OF_A_VALUE = 100
+WEIGHT_OF_AN_ITEM = 10 * _WEIGHT_OF_A_VALUE
 _NOT_MARKS = bytes(set(range(256)) - set(b",[{"))
 _WORK_SECONDS = 0.002  # between rests
 

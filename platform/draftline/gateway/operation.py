@@ -2,9 +2,10 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TypeVar
 
 from draftline.catalogue.snapshot import Offer
 from draftline.core.errors import DraftlineError
@@ -18,8 +19,11 @@ from draftline.gateway.sink import Sink
 from draftline.protocol.types import BaseRequest, Json
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import labels
+from draftline.usage.idempotency import Attempt
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
+
+Result = TypeVar("Result")
 
 
 @dataclass(slots=True)
@@ -31,9 +35,17 @@ class Call:
     caller: Caller
     offer: Offer
     field_names: Mapping[str, str]  # as its wire format has them
+    weight: int = 0  # of its body and what that refers to, as `large_work.py` weighs it
+    attempt: Attempt | None = None  # if it has an idempotency key
     arrived: float = field(default_factory=time.perf_counter)
     is_admitted: bool = False
     upstream: Upstream | None = None  # set while a worker has the call, and after
+
+    async def go_on_with(self, more_bytes: int, work: Callable[[], Result]) -> Result:
+        """Run work that grows with the body and with this much that was fetched for it, where it holds up nobody."""
+        self.weight += more_bytes
+        async with self.services.large_work.turn(self.caller.organisation_id, self.weight):
+            return await self.services.large_work.run(self.weight, work)
 
 
 class Operation(ABC):
@@ -62,7 +74,9 @@ class Operation(ABC):
         """
         caller, offer = call.caller, call.offer
         self.call, self.prompts, self.choices = call, prompts, choices
-        self.prompt = PromptSize(sizes, offer.context_length, partial(_count_prompt, call, prompts))
+        self.prompt = PromptSize(
+            sizes, offer.context_length, partial(_count_prompt, call, prompts) if prompts else None
+        )
         self.pending = PendingReceipt(
             request_id=call.sink.request_id,
             response_id=response_id,
@@ -72,13 +86,15 @@ class Operation(ABC):
             model=offer.name,
             user=request.user,
             tag=labels.tag_in(call.sink.headers.get(labels.TAG_HEADER, "")),
+            client_request_id=labels.client_request_id(call.sink.headers),
             streamed=request.stream,
             input_price_nanos=offer.price.input_nanos,
             cached_input_price_nanos=offer.price.cached_input_nanos,
             output_price_nanos=offer.price.output_nanos,
             speculation_mode="off" if request.speculation_off else "",
         )
-        self.meter = Meter(call.services.committer, caller.wallet_id, offer.price, self.pending, choices, max_tokens)
+        committer = call.services.committer
+        self.meter = Meter(committer, caller.wallet_id, offer.price, self.pending, choices, max_tokens, call.attempt)
 
     async def before_routing(self) -> None:  # noqa: B027 - optional
         """A hook that runs once, when the call has a hold and no slot yet."""
@@ -107,6 +123,20 @@ class Operation(ABC):
     def stream_error(self, error: DraftlineError) -> bytes:
         """The last event of a stream that has failed. Only an operation that streams has one."""
         return b""
+
+
+FreeOperation = Callable[[], Awaitable[bytes]]  # it is rate-limited, but has no hold and no receipt
+
+
+@dataclass(slots=True)
+class Preparation:
+    """Stands for an operation whose body refers to something that must be fetched first, such as an image."""
+
+    finish: Callable[[], Awaitable["Started"]]
+    kept: object  # what it keeps of the body meanwhile
+
+
+Started = Operation | FreeOperation | Preparation
 
 
 async def _count_prompt(call: Call, prompts: list[Json], index: int) -> int | None:

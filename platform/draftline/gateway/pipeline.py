@@ -8,28 +8,29 @@ import asyncio
 import logging
 import time
 import traceback
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from draftline.accounts import suspension
 from draftline.core import json_codec, metrics
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
 from draftline.gateway import large_work
+from draftline.gateway.callers import Caller
 from draftline.gateway.metering import admission
 from draftline.gateway.metering.meter import hold_lost
-from draftline.gateway.operation import Call, Operation
+from draftline.gateway.operation import Call, Operation, Preparation, Started
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
 from draftline.gateway.sink import HungUp, Sink
-from draftline.protocol.formats.routes import AnyRequest, AnyWriter, Format
+from draftline.protocol.formats.routes import AnyRequest, AnyWriter, Format, wrong_route
+from draftline.protocol.types import GENERATION
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
-from draftline.usage import receipts
+from draftline.usage import idempotency, receipts
 from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
 
-FreeOperation = Callable[[], Awaitable[bytes]]  # it is rate-limited, but has no hold and no receipt
-Start = Callable[[Call, AnyRequest, AnyWriter], Operation | FreeOperation]
+Start = Callable[[Call, AnyRequest, AnyWriter], Started]
 
 logger = logging.getLogger(__name__)
 
@@ -53,19 +54,26 @@ async def serve(
         suspension.check(caller.suspended_for)
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
-            if caller.balance_nanos <= 0 and not is_free:
+            # A retry must learn that it was charged, even if that charge emptied the wallet.
+            if caller.balance_nanos <= 0 and not (is_free or sink.headers.get(idempotency.HEADER)):
                 admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
             body = await sink.json_body(caller.organisation_id)
             weight, work = large_work.weight_of(body), services.large_work
             async with work.turn(caller.organisation_id, weight):
                 request, writer = await work.run(weight, partial(wire.parse, body, sink.request_id))
+                attempt = await work.run(weight, partial(_attempt_of, caller, sink, body))
                 del body
                 offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
-                call = Call(services, sink, caller, offer, wire.field_names)
+                if offer.pools and offer.traits.kind != wire.kind:
+                    raise wrong_route(offer.name, offer.traits.kind)
+                call = Call(services, sink, caller, offer, wire.field_names, weight, attempt)
                 operation = await work.run(weight, partial(start, call, request, writer))
                 del request, writer
-                if weight > large_work.LARGE and isinstance(operation, Operation):
+                if weight > large_work.LARGE and isinstance(operation, Operation | Preparation):
                     sink.keep_in_memory(await work.run(weight, partial(large_work.bytes_in_memory, operation.kept)))
+            while isinstance(operation, Preparation):
+                operation = await sink.unless_gone(operation.finish())
+                call.arrived = time.perf_counter()  # another's slow server is no part of our queue
             answer = await (_metered(call, operation) if isinstance(operation, Operation) else operation())
         finally:
             if not (call and call.is_admitted):
@@ -86,6 +94,11 @@ async def serve(
             await sink.end_stream(operation.stream_error(error))
         else:
             await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
+
+
+def _attempt_of(caller: Caller, sink: Sink, body: bytes) -> idempotency.Attempt | None:
+    key = sink.headers.get(idempotency.HEADER)
+    return idempotency.attempt(caller.cache_salt, key, sink.request_id, sink.path, body) if key else None
 
 
 async def _metered(call: Call, operation: Operation) -> bytes:
@@ -130,18 +143,18 @@ async def _run_with_one_retry(call: Call, operation: Operation) -> None:
     await _after_a_commit(call)
     await operation.before_routing()
     try:
-        await _attempt(call, operation)
+        await _run_on_a_worker(call, operation)
     except (WorkerFailed, WorkerBusy) as failure:
         if operation.has_streamed or (failed := call.upstream) is None:
             raise
         try:
             with call.sink.kept_alive(operation.pending.streamed):
-                await _attempt(call, operation, after=failed)
+                await _run_on_a_worker(call, operation, after=failed)
         except NoOtherWorker:
             raise failure from None
 
 
-async def _attempt(call: Call, operation: Operation, after: Upstream | None = None) -> None:
+async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | None = None) -> None:
     """Get a worker, queueing if need be, and run the operation on it."""
     pending, call.upstream = operation.pending, None
     avoided, waited_seconds = after.url if after else "", (pending.queue_ms or 0) / 1000
@@ -192,8 +205,9 @@ def _report(call: Call, receipt: Receipt, failure: Exception | None) -> None:
         cost=to_usd(receipt.cost_nanos),
         first_token_ms=receipt.first_token_ms,
     )
-    # A refusal that comes after output is free output, so it is rationed as a failure is.
-    refused_late = receipt.outcome == Receipt.Outcome.REFUSED and receipt.completion_tokens > 0
+    # A refusal that comes after output, or after texts were embedded, is free work, so it is rationed as a failure is.
+    work_done = receipt.completion_tokens if call.offer.traits.kind == GENERATION else receipt.prompt_tokens
+    refused_late = receipt.outcome == Receipt.Outcome.REFUSED and work_done > 0
     if refused_late or (isinstance(failure, WorkerFailed) and failure.reached):
         has_died = isinstance(failure, WorkerFailed) and failure.is_gone
         call.services.limits.count_failure(call.caller, call.arrived if has_died else None)

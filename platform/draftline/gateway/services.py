@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
@@ -10,11 +11,14 @@ from typing import Any
 from django.conf import settings
 
 from draftline.core.errors import DraftlineError
+from draftline.core.lanes import Lane
 from draftline.core.turnstile import Turnstile
 from draftline.fleet import load
 from draftline.gateway.counters import SLOT_LEASE_SECONDS, Counters
 from draftline.gateway.database import Queries, is_outage
 from draftline.gateway.database_health import TICK_SECONDS, DatabaseHealth
+from draftline.gateway.images.checking import Checker
+from draftline.gateway.images.fetching import Fetcher
 from draftline.gateway.large_work import LargeWork
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
@@ -47,6 +51,10 @@ class Services:
     workers: WorkerClient
     health: DatabaseHealth
     status_page: StatusPage
+    image_fetcher: Fetcher = field(default_factory=Fetcher)
+    image_checker: Checker = field(default_factory=Checker)
+    # Turns take the thread for queries one at a time, and organisations in turn.
+    stored_turns: Lane = field(default_factory=lambda: Lane("stored responses", 1, sys.maxsize, wait_seconds=30))
     large_work: LargeWork = field(default_factory=LargeWork)
     turnstile: Turnstile = field(default_factory=Turnstile)
     running: set[asyncio.Task[Any]] = field(default_factory=set)
@@ -78,6 +86,8 @@ async def start_services() -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
         stack.callback(services.large_work.close)
+        stack.push_async_callback(services.image_fetcher.close)
+        stack.push_async_callback(services.image_checker.close)
         for close in (counters.close, workers.aclose, router.close, health.close):
             stack.push_async_callback(close)
         await health.start()

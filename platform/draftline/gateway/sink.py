@@ -2,11 +2,13 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine, Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 
 from django.conf import settings
+
+Result = TypeVar("Result")
 
 
 class HungUp(Exception):
@@ -37,8 +39,11 @@ class Sink(ABC):
     def keep_in_memory(self, size: int) -> None:  # noqa: B027 - optional
         """Say how much memory the parsed body takes until the call ends. It raises a 503 if there is no room."""
 
+    def keep_more(self, size: int) -> None:  # noqa: B027 - optional
+        """Add to that, for what the body only refers to."""
+
     def keep_answer(self, size: int) -> None:  # noqa: B027 - optional
-        """Say how much memory the answer takes until it is whole. It raises a 503 if there is no room."""
+        """Say how much memory the answer takes until it is whole. It raises a 429 if there is no room."""
 
     @abstractmethod
     def gone(self) -> asyncio.Future[Any]:
@@ -59,7 +64,7 @@ class Sink(ABC):
         """A context that the pipeline enters while a worker has the call."""
         return nullcontext()
 
-    async def unless_gone(self, work: Coroutine[Any, Any, None]) -> None:
+    async def unless_gone(self, work: Awaitable[Result]) -> Result:
         """Run something that is cancelled the moment that the caller leaves, and raise HungUp if it is."""
         is_running = True
 
@@ -70,7 +75,7 @@ class Sink(ABC):
         try:
             async with asyncio.timeout(None) as deadline:
                 self.gone().add_done_callback(stop)
-                await work
+                return await work
         except TimeoutError:
             if deadline.expired():
                 raise HungUp from None

@@ -1,7 +1,7 @@
 """The one request type and the one event type that every wire format is turned into and out of."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -75,7 +75,27 @@ class Text(Struct, frozen=True, array_like=True, gc=False):
     text: str
 
 
-Part = Text  # what a message's content can be made of
+class ImageLink(Struct, frozen=True):
+    """An image as a client gave it. No worker is ever sent one: it becomes an `Image`, or else its `text`."""
+
+    url: str
+    param: str
+    text: str  # the line that says that it was left out
+    is_low_detail: bool = False
+    refusal: str = ""  # for a model that cannot see, if the image cannot just be left out
+
+
+class Image(Struct, frozen=True):
+    """An image that has been decoded whole, and found to be within the limits."""
+
+    url: str  # a `data:` URL of ours
+    digest: str  # salted for its organisation
+    pixels: int
+    text = ""
+
+
+Part = Text | ImageLink | Image  # what a message's content can be made of
+AnyPart = TypeVar("AnyPart", bound=Part)
 Content = tuple[Part, ...]
 
 
@@ -146,6 +166,9 @@ class Request(BaseRequest, frozen=True, kw_only=True):
     prediction: str = ""  # text that the answer may repeat. It is a source of drafts, and no part of the prompt.
     conversation: str = ""  # the client's own name for it
 
+    def parts(self, kind: type[AnyPart]) -> list[AnyPart]:
+        return [part for message in self.messages for part in message.content if type(part) is kind]
+
     @property
     def choices(self) -> int:
         return self.n * max(1, len(self.prompts))
@@ -153,6 +176,24 @@ class Request(BaseRequest, frozen=True, kw_only=True):
     @property
     def is_greedy(self) -> bool:
         return self.sampling.get("temperature", 1) < LEAST_TEMPERATURE or self.sampling.get("top_p") == 0
+
+
+class EmbeddingRequest(BaseRequest, frozen=True, kw_only=True):
+    """A request for each text's vector."""
+
+    texts: Sequence[str]
+    is_one_string: bool = False  # and not a list, so an error names no index
+    dimensions: int | None = None
+    is_base64: bool = False
+
+
+class RerankRequest(BaseRequest, frozen=True, kw_only=True):
+    """A request to order texts by how well each answers a query."""
+
+    query: str
+    texts: Sequence[str]
+    top_n: int | None = None
+    returns_texts: bool = True
 
 
 class Alternative(Struct):

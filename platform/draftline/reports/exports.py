@@ -18,17 +18,18 @@ _AS_STORED = (
     *("queue_ms", "first_token_ms", "speculation_mode", "drafter", "drafted", "accepted", "decode_ms"),
 )
 _MONEY = ("input_price", "cached_input_price", "output_price", "cost", "written_off")
-_READ = (*_AS_STORED, *(f"{name}_nanos" for name in _MONEY), "settled_at", "key", "decode_tokens", "steps")
+_OTHERS = ("settled_at", "key", "decode_tokens", "steps", "client_request_id")
+_READ = (*_AS_STORED, *(f"{name}_nanos" for name in _MONEY), *_OTHERS)
 COLUMNS = (
     *("settled_at", "key", "key_name", "key_owner", *_AS_STORED),
-    *("acceptance_length", "tokens_per_second", *_MONEY, "refunded"),
+    *("acceptance_length", "tokens_per_second", *_MONEY, "refunded", "client_request_id"),
 )
 
 
 def rows(organisation: Organisation, receipts: QuerySet[Receipt]) -> Iterator[tuple[object, ...]]:
     """A row of `COLUMNS` for each receipt, newest first. Amounts are dollars, and prices are for a million tokens."""
     keys = {pk: rest for pk, *rest in organisation.keys.values_list("pk", "name", "created_by__email")}
-    refunded, money = charges.all_refunded(organisation.wallet_id), slice(len(_AS_STORED), -4)
+    refunded, money = charges.all_refunded(organisation.wallet_id), slice(len(_AS_STORED), -len(_OTHERS))
     for row in in_batches(receipts, *_READ):
         of = dict(zip(_READ, row, strict=True))
         yield (
@@ -37,6 +38,7 @@ def rows(organisation: Organisation, receipts: QuerySet[Receipt]) -> Iterator[tu
             tokens_per_second(of["decode_tokens"], of["decode_ms"]),
             *map(to_usd, row[money]),
             to_usd(of["cost_nanos"] if of["request_id"] in refunded else 0),
+            of["client_request_id"],
         )
 
 

@@ -22,7 +22,7 @@ from draftline.usage.models import Receipt, Refusal
 from draftline_billing.ledger import charges
 from draftline_billing.money import to_usd
 
-_NULL_IF_EMPTY = ("user", "tag", "finish_reason", "stopped_by", "error_code", "drafter")
+_NULL_IF_EMPTY = ("user", "tag", "client_request_id", "finish_reason", "stopped_by", "error_code", "drafter")
 
 
 class Prices(Shape):
@@ -73,7 +73,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
         model = Receipt
         fields = [
             *("id", "request_id", "model", "key", "user", "tag", "streamed", "sampling", "admitted_at", "settled_at"),
-            *("outcome", "finish_reason", "stopped_by", "error_code", "cause"),
+            *("client_request_id", "outcome", "finish_reason", "stopped_by", "error_code", "cause"),
             *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
             *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
         ]
@@ -105,7 +105,7 @@ class ReceiptQuery(Shape):
 
 
 class SearchQuery(Shape):
-    q = serializers.CharField(source="text", required=False, help_text="An id, or the whole of a request's `user`.")
+    q = serializers.CharField(source="text", required=False, help_text="An id, yours or ours, or a whole `user`.")
     key = serializers.IntegerField(required=False, min_value=1, max_value=2**63 - 1)
     model = serializers.CharField(required=False)
     tag = serializers.CharField(required=False)

@@ -8,12 +8,12 @@ from django.db.models import Q, QuerySet
 from draftline.accounts.models import Organisation
 from draftline.reports import model_names
 from draftline.usage import labels, receipts
-from draftline.usage.models import HAS_USER, IS_UNUSUAL, Receipt, Refusal, newest_with
+from draftline.usage.models import HAS_CLIENT_ID, HAS_USER, IS_UNUSUAL, Receipt, Refusal, newest_with
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    text: str = ""  # a request's or a response's id, or the whole of a `user`
+    text: str = ""  # a request's or a response's id, or the whole of a `user` or of a client's own request id
     key: int | None = None
     model: str = ""
     tag: str = ""
@@ -33,7 +33,11 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
     if found := search.text and receipts.find(organisation, search.text):
         wanted &= Q(pk=found.pk)
     elif search.text:
-        wanted &= HAS_USER & Q(user=labels.stored_user(search.text))
+        text = labels.stored_user(search.text)
+        by_user, by_client_id = HAS_USER & Q(user=text), HAS_CLIENT_ID & Q(client_request_id=text)
+        # With both in one query, neither index gives its matches in order, and a user can have millions.
+        is_client_id = newest_with(organisation.receipts.filter(HAS_CLIENT_ID), "client_request_id", text).exists()
+        wanted &= by_client_id | by_user if is_client_id else by_user
     if search.tag:
         wanted &= Q(tag=search.tag)
     if search.model:

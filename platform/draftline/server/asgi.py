@@ -14,6 +14,7 @@ from draftline.server import access_log
 from draftline.server.django_app import DjangoApp
 from draftline.server.known_callers import KnownCallers, credential_in
 from draftline.server.refusal_pace import RefusalPace
+from draftline.usage import idempotency
 
 # Anyone may send Django a body, so those cannot take the memory of prompts.
 GATEWAY_BODIES_BYTES = 160 << 20
@@ -21,7 +22,7 @@ DJANGO_BODIES_BYTES = 48 << 20
 _UNPACED = ("/readyz", status_page.PATH)
 _API_PREFIXES = ("/v1/", "/api/v1/")
 _HEADERS_FOR_SCRIPTS = [
-    *("x-request-id", "request-id", "retry-after"),
+    *("x-request-id", "request-id", "retry-after", "x-should-retry", idempotency.EARLIER_ID_HEADER),
     *(f"x-ratelimit-{part}-{unit}" for part in ("limit", "remaining", "reset") for unit in ("requests", "tokens")),
 ]
 
@@ -37,7 +38,7 @@ class Application:
         self.known, self._refusals = KnownCallers(), RefusalPace()
         # Any page may call the routes that take a key, since they ignore cookies.
         self._route_for_any_origin = CORSMiddleware(
-            self._route, ["*"], ["GET", "POST"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
+            self._route, ["*"], ["GET", "POST", "DELETE"], ["*"], expose_headers=_HEADERS_FOR_SCRIPTS, max_age=7200
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

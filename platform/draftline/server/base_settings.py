@@ -12,6 +12,7 @@ INSTALLED_APPS = [
     "draftline.payments",
     "draftline.site",
     "draftline.statements",
+    "draftline.stored_responses",
     "draftline.tuning",
     "draftline.usage",
     "draftline_billing",

@@ -21,8 +21,9 @@ from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
 from draftline.server import leases
 from draftline.statements import issuing
+from draftline.stored_responses import stores
 from draftline.tuning import deletion, tuner
-from draftline.usage import audit_runs, retention, rollups, settling
+from draftline.usage import audit_runs, idempotency, retention, rollups, settling
 from draftline_billing.payments import charging, stripe_api, sweep
 
 ROUTINE_QUEUE, TUNING_QUEUE = "draftline", "tuning"
@@ -57,7 +58,9 @@ _LANES = [
             announcements.sweep: 60,
             joining.forget_silent: 60,
             deletion.sweep: 60,
+            stores.delete_expired: 60,
             alerts.expiring_grants: 600,
+            idempotency.delete_expired: 600,
             checkpoints.delete_abandoned: 3600,
         },
     ),

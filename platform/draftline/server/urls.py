@@ -18,7 +18,7 @@ for _module in (
     *("accounts.api", "site.api", "fleet.pools.api", "fleet.workers.api", "fleet.drafters.api"),
     *("catalogue.api", "catalogue.staff_api", "credit.api", "payments.api", "reports.receipts_api"),
     *("reports.usage_api", "promos.api", "keys.api", "statements.api", "tuning.api", "teams.api"),
-    *("ops.doctor.api", "ops.pool_check.api"),
+    *("stored_responses.api", "ops.doctor.api", "ops.pool_check.api"),
 ):
     import_module(f"draftline.{_module}")
 admin.autodiscover()
@@ -33,7 +33,7 @@ def unknown_route(request: HttpRequest) -> JsonResponse:
     if meant in gateway.PATHS or resolve(meant).func is not unknown_route:
         remedy = f"The base URL is {site}" + (" for Anthropic's clients, which add /v1." if is_anthropic else "/v1.")
     elif meant.startswith("/v1/responses/"):
-        remedy = "Responses are not stored, so none can be fetched, changed or compacted."
+        remedy = "A stored response can be fetched or deleted, and its input listed. Nothing else can be done to it."
     else:
         remedy = f"{site}/reference/ lists those that there are."
     envelope = anthropic_envelope if is_anthropic else openai_envelope
@@ -46,7 +46,7 @@ urlpatterns = [
     path("api/v1/schema", openapi.schema),
     re_path(r"^(?:api/)?v1(?:/|$)", unknown_route),
     # With /v1 left out. /credits is a page.
-    re_path(r"^(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?)/?$", unknown_route),
+    re_path(r"^(?:(?:chat/)?completions|embeddings|rerank|responses|messages(?:/count_tokens)?)/?$", unknown_route),
     re_path(r"^(?:models|key|generation)$", unknown_route),
     path("admin/", admin.site.urls),
     path("accounts/", include("allauth.urls")),

@@ -10,6 +10,7 @@ from draftline.core.errors import DraftlineError, conflict
 from draftline.keys import api_keys
 from draftline.outbox import notices
 from draftline.statements import details
+from draftline.stored_responses import stores
 from draftline.teams import members
 from draftline.tuning import consent
 from draftline_billing.ledger import wallets
@@ -54,6 +55,7 @@ def _close(by: Membership) -> None:
     auto_top_up.turn_off(organisation.wallet_id)
     cards.forget(cards.of_wallet(organisation.wallet_id))
     consent.choose(organisation, by.user, days=None)
+    stores.choose(by, days=None)
     details.add_contacts(organisation, notices.addresses_of(organisation.pk))  # for the last statement
     for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
         body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."

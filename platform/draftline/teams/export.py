@@ -14,6 +14,7 @@ from draftline.keys import key_limits
 from draftline.reports import exports, model_names
 from draftline.statements import issuing
 from draftline.statements.models import Details
+from draftline.stored_responses.models import Store
 from draftline.tuning import consent, traffic
 from draftline.tuning import exports as kept_text
 from draftline.usage import totals
@@ -78,6 +79,8 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         ("invitation", organisation.invitations.all(), "email role expires_at"),
         ("management_token", organisation.tokens.all(), "name hint scopes created_at expires_at"),
         ("billing_details", Details.objects.filter(organisation=organisation), "legal_name address tax_id contacts"),
+        # The turns themselves can be read only with their ids.
+        ("stored_responses", Store.objects.filter(organisation=organisation), "days size"),
         ("redemption", Redemption.objects.filter(wallet=wallet_id), "promo__code network domain"),
         ("budget", Budget.objects.filter(wallet=wallet_id), "spender period limit_nanos"),
         (

@@ -1,6 +1,6 @@
 """The `user` and tag values that usage is grouped by. They are the client's own, so their number is bounded."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import date
 from hashlib import sha256
 
@@ -22,9 +22,19 @@ def stored_user(user: str) -> str:
 
 
 def tag_in(header: str) -> str:
-    """The tag in a header's value, which clients send as UTF-8 and servers read as Latin-1."""
-    tag = header.encode("latin-1", "replace").decode(errors="replace").strip()
+    tag = _text_of(header)
     return tag if len(tag) <= LONGEST["tag"] and tag.isprintable() else OTHER
+
+
+def client_request_id(headers: Mapping[str, str]) -> str:
+    """The client's own id for a request, under OpenAI's name for it or the one that proxies use."""
+    header = headers.get("x-client-request-id") or headers.get("x-request-id")
+    return stored_user(_text_of(header)) if header else ""
+
+
+def _text_of(header: str) -> str:
+    """A header's value, which clients send as UTF-8 and servers read as Latin-1."""
+    return header.encode("latin-1", "replace").decode(errors="replace").strip()
 
 
 class LabelLimiter:

@@ -1,4 +1,4 @@
-"""The tables of usage: receipts, their roll-ups and monthly sums, refusals, and the audit's runs."""
+"""The tables of usage: receipts, their roll-ups and monthly sums, refusals, idempotency keys and the audit's runs."""
 
 from django.db import models
 from django.db.models import Q
@@ -7,7 +7,7 @@ from draftline.accounts.models import ApiKey, Organisation
 from draftline_billing.prices import Price, Tokens
 
 # A query must repeat the condition of a partial index to use it.
-HAS_USER, IS_UNUSUAL = ~Q(user=""), ~Q(outcome="completed")
+HAS_USER, HAS_CLIENT_ID, IS_UNUSUAL = ~Q(user=""), ~Q(client_request_id=""), ~Q(outcome="completed")
 
 
 class Receipt(models.Model):
@@ -30,8 +30,9 @@ class Receipt(models.Model):
     streamed = models.BooleanField(default=False)
     sampling = models.JSONField(default=dict)  # the settings that were in force
     user = models.CharField(max_length=512, blank=True, default="", db_default="")  # the client's own end user
-
-    tag = models.CharField(max_length=64, blank=True, default="", db_default="")  # from a header
+    # From headers.
+    tag = models.CharField(max_length=64, blank=True, default="", db_default="")
+    client_request_id = models.CharField(max_length=512, blank=True, default="", db_default="")
 
     outcome = models.CharField(max_length=16, choices=Outcome)
     finish_reason = models.CharField(max_length=32, blank=True)
@@ -84,6 +85,9 @@ class Receipt(models.Model):
             models.Index(fields=["organisation", "model_id", "id"], name="receipt_by_model_id"),
             models.Index(fields=["key", "model_id", "id"], name="receipt_by_key_and_model_id"),
             models.Index(fields=["organisation", "user", "id"], condition=HAS_USER, name="receipt_by_user"),
+            models.Index(
+                fields=["organisation", "client_request_id", "id"], condition=HAS_CLIENT_ID, name="receipt_by_client_id"
+            ),
             models.Index(fields=["organisation", "outcome", "id"], condition=IS_UNUSUAL, name="receipt_by_outcome"),
             models.Index(fields=["settled_at", "model"], condition=Q(outcome="failed"), name="receipt_failed"),
         ]
@@ -106,6 +110,18 @@ class Receipt(models.Model):
     @property
     def acceptance_length(self) -> float | None:
         return acceptance_length(self.steps, self.accepted, self.speculation_mode)
+
+
+class IdempotencyKey(models.Model):
+    """An organisation's `Idempotency-Key`, with the last request that was let in under it."""
+
+    key_hash = models.CharField(max_length=64, primary_key=True)
+    body_hash = models.CharField(max_length=64)
+    request_id = models.CharField(max_length=64)
+    expires_at = models.DateTimeField(db_index=True)
+
+    def __str__(self) -> str:
+        return self.request_id
 
 
 class Rollup(models.Model):

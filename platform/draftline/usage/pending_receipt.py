@@ -27,6 +27,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
 
     sampling: dict[str, Any] = {}
     tag: str = ""
+    client_request_id: str = ""
     pool: str = ""  # set once a worker has the request
     outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
     finish_reason: str = ""

@@ -1,11 +1,9 @@
 """Finding a receipt, reading its speculation figures, and counting it in the metrics."""
 
-import re
 from typing import Any
 
 from draftline.accounts.models import Organisation
-from draftline.core import metrics
-from draftline.core.request_ids import REQUEST_PREFIX
+from draftline.core import metrics, request_ids
 from draftline.usage.models import Receipt
 from draftline_billing.money import NANOS_PER_USD
 
@@ -13,14 +11,13 @@ _DRAFT_COUNTERS = {"steps": metrics.SPECULATION_STEPS, "drafted": metrics.DRAFTE
 
 
 def find(organisation: Organisation, any_id: str) -> Receipt | None:
-    """The receipt with this response `id` or `x-request-id`. The two end in the same digits."""
+    """The receipt with this response `id` or `x-request-id`. The two have the same digits."""
     request_id = request_id_in(any_id)
     return organisation.receipts.filter(request_id=request_id).first() if request_id else None
 
 
 def request_id_in(any_id: str) -> str | None:
-    digits = re.fullmatch(r"[a-z_-]*[_-]([0-9a-f]{32})", any_id.strip())
-    return REQUEST_PREFIX + digits[1] if digits else None
+    return parsed.request_id if (parsed := request_ids.parse(any_id)) else None
 
 
 def speculation(receipt: Receipt) -> dict[str, Any] | None:

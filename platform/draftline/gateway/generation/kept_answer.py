@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from draftline.core.errors import DraftlineError
-from draftline.gateway.limits import too_many
 from draftline.gateway.sink import Sink
 from draftline.protocol.types import Request, StreamEvent
 
@@ -29,10 +27,7 @@ class KeptAnswer:
             logprobs = sum(1 + len(logprob.top_logprobs) for logprob in event.logprobs)
             self.size += (event.size + overhead + _BYTES_AN_OBJECT * logprobs) * self._request.copies
         if self.size > UNCOUNTED_BYTES:
-            try:
-                self._sink.keep_answer(self.size)
-            except DraftlineError:
-                raise too_many("There is no room for so many large answers at once. Send fewer.", 2) from None
+            self._sink.keep_answer(self.size)
         return self.size < MAX_BYTES
 
     def _keep(self, event: StreamEvent) -> int:

@@ -1,4 +1,4 @@
-"""The operation that generates text, for every wire format, and the free one that only counts its prompt."""
+"""The operation that generates text, for every wire format."""
 
 import time
 from contextlib import aclosing, suppress
@@ -6,8 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from draftline.core import json_codec
-from draftline.core.errors import ContextExceeded, DraftlineError
+from draftline.core.errors import DraftlineError
 from draftline.gateway import large_work
 from draftline.gateway.generation import parameters, stop_strings
 from draftline.gateway.generation.kept_answer import KeptAnswer
@@ -15,13 +14,12 @@ from draftline.gateway.generation.relay import Relay
 from draftline.gateway.generation.token_counter import Lengths, TokenCounter
 from draftline.gateway.generation.transcript import Transcript
 from draftline.gateway.metering import prefixes
-from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, chat_bytes, chat_size, plain_size
+from draftline.gateway.metering.prompt_size import chat_size, plain_size
 from draftline.gateway.operation import Call, Operation
-from draftline.gateway.pipeline import FreeOperation
 from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.protocol.formats.writing import Writer
-from draftline.protocol.types import NEUTRAL_SAMPLING, End, Json, Message, Request, StreamEvent, ToolCall
+from draftline.protocol.types import NEUTRAL_SAMPLING, End, Image, Message, Request, StreamEvent, ToolCall
 from draftline.protocol.worker import bodies
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage.models import Receipt
@@ -39,7 +37,8 @@ class GenerationOperation(Operation):
             request,
             writer.response_id,
             prompts=bodies.prompts(request, call.offer.traits.thinking_switch),
-            sizes=[plain_size(prompt, context) for prompt in request.prompts] or [chat_size(request, context)],
+            sizes=[plain_size(prompt, context) for prompt in request.prompts]
+            or [chat_size(request, context, call.offer.traits.image_tokens)],
             choices=request.choices,
             # Told to generate nothing, vLLM still generates and counts one token.
             max_tokens=None if request.max_tokens is None else max(1, request.max_tokens),
@@ -58,7 +57,8 @@ class GenerationOperation(Operation):
         self._answer = KeptAnswer(self._request, call.sink)
         self._ends: list[End] = []
         self._was_cut = False
-        self._transcript: Transcript | None = None  # only for an organisation that has opted in
+        self._is_kept = call.caller.keeps_traffic and not request.parts(Image)  # drafters are tuned on text alone
+        self._transcript: Transcript | None = None
 
     async def before_routing(self) -> None:
         """Choose `max_tokens`. To us it is a ceiling, but vLLM refuses one that does not fit the context.
@@ -98,7 +98,7 @@ class GenerationOperation(Operation):
             body = NEUTRAL_SAMPLING | body  # or it would apply its checkpoint's defaults, which no caller can see
         if (max_tokens := self._affordable or self._max_tokens) is not None:
             body["max_tokens"] = max_tokens
-        self._transcript = Transcript(request, self.prompts) if call.caller.keeps_traffic else None
+        self._transcript = Transcript(request, self.prompts) if self._is_kept else None
         asked, told = (context if each is None else max(1, each) for each in (request.max_tokens, max_tokens))
         budget = request.thinking_budget if passed_on.thinking_budget is None else None
         self._counter = TokenCounter(request, self.prompt, Lengths(context, asked, told, budget))
@@ -210,20 +210,3 @@ def _without_reasoning(events: list[StreamEvent]) -> list[StreamEvent]:
     """The events without their reasoning, and without the logprobs that would spell it out."""
     shown = (replace(each, reasoning="", logprobs=()) if each.reasoning else each for each in events)
     return [each for each in shown if each.text or each.calls or each.logprobs]
-
-
-def start_count(call: Call, request: Request, writer: None) -> FreeOperation:
-    """Anthropic's `count_tokens`. It is free, and counts as a request against the rate limits."""
-    request = parameters.in_force(request, call.offer, call.field_names)
-    [prompt] = bodies.prompts(request, call.offer.traits.thinking_switch)
-    return partial(_count, call, prompt, estimate=chat_bytes(request) // TYPICAL_BYTES_A_TOKEN + 1)
-
-
-async def _count(call: Call, prompt: Json, estimate: int) -> bytes:
-    try:
-        count = partial(call.services.workers.count_prompt, prompt=prompt)
-        counted = await call.services.router.ask(call.caller, call.offer, count)
-    except ContextExceeded as exceeded:  # which is what a client asks in order to learn
-        counted, estimate = exceeded.prompt_tokens, max(estimate, exceeded.context_length + 1)
-    answer = {"input_tokens": estimate, "estimated": True} if counted is None else {"input_tokens": counted}
-    return json_codec.encode(answer)

@@ -38,7 +38,7 @@ async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:
             raise _out_of_credit(cover, sink)
         await prompt.count()
 
-    least_nanos = meter.least_for(prompt.at_most)
+    least_nanos = meter.least_for(prompt.to_hold)
     deadline = time.monotonic() + WAIT_SECONDS
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:

@@ -11,6 +11,7 @@ from draftline.core.errors import DraftlineError, database_unavailable, unavaila
 from draftline.gateway.database import DatabaseThread, write_turn
 from draftline.gateway.metering.wallet_queue import Skipped, WalletQueue, WalletWork
 from draftline.usage import settling
+from draftline.usage.idempotency import Attempt, Attempts
 from draftline.usage.models import Receipt
 from draftline.usage.settling import ReceiptFields
 from draftline_billing.ledger import holds
@@ -37,6 +38,7 @@ class HoldChange(WalletWork):
 class Admit(HoldChange):
     least_nanos: int
     wanted_nanos: int
+    attempt: Attempt | None = None
 
 
 @dataclass(slots=True)
@@ -101,13 +103,16 @@ def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineErr
         ours = [(index, change) for index, change in enumerate(changes) if change.wallet_id in journal.wallets]
         # Credit that comes free goes first to running requests, and only then to new ones.
         settles = {index: change.final_fields for index, change in ours if isinstance(change, Settle)}
-        results.update(zip(settles, settling.settle(journal, list(settles.values())), strict=True))
+        receipts = settling.settle(journal, list(settles.values()))
+        results.update(zip(settles, receipts, strict=True))
         results.update((index, _resize(journal, change)) for index, change in ours if isinstance(change, Resize))
         refusals = _refusals(key_ids - journal.also_read[0]) if key_ids else {}
-        for index, change in ours:
-            if isinstance(change, Admit):
-                refusal = refusals.get(change.fields["key_id"])
-                results[index] = credentials.invalid_key(refusal) if refusal else _take(journal, change)
+        admits = {index: change for index, change in ours if isinstance(change, Admit)}
+        attempts = Attempts([change.attempt for change in admits.values() if change.attempt], receipts, journal.now)
+        for index, change in admits.items():
+            refusal = refusals.get(change.fields["key_id"])
+            results[index] = credentials.invalid_key(refusal) if refusal else _take(journal, change, attempts)
+        attempts.save()
     return [results.get(index) or _locked_out(change) for index, change in enumerate(changes)]
 
 
@@ -132,10 +137,12 @@ def _refusals(key_ids: set[int]) -> dict[int, str]:
     return {pk: credentials.why_unusable(keys[pk]) or credentials.WAS_EXPIRED for pk in key_ids}
 
 
-def _take(journal: Journal, change: Admit) -> Cover:
+def _take(journal: Journal, change: Admit, attempts: Attempts) -> Cover | DraftlineError:
     if change.withdrawn:
         return Cover(None, 0)
-    return holds.take(
+    if change.attempt and (refusal := attempts.refusal_of(change.attempt)):
+        return refusal
+    cover = holds.take(
         journal,
         change.wallet_id,
         change.request_id,
@@ -144,3 +151,6 @@ def _take(journal: Journal, change: Admit) -> Cover:
         notes=change.fields,
         spender=change.spender,
     )
+    if change.attempt and cover.held_nanos is not None:
+        attempts.add(change.attempt)
+    return cover

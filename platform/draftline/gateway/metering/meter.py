@@ -11,6 +11,7 @@ from typing import TypeVar
 from draftline.core.errors import DraftlineError
 from draftline.gateway.database import is_outage
 from draftline.gateway.metering.commits import Admit, Committer, Resize, Settle
+from draftline.usage.idempotency import Attempt
 from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.ledger.holds import LEASE_SECONDS, Cover
@@ -40,6 +41,7 @@ class Meter:
         pending: PendingReceipt,
         choices: int,
         max_tokens: int | None,
+        attempt: Attempt | None = None,
     ) -> None:
         """`max_tokens` is the most output of each choice, or None for no limit."""
         self.price = price
@@ -48,6 +50,7 @@ class Meter:
         self._committer = committer
         self._wallet_id = wallet_id
         self._choices = choices
+        self._attempt = attempt
         self._max_tokens = None if max_tokens is None else max_tokens * choices
         self._held_nanos = 0  # never more than the database holds, even while a resize is on its way
         self._wanted_nanos = 0
@@ -72,7 +75,7 @@ class Meter:
         """Try to take the first hold."""
         self._wanted_nanos = self.ahead_of(Tokens(prompt_tokens))
         cover = await self._committer.admit(
-            Admit(self._wallet_id, self.pending.fields(), least_nanos, self._wanted_nanos)
+            Admit(self._wallet_id, self.pending.fields(), least_nanos, self._wanted_nanos, self._attempt)
         )
         if cover.held_nanos is not None:
             self._held_nanos = cover.held_nanos

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded
-from draftline.protocol.types import Message, Prompt, Request, text_of
+from draftline.protocol.types import Image, Message, Prompt, Request, text_of
 
 # Generous allowances for what a chat template adds: a default system prompt, the marks round each message, and the
 # instructions for calling tools. A plain prompt gains at most a few special tokens.
@@ -14,6 +14,7 @@ TEMPLATE_TOKENS_A_MESSAGE = 16
 TEMPLATE_TOKENS_FOR_TOOLS = 512
 SPECIAL_TOKENS = 4
 TYPICAL_BYTES_A_TOKEN = 4
+TYPICAL_PIXELS_A_TOKEN = 32 * 32
 
 Ask = Callable[[int], Awaitable[int | None]]  # from a prompt's place in the request to a worker's count of it
 
@@ -31,7 +32,7 @@ class Size:
 class PromptSize:
     """The sizes of a request's prompts. They are estimates from the bytes until `count` asks a worker."""
 
-    def __init__(self, sizes: list[Size], context_length: int, ask: Ask) -> None:
+    def __init__(self, sizes: list[Size], context_length: int, ask: Ask | None) -> None:
         self.each = sizes
         self._context_length = context_length
         self._ask = ask
@@ -44,6 +45,14 @@ class PromptSize:
     @property
     def likely(self) -> int:
         return sum(size.likely for size in self.each)
+
+    @property
+    def to_hold(self) -> int:
+        """The tokens that a call must be able to pay for, to be let in.
+
+        Texts to embed or rerank are too many to count first. Their call stops, for free, if it outruns its hold.
+        """
+        return self.at_most if self._ask else self.likely
 
     @property
     def is_exact(self) -> bool:
@@ -60,7 +69,7 @@ class PromptSize:
 
     async def count(self, *, again: bool = False) -> None:
         """Replace the estimates with a worker's counts, where it can give them. Unless `again`, it is asked once."""
-        if self._has_asked and not again:
+        if self._ask is None or (self._has_asked and not again):
             return
         self._has_asked = True
         for index, size in enumerate(self.each):
@@ -78,11 +87,21 @@ def plain_size(prompt: Prompt, context_length: int) -> Size:
     return Size(len(prompt), len(prompt), is_exact=True, bytes=len(prompt) * TYPICAL_BYTES_A_TOKEN)
 
 
-def chat_size(request: Request, context_length: int) -> Size:
+def chat_size(request: Request, context_length: int, image_tokens: int = 0) -> Size:
+    """`image_tokens` is the most that one image can take."""
     allowance = TEMPLATE_TOKENS + TEMPLATE_TOKENS_A_MESSAGE * len(request.messages)
     if tools := request.toolbox.tools:
         allowance += TEMPLATE_TOKENS_FOR_TOOLS + TEMPLATE_TOKENS_A_MESSAGE * len(tools)
-    return _estimate(chat_bytes(request), allowance, context_length)
+    size = _estimate(chat_bytes(request), allowance, context_length)
+    if image_tokens and (images := request.parts(Image)):
+        size.at_most = min(size.at_most + image_tokens * len(images), context_length - 1)
+        size.likely = min(size.likely + likely_image_tokens(request, image_tokens), size.at_most)
+        size.bytes += image_tokens * len(images)  # as it bounds the counts that are believed
+    return size
+
+
+def likely_image_tokens(request: Request, most_each: int) -> int:
+    return sum(min(image.pixels // TYPICAL_PIXELS_A_TOKEN + 1, most_each) for image in request.parts(Image))
 
 
 def _estimate(size: int, allowance: int, context_length: int) -> Size:

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.formats.fields import checked_schema
-from draftline.protocol.types import Content, Json, Message, Part, Text, Tool, Toolbox, ToolCall, text_of
+from draftline.protocol.types import Content, ImageLink, Json, Message, Part, Text, Tool, Toolbox, ToolCall, text_of
 
 MAX_TOOLS = 512
 # Prefixes of the types of tools that the client runs. Only their makers' models know most of their schemas.
 _CLIENT_TOOLS = ("apply_patch", "bash", "computer", "function", "local_shell", "memory", "shell", "text_editor")
 _TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
+_IMAGE_PARTS = ("image_url", "input_image", "image")
 # Some clients send reasoning back only in a field that they cannot read. Ours is the same text, encoded.
 _ENCODED = "draftline-base64:"
 
@@ -26,6 +27,9 @@ class GivenPart(Struct):
     type: str
     text: Any = None
     refusal: str | None = None
+    image_url: Any = None
+    detail: Any = None
+    source: Any = None  # where Anthropic's format has an image
 
 
 def refusable_index(count: int, tools: object) -> int | None:
@@ -63,8 +67,9 @@ def without_blanks(parts: Iterable[Part]) -> Content:
 
 
 def prefixed(prefix: str, content: Content) -> Content:
-    first, *rest = content or (Text(""),)
-    return (Text(prefix + first.text), *rest)
+    if content and isinstance(content[0], Text):
+        return (Text(prefix + content[0].text), *content[1:])
+    return (Text(prefix), *content)
 
 
 def _as_text(value: Any) -> Text:
@@ -74,8 +79,26 @@ def _as_text(value: Any) -> Text:
 def left_out(kind: str, param: str, *, refuses: bool) -> str:
     """The line that replaces an attachment which the model cannot read. With `refuses`, an error instead."""
     if refuses:
-        raise unsupported(param, f"`{param}` is of the type {kind[:50]!r}, but the model reads only text. Remove it.")
-    return f"[Something of the type {kind[:50]} was left out here: this model reads only text.]"
+        raise unsupported(param, _cannot_read(kind, param))
+    return f"[Something of the type {kind[:50]} was left out here: this model cannot read it.]"
+
+
+def _cannot_read(kind: str, param: str) -> str:
+    return f"`{param}` is of the type {kind[:50]!r}, which this model cannot read. Remove it."
+
+
+def image_link(given: GivenPart, param: str, *, refuses: bool) -> ImageLink:
+    """An image in any format's shape. One that is malformed has no URL, which matters only to a model that sees."""
+    url, detail = "", given.detail
+    match given.image_url or given.source:
+        case str(url):
+            pass
+        case {"url": str(url), **rest}:
+            detail = rest.get("detail")
+        case {"type": "base64", "data": str(data)}:
+            url = f"data:;base64,{data}"
+    line, refusal = left_out(given.type, param, refuses=False), _cannot_read(given.type, param) if refuses else ""
+    return ImageLink(url, param, line, detail == "low", refusal)
 
 
 def tool_call(call_id: str, name: str, arguments: Any) -> ToolCall:
@@ -169,6 +192,8 @@ def _part(given: str | GivenPart, param: str, refuses: bool) -> Part:
         return Text(given)
     if given.type == "refusal":
         return Text(given.refusal or "")
+    if given.type in _IMAGE_PARTS:
+        return image_link(given, param, refuses=refuses)
     if isinstance(given.text, str):
         return Text(given.text)
     if given.type not in _TEXT_PARTS:

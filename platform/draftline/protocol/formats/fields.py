@@ -239,7 +239,7 @@ def _refuse(given: BaseBody, *, is_plain: bool) -> None:
 
 def _remedy(name: str, shape: type) -> str:
     if name in ("previous_response_id", "conversation", "thread"):
-        return "Nothing is stored here: send the whole conversation with each request."
+        return "Send the whole conversation, or go on from a stored one with `previous_response_id` on /v1/responses."
     taken = (other for names in _SYNONYMS if name in names for other in names if other not in refused_by(shape))
     return f"This route takes `{other}`." if (other := next(taken, None)) else "Leave it out."
 

@@ -17,8 +17,16 @@ _USER = "Your own name for whoever the request is for. It goes on the receipt, a
 # The most used first. A route lists those that it takes.
 _FIELDS = {
     "model": "A model's name or alias, from `GET /v1/models`.",
-    "messages": "The conversation so far. Content is a string or a list of parts, of which the model reads the text.",
-    "input": "A string, or the whole conversation as a list of items: messages, reasoning, calls and their outputs.",
+    "messages": "The conversation so far. Content is a string, or a list of texts and, for a model that sees, images.",
+    "input": "A string, or a list of items: messages, reasoning, calls, their outputs, and references to stored items.",
+    "previous_response_id": "A stored response to go on from. Its input and its output come before `input`.",
+    "store": "`false` keeps nothing. Otherwise the turn is stored, encrypted, if your organisation has that on.",
+    "query": "What the documents should answer.",
+    "documents": "Up to 2,048 texts, each a string or an object with `text`.",
+    "top_n": "How many of the best to return. All are read, and charged.",
+    "return_documents": "`false` leaves each document's text out of the results.",
+    "encoding_format": "`float`, or `base64` for little-endian 32-bit floats, which is a quarter of the size.",
+    "dimensions": "Shortens the vectors, for a model that lists `dimensions`.",
     "prompt": "A string, a list of token ids, or a list of either.",
     "system": "Instructions that come before the conversation.",
     "instructions": "Instructions that come before the conversation.",
@@ -81,18 +89,24 @@ def _list(description: str, **properties: Json) -> Json:
     return _field("array", description, items=_object(**properties))
 
 
+_COST = _field("number", "What the balance fell by, in US dollars.")
+_NAMES = {
+    "id": _field("string", "Finds the receipt at `GET /v1/generation`."),
+    "model": _field("string", "As the request named it."),
+}
+
+
 def _answer(input_name: str, input_means: str, output_name: str, **own: Json) -> Json:
     counts = {input_name: _field("integer", input_means), output_name: _field("integer", "With any reasoning.")}
     usage = _object(
         "What was charged for, and how fast it ran.",
         **counts,
-        cost=_field("number", "What the balance fell by, in US dollars."),
+        cost=_COST,
         timing=_field("object", "`first_token_ms` and `tokens_per_second`."),
         speculation=_field("object", "How many drafts were kept, in all and for each proposer, if the worker says."),
         stopped_by=_field("string", "`credit` or `thinking_budget`, if either ended the answer early."),
     )
-    identifier = _field("string", "Finds the receipt at `GET /v1/generation`.")
-    return _object(id=identifier, model=_field("string", "As the request named it."), **own, usage=usage)
+    return _object(**_NAMES, **own, usage=usage)
 
 
 _ALL_INPUT = "With those that were cached."
@@ -117,6 +131,23 @@ _BLOCKS = {
 }
 _UNCACHED_INPUT = "Without those that were cached, which are in `cache_read_input_tokens`."
 
+_INPUT_USAGE = _object(
+    "What was charged for.",
+    prompt_tokens=_field("integer", "Of all the texts."),
+    total_tokens=_field("integer", "The same."),
+    cost=_COST,
+)
+_INDEX = _field("integer", "The text's place in the request.")
+_VECTORS = _list("In order.", index=_INDEX, embedding={"description": "A list of numbers, or a string of base64."})
+_RESULTS = _list(
+    "The best first.",
+    index=_INDEX,
+    relevance_score=_field("number", "Higher is better."),
+    document=_field("object", "Its `text`."),
+)
+# Where a field means something else than on the other routes.
+_OWN_FIELDS = {"/v1/embeddings": {"input": "A string, or a list of up to 2,048. Token ids are refused."}}
+
 # For each route: what it is, and its answer.
 _ROUTES = {
     "/v1/chat/completions": (
@@ -128,12 +159,17 @@ _ROUTES = {
         _answer("prompt_tokens", _ALL_INPUT, "completion_tokens", choices=_PLAIN),
     ),
     "/v1/responses": (
-        "OpenAI's Responses. Nothing is stored, so `input` is the whole conversation.",
+        "OpenAI's Responses.",
         _answer("input_tokens", _ALL_INPUT, "output_tokens", **_RESPONSE),
     ),
     "/v1/messages": (
         "Anthropic's Messages. `max_tokens` is required.",
         _answer("input_tokens", _UNCACHED_INPUT, "output_tokens", **_BLOCKS),
+    ),
+    "/v1/embeddings": ("OpenAI's embeddings.", _object(**_NAMES, data=_VECTORS, usage=_INPUT_USAGE)),
+    "/v1/rerank": (
+        "Orders documents by how well each answers a query, in Cohere's and Jina's form.",
+        _object(**_NAMES, results=_RESULTS, usage=_INPUT_USAGE),
     ),
     "/v1/messages/count_tokens": (
         "The `input_tokens` of a Messages request. It is free.",
@@ -147,14 +183,20 @@ _ROUTES = {
 
 def add_to(description: Json) -> None:
     """Add each format's route and its body's schemas."""
-    formats: list[routes.Format[Any, Any]] = [*routes.GENERATING, routes.COUNT_TOKENS]
+    formats: list[routes.Format[Any, Any]] = [
+        *routes.GENERATING,
+        routes.COUNT_TOKENS,
+        routes.EMBEDDINGS,
+        routes.RERANKING,
+    ]
     for wire in formats:
         prefix = wire.body.__name__.removesuffix("Body")  # formats have parts of the same name, such as `_Tool`
         _, shapes = msgspec.json.schema_components([wire.body], ref_template="{name}")
         body = shapes["Body"] = shapes.pop(wire.body.__name__)
         properties = body["properties"]
         taken = sorted(properties.keys() - set(fields.refused_by(wire.body)), key=list(_FIELDS).index)
-        body["properties"] = {name: {**properties[name], "description": _FIELDS[name]} for name in taken}
+        meanings = _FIELDS | _OWN_FIELDS.get(wire.path, {})
+        body["properties"] = {name: {**properties[name], "description": meanings[name]} for name in taken}
         for name, shape in shapes.items():
             description["components"]["schemas"][_name(prefix, name)] = _in_openapi(shape, prefix)
         description["paths"][wire.path] = {"post": _operation(wire.path, prefix, *_ROUTES[wire.path])}
@@ -162,7 +204,8 @@ def add_to(description: Json) -> None:
 
 def _operation(path: str, prefix: str, description: str, answer: Json) -> Json:
     whole, error = ({"application/json": {"schema": shape}} for shape in (answer, {"type": "object"}))
-    streamed = {} if path == routes.COUNT_TOKENS.path else {"text/event-stream": {"schema": {"type": "string"}}}
+    can_stream = any(wire.path == path for wire in routes.GENERATING)
+    streamed = {"text/event-stream": {"schema": {"type": "string"}}} if can_stream else {}
     body = {"application/json": {"schema": {"$ref": f"{_REFERENCE}{prefix}Body"}}}
     return {
         "operationId": path.strip("/").replace("/", "_") + "_create",

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
-from draftline.core.request_ids import REQUEST_PREFIX
+from draftline.core.request_ids import ResponseId
 from draftline.protocol.formats.fields import StreamOptions
 from draftline.protocol.types import End, Json, Request, StreamEvent
 from draftline.usage import receipts
@@ -19,7 +19,7 @@ from draftline_billing.money import to_usd
 class Writer(Protocol):
     """Writes one response in the format that its request came in. It is given only the events that say something."""
 
-    response_id: str
+    response_id: str  # as its receipt has it
 
     def stream(self, events: Sequence[StreamEvent], pending: PendingReceipt) -> bytes: ...
 
@@ -32,7 +32,7 @@ class Writer(Protocol):
 
 def response_id(prefix: str, request_id: str) -> str:
     """A response's id. It ends in the request id's digits, so either finds the receipt."""
-    return prefix + request_id.removeprefix(REQUEST_PREFIX)
+    return ResponseId(request_id).with_prefix(prefix)
 
 
 def named_event(name: str, /, **fields: Any) -> bytes:

@@ -1,7 +1,18 @@
 """The bodies that workers are sent. Each is built field by field, as vLLM also takes fields meant for its operator."""
 
 from draftline.core.json_codec import encoded
-from draftline.protocol.types import NEUTRAL_SAMPLING, Json, Message, Request, Toolbox, as_object, call_json, text_of
+from draftline.protocol.types import (
+    NEUTRAL_SAMPLING,
+    Content,
+    Image,
+    Json,
+    Message,
+    Request,
+    Toolbox,
+    as_object,
+    call_json,
+    text_of,
+)
 
 
 def prompts(request: Request, thinking_switch: str) -> list[Json]:
@@ -71,7 +82,7 @@ def _sampling(request: Request) -> Json:
 
 
 def _message(message: Message) -> Json:
-    fields: Json = {"role": message.role, "content": text_of(message.content)}
+    fields: Json = {"role": message.role, "content": _content(message.content)}
     if message.reasoning:  # vLLM reads the first name, and other servers the second
         fields["reasoning"] = fields["reasoning_content"] = message.reasoning
     if message.calls:
@@ -81,6 +92,18 @@ def _message(message: Message) -> Json:
     if message.name:
         fields["name"] = message.name
     return fields
+
+
+def _content(content: Content) -> str | list[Json]:
+    if Image not in map(type, content):
+        return text_of(content)
+    # vLLM caches an image under its `uuid`. Under its own hash, one organisation could detect another's.
+    return [
+        {"type": "image_url", "image_url": {"url": part.url}, "uuid": part.digest}
+        if isinstance(part, Image)
+        else {"type": "text", "text": part.text}
+        for part in content
+    ]
 
 
 def _speculation(request: Request) -> Json | None:

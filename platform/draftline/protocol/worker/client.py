@@ -9,8 +9,8 @@ import msgspec
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
-from draftline.protocol.types import Json, Message, Request, StreamEvent, Text
-from draftline.protocol.worker import bodies
+from draftline.protocol.types import EMBEDDING, GENERATION, Json, Message, Request, StreamEvent, Text
+from draftline.protocol.worker import bodies, retrieval
 from draftline.protocol.worker.connections import Connections, HttpError, Response
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed, broken, needs_its_drafter, refusal
 from draftline.protocol.worker.reader import ChunkReader
@@ -58,14 +58,19 @@ class WorkerClient:
             return False
 
     async def can_complete(self, upstream: Upstream) -> bool:
-        """Whether a worker can generate one token."""
+        """Whether a worker can generate one token, or embed or score one word."""
         request = Request(model=upstream.served_model, messages=[Message("user", (Text("Hello"),))])
         fields = bodies.generation(request, bodies.prompts(request, ""), "probe") | {"max_tokens": 1}
         try:
-            async with asyncio.timeout(TEST_SECONDS), aclosing(self.generate(upstream, request, fields)) as batches:
-                async for events in batches:
-                    if any(event.finish_reason in ("stop", "length") for event in events):
-                        return True
+            async with asyncio.timeout(TEST_SECONDS):
+                if upstream.kind != GENERATION:
+                    is_embedding, texts = upstream.kind == EMBEDDING, ["Hello"]
+                    fields = retrieval.embedding_body(texts) if is_embedding else retrieval.rerank_body("Hi", texts)
+                    return bool(await self.encode(upstream, fields))
+                async with aclosing(self.generate(upstream, request, fields)) as batches:
+                    async for events in batches:
+                        if any(event.finish_reason in ("stop", "length") for event in events):
+                            return True
         except DraftlineError as error:
             return error.status == 400  # as from a model that has no chat template
         except TimeoutError:
@@ -125,6 +130,18 @@ class WorkerClient:
         except (HttpError, TimeoutError) as error:
             raise broken(upstream, error) from None
 
+    async def encode(self, upstream: Upstream, fields: Json) -> bytes:
+        """The answer of a worker that embeds or reranks. Cancelling this closes the connection."""
+        path = retrieval.PATHS[upstream.kind]
+        try:
+            with await self._post(upstream, path, fields, upstream.silence_seconds) as response:
+                if response.status == 200:
+                    return await response.read_up_to(MAX_ANSWER_BYTES)
+                error = refusal(upstream, response.status, await response.read_up_to(MAX_ERROR_BYTES))
+        except (HttpError, TimeoutError) as failure:
+            raise broken(upstream, failure) from None
+        raise WorkerBusy(error) if error.status == 503 else error
+
     async def _is_llama_cpp(self, upstream: Upstream) -> bool:
         if upstream.url not in self._llama_cpp:
             seconds = min(QUESTION_SECONDS, upstream.silence_seconds)
@@ -132,12 +149,14 @@ class WorkerClient:
                 self._llama_cpp[upstream.url] = is_from_llama_cpp(response.headers)
         return self._llama_cpp[upstream.url]
 
-    async def _count_with_llama_cpp(self, upstream: Upstream, prompt: Json) -> int:
+    async def _count_with_llama_cpp(self, upstream: Upstream, prompt: Json) -> int | None:
         """Count a prompt's tokens with llama.cpp. Its /tokenize takes only text, and finds none in any other field."""
         async with asyncio.timeout(QUESTION_SECONDS):
             if (text := prompt.get("prompt")) is None:
                 _, answer = await self._ask(upstream, "/apply-template", prompt)
                 text = msgspec.json.decode(answer, type=_Templated).prompt
+                if "<__media" in text:  # its mark for an image, whose tokens it does not count
+                    return None
             _, answer = await self._ask(upstream, "/tokenize", {"content": text, "add_special": True})
             return len(msgspec.json.decode(answer, type=_TokenIds).tokens)
 

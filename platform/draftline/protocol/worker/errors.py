@@ -37,6 +37,8 @@ def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineErr
     status = status or _status_in_stream(error.get("code"))
     if status in (429, 503):
         return unavailable("The worker is overloaded.")
+    if "is too large to process" in str(error.get("message")):  # llama.cpp's 500 for a text that is too long to embed
+        return ContextExceeded(upstream.context_length, None)
     if status not in (400, 413, 422):
         # Only the status is logged: a worker's message may quote the prompt.
         return WorkerFailed(upstream, f"answered with the error {status}")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from draftline.protocol.types import GENERATION
+
 KEY_REFUSALS = (401, 403)
 
 
@@ -22,6 +24,7 @@ class Upstream:
     can_switch_drafts_off: bool = False
     is_draftline: bool = False  # the built-in worker, or vLLM with the plug-in
     takes_predictions: bool = False
+    kind: str = GENERATION
 
 
 def worker_headers(key: str) -> dict[str, str]:

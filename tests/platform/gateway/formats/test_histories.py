@@ -18,7 +18,7 @@ GREEN = "the build is green"
 
 
 def line(kind):
-    return f"[Something of the type {kind} was left out here: this model reads only text.]"
+    return f"[Something of the type {kind} was left out here: this model cannot read it.]"
 
 
 def result(wire, content):

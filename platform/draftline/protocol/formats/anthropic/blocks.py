@@ -130,6 +130,8 @@ def _blocks(content: Blocks, param: str) -> Iterator[tuple[str, Json, str]]:
 
 def _part(kind: str, block: Json, param: str, refuses: bool = False) -> Part:
     """A block of a user's message or of a tool's result."""
+    if kind == "image":
+        return conversation.image_link(conversation.GivenPart(kind, source=block.get("source")), param, refuses=refuses)
     return Text(_text(kind, block, param, refuses))
 
 

@@ -1,1 +1,1 @@
-"""OpenAI's Responses, without state: each request carries its whole conversation."""
+"""OpenAI's Responses. `stored_responses/` keeps the earlier turns that a request can refer to."""

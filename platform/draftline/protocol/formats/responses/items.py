@@ -50,7 +50,8 @@ class _Turn:
     calls: list[ToolCall] = field(default_factory=list)
 
 
-def messages_of(items: Sequence[Json], tools: Tools, *, has_tools: bool) -> list[Message]:
+def messages_of(items: Sequence[tuple[Json, str]], tools: Tools, *, has_tools: bool) -> list[Message]:
+    """`items` has each item with its place in the request."""
     said: list[Message | _Turn] = []
     refusable = conversation.refusable_index(len(items), has_tools)
 
@@ -60,10 +61,8 @@ def messages_of(items: Sequence[Json], tools: Tools, *, has_tools: bool) -> list
             said.append(last := _Turn())
         return last
 
-    for index, item in enumerate(items):
-        param, refuses = f"input[{index}]", index == refusable
-        implied = "item_reference" if item.keys() <= {"id", "type"} and "id" in item else "message"
-        kind = json_codec.convert(item.get("type") or implied, str, f"{param}.type")
+    for index, (item, param) in enumerate(items):
+        kind, refuses = json_codec.convert(item.get("type") or "message", str, f"{param}.type"), index == refusable
         if kind == "message" and item.get("role") == "tool":  # as a chat has it
             said.append(conversation.tool_result(result_parts(item.get("content"), f"{param}.content"), None, None))
         elif kind == "message":
@@ -89,8 +88,6 @@ def messages_of(items: Sequence[Json], tools: Tools, *, has_tools: bool) -> list
             output = json_codec.convert(item, _Output, param)
             content = result_parts(output.output, f"{param}.output")
             said.append(conversation.tool_result(content, output.call_id, output.name))
-        elif kind == "item_reference":  # leaving these out would hide from a client that its history is being lost
-            raise unsupported(param, f"Nothing is stored here, so `{param}` cannot be looked up. Send the items whole.")
         elif kind == "compaction_trigger" and index == len(items) - 1:
             raise unsupported(param, "Conversations are not compacted here. Ask the model for a summary.")
         elif kind.endswith("_call"):  # of a hosted tool

@@ -1,5 +1,6 @@
 """Reads a Responses request."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
@@ -7,11 +8,12 @@ from msgspec.structs import replace
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
+from draftline.core.request_ids import ResponseId
 from draftline.protocol.formats import conversation, fields
 from draftline.protocol.formats.responses.items import ADDING_TOOLS, messages_of
 from draftline.protocol.formats.responses.tools import ToolChoice, Tools
 from draftline.protocol.formats.responses.writing import ResponseWriter
-from draftline.protocol.types import Json, Message, Request, Text
+from draftline.protocol.types import BaseRequest, Json, Message, Request, Text
 
 
 class _Format(Struct, omit_defaults=True):
@@ -39,11 +41,30 @@ class ResponsesBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
     metadata: Json | None = None
     user: str | None = None
     safety_identifier: str | None = None
+    store: bool | None = None
+    previous_response_id: str | None = None
 
 
-def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
+class ResponsesRequest(BaseRequest, frozen=True, kw_only=True):
+    """A body that is yet to be joined to the stored turns that it may refer to."""
+
+    given: ResponsesBody
+    items: list[Json]
+
+
+def parse(body: bytes, request_id: str) -> tuple[ResponsesRequest, None]:
     given = fields.decode(body, ResponsesBody)
     items = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input or []
+    is_off = bool(given.speculation and given.speculation.mode == "off")
+    return ResponsesRequest(model=given.model, speculation_off=is_off, given=given, items=items), None
+
+
+def build(
+    given: ResponsesBody, earlier: Sequence[Json], own: Sequence[Json], its_id: ResponseId
+) -> tuple[Request, ResponseWriter]:
+    """The request for the `earlier` items of a stored conversation and its `own`, in which no reference is left."""
+    items = [(item, "previous_response_id") for item in earlier]
+    items += [(item, f"input[{index}]") for index, item in enumerate(own)]
     tools = Tools(offered := _tools_of(given, items))
     messages = messages_of(items, tools, has_tools=bool(offered))
     if not messages:
@@ -65,6 +86,7 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
     # A response repeats these in three of its events, and the long ones are encoded once.
     repeated = {
         "model": given.model,
+        "previous_response_id": given.previous_response_id,
         "instructions": json_codec.encoded(given.instructions),
         "tools": json_codec.encoded(tools.listed),
         "tool_choice": json_codec.encoded(_repeated_choice(given.tool_choice or "auto")),
@@ -75,18 +97,18 @@ def parse(body: bytes, request_id: str) -> tuple[Request, ResponseWriter]:
         "metadata": json_codec.encoded(given.metadata or {}),
     }
     carries_reasoning = "reasoning.encrypted_content" in include
-    return request, ResponseWriter(request_id, repeated, tools, carries_reasoning=carries_reasoning)
+    return request, ResponseWriter(its_id, repeated, tools, carries_reasoning=carries_reasoning)
 
 
-def _tools_of(given: ResponsesBody, items: list[Json]) -> list[tuple[Json, str]]:
+def _tools_of(given: ResponsesBody, items: Sequence[tuple[Json, str]]) -> list[tuple[Json, str]]:
     """Each tool with its place in the request. Items can add tools part of the way through a conversation."""
-    groups = {"tools": given.tools or []}
-    for index, item in enumerate(items):
+    groups = [("tools", given.tools or [])]
+    for item, place in items:
         if item.get("type") in ADDING_TOOLS:
-            param = f"input[{index}].tools"
-            groups[param] = json_codec.convert(item.get("tools") or [], list[Json], param)
-    conversation.check_tool_count(sum(map(len, groups.values())))
-    return [(tool, f"{param}[{index}]") for param, tools in groups.items() for index, tool in enumerate(tools)]
+            param = f"{place}.tools"
+            groups.append((param, json_codec.convert(item.get("tools") or [], list[Json], param)))
+    conversation.check_tool_count(sum(len(tools) for _, tools in groups))
+    return [(tool, f"{param}[{index}]") for param, tools in groups for index, tool in enumerate(tools)]
 
 
 def _repeated_choice(given: str | ToolChoice) -> str | ToolChoice:

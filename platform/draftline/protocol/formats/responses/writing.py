@@ -10,6 +10,7 @@ import msgspec
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, openai_envelope
+from draftline.core.request_ids import ResponseId
 from draftline.protocol.formats import writing
 from draftline.protocol.formats.conversation import encode_reasoning
 from draftline.protocol.formats.pieces import Piece, Sequencer, Step, pieces_of
@@ -24,9 +25,12 @@ _ID_PREFIXES = {"reasoning": "rs_", "text": "msg_", "call": "fc_"}
 
 
 class ResponseWriter:
-    def __init__(self, request_id: str, repeated: Json, tools: Tools, *, carries_reasoning: bool) -> None:
-        self.response_id = writing.response_id("resp_", request_id)
-        self._head = {"id": self.response_id, "object": "response", "created_at": int(time.time()), **repeated}
+    def __init__(self, its_id: ResponseId, repeated: Json, tools: Tools, *, carries_reasoning: bool) -> None:
+        self.response_id = writing.response_id("resp_", its_id.request_id)
+        self._id = its_id
+        self._head = {"id": its_id.with_prefix("resp_"), "object": "response", "created_at": int(time.time())}
+        self._head |= {**repeated, "store": bool(its_id.secret)}
+        self._finished: Json | None = None
         self._tools = tools
         self._carries_reasoning = carries_reasoning
         self._sequencer = Sequencer()
@@ -42,8 +46,7 @@ class ResponseWriter:
     def stream_end(self, ends: Sequence[End], receipt: Receipt) -> bytes:
         beginning, status = self._begin(receipt.sampling), _status(ends[0])
         rest = self._written(self._sequencer.finish(), status)
-        response = self._ended(self._sequencer.pieces, ends[0], receipt)
-        return beginning + rest + self._event(f"response.{status}", response=response)
+        return beginning + rest + self._event(f"response.{status}", response=self.finished((), ends, receipt))
 
     def stream_error(self, error: DraftlineError) -> bytes:
         """The events that end a failed stream. The SDKs raise on an `error` key; Codex waits for `response.failed`."""
@@ -58,8 +61,14 @@ class ResponseWriter:
         )
 
     def whole(self, events: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> bytes:
-        self._sampling = receipt.sampling
-        return json_codec.encode(self._ended(pieces_of(events), ends[0], receipt))
+        return json_codec.encode(self.finished(events, ends, receipt))
+
+    def finished(self, unstreamed: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> Json:
+        """The whole response. It is made once, so that what is stored is what is sent."""
+        if self._finished is None:
+            self._sampling = receipt.sampling
+            self._finished = self._ended(self._sequencer.pieces or pieces_of(unstreamed), ends[0], receipt)
+        return self._finished
 
     def _begin(self, sampling: Mapping[str, Any]) -> bytes:
         if self._has_begun:
@@ -75,8 +84,6 @@ class ResponseWriter:
             "error": None,
             "incomplete_details": None,
             "output": [],
-            "previous_response_id": None,
-            "store": False,
             "truncation": "disabled",
             "temperature": self._sampling.get("temperature"),
             "top_p": self._sampling.get("top_p"),
@@ -178,7 +185,7 @@ class ResponseWriter:
         return named_event(name, sequence_number=next(self._sequence_numbers), **fields)
 
     def _id_of(self, piece: Piece) -> str:
-        return f"{_ID_PREFIXES[piece.kind]}{self.response_id.removeprefix('resp_')}{piece.index:04x}"
+        return self._id.with_prefix(_ID_PREFIXES[piece.kind], piece.index)
 
 
 def _status(end: End) -> str:
