@@ -21,7 +21,9 @@ def test_the_control_plane_has_the_tested_version_of_every_dependency_but_the_en
     pins = pins_in("control-plane.txt")
     assert pins < pins_in("run.txt"), "Run scripts/lock."
     needed = {canonicalize_name(Requirement(each).name) for each in PROJECT["dependencies"]}
-    assert needed - {Requirement(pin).name for pin in pins} == {"matplotlib", "torch"}, "Run scripts/lock."
+    assert needed - {Requirement(pin).name for pin in pins} == {"matplotlib", "sentence-transformers", "torch"}, (
+        "Run scripts/lock."
+    )
 
 
 def test_one_release_of_vllm_is_named_everywhere():

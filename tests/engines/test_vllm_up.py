@@ -23,7 +23,7 @@ def test_the_main_job_runs_on_vllm_and_goes_on_after_a_crash(new_page, complaint
     environment["DRAFTLINE_VLLM"] = str(VLLM_PROGRAM)
     with closing(Site(Path(sys.executable), environment, tmp_path)) as site:
         site.start("--preset", MODEL)
-        assert site.printed("Model") == f"{MODEL}, with the drafter smollm2-135m-dflash2"
+        assert site.printed("Model") == f"{MODEL}, with the drafter smollm2-135m-dflash2 (generation)"
         assert site.printed("Device") == "vLLM on the CPU"
         api, usage = story.a_new_user_streams_an_answer(
             new_page(), site.url, site.printed("Promo code").split()[0], MODEL
