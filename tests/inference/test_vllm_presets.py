@@ -15,6 +15,13 @@ from draftline_inference.vllm_plugin import draftline_vllm
 from tests.support import checkpoint_configs as configs
 
 NAMES = ["deepseek-v4.1-flash", "qwen3.5-4b", "qwen3.8-27b", "qwen3.8-27b-fp8", "qwen3.8-27b-nvfp4", "smollm2-135m"]
+OTHERS = {
+    "all-minilm-l6-v2": {"kind": "embedding", "dimensions": 384},
+    "bge-reranker-v2-m3": {"kind": "rerank"},
+    "ms-marco-minilm-l6-v2": {"kind": "rerank"},
+    "qwen3-embedding-0.6b": {"kind": "embedding", "dimensions": 1024},
+    "smolvlm-256m": {"image_tokens": 1128},
+}
 SAMPLE = (preset.SHIPPED / "qwen3.8-27b.toml").read_text()
 
 
@@ -37,13 +44,28 @@ def drafter_in(folder, block_size):
 
 
 def test_the_shipped_presets_describe_themselves_in_terms_that_a_pool_takes():
-    assert list(preset.files()) == NAMES
+    assert list(preset.files()) == sorted([*NAMES, *OTHERS])
     for name in NAMES:
         told = launch_of(name=name).traits
         traits.validate_defaults(told["default_parameters"])
         traits.validate_efforts(told["reasoning_efforts"])
         assert told["drafter"] and told["quantization"]
         assert bool(told["thinking_switch"]) == (name != "smollm2-135m")
+        assert told.get("image_tokens", 0) == (4098 if name.startswith("qwen") else 0)
+    for name, stated in OTHERS.items():
+        assert stated.items() <= launch_of(name=name).traits.items()
+
+
+def test_a_model_that_generates_nothing_gets_no_option_for_generation_and_takes_no_drafter():
+    launch = launch_of(name="all-minilm-l6-v2")
+    assert value_of(launch, "--runner") == "pooling" and "--enable-prefix-caching" not in launch.command
+    with pytest.raises(InferenceError, match="A drafter is for a model that generates"):
+        launch_of(name="all-minilm-l6-v2", drafter="shipped")
+
+
+@pytest.mark.parametrize("arguments", ["--language-model-only", "--limit-mm-per-prompt.image 0"])
+def test_the_pool_is_told_when_an_admin_switches_sight_off(arguments):
+    assert launch_of(arguments).traits["image_tokens"] == 0
 
 
 @pytest.mark.parametrize(
@@ -57,6 +79,8 @@ def test_the_shipped_presets_describe_themselves_in_terms_that_a_pool_takes():
         ("temperature = 1.0", "temperature = nan", "sampling.temperature"),
         ("gpus = 1", 'gpus = "one"', "Expected `int`, got `str` - at `gpus`"),
         ("gpus = 1", "gpus = 2", "gpus is 2, but [parallelism] uses 1"),
+        ("gpus = 1", 'kind = "rerank"', "image_tokens is for the kind generation"),
+        ("gpus = 1", "dimensions = 8", "dimensions is for the kind embedding"),
         ("gpus = 1", "gpus 1", "line 4"),
         ('model = "Qwen/Qwen3.8-27B"', "", "missing required field `model`"),
         ("gpus = 1", 'chat_template = "absent.jinja"', "absent.jinja is not a file"),

@@ -42,7 +42,7 @@ from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 from vllm.v1.spec_decode.dynamic.utils import build_dynamic_sd_schedule_lookup
 
-# Qwen's model class imports image code that no preset runs, and torchvision would bring gigabytes of CUDA.
+# Qwen's model class imports image code that these checks never run, and torchvision would bring gigabytes of CUDA.
 for name in ("", ".transforms", ".transforms.v2", ".transforms.v2.functional", ".transforms.functional"):
     sys.modules[f"torchvision{name}"] = MagicMock()
 registry._run_in_subprocess = lambda inspect: inspect()
@@ -62,6 +62,8 @@ def understand(words):
         ReasoningParserManager.get_reasoning_parser(arguments.reasoning_parser)
     if arguments.tool_call_parser:
         ToolParserManager.get_tool_parser(arguments.tool_call_parser)
+    if config.model_config.runner_type == "pooling":
+        return pooling_in(config)
     return {
         "name": config.model_config.served_model_name,
         "context_length": config.model_config.max_model_len,
@@ -71,7 +73,26 @@ def understand(words):
         "prefix_caching": config.cache_config.enable_prefix_caching,
         "speculation_figures": config.observability_config.per_request_spec_decode_metrics,
         "speculation": config.speculative_config and speculation_in(config),
+        "media": media_in(config.model_config),
     }
+
+
+def pooling_in(config):
+    model = config.model_config
+    return {
+        "context_length": model.max_model_len,
+        "converted_to": model.convert_type,
+        "dimensions": model.embedding_size,
+        "is_matryoshka": model.is_matryoshka,
+        "prefix_caching": config.cache_config.enable_prefix_caching,
+    }
+
+
+def media_in(model):
+    if not (media := model.multimodal_config):
+        return None
+    limits = {modality: media.get_limit_per_prompt(modality) for modality in ("image", "video")}
+    return limits | {"domains": model.allowed_media_domains, **(media.mm_processor_kwargs or {})}
 
 
 def speculation_in(config):

@@ -16,14 +16,16 @@ from tests.support.commands import embedded_environment, run
 pytestmark = [pytest.mark.process, pytest.mark.timeout(900)]  # the first import of vLLM compiles it
 
 PYTHON = Path(__file__).parents[2] / ".tools/vllm/bin/python"
-# `make test-engines` runs the small one whole.
-PRESETS = {name: preset.load(path) for name, path in preset.files().items() if name != "smollm2-135m"}
+# `make test-engines` runs the small ones whole.
+PRESETS = {name: each for name, path in preset.files().items() if (each := preset.load(path)).hardware != "any"}
 TARGETS = {
     "Qwen/Qwen3.8-27B": configs.qwen(),
     "Qwen/Qwen3.8-27B-FP8": configs.qwen(),
     "Inferact/Qwen3.8-27B-NVFP4": configs.qwen(),
     "Qwen/Qwen3.5-4B": configs.qwen(hidden_size=2560, layers=32),
     "deepseek-ai/DeepSeek-V4.1-Flash": configs.deepseek(),
+    "Qwen/Qwen3-Embedding-0.6B": configs.qwen_embedder(),
+    "BAAI/bge-reranker-v2-m3": configs.bge_reranker(),
 }
 DRAFTERS = {
     "incoai/Qwen3.8-27B-DFlash2": configs.drafter_for(TARGETS["Qwen/Qwen3.8-27B"]),
@@ -95,10 +97,15 @@ def test_the_installed_vllm_is_the_one_that_the_launcher_names():
     assert subprocess.check_output([PYTHON, "-I", "-c", code], text=True).strip() == failures.VLLM_VERSION
 
 
-@pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.parametrize("name", [name for name, each in PRESETS.items() if each.kind == "generation"])
 def test_vllm_accepts_the_preset_and_reads_it_as_stated(vllm, name):
     stated, understood = PRESETS[name], accepted(vllm, vllm.command("--preset", name))
     speculation = understood.pop("speculation")
+    media = understood.pop("media")
+    if stated.image_tokens:
+        assert media == {"image": 100, "video": 0, "domains": ["none.invalid"], "max_pixels": 2048 * 2048}
+    else:
+        assert not (media and media["image"])
     assert understood == {
         "name": name,
         "context_length": stated.context_length,
@@ -114,6 +121,20 @@ def test_vllm_accepts_the_preset_and_reads_it_as_stated(vllm, name):
     assert by_batch[0] == stated.speculation.draft_tokens
     assert by_batch[-1] < by_batch[0] or speculation["adaptive"]
     assert all(by_batch[start - 1] == tokens < by_batch[start - 2] for start, tokens in stated.speculation.under_load)
+
+
+def test_vllm_reads_the_presets_that_embed_and_rerank_as_stated(vllm):
+    embedder, reranker = (
+        accepted(vllm, vllm.command("--preset", name)) for name in ("qwen3-embedding-0.6b", "bge-reranker-v2-m3")
+    )
+    assert embedder == {
+        "context_length": 32_768,
+        "converted_to": "embed",
+        "dimensions": PRESETS["qwen3-embedding-0.6b"].dimensions,
+        "is_matryoshka": True,
+        "prefix_caching": True,
+    }
+    assert (reranker["context_length"], reranker["prefix_caching"]) == (8192, False)
 
 
 def test_deepseek_switches_to_dflash2_when_a_drafter_is_named(vllm):

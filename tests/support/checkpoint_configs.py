@@ -54,6 +54,28 @@ def deepseek():
     }
 
 
+def qwen_embedder():
+    return {
+        "architectures": ["Qwen3ForCausalLM"],
+        "model_type": "qwen3",
+        "dtype": "bfloat16",
+        "hidden_size": 1024,
+        "max_position_embeddings": 32_768,
+    }
+
+
+def bge_reranker():
+    return {
+        "architectures": ["XLMRobertaForSequenceClassification"],
+        "model_type": "xlm-roberta",
+        "hidden_size": 1024,
+        "num_attention_heads": 16,
+        "id2label": {"0": "LABEL_0"},
+        "max_position_embeddings": 8194,
+        "position_embedding_type": "absolute",
+    }
+
+
 def drafter_for(target, block_size=8, **changes):
     sizes = target["text_config"]
     return {

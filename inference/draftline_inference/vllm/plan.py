@@ -22,6 +22,7 @@ from draftline_inference.vllm.preset import Preset, SpeculationSettings
 from draftline_inference.vllm_plugin.draftline_vllm.keys import own_key
 
 USUAL_DRAFT_TOKENS = 7  # for a drafter whose block is not known
+MOST_IMAGES = 100  # in a request, as many as the API takes
 _WHOLE_BLOCK = 2**31  # stands for the draft length until the drafter's block is known
 _BY_BATCH = "num_speculative_tokens_per_batch_size"
 
@@ -71,6 +72,8 @@ def make(
     program, target = _expanded(os.environ.get("DRAFTLINE_VLLM") or "vllm"), _expanded(preset.model)
     chosen = options.merged(_basics(preset, name, host, port), of_preset)
     if speculation:
+        if preset.kind != "generation":
+            raise InferenceError(f"A drafter is for a model that generates text, and {name} does not. Leave it out.")
         options.check_speculation(speculation)
         most = None
         if speculation.get("num_speculative_tokens") == _WHOLE_BLOCK:
@@ -155,12 +158,21 @@ def _basics(preset: Preset, name: str, host: str, port: int) -> Options:
         **({"data-parallel-size": sizes.data} if sizes.data > 1 else {}),
         "max-model-len": preset.context_length,
         "max-num-seqs": preset.max_concurrency,
+        **(_generating(preset) if preset.kind == "generation" else {"runner": "pooling"}),
+        "disable-uvicorn-access-log": True,  # it would have a line for each health check
+        "chat-template": preset.chat_template,
+        # The gateway sends images as data. vLLM would fetch any URL, unless it has a list that leaves the host out.
+        "allowed-media-domains": "none.invalid",
+    }
+
+
+def _generating(preset: Preset) -> Options:
+    return {
         # The checkpoint's own defaults would apply unseen. The gateway sends the published ones with each request.
         "generation-config": "vllm",
         "enable-prefix-caching": True,
         "enable-prompt-tokens-details": True,
-        "disable-uvicorn-access-log": True,  # it would have a line for each health check
-        "chat-template": preset.chat_template,
+        "limit-mm-per-prompt": {"image": MOST_IMAGES, "video": 0, "audio": 0} if preset.image_tokens else None,
         "reasoning-parser": preset.parsers.reasoning,
         **({"enable-auto-tool-choice": True, "tool-call-parser": preset.parsers.tools} if preset.parsers.tools else {}),
     }
@@ -197,17 +209,30 @@ def _stated(speculation: SpeculationSettings) -> Options:
 
 
 def _traits(preset: Preset, chosen: Options) -> dict[str, Any]:
+    quantization = str(chosen.get("quantization") or preset.quantization)
+    if preset.kind != "generation":
+        length = {"dimensions": preset.dimensions} if preset.dimensions else {}
+        return {"kind": preset.kind, **length, "quantization": quantization, "thinking_switch": ""}
     speculation = chosen.get("speculative-config", {})
     drafter = str(speculation.get("model") or speculation.get("method") or "")
     sampling = msgspec.structs.asdict(preset.sampling)
     return {
-        "quantization": str(chosen.get("quantization") or preset.quantization),
+        "quantization": quantization,
+        **_sight(preset, chosen),
         # Callers see this, and a folder's path is no business of theirs.
         "drafter": Path(drafter).resolve().name if drafter.startswith(("/", ".")) else drafter,
         "default_parameters": {name: value for name, value in sampling.items() if value is not None},
         "thinking_switch": preset.thinking.switch,
         "reasoning_efforts": list(preset.thinking.efforts),
     }
+
+
+def _sight(preset: Preset, chosen: Options) -> dict[str, int]:
+    """`image_tokens`, if it is known. An admin's option can switch off the sight of a model that has it."""
+    limits = chosen.get("limit-mm-per-prompt")
+    if chosen.get("language-model-only") or (isinstance(limits, dict) and limits.get("image") in (0, {"count": 0})):
+        return {"image_tokens": 0}
+    return {"image_tokens": preset.image_tokens} if preset.image_tokens else {}
 
 
 def _count(chosen: Options, name: str) -> int:

@@ -60,6 +60,9 @@ class SpeculationSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 class Preset(msgspec.Struct, frozen=True, kw_only=True):
     model: Text
+    kind: Literal["generation", "embedding", "rerank"] = "generation"
+    dimensions: Count | None = None  # of an embedding
+    image_tokens: Annotated[int, Meta(ge=0)] = 0  # the most that one image of 2,048 pixels a side takes
     hardware: str = ""
     quantization: Annotated[str, Meta(max_length=50)] = ""
     gpus: Count = 1
@@ -73,6 +76,12 @@ class Preset(msgspec.Struct, frozen=True, kw_only=True):
     speculation: SpeculationSettings | None = None
     vllm: dict[str, Any] = {}
     environment: dict[str, str] = {}
+
+
+_ONLY_FOR = {
+    "dimensions": "embedding",
+    **dict.fromkeys(("image_tokens", "parsers", "sampling", "thinking", "speculation"), "generation"),
+}
 
 
 def files() -> dict[str, Path]:
@@ -144,6 +153,10 @@ def _check_agreement(preset: Preset) -> None:
     used = preset.parallelism.tensor * preset.parallelism.pipeline * preset.parallelism.data
     if used != preset.gpus:
         raise InferenceError(f"gpus is {preset.gpus}, but [parallelism] uses {used}. Make them agree.")
+    plain = Preset(model=preset.model)
+    for name, kind in _ONLY_FOR.items():
+        if preset.kind != kind and getattr(preset, name) != getattr(plain, name):
+            raise InferenceError(f"{name} is for the kind {kind}, and its kind is {preset.kind}. Change one of them.")
     if speculation := preset.speculation:
         if speculation.method != "dflash" and not speculation.draft_tokens:
             raise InferenceError(f"the method {speculation.method} needs speculation.draft_tokens. Add it.")

@@ -18,7 +18,19 @@ _ALWAYS = (
 _SOMETIMES = {"min_p": 0.1, "logit_bias": {0: 1.0}}
 
 
-def describe(config: VllmConfig, arguments: Namespace) -> dict[str, Any]:
+def describe(config: VllmConfig, arguments: Namespace, embeds: bool = False) -> dict[str, Any]:
+    model = config.model_config
+    if model.runner_type != "pooling":
+        found = _generation(config, arguments)
+    elif embeds:
+        supported = ["dimensions"] if model.is_matryoshka else []
+        found = {"kind": "embedding", "dimensions": model.embedding_size, "supported_parameters": supported}
+    else:
+        found = {"kind": "rerank", "supported_parameters": []}
+    return found | {"drafter": _drafter(config), "device": current_platform.device_type}
+
+
+def _generation(config: VllmConfig, arguments: Namespace) -> dict[str, Any]:
     supported = [*_ALWAYS, *(name for name, value in _SOMETIMES.items() if _takes(config, {name: value}))]
     if arguments.enable_auto_tool_choice:
         supported += ["tools", "tool_choice", "parallel_tool_calls"]
@@ -30,7 +42,7 @@ def describe(config: VllmConfig, arguments: Namespace) -> dict[str, Any]:
         # Without batch invariance, a logit's last bits depend on how many rows were computed with it.
         is_exact = envs.VLLM_BATCH_INVARIANT and current_platform.is_cuda()
         supported.append("reproducible" if is_exact else "reproducible_up_to_near_tie")
-    return {"drafter": _drafter(config), "supported_parameters": supported, "device": current_platform.device_type}
+    return {"kind": "generation", "supported_parameters": supported}
 
 
 def _takes(config: VllmConfig, setting: dict[str, Any]) -> bool:

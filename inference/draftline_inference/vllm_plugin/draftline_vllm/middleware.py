@@ -29,7 +29,8 @@ class WorkerRoutes:
     async def __call__(self, scope: Message, receive: object, send: Send) -> None:
         if self._escapes is None and scope["type"] == "http":  # there is no renderer yet when middleware is made
             state = scope["app"].state
-            self._escapes = escape_control_tokens(state.engine_client.renderer, state.args.chat_template)
+            has_turns = state.vllm_config.model_config.runner_type != "pooling"
+            self._escapes = has_turns and escape_control_tokens(state.engine_client.renderer, state.args.chat_template)
         if scope["type"] == "lifespan" or scope["path"] in HEALTH_ROUTES:
             await self._app(scope, receive, send)
         elif not is_authorised(dict(scope["headers"]).get(b"authorization", b""), accepted_keys()):
@@ -48,8 +49,9 @@ class WorkerRoutes:
         await self._app(scope, receive, keep)
         start, *parts = sent
         listing = json.loads(b"".join(part.get("body", b"") for part in parts))
+        state = scope["app"].state
         for entry in listing.get("data", ()):
-            entry.update(describe(scope["app"].state.vllm_config, scope["app"].state.args))
+            entry.update(describe(state.vllm_config, state.args, bool(getattr(state, "serving_embedding", None))))
             entry["escapes_control_tokens"] = self._escapes
         await _respond(send, start["status"], listing)
 

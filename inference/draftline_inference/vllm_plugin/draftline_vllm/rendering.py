@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -50,10 +51,21 @@ def escape_control_tokens(renderer: Any, chat_template: str | None) -> bool:
 def _escaped_message(message: dict[str, Any], control: ControlTokens) -> Any:
     """A message with its control tokens escaped, also where its calls' arguments spell one with JSON's escapes."""
     calls = list(message.get("tool_calls") or ())
-    escaped = control.escape(message | {"tool_calls": calls} if calls else message)
+    content = message.get("content")
+    rest = {name: value for name, value in message.items() if name != "content"}
+    escaped = control.escape(rest | {"tool_calls": calls} if calls else rest)
+    if isinstance(content, Iterable) and not isinstance(content, str):  # pydantic may have made the list an iterator
+        escaped["content"] = [part if _is_image(part) else control.escape(part) for part in content]
+    elif "content" in message:
+        escaped["content"] = control.escape(content)
     for call, copy in zip(calls, escaped.get("tool_calls") or (), strict=True):
         with suppress(KeyError, TypeError, ValueError):  # vLLM has its own rules for a broken call
             arguments = json.loads(call["function"]["arguments"])
             if (safe := control.escape(arguments)) != arguments:
                 copy["function"]["arguments"] = json.dumps(safe, ensure_ascii=False)
     return escaped
+
+
+def _is_image(part: Any) -> bool:
+    """No template sees an image's data, and searching its megabytes would stall every other request."""
+    return isinstance(part, dict) and part.get("type") == "image_url" and part.keys() <= {"type", "image_url", "uuid"}
