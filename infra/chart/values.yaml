@@ -67,6 +67,8 @@ poolDefaults:
   engine: vllm # or torch, for the CPU worker
   preset: ""
   servedModel: "" # the model's name on the workers, and the only one that the pool admits; by default the preset's
+  kind: "" # embedding or rerank, for a model that does not generate
+  imageTokens: 0 # the preset's image_tokens, for a pool that served before it could see; a new pool learns it
   presetsConfigMap: "" # holds presets of your own, one key a file
   args: [] # more options for `draftline worker`; those after "--" go to vLLM
   env: {}
@@ -96,6 +98,7 @@ poolDefaults:
   tolerations: []
 
 # By name: pools, contextLength, and inputPrice, outputPrice and cachedInputPrice in USD for a million tokens.
+# A model that embeds or reranks has no outputPrice.
 models: {}
 
 keda:

@@ -198,6 +198,11 @@ def test_a_refusal_is_one_line_without_the_key(through, status, remedy):
     assert remedy in one_line(through(request=refusing(status)))
 
 
+def test_a_model_that_generates_nothing_is_no_verdict(through):
+    status, _, error = through(listing=lambda entry: entry | {"kind": "embedding"})
+    assert status == 2 and "Give --model one that generates text" in error
+
+
 def test_a_host_with_useless_answers_cannot_run_up_a_bill(through):
     assert "only 0 tokens" in one_line(through(reply=lambda _: {"choices": [{"message": {"content": None}}]}))
     assert "OpenAI's format" in one_line(through(reply=lambda _: {"choices": []}))

@@ -50,6 +50,9 @@ def test_helm_lint_has_no_complaint(values):
         ("pools.cpu.engine=torch,pools.cpu.args={--model=org/big}", "Set pools.cpu.servedModel"),
         ("pools.new.maxWorkers=2", "Set pools.new.preset"),
         (r"models.qwen3\.5-4b.pools={smal}", "names the pool smal"),
+        ("pools.small.kind=embeddings", "/kind"),
+        ("models.new.pools={small},models.new.contextLength=9,models.new.inputPrice=0.1", "or pools.small.kind"),
+        ("pools.small.kind=rerank", "Leave out its outputPrice"),
     ],
 )
 def test_a_mistake_in_the_values_is_refused_with_its_cause(mistake, cause):
@@ -180,6 +183,21 @@ def test_an_upgrade_changes_one_price_and_keeps_what_staff_changed(tmp_path):
 def test_a_worker_is_ready_by_the_file_that_its_supervisor_writes(objects):
     [worker] = containers_of(one(objects, "Deployment", "draftline-pool-qwen"))
     assert f"--ready-file={worker['readinessProbe']['exec']['command'][-1]}" in worker["args"]
+
+
+def test_an_embedding_model_is_declared_with_no_output_price(tmp_path):
+    values = (
+        "pools.embed.preset=qwen3-embedding-0.6b,pools.embed.kind=embedding,pools.qwen.imageTokens=4098,"
+        "models.embed.pools={embed},models.embed.contextLength=32768,models.embed.inputPrice=0.01"
+    )
+    tokens = {f"DRAFTLINE_JOIN_TOKEN_{name}": name * 8 for name in ("QWEN", "SMALL", "EMBED")}
+    environment = embedded_environment(tmp_path) | tokens
+    run_json(environment, "migrate")
+    [job] = [each for each in render(*EXAMPLE, "--set", values) if each["kind"] == "Job"]
+    run_json(environment, *containers_of(job)[-1]["args"])
+    models = {each["name"]: each for each in run_json(environment, "admin", "list-models")["models"]}
+    assert (models["embed"]["kind"], models["embed"]["output_price"]) == ("embedding", 0)
+    assert run_json(environment, "admin", "set-pool", "qwen")["image_tokens"] == 4098
 
 
 def test_a_misspelt_preset_fails_the_hook_before_it_changes_anything():

@@ -55,7 +55,10 @@ class Host:
             listed = []
         except (msgspec.DecodeError, UnicodeError):
             listed = []
-        return next((each for each in listed if each.id.lower() == self._model.lower()), Listing())
+        found = next((each for each in listed if each.id.lower() == self._model.lower()), Listing())
+        if found.kind in ("embedding", "rerank"):
+            raise InferenceError(f"{self._model} is of the kind {found.kind}. Give --model one that generates text.")
+        return found
 
     def complete(self, route: str, requests: Sequence[Fields]) -> list[HostReply]:
         """Send requests, and return the replies in the same order. The order of arrival would favour short answers."""

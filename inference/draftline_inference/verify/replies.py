@@ -59,6 +59,7 @@ class Listing(Struct):
     """A model's entry in `/v1/models`."""
 
     id: str = ""
+    kind: Any = None
     pricing: Any = None
     supported_parameters: list[str] | None = None
     reproducible: bool | None = None

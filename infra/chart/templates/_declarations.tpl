@@ -8,6 +8,12 @@
         "--worker-concurrency" "workerConcurrency" "--gpus-per-worker" "gpusPerWorker" "--weight" "weight" -}}
     {{- $_ := set $options $option (get $pool $key | int | toString) -}}
   {{- end -}}
+  {{- with $pool.kind -}}
+    {{- $_ := set $options "--kind" . -}}
+  {{- end -}}
+  {{- with $pool.imageTokens -}}
+    {{- $_ := set $options "--image-tokens" (int . | toString) -}}
+  {{- end -}}
   {{- $_ := set $pools $name (dict "options" $options "fallback" $pool.fallback "tokenKey" $pool.joinTokenKey) -}}
 {{- end -}}
 {{- $models := dict -}}
@@ -16,9 +22,15 @@
     {{- if not (hasKey $pools .) -}}
       {{- fail (printf "The model %s names the pool %s, which is not in pools." $name .) -}}
     {{- end -}}
+    {{- $generates := eq (dig . "options" "--kind" "generation" $pools) "generation" -}}
+    {{- if and $generates (not $model.outputPrice) -}}
+      {{- fail (printf "Set models.%s.outputPrice, or pools.%s.kind if it embeds or reranks." $name .) -}}
+    {{- else if and (not $generates) (float64 ($model.outputPrice | default "0")) -}}
+      {{- fail (printf "The model %s generates no output. Leave out its outputPrice." $name) -}}
+    {{- end -}}
   {{- end -}}
   {{- $terms := list "--context-length" ($model.contextLength | int | toString) -}}
-  {{- $terms = concat $terms (list "--input-price" $model.inputPrice "--output-price" $model.outputPrice) -}}
+  {{- $terms = concat $terms (list "--input-price" $model.inputPrice "--output-price" ($model.outputPrice | default "0")) -}}
   {{- with $model.cachedInputPrice -}}
     {{- $terms = concat $terms (list "--cached-input-price" .) -}}
   {{- end -}}

@@ -121,7 +121,7 @@ def learn_traits(
 
 
 def learn_kind(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> None:
-    """Give a locked pool its worker's kind if nothing has settled that yet, and otherwise refuse a worker of another."""
+    """Give a locked pool its worker's kind if nothing has settled that yet, and refuse a worker of another."""
     if pool.kind == GENERATION and (kind := reported.get("kind", GENERATION)) != GENERATION:
         is_settled = pool.workers.filter(state__in=lookups.SERVING) or pool.offered_models.exclude(output_price_nanos=0)
         if not is_settled:
@@ -163,6 +163,13 @@ def learns_from(pool: Pool, *, is_only_worker: bool) -> bool:
     """Whether a pool takes a worker's traits: it does from its only worker, and from any while it knows nothing."""
     has_no_traits = all(getattr(pool, name) == blank for name, blank in _blank_traits().items())
     return is_only_worker or has_no_traits or not pool.served_model
+
+
+def require_generation(pool: Pool, what: str) -> None:
+    if pool.kind != GENERATION:
+        raise conflict(
+            f"{what} is for pools that generate text, and {pool} is of the kind {pool.kind}.", code="wrong_kind"
+        )
 
 
 def _blank_traits() -> dict[str, Any]:

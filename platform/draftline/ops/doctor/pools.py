@@ -10,6 +10,7 @@ from draftline.fleet import load, probe
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools import compatibility, worker_keys
 from draftline.ops.doctor.findings import CheckFailed, CheckNote
+from draftline.protocol.types import GENERATION
 
 
 def none() -> NoReturn:
@@ -42,7 +43,8 @@ def serves(pool: Pool) -> str:
     notes = []
     if behind := [worker for worker in asked if worker.is_on_former_key]:
         notes.append(f"Still on their former key: {', '.join(map(str, behind))}.")
-    if forgeable := [worker for worker in asked if not _escapes_control_tokens(listings[worker])]:
+    forgeable = [worker for worker in asked if not _escapes_control_tokens(listings[worker])]
+    if forgeable and pool.kind == GENERATION:  # the other kinds have no turns
         notes.append(
             f"These may read a control token in users' text as the token, so that a message can forge a turn: "
             f"{', '.join(map(str, forgeable))}. The built-in engine and vLLM with Draftline's plug-in read letters."
