@@ -13,6 +13,7 @@ from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import psycopg
 from django.db import connections, models, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models.base import ModelState
@@ -26,14 +27,14 @@ class Clock(Enum):
 
 Row = TypeVar("Row", bound=models.Model)
 Rows = list[tuple[Any, ...]]
-Value = int | str | date | Clock | Collection[int] | Collection[str]
+Value = int | str | bytes | date | Clock | Collection[int] | Collection[str]
 Additions = Mapping[tuple[Any, ...], Mapping[str, int]]
 
 # A process that freezes while it holds locks loses them after this long. It is set in each transaction, since behind a
 # pooler a session's settings would pass to other clients.
 LIMIT_IDLING = "SET LOCAL idle_in_transaction_session_timeout = '10s'"
 
-_SCALAR = int | str | date
+_SCALAR = int | str | bytes | date
 _MARK = re.compile(r"(?:(NOT )?IN )?%s")
 
 
@@ -58,6 +59,20 @@ def run_together(statements: Sequence[Statement]) -> list[Any]:
     with database.wrap_database_errors:
         results = (_run_on_postgres if is_postgres() else _run_on_sqlite)(database, statements)
     return [each.read(rows) if each.read else rows for each, rows in zip(statements, results, strict=True)]
+
+
+def run_with_blobs(text: str, *values: Value) -> Rows:
+    """Run a statement that sends or reads megabytes.
+
+    Django's cursor would spell them in hexadecimal, which keeps the GIL for a tenth of a second.
+    """
+    statement, database = Statement(text, values), connections["default"]
+    if not is_postgres():
+        rows: Rows = run_together([statement])[0]
+        return rows
+    database.ensure_connection()
+    with database.wrap_database_errors, psycopg.Cursor(database.connection) as cursor:
+        return cursor.execute(*_for_postgres(statement), binary=True, prepare=False).fetchall()
 
 
 @contextmanager
@@ -186,7 +201,7 @@ def _for_sqlite(statement: Statement) -> tuple[str, list[Any]]:
         elif isinstance(value, date):
             values.append(value.isoformat())
         else:
-            values.append(value if isinstance(value, int | str) else _json(list(value)))
+            values.append(value if isinstance(value, _SCALAR) else _json(list(value)))
     return _spelt(statement.text, kinds), values
 
 

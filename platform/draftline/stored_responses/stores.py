@@ -12,6 +12,13 @@ from draftline.core.batches import batches_of
 from draftline.core.errors import DraftlineError
 from draftline.stored_responses.models import MAX_DAYS, Store, StoredTurn
 from draftline_billing.database import database_now, total
+from draftline_billing.sql import run_with_blobs
+
+_COLUMNS = [field.attname for field in StoredTurn._meta.concrete_fields]
+_INSERT = f"""
+    INSERT INTO stored_responses_storedturn ({", ".join(_COLUMNS)}) VALUES ({", ".join(["%s"] * len(_COLUMNS))})
+    ON CONFLICT DO NOTHING RETURNING request_id
+"""
 
 
 def of(organisation_id: int) -> Store:
@@ -74,8 +81,7 @@ def add(turn: StoredTurn) -> bool:
     """
     if (store := _locked(turn.organisation_id)).days is None:
         return False
-    if not StoredTurn.objects.filter(pk=turn.pk).exists():
-        turn.save(force_insert=True)
+    if run_with_blobs(_INSERT, *(getattr(turn, name) for name in _COLUMNS)):
         store.size += turn.size
         store.save(update_fields=["size"])
     return True

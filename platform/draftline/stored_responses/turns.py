@@ -20,6 +20,7 @@ from draftline.protocol.types import Json
 from draftline.stored_responses import stores
 from draftline.stored_responses.models import StoredTurn
 from draftline_billing.database import execute
+from draftline_billing.sql import run_with_blobs
 
 if TYPE_CHECKING:  # every command loads this module, and few need the library
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -127,7 +128,7 @@ class Reader:
         values = request_ids, self.store.pk, self._oldest
         [(size,)] = execute(f"SELECT COALESCE(SUM(LENGTH(items)), 0) {_AMONG}", *values)
         self.count(size)
-        rows = execute(f"SELECT request_id, earlier_id, items {_AMONG}", *values)
+        rows = run_with_blobs(f"SELECT request_id, earlier_id, items {_AMONG}", *values)
         return {request_id: (earlier_id, items) for request_id, earlier_id, items in rows}
 
     def _parse(self, opened: Mapping[ResponseId, bytes]) -> None:
