@@ -16,6 +16,8 @@ from draftline_inference.vllm import preset as presets
 from tests.platform.gateway.conftest import gateway  # noqa: F401 - a fixture
 from tests.support.admin_commands import admin, parse, printed
 from tests.support.manual import MODEL, PAGES, SITE, command_lines, examples
+from tests.support.other_kinds import other_kinds_on_offer
+from tests.support.pictures import plain
 from tests.support.scripted_worker import ScriptedWorker
 
 # `make test-agents` runs the frameworks' examples.
@@ -37,17 +39,21 @@ def worker(transactional_db):
     with closing(LikeTheBuiltInWorker(context=8192, reply=reply, speculates=False)) as worker:
         offers.offer_model(MODEL, "main", None, input_price_nanos=10**8, output_price_nanos=10**8, context_length=8192)
         adding.register(worker.url, "main", None)
-        yield worker
+        with other_kinds_on_offer(reply):
+            yield worker
 
 
 @pytest.fixture
-def localised(gateway, owner, monkeypatch):  # noqa: F811
+def localised(gateway, owner, monkeypatch, tmp_path):  # noqa: F811
     """Points an example at this test's gateway, with a key that has credit."""
     owner.give("1")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "picture.png").write_bytes(plain())
     monkeypatch.setenv("DRAFTLINE_API_KEY", owner.secret)
     return lambda code: code.replace(SITE, gateway.url).replace("YOUR_KEY", owner.secret)
 
 
+@pytest.mark.process  # an image's decoder
 @pytest.mark.parametrize(("page", "code"), PYTHON, ids=[page for page, _ in PYTHON])
 def test_python_prints_a_charged_answer(localised, capsys, page, code):
     assert SITE in code

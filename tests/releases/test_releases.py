@@ -123,6 +123,9 @@ def test_an_installation_of_an_earlier_release_opens_whole(installation):
                 name: [Api(gateway.url, secret).chat(model=model).status_code for model in ("tiny", "old")]
                 for name, secret in known["secrets"].items()
             }
+            # Its organisations were promised that nothing is stored.
+            asked = {"model": "tiny", "input": "Hello", "store": True}
+            assert Api(gateway.url, known["secrets"]["tiny"]).sdk().responses.create(**asked).store is False
     assert statuses == {"tiny": [200, 403], "old": [403, 200], "gone": [403, 403]}
     audit = run(environment, "audit")
     assert audit.returncode == 0, audit.stdout

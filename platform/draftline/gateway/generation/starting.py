@@ -6,8 +6,8 @@ from functools import partial
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded
 from draftline.gateway.generation import parameters
+from draftline.gateway.generation.images import links_for, resolve, with_images
 from draftline.gateway.generation.operation import GenerationOperation
-from draftline.gateway.images import resolving
 from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, chat_bytes, likely_image_tokens
 from draftline.gateway.operation import Call, FreeOperation, Preparation, Started
 from draftline.protocol.formats.writing import Writer
@@ -28,15 +28,15 @@ def start_count(call: Call, request: Request, writer: None) -> Started:
 
 
 def after_images(call: Call, request: Request, make: Make) -> Started:
-    if links := resolving.links_for(call, request):
+    if links := links_for(call, request):
         return Preparation(partial(_with_images, call, request, links, make), kept=request)
     return make(request, {})
 
 
 async def _with_images(call: Call, request: Request, links: Sequence[ImageLink], make: Make) -> Started:
-    images = await resolving.resolve(call, links)
+    images = await resolve(call, links)
     size = sum(len(image.url) for image in images.values())
-    return await call.go_on_with(size, lambda: make(resolving.with_images(request, images), images))
+    return await call.go_on_with(size, lambda: make(with_images(request, images), images))
 
 
 def _counting(call: Call, request: Request) -> FreeOperation:

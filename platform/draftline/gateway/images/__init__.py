@@ -1,1 +1,1 @@
-"""Images in prompts: fetching them, checking them, and placing them where chat templates take them."""
+"""Images in prompts: fetching them, and checking them."""

@@ -66,9 +66,11 @@ def _as_given(url: str) -> URL:
 async def _file_in(response: aiohttp.ClientResponse, param: str, make_room: Callable[[int], None]) -> bytes:
     if response.status != 200:
         raise refused(param, f"could not be fetched: its server answered {response.status}.")
+    if (response.content_length or 0) > decoder.MAX_BYTES:
+        raise refused(param, decoder.TOO_LARGE)
     pieces, size = [], 0
     async for piece in response.content.iter_any():
-        if max(size := size + len(piece), response.content_length or 0) > decoder.MAX_BYTES:
+        if (size := size + len(piece)) > decoder.MAX_BYTES:
             raise refused(param, decoder.TOO_LARGE)
         make_room(len(piece))
         pieces.append(piece)

@@ -9,7 +9,8 @@ import pytest
 import trustme
 
 from draftline.core import public_http
-from draftline.gateway.images import decoder, fetching, resolving
+from draftline.gateway.generation import images
+from draftline.gateway.images import decoder, fetching
 from tests.support.formats import CHAT, CONVERSATIONS, RESPONSES, in_each
 from tests.support.pictures import asking_about, files_sent, plain
 
@@ -105,11 +106,9 @@ def test_nor_is_one_that_a_redirect_names(api, site, inner):
 
 
 def test_each_failure_of_its_server_is_explained(api, site, monkeypatch):
-    monkeypatch.setattr(fetching, "FETCH_SECONDS", 1)
     for page, explanation in (
         ((404, {}, b"an inner secret"), "answered 404."),
         ((200, {"content-type": "image/png"}, b"<html>"), "is not a whole PNG"),
-        ((200, {}, None), "did not arrive in 1 seconds"),
         ((200, {"content-length": "9999"}, RED), "broke off"),
         ((200, {}, b"x" * (2 * decoder.MAX_BYTES)), "is over 10 MiB"),
         ((200, {"content-length": str(10**12)}, None), "is over 10 MiB"),
@@ -119,6 +118,9 @@ def test_each_failure_of_its_server_is_explained(api, site, monkeypatch):
         site.pages["/page"] = page
         assert explanation in cause(api, f"{site.url}/page")
     assert "not valid" in cause(api, "https://[")
+    monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.3)
+    site.pages["/page"] = 200, {}, None
+    assert "did not arrive in 0.3 seconds" in cause(api, f"{site.url}/page")
 
 
 def test_a_certificate_is_checked(monkeypatch, site, request):
@@ -127,7 +129,7 @@ def test_a_certificate_is_checked(monkeypatch, site, request):
 
 
 def test_a_requests_images_have_a_limit_together(api, site, monkeypatch):
-    monkeypatch.setattr(resolving, "MAX_BYTES", 3 * len(RED))
+    monkeypatch.setattr(images, "MAX_BYTES", 3 * len(RED))
     assert CHAT.ask(api, **asking_about(CHAT, *[f"{site.url}/red"] * 4)).status == 413
 
 

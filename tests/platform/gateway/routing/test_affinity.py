@@ -46,3 +46,13 @@ def test_many_requests_under_one_id_do_not_pile_up(api, workers):
     for each in workers:
         each.script.resume.set()
     assert {answer(response).finish_reason for response in running} == {"stop"}
+
+
+def test_a_stored_conversations_follow_up_reaches_the_worker_that_had_its_last_turn(api, workers):
+    last = dict.fromkeys("abcd")
+    for tasks in ("abcd", "dcba", "bdac"):
+        for task in tasks:
+            text = "Go on." if last[task] else task
+            last[task] = api.sdk().responses.create(model="tiny", input=text, previous_response_id=last[task]).id
+    seen = [[body["messages"][0]["content"] for _, body in each.requests] for each in workers]
+    assert sorted(seen) == [[task] * 3 for task in "abcd"]

@@ -1,4 +1,4 @@
-"""Turns a request's links into checked images."""
+"""Turns a request's links into checked images, and places those where chat templates take them."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
