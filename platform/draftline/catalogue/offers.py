@@ -210,7 +210,7 @@ def remove_pool(pool: Pool, actor: Actor) -> None:
 PRICES = (
     Field("input_price_nanos", Kind.USD, "Input price", _PRICE),
     Field("cached_input_price_nanos", Kind.USD, "Cached price", _CACHED, clearable=True),
-    Field("output_price_nanos", Kind.USD, "Output price", f"{_PRICE} A model that embeds or reranks has none."),
+    Field("output_price_nanos", Kind.USD, "Output price", f"{_PRICE} It is 0 if the model embeds or reranks."),
 )
 _MODEL = (
     Field("name", Kind.TEXT, "Name", most=100),

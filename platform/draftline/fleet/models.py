@@ -10,6 +10,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
+from draftline.core.errors import conflict
 from draftline.fleet import slots, traits
 from draftline.fleet.addresses import validate_address
 from draftline.protocol.types import EMBEDDING, GENERATION
@@ -100,6 +101,11 @@ class Pool(models.Model):
             if not self.may_stand_for(other):
                 field = "twin" if self.twin else "served_model"
                 raise ValidationError({field: f"Twins serve one model, and {other} serves {other.served_model}."})
+
+    def require_generation(self, what: str) -> None:
+        if self.kind != GENERATION:
+            message = f"{what} is for pools that generate text, and {self} is of the kind {self.kind}."
+            raise conflict(message, code="wrong_kind")
 
     def may_stand_for(self, other: "Pool") -> bool:
         """Whether the two pools serve the same model, as twins must."""

@@ -14,7 +14,6 @@ from draftline.core.staff_actions import Action, Field, Kind
 from draftline.core.text import one_line
 from draftline.fleet.drafters import versions
 from draftline.fleet.models import Pool
-from draftline.fleet.pools import pools
 from draftline.tuning import deletion, traffic
 from draftline.tuning.models import Tuning
 from draftline_billing.database import database_now, exclusive_transaction
@@ -33,7 +32,7 @@ def start(
     pool: Pool, actor: Actor, *, minutes: float = 15, max_tokens: int = 128, target: str = "", own_drafter: str = ""
 ) -> Tuning:
     """Queue a job. `target` and `own_drafter` are needed where the workers' names for them are not the Hub's."""
-    pools.require_generation(pool, "Tuning")
+    pool.require_generation("Tuning")
     if not (math.isfinite(minutes) and 0 < minutes <= MAX_MINUTES):
         raise DraftlineError(f"A job may take up to {MAX_MINUTES} minutes.", param="minutes")
     if not 2 <= max_tokens <= 4096:

@@ -96,10 +96,10 @@ def test_the_lists_show_load_status_and_prices():
     adding.register(URL, "main", None, max_concurrency=4)
     adding.register("http://gpu-2.test:8001", "spare", None)
     load.report("gateway", {"main": {"running": 4, "queued": 2, "demand": 6}}, {URL: 4}, [])
-    assert row("main", "list-pools") == "main tiny weight 100 4 2 1 ready 3 (0 to 5) $0.00"
+    assert row("main", "list-pools") == "main generation tiny weight 100 4 2 1 ready 3 (0 to 5) $0.00"
     assert row(URL, "list-workers") == f"{URL} main ready 4 of 4 never -"
     assert [worker["url"] for worker in admin("list-workers", "--pool", "main")["workers"]] == [URL]
-    assert row("tiny", "list-models").startswith("tiny main $0.000000001")
+    assert row("tiny", "list-models").startswith("tiny generation main $0.000000001")
 
 
 def test_waiting_for_a_drain_allows_for_a_request_that_no_gateway_has_reported_yet(clock, monkeypatch):

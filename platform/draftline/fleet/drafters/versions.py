@@ -18,7 +18,6 @@ from draftline.core.staff_actions import Action, Field, Kind
 from draftline.fleet.drafters import checkpoints
 from draftline.fleet.drafters.models import DrafterVersion, Judgement, Rollout
 from draftline.fleet.models import Pool
-from draftline.fleet.pools import pools
 
 _HUB_ID = re.compile(r"\w[\w.-]{0,60}/\w[\w.-]{0,90}(@[\w.-]{1,40})?", re.ASCII)
 
@@ -27,7 +26,7 @@ def add_version(
     pool: Pool, folder: Path, actor: NamedActor, *, judgement: Judgement | None, private_to: Organisation | None = None
 ) -> DrafterVersion:
     """Add a version from a folder. If its judgement has an objection it is rejected, and its files are not kept."""
-    pools.require_generation(pool, "A drafter")
+    pool.require_generation("A drafter")
     figures = _figures_of(judgement) if judgement else None
     status = DrafterVersion.Status.UNJUDGED
     if judgement:
@@ -44,7 +43,7 @@ def add_from_hub(
     pool: Pool, hub_id: str, actor: NamedActor, *, private_to: Organisation | None = None
 ) -> DrafterVersion:
     """Add an unjudged version that each worker will fetch from the Hub."""
-    pools.require_generation(pool, "A drafter")
+    pool.require_generation("A drafter")
     if not is_hub_id(hub_id):
         raise DraftlineError(f"{hub_id[:200]!r} is not a Hub id. Give owner/name or owner/name@COMMIT.", param="hub_id")
     return _add(pool, actor, private_to, status=DrafterVersion.Status.UNJUDGED, hub_id=hub_id)

@@ -165,13 +165,6 @@ def learns_from(pool: Pool, *, is_only_worker: bool) -> bool:
     return is_only_worker or has_no_traits or not pool.served_model
 
 
-def require_generation(pool: Pool, what: str) -> None:
-    if pool.kind != GENERATION:
-        raise conflict(
-            f"{what} is for pools that generate text, and {pool} is of the kind {pool.kind}.", code="wrong_kind"
-        )
-
-
 def _blank_traits() -> dict[str, Any]:
     blank = Pool()
     return {name: getattr(blank, name) for name in TRAITS}

@@ -35,7 +35,8 @@ def add_worker(address: str, pool_name: str, actor: Actor, max_concurrency: int 
         raise not_found(f"There is no pool {pool_name}. Check its name, or make it first with add-pool.", param="pool")
     kind, sees = (pool.kind, bool(pool.image_tokens)) if pool else (GENERATION, False)
     inspected = probe.call(key, inspection.inspect, url, model, context_length, kind=kind, sees=sees)
-    if inspected.other_kind not in ("", GENERATION):  # a new pool takes that kind, and needs its cache tested
+    # A new pool takes the kind of a server's only model, whose cache is yet to be tested.
+    if inspected.other_kind not in ("", GENERATION) and len(inspected.listing) == 1:
         inspected = probe.call(key, inspection.inspect, url, model, context_length, kind=inspected.other_kind)
     worker = register(url, pool_name, actor, max_concurrency=max_concurrency, inspected=inspected)
     return worker, list(inspected.listing)

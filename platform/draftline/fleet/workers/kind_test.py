@@ -28,11 +28,12 @@ async def call(
     session: "ClientSession", address: str, model: str, kind: str, text: str, seconds: float = SECONDS, salt: str = ""
 ) -> dict[str, Any]:
     """Make one call of a kind, as a gateway does. Returns the traits that its answer shows, or raises `ProbeFailed`."""
-    route, fields = {
+    calls: dict[str, tuple[str, dict[str, Any]]] = {
         GENERATION: ("completions", {"prompt": text, "max_tokens": 1}),
         EMBEDDING: ("embeddings", {"input": [text], "encoding_format": "base64"}),
         RERANK: ("rerank", {"query": "Hello", "documents": [text]}),
-    }[kind]
+    }
+    route, fields = calls[kind]
     url, body = f"{address}/v1/{route}", {"model": model, "cache_salt": salt or secrets.token_hex(16), **fields}
     match kind, probe.object_in(await probe.fetch(session, url, body, seconds)):
         case "generation", {"choices": [_]}:

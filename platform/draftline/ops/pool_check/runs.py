@@ -16,7 +16,7 @@ from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, conflict
 from draftline.fleet import load, lookups, probe, traits
 from draftline.fleet.models import Pool, PoolCheck, Worker
-from draftline.fleet.pools import pools, worker_keys
+from draftline.fleet.pools import worker_keys
 from draftline.ops.pool_check import levels, tool_calls
 from draftline.ops.pool_check.levels import Conversation
 from draftline.ops.pool_check.report import (
@@ -41,7 +41,7 @@ Show = Callable[[str], object]
 
 def create(pool: Pool, actor: Actor, options: dict[str, Any], *, starts_now: bool = False) -> PoolCheck:
     """Record a check, unless the pool has one open. `options` are fields of `CheckOptions`."""
-    pools.require_generation(pool, "A pool check")
+    pool.require_generation("A pool check")
     plan = json_codec.convert(options, CheckOptions, "")
     _worker_for(pool, plan)
     with exclusive_transaction("pool checks"):
