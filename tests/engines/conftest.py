@@ -12,8 +12,8 @@ def pytest_collection_modifyitems(items):
     """One server's tests run together, or it would start again for each."""
 
     def server_of(item):
-        engine = item.callspec.params.get("server") if hasattr(item, "callspec") else None
-        return engine.name if engine else ""
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        return params["server"].name if "server" in params else params.get("source", "")
 
     yield
     items.sort(key=lambda item: (item.path, server_of(item)))

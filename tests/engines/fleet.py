@@ -1,4 +1,4 @@
-"""An installation whose workers are `draftline worker --preset smollm2-135m --join`, on real vLLM."""
+"""An installation whose workers are `draftline worker --preset PRESET --join`, on real vLLM."""
 
 import re
 import secrets
@@ -67,14 +67,15 @@ class Fleet(Shop):
         self.admin("add-model", model, "--pool", pool, "--context-length", CONTEXT, *PRICES)
 
     @contextmanager
-    def worker(self, pool, *options, vllm=(), **variables):
+    def worker(self, pool, *options, preset="smollm2-135m", vllm=(), **variables):
         """It is still starting. Its pool is made, if need be."""
         variables["DRAFTLINE_JOIN_TOKEN"] = token = secrets.token_hex(16)
         run_json(self.environment | {"TOKEN": token}, "admin", "add-pool", pool, "--token-from-env", "TOKEN")
         port = free_port()
         log, ready_file = self.folder / f"{pool}-{port}.log", self.folder / f"{port}.ready"
         options = ["--port", port, "--join", self.url, "--ready-file", ready_file, "--drain-seconds", 5, *options]
-        command = [*DRAFTLINE, "worker", "--preset", "smollm2-135m", *map(str, options), "--", *FLOAT32, *vllm]
+        vllm = [*FLOAT32, *vllm] if preset == "smollm2-135m" else vllm
+        command = [*DRAFTLINE, "worker", "--preset", preset, *map(str, options), "--", *vllm]
         with log.open("w") as output:
             process = subprocess.Popen(command, env=self.environment | variables, stdout=output, stderr=output)
         try:
