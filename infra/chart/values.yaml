@@ -118,8 +118,10 @@ ingress:
   className: ""
   tlsSecret: draftline-tls
   # For both NGINX controllers. An answer that is not streamed sends nothing until it is whole, and the limit on
-  # bodies is just above the gateway's, so that clients get its error.
+  # bodies is just above the gateway's, so that clients get its error. A stored response's id is its key, and is in
+  # some paths, so those are not logged. F5's controller takes that only in its ConfigMap, as `access-log-off`.
   annotations:
+    nginx.ingress.kubernetes.io/enable-access-log: "false"
     nginx.ingress.kubernetes.io/proxy-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
     nginx.ingress.kubernetes.io/proxy-body-size: 17m

@@ -36,7 +36,10 @@ def caddy(gateway, tmp_path):
             return requests.get(f"http://{address}/metrics", timeout=5).status_code
 
     command = [BIN / "caddy", "run", "--config", "caddy.json"]
-    with subprocess.Popen(command, cwd=tmp_path, env={"HOME": str(tmp_path)}) as process:
+    with (
+        (tmp_path / "caddy.log").open("w") as log,
+        subprocess.Popen(command, cwd=tmp_path, env={"HOME": str(tmp_path)}, stderr=log) as process,
+    ):
         try:
             wait_until(is_up, "Caddy")
             yield address
@@ -60,3 +63,13 @@ def test_an_event_is_passed_on_at_once_and_so_is_a_hang_up(caddy, gateway):
             assert response.readline() == b"data: 1\n"
         client.close()
         assert upstream.recv(1) == b""
+
+
+def test_the_log_of_a_failure_has_no_path_and_no_key(caddy, gateway, tmp_path):
+    client, log = HTTPConnection(caddy, timeout=10), tmp_path / "caddy.log"
+    client.request("DELETE", "/v1/responses/resp_secret", headers={"x-api-key": "dl-secret"})
+    with gateway.accept()[0] as upstream:
+        upstream.recv(65536)
+    assert client.getresponse().status == 502
+    wait_until(lambda: "502" in log.read_text() and "http.log.error" in log.read_text(), "the line")
+    assert "secret" not in log.read_text()
