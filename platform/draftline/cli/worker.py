@@ -3,6 +3,7 @@
 import shlex
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
 
@@ -18,6 +19,7 @@ from draftline_inference.checkpoints.config import read_drafter_config
 from draftline_inference.checkpoints.kinds import Kind
 from draftline_inference.core import threads
 from draftline_inference.core.defaults import DEFAULT_MODEL, Precision, served_name
+from draftline_inference.core.errors import InferenceError
 from draftline_inference.core.ports import claim_port
 from draftline_inference.hosting.address import is_loopback
 from draftline_inference.hosting.launch import NO_KEY, Launch, SupervisorOptions
@@ -170,7 +172,10 @@ def _vllm_plan(context: typer.Context, options: EngineOptions, *, is_offline: bo
         refuse(context, ["model"], "conflicts with --preset, which names the model. Give only one of them.")
         default_name, chosen = preset.choose(context.params["preset"])
     elif typed(context, "model"):
-        default_name, chosen = served_name(options.model), preset.Preset(model=options.model)
+        kind: Kind = "generation"
+        with suppress(InferenceError):  # the plan's own checks explain a checkpoint that cannot be read
+            kind = kind if is_offline else kind_of(options.model)
+        default_name, chosen = served_name(options.model), preset.Preset(model=options.model, kind=kind)
     else:
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")
     return plan.make(

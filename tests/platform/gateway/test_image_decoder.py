@@ -73,6 +73,12 @@ def test_a_picture_that_unpacks_to_gigabytes_is_refused_by_its_header(monkeypatc
         decoder.checked(file, 2048)
 
 
+def test_a_sliver_that_a_model_would_refuse_is_refused_here():
+    assert checked(plain(size=(15_000, 100)), 512).size == (512, 3)
+    with pytest.raises(decoder.Refused, match="150 times as long"):
+        decoder.checked(plain(size=(1, 151)), 2048)
+
+
 @pytest.mark.parametrize("file", [plain(kind="TIFF"), plain(kind="BMP"), b"<svg/>", plain(kind="JPEG")[:-30]])
 def test_other_formats_and_files_that_are_cut_short_do_not_pass(file):
     with pytest.raises(OSError, match=r"identify|[tT]runcated"):

@@ -16,6 +16,7 @@ from PIL import ExifTags, Image, ImageOps
 
 MAX_BYTES = 10 << 20
 MAX_PIXELS = 50_000_000
+MAX_ASPECT = 150  # Qwen's processor refuses over 200, and scaling down rounds the shorter side
 TOO_LARGE = f"is over {MAX_BYTES >> 20} MiB. Send a smaller image."
 BROKEN = "is not a whole PNG, JPEG, WebP or GIF image."
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
@@ -37,6 +38,8 @@ def checked(given: bytes, longest_side: int) -> tuple[bytes, int]:
     if opened.width * opened.height > MAX_PIXELS:
         size = f"{opened.width:,} by {opened.height:,}"
         raise Refused(f"is {size} pixels. An image can have {MAX_PIXELS // 10**6} million, so send a smaller one.")
+    if max(opened.size) > MAX_ASPECT * min(opened.size):
+        raise Refused(f"is over {MAX_ASPECT} times as long as it is wide. Crop it.")
     kind, fits = "PNG" if opened.format in ("PNG", "GIF") else "JPEG", max(opened.size) <= longest_side
     opened.draft(None, (longest_side, longest_side))  # a JPEG can be decoded at a fraction of its size
     opened.load()
