@@ -14,6 +14,7 @@ def ours(actors):
 # Every route under these is for staff alone.
 STAFF_PREFIXES = ("admin/", "console/")
 GATEWAY = {"/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"}
+GATEWAY |= {"/v1/embeddings", "/v1/rerank"}
 GATEWAY_WITHOUT_A_KEY = {"/healthz", "/readyz", "/metrics", "/live/pulse", "/v1/doctor"}
 
 _ALIKE = [
@@ -22,7 +23,7 @@ _ALIKE = [
         r""" models/ quickstart/ reference/ status/ legal/<str:kind>/ legal/<str:kind>/<int:version>/ logo.png
         favicon.ico ^signup/?$ ^login/?$ api/v1/schema
         invitations/<str:token>/ admin/logout/ ^(?:api/)?v1(?:/|$) ^(?:models|key|generation)$
-        ^(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?)/?$
+        ^(?:(?:chat/)?completions|embeddings|rerank|responses|messages(?:/count_tokens)?)/?$
         accounts/login/ accounts/logout/ accounts/signup/ accounts/inactive/ accounts/confirm-email/
         accounts/^confirm-email/(?P<key>[-:\w]+)/$ accounts/password/reset/ accounts/password/reset/done/
         accounts/password/reset/key/done/ accounts/^password/reset/key/(?P<uidb36>[0-9A-Za-z]+)-(?P<key>.+)/$
@@ -65,6 +66,7 @@ _ALIKE = [
     (
         OWNERS,
         """ team/rename/ team/audit-log/ privacy/stop/ privacy/delete/ privacy/export/ privacy/export-all/
+        privacy/responses/on/ privacy/responses/off/ privacy/responses/days/ privacy/responses/delete/
         privacy/close-organisation/ api/v1/invitations api/v1/events api/v1/export api/v1/traffic/requests """,
     ),
     (
@@ -73,6 +75,7 @@ _ALIKE = [
         api/v1/invitations/<int:pk> keys/tokens/<int:pk>/revoke/ api/v1/tokens/<int:pk> """,
     ),
     (KEYS, "v1/models v1/models/<path:name> v1/credits v1/credits/redeem v1/key v1/generation"),
+    (KEYS, "v1/responses/<str:response_id> v1/responses/<str:response_id>/input_items"),
     (
         STAFF,
         """ api/v1/campaigns api/v1/campaigns/<int:pk> api/v1/campaigns/<int:pk>/codes
@@ -105,6 +108,7 @@ ROUTES = {route: (actors, actors) for actors, routes in _ALIKE for route in rout
     "api/v1/keys/<int:pk>": (ours(MEMBERS), ours(USERS)),
     "api/v1/limits": (MEMBERS, PAYERS),
     "api/v1/traffic": (MEMBERS, OWNERS),
+    "api/v1/stored-responses": (MEMBERS, OWNERS),
 }
 
 # All that a management token may do, by its scope.

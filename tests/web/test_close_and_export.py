@@ -44,6 +44,7 @@ def test_closing_an_account_ends_its_keys_and_text_and_leaves_the_books_whole(ow
     assert owner.browser.get("/privacy/close-account/").url.startswith("/accounts/reauthenticate/")
     refused = close(owner, "account", "someone@example.com")
     assert "Nothing was closed" in text(refused) and "$4.9998 can no longer be spent" in text(refused)
+    assert "its stored responses and any kept text are deleted" in text(refused)
     assert "Your account is closed" in text(close(owner, "account", owner.user.email))
     assert not User.objects.exists() and not Exchange.objects.exists()
     assert owner.program.get("/v1/key").status_code == 401

@@ -19,7 +19,7 @@ from tests.web import routes
 PATTERNS = {
     r"^(?:api/)?v1(?:/|$)": "v1/nothing",
     r"^(?:models|key|generation)$": "key",
-    r"^(?:(?:chat/)?completions|responses|messages(?:/count_tokens)?)/?$": "completions",
+    r"^(?:(?:chat/)?completions|embeddings|rerank|responses|messages(?:/count_tokens)?)/?$": "completions",
 }
 WRITE = re.compile(r'(INSERT INTO|UPDATE|DELETE FROM) "(?!django_session|draftline_cache)')
 
@@ -96,7 +96,8 @@ def test_each_route_lets_in_only_those_who_may_use_it(actor, owner, developer, b
                 transaction.set_rollback(True)
             status = response.status_code
             if actor in allowed:
-                is_kept_out = is_refusal(response) or (status == 404 and "<" in route)
+                # No stored response has this id, so a key that is let in gets 404 there.
+                is_kept_out = is_refusal(response) or (status == 404 and "<" in route and "response_id" not in route)
                 is_right = status != 500 and (allowed == routes.ANYONE or not is_kept_out)
             else:
                 is_kept_out = (
@@ -138,5 +139,6 @@ def test_every_change_needs_the_csrf_token(staff, address_of):
             if not (response.status_code == 403 and re.search("CSRF|That form has expired", response.text)):
                 unguarded.add(route)
     without_cookies = {"api/v1/stripe/webhook", "api/v1/fleet/join", "api/v1/fleet/heartbeat", "v1/credits/redeem"}
+    without_cookies |= {"v1/responses/<str:response_id>"}
     with_its_own_token = {"accounts/google/login/token/"}
     assert unguarded == without_cookies | with_its_own_token | set(PATTERNS)

@@ -125,7 +125,7 @@ def test_the_reference_lists_what_works_most_used_first_and_described():
     for operation in reference.sections()[0].operations:
         tables = dict(operation.tables)
         own = [field for field in tables["Body"] if "." not in field.name]
-        assert own[0].name == "model" and own[1].name in ("messages", "input", "prompt")
+        assert own[0].name == "model" and own[1].name in ("messages", "input", "prompt", "query")
         assert all(field.description for field in own + tables["Answer"])
         assert not {"ignore_eos", "guided_json", "audio", "functions"} & {field.name for field in own}
         assert "usage.cost" in [field.name for field in tables["Answer"]] or operation.path.endswith("count_tokens")

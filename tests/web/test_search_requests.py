@@ -8,6 +8,7 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
+from draftline.core import request_ids
 from draftline.credit import adjustments
 from draftline.keys import api_keys
 from draftline.usage.models import Receipt
@@ -176,3 +177,20 @@ def test_the_log_and_its_export_apply_a_preset_range(owner):
     assert recent.request_id in page and earlier.request_id not in page
     [row] = json.loads(downloaded(owner.browser.get("/requests/export.json?range=hour")))
     assert row["request_id"] == recent.request_id
+
+
+def test_a_clients_own_id_finds_the_receipt_that_shows_it(owner):
+    owner.give("5")
+    made = [owner.spend(client_request_id="<job-7>"), owner.spend()]
+    assert listed(owner.browser.get("/requests/", {"q": "<job-7>"}), made) == [0]
+    with_one, without = (text(owner.browser.get(f"/requests/{each.request_id}/")) for each in made)
+    assert "Your request id <job-7>" in with_one and "Your request id" not in without
+
+
+@pytest.mark.parametrize("address", ["/requests/?outcome=completed&q={}", "/requests/{}/"])
+def test_a_stored_responses_secret_is_dropped_from_the_address_before_any_page_is_made(client, owner, made, address):
+    its_id = request_ids.ResponseId(made[0].request_id, request_ids.new_secret())
+    plain = address.format(its_id._replace(secret="").with_prefix("resp_"))
+    for browser in (client, owner.browser):
+        assert browser.get(address.format(its_id.with_prefix("resp_"))).url == plain
+    assert made[0].request_id in owner.browser.get(plain).text

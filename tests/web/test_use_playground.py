@@ -42,10 +42,20 @@ def test_a_model_that_cannot_be_raced_says_why(owner, model, traits, why):
 
 
 def test_a_conversation_becomes_code_in_which_it_stays_text(owner):
-    body = {"model": "tiny", "messages": [{"role": "user", "content": "</code><script>"}], "temperature": 0}
+    said = [{"role": "user", "content": '</code><script> {"url": "image-1.png"}'}]
+    body = {"kind": "generation", "model": "tiny", "messages": said, "temperature": 0}
     code = owner.browser.post("/playground/code/", body, "application/json")
-    assert "temperature=0," in text(code, "snippet-python") and "<script>" not in code.text
+    assert (
+        "temperature=0," in text(code, "snippet-python") and "<script>" not in code.text and "base64" not in code.text
+    )
     assert owner.browser.post("/playground/code/", {"model": 1}, "application/json").status_code == 400
+
+
+@pytest.mark.parametrize(("name", "status"), [("image-1.png", 200), ("image-1.png\n", 400), ("$(id).png", 400)])
+def test_code_reads_an_image_only_from_a_file_with_one_of_our_names(owner, name, status):
+    said = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": name}}]}]
+    body = {"kind": "generation", "model": "tiny", "messages": said}
+    assert owner.browser.post("/playground/code/", body, "application/json").status_code == status
 
 
 def test_its_key_takes_a_budget_and_its_tokens_end_at_sign_out(owner, developer, client):

@@ -7,13 +7,14 @@ from urllib.parse import urlsplit
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, HttpResponseRedirect
 from django.urls import URLPattern, path
 from django.utils.cache import add_never_cache_headers
 from django.views.decorators.http import require_http_methods
 
 from draftline.accounts import roles
 from draftline.accounts.roles import Ability
+from draftline.core import request_ids
 from draftline.core.errors import DraftlineError, forbidden
 from draftline.outbox import notices
 from draftline_web.common.viewer import Viewer, viewer_of
@@ -80,8 +81,12 @@ def staff_only() -> DraftlineError:
 
 def as_member(request: HttpRequest, ability: Ability, show: Callable[[Viewer], HttpResponseBase]) -> HttpResponseBase:
     """Show a page to a member who has the ability, and keep it out of every cache. A visitor is sent to sign in."""
-    if (viewer := viewer_of(request)) is None:
-        response: HttpResponseBase = _to_sign_in(request)
+    address = request.get_full_path()
+    if request.method == "GET" and (without_secrets := request_ids.without_secrets(address)) != address:
+        # A stored response's id is the key to it, and must get into no link, not even the one to the sign-in page.
+        response: HttpResponseBase = HttpResponseRedirect(without_secrets)
+    elif (viewer := viewer_of(request)) is None:
+        response = _to_sign_in(request)
     elif viewer.refusal and "hx-request" in request.headers:
         response = HttpResponse(headers={"hx-redirect": "/"})
     elif viewer.refusal:

@@ -71,7 +71,7 @@ def create(request: HttpRequest, staff: User) -> HttpResponse:
 def change(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     model = get_object_or_404(Model, pk=pk)
     says = "Prices that you change here apply at once. To give notice of a rise, schedule it under Prices."
-    return _edit(request, staff, CHANGE_MODEL, model, title=f"Terms of {model}", says=says)
+    return _edit(request, staff, _for_kind(CHANGE_MODEL, model.generates), model, title=f"Terms of {model}", says=says)
 
 
 @staff_page("models/<int:pk>/remove/", "remove_model", "fleet.delete_model", ACT)
@@ -79,6 +79,11 @@ def remove(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     model = get_object_or_404(Model, pk=pk)
     attempt(request, lambda: offers.remove_model(model, staff), f"{model} is removed.")
     return redirect("console:models")
+
+
+def _for_kind(action: Action, generates: bool) -> Action:
+    """A model that embeds or reranks has only an input price."""
+    return action if generates else action.without("cached_input_price_nanos", "output_price_nanos")
 
 
 def _edit(request: HttpRequest, staff: User, action: Action, model: Model, **page: str) -> HttpResponse:
@@ -96,13 +101,15 @@ def prices(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         raise staff_only()
     with editing(request, model):
         history = list(model.price_changes.order_by("-starts_at"))
-        form = ActionForm(SCHEDULE_PRICES, request, price_history.terms_of([*history, model][0]))
+        generates = model.generates
+        form = ActionForm(_for_kind(SCHEDULE_PRICES, generates), request, price_history.terms_of([*history, model][0]))
         form.fields["starts_at"].initial = datetime.combine(now + _SUGGESTED_NOTICE, datetime.min.time(), UTC)
         if form.save(staff, model):
             return succeeded(request, "The change is scheduled.", "console:prices", pk)
     context = {
         "model": model,
         "form": form,
+        "generates": generates,
         "history": history,
         "current": next((each for each in history if each.starts_at <= now), None),
         "now": now,

@@ -10,11 +10,13 @@ from django.urls import reverse
 from draftline.accounts.models import User
 from draftline.catalogue import offers
 from draftline.core import links
+from draftline.core.staff_actions import Action
 from draftline.fleet import overview
 from draftline.fleet.drafters import progress, versions
 from draftline.fleet.models import Pool
 from draftline.fleet.pools import join_tokens, worker_keys
 from draftline.fleet.pools.pools import ADD_POOL, POOL_SETTINGS
+from draftline.protocol.types import GENERATION, KINDS
 from draftline.tuning import jobs
 from draftline_web.common.editing import editing
 from draftline_web.common.forms import OnceForm, form_page, refusals_beside, sent, succeeded
@@ -26,6 +28,18 @@ _LATEST_TUNINGS = 5
 _SCALING = POOL_SETTINGS.only(
     "min_workers", "max_workers", "target_load_percent", "weight", "gpus_per_worker", "gpu_hour_cost_nanos", "twin"
 )
+_FOR_GENERATION = ("image_tokens", "drafter", "default_parameters", "thinking_switch", "reasoning_efforts", "twin")
+
+
+class PoolForm(ActionForm):
+    kind = forms.ChoiceField(
+        choices=[(kind, kind.capitalize()) for kind in KINDS],
+        required=False,
+        help_text="What its workers do. It decides the routes that take its models.",
+    )
+
+    def clean_kind(self) -> str:
+        return str(self.cleaned_data["kind"] or self.initial.get("kind", GENERATION))
 
 
 class WorkerKeyForm(OnceForm):
@@ -49,7 +63,7 @@ class WorkerKeyForm(OnceForm):
 
 @staff_page("fleet/pools/new/", "new_pool", ADD_POOL.permission, FORM)
 def create(request: HttpRequest, staff: User) -> HttpResponse:
-    form = ActionForm(ADD_POOL.only("name", "gpu_hour_cost_nanos"), request)
+    form = PoolForm(ADD_POOL.only("name", "kind", "gpu_hour_cost_nanos"), request)
     if form.save(staff):
         return _join_page(request, form.result, join_tokens.rotate(form.result, staff))
     says = "A pool is a set of like workers. You get the command by which they join it."
@@ -61,13 +75,14 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     if request.method == "POST" and not staff.has_perm(_SCALING.permission):
         raise staff_only()
     with editing(request, edited := get_object_or_404(Pool, pk=pk)):
-        form = ActionForm(_SCALING, request, ActionForm.stored(_SCALING, edited))
+        scaling = _for_kind(_SCALING, edited)
+        form = ActionForm(scaling, request, ActionForm.stored(scaling, edited))
         if form.save(staff, edited):
             return succeeded(request, "The pool's settings are saved.", "console:pool", pk)
     [now] = overview.of_pools([pool := get_object_or_404(overview.pools(), pk=pk)])
     margin = fleet.margins_for(staff).get(pool.name)
     context = {"pool": pool, "now": now, "margin": margin, "form": form, "margin_days": fleet.MARGIN_DAYS}
-    if staff.has_perm("drafters.view_drafterversion"):
+    if pool.kind == GENERATION and staff.has_perm("drafters.view_drafterversion"):
         context |= {"progress": progress.of(pool), "versions": versions.listed(pool).reverse()}
     if staff.has_perm("traffic.view_tuning"):
         context["tunings"] = jobs.listed(pool.name)[:_LATEST_TUNINGS]
@@ -78,7 +93,12 @@ def page(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 def all_settings(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pool, back = get_object_or_404(Pool, pk=pk), reverse("console:pool", args=[pk])
     title, done = f"Settings of {pool}", "The pool's settings are saved."
-    return edit_page(request, staff, POOL_SETTINGS, pool, title=title, button="Save settings", done=done, back=back)
+    action = _for_kind(POOL_SETTINGS, pool)
+    return edit_page(request, staff, action, pool, PoolForm, title=title, button="Save settings", done=done, back=back)
+
+
+def _for_kind(action: Action, pool: Pool) -> Action:
+    return action if pool.kind == GENERATION else action.without(*_FOR_GENERATION)
 
 
 @staff_page("fleet/pools/<int:pk>/remove/", "remove_pool", "fleet.delete_pool", ACT)

@@ -21,6 +21,7 @@ from draftline_web.common.routes import FORM, member_page
 from draftline_web.common.viewer import Viewer
 
 _with_a_recent_sign_in: Callable[[Callable[..., HttpResponse]], Callable[..., HttpResponse]] = reauthentication_required
+_DELETED = "its stored responses and any kept text are deleted"
 _KEPT = "The ledger, the receipts and the audit log are kept for our books. This cannot be undone."
 
 
@@ -45,7 +46,7 @@ def close(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             closing.close_organisation(viewer.member)
             current_organisation.forget(request)
             return succeeded(request, f"{name} is closed.", "home")
-    effect = "Its keys stop working, its members lose access, and any kept text is deleted."
+    effect = f"Its keys stop working, its members lose access, and {_DELETED}."
     says = " ".join([effect, _about_money(viewer.organisation), _KEPT])
     return form_page(
         request, form, title=f"Close {name}?", button="Close it", back=reverse("privacy"), says=says, is_grave=True
@@ -61,7 +62,7 @@ def close_account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             auth.logout(request)
             return succeeded(request, "Your account is closed.", "home")
     alone = [each.organisation for each in viewer.memberships if closing.is_alone(each)]
-    closed = [f"{each.name} closes with it. {_about_money(each)}" for each in alone]
+    closed = [f"{each.name} closes with it, and {_DELETED}. {_about_money(each)}" for each in alone]
     says = " ".join(["Your sign-in is deleted, and the keys that you made stop working.", *closed, _KEPT])
     return form_page(
         request, form, title="Close your account?", button="Close it", back=reverse("privacy"), says=says, is_grave=True

@@ -117,7 +117,9 @@ class LogFilters(_Filters):
     q = forms.CharField(
         label="Search",
         required=False,
-        widget=forms.TextInput({"type": "search", "placeholder": "An id, or a user", "autocomplete": "off"}),
+        widget=forms.TextInput(
+            {"type": "search", "placeholder": "Our id, your request id, or a user", "autocomplete": "off"}
+        ),
     )
     tag = forms.CharField(required=False, max_length=64, widget=forms.TextInput({"size": 8, "autocomplete": "off"}))
     outcome = _choice("Outcome", "There is no such outcome.", [("", "All outcomes"), *Receipt.Outcome.choices])

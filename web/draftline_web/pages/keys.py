@@ -11,7 +11,7 @@ from django.urls import reverse
 from draftline.accounts import roles
 from draftline.accounts.models import ApiKey
 from draftline.accounts.roles import Ability
-from draftline.catalogue import access, listing
+from draftline.catalogue import access
 from draftline.core import links
 from draftline.core.errors import DraftlineError
 from draftline.keys import api_keys, key_limits
@@ -22,6 +22,7 @@ from draftline_web.common.routes import ACT, FORM, member_page
 from draftline_web.common.viewer import Viewer
 from draftline_web.pages import snippets
 from draftline_web.pages.key_limits_form import FIELD_BY_REFUSAL, KeyLimitsForm
+from draftline_web.pages.public import offered_to
 
 
 class RotateForm(OnceForm):
@@ -113,9 +114,8 @@ def _render(
     secret: str | None = None,
 ) -> HttpResponse:
     base_url = links.site(request) + "/v1"
-    offered = [each.model for each in listing.for_caller(access.scope_in(viewer.organisation.pk))]
     allowed = new_key.allowed_models.values() if new_key else ()
-    model = next((each.name for each in offered if access.allows(allowed, each.pk)), None)
+    first = next((each for each in offered_to(request) if access.allows(allowed, each.model.pk)), None)
     context = {
         "form": form,
         "limits_form": limits_form,
@@ -124,6 +124,7 @@ def _render(
         "secret": secret,
         "base_url": base_url,
         "key_variable": snippets.KEY_VARIABLE,
-        "snippets": snippets.first_calls(base_url, model, secret) if model else [],
+        "snippets": snippets.first_calls(base_url, first.model.name, secret, first.traits.kind) if first else [],
+        "kind": first and first.traits.kind,
     }
     return render(request, "draftline/keys/page.html", context)

@@ -1,4 +1,4 @@
-"""The Privacy page: keeping prompts and answers, and exporting data."""
+"""The Privacy page: storing responses, keeping prompts and answers for tuning, and exporting data."""
 
 from django import forms
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
@@ -6,11 +6,13 @@ from django.shortcuts import render
 
 from draftline.accounts.roles import Ability
 from draftline.core import downloads
+from draftline.stored_responses import stores
+from draftline.stored_responses.models import MAX_DAYS as MAX_STORED_DAYS
 from draftline.teams import export as teams_export
 from draftline.tuning import consent, deletion, exports, traffic
 from draftline.tuning.models import MAX_DAYS
 from draftline_web.common.editing import EditForm, editing
-from draftline_web.common.forms import refusals_beside, sent, succeeded
+from draftline_web.common.forms import failed, refusals_beside, sent, succeeded
 from draftline_web.common.routes import ACT, DOWNLOAD, FORM, member_page
 from draftline_web.common.viewer import Viewer
 
@@ -27,6 +29,15 @@ class KeepingForm(EditForm):
     shares = forms.BooleanField(label="Also let it train drafters that serve other organisations", required=False)
 
 
+class StoredDaysForm(forms.Form):
+    days = forms.IntegerField(
+        label="Days to store each response",
+        min_value=1,
+        max_value=MAX_STORED_DAYS,
+        help_text=f"From 1 to {MAX_STORED_DAYS}. If you shorten it, older responses are deleted at once.",
+    )
+
+
 @member_page("privacy/", "privacy", Ability.SEE, FORM, to_send=Ability.OWN)
 def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     with editing(request, viewer.organisation):
@@ -38,8 +49,46 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if form.is_valid():
         deletion.erase(given)
         return succeeded(request, "Your choice is saved.", "privacy")
-    context = {"form": form, "consent": given, "kept": traffic.kept([given]).count()}
+    store = stores.of(viewer.organisation.pk)
+    context = {
+        "form": form,
+        "consent": given,
+        "kept": traffic.kept([given]).count(),
+        "store": store,
+        "stored": stores.kept(store).count(),
+        "quota_bytes": stores.quota_bytes(),
+        "days_form": StoredDaysForm(initial={"days": store.days}, auto_id="stored_%s"),
+    }
     return render(request, "draftline/privacy/page.html", context)
+
+
+@member_page("privacy/responses/on/", "responses_on", Ability.OWN, ACT)
+def start_storing(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    # Another owner may have switched it on already, with fewer days.
+    stores.choose(viewer.member, stores.of(viewer.organisation.pk).days or MAX_STORED_DAYS)
+    return succeeded(request, "Responses are stored from now on.", "privacy")
+
+
+@member_page("privacy/responses/off/", "responses_off", Ability.OWN, ACT)
+def stop_storing(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    stores.choose(viewer.member, None)
+    return succeeded(request, "No response is stored from now on, and those that were have been deleted.", "privacy")
+
+
+@member_page("privacy/responses/days/", "responses_days", Ability.OWN, ACT)
+def set_stored_days(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    if not (form := StoredDaysForm(request.POST)).is_valid():
+        return failed(request, f"Responses can be stored for 1 to {MAX_STORED_DAYS} days.", "privacy")
+    if stores.of(viewer.organisation.pk).days is None:
+        return failed(request, "“Store responses” has since been switched off, and stays off.", "privacy")
+    stores.choose(viewer.member, form.cleaned_data["days"])
+    return succeeded(request, "The days are saved.", "privacy")
+
+
+@member_page("privacy/responses/delete/", "responses_delete", Ability.OWN, ACT)
+def delete_stored(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    stores.delete_all(viewer.member)
+    return succeeded(request, "Every stored response has been deleted. Later ones are still stored.", "privacy")
 
 
 @member_page("privacy/stop/", "privacy_stop", Ability.OWN, ACT)

@@ -15,6 +15,7 @@ from draftline.catalogue import access, listing
 from draftline.catalogue.listing import ListedModel
 from draftline.core import links
 from draftline.promos import sign_up_codes
+from draftline.protocol.types import GENERATION, KINDS
 from draftline.reports import status
 from draftline.site import logo
 from draftline.site.models import Acceptance, Incident, Policy
@@ -29,8 +30,10 @@ _MARKDOWN = MarkdownIt("js-default").disable("image")  # this preset takes no HT
 
 def landing(request: HttpRequest) -> HttpResponse:
     listed = offered_to(request)[:LANDING_MODELS]
-    example = snippets.first_calls(links.site(request) + "/v1", listed[0].model.name if listed else "MODEL", None)[1]
-    return render(request, "draftline/public/landing.html", {"models": _with_records(listed), "snippet": example})
+    name, kind = (listed[0].model.name, listed[0].traits.kind) if listed else ("MODEL", GENERATION)
+    example = snippets.first_calls(links.site(request) + "/v1", name, None, kind)[1]
+    context = {"models": _with_records(listed), "snippet": example, "generates": kind == GENERATION}
+    return render(request, "draftline/public/landing.html", context)
 
 
 @public_page("models/", "models", READ)
@@ -41,16 +44,18 @@ def models(request: HttpRequest) -> HttpResponse:
 
 @public_page("quickstart/", "quickstart", READ)
 def quickstart(request: HttpRequest) -> HttpResponse:
-    site, offered = links.site(request), [each.model for each in offered_to(request)]
-    model = next((each for each in offered if each.name == request.GET.get("model")), offered[0] if offered else None)
+    site, offered, asked = links.site(request), offered_to(request), request.GET.get("model")
+    chosen = next((each for each in offered if each.model.name == asked), offered[0] if offered else None)
+    model, kind = (chosen.model, chosen.traits.kind) if chosen else (None, GENERATION)
     name, context_length = (model.name, model.context_length) if model else ("MODEL", 131_072)
     context = {
         "offered": offered,
         "model": model,
+        "kind": kind,
         "site": site,
         "key_variable": snippets.KEY_VARIABLE,
-        "calls": snippets.first_calls(f"{site}/v1", name, None),
-        "agents": snippets.agents(site, name, context_length),
+        "calls": snippets.first_calls(f"{site}/v1", name, None, kind),
+        "agents": snippets.agents(site, name, context_length) if kind == GENERATION else [],
     }
     return render(request, "draftline/public/quickstart.html", context)
 
@@ -67,7 +72,7 @@ def model_status(request: HttpRequest) -> HttpResponse:
     listed, today = offered_to(request), timezone.now().date()
     states, days = status.states(listed), [today - timedelta(days=n) for n in reversed(range(status.HISTORY_DAYS))]
     rows = [
-        (each.model, states[each.model.name], record, [(day, record.served.get(day)) for day in days])
+        (each, states[each.model.name], record, [(day, record.served.get(day)) for day in days])
         for each, record in _with_records(listed)
     ]
     unwell = sum(state in ("degraded", "down") for state in states.values())
@@ -76,8 +81,10 @@ def model_status(request: HttpRequest) -> HttpResponse:
 
 
 def offered_to(request: HttpRequest) -> list[ListedModel]:
+    """The viewer's models by kind, those that generate first. One with no pool has no kind yet, and comes last."""
     viewer = viewer_of(request)
-    return listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else access.VISITOR)
+    listed = listing.for_caller(access.scope_in(viewer.organisation.pk) if viewer else access.VISITOR)
+    return sorted(listed, key=lambda each: (not each.pools, KINDS.index(each.traits.kind)))
 
 
 def _with_records(listed: list[ListedModel]) -> list[tuple[ListedModel, status.ModelHistory]]:

@@ -47,8 +47,11 @@ class Section:
 
 @cache
 def sections() -> list[Section]:
-    generating = Section("Generating", "Send a key in `Authorization: Bearer` or in `x-api-key`.")
-    keyed = Section("Models, credit and receipts", "These take a key too.")
+    calling = Section(
+        "Generating, embedding and reranking",
+        "Send a key in `Authorization: Bearer` or in `x-api-key`. A model's `kind` decides the routes that take it.",
+    )
+    keyed = Section("Models, stored responses, credit and receipts", "These take a key too.")
     managing = Section(
         "Managing an organisation",
         "These take a signed-in browser's cookie and CSRF token, never a key. `x-organisation` chooses among yours. "
@@ -58,11 +61,11 @@ def sections() -> list[Section]:
     for path, methods in openapi.description()["paths"].items():
         for method, about in methods.items():
             if path.startswith("/v1/"):
-                section = generating if "default" in about["responses"] else keyed
+                section = calling if "default" in about["responses"] else keyed
             else:
                 section = staff if isinstance(_access(method, path), Staff) else managing
             section.operations.append(_operation(method, path, about))
-    return [generating, keyed, managing, staff]
+    return [calling, keyed, managing, staff]
 
 
 def _access(method: str, path: str) -> Access | None:

@@ -8,6 +8,7 @@ from django.shortcuts import redirect, render
 
 from draftline.accounts import current_organisation
 from draftline.accounts.roles import Ability
+from draftline.protocol.types import EMBEDDING, GENERATION, RERANK
 from draftline.reports import exports, search
 from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt
@@ -70,24 +71,31 @@ def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
                 return redirect(f"{request.path}?{current_organisation.FIELD}={other.slug}")
         raise Http404
     price, tokens = receipt.price, receipt.tokens
+    generates = kind_of(receipt) == GENERATION
     lines = [
         ("Input", tokens.prompt - tokens.cached, price.input_nanos),
         *([("Cached input", tokens.cached, price.cached_input_nanos)] if tokens.cached else []),
-        ("Output", tokens.completion, price.output_nanos),
+        *([("Output", tokens.completion, price.output_nanos)] if generates else []),
     ]
+    settings = receipt.sampling | ({"stream": receipt.streamed} if generates else {})
     first_token_ms = receipt.first_token_ms
     context = {
         "receipt": receipt,
         "lines": lines,
-        "settings": {
-            name: json.dumps(value) for name, value in (receipt.sampling | {"stream": receipt.streamed}).items()
-        },
+        "generates": generates,
+        "settings": {name: json.dumps(value) for name, value in settings.items()},
+        "total_ms": (receipt.settled_at - receipt.admitted_at).total_seconds() * 1000,
         "payers": charges.paid_from(viewer.organisation.wallet_id, receipt.request_id),
         "was_refunded": bool(charges.refunded([receipt.request_id])),
         "why_free": "" if receipt.cost_nanos else _why_free(receipt),
         "reading_ms": None if first_token_ms is None else max(0, first_token_ms - (receipt.queue_ms or 0)),
     }
     return render(request, "draftline/requests/receipt.html", context)
+
+
+def kind_of(receipt: Receipt) -> str:
+    """The kind of a receipt's model. The model may be gone, so it is told from what the request was counted in."""
+    return EMBEDDING if "inputs" in receipt.sampling else RERANK if "documents" in receipt.sampling else GENERATION
 
 
 def _why_free(receipt: Receipt) -> str:

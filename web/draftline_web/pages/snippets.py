@@ -1,16 +1,30 @@
 """Code snippets for calls and settings, which run as they are pasted."""
 
 import json
+import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from draftline.protocol.formats.routes import PATH_FOR
+from draftline.protocol.types import EMBEDDING, GENERATION, RERANK
+
 KEY_VARIABLE = "DRAFTLINE_API_KEY"
 PROMPT = "Write a Python function that reverses a string."
 MAX_TOKENS = 64
+DOCUMENTS = ["Lima is in Peru.", "Oslo is the capital of Norway.", "Norway is ruled from Oslo."]
+QUERY = "What is the capital of Norway?"
+IMAGE_FILE = r"image-[0-9]{1,4}\.(png|jpeg|webp|gif)"  # given as an image's URL, it is read from that file
 
-Body = Mapping[str, Any]  # a chat request: text, numbers, and a list of messages
+_IMAGE = re.compile(rf'\{{"url": "({IMAGE_FILE})"\}}')  # never in a user's text, where the quotes would be escaped
+_FIRST_FIELDS: dict[str, dict[str, Any]] = {
+    GENERATION: {"messages": [{"role": "user", "content": PROMPT}], "max_tokens": MAX_TOKENS},
+    EMBEDDING: {"input": DOCUMENTS},
+    RERANK: {"query": QUERY, "documents": DOCUMENTS},
+}
+
+Body = Mapping[str, Any]  # a request: text, numbers, and lists of texts or messages
 
 
 @dataclass(frozen=True)
@@ -21,17 +35,16 @@ class Snippet:
     code: str
 
 
-def first_calls(base_url: str, model: str, secret: str | None) -> list[Snippet]:
-    body = {"model": model, "messages": [{"role": "user", "content": PROMPT}], "max_tokens": MAX_TOKENS}
-    return calls(base_url, body, secret)
+def first_calls(base_url: str, model: str, secret: str | None, kind: str = GENERATION) -> list[Snippet]:
+    return calls(base_url, {"model": model, **_FIRST_FIELDS[kind]}, secret, kind)
 
 
-def calls(base_url: str, body: Body, secret: str | None = None) -> list[Snippet]:
+def calls(base_url: str, body: Body, secret: str | None = None, kind: str = GENERATION) -> list[Snippet]:
     """A call in curl, Python and TypeScript. Without a secret, the snippets read the key from the environment."""
     return [
-        Snippet("curl", "curl", "", _curl(base_url, body, secret)),
-        Snippet("python", "Python", "pip install openai", _python(base_url, body, secret)),
-        Snippet("typescript", "TypeScript", "npm install openai", _typescript(base_url, body, secret)),
+        Snippet("curl", "curl", "", _curl(base_url, kind, body, secret)),
+        Snippet("python", "Python", "pip install openai", _python(base_url, kind, body, secret)),
+        Snippet("typescript", "TypeScript", "npm install openai", _typescript(base_url, kind, body, secret)),
     ]
 
 
@@ -88,21 +101,26 @@ def _for_an_sdk(body: Body) -> tuple[dict[str, Any], dict[str, Any]]:
     return standard, {"speculation": body["speculation"]} if "speculation" in body else {}
 
 
-def _curl(base_url: str, body: Body, secret: str | None) -> str:
+def _curl(base_url: str, kind: str, body: Body, secret: str | None) -> str:
     fields = "  " + _fields(body, '"{}": {}', "  ").replace("\n", "\n  ")
     data = shlex.quote(f"{{\n{fields}\n  }}")
+    # An image is too long for an argument of curl's, so the body is piped. `-d` drops base64's line breaks.
+    piped, images = _IMAGE.subn(r"""{"url": "data:image/\2;base64,'"$(base64 < \1)"'"}""", data)
+    url = base_url + PATH_FOR[kind].removeprefix("/v1")
+    start = f"printf %s {piped} |\n" if images else ""
     return f"""\
-curl {"--no-buffer " if body.get("stream") else ""}{shlex.quote(f"{base_url}/chat/completions")} \\
+{start}curl {"--no-buffer " if body.get("stream") else ""}{shlex.quote(url)} \\
   -H "Authorization: Bearer {secret or f"${KEY_VARIABLE}"}" \\
   -H "Content-Type: application/json" \\
-  -d {data}
+  -d {"@-" if images else data}
 """
 
 
-def _python(base_url: str, body: Body, secret: str | None) -> str:
+def _python(base_url: str, kind: str, body: Body, secret: str | None) -> str:
     imports, key = ("", _text(secret)) if secret else ("import os\n", f'os.environ["{KEY_VARIABLE}"]')
-    standard, ours = _for_an_sdk(body)
-    # The blank line after the loop lets it be pasted into an interactive interpreter too.
+    read = r"""{"url": "data:image/\2;base64," + b64encode(Path("\1").read_bytes()).decode()}"""
+    call, images = _IMAGE.subn(read, _python_call(kind, body))
+    imports += "from base64 import b64encode\nfrom pathlib import Path\n" if images else ""
     return f"""\
 {imports}from openai import OpenAI
 
@@ -110,6 +128,33 @@ client = OpenAI(
     base_url={_text(base_url)},
     api_key={key},
 )
+{call}"""
+
+
+def _python_call(kind: str, body: Body) -> str:
+    # The blank line after each loop lets it be pasted into an interactive interpreter too.
+    if kind == EMBEDDING:
+        return f"""\
+answer = client.embeddings.create(
+{_fields(body, "{}={}", "    ")},
+)
+for each in answer.data:
+    print(len(each.embedding), each.embedding[:4])
+
+print(f"Cost: ${{answer.usage.cost:.9f}}")
+"""
+    if kind == RERANK:
+        return f"""\
+answer = client.post("/rerank", cast_to=object, body={{
+{_fields(body, '"{}": {}', "    ")},
+}})
+for each in answer["results"]:
+    print(each["relevance_score"], each["document"]["text"])
+
+print(f"Cost: ${{answer['usage']['cost']:.9f}}")
+"""
+    standard, ours = _for_an_sdk(body)
+    return f"""\
 stream = client.chat.completions.create(
 {_fields(standard | ({"extra_body": ours} if ours else {}), "{}={}", "    ")},
     stream=True,
@@ -121,20 +166,49 @@ print(f"\\n\\nCost: ${{chunk.usage.cost:.9f}}")
 """
 
 
-def _typescript(base_url: str, body: Body, secret: str | None) -> str:
+def _typescript(base_url: str, kind: str, body: Body, secret: str | None) -> str:
     # Given no key, the SDK would send us the one in OPENAI_API_KEY.
     key = _text(secret) if secret else f'process.env.{KEY_VARIABLE} ?? ""'
-    standard, ours = _for_an_sdk(body)
-    spread = f"\n  ...{_text(ours)}," if ours else ""  # which the SDK's types let through
+    read = r"""{"url": "data:image/\2;base64," + readFileSync("\1", "base64")}"""
+    call, images = _IMAGE.subn(read, _typescript_call(kind, body))
+    imports = 'import { readFileSync } from "node:fs";\n' if images else ""
     return f"""\
-import OpenAI from "openai";
+{imports}import OpenAI from "openai";
 
 const client = new OpenAI({{
   baseURL: {_text(base_url)},
   apiKey: {key},
 }});
+{call}"""
+
+
+def _typescript_call(kind: str, body: Body) -> str:
+    standard, ours = _for_an_sdk(body)
+    fields = _fields(standard, "{}: {}", "  ")
+    if kind == EMBEDDING:
+        return f"""\
+const answer = await client.embeddings.create({{
+{fields},
+}});
+for (const {{ embedding }} of answer.data) {{
+  console.log(embedding.length, embedding.slice(0, 4));
+}}
+"""
+    if kind == RERANK:
+        return f"""\
+type Result = {{ relevance_score: number; document: {{ text: string }} }};
+const body = {{
+{fields},
+}};
+const answer = (await client.post("/rerank", {{ body }})) as {{ results: Result[] }};
+for (const each of answer.results) {{
+  console.log(each.relevance_score, each.document.text);
+}}
+"""
+    spread = f"\n  ...{_text(ours)}," if ours else ""  # which the SDK's types let through
+    return f"""\
 const stream = await client.chat.completions.create({{
-{_fields(standard, "{}: {}", "  ")},{spread}
+{fields},{spread}
   stream: true,
 }});
 for await (const chunk of stream) {{

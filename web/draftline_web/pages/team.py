@@ -123,6 +123,8 @@ def audit_log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 
 
 def _action_in_words(event: AuditEvent) -> str:
+    if event.action == "stored_responses.days_set" and event.details.get("days") is None:
+        return "Stored responses switched off and deleted"
     return event.action.replace(".", " ").replace("_", " ").capitalize()
 
 

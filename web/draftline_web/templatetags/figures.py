@@ -11,8 +11,10 @@ from django.utils.safestring import SafeString, mark_safe
 
 from draftline_billing.money import NANOS_PER_CENT, NANOS_PER_USD, format_usd
 from draftline_billing.prices import TOKENS_PER_PRICE
+from draftline_web.pages.requests import kind_of
 
 register = template.Library()
+register.filter(kind_of)
 
 
 @register.filter
@@ -83,6 +85,12 @@ def percent(share: float | None, places: int = 0) -> str:
 @register.filter
 def gib(size_bytes: float) -> str:
     return f"{size_bytes / 2**30:.0f}"
+
+
+@register.filter
+def binary_size(size_bytes: int) -> str:
+    unit, size = ("MiB", size_bytes / 2**20) if size_bytes >= 2**20 else ("KiB", size_bytes / 2**10)
+    return f"{size:,.1f}".removesuffix(".0") + f"\N{NO-BREAK SPACE}{unit}"
 
 
 @register.filter

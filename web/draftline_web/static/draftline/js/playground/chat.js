@@ -1,5 +1,6 @@
 // A conversation. It lives in this page only.
 import { stream } from "./gateway.js";
+import * as images from "./images.js";
 import { about, element, showMarkdown } from "./text.js";
 
 const log = document.getElementById("messages");
@@ -7,17 +8,28 @@ const invitation = document.getElementById("no-messages");
 const prompt = document.getElementById("prompt");
 let history = [];
 
-// With nothing typed, it is the conversation up to its last question.
-export function messages() {
-  return prompt.value.trim() || !history.length ? [...history, { role: "user", content: prompt.value }] : history.slice(0, -1);
+function asking(text, attached) {
+  const parts = attached.map(({ url }) => ({ type: "image_url", image_url: { url } }));
+  return { role: "user", content: parts.length ? [...parts, ...(text.trim() ? [{ type: "text", text }] : [])] : text };
 }
 
-export const fields = () => ({});
-export const whyNot = () => "";
+// With nothing typed or attached, it is the conversation up to its last question.
+export function messages() {
+  const attached = images.attached();
+  return prompt.value.trim() || attached.length || !history.length ? [...history, asking(prompt.value, attached)] : history.slice(0, -1);
+}
+
+export function whyNot(model) {
+  if (model.sees) return "";
+  if (history.some(({ content }) => Array.isArray(content))) return "This model cannot see the conversation's images. Choose one that can, or clear the conversation.";
+  return images.attached().length ? "This model cannot see images. Choose one that can, or remove them." : "";
+}
 
 export async function run(body, signal) {
-  const asked = prompt.value;
-  const question = element("p", "question", asked);
+  const [asked, attached] = [prompt.value, images.take()];
+  const question = element("div", "question");
+  if (attached.length) question.appendChild(element("div", "thumbnails")).append(...attached.map(images.thumbnail));
+  question.append(asked);
   const [turn, thinking, thoughts, shown, facts] = [element("div", "answer"), element("details"), element("p"), element("div", "markdown"), element("p", "about")];
   thinking.append(element("summary", "", "Reasoning"), thoughts);
   thinking.hidden = invitation.hidden = true;
@@ -50,13 +62,14 @@ export async function run(body, signal) {
       question.remove();
       turn.remove();
       prompt.value ||= asked;
+      attached.forEach(images.attach);
       invitation.hidden = history.length > 0;
     }
     throw error;
   } finally {
     paint();
     turn.ariaBusy = false;
-    if (turn.isConnected) history.push({ role: "user", content: asked }, { role: "assistant", content: text });
+    if (turn.isConnected) history.push(asking(asked, attached), { role: "assistant", content: text });
   }
 }
 

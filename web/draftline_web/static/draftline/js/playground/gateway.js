@@ -1,5 +1,5 @@
 // Calls the gateway as any program would, with a token that lasts a few minutes.
-const { token: tokenAddress, csrf } = document.getElementById("playground").dataset;
+const { token: tokenAddress, csrf, bodyBytes } = document.getElementById("playground").dataset;
 let held = { token: "", until: 0 };
 
 export async function askSite(address, body, signal) {
@@ -17,12 +17,14 @@ async function token(signal) {
   return held.token;
 }
 
-// Gives each delta to `onDelta`. Returns the response's id, why it finished and its usage, even if it was stopped.
-export async function stream(body, signal, onDelta) {
-  const answer = await fetch("/v1/chat/completions", {
+export async function post(path, fields, signal) {
+  const body = new Blob([JSON.stringify(fields)]);
+  // The gateway would refuse it while it was still being sent, which a browser can report as a lost connection.
+  if (body.size > bodyBytes) throw new Error(`This request is over ${bodyBytes / 2 ** 20} MiB. Remove some images or text, or clear the conversation.`);
+  const answer = await fetch(path, {
     method: "POST",
     headers: { authorization: `Bearer ${await token(signal)}`, "content-type": "application/json" },
-    body: JSON.stringify({ ...body, stream: true }),
+    body,
     credentials: "omit",
     signal,
   });
@@ -31,6 +33,12 @@ export async function stream(body, signal, onDelta) {
     const refusal = await answer.json().catch(() => null);
     throw new Error(refusal?.error?.message ?? `The gateway answered ${answer.status}. Try again.`);
   }
+  return answer;
+}
+
+// Gives each delta to `onDelta`. Returns the response's id, why it finished and its usage, even if it was stopped.
+export async function stream(body, signal, onDelta) {
+  const answer = await post("/v1/chat/completions", { ...body, stream: true }, signal);
   try {
     return await read(answer, onDelta);
   } catch (error) {

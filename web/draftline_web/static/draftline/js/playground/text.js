@@ -33,9 +33,14 @@ export function about({ id, usage, finishReason, wasStopped }) {
     timing.tokens_per_second && `${timing.tokens_per_second.toFixed(0)} a second`,
     timing.first_token_ms && `first after ${timing.first_token_ms.toFixed(0)} ms`,
     speculation?.drafted && `acceptance length ${speculation.acceptance_length.toFixed(2)}`,
-    `$${usage.cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 9 })}`,
   ];
+  return withReceipt(facts, { id, usage });
+}
+
+// Facts about a request, then its cost and the link.
+export function withReceipt(facts, { id, usage }) {
+  const cost = `$${usage.cost.toLocaleString("en", { minimumFractionDigits: 2, maximumFractionDigits: 9 })}`;
   const receipt = element("a", "", "Receipt");
   Object.assign(receipt, { href: `${document.getElementById("playground").dataset.receipts}${encodeURIComponent(id)}/`, target: "_blank" });
-  return [`${facts.filter(Boolean).join(" · ")} · `, receipt];
+  return [`${[...facts.filter(Boolean), cost].join(" · ")} · `, receipt];
 }
