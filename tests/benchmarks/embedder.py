@@ -28,7 +28,7 @@ from draftline_inference.checkpoints import hub
 from draftline_inference.core.defaults import SMALL_EMBEDDING_MODEL, served_name
 from tests.support.commands import embedded_environment, run_json, serving
 
-BATCH_SIZES = (4, 8, 16, 32, 64, 128)
+BATCH_SIZES = (1, 2, 4, 8, 16, 32, 64, 128)
 DOCS = Path(__file__).parents[2] / "docs"
 
 

@@ -11,7 +11,7 @@ REQUEST_PREFIX = "req_"
 SECRET_CHARACTERS = 24  # 120 bits. With more, an item's id would be over the 64 characters that OpenAI allows.
 _SECRET = f"[a-z2-7]{{{SECRET_CHARACTERS}}}"
 _ID = re.compile(f"[a-z_-]*[_-]([0-9a-f]{{32}})({_SECRET})?([0-9a-f]{{4,8}})?")
-_SECRET_IN_TEXT = re.compile(f"(?<=_[0-9a-f]{{32}}){_SECRET}")
+_SECRET_IN_TEXT = re.compile(f"((?:resp|msg|rs|fc|in)_[0-9a-f]{{32}}){_SECRET}")  # a response's, or an item's
 
 current: ContextVar[str | None] = ContextVar("request_id", default=None)
 
@@ -44,4 +44,4 @@ def parse(any_id: object) -> ResponseId | None:
 
 
 def without_secrets(text: str) -> str:
-    return _SECRET_IN_TEXT.sub("", text)
+    return _SECRET_IN_TEXT.sub(r"\1", text)

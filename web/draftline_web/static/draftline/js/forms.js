@@ -18,7 +18,7 @@
   document.addEventListener("formdata", ({ target: form, formData }) => {
     if (organisation && form.method === "post" && !("anyOrganisation" in form.dataset)) formData.set("_organisation", organisation);
     // A stored response's id ends in the secret that decrypts it. A search does not need that.
-    if (form.method === "get" && formData.has("q")) formData.set("q", formData.get("q").replace(/(_[0-9a-f]{32})[a-z2-7]{24}/g, "$1"));
+    if (form.method === "get" && formData.has("q")) formData.set("q", formData.get("q").replace(/((?:resp|msg|rs|fc|in)_[0-9a-f]{32})[a-z2-7]{24}/g, "$1"));
     if (!("filters" in form.dataset)) return;
     // An address holds only the filters that are in force.
     const hidesDays = formData.has("range") && formData.get("range") !== "custom";
