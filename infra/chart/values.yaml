@@ -68,7 +68,7 @@ poolDefaults:
   preset: ""
   servedModel: "" # the model's name on the workers, and the only one that the pool admits; by default the preset's
   kind: "" # embedding or rerank, for a model that does not generate
-  imageTokens: 0 # the preset's image_tokens, for a pool that served before it could see; a new pool learns it
+  # imageTokens: 4098 # a new pool learns it. Set it for one that served before it could see, or to 0 for no images
   presetsConfigMap: "" # holds presets of your own, one key a file
   args: [] # more options for `draftline worker`; those after "--" go to vLLM
   env: {}

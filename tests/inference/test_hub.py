@@ -89,6 +89,15 @@ def test_a_models_kind_is_learnt_without_its_weights_and_an_embedding_model_brin
     assert (hub.find_kind(REPO), hub.find_retrieval_model(REPO), local_hub.requests) == ("embedding", folder, requests)
 
 
+def test_an_embedding_model_that_another_program_cached_gets_the_files_that_make_it_one(local_hub, tmp_path):
+    own_files = ("modules.json", "config_sentence_transformers.json", "sentence_bert_config.json", "pooling.json")
+    for name in own_files:
+        (tmp_path / "published" / name).write_text("{}")
+    huggingface_hub.snapshot_download(REPO, ignore_patterns=own_files)
+    assert hub.find_kind(REPO) == "embedding"
+    assert all((hub.find_retrieval_model(REPO) / name).exists() for name in own_files)
+
+
 def test_an_interrupted_download_is_completed(local_hub):
     weights = hub.find_target(REPO) / "model.safetensors"
     weights.resolve().unlink()

@@ -188,6 +188,7 @@ def test_a_worker_is_ready_by_the_file_that_its_supervisor_writes(objects):
 def test_an_embedding_model_is_declared_with_no_output_price(tmp_path):
     values = (
         "pools.embed.preset=qwen3-embedding-0.6b,pools.embed.kind=embedding,pools.qwen.imageTokens=4098,"
+        "pools.embed.imageTokens=0,"
         "models.embed.pools={embed},models.embed.contextLength=32768,models.embed.inputPrice=0.01"
     )
     tokens = {f"DRAFTLINE_JOIN_TOKEN_{name}": name * 8 for name in ("QWEN", "SMALL", "EMBED")}
@@ -198,6 +199,7 @@ def test_an_embedding_model_is_declared_with_no_output_price(tmp_path):
     models = {each["name"]: each for each in run_json(environment, "admin", "list-models")["models"]}
     assert (models["embed"]["kind"], models["embed"]["output_price"]) == ("embedding", 0)
     assert run_json(environment, "admin", "set-pool", "qwen")["image_tokens"] == 4098
+    assert run_json(environment, "admin", "set-pool", "embed")["image_tokens"] == 0
 
 
 def test_a_misspelt_preset_fails_the_hook_before_it_changes_anything():

@@ -54,19 +54,22 @@ def find_kind(source: str) -> Kind:
     """What a model is for. No weights are downloaded to learn it."""
     if full_name(source) == DEFAULT_MODEL:
         return "generation"
-    return read_kind(_find(source, (), None))
+    folder = _find(source, (), None)
+    _complete(source, folder, KIND_FILES)
+    return read_kind(folder)
 
 
 def find_retrieval_model(source: str) -> Path:
-    return _find(source, ("tokenizer_config.json",), read_kind, _RETRIEVAL_FILES)
+    folder = _find(source, ("tokenizer_config.json",), read_kind, _RETRIEVAL_FILES)
+    _complete(source, folder, ("sentence_bert_config.json", *_RETRIEVAL_FILES))
+    return folder
 
 
 def find_drafter(source: str) -> Path:
     if source in (SHIPPED, SHIPPED_DRAFTER.name) and not Path(source).is_dir():
         return SHIPPED_DRAFTER
     folder = _find(source, (), read_drafter_config)
-    if not Path(source).expanduser().is_dir():
-        _fetch_if_unknown(source.partition("@")[0], folder.name, MASK_EMBEDDING_FILE)
+    _complete(source, folder, (MASK_EMBEDDING_FILE,))
     return folder
 
 
@@ -146,9 +149,13 @@ def _download(repo: str, revision: str | None, check_config: _Check | None, smal
     return folder
 
 
-def _fetch_if_unknown(repo: str, commit: str, name: str) -> None:
-    """Complete a cached checkpoint. An older release, or another program, may have left out this file."""
-    if huggingface_hub.try_to_load_from_cache(repo, name, revision=commit) is None:
-        with suppress(Exception):  # the cache notes a file's absence too, and what it has must load without the hub
-            huggingface_hub.HfApi().model_info(repo, revision=commit, timeout=_CONNECT_SECONDS)
-            huggingface_hub.hf_hub_download(repo, name, revision=commit)
+def _complete(source: str, folder: Path, files: tuple[str, ...]) -> None:
+    """Add files to a cached checkpoint that lacks the first, as an older release or another program leaves it."""
+    (name, *others), repo, commit = files, source.partition("@")[0], folder.name
+    if Path(source).expanduser().is_dir() or huggingface_hub.try_to_load_from_cache(repo, name, revision=commit):
+        return
+    with suppress(Exception):  # the cache notes a file's absence too, and what it has must load without the hub
+        huggingface_hub.HfApi().model_info(repo, revision=commit, timeout=_CONNECT_SECONDS)
+        if others:
+            huggingface_hub.snapshot_download(repo, revision=commit, allow_patterns=others, ignore_patterns=name)
+        huggingface_hub.hf_hub_download(repo, name, revision=commit)

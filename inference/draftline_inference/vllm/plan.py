@@ -230,7 +230,8 @@ def _traits(preset: Preset, chosen: Options) -> dict[str, Any]:
 def _sight(preset: Preset, chosen: Options) -> dict[str, int]:
     """`image_tokens`, if it is known. An admin's option can switch off the sight of a model that has it."""
     limits = chosen.get("limit-mm-per-prompt")
-    if chosen.get("language-model-only") or (isinstance(limits, dict) and limits.get("image") in (0, {"count": 0})):
+    limit = limits.get("image") if isinstance(limits, dict) else None
+    if chosen.get("language-model-only") or (limit.get("count") if isinstance(limit, dict) else limit) == 0:
         return {"image_tokens": 0}
     return {"image_tokens": preset.image_tokens} if preset.image_tokens else {}
 

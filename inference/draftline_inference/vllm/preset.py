@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, get_args, get_type_hints
 import msgspec
 from msgspec import Meta
 
+from draftline_inference.checkpoints.kinds import Kind
 from draftline_inference.core.errors import InferenceError, first_line
 
 SHIPPED = Path(__file__).parent / "presets"
@@ -60,7 +61,7 @@ class SpeculationSettings(msgspec.Struct, frozen=True, kw_only=True):
 
 class Preset(msgspec.Struct, frozen=True, kw_only=True):
     model: Text
-    kind: Literal["generation", "embedding", "rerank"] = "generation"
+    kind: Kind = "generation"
     dimensions: Count | None = None  # of an embedding
     image_tokens: Annotated[int, Meta(ge=0)] = 0  # the most that one image of 2,048 pixels a side takes
     hardware: str = ""

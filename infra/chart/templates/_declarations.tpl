@@ -11,8 +11,8 @@
   {{- with $pool.kind -}}
     {{- $_ := set $options "--kind" . -}}
   {{- end -}}
-  {{- with $pool.imageTokens -}}
-    {{- $_ := set $options "--image-tokens" (int . | toString) -}}
+  {{- if not (kindIs "invalid" $pool.imageTokens) -}}
+    {{- $_ := set $options "--image-tokens" (int $pool.imageTokens | toString) -}}
   {{- end -}}
   {{- $_ := set $pools $name (dict "options" $options "fallback" $pool.fallback "tokenKey" $pool.joinTokenKey) -}}
 {{- end -}}

@@ -174,7 +174,7 @@ def _vllm_plan(context: typer.Context, options: EngineOptions, *, is_offline: bo
     elif typed(context, "model"):
         kind: Kind = "generation"
         with suppress(InferenceError):  # the plan's own checks explain a checkpoint that cannot be read
-            kind = kind if is_offline else kind_of(options.model)
+            kind = kind if is_offline and not Path(options.model).is_dir() else kind_of(options.model)
         default_name, chosen = served_name(options.model), preset.Preset(model=options.model, kind=kind)
     else:
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")

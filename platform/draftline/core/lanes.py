@@ -2,11 +2,14 @@
 
 import asyncio
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Hashable
+from collections.abc import AsyncIterator, Callable, Hashable
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from draftline.core.errors import unavailable
+
+Result = TypeVar("Result")
 
 
 class Stranger(NamedTuple):
@@ -36,15 +39,25 @@ class Lane:
     @asynccontextmanager
     async def slot(self, caller: Hashable) -> AsyncIterator[None]:
         """Hold a slot for the block, or raise a 503."""
-        if self._may_run(caller):
-            self._running[caller] += 1
-        else:
-            await self._wait(caller)
+        await self._enter(caller)
         try:
             async with self._head_start() if self._alone_seconds else nullcontext():
                 yield
         finally:
             self._leave(caller)
+
+    async def run(self, caller: Hashable, threads: Executor, work: Callable[[], Result]) -> Result:
+        """Run work in a thread. That cannot be cancelled, so it keeps its slot until it ends, even if nobody waits."""
+        await self._enter(caller)
+        running = asyncio.get_running_loop().run_in_executor(threads, work)
+        running.add_done_callback(lambda _: self._leave(caller))
+        return await asyncio.shield(running)
+
+    async def _enter(self, caller: Hashable) -> None:
+        if self._may_run(caller):
+            self._running[caller] += 1
+        else:
+            await self._wait(caller)
 
     @asynccontextmanager
     async def _head_start(self) -> AsyncIterator[None]:

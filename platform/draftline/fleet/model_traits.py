@@ -76,7 +76,7 @@ def of(pools: Sequence[Pool], plain: Sequence[Pool]) -> ModelTraits:
     quantization = ", ".join(dict.fromkeys(pool.quantization for pool in pools if pool.quantization))
     if kind != GENERATION:
         return ModelTraits({}, honoured, "", (), quantization, "", kind=kind, dimensions=pools[0].dimensions)
-    image_tokens = [pool.image_tokens for pool in reached]
+    image_tokens = [pool.image_tokens or 0 for pool in reached]
     # A request that asks for relaxed speculation never goes to a twin, and one that does has no use for a prediction.
     honoured |= {"relaxed_speculation", "prediction"}.intersection(*(by_pool[pool] for pool in pools))
     always_drafts = any("speculation" not in by_pool[pool] and _may_draft(pool) for pool in plain)

@@ -30,7 +30,8 @@ class Pool(models.Model):
     served_model = models.CharField(max_length=200, blank=True)
     kind = models.CharField(max_length=16, default=GENERATION, db_default=GENERATION, validators=[traits.validate_kind])
     dimensions = models.PositiveIntegerField(default=0, db_default=0)  # of an embedding. 0 if that is not known.
-    image_tokens = models.PositiveIntegerField(default=0, db_default=0)  # the most for one image. 0 if it cannot see.
+    # The most for one image. None if no worker has said that it sees, and 0 if staff want no images.
+    image_tokens = models.PositiveIntegerField(null=True, blank=True)
     quantization = models.CharField(max_length=50, blank=True)
     drafter = models.CharField(max_length=200, blank=True)
     default_parameters = models.JSONField(default=dict, blank=True, validators=[traits.validate_defaults])

@@ -9,6 +9,7 @@ import logging
 import time
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from draftline.accounts import suspension
@@ -43,7 +44,7 @@ async def serve(
     is_free: bool = False,
 ) -> None:
     """Answer the sink's call, or tell it why not. `start` makes the operation from what `wire` has parsed."""
-    caller = offer = call = operation = None
+    caller = attempt = offer = call = operation = None
     try:
         # All that can refuse a call without its body comes first.
         if not services.health.takes_writes:
@@ -60,8 +61,8 @@ async def serve(
             body = await sink.json_body(caller.organisation_id)
             weight, work = large_work.weight_of(body), services.large_work
             async with work.turn(caller.organisation_id, weight):
+                attempt = None if is_free else await work.run(weight, partial(_attempt_of, caller, sink, body))
                 request, writer = await work.run(weight, partial(wire.parse, body, sink.request_id))
-                attempt = await work.run(weight, partial(_attempt_of, caller, sink, body))
                 del body
                 offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
                 if offer.pools and offer.traits.kind != wire.kind:
@@ -72,9 +73,16 @@ async def serve(
                 if weight > large_work.LARGE and isinstance(operation, Operation | Preparation):
                     sink.keep_in_memory(await work.run(weight, partial(large_work.bytes_in_memory, operation.kept)))
             while isinstance(operation, Preparation):
+                if caller.balance_nanos <= 0:  # nothing is fetched or decoded for an empty wallet
+                    admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
                 operation = await sink.unless_gone(operation.finish())
                 call.arrived = time.perf_counter()  # another's slow server is no part of our queue
             answer = await (_metered(call, operation) if isinstance(operation, Operation) else operation())
+        except DraftlineError as refusal:
+            # A retry may fail where its first attempt did not, as on a URL that has expired since.
+            if attempt and not (call and call.is_admitted) and refusal.status not in (409, 422, 503):
+                raise await services.queries.run(partial(idempotency.refusal_of, attempt)) or refusal from None
+            raise
         finally:
             if not (call and call.is_admitted):
                 await services.limits.leave(caller, sink.request_id)
@@ -123,14 +131,19 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         await leaving  # before the last event, so that a client's next request finds the slot free
 
     _report(call, receipt, failure)
-    await operation.after_settling(receipt)
-    await _after_a_commit(call)
+    with suppress(asyncio.CancelledError):  # the server is stopping, but this has been paid for and must be answered
+        await operation.after_settling(receipt)
+        await _after_a_commit(call)
     if failure is not None:
         raise failure
     if receipt.outcome != Receipt.Outcome.COMPLETED:
         raise hold_lost()
     write = partial(operation.answer, receipt)
-    return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
+    try:
+        return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
+    except asyncio.CancelledError:
+        message = f"The service restarted as it wrote your answer, which was charged. Report {receipt.request_id}."
+        raise DraftlineError(message, status=500, code="internal_error", headers={"x-should-retry": "false"}) from None
 
 
 async def _after_a_commit(call: Call) -> None:

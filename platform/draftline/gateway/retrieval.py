@@ -43,8 +43,9 @@ class _Encoding(Operation, Generic[AnyRequest]):
         self._likely = [min(size // TYPICAL_BYTES_A_TOKEN + 1, context) for size in sizes]
         size = Size(sum(min(size + marks, context) for size in sizes), sum(self._likely))
         super().__init__(call, request, response_id(id_prefix, call.sink.request_id), prompts=[], sizes=[size])
-        self.kept = request
+        self.kept, self.pending.sampling = request, formats.for_receipt(request)
         self._results: list[Any] = [None] * len(sizes)
+        self._owed_if_left = 0  # in tokens
 
     @abstractmethod
     def _body(self, texts: list[str]) -> Json: ...
@@ -57,45 +58,44 @@ class _Encoding(Operation, Generic[AnyRequest]):
         """A hook that runs after each part."""
 
     async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
-        pending = self.pending
+        self._owed_if_left = self._estimate(self._parts[0])
         for part in self._parts:
-            if (counted := await self._encode(upstream, part)) is None:
+            if not await self._encode(upstream, part):
+                self._owed_if_left = self.pending.prompt_tokens
                 raise self._too_long(await self._find_too_long(upstream, part))
             worker.heard_at = time.monotonic()
-            pending.count(Tokens(pending.prompt_tokens + (counted or self._estimate(part))))
-            pending.estimated |= not counted
-            if not await self.meter.cover(pending.tokens):
+            if not await self.meter.cover(self.pending.tokens):
                 message = f"Your {self.meter.tightest} cannot pay for all of these texts. You were not charged."
                 raise DraftlineError(message, status=402, code="insufficient_quota")
             self._make_room()
 
     async def improve_estimates(self) -> None:
-        """A caller who left before the first part was done owes that part, and not those that were never sent."""
-        if self.pending.prompt_tokens and self._results[self._parts[0][0]] is None:
-            self.pending.prompt_tokens = self._estimate(self._parts[0])
+        """A caller who has left owes what the worker finished, or else its first part, and never the unsent ones."""
+        self.pending.prompt_tokens = min(self.pending.prompt_tokens, self._owed_if_left)
 
-    def forget_answer(self) -> None:
-        super().forget_answer()
-        self._results = [None] * len(self._results)
-
-    async def _encode(self, upstream: Upstream, part: Part) -> int | None:
-        """Get a part's results. Returns the worker's count of its tokens, or None if a text is too long."""
+    async def _encode(self, upstream: Upstream, part: Part) -> bool:
+        """Get a part's results, and count its tokens. Returns False if one of its texts is too long."""
         services, caller = self.call.services, self.call.caller
         body = self._body([self._request.texts[index] for index in part]) | {"cache_salt": caller.cache_salt}
         try:
             answer = await services.workers.encode(upstream, body)
         except ContextExceeded:
-            return None
+            return False
         read = partial(self._read, upstream, part, answer)
         results, counted = await services.large_work.write(caller.organisation_id, len(answer), read)
+        if counted > len(part) * self._context:  # the worker's context is longer than the one on offer
+            return False
         for index, result in zip(part, results, strict=True):
             self._results[index] = result
-        return counted if counted <= len(part) * self._context else None
+        self._owed_if_left = self.pending.prompt_tokens + (counted or self._estimate(part))
+        self.pending.count(Tokens(self._owed_if_left))
+        self.pending.estimated |= not counted
+        return True
 
     async def _find_too_long(self, upstream: Upstream, part: Part) -> int:
         """The place of a text that is too long. Workers do not say which it is, so the part is halved."""
         while half := len(part) // 2:
-            part = part[:half] if await self._encode(upstream, part[:half]) is None else part[half:]
+            part = part[half:] if await self._encode(upstream, part[:half]) else part[:half]
         return part[0]
 
     def _estimate(self, part: Part) -> int:
@@ -118,7 +118,6 @@ class EmbeddingOperation(_Encoding[EmbeddingRequest]):
             raise DraftlineError(f"`dimensions` can be at most {own:,} for {name}.", param="dimensions")
         self._dimensions = request.dimensions or own
         super().__init__(call, request, "embd-", 0, SPECIAL_TOKENS)
-        self.pending.sampling = {"inputs": len(request.texts), **_given(dimensions=request.dimensions)}
 
     def answer(self, receipt: Receipt) -> bytes:
         return formats.embeddings_answer(self._request, self._results, receipt)
@@ -145,7 +144,6 @@ class EmbeddingOperation(_Encoding[EmbeddingRequest]):
 class RerankOperation(_Encoding[RerankRequest]):
     def __init__(self, call: Call, request: RerankRequest, writer: None) -> None:
         super().__init__(call, request, "rerank-", len(request.query.encode()), TEMPLATE_TOKENS)
-        self.pending.sampling = {"documents": len(request.texts), **_given(top_n=request.top_n)}
         self.answer_weight = sum(map(len, request.texts)) if request.returns_texts else 0
 
     def answer(self, receipt: Receipt) -> bytes:
@@ -167,7 +165,3 @@ def _in_parts(order: Sequence[int], sizes: Sequence[int]) -> Iterator[Part]:
         part.append(index)
         size += sizes[index]
     yield part
-
-
-def _given(**settings: int | None) -> Json:
-    return {name: value for name, value in settings.items() if value is not None}

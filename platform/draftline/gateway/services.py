@@ -86,7 +86,6 @@ async def start_services() -> AsyncIterator[Services]:
     async with AsyncExitStack() as stack:
         stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
         stack.callback(services.large_work.close)
-        stack.push_async_callback(services.image_fetcher.close)
         stack.push_async_callback(services.image_checker.close)
         for close in (counters.close, workers.aclose, router.close, health.close):
             stack.push_async_callback(close)

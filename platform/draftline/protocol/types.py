@@ -165,6 +165,7 @@ class Request(BaseRequest, frozen=True, kw_only=True):
     marks_drafts: bool = False
     prediction: str = ""  # text that the answer may repeat. It is a source of drafts, and no part of the prompt.
     conversation: str = ""  # the client's own name for it
+    has_stored_turns: bool = False  # which nobody else may read, whatever its organisation has agreed to since
 
     def parts(self, kind: type[AnyPart]) -> list[AnyPart]:
         return [part for message in self.messages for part in message.content if type(part) is kind]

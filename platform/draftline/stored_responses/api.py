@@ -19,7 +19,7 @@ from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, validated
 from draftline.protocol.types import Json
 from draftline.stored_responses import history, stores
-from draftline.stored_responses.models import MAX_DAYS, StoredTurn
+from draftline.stored_responses.models import MAX_DAYS
 from draftline.stored_responses.turns import Gone, Reader, TooLarge
 
 _ONE = "/v1/responses/<str:response_id>"
@@ -58,8 +58,7 @@ def get_response(request: Request, response_id: str) -> HttpResponse:
 def delete_response(request: Request, response_id: str) -> Response:
     """Delete a stored response. No conversation can then go on through it."""
     with _reading(request, response_id) as (reader, its_id):
-        reader.read([its_id])  # a receipt's id, which has no secret, deletes nothing
-        stores.delete(reader.store.pk, StoredTurn.objects.filter(pk=its_id.request_id))
+        reader.delete(its_id)
     return Response({"id": response_id, "object": "response", "deleted": True})
 
 

@@ -15,6 +15,7 @@ from draftline.stored_responses.turns import MAX_READ_BYTES, Gone, Reader, TooLa
 PREVIOUS = "previous_response_id"
 INPUT_PREFIX = "in_"  # of the ids that input items are given when they are listed
 NOT_THERE = "It is unknown, or has expired or been deleted, or was not stored."
+_BYTES_A_VALUE = 100  # in memory, and as work
 BROKEN = "An earlier turn of its conversation has expired or been deleted."
 
 
@@ -128,15 +129,19 @@ def _resolved(reader: Reader, items: Sequence[Json]) -> list[Json]:
         reader.read(turn_of.values())
     except Gone as gone:
         raise _NoSuchItem(gone.its_id, next(at for at, each in turn_of.items() if each == gone.its_id)) from None
-    named = set(turn_of.values())
-    stored = (item for each in named for item in (*_own_input(reader, each), *reader.turns[each].output))
-    by_id = {item["id"]: item for item in stored if isinstance(item.get("id"), str) and not is_reference(item)}
-    resolved, seen = list(items), set[str]()
+    by_id = {  # an id counts only in the turn that made it: another may hold an edited copy
+        (its_id, item["id"]): item
+        for its_id in set(turn_of.values())
+        for item in (*_own_input(reader, its_id), *reader.turns[its_id].output)
+        if isinstance(item.get("id"), str) and not is_reference(item)
+    }
+    resolved, seen = list(items), set[tuple[ResponseId, str]]()
     for at, its_id in turn_of.items():
-        if (name := items[at]["id"]) not in by_id:
+        if (name := (its_id, items[at]["id"])) not in by_id:
             raise _NoSuchItem(its_id, at)
         if name in seen:  # or a small body could name one large item a hundred thousand times
-            reader.count(len(json_codec.encode(by_id[name])))
+            written = json_codec.encode(by_id[name])
+            reader.count(len(written) + _BYTES_A_VALUE * written.count(b","))
         seen.add(name)
         resolved[at] = by_id[name]
     return resolved

@@ -8,7 +8,7 @@ import os
 from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from hashlib import blake2b
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,8 @@ from draftline_billing.sql import run_with_blobs
 
 if TYPE_CHECKING:  # every command loads this module, and few need the library
     from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+Parsed = TypeVar("Parsed")
 
 MAX_READ_BYTES = 32 << 20  # for one request
 _ROW_BYTES = 200
@@ -70,7 +72,10 @@ def seal(
     """The row for a turn. Its response's output goes with its items, and stays in the response only for logprobs."""
     output = [_without_logprobs(item) for item in response["output"]]
     link = (earlier.secret if earlier else "").ljust(SECRET_CHARACTERS).encode()
-    items = link + json_codec.encode(msgspec.structs.replace(turn, output=output))
+    written = json_codec.encode(msgspec.structs.replace(turn, output=output))
+    if len(items := link + written) > MAX_READ_BYTES - _ROW_BYTES:
+        raise TooLarge
+    _parsed([written], msgspec.Raw)  # what could not be read back is not stored
     rest = {name: value for name, value in response.items() if name != "output" or value != output}
     row = StoredTurn(
         request_id=its_id.request_id,
@@ -117,11 +122,17 @@ class Reader:
     def response(self, its_id: ResponseId) -> bytes:
         """A response, as it was sent."""
         self.read([its_id])
-        sealed = StoredTurn.objects.filter(pk=its_id.request_id).values_list("response", flat=True).first()
-        if sealed is None:
-            raise Gone(its_id)
-        rest = msgspec.json.decode(_decrypt(its_id, sealed, b"response"), type=dict[str, msgspec.Raw])
+        rest = msgspec.json.decode(self._response_column(its_id), type=dict[str, msgspec.Raw])
         return json_codec.encode({"output": self.turns[its_id].output, **rest})
+
+    def delete(self, its_id: ResponseId) -> None:
+        self._response_column(its_id)  # a receipt's id, which has no secret, deletes nothing
+        stores.delete(self.store.pk, StoredTurn.objects.filter(pk=its_id.request_id))
+
+    def _response_column(self, its_id: ResponseId) -> bytes:
+        if not (rows := run_with_blobs(f"SELECT response {_AMONG}", [its_id.request_id], self.store.pk, self._oldest)):
+            raise Gone(its_id)
+        return _decrypt(its_id, rows[0][0], b"response")
 
     def _rows(self, request_ids: Collection[str]) -> dict[str, tuple[str, bytes]]:
         """By request id, each turn's `earlier_id` and `items`."""
@@ -132,12 +143,15 @@ class Reader:
         return {request_id: (earlier_id, items) for request_id, earlier_id, items in rows}
 
     def _parse(self, opened: Mapping[ResponseId, bytes]) -> None:
-        """Parse turns as one list, so that together they have the limits of one body."""
-        try:
-            turns = json_codec.decode(b"[%b]" % b",".join(opened.values()), list[Turn], is_exact=True)
-        except DraftlineError:
-            raise TooLarge from None
-        self.turns.update(zip(opened, turns, strict=True))
+        self.turns.update(zip(opened, _parsed(opened.values(), list[Turn]), strict=True))
+
+
+def _parsed(turns: Iterable[bytes], shape: type[Parsed]) -> Parsed:
+    """Parse turns as one list, so that together they have the limits of one body."""
+    try:
+        return json_codec.decode(b"[%b]" % b",".join(turns), shape, is_exact=True)
+    except DraftlineError:
+        raise TooLarge from None
 
 
 def _open(rows: Mapping[str, tuple[str, bytes]], its_id: ResponseId) -> tuple[ResponseId, bytes]:

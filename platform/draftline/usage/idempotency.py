@@ -82,6 +82,11 @@ class Attempts:
             )
 
 
+def refusal_of(attempt: Attempt) -> DraftlineError | None:
+    """What a request would be told of its key. It locks nothing, so it is only for one that will not run anyway."""
+    return Attempts([attempt], (), database_now()).refusal_of(attempt)
+
+
 def delete_expired() -> None:
     expired = IdempotencyKey.objects.filter(expires_at__lte=database_now())
     for hashes in batches_of(expired):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from datetime import date
 from hashlib import sha256
 
+from draftline.core.request_ids import without_secrets
 from draftline.usage.models import Labels
 
 TAG_HEADER = "x-draftline-tag"
@@ -15,7 +16,7 @@ MAX_USER_CHARACTERS = 512
 
 def stored_user(user: str) -> str:
     """A `user` as receipts hold it. One that is too long ends in a hash of the whole, so that no two become one."""
-    if len(user) > MAX_USER_CHARACTERS:
+    if len(user := without_secrets(user)) > MAX_USER_CHARACTERS:
         ending = f"…{sha256(user.encode(errors='replace')).hexdigest()[:32]}"
         user = user[: MAX_USER_CHARACTERS - len(ending)] + ending
     return user.replace("\0", "\ufffd")  # PostgreSQL cannot store a NUL
@@ -34,7 +35,7 @@ def client_request_id(headers: Mapping[str, str]) -> str:
 
 def _text_of(header: str) -> str:
     """A header's value, which clients send as UTF-8 and servers read as Latin-1."""
-    return header.encode("latin-1", "replace").decode(errors="replace").strip()
+    return without_secrets(header.encode("latin-1", "replace").decode(errors="replace").strip())
 
 
 class LabelLimiter:

@@ -39,7 +39,7 @@ class Server(MeteredWorker):
 
     def __init__(self, kind, engine="vllm", dimensions=8, sees=False, **entry):
         self.kind, self.engine, self.dimensions, self.sees, self.entry = kind, engine, dimensions, sees, entry
-        self.key, self.cache = None, None
+        self.key, self.cache, self.refusal = None, None, "the current context does not logits computation. skipping"
         super().__init__(is_llama_cpp=engine == "llama.cpp")
 
     async def _models(self, request):
@@ -56,7 +56,8 @@ class Server(MeteredWorker):
                 raise web.HTTPBadRequest
             return await super()._complete(request)
         if route not in ROUTES.get((self.engine, self.kind), ()):
-            return web.Response(status=404 if self.engine == "vllm" else 500 if "completions" in route else 501)
+            status = 404 if self.engine == "vllm" else 500 if "completions" in route else 501
+            return web.json_response({"error": {"message": self.refusal}}, status=status)
         body = await request.json()
         if self.cache is not None and str(body.get("input")) not in self.cache:
             self.cache.add(str(body.get("input")))
@@ -165,12 +166,37 @@ def test_a_worker_that_states_the_wrong_traits_is_refused_before_it_loads(client
 
 @pytest.mark.parametrize(
     ("traits", "cause"),
-    [({}, "cannot see"), ({"image_tokens": 0}, "cannot see"), ({"image_tokens": 101}, "holds 100 tokens")],
+    [({"image_tokens": 0}, "cannot see"), ({"image_tokens": 101}, "holds 100 tokens")],
 )
-def test_a_pool_that_sees_takes_only_workers_that_see_within_its_hold(client, server, traits, cause):
+def test_a_pool_that_is_set_to_see_takes_only_workers_that_see_within_its_hold(client, server, traits, cause):
+    pools.add("main", None, image_tokens=100)
     assert Joiner(client, server("generation").url, traits={"image_tokens": 100}).serve()["state"] == "ready"
     standing = Joiner(client, server("generation").url, traits=traits).serve()
     assert standing["state"] == "loading" and cause in standing["problem"]
+
+
+@pytest.mark.parametrize("traits", [{}, {"image_tokens": 0}])
+def test_a_pool_that_only_learnt_to_see_stops_rather_than_refuse_a_worker(client, server, traits):
+    Joiner(client, server("generation").url, traits={"image_tokens": 100}).serve()
+    assert Pool.objects.get().image_tokens == 100
+    assert Joiner(client, server("generation").url, traits=traits).serve()["state"] == "ready"
+    assert Pool.objects.get().image_tokens is None
+
+
+def test_a_pool_that_staff_want_blind_stays_so(client, server):
+    pools.add("main", None, image_tokens=0)
+    assert Joiner(client, server("generation").url, traits={"image_tokens": 100}).serve()["state"] == "ready"
+    assert Pool.objects.get().image_tokens == 0
+
+
+def test_a_server_whose_completions_are_failing_is_not_taken_for_an_embedder(server):
+    failing = server("embedding", "llama.cpp")
+    failing.refusal = "out of memory"
+    assert add(failing).state == "loading"
+    failing.refusal = "the current context does not logits computation. skipping"
+    for _ in range(2):  # nor does a probe ever change a pool's kind
+        health_probes.probe_workers()
+    assert Pool.objects.get().kind == "generation"
 
 
 def test_a_server_that_does_not_say_whether_it_sees_is_shown_an_image(server):

@@ -15,7 +15,7 @@ from draftline.usage import idempotency
 from draftline.usage.models import IdempotencyKey, Receipt
 from draftline_billing.models import Hold
 from tests.support.calls import HELLO, Api
-from tests.support.formats import CHAT, in_each
+from tests.support.formats import CHAT, RESPONSES, in_each
 
 pytestmark = pytest.mark.postgres
 
@@ -128,3 +128,12 @@ def test_a_long_id_is_shortened_and_still_found(api, owner):
     api.post(json.dumps(CHAT.body()), **{"x-client-request-id": "a" * 2000})
     assert len(Receipt.objects.get().client_request_id) == 512
     assert len(owner.browser.get("/api/v1/requests", {"q": "a" * 2000}).json()["data"]) == 1
+
+
+def test_a_retry_is_told_of_its_charge_even_if_it_could_not_run_again(api):
+    first = api.sdk().responses.create(model="tiny", input="Start")
+    assert send(api, RESPONSES, previous_response_id=first.id).status_code == 200
+    api.sdk().responses.delete(first.id)
+    assert send(api, RESPONSES, previous_response_id=first.id).status_code == 409
+    assert send(api, RESPONSES, input=5).status_code == 422
+    assert send(api, RESPONSES, key="new", previous_response_id=first.id).status_code == 400

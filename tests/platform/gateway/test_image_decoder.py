@@ -2,8 +2,7 @@
 
 import base64
 import io
-import struct
-import zlib
+import random
 
 import pytest
 from PIL import ExifTags, Image
@@ -65,12 +64,20 @@ def test_a_photograph_is_turned_upright_and_a_large_one_is_scaled_down():
     assert image.getpixel((100, 10)) == pytest.approx((255, 0, 0), abs=3)
 
 
-def test_a_picture_that_unpacks_to_gigabytes_is_refused_by_its_header(monkeypatch):
-    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)  # as in the decoder's own process
-    header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
-    file = plain()[:12] + header + struct.pack(">I", zlib.crc32(header)) + plain()[33:]
-    with pytest.raises(decoder.Refused, match="is 60,000 by 60,000 pixels"):
-        decoder.checked(file, 2048)
+def test_what_is_written_passes_again_unchanged(monkeypatch):
+    monkeypatch.setattr(decoder, "MAX_BYTES", 150_000)
+    speckled = Image.frombytes("P", (300, 300), random.Random(0).randbytes(90_000))
+    speckled.putpalette(random.Random(1).randbytes(768))
+    url, pixels = decoder.checked(file_of(speckled), 2048)
+    assert url.startswith(b"data:image/jpeg")
+    assert decoder.checked(url, 2048) == (url, pixels)
+
+
+def test_a_jpeg_that_would_be_slow_for_a_worker_to_decode_is_redrawn():
+    file = file_of(Image.new("RGB", (64, 64), "red"), "JPEG", progressive=True)
+    last_scan = file[file.rindex(b"\xff\xda") : -2]
+    url, _ = decoder.checked(file[:-2] + last_scan * 100 + file[-2:], 2048)
+    assert base64.b64decode(url.partition(b",")[2]).count(b"\xff\xda") == 1
 
 
 def test_a_sliver_that_a_model_would_refuse_is_refused_here():

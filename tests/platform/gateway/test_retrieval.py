@@ -8,12 +8,17 @@ from decimal import Decimal
 import pytest
 import requests
 
+from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.catalogue import offers
 from draftline.fleet.models import Pool
 from draftline.fleet.workers import adding
-from draftline.gateway import retrieval
+from draftline.gateway import limits, retrieval
+from draftline.statements import lines
+from draftline.usage import rollups
 from draftline.usage.models import Receipt
+from draftline_billing.database import utc_today
+from draftline_billing.ledger import budgets
 from tests.support.scripted_answers import vector_of
 from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import wait_until
@@ -148,6 +153,21 @@ def test_a_bad_rerank_request_is_named_and_free(api, fields, code, param):
     assert api.balance() == 1
 
 
+def test_both_are_in_the_reports_and_on_the_statement(api, owner):
+    assert embed(api, "one two three").ok and rerank(api).ok
+    rollups.roll_up()
+    month = lines.read(owner.organisation, utc_today().replace(day=1))
+    assert sorted((line.model, line.nanos) for line in month.lines) == [("embed", 5000), ("rank", 27_000)]
+    report = owner.browser.get("/api/v1/usage", {"group_by": "model"}).content
+    assert b'"embed"' in report and b'"rank"' in report
+
+
+def test_a_keys_budget_stops_it(api, owner):
+    budgets.set_budget(owner.organisation.wallet_id, credentials.spender(owner.key.pk), "total", 5000)
+    assert embed(api, "one two three").ok
+    assert "This key's total budget" in embed(api, "one").json()["error"]["message"]
+
+
 def test_the_wrong_route_names_the_right_one(api):
     for response, right in (
         (api.chat(model="embed"), "/v1/embeddings"),
@@ -238,3 +258,18 @@ def test_an_answer_past_the_limit_is_refused_after_one_part(api, encoder, monkey
     monkeypatch.setattr(retrieval, "MAX_ANSWER_BYTES", 10_000)
     assert refusal(embed(api, ["a"] * 1000)) == (400, "invalid_request", "input")
     assert (len(encoder.requests), api.balance()) == (1, 1)
+
+
+def test_one_who_leaves_while_a_long_text_is_sought_owes_only_what_was_embedded(api, encoder):
+    encoder.script.reply = lambda body: {"pause_after": -1} if len(encoder.requests) == 3 else {}
+    body = {"model": "embed", "input": ["longer " * 10] * 128 + ["a " * 19] + ["a"] * 1000}
+    with pytest.raises(requests.Timeout):
+        requests.post(f"{api.url}/v1/embeddings", json=body, headers=api.headers, timeout=1)
+    wait_until(Receipt.objects.exists, "the receipt")
+    assert Receipt.objects.values_list("outcome", "prompt_tokens").get() == ("hung_up", 128 * 12)
+
+
+def test_refusals_that_cost_a_worker_its_time_are_rationed(api, monkeypatch):
+    monkeypatch.setattr(limits, "WORKER_FAILURES_PER_MINUTE", 2)
+    assert [embed(api, ["a " * 19, "a"]).status_code for _ in range(3)] == [400] * 3  # found with no work
+    assert [embed(api, ["longer " * 10, "a " * 19]).status_code for _ in range(3)] == [400, 400, 429]

@@ -1,5 +1,6 @@
 """Stored Responses: going on from one, reading and deleting it, and who cannot."""
 
+import asyncio
 import json
 import logging
 from datetime import timedelta
@@ -14,6 +15,8 @@ from draftline.core.logs import JsonFormatter
 from draftline.stored_responses import stores, turns
 from draftline.stored_responses.models import Store, StoredTurn
 from draftline.teams import closing
+from draftline.tuning import consent
+from draftline.tuning.models import Exchange
 from draftline.usage.models import Refusal
 from tests.support.calls import Api
 from tests.support.formats import RESPONSES
@@ -131,8 +134,9 @@ def test_nothing_that_the_operator_has_holds_the_text_or_a_secret(api, responses
     caplog.set_level(logging.DEBUG, "draftline")
     worker.script.text = "Marmalade"
     first = responses.create(model="tiny", input="Porcupine", instructions="Xylophone", metadata={"a": "Quince"})
-    headers = {"idempotency-key": "first"}
-    second = responses.create(model="tiny", input="More", previous_response_id=first.id, extra_headers=headers)
+    headers = dict.fromkeys(("idempotency-key", "x-client-request-id", "x-draftline-tag"), first.id)
+    fields = {"previous_response_id": first.id, "user": first.id, "extra_headers": headers}
+    second = responses.create(model="tiny", input="More", **fields)
     assert api.get("/v1/generation", id=first.id)["id"] == first.id[:37]
     assert responses.delete(second.id) is None
     assert refusal(api, previous_response_id=second.id)[0] == 400
@@ -264,3 +268,45 @@ def test_they_go_when_their_organisation_closes(responses, owner):
     responses.create(model="tiny", input="Start")
     closing.close_organisation(owner.member)
     assert not StoredTurn.objects.exists()
+
+
+def test_a_reference_means_the_stored_item_and_not_a_later_copy_that_was_edited(responses, worker):
+    for _ in range(8):  # the ids, and so any order of them, are random
+        first = responses.create(model="tiny", input="Start")
+        edited = {"id": first.output[0].id, "role": "assistant", "content": "Edited"}
+        second = responses.create(model="tiny", input=[edited, QUESTION])
+        responses.create(model="tiny", input=[reference(first.output[0]), QUESTION, reference(second.output[0])])
+        assert said(worker)[0] == ("assistant", "An answer")
+
+
+def test_repeating_a_reference_does_not_get_round_the_limit_on_values(api, responses):
+    first = responses.create(model="tiny", input=[{"type": "function_call_output", "output": [""] * 40_000}])
+    item = {"id": first.id.replace("resp_", "in_") + "0000"}
+    assert RESPONSES.ask(api, input=[item, item]).status == 200
+    assert refusal(api, input=[item] * 20) == (413, "request_too_large", "input")
+
+
+def test_what_could_not_be_read_back_is_not_stored_and_anything_stored_can_be_deleted(responses, monkeypatch):
+    nested = json.loads("[" * 61 + "]" * 61)
+    assert responses.create(model="tiny", input=[{**QUESTION, "other": nested}]).store is False
+    stored = responses.create(model="tiny", input="Start")
+    monkeypatch.setattr(turns, "MAX_READ_BYTES", 1)
+    responses.delete(stored.id)
+    assert not StoredTurn.objects.exists()
+
+
+def test_keeping_traffic_does_not_make_stored_turns_readable(responses, owner, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0)
+    first = responses.create(model="tiny", input="Porcupine")
+    consent.choose(owner.organisation, owner.user, days=7)
+    responses.create(model="tiny", input="More", previous_response_id=first.id)
+    responses.create(model="tiny", input=[reference(first.output[0]), QUESTION])
+    responses.create(model="tiny", input="Whole")
+    assert [json.loads(bytes(each.request))["messages"][0]["content"] for each in Exchange.objects.all()] == ["Whole"]
+
+
+def test_an_answer_that_was_paid_for_is_sent_even_if_the_server_stops_as_it_is_stored(responses, monkeypatch):
+    monkeypatch.setattr(turns, "seal", lambda *arguments: asyncio.current_task().cancel() and StoredTurn())
+    monkeypatch.setattr(stores, "add", lambda turn: True)
+    answer = responses.create(model="tiny", input="Start")
+    assert (answer.output_text, answer.store) == ("An answer", False)

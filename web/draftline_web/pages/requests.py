@@ -8,7 +8,8 @@ from django.shortcuts import redirect, render
 
 from draftline.accounts import current_organisation
 from draftline.accounts.roles import Ability
-from draftline.protocol.types import EMBEDDING, GENERATION, RERANK
+from draftline.protocol.formats.retrieval import kind_of
+from draftline.protocol.types import GENERATION
 from draftline.reports import exports, search
 from draftline.usage import receipts, refusals
 from draftline.usage.models import Receipt
@@ -91,11 +92,6 @@ def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
         "reading_ms": None if first_token_ms is None else max(0, first_token_ms - (receipt.queue_ms or 0)),
     }
     return render(request, "draftline/requests/receipt.html", context)
-
-
-def kind_of(receipt: Receipt) -> str:
-    """The kind of a receipt's model. The model may be gone, so it is told from what the request was counted in."""
-    return EMBEDDING if "inputs" in receipt.sampling else RERANK if "documents" in receipt.sampling else GENERATION
 
 
 def _why_free(receipt: Receipt) -> str:

@@ -9,9 +9,9 @@ from django import template
 from django.utils.html import escape, format_html
 from django.utils.safestring import SafeString, mark_safe
 
+from draftline.protocol.formats.retrieval import kind_of
 from draftline_billing.money import NANOS_PER_CENT, NANOS_PER_USD, format_usd
 from draftline_billing.prices import TOKENS_PER_PRICE
-from draftline_web.pages.requests import kind_of
 
 register = template.Library()
 register.filter(kind_of)

@@ -1,5 +1,6 @@
-import draftline.fleet.traits
 from django.db import migrations, models
+
+import draftline.fleet.traits
 
 
 class Migration(migrations.Migration):
@@ -20,7 +21,7 @@ class Migration(migrations.Migration):
         migrations.AddField(
             model_name="pool",
             name="image_tokens",
-            field=models.PositiveIntegerField(db_default=0, default=0),
+            field=models.PositiveIntegerField(blank=True, null=True),
         ),
         migrations.AddField(
             model_name="pool",

@@ -24,7 +24,7 @@ from draftline.protocol.types import GENERATION
 TRAITS: dict[str, Any] = {
     "kind": GENERATION,
     "dimensions": 0,
-    "image_tokens": 0,
+    "image_tokens": None,
     "quantization": "",
     "drafter": "",
     "thinking_switch": "",
@@ -87,7 +87,7 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         fields, pool.learnt_traits = traits_to_learn(pool, {}) | forgotten | fields, []
         pool.workers.filter(secret_hash__isnull=False, state=Worker.State.READY).update(state=Worker.State.LOADING)
     if fields.get("kind", pool.kind) != pool.kind:
-        fields = {"dimensions": 0, "image_tokens": 0} | fields
+        fields = {"dimensions": 0, "image_tokens": None} | fields
     if changes := apply(pool, fields):
         if changes.keys() & {"kind", "dimensions"}:
             _check_kind(pool, is_new="kind" in changes)
@@ -128,6 +128,15 @@ def learn_kind(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> No
             change(pool, actor, kind=kind)
     if cause := compatibility.wrong_kind(pool, reported):
         raise conflict(cause, code="wrong_kind")
+
+
+def learn_blindness(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> None:
+    """Stop a pool taking images if it only learnt to, and this worker cannot see, as after a rollback.
+
+    Refusing the worker would cost the pool its room for text too.
+    """
+    if pool.image_tokens and "image_tokens" in (pool.learnt_traits or ()) and not reported.get("image_tokens"):
+        change(pool, actor, image_tokens=None)
 
 
 def reported_traits(model_entry: Mapping[str, Any]) -> dict[str, Any]:
@@ -232,8 +241,7 @@ _POOL = (
         "image_tokens",
         Kind.WHOLE,
         "Tokens an image",
-        "The most that one image of up to 2,048 pixels a side takes. 0: the model cannot see.",
-        clearable=False,
+        "The most that one image of up to 2,048 pixels a side takes. 0: no images. Empty: as its workers say.",
     ),
     _Served("quantization", Kind.TEXT, "Quantization", "How the weights are stored, as in fp8."),
     _Served("drafter", Kind.TEXT, "Drafter", "Its name, as /v1/models shows it."),

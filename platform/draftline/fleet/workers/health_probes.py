@@ -102,11 +102,10 @@ def _diagnose_model(worker: Worker, listing: probe.ModelListing) -> tuple[str, b
         return cause, False
     names = [pool.served_model] if pool.served_model else list(compatibility.models_of(pool))
     for name in names:
-        if cause := compatibility.wrong_traits(pool, listing[name]) or compatibility.broken_promise(
-            pool, listing[name]
-        ):
+        entry = listing[name]
+        if cause := compatibility.wrong_traits(pool, entry) or compatibility.broken_promise(pool, entry):
             return cause, True
-        if cause := compatibility.short_context(pool, listing[name].get("max_model_len")):
+        if cause := compatibility.short_context(pool, entry.get("max_model_len")):
             # One that has been serving stays, or publishing a longer context would empty the pool.
             return cause, was_held or worker.last_seen_at is None
     return "", False
@@ -118,6 +117,8 @@ def _learn_traits(worker: Worker, listing: probe.ModelListing) -> None:
     if served_model not in listing or not pools.learns_from(pool, is_only_worker=len(pool.workers.all()) == 1):
         return
     reported = pools.reported_traits(listing[served_model])
+    if compatibility.wrong_kind(pool, reported):  # a passing fault must not change what callers rely on
+        return
     if any(getattr(pool, name) != value for name, value in pools.traits_to_learn(pool, reported).items()):
         with suppress(DraftlineError), transaction.atomic():  # malformed traits must not end the round
             if (fresh := lookups.find_pool(pool.name)).served_model == served_model:

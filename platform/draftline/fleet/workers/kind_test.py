@@ -25,7 +25,7 @@ def named_in(model_entry: Mapping[str, Any]) -> str | None:
 
 
 async def call(
-    session: "ClientSession", address: str, model: str, kind: str, text: str, seconds: float = SECONDS, salt: str = ""
+    session: "ClientSession", address: str, model: str, kind: str, text: str, seconds: float = SECONDS
 ) -> dict[str, Any]:
     """Make one call of a kind, as a gateway does. Returns the traits that its answer shows, or raises `ProbeFailed`."""
     calls: dict[str, tuple[str, dict[str, Any]]] = {
@@ -34,7 +34,7 @@ async def call(
         RERANK: ("rerank", {"query": "Hello", "documents": [text]}),
     }
     route, fields = calls[kind]
-    url, body = f"{address}/v1/{route}", {"model": model, "cache_salt": salt or secrets.token_hex(16), **fields}
+    url, body = f"{address}/v1/{route}", {"model": model, "cache_salt": secrets.token_hex(16), **fields}
     match kind, probe.object_in(await probe.fetch(session, url, body, seconds)):
         case "generation", {"choices": [_]}:
             return {"kind": kind}
@@ -67,8 +67,7 @@ async def recognise(
         try:
             return await call(session, address, model, kind, "Hello")
         except ProbeFailed as failure:
-            # A server that is only failing must not pass for another kind.
-            if failure.status not in REFUSALS or (failure.status == 500 and kind != GENERATION):
+            if not _is_other_kind(failure):
                 raise
             failures[kind] = failure
     raise failures[expected]
@@ -78,7 +77,7 @@ async def other_than_generation(
     session: "ClientSession", address: str, model: str, model_entry: Mapping[str, Any], failure: ProbeFailed
 ) -> dict[str, Any]:
     """The traits of a model whose completion failed because it embeds or reranks. Otherwise this raises `failure`."""
-    if failure.status in REFUSALS and not named_in(model_entry):
+    if _is_other_kind(failure) and not named_in(model_entry):
         with suppress(ProbeFailed):
             if (found := await recognise(session, address, model, model_entry, EMBEDDING))["kind"] != GENERATION:
                 return found
@@ -97,6 +96,11 @@ async def refusal_of_image(session: "ClientSession", address: str, model: str, s
             raise
         return failure
     return None
+
+
+def _is_other_kind(failure: ProbeFailed) -> bool:
+    """Whether a server says that its model cannot do this. One that is only failing must not pass for another kind."""
+    return "logits computation" in str(failure) if failure.status == 500 else failure.status in REFUSALS  # llama.cpp
 
 
 def _length(vector: object) -> int:

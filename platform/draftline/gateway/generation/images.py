@@ -15,21 +15,18 @@ MAX_BYTES = 32 << 20  # of all that is fetched for a request, and again of all t
 _MOVED = Text("[An image, which follows these results.]")
 
 
-def links_for(call: Call, request: Request) -> list[ImageLink]:
-    """The links that must be resolved. A model that cannot see has none: it reads a line in place of each."""
-    links = request.parts(ImageLink)
-    if not call.offer.traits.image_tokens:
-        if refused := next((link for link in links if link.refusal), None):
-            raise unsupported(refused.param, refused.refusal)
-        return []
-    if len(links) > MAX_IMAGES:
-        message = f"A request can have {MAX_IMAGES} images, and this has {len(links):,}. Leave earlier ones out."
-        raise DraftlineError(message, param=links[MAX_IMAGES].param)
-    return links
+def left_out(links: Sequence[ImageLink]) -> dict[ImageLink, Text]:
+    """For a model that cannot see, the line that it reads in place of each link."""
+    if refused := next((link for link in links if link.refusal), None):
+        raise unsupported(refused.param, refused.refusal)
+    return {link: Text(link.text) for link in links}
 
 
 async def resolve(call: Call, links: Sequence[ImageLink]) -> dict[ImageLink, Image]:
     """Each link's image. They are fetched together, and the first that fails stops the rest."""
+    if len(links) > MAX_IMAGES:
+        message = f"A request can have {MAX_IMAGES} images, and this has {len(links):,}. Leave earlier ones out."
+        raise DraftlineError(message, param=links[MAX_IMAGES].param)
     services, fetched_bytes, checked_bytes = call.services, 0, 0
 
     async def image_of(link: ImageLink) -> Image:
@@ -54,7 +51,7 @@ async def resolve(call: Call, links: Sequence[ImageLink]) -> dict[ImageLink, Ima
             task.cancel()
 
 
-def with_images(request: Request, images: Mapping[ImageLink, Image]) -> Request:
+def with_images(request: Request, images: Mapping[ImageLink, Image | Text]) -> Request:
     messages = [
         replace(each, content=tuple([images[part] if isinstance(part, ImageLink) else part for part in each.content]))
         for each in request.messages

@@ -57,7 +57,8 @@ class GenerationOperation(Operation):
         self._answer = KeptAnswer(self._request, call.sink)
         self._ends: list[End] = []
         self._was_cut = False
-        self._is_kept = call.caller.keeps_traffic and not request.parts(Image)  # drafters are tuned on text alone
+        # Drafters are tuned on text alone.
+        self._is_kept = call.caller.keeps_traffic and not (request.has_stored_turns or request.parts(Image))
         self._transcript: Transcript | None = None
 
     async def before_routing(self) -> None:

@@ -4,6 +4,8 @@ import logging
 from collections.abc import Sequence
 from functools import partial
 
+from msgspec.structs import replace
+
 from draftline.core import request_ids
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.core.request_ids import ResponseId
@@ -61,6 +63,7 @@ async def _with_history(call: Call, asked: ResponsesRequest, will_store: bool) -
 def _start(call: Call, asked: ResponsesRequest, found: History, will_store: bool) -> Started:
     its_id = ResponseId(call.sink.request_id, request_ids.new_secret() if will_store else "")
     request, writer = reading.build(asked.given, found.earlier, found.own, its_id)
+    request = replace(request, has_stored_turns=found.size > 0)
 
     def make(request: Request, images: Images) -> Operation:
         if not will_store:
@@ -113,9 +116,9 @@ class StoredGeneration(GenerationOperation):
         work = partial(services.large_work.write, organisation_id)
         response = await work(self.answer_weight, partial(self._finished, self._answer.events, self._ends, receipt))
         try:
-            row = await work(self.call.weight + self.answer_weight, partial(self._seal, response, receipt.settled_at))
+            seal = partial(self._seal, {**response, "store": True}, receipt.settled_at)
+            row = await work(self.call.weight + self.answer_weight, seal)
             async with services.stored_turns.slot(organisation_id):
                 response["store"] = await services.queries.run(partial(stores.add, row), writes=True)
         except Exception as error:  # it has been paid for, so it must be answered
             logger.warning("The response could not be stored (%s).", type(error).__name__)
-            response["store"] = False

@@ -6,7 +6,7 @@ from functools import partial
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded
 from draftline.gateway.generation import parameters
-from draftline.gateway.generation.images import links_for, resolve, with_images
+from draftline.gateway.generation.images import left_out, resolve, with_images
 from draftline.gateway.generation.operation import GenerationOperation
 from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, chat_bytes, likely_image_tokens
 from draftline.gateway.operation import Call, FreeOperation, Preparation, Started
@@ -28,9 +28,11 @@ def start_count(call: Call, request: Request, writer: None) -> Started:
 
 
 def after_images(call: Call, request: Request, make: Make) -> Started:
-    if links := links_for(call, request):
-        return Preparation(partial(_with_images, call, request, links, make), kept=request)
-    return make(request, {})
+    if not (links := request.parts(ImageLink)):
+        return make(request, {})
+    if not call.offer.traits.image_tokens:
+        return make(with_images(request, left_out(links)), {})
+    return Preparation(partial(_with_images, call, request, links, make), kept=request)
 
 
 async def _with_images(call: Call, request: Request, links: Sequence[ImageLink], make: Make) -> Started:

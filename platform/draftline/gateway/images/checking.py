@@ -55,18 +55,18 @@ class Checker:
         self._lane = Lane("images", slots=DECODERS, most_waiting=1024, wait_seconds=30)
         self._threads = ThreadPoolExecutor(DECODERS, "images")
         self._idle = [_Decoder() for _ in range(DECODERS)]  # one for each thread
-        self._remembered: OrderedDict[str, Image] = OrderedDict()
+        self._remembered: OrderedDict[str, Image] = OrderedDict()  # the threads only read it
         self._remembered_bytes = 0
 
     async def check(self, caller: Caller, link: ImageLink, given: str | bytes) -> Image:
         """The image in a `data:` URL or a file, as a worker may have it. `link` is where it came from."""
-        side, run = LONGEST_SIDE_IN_LOW_DETAIL if link.is_low_detail else LONGEST_SIDE, asyncio.get_running_loop()
-        async with self._lane.slot(caller.organisation_id):
-            name = await run.run_in_executor(self._threads, _digest, f"{caller.cache_salt}:{side}", given)
-            if (image := self._remembered.get(name)) is not None:
-                self._remembered.move_to_end(name)
-                return image
-            image = await run.run_in_executor(self._threads, self._decode, caller.cache_salt, link.param, given, side)
+        side, salt = LONGEST_SIDE_IN_LOW_DETAIL if link.is_low_detail else LONGEST_SIDE, caller.cache_salt
+
+        def recall_or_decode() -> tuple[str, Image]:
+            name = _digest(f"{salt}:{side}", given)
+            return name, self._remembered.get(name) or self._decode(salt, link.param, given, side)
+
+        name, image = await self._lane.run(caller.organisation_id, self._threads, recall_or_decode)
         self._remember(name, image)
         return image
 
@@ -86,8 +86,10 @@ class Checker:
         return Image(answer.decode(), _digest(salt, answer), pixels)
 
     def _remember(self, name: str, image: Image) -> None:
-        if self._remembered.setdefault(name, image) is image:
+        if name not in self._remembered:
+            self._remembered[name] = image
             self._remembered_bytes += _size_of(image)
+        self._remembered.move_to_end(name)
         while self._remembered_bytes > REMEMBERED_BYTES:
             self._remembered_bytes -= _size_of(self._remembered.popitem(last=False)[1])
 

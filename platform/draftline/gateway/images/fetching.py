@@ -6,8 +6,8 @@ from collections.abc import Callable
 import aiohttp
 from yarl import URL
 
-from draftline.core import public_http
 from draftline.core.lanes import Lane
+from draftline.core.public_http import PublicHttp
 from draftline.gateway.images import decoder
 from draftline.gateway.images.checking import refused
 from draftline.protocol.types import ImageLink
@@ -22,15 +22,19 @@ _NO_URL = "needs an `https://` URL, or a `data:` URL with the file in base64."
 class Fetcher:
     def __init__(self) -> None:
         self._lane = Lane("image downloads", slots=64, most_waiting=4096, wait_seconds=30)
-        self._session = public_http.new_session()
+        self._http = PublicHttp()
 
     async def fetch(self, organisation_id: int, link: ImageLink, make_room: Callable[[int], None]) -> bytes:
         """The file at a link. `make_room` is told of its bytes as they come, and may raise."""
         if len(link.url) > MAX_URL_CHARACTERS or not link.url.lower().startswith("https://"):
             raise refused(link.param, _NO_URL)
         try:
-            async with self._lane.slot(organisation_id), asyncio.timeout(FETCH_SECONDS):
-                return await self._follow(link, make_room)
+            async with (
+                self._lane.slot(organisation_id),
+                asyncio.timeout(FETCH_SECONDS),
+                self._http.session(organisation_id) as session,
+            ):
+                return await _follow(session, link, make_room)
         except TimeoutError:
             raise refused(link.param, f"did not arrive in {FETCH_SECONDS} seconds. Send it as base64.") from None
         except aiohttp.ClientConnectorCertificateError:
@@ -38,24 +42,22 @@ class Fetcher:
         except aiohttp.ClientConnectorError:
             cause = "is not at a public address that answers. Private ones are never fetched: send it as base64."
             raise refused(link.param, cause) from None
-        except ValueError:
+        except (ValueError, IndexError):  # the parser of URLs raises both
             raise refused(link.param, "has a URL that is not valid.") from None
         except aiohttp.ClientError:
             raise refused(link.param, "is on a server that broke off its answer.") from None
 
-    async def close(self) -> None:
-        await self._session.close()
 
-    async def _follow(self, link: ImageLink, make_room: Callable[[int], None]) -> bytes:
-        url = _as_given(link.url)
-        for _ in range(MAX_REDIRECTS + 1):
-            async with self._session.get(url, allow_redirects=False) as response:
-                if response.status not in _REDIRECTS or "location" not in response.headers:
-                    return await _file_in(response, link.param, make_room)
-                url = url.join(_as_given(response.headers["location"]))
-            if url.scheme != "https":
-                raise refused(link.param, "is redirected to an address that is not `https`.")
-        raise refused(link.param, f"is redirected more than {MAX_REDIRECTS} times.")
+async def _follow(session: aiohttp.ClientSession, link: ImageLink, make_room: Callable[[int], None]) -> bytes:
+    url = _as_given(link.url)
+    for _ in range(MAX_REDIRECTS + 1):
+        async with session.get(url, allow_redirects=False) as response:
+            if response.status not in _REDIRECTS or "location" not in response.headers:
+                return await _file_in(response, link.param, make_room)
+            url = url.join(_as_given(response.headers["location"]))
+        if url.scheme != "https":
+            raise refused(link.param, "is redirected to an address that is not `https`.")
+    raise refused(link.param, f"is redirected more than {MAX_REDIRECTS} times.")
 
 
 def _as_given(url: str) -> URL:

@@ -10,9 +10,12 @@ from collections.abc import Sequence
 from hashlib import blake2b
 from itertools import takewhile
 
+from msgspec.structs import replace
+
 from draftline.core import json_codec
+from draftline.gateway.metering.prompt_size import TYPICAL_BYTES_A_TOKEN, TYPICAL_PIXELS_A_TOKEN
 from draftline.gateway.redis_scripts import RedisScripts
-from draftline.protocol.types import Request
+from draftline.protocol.types import Image, Message, Request, Text
 
 REMEMBER_SECONDS = 86_400
 MOST_IN_REDIS = 50_000  # hashes, for one organisation and model
@@ -85,9 +88,22 @@ Prompts = list[list[_HashedText]]
 def hashed(request: Request, cache_salt: str, model_id: int) -> Prompts:
     salt = blake2b(f"{cache_salt}:{model_id}".encode(), digest_size=16).digest()
     # Chat templates differ in whether tools come before the system message, so each is a text of its own.
-    chat = [request.messages, *filter(None, [request.toolbox.tools])]
+    chat = [
+        list(map(_with_digests, request.messages)) if request.parts(Image) else request.messages,
+        *filter(None, [request.toolbox.tools]),
+    ]
     prompts: Sequence[Sequence[object]] = [[prompt] for prompt in request.prompts] or [chat]
     return [[_HashedText(json_codec.encode(part), salt) for part in parts] for parts in prompts]
+
+
+def _with_digests(message: Message) -> Message:
+    """The message with each image as its digest, repeated to about the length of a text of as many tokens."""
+
+    def as_text(image: Image) -> Text:
+        size = image.pixels // TYPICAL_PIXELS_A_TOKEN * TYPICAL_BYTES_A_TOKEN
+        return Text(image.digest * (size // len(image.digest) + 1))
+
+    return replace(message, content=tuple([as_text(it) if isinstance(it, Image) else it for it in message.content]))
 
 
 async def known_shares(prompts: Prompts) -> list[float]:

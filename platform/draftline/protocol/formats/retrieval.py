@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.protocol.formats import fields
-from draftline.protocol.types import EmbeddingRequest, Json, RerankRequest
+from draftline.protocol.types import EMBEDDING, GENERATION, RERANK, EmbeddingRequest, Json, RerankRequest
 from draftline.usage.labels import stored_user
 from draftline.usage.models import Receipt
 from draftline_billing.money import to_usd
@@ -106,6 +106,20 @@ def field_of(request: EmbeddingRequest | RerankRequest, index: int) -> str:
     if isinstance(request, RerankRequest):
         return f"documents[{index}]"
     return "input" if request.is_one_string else f"input[{index}]"
+
+
+def for_receipt(request: EmbeddingRequest | RerankRequest) -> Json:
+    """The settings for a receipt, with the number of texts."""
+    if isinstance(request, RerankRequest):
+        settings = {"documents": len(request.texts), "top_n": request.top_n}
+    else:
+        settings = {"inputs": len(request.texts), "dimensions": request.dimensions}
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def kind_of(receipt: Receipt) -> str:
+    """The kind of a receipt's model, which may be gone, by what `for_receipt` wrote."""
+    return EMBEDDING if "inputs" in receipt.sampling else RERANK if "documents" in receipt.sampling else GENERATION
 
 
 def embedding_entry(request: EmbeddingRequest, index: int, vector: "array[float]") -> bytes:

@@ -1,13 +1,21 @@
 """Images in each format: what a worker gets, what is held and charged, and what is refused."""
 
 import json
+import re
+import struct
+import threading
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
+from pathlib import Path
 
 import psutil
 import pytest
+import requests
 
 from draftline.gateway.images import checking, decoder
+from draftline.gateway.metering import prefixes
+from draftline.protocol.types import Image, Message, Request, Text
 from draftline.tuning import consent
 from draftline.tuning.models import Exchange
 from tests.support.calls import Api
@@ -128,3 +136,50 @@ def test_a_request_with_an_image_is_not_kept_for_tuning(api, owner):
     CHAT.ask(api, **asking_about(CHAT, RED))
     text_only = CHAT.send(api)
     assert [each.request_id for each in Exchange.objects.all()] == [text_only.headers["x-request-id"]]
+
+
+def test_a_picture_that_unpacks_to_gigabytes_is_refused_before_it_takes_memory(api):
+    header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
+    png = RED[:12] + header + struct.pack(">I", zlib.crc32(header)) + RED[33:]
+    # Merely opening this one would fill a frame, to restore the background from.
+    frame = b"!\xf9\x04\x08\0\0\0\0," + struct.pack("<4HB", 0, 0, 20_000, 20_000, 0) + b"\x02\x02D\x01\0;"
+    gif = b"GIF89a" + struct.pack("<2H3B", 20_000, 20_000, 0x80, 0, 0) + bytes(6) + frame
+    for file in (png, gif):
+        assert "has over 50 million pixels" in CHAT.ask(api, **asking_about(CHAT, file)).error["message"]
+    [process] = decoders()
+    assert int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) < 100_000  # kB
+
+
+def test_hanging_up_does_not_win_an_organisation_the_other_decoder(api, stranger, monkeypatch):
+    stranger.give("1")
+    decode, started, release = checking._Decoder.decode, [], threading.Event()
+
+    def slow_for_blue(self, given, side):
+        if given == data_url(BLUE).encode():
+            started.append(True)
+            release.wait()
+        return decode(self, given, side)
+
+    monkeypatch.setattr(checking._Decoder, "decode", slow_for_blue)
+    try:
+        for _ in range(2):
+            with pytest.raises(requests.Timeout):
+                Api(api.url, api.secret, timeout=0.3).chat(**asking_about(CHAT, BLUE))
+        assert Api(api.url, stranger.secret, timeout=20).chat(**asking_about(CHAT, RED)).ok
+        assert started == [True]
+    finally:
+        release.set()
+
+
+def test_nothing_is_decoded_for_an_empty_wallet(penniless):
+    body = json.dumps(MESSAGES.body(**asking_about(MESSAGES, RED)))
+    for path in ("/v1/messages", "/v1/messages/count_tokens"):
+        assert penniless.post(body, path, **{"idempotency-key": "any"}).status_code == 402
+    assert not decoders()
+
+
+def test_an_image_counts_as_its_tokens_in_what_may_have_been_cached():
+    image = Image(data_url(bytes(1 << 20)), "d" * 32, pixels=1024 * 1000)
+    request = Request(model="tiny", messages=[Message("user", (image, Text("x" * 4000)))])
+    [[text]] = prefixes.hashed(request, "salt", 1)
+    assert text.size == pytest.approx(8000, rel=0.05)

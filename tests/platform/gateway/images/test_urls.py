@@ -1,5 +1,6 @@
 """Images at `https` URLs. Every connection here is to this test's own server, on two loopback addresses."""
 
+import socket
 import ssl
 import threading
 from contextlib import suppress
@@ -11,6 +12,7 @@ import trustme
 from draftline.core import public_http
 from draftline.gateway.generation import images
 from draftline.gateway.images import decoder, fetching
+from tests.support.calls import Api
 from tests.support.formats import CHAT, CONVERSATIONS, RESPONSES, in_each
 from tests.support.pictures import asking_about, files_sent, plain
 
@@ -117,7 +119,7 @@ def test_each_failure_of_its_server_is_explained(api, site, monkeypatch):
     ):
         site.pages["/page"] = page
         assert explanation in cause(api, f"{site.url}/page")
-    assert "not valid" in cause(api, "https://[")
+    assert all("not valid" in cause(api, url) for url in ("https://[", "https://[::1]@/"))
     monkeypatch.setattr(fetching, "FETCH_SECONDS", 0.3)
     site.pages["/page"] = 200, {}, None
     assert "did not arrive in 0.3 seconds" in cause(api, f"{site.url}/page")
@@ -138,3 +140,27 @@ def test_a_stored_conversation_keeps_its_image_when_the_url_has_gone(api, worker
     del site.pages["/red"]
     assert RESPONSES.ask(api, previous_response_id=first.id).status == 200
     assert (files_sent(worker), len(site.asked)) == ([RED], 1)
+
+
+def test_a_slow_name_server_holds_up_no_other_organisation(api, site, stranger, monkeypatch):
+    stranger.give("1")
+    look_up, waiting, release = socket.getaddrinfo, [], threading.Event()
+
+    def slow_or_ours(host, *arguments):
+        if host.endswith(".test"):
+            waiting.append(host)
+            release.wait()
+            raise socket.gaierror
+        return look_up(PUBLIC if host == "localhost" else host, *arguments)
+
+    monkeypatch.setattr(socket, "getaddrinfo", slow_or_ours)
+    try:
+        with monkeypatch.context() as patch:
+            patch.setattr(fetching, "FETCH_SECONDS", 0.3)
+            for _ in range(2):
+                assert CHAT.ask(api, **asking_about(CHAT, *(f"https://{n}.test" for n in range(30)))).status == 400
+        assert len(waiting) == public_http.LOOKUPS_AT_ONCE // 2
+        theirs = asking_about(CHAT, f"https://localhost:{site.server_port}/red")
+        assert CHAT.ask(Api(api.url, stranger.secret), **theirs).status == 200
+    finally:
+        release.set()

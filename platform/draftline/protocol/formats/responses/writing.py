@@ -64,7 +64,10 @@ class ResponseWriter:
         return json_codec.encode(self.finished(events, ends, receipt))
 
     def finished(self, unstreamed: Sequence[StreamEvent], ends: Sequence[End], receipt: Receipt) -> Json:
-        """The whole response. It is made once, so that what is stored is what is sent."""
+        """The whole response. It is made once, so that what is stored is what is sent.
+
+        Whoever stores it then sets its `store`.
+        """
         if self._finished is None:
             self._sampling = receipt.sampling
             self._finished = self._ended(self._sequencer.pieces or pieces_of(unstreamed), ends[0], receipt)
@@ -93,6 +96,7 @@ class ResponseWriter:
         reason, status = _INCOMPLETE_REASONS.get(end.reason), _status(end)
         return {
             **self._response(status),
+            "store": False,
             "completed_at": None if reason else int(time.time()),
             "incomplete_details": reason and {"reason": reason},
             "output": [self._item(piece, _status_of(piece, pieces, status)) for piece in pieces],
