@@ -4,7 +4,6 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -120,7 +119,7 @@ def _cached(repo: str, revision: str | None, required: tuple[str, ...]) -> Path 
     return folder if all((folder / name).exists() for name in (*required, *weights)) else None
 
 
-def _download(repo: str, revision: str | None, check_config: _Check | None, small_files: tuple[str, ...]) -> Path:
+def _fetch(repo: str, **options: Any) -> Path:
     class Progress(tqdm):
         """Prints a download's progress as whole lines, which read as well in a log or a pipe as in a terminal."""
 
@@ -136,16 +135,19 @@ def _download(repo: str, revision: str | None, check_config: _Check | None, smal
                     print(line, file=sys.stderr, flush=True)
                 self._shown = line
 
+    return Path(huggingface_hub.snapshot_download(repo, tqdm_class=Progress, **options))
+
+
+def _download(repo: str, revision: str | None, check_config: _Check | None, small_files: tuple[str, ...]) -> Path:
     # One short try comes first, because a download retries for minutes.
     huggingface_hub.HfApi().model_info(repo, revision=revision, timeout=_CONNECT_SECONDS)
-    fetch = partial(huggingface_hub.snapshot_download, repo, revision=revision, tqdm_class=Progress)
-    folder = Path(fetch(allow_patterns=["config.json", *small_files]))
+    folder = _fetch(repo, revision=revision, allow_patterns=["config.json", *small_files])
     if not (folder / "config.json").exists():
         raise InferenceError(f"{repo} has no config.json. Choose a model in the transformers format.")
     if check_config:
         check_config(folder)
         # The weights come last, so that having them means having everything, and from the same commit.
-        fetch(allow_patterns="model*.safetensors", revision=folder.name)
+        _fetch(repo, allow_patterns="model*.safetensors", revision=folder.name)
     return folder
 
 
@@ -157,5 +159,5 @@ def _complete(source: str, folder: Path, files: tuple[str, ...]) -> None:
     with suppress(Exception):  # the cache notes a file's absence too, and what it has must load without the hub
         huggingface_hub.HfApi().model_info(repo, revision=commit, timeout=_CONNECT_SECONDS)
         if others:
-            huggingface_hub.snapshot_download(repo, revision=commit, allow_patterns=others, ignore_patterns=name)
+            _fetch(repo, revision=commit, allow_patterns=others, ignore_patterns=name)
         huggingface_hub.hf_hub_download(repo, name, revision=commit)

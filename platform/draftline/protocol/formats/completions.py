@@ -34,7 +34,7 @@ class CompletionsBody(fields.BaseBody, kw_only=True):  # type: ignore[call-arg]
 
 
 def parse(body: bytes, request_id: str) -> tuple[Request, "CompletionWriter"]:
-    given = fields.decode(body, CompletionsBody)
+    given = fields.decode(body, CompletionsBody, is_plain=True)
     n, prompts = given.n or 1, _prompts(given.prompt)
     if given.best_of not in (None, 1, n):
         raise unsupported("best_of", "`best_of` is not supported. Leave it out.")

@@ -169,7 +169,8 @@ class BaseBody(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-ar
     chat_template_kwargs: _TemplateVariables | None = None
 
 
-def decode(body: bytes, shape: type[AnyBody]) -> AnyBody:
+def decode(body: bytes, shape: type[AnyBody], *, is_plain: bool = False) -> AnyBody:
+    """Parse a body, and refuse the fields that its format does not take. A plain completion has no chat template."""
     try:
         given = json_codec.decode(body, shape, is_exact=True)
     except DraftlineError:
@@ -180,6 +181,7 @@ def decode(body: bytes, shape: type[AnyBody]) -> AnyBody:
         turns = given.messages or given.input
         if not given.tools and not (isinstance(turns, list) and len(turns) > 1):
             raise
+    _refuse(given, is_plain=is_plain)
     return given
 
 
@@ -196,7 +198,6 @@ def known_names() -> frozenset[str]:
 
 def request(given: BaseBody, *, max_tokens: int | None, user: str | None, **fields: Any) -> Request:
     """Builds a request from the fields that all formats share, and `fields`, which the format has read itself."""
-    _refuse(given, is_plain="prompts" in fields)
     speculation = given.speculation or _Speculation()
     if (speculation.mode == "relaxed") != bool(speculation.top_k):
         message = '`speculation` needs `top_k` with the mode "relaxed", and takes it with no other.'

@@ -23,7 +23,7 @@ from tests.support.formats import (
 )
 from tests.support.scripted_answers import THOUGHT
 
-HINTS = {"stream_options", "user", "safety_identifier", "metadata", "include"}
+HINTS = {"stream_options", "user", "safety_identifier", "metadata", "include", "store"}
 POSTCODE = {"type": "object", "properties": {"postcode": {"type": "string"}}}
 
 

@@ -8,6 +8,7 @@ import pytest
 from tests.support.calls import Api
 from tests.support.formats import CHAT, COMPLETIONS, RESPONSES, TWO_CALLS, WEATHER, in_each
 from tests.support.openai_description import Description, usual_path
+from tests.support.other_kinds import other_kinds_on_offer
 
 SHAPES = {  # whole, and streamed
     "chat": ("CreateChatCompletionResponse", "CreateChatCompletionStreamResponse"),
@@ -87,6 +88,23 @@ def test_errors_and_the_list_of_models_fit(description, api, worker):
     assert description.faults(sent(CHAT.ask(api, stream=True))[-1], "ErrorResponse") == []
     failed = RESPONSES.ask(api, stream=True)
     assert (failed.end, faults(description, RESPONSES, True, failed)) == ("failed", [])
+
+
+def test_embeddings_fit(description, api):
+    with other_kinds_on_offer():
+        answer = api.post(json.dumps({"model": "all-minilm-l6-v2", "input": ["a", "b"]}), "/v1/embeddings")
+    assert description.faults(answer.json(), "CreateEmbeddingResponse") == []
+
+
+def test_a_stored_response_and_its_input_fit(description, api, worker):
+    worker.script = replace(worker.script, **CALLING)
+    responses, said = api.sdk().responses, [{"role": role, "content": "Hello"} for role in ("developer", "assistant")]
+    first = responses.create(model="tiny", input=[*said, {"role": "user", "content": "Rain?"}], tools=[RESPONSES.tool])
+    result = {"type": "function_call_output", "call_id": first.output[-1].call_id, "output": "None"}
+    last = responses.create(model="tiny", input=[result], previous_response_id=first.id)
+    assert description.faults(responses.with_raw_response.retrieve(last.id).http_response.json(), "Response") == []
+    listed = responses.input_items.with_raw_response.list(last.id).http_response.json()
+    assert (len(listed["data"]), description.faults(listed, "ResponseItemList")) == (9, [])
 
 
 def test_a_broken_response_does_not_fit(description, api):

@@ -108,16 +108,8 @@ def test_a_stream_that_reaches_its_limit_ends_as_incomplete_with_usage(api):
     assert (last.response.output[0].status, last.response.usage.output_tokens) == ("incomplete", 6)
 
 
-def test_whatever_needs_stored_state_is_refused_and_says_why(api, worker):
-    responses = api.sdk().responses
-    for fields, param in [
-        ({"previous_response_id": "resp_1"}, "previous_response_id"),
-        ({"conversation": "conv_1"}, "conversation"),
-        ({"input": [{"type": "item_reference", "id": "msg_1"}]}, "input[0]"),
-    ]:
-        with pytest.raises(openai.BadRequestError, match="Nothing is stored") as refusal:
-            responses.create(**{"model": "tiny", "input": HELLO, **fields})
-        assert (refusal.value.code, refusal.value.param) == ("unsupported_parameter", param)
-    with pytest.raises(openai.NotFoundError, match="not stored"):
-        responses.retrieve("resp_1")
+def test_a_conversation_object_is_refused_with_what_to_use_instead(api, worker):
+    with pytest.raises(openai.BadRequestError, match="`previous_response_id`") as refusal:
+        api.sdk().responses.create(model="tiny", input=HELLO, conversation="conv_1")
+    assert (refusal.value.code, refusal.value.param) == ("unsupported_parameter", "conversation")
     assert worker.requests == []
