@@ -4,6 +4,7 @@ The library's `encode` and `predict` tokenise and run in one call, and cut long 
 apart, so that a text is tokenised once, is counted and checked, and can then share a pass with other requests' texts.
 """
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,6 +98,8 @@ def load_retrieval_model(source: str, device_name: str = "auto") -> RetrievalMod
         if not (isinstance(first, Transformer) and set(first.modalities) <= {"text", "message"}):
             raise InferenceError(f"{source} is not a transformer for text alone. Choose one that is.")
         first.unpad_inputs = False
+        if device.type == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+            _multiply_with_onednn(loaded)
         model = RetrievalModel(loaded)
     except InferenceError:
         raise
@@ -107,6 +110,22 @@ def load_retrieval_model(source: str, device_name: str = "auto") -> RetrievalMod
     if model.kind == "rerank" and model.dimensions != 1:
         raise InferenceError(f"{source} is a classifier with {model.dimensions} labels. A reranker has one score.")
     return model
+
+
+def _multiply_with_onednn(model: torch.nn.Module) -> None:
+    """Have the linear layers use oneDNN. torch's default for float32 is MKL, which is half as fast on AMD's CPUs."""
+    # It keeps a kernel for each shape. Nearly every pass has a new one, and a thousand would take 500 MB.
+    for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(name, "32")
+    for layer in model.modules():
+        if type(layer) is torch.nn.Linear:
+            layer.__class__ = _OneDnnLinear
+
+
+class _OneDnnLinear(torch.nn.Linear):
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        output: torch.Tensor = torch.ops.mkldnn._linear_pointwise(input, self.weight, self.bias, "none", [], "")
+        return output
 
 
 def _check_weights(source: str, folder: Path) -> None:
