@@ -98,7 +98,7 @@ def load_retrieval_model(source: str, device_name: str = "auto") -> RetrievalMod
         if not (isinstance(first, Transformer) and set(first.modalities) <= {"text", "message"}):
             raise InferenceError(f"{source} is not a transformer for text alone. Choose one that is.")
         first.unpad_inputs = False
-        if device.type == "cpu" and torch.backends.mkl.is_available() and torch.backends.mkldnn.is_available():
+        if device.type == "cpu" and torch.backends.mkl.is_available():  # type: ignore[no-untyped-call]
             _multiply_with_onednn(loaded)
         model = RetrievalModel(loaded)
     except InferenceError:
