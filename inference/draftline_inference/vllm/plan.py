@@ -218,7 +218,7 @@ def _traits(preset: Preset, chosen: Options) -> dict[str, Any]:
     sampling = msgspec.structs.asdict(preset.sampling)
     return {
         "quantization": quantization,
-        **_sight(preset, chosen),
+        **_image_traits(preset, chosen),
         # Callers see this, and a folder's path is no business of theirs.
         "drafter": Path(drafter).resolve().name if drafter.startswith(("/", ".")) else drafter,
         "default_parameters": {name: value for name, value in sampling.items() if value is not None},
@@ -227,8 +227,8 @@ def _traits(preset: Preset, chosen: Options) -> dict[str, Any]:
     }
 
 
-def _sight(preset: Preset, chosen: Options) -> dict[str, int]:
-    """`image_tokens`, if it is known. An admin's option can switch off the sight of a model that has it."""
+def _image_traits(preset: Preset, chosen: Options) -> dict[str, int]:
+    """`image_tokens`, if it is known. An admin's option can switch off a model's image input."""
     limits = chosen.get("limit-mm-per-prompt")
     limit = limits.get("image") if isinstance(limits, dict) else None
     if chosen.get("language-model-only") or (limit.get("count") if isinstance(limit, dict) else limit) == 0:

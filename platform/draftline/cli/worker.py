@@ -173,8 +173,9 @@ def _vllm_plan(context: typer.Context, options: EngineOptions, *, is_offline: bo
         default_name, chosen = preset.choose(context.params["preset"])
     elif typed(context, "model"):
         kind: Kind = "generation"
-        with suppress(InferenceError):  # the plan's own checks explain a checkpoint that cannot be read
-            kind = kind if is_offline and not Path(options.model).is_dir() else kind_of(options.model)
+        if not is_offline or Path(options.model).is_dir():
+            with suppress(InferenceError):  # the plan's own checks explain a checkpoint that cannot be read
+                kind = kind_of(options.model)
         default_name, chosen = served_name(options.model), preset.Preset(model=options.model, kind=kind)
     else:
         raise DraftlineError("--engine vllm needs --preset or --model. See --list-presets.")

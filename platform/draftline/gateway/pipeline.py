@@ -55,13 +55,15 @@ async def serve(
         suspension.check(caller.suspended_for)
         try:
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
+            key = None if is_free else sink.headers.get(idempotency.HEADER)
             # A retry must learn that it was charged, even if that charge emptied the wallet.
-            if caller.balance_nanos <= 0 and not (is_free or sink.headers.get(idempotency.HEADER)):
+            if caller.balance_nanos <= 0 and not (is_free or key):
                 admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
             body = await sink.json_body(caller.organisation_id)
             weight, work = large_work.weight_of(body), services.large_work
             async with work.turn(caller.organisation_id, weight):
-                attempt = None if is_free else await work.run(weight, partial(_attempt_of, caller, sink, body))
+                if key:
+                    attempt = await work.run(weight, partial(_attempt_of, caller, sink, key, body))
                 request, writer = await work.run(weight, partial(wire.parse, body, sink.request_id))
                 del body
                 offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
@@ -104,9 +106,8 @@ async def serve(
             await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
 
 
-def _attempt_of(caller: Caller, sink: Sink, body: bytes) -> idempotency.Attempt | None:
-    key = sink.headers.get(idempotency.HEADER)
-    return idempotency.attempt(caller.cache_salt, key, sink.request_id, sink.path, body) if key else None
+def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotency.Attempt:
+    return idempotency.attempt(caller.cache_salt, key, sink.request_id, sink.path, body)
 
 
 async def _metered(call: Call, operation: Operation) -> bytes:

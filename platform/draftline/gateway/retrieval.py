@@ -30,9 +30,9 @@ AnyRequest = TypeVar("AnyRequest", EmbeddingRequest, RerankRequest)
 Part = list[int]  # the places of its texts in the request
 
 
-class _Encoding(Operation, Generic[AnyRequest]):
-    def __init__(self, call: Call, request: AnyRequest, id_prefix: str, shared_bytes: int, marks: int) -> None:
-        """Each text is read with `shared_bytes` more, and up to `marks` tokens that the model adds."""
+class _RetrievalOperation(Operation, Generic[AnyRequest]):
+    def __init__(self, call: Call, request: AnyRequest, id_prefix: str, shared_bytes: int, special_tokens: int) -> None:
+        """Each text is read with `shared_bytes` more, and the model adds up to `special_tokens`."""
         self._request: AnyRequest = request
         context = self._context = call.offer.context_length
         sizes = [len(text.encode()) + shared_bytes for text in request.texts]
@@ -41,11 +41,11 @@ class _Encoding(Operation, Generic[AnyRequest]):
             raise self._too_long(longest_first[0])
         self._parts = list(_in_parts(longest_first, sizes))
         self._likely = [min(size // TYPICAL_BYTES_A_TOKEN + 1, context) for size in sizes]
-        size = Size(sum(min(size + marks, context) for size in sizes), sum(self._likely))
+        size = Size(sum(min(size + special_tokens, context) for size in sizes), sum(self._likely))
         super().__init__(call, request, response_id(id_prefix, call.sink.request_id), prompts=[], sizes=[size])
         self.kept, self.pending.sampling = request, formats.for_receipt(request)
         self._results: list[Any] = [None] * len(sizes)
-        self._owed_if_left = 0  # in tokens
+        self._tokens_owed_on_hang_up = 0
 
     @abstractmethod
     def _body(self, texts: list[str]) -> Json: ...
@@ -54,24 +54,24 @@ class _Encoding(Operation, Generic[AnyRequest]):
     def _read(self, upstream: Upstream, part: Part, answer: bytes) -> tuple[Sequence[object], int]:
         """A result for each of the part's texts, and the worker's count of tokens or 0. It may run in a thread."""
 
-    def _make_room(self) -> None:
+    def _reserve_answer_memory(self) -> None:
         """A hook that runs after each part."""
 
     async def run(self, upstream: Upstream, worker: TrackedWorker) -> None:
-        self._owed_if_left = self._estimate(self._parts[0])
+        self._tokens_owed_on_hang_up = self._estimate(self._parts[0])
         for part in self._parts:
             if not await self._encode(upstream, part):
-                self._owed_if_left = self.pending.prompt_tokens
+                self._tokens_owed_on_hang_up = self.pending.prompt_tokens
                 raise self._too_long(await self._find_too_long(upstream, part))
             worker.heard_at = time.monotonic()
             if not await self.meter.cover(self.pending.tokens):
                 message = f"Your {self.meter.tightest} cannot pay for all of these texts. You were not charged."
                 raise DraftlineError(message, status=402, code="insufficient_quota")
-            self._make_room()
+            self._reserve_answer_memory()
 
     async def improve_estimates(self) -> None:
         """A caller who has left owes what the worker finished, or else its first part, and never the unsent ones."""
-        self.pending.prompt_tokens = min(self.pending.prompt_tokens, self._owed_if_left)
+        self.pending.prompt_tokens = min(self.pending.prompt_tokens, self._tokens_owed_on_hang_up)
 
     async def _encode(self, upstream: Upstream, part: Part) -> bool:
         """Get a part's results, and count its tokens. Returns False if one of its texts is too long."""
@@ -87,8 +87,8 @@ class _Encoding(Operation, Generic[AnyRequest]):
             return False
         for index, result in zip(part, results, strict=True):
             self._results[index] = result
-        self._owed_if_left = self.pending.prompt_tokens + (counted or self._estimate(part))
-        self.pending.count(Tokens(self._owed_if_left))
+        self._tokens_owed_on_hang_up = self.pending.prompt_tokens + (counted or self._estimate(part))
+        self.pending.count(Tokens(self._tokens_owed_on_hang_up))
         self.pending.estimated |= not counted
         return True
 
@@ -108,7 +108,7 @@ class _Encoding(Operation, Generic[AnyRequest]):
         return DraftlineError(message, code="context_length_exceeded", param=field)
 
 
-class EmbeddingOperation(_Encoding[EmbeddingRequest]):
+class EmbeddingOperation(_RetrievalOperation[EmbeddingRequest]):
     def __init__(self, call: Call, request: EmbeddingRequest, writer: None) -> None:
         name, own = call.offer.name, call.offer.traits.dimensions
         self._shortened_to = None if request.dimensions == own else request.dimensions
@@ -130,7 +130,7 @@ class EmbeddingOperation(_Encoding[EmbeddingRequest]):
         self._dimensions = len(vectors[0])
         return list(map(partial(formats.embedding_entry, self._request), part, vectors)), counted
 
-    def _make_room(self) -> None:
+    def _reserve_answer_memory(self) -> None:
         """Reserve memory for the whole answer, whose size the first part shows."""
         if not self.answer_weight:
             size = len(self._results[self._parts[0][0]]) * len(self._results)
@@ -141,7 +141,7 @@ class EmbeddingOperation(_Encoding[EmbeddingRequest]):
             self.answer_weight = size
 
 
-class RerankOperation(_Encoding[RerankRequest]):
+class RerankOperation(_RetrievalOperation[RerankRequest]):
     def __init__(self, call: Call, request: RerankRequest, writer: None) -> None:
         super().__init__(call, request, "rerank-", len(request.query.encode()), TEMPLATE_TOKENS)
         self.answer_weight = sum(map(len, request.texts)) if request.returns_texts else 0

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from itertools import pairwise
 from typing import NamedTuple
 
 from draftline.core import json_codec, request_ids
@@ -103,8 +102,7 @@ def _repeated_turn(organisation_id: int, items: Sequence[Json]) -> tuple[Respons
 
 
 def _inputs(reader: Reader, chain: Sequence[ResponseId]) -> Iterator[Json]:
-    for before, its_id in pairwise([None, *chain]):
-        assert its_id
+    for before, its_id in zip([None, *chain], chain, strict=False):
         if before and reader.turns[its_id].follows_output:
             yield from reader.turns[before].output
         yield from _own_input(reader, its_id)

@@ -130,7 +130,7 @@ def learn_kind(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> No
         raise conflict(cause, code="wrong_kind")
 
 
-def learn_blindness(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> None:
+def drop_learnt_image_support(pool: Pool, actor: NamedActor, reported: Mapping[str, Any]) -> None:
     """Stop a pool taking images if it only learnt to, and this worker cannot see, as after a rollback.
 
     Refusing the worker would cost the pool its room for text too.

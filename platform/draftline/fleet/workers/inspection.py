@@ -109,7 +109,7 @@ async def inspect(
             if tests_cache and kind != GENERATION:
                 found.leaks_prompts = await cache_test.shares_inputs(session, address, model, kind, length)
             elif tests_cache and sees and "image_tokens" not in model_entry:
-                await _check_sight(session, address, model, found)
+                await _check_takes_images(session, address, model, found)
         found.is_complete = True
     except ProbeFailed as failure:
         found.failure = failure
@@ -128,7 +128,7 @@ async def _inspect_generation(
         found.leaks_prompts = await cache_test.shares_prompts(session, address, model, length)
 
 
-async def _check_sight(session: "ClientSession", address: str, model: str, found: Inspection) -> None:
+async def _check_takes_images(session: "ClientSession", address: str, model: str, found: Inspection) -> None:
     if refusal := await kind_test.refusal_of_image(session, address, model, cache_test.SECONDS):
         found.listing.get(model, {})["image_tokens"] = 0
         found.leaks_prompts = None  # so that the next probe tests it again, and does not let it in

@@ -249,7 +249,7 @@ def _admit(worker: Worker, serves: ServedModel, model_entry: dict[str, Any], *, 
             pools.learn_traits(pool, actor, reported, but=["drafter"] if worker.drafter_version_id else [], **fields)
         else:
             pools.change(pool, actor, **fields)
-            pools.learn_blindness(pool, actor, reported)
+            pools.drop_learnt_image_support(pool, actor, reported)
         if cause := compatibility.wrong_traits(pool, reported, has_served=has_served):
             raise ProbeFailed(cause)
         if not has_served and (cause := compatibility.broken_promise(pool, model_entry)):

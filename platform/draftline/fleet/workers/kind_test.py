@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from draftline.fleet import probe
 from draftline.fleet.probe import ProbeFailed
 from draftline.protocol.types import EMBEDDING, GENERATION, KINDS, RERANK
+from draftline.protocol.worker import retrieval
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
@@ -28,13 +29,12 @@ async def call(
     session: "ClientSession", address: str, model: str, kind: str, text: str, seconds: float = SECONDS
 ) -> dict[str, Any]:
     """Make one call of a kind, as a gateway does. Returns the traits that its answer shows, or raises `ProbeFailed`."""
-    calls: dict[str, tuple[str, dict[str, Any]]] = {
-        GENERATION: ("completions", {"prompt": text, "max_tokens": 1}),
-        EMBEDDING: ("embeddings", {"input": [text], "encoding_format": "base64"}),
-        RERANK: ("rerank", {"query": "Hello", "documents": [text]}),
-    }
-    route, fields = calls[kind]
-    url, body = f"{address}/v1/{route}", {"model": model, "cache_salt": secrets.token_hex(16), **fields}
+    fields: dict[str, Any]
+    if kind == GENERATION:
+        path, fields = "/v1/completions", {"prompt": text, "max_tokens": 1}
+    else:
+        path, fields = retrieval.PATHS[kind], retrieval.probe_body(kind, text)
+    url, body = address + path, {"model": model, "cache_salt": secrets.token_hex(16), **fields}
     match kind, probe.object_in(await probe.fetch(session, url, body, seconds)):
         case "generation", {"choices": [_]}:
             return {"kind": kind}

@@ -9,7 +9,7 @@ import msgspec
 
 from draftline.core import json_codec
 from draftline.core.errors import ContextExceeded, DraftlineError
-from draftline.protocol.types import EMBEDDING, GENERATION, Json, Message, Request, StreamEvent, Text
+from draftline.protocol.types import GENERATION, Json, Message, Request, StreamEvent, Text
 from draftline.protocol.worker import bodies, retrieval
 from draftline.protocol.worker.connections import Connections, HttpError, Response
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed, broken, needs_its_drafter, refusal
@@ -59,23 +59,15 @@ class WorkerClient:
 
     async def can_complete(self, upstream: Upstream) -> bool:
         """Whether a worker can generate one token, or embed or score one word."""
-        request = Request(model=upstream.served_model, messages=[Message("user", (Text("Hello"),))])
-        fields = bodies.generation(request, bodies.prompts(request, ""), "probe") | {"max_tokens": 1}
         try:
             async with asyncio.timeout(TEST_SECONDS):
-                if upstream.kind != GENERATION:
-                    is_embedding, texts = upstream.kind == EMBEDDING, ["Hello"]
-                    fields = retrieval.embedding_body(texts) if is_embedding else retrieval.rerank_body("Hi", texts)
-                    return bool(await self.encode(upstream, fields))
-                async with aclosing(self.generate(upstream, request, fields)) as batches:
-                    async for events in batches:
-                        if any(event.finish_reason in ("stop", "length") for event in events):
-                            return True
+                if upstream.kind == GENERATION:
+                    return await self._generates_a_token(upstream)
+                return bool(await self.encode(upstream, retrieval.probe_body(upstream.kind, "Hello")))
         except DraftlineError as error:
             return error.status == 400  # as from a model that has no chat template
         except TimeoutError:
-            pass
-        return False
+            return False
 
     async def check_alive(self, upstream: Upstream) -> None:
         """Raises WorkerFailed unless the engine runs. vLLM's /health alone passes while its engine hangs."""
@@ -141,6 +133,15 @@ class WorkerClient:
         except (HttpError, TimeoutError) as failure:
             raise broken(upstream, failure) from None
         raise WorkerBusy(error) if error.status == 503 else error
+
+    async def _generates_a_token(self, upstream: Upstream) -> bool:
+        request = Request(model=upstream.served_model, messages=[Message("user", (Text("Hello"),))])
+        fields = bodies.generation(request, bodies.prompts(request, ""), "probe") | {"max_tokens": 1}
+        async with aclosing(self.generate(upstream, request, fields)) as batches:
+            async for events in batches:
+                if any(event.finish_reason in ("stop", "length") for event in events):
+                    return True
+        return False
 
     async def _is_llama_cpp(self, upstream: Upstream) -> bool:
         if upstream.url not in self._llama_cpp:

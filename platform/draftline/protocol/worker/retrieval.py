@@ -51,6 +51,11 @@ def rerank_body(query: str, texts: Sequence[str]) -> Json:
     return {"query": query, "documents": texts}
 
 
+def probe_body(kind: str, text: str) -> Json:
+    """The smallest call that shows whether a worker of this kind works."""
+    return embedding_body([text]) if kind == EMBEDDING else rerank_body("Hello", [text])
+
+
 def vectors_in(upstream: Upstream, body: bytes, count: int, dimensions: int) -> "tuple[list[array[float]], int]":
     """Each text's vector, and the tokens that the worker counted, or 0. With `dimensions` 0, any one length will do."""
     answer = _decoded(upstream, body)
