@@ -1,6 +1,6 @@
 """What tokens cost."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from msgspec import Struct
 
@@ -28,6 +28,10 @@ class Price:
     def hold_nanos(self, tokens: Tokens) -> int:
         """The amount to hold: rounded up, so that it always covers the charge."""
         return -(-self._exact(tokens) // TOKENS_PER_PRICE)
+
+    def less(self, percent: int) -> "Price":
+        """The price with a discount, rounded down."""
+        return Price(*(nanos * (100 - percent) // 100 for nanos in astuple(self)))
 
     def _exact(self, tokens: Tokens) -> int:
         return (

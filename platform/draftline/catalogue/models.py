@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from django.core.exceptions import ValidationError
-from django.core.validators import MinValueValidator
+from django.core.validators import MaxValueValidator, MinValueValidator
 from django.db import models
 from django.db.models import Q
 from django.db.models.functions import Lower
@@ -48,6 +48,8 @@ class Model(Priced):
     context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
     # What staff set. `draftline up` publishes this or its worker's, whichever is less, and with none its worker's.
     chosen_context_length = models.PositiveIntegerField(null=True, blank=True, editable=False)
+    # Off each price, for batch lines and flex requests.
+    discount_percent = models.PositiveSmallIntegerField(default=50, db_default=50, validators=[MaxValueValidator(100)])
     enabled = models.BooleanField(default=True)
     is_private = models.BooleanField(default=False, db_default=False)  # only `private_to` see it and use it
     private_to = models.ManyToManyField(Organisation, blank=True, related_name="private_models")

@@ -46,6 +46,7 @@ class Offer:
     pools: Sequence[Pool]
     is_plain: bool = False  # for a request that has switched speculation off
     adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
+    discount_percent: int = 0  # for batch lines and flex requests
 
     def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
         """What the worker client needs to send this model's request to one worker."""
@@ -106,7 +107,15 @@ class FleetSnapshot:
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
             self._offers[cache_key] = Offer(
-                model.pk, model.name, price, model.context_length, its_traits, reached, is_plain, adapter
+                model.pk,
+                model.name,
+                price,
+                model.context_length,
+                its_traits,
+                reached,
+                is_plain,
+                adapter,
+                model.discount_percent,
             )
         return self._offers[cache_key]
 

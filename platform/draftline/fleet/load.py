@@ -27,6 +27,8 @@ class PoolLoad:
     queued: int = 0
     # Those, with the requests that another pool took for it. It is at least 1 if it has just had any.
     demand: int = 0
+    spare: int = 0  # batch lines and flex requests that are running. They are in none of the figures above.
+    backlog: int = 0  # the slots that batches need from now on, to meet their deadlines
 
 
 @dataclass(slots=True)
@@ -55,7 +57,7 @@ class FleetLoad:
 def report(
     process_id: str, pools: Mapping[str, Mapping[str, int]], workers: Mapping[str, int], ejected: Collection[str]
 ) -> None:
-    """Store one gateway process's load."""
+    """Store one process's load. `pools` has any of `PoolLoad`'s figures."""
     now = database_now()
     if pools or workers or ejected:
         LoadReport(process_id, now, pools, workers, list(ejected)).save()
@@ -65,22 +67,27 @@ def report(
 
 def read() -> FleetLoad:
     """The present load. A request shows here within `REPORT_SECONDS` of reaching a worker or a queue."""
-    load = FleetLoad()
+    load, in_use = FleetLoad(), set()
     for each in LoadReport.objects.filter(reported_at__gt=database_now() - _REPORT_EXPIRES_AFTER):
         for name, figures in each.pools.items():
             pool = load.pools[name]
-            pool.running += figures["running"]
-            pool.queued += figures["queued"]
-            pool.demand += figures["demand"]
+            for figure, count in figures.items():
+                setattr(pool, figure, getattr(pool, figure) + count)
+            if "demand" in figures:
+                in_use.add(name)
         load.running.update(each.workers)
         load.ejected.update(each.ejected)
-    for pool in load.pools.values():
-        pool.demand = max(1, pool.demand)
+    for name in in_use:
+        load.pools[name].demand = max(1, load.pools[name].demand)
     return load
 
 
-def wanted_workers(pool: Pool, workers: Iterable[Worker], demand: int) -> int:
-    """How many workers `demand` needs to fill the target share of their slots, within the pool's bounds."""
+def wanted_workers(pool: Pool, workers: Iterable[Worker], load: PoolLoad) -> int:
+    """How many workers a load needs, within the pool's bounds.
+
+    Live demand should fill the target share of their slots. Batches may fill all the rest.
+    """
     sizes = [worker.slots for worker in workers if worker.slots] or [pool.worker_concurrency]
-    needed = -(-100 * demand * len(sizes) // (sum(sizes) * pool.target_load_percent))
-    return max(pool.min_workers, min(needed, pool.max_workers))
+    for_live = -(-100 * load.demand * len(sizes) // (sum(sizes) * pool.target_load_percent))
+    with_backlog = -(-(load.demand + load.backlog) * len(sizes) // sum(sizes))
+    return max(pool.min_workers, min(max(for_live, with_backlog), pool.max_workers))

@@ -123,5 +123,5 @@ def of_workers(listed: Iterable[Worker], now: load.FleetLoad | None = None) -> l
 
 def _of_pool(pool: Pool, now: load.FleetLoad) -> PoolOverview:
     members, carried = sorted(pool.workers.all(), key=str), now.pools[pool.name]
-    wanted = load.wanted_workers(pool, members, carried.demand)
+    wanted = load.wanted_workers(pool, members, carried)
     return PoolOverview(pool, carried.running, carried.queued, wanted, of_workers(members, now))

@@ -5,7 +5,9 @@ import warnings
 INSTALLED_APPS = [
     "draftline_web",  # first, so that its templates replace those of allauth and the admin
     "draftline.accounts",
+    "draftline.batches",
     "draftline.catalogue",
+    "draftline.files",
     "draftline.fleet",
     "draftline.fleet.drafters",
     "draftline.outbox",

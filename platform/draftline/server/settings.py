@@ -55,6 +55,8 @@ CACHES = {
 # Receipts, and the roll-ups by minute and hour, are deleted after this long. The ledger and daily roll-ups are kept.
 RETENTION_DAYS = environment.whole_number("DRAFTLINE_RETENTION_DAYS", 400, least=2, most=36_500)
 STORED_RESPONSES_MIB = environment.whole_number("DRAFTLINE_STORED_RESPONSES_MIB", 256, least=1, most=1 << 20)
+FILES_MIB = environment.whole_number("DRAFTLINE_FILES_MIB", 2048, least=1, most=1 << 24)
+MEDIA_ROOT = DATA_DIR / "files"
 
 # Workers
 

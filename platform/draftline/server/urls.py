@@ -18,7 +18,8 @@ for _module in (
     *("accounts.api", "site.api", "fleet.pools.api", "fleet.workers.api", "fleet.drafters.api"),
     *("catalogue.api", "catalogue.staff_api", "credit.api", "payments.api", "reports.receipts_api"),
     *("reports.usage_api", "promos.api", "keys.api", "statements.api", "tuning.api", "teams.api"),
-    *("stored_responses.api", "ops.doctor.api", "ops.pool_check.api"),
+    *("stored_responses.api", "files.api", "batches.api", "outbox.webhooks.api"),
+    *("ops.doctor.api", "ops.pool_check.api"),
 ):
     import_module(f"draftline.{_module}")
 admin.autodiscover()

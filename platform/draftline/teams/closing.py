@@ -6,7 +6,9 @@ from django.utils import timezone
 from draftline.accounts import audit_log, roles, suspension
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
+from draftline.batches import batches
 from draftline.core.errors import DraftlineError, conflict
+from draftline.files import storing
 from draftline.keys import api_keys
 from draftline.outbox import notices
 from draftline.statements import details
@@ -56,6 +58,8 @@ def _close(by: Membership) -> None:
     cards.forget(cards.of_wallet(organisation.wallet_id))
     consent.choose(organisation, by.user, days=None)
     stores.choose(by, days=None)
+    batches.forget_all(organisation.pk)
+    storing.delete_all(organisation.pk)
     details.add_contacts(organisation, notices.addresses_of(organisation.pk))  # for the last statement
     for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
         body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."

@@ -18,6 +18,12 @@ class Receipt(models.Model):
         HUNG_UP = "hung_up", "Hung up"  # the client left: charged for what a worker had done
         REFUSED = "refused"  # the request was at fault: free
         FAILED = "failed"  # the platform was at fault: free
+        DEFERRED = "deferred"  # a batch line gave way, or had to wait, and may run again: free
+
+    class Tier(models.TextChoices):
+        DEFAULT = "default"
+        FLEX = "flex"
+        BATCH = "batch"
 
     request_id = models.CharField(max_length=64, unique=True)
     response_id = models.CharField(max_length=64)
@@ -33,6 +39,8 @@ class Receipt(models.Model):
     # From headers.
     tag = models.CharField(max_length=64, blank=True, default="", db_default="")
     client_request_id = models.CharField(max_length=512, blank=True, default="", db_default="")
+    service_tier = models.CharField(max_length=8, choices=Tier, default=Tier.DEFAULT.value, db_default="default")
+    batch_id = models.CharField(max_length=40, blank=True, default="", db_default="")  # its public one
 
     outcome = models.CharField(max_length=16, choices=Outcome)
     finish_reason = models.CharField(max_length=32, blank=True)
@@ -49,11 +57,13 @@ class Receipt(models.Model):
     input_price_nanos = models.PositiveBigIntegerField()
     cached_input_price_nanos = models.PositiveBigIntegerField()
     output_price_nanos = models.PositiveBigIntegerField()
+    discount_percent = models.PositiveSmallIntegerField(default=0, db_default=0)  # already taken off those prices
     cost_nanos = models.PositiveBigIntegerField(default=0)
     written_off_nanos = models.PositiveBigIntegerField(default=0)
 
     queue_ms = models.FloatField(null=True, blank=True)
     first_token_ms = models.FloatField(null=True, blank=True)
+    slot_ms = models.PositiveBigIntegerField(default=0, db_default=0)  # its time on a worker, times the slots it took
     # From the first token to the last, and the tokens that came in that time.
     decode_ms = models.FloatField(default=0)
     decode_tokens = models.PositiveIntegerField(default=0)

@@ -65,6 +65,6 @@ def test_gateways_scaling_and_staff_all_use_the_slots_that_fit(db, stated):
         worker = uptime.record(worker.pk, PRESSED)
     [listing] = load_fleet().pools[pool.pk][1]
     assert (listing.max_concurrency, worker.max_concurrency) == (8, stated)
-    assert load.wanted_workers(pool, Worker.objects.all(), demand=32) == 4
+    assert load.wanted_workers(pool, Worker.objects.all(), load.PoolLoad(demand=32)) == 4
     assert b'draftline_pool_slots{pool="main"} 8.0' in gauges.exposition()
     assert overview.of_workers([worker])[0].load_summary.startswith("0 of 8 ")

@@ -14,11 +14,13 @@ _FOR_MEMBERS = (
     ("Overview", "home", Ability.SEE),
     ("Playground", "playground", Ability.USE),
     ("Requests", "requests", Ability.SEE),
+    ("Batches", "batches", Ability.USE),
     ("Spend", "spend", Ability.SEE),
     ("Keys", "keys", Ability.SEE),
     ("Credits", "credits", Ability.SEE),
     ("Statements", "statements", Ability.PAY),
     ("Limits", "limits", Ability.SEE),
+    ("Webhooks", "webhooks", Ability.USE),
     ("Team", "team", Ability.SEE),
     ("Privacy", "privacy", Ability.SEE),
 )

@@ -50,6 +50,7 @@ COUNT_TOKENS = Format(
 )
 EMBEDDINGS = Format("/v1/embeddings", retrieval.EmbeddingsBody, retrieval.parse_embeddings, kind=EMBEDDING)
 RERANKING = Format("/v1/rerank", retrieval.RerankBody, retrieval.parse_rerank, kind=RERANK)
+METERED: dict[str, Format[Any, Any]] = {wire.path: wire for wire in (*GENERATING, EMBEDDINGS, RERANKING)}
 PATH_FOR = {wire.kind: wire.path for wire in (GENERATING[0], EMBEDDINGS, RERANKING)}
 
 

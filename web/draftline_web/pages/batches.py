@@ -1,0 +1,10 @@
+from django.http import HttpRequest, HttpResponse
+
+from draftline.accounts.roles import Ability
+from draftline_web.common.routes import READ, member_page
+from draftline_web.common.viewer import Viewer
+
+
+@member_page("batches/", "batches", Ability.USE, READ)
+def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
+    return HttpResponse()
