@@ -180,6 +180,7 @@ class OfferedModelAdmin(ReadOnlyAdmin):
         usd("price.input", "input, per million tokens", sorts=False),
         usd("price.cached_input", "cached, per million tokens", sorts=False),
         usd("price.output", "output, per million tokens", sorts=False),
+        "discount_percent",
         "context_length",
         "enabled",
     )
@@ -311,6 +312,7 @@ class ReceiptAdmin(ReadOnlyAdmin):
     search_help_text = "A request's or a response's id, or an organisation's slug."
     sections = {
         None: ["request_id", "response_id", "organisation", "key", "model", "pool", "streamed", "sampling"],
+        "Service tier": ["service_tier", "discount_percent", "batch_id", "slot_ms"],
         "Outcome": ["outcome", "finish_reason", "stopped_by", "error_code", "admitted_at", "settled_at"],
         "Charge": [
             *("prompt_tokens", "cached_tokens", "completion_tokens", "estimated"),

@@ -41,6 +41,8 @@ class Pricing(Shape):
 class ComingPrices(Shape):
     starts_at = serializers.DateTimeField()
     pricing = Pricing(source="price")
+    discount_percent = serializers.IntegerField()
+    discounted_pricing = Pricing(source="discounted_price")
 
 
 class ModelOut(Shape):
@@ -53,6 +55,8 @@ class ModelOut(Shape):
     dimensions = serializers.SerializerMethodField(help_text="The length of its embeddings, if that is known.")
     context_length = serializers.IntegerField()
     pricing = Pricing(source="price")
+    discount_percent = serializers.IntegerField(help_text="Off each price, for batches and flex requests.")
+    discounted_pricing = Pricing(source="discounted_price")
     supported_parameters = serializers.ListField(child=serializers.CharField(), source="traits.supported_parameters")
     default_parameters = serializers.DictField(source="traits.defaults", help_text="In force unless a request differs.")
     quantization = OrNull(source="traits.quantization", allow_null=True)

@@ -11,7 +11,7 @@ from draftline.accounts import organisations
 from draftline.accounts.commands import Org
 from draftline.catalogue import aliases, declarations, listing, offers, pins, price_changes
 from draftline.catalogue.aliases import SET_ALIAS
-from draftline.catalogue.models import Pin
+from draftline.catalogue.models import DEFAULT_DISCOUNT_PERCENT, Pin, Priced
 from draftline.catalogue.offers import CHANGE_MODEL, PRICES, REQUIRED_FIELDS
 from draftline.catalogue.pins import ADD_PIN
 from draftline.catalogue.price_changes import SCHEDULE_PRICES
@@ -25,11 +25,11 @@ from draftline.fleet.pools.commands import Name, NewOrOldPool, OnlyPool
 from draftline.fleet.pools.pools import POOL_SETTINGS
 from draftline.protocol.types import GENERATION
 from draftline_billing.money import format_usd
-from draftline_billing.prices import Price
 
 app = typer.Typer()
 
 _TERMS = CHANGE_MODEL.only(*(each.name for each in PRICES), "context_length", "private_to")
+_UNDECLARED = {"--cached-input-price": "", "--discount": str(DEFAULT_DISCOUNT_PERCENT)}  # what leaving one out means
 PoolName = Annotated[str, typer.Option("--pool", metavar="POOL")]
 KeyId = Annotated[int | None, typer.Option("--key", metavar="ID", help="Only this key of the organisation's.")]
 
@@ -65,7 +65,7 @@ def list_models() -> Result:
             "model": model.name,
             "kind": model.kind or "",
             "pools": ", ".join(map(str, model.pools.all())),
-            **_price_columns(model.price),
+            **_price_columns(model),
             "context": f"{model.context_length:,}",
             "switched": "on" if model.enabled else "off",
             "aliases": ", ".join(model.alias_names),
@@ -118,15 +118,16 @@ def list_prices(name: str) -> Result:
     """Show a model's prices, past and scheduled."""
     changes = list(offers.find_model(name).price_changes.order_by("starts_at"))
     rows = [
-        {"id": change.pk, "from (UTC)": f"{change.starts_at:%Y-%m-%d %H:%M}", **_price_columns(change.price)}
+        {"id": change.pk, "from (UTC)": f"{change.starts_at:%Y-%m-%d %H:%M}", **_price_columns(change)}
         for change in changes
     ]
     return Result({"prices": PriceChangeOut(changes, many=True).data}, table(rows))
 
 
-def _price_columns(price: Price) -> dict[str, str]:
+def _price_columns(terms: Priced) -> dict[str, str]:
+    price = terms.price
     nanos = {"input": price.input_nanos, "cached": price.cached_input_nanos, "output": price.output_nanos}
-    return {heading: format_usd(each) for heading, each in nanos.items()}
+    return {heading: format_usd(each) for heading, each in nanos.items()} | {"discount": f"{terms.discount_percent}%"}
 
 
 @command(app)
@@ -224,7 +225,7 @@ def _subjects(declared: dict[str, Any]) -> dict[str, dict[str, Any]]:
     for name, model in declared.get("models", {}).items():
         options = dict(zip(model["terms"][::2], model["terms"][1::2], strict=True))
         own = {"pools": model["pools"]}
-        subjects[f"model {name}"] = _fields(CHANGE_MODEL, {"--cached-input-price": ""} | options) | own
+        subjects[f"model {name}"] = _fields(CHANGE_MODEL, _UNDECLARED | options) | own
     return subjects
 
 

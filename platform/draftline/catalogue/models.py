@@ -14,15 +14,19 @@ from draftline.fleet.models import Pool, validate_name
 from draftline.protocol.types import GENERATION
 from draftline_billing.prices import Price
 
-PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
+PRICE_FIELDS = ("input_price_nanos", "cached_input_price_nanos", "output_price_nanos", "discount_percent")
+DEFAULT_DISCOUNT_PERCENT = 50
 
 
 class Priced(models.Model):
-    """The three prices of a model or a price change, in nano-dollars for a million tokens."""
+    """The three prices of a model or a price change, in nano-dollars for a million tokens, and its discount."""
 
     input_price_nanos = models.PositiveBigIntegerField()
     cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
     output_price_nanos = models.PositiveBigIntegerField()
+    discount_percent = models.PositiveSmallIntegerField(
+        default=DEFAULT_DISCOUNT_PERCENT, db_default=DEFAULT_DISCOUNT_PERCENT, validators=[MaxValueValidator(100)]
+    )
 
     class Meta:
         abstract = True
@@ -33,6 +37,11 @@ class Priced(models.Model):
             self.input_price_nanos if self.cached_input_price_nanos is None else self.cached_input_price_nanos
         )
         return Price(self.input_price_nanos, cached_nanos, self.output_price_nanos)
+
+    @property
+    def discounted_price(self) -> Price:
+        """What batch lines and flex requests pay."""
+        return self.price.less(self.discount_percent)
 
     def clean(self) -> None:
         # Holds are taken before the worker says how much of a prompt it had cached.
@@ -48,8 +57,6 @@ class Model(Priced):
     context_length = models.PositiveIntegerField(validators=[MinValueValidator(2)])
     # What staff set. `draftline up` publishes this or its worker's, whichever is less, and with none its worker's.
     chosen_context_length = models.PositiveIntegerField(null=True, blank=True, editable=False)
-    # Off each price, for batch lines and flex requests.
-    discount_percent = models.PositiveSmallIntegerField(default=50, db_default=50, validators=[MaxValueValidator(100)])
     enabled = models.BooleanField(default=True)
     is_private = models.BooleanField(default=False, db_default=False)  # only `private_to` see it and use it
     private_to = models.ManyToManyField(Organisation, blank=True, related_name="private_models")

@@ -27,6 +27,7 @@ NAMES = "names of models"  # the lock that is held while a model or an alias tak
 _LAST_YEAR = 2200
 _PRICE = "USD for a million tokens."
 _CACHED = "USD for a million tokens that a worker had cached. Empty: the input price."
+_DISCOUNT = "The percentage off each price, for batches and flex requests."
 _NEEDS_OUTPUT_PRICE = (
     "A model that generates needs an output price. For one that embeds or reranks, first give its pool that kind."
 )
@@ -211,6 +212,7 @@ PRICES = (
     Field("input_price_nanos", Kind.USD, "Input price", _PRICE),
     Field("cached_input_price_nanos", Kind.USD, "Cached price", _CACHED, clearable=True),
     Field("output_price_nanos", Kind.USD, "Output price", f"{_PRICE} It is 0 if the model embeds or reranks."),
+    Field("discount_percent", Kind.WHOLE, "Discount (%)", _DISCOUNT, most=100, flag="--discount"),
 )
 _MODEL = (
     Field("name", Kind.TEXT, "Name", most=100),

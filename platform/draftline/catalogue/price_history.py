@@ -1,7 +1,7 @@
 """The prices in force, and their history.
 
-A model's row holds its current prices, and each change has a row of its own. A scheduled change is in force from its
-start, whether or not a job has yet copied it to the model's row.
+A model's row holds its current prices and discount, and each change has a row of its own. A scheduled change is in
+force from its start, whether or not a job has yet copied it to the model's row.
 """
 
 from collections import defaultdict
@@ -14,7 +14,6 @@ from django.utils import timezone
 from draftline.catalogue.models import PRICE_FIELDS, Model, PriceChange, Priced
 from draftline.core.errors import conflict
 from draftline_billing.database import select_rows
-from draftline_billing.prices import Price
 
 
 def unapplied() -> dict[int, list[PriceChange]]:
@@ -25,8 +24,8 @@ def unapplied() -> dict[int, list[PriceChange]]:
     return changes
 
 
-def in_force(model: Model, changes: Sequence[PriceChange], now: datetime) -> Price:
-    return next((change for change in reversed(changes) if change.starts_at <= now), model).price
+def in_force(model: Model, changes: Sequence[PriceChange], now: datetime) -> Priced:
+    return next((change for change in reversed(changes) if change.starts_at <= now), model)
 
 
 def bring_up_to_date(models: Iterable[Model]) -> None:
@@ -65,7 +64,7 @@ def record(model: Model) -> None:
 
 
 def refuse_if_any_after(model: Model, moment: datetime) -> None:
-    """Refuse if a change is scheduled after `moment`. It holds all three prices, so it would undo an earlier one."""
+    """Refuse if a change is scheduled after `moment`. It holds every price, so it would undo an earlier one."""
     if later := model.price_changes.filter(starts_at__gt=moment, is_applied=False).order_by("starts_at").last():
         raise conflict(f"{later} would undo this. Cancel it (its id is {later.pk}), and schedule it again afterwards.")
 

@@ -85,9 +85,9 @@ class FleetSnapshot:
 
     @property
     def has_free_input(self) -> bool:
-        """Whether any model reads prompts for nothing, or is due to."""
+        """Whether any model reads prompts for nothing in some service tier, or is due to."""
         priced = chain((model for model, _ in self.models.values()), *self.price_changes.values())
-        return any(each.input_price_nanos == 0 for each in priced)
+        return any(each.input_price_nanos == 0 or each.discount_percent == 100 for each in priced)
 
     def offer(
         self, name: str, scope: access.AccessScope, is_plain: bool = False, allowed: Collection[int] = ()
@@ -99,23 +99,22 @@ class FleetSnapshot:
         if model.has_retired:
             raise self._retired(model, scope, allowed)
         changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, scope)
-        price = price_history.in_force(model, changes, timezone.now()) if changes else None
-        cache_key = (model.pk, price, is_plain, *(pool.pk for pool in (*pools, *plain)))
+        terms = price_history.in_force(model, changes, timezone.now()) if changes else model
+        cache_key = (model.pk, terms, is_plain, *(pool.pk for pool in (*pools, *plain)))
         if cache_key not in self._offers:
             its_traits, reached = model_traits.of(pools, plain), plain if is_plain else pools
-            price = price or model.price
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
             self._offers[cache_key] = Offer(
                 model.pk,
                 model.name,
-                price,
+                terms.price,
                 model.context_length,
                 its_traits,
                 reached,
                 is_plain,
                 adapter,
-                model.discount_percent,
+                terms.discount_percent,
             )
         return self._offers[cache_key]
 

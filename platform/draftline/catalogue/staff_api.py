@@ -32,6 +32,7 @@ class PricesOut(Shape):
     input_price = Usd(source="input_price_nanos", help_text=_PRICE)
     cached_input_price = Usd(source="cached_input_price_nanos", allow_null=True, help_text=_CACHED_PRICE)
     output_price = Usd(source="output_price_nanos", help_text=_PRICE)
+    discount_percent = serializers.IntegerField(help_text="Off each price, for batches and flex requests.")
 
 
 class OfferOut(PricesOut):

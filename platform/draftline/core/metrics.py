@@ -17,12 +17,16 @@ _SERVED = ("model", "pool")
 
 HTTP_RESPONSES = Counter("draftline_http_responses", "Responses of every route.", ["route", "status"])
 IN_FLIGHT = Gauge("draftline_requests_in_flight", "Generating requests that are open.", multiprocess_mode="livesum")
-REQUESTS = Counter("draftline_requests", "Settled requests.", [*_SERVED, "outcome"])
+REQUESTS = Counter("draftline_requests", "Settled requests. A deferred batch line is not one.", [*_SERVED, "outcome"])
 TOKENS = Counter(
     "draftline_tokens", "Tokens of settled requests. Cached ones are also prompt ones.", [*_SERVED, "kind"]
 )
 CHARGED = Counter("draftline_charged_usd", "What requests were charged.", _SERVED)
-WRITTEN_OFF = Counter("draftline_written_off_usd", "What failed requests would have cost.", _SERVED)
+WRITTEN_OFF = Counter("draftline_written_off_usd", "What failed and deferred requests would have cost.", _SERVED)
+_TIERED = [*_SERVED, "service_tier"]
+TIER_RECEIPTS = Counter("draftline_tier_receipts", "Receipts, with those of deferred lines.", [*_TIERED, "outcome"])
+TIER_CHARGED = Counter("draftline_tier_charged_usd", "What each service tier was charged.", _TIERED)
+TIER_SLOT_TIME = Counter("draftline_tier_slot_seconds", "Time on workers, times the slots taken.", _TIERED)
 QUEUE_TIME = Histogram("draftline_queue_seconds", "From a request's arrival to its worker.", _SERVED, buckets=_SECONDS)
 FIRST_TOKEN_TIME = Histogram(
     "draftline_first_token_seconds", "From a request's arrival to its first token.", _SERVED, buckets=_SECONDS

@@ -212,6 +212,8 @@ class Uptime(models.Model):
     url = models.CharField(max_length=200)
     gpu_seconds = models.FloatField(default=0)
     cost_nanos = models.PositiveBigIntegerField(default=0)
+    backlog_cost_nanos = models.BigIntegerField(default=0, db_default=0)  # a part of it, which only batches needed
+    slot_seconds = models.FloatField(default=0, db_default=0)  # its slots times its time. 0 if that was not recorded.
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["day", "pool", "url"], name="one_uptime_a_worker_a_day")]
@@ -225,7 +227,7 @@ class LoadReport(models.Model):
 
     id = models.CharField(primary_key=True, max_length=32)
     reported_at = models.DateTimeField()
-    pools = models.JSONField(default=dict)  # by name: running, queued, and demand
+    pools = models.JSONField(default=dict)  # by name: the figures of `load.PoolLoad`
     workers = models.JSONField(default=dict)  # by address: running
     ejected = models.JSONField(default=list)  # addresses
 

@@ -64,8 +64,10 @@ class PoolOverview:
     """A pool with its present load."""
 
     pool: Pool
-    running: int
+    running: int  # live requests
     queued: int
+    spare: int  # batch lines and flex requests that are running
+    backlog: int  # the slots that batches need to meet their deadlines
     wanted_workers: int
     workers: list[WorkerOverview]  # in order of address
 
@@ -124,4 +126,5 @@ def of_workers(listed: Iterable[Worker], now: load.FleetLoad | None = None) -> l
 def _of_pool(pool: Pool, now: load.FleetLoad) -> PoolOverview:
     members, carried = sorted(pool.workers.all(), key=str), now.pools[pool.name]
     wanted = load.wanted_workers(pool, members, carried)
-    return PoolOverview(pool, carried.running, carried.queued, wanted, of_workers(members, now))
+    figures = carried.running, carried.queued, carried.spare, carried.backlog
+    return PoolOverview(pool, *figures, wanted, of_workers(members, now))

@@ -14,7 +14,7 @@ from draftline.core import downloads
 from draftline.core.errors import DraftlineError
 from draftline.reports import model_names
 from draftline.usage import labels, retention, rollups
-from draftline.usage.models import Rollup
+from draftline.usage.models import Receipt, Rollup
 from draftline_billing.database import snapshot, utc_today
 from draftline_billing.money import to_usd
 from draftline_billing.reports import statements
@@ -80,7 +80,7 @@ def _parts(
     stored = organisation.attributions.filter(_covering(first, last), named.rows if named else Q(), **only)
     yield from stored.values(*columns).annotate(**asked)
     limiter, span = labels.LabelLimiter(), (statements.start_of(first), statements.start_of(last + timedelta(days=1)))
-    receipts = organisation.receipts.filter(rolled_up=False)
+    receipts = organisation.receipts.filter(rolled_up=False).exclude(outcome=Receipt.Outcome.DEFERRED)
     within = receipts.filter(settled_at__gte=span[0], settled_at__lt=span[1]).values(
         *{*columns, *only, *(model_names.COLUMNS if named else ())},
         month=TruncMonth("settled_at", output_field=DateField()),

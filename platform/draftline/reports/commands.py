@@ -7,7 +7,7 @@ import typer
 
 from draftline.core.commands import Result, command, table
 from draftline.reports import margins
-from draftline.reports.margins import Earnings
+from draftline.reports.margins import Earnings, Use
 from draftline.reports.usage_api import Margins
 from draftline_billing.money import format_usd
 
@@ -23,7 +23,7 @@ def show_margins(
     start: Annotated[datetime | None, typer.Option(formats=_DAY, help="The first day.")] = None,
     end: Annotated[datetime | None, typer.Option(formats=_DAY, help="The last day.", show_default="today")] = None,
 ) -> Result:
-    """Show each pool's revenue, cost and margin, over whole UTC days."""
+    """Show each pool's revenue, cost, margin and use, over whole UTC days."""
     found = margins.report(days=days, start=start.date() if start else None, end=end.date() if end else None)
     rows = [*(_row(each.pool or "(no pool)", each) for each in found.pools), _row("(all)", found.total)]
     heading = f"From {found.start} to {found.end}, in UTC. Revenue includes spent promo credit."
@@ -31,7 +31,7 @@ def show_margins(
 
 
 def _row(name: str, margin: Earnings) -> dict[str, object]:
-    share, unit_nanos = margin.margin_share, margin.cost_per_million_tokens_nanos
+    share, unit_nanos, use = margin.margin_share, margin.cost_per_million_tokens_nanos, margin.use
     return {
         "pool": name,
         "revenue": _rounded(margin.revenue_nanos),
@@ -42,6 +42,8 @@ def _row(name: str, margin: Earnings) -> dict[str, object]:
         "share": None if share is None else f"{share:,.1%}",
         "tokens": f"{margin.tokens:,}",
         "cost a million": None if unit_nanos is None else _rounded(unit_nanos),
+        "batches added": _rounded(margin.batch_margin_nanos),
+        **{part: use and f"{getattr(use, part):.1%}" for part in Use._fields},
     }
 
 

@@ -18,11 +18,12 @@ _AS_STORED = (
     *("queue_ms", "first_token_ms", "speculation_mode", "drafter", "drafted", "accepted", "decode_ms"),
 )
 _MONEY = ("input_price", "cached_input_price", "output_price", "cost", "written_off")
-_OTHERS = ("settled_at", "key", "decode_tokens", "steps", "client_request_id")
+_LAST = ("client_request_id", "service_tier", "discount_percent", "batch_id")  # add here, so that no column moves
+_OTHERS = ("settled_at", "key", "decode_tokens", "steps", *_LAST)
 _READ = (*_AS_STORED, *(f"{name}_nanos" for name in _MONEY), *_OTHERS)
 COLUMNS = (
     *("settled_at", "key", "key_name", "key_owner", *_AS_STORED),
-    *("acceptance_length", "tokens_per_second", *_MONEY, "refunded", "client_request_id"),
+    *("acceptance_length", "tokens_per_second", *_MONEY, "refunded", *_LAST),
 )
 
 
@@ -38,7 +39,7 @@ def rows(organisation: Organisation, receipts: QuerySet[Receipt]) -> Iterator[tu
             tokens_per_second(of["decode_tokens"], of["decode_ms"]),
             *map(to_usd, row[money]),
             to_usd(of["cost_nanos"] if of["request_id"] in refunded else 0),
-            of["client_request_id"],
+            *row[-len(_LAST) :],
         )
 
 

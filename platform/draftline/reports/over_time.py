@@ -15,7 +15,7 @@ from draftline.core.errors import DraftlineError
 from draftline.reports import model_names, sums
 from draftline.reports.sums import RollupRange
 from draftline.usage import totals
-from draftline.usage.models import Rollup
+from draftline.usage.models import Receipt, Rollup
 from draftline.usage.totals import Totals
 from draftline_billing.database import snapshot
 
@@ -96,7 +96,7 @@ def between(
         for span, values, part in sums.by_range(rollups, whole, *grouped):
             totals.add(groups[group_of(values)], part, whole[span])
         unrolled = organisation.receipts.filter(rolled_up=False, settled_at__gte=edges[0], settled_at__lt=edges[-1])
-        for receipt in unrolled.iterator():
+        for receipt in unrolled.exclude(outcome=Receipt.Outcome.DEFERRED).iterator():
             columns = {"key": receipt.key_id, "model_id": receipt.model_id, "model": receipt.model}
             add(receipt.settled_at, columns | {"drafter": receipt.drafter}, totals.of_receipt(receipt))
         for refused in _refusal_counts(organisation, edges):

@@ -22,11 +22,14 @@ from draftline.usage.models import Receipt, Refusal
 from draftline_billing.ledger import charges
 from draftline_billing.money import to_usd
 
-_NULL_IF_EMPTY = ("user", "tag", "client_request_id", "finish_reason", "stopped_by", "error_code", "drafter")
+_NULL_IF_EMPTY = (
+    *("user", "tag", "client_request_id", "service_tier", "batch_id"),
+    *("finish_reason", "stopped_by", "error_code", "drafter"),
+)
 
 
 class Prices(Shape):
-    """US dollars for a million tokens, as they were when the request was admitted."""
+    """US dollars for a million tokens, as they were when the request was admitted, with any discount taken off."""
 
     input = Usd(source="input_nanos")
     cached_input = Usd(source="cached_input_nanos")
@@ -76,6 +79,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
             *("client_request_id", "outcome", "finish_reason", "stopped_by", "error_code", "cause"),
             *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
             *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
+            *("service_tier", "discount_percent", "batch_id"),
         ]
         extra_kwargs = {name: {"allow_null": True} for name in _NULL_IF_EMPTY}
 
@@ -110,6 +114,8 @@ class SearchQuery(Shape):
     model = serializers.CharField(required=False)
     tag = serializers.CharField(required=False)
     outcome = serializers.ChoiceField(Receipt.Outcome.values, required=False)
+    service_tier = serializers.ChoiceField(Receipt.Tier.values, required=False)
+    batch_id = serializers.CharField(required=False)
     start = moment()
     end = moment()
 

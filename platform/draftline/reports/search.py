@@ -8,30 +8,45 @@ from django.db.models import Q, QuerySet
 from draftline.accounts.models import Organisation
 from draftline.reports import model_names
 from draftline.usage import labels, receipts
-from draftline.usage.models import HAS_CLIENT_ID, HAS_USER, IS_UNUSUAL, Receipt, Refusal, newest_with
+from draftline.usage.models import (
+    HAS_CLIENT_ID,
+    HAS_USER,
+    IS_IN_BATCH,
+    IS_SPARE,
+    IS_UNUSUAL,
+    Receipt,
+    Refusal,
+    newest_with,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Search:
-    text: str = ""  # a request's or a response's id, or the whole of a `user` or of a client's own request id
+    text: str = ""  # a request's, response's or batch's id, or the whole of a `user` or of a client's own request id
     key: int | None = None
     model: str = ""
     tag: str = ""
     outcome: str = ""
+    service_tier: str = ""
+    batch_id: str = ""
     start: datetime | None = None
     end: datetime | None = None  # the first moment after it
 
 
 def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
-    wanted = Q(organisation=organisation)
+    wanted, is_spare = Q(organisation=organisation), search.service_tier not in ("", Receipt.Tier.DEFAULT)
     if search.key is not None:
         if not organisation.keys.filter(pk=search.key).exists():
             return Receipt.objects.none()
         # Given both, SQLite would take the organisation's index, and read every other key's receipts too.
-        is_narrower = search.text or search.outcome not in ("", Receipt.Outcome.COMPLETED)
+        is_narrower = (
+            search.text or search.batch_id or is_spare or search.outcome not in ("", Receipt.Outcome.COMPLETED)
+        )
         wanted = Q(key=search.key) & (wanted if is_narrower else Q())
     if found := search.text and receipts.find(organisation, search.text):
         wanted &= Q(pk=found.pk)
+    elif search.text.startswith("batch_") and (of_batch := _of_batch(organisation, search.text)):
+        wanted &= of_batch
     elif search.text:
         text = labels.stored_user(search.text)
         by_user, by_client_id = HAS_USER & Q(user=text), HAS_CLIENT_ID & Q(client_request_id=text)
@@ -48,6 +63,10 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
             wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else Q(pk__in=[])
     if search.outcome:
         wanted &= Q(outcome=search.outcome) & (Q() if search.outcome == Receipt.Outcome.COMPLETED else IS_UNUSUAL)
+    if search.service_tier:
+        wanted &= Q(service_tier=search.service_tier) & (IS_SPARE if is_spare else Q())
+    if search.batch_id:
+        wanted &= _of_batch(organisation, search.batch_id) or Q(pk__in=[])
     # An organisation's requests settle in turn, under its wallet's lock, so their ids follow their times.
     by_time = organisation.receipts.order_by("settled_at", "pk").values_list("pk", flat=True)
     if search.start:
@@ -58,9 +77,19 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
     return Receipt.objects.filter(wanted)
 
 
+def _of_batch(organisation: Organisation, batch_id: str) -> Q | None:
+    """A filter for a batch's receipts, or None if it has none.
+
+    It names their ids too. PostgreSQL may look for a large batch from the newest receipt back, however old it is.
+    """
+    own = newest_with(organisation.receipts.filter(IS_IN_BATCH), "batch_id", batch_id).values_list("pk", flat=True)
+    newest = own.first() if batch_id.isprintable() else None
+    return IS_IN_BATCH & Q(batch_id=batch_id, pk__range=(own.last(), newest)) if newest else None
+
+
 def matching_refusals(organisation: Organisation, search: Search) -> QuerySet[Refusal]:
-    """The refusals that match. They keep no `user` and no tag, so a search for either finds none."""
-    if search.tag or search.outcome not in ("", Receipt.Outcome.REFUSED):
+    """The refusals that match. They keep no `user`, tag, service tier or batch, so a search for one finds none."""
+    if search.tag or search.service_tier or search.batch_id or search.outcome not in ("", Receipt.Outcome.REFUSED):
         return Refusal.objects.none()
     wanted = {
         "request_id": (receipts.request_id_in(search.text) or "") if search.text else None,

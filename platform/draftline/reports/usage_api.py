@@ -120,6 +120,14 @@ class MarginsQuery(Shape):
     end = serializers.DateField(required=False, help_text="The last day. By default today.")
 
 
+class SlotUse(Shape):
+    """Shares of the slot time, which add up to 1."""
+
+    live = serializers.FloatField()
+    batch = serializers.FloatField(help_text="With flex.")
+    idle = serializers.FloatField()
+
+
 class Margin(Shape):
     revenue = Usd(source="revenue_nanos", help_text="Charges to any kind of credit, less refunded requests.")
     written_off = Usd(source="written_off_nanos")
@@ -129,6 +137,11 @@ class Margin(Shape):
     margin_share = serializers.FloatField(allow_null=True, help_text="Of the revenue, where 1 is all of it.")
     tokens = serializers.IntegerField(help_text="In and out.")
     cost_per_million_tokens = Usd(source="cost_per_million_tokens_nanos", allow_null=True)
+    batch_revenue = Usd(source="batch_revenue_nanos", help_text="The part of the revenue from batches and flex.")
+    batch_cost = Usd(source="batch_cost_nanos", help_text="The part of the cost for workers that only batches needed.")
+    batch_margin = Usd(source="batch_margin_nanos", help_text="What batches and flex added to the margin.")
+    slot_hours = serializers.FloatField(help_text="What its workers had, on the days for which that was recorded.")
+    use = SlotUse(allow_null=True, help_text="On those days. null if there are none.")
 
 
 class PoolMargin(Margin):

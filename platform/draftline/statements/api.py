@@ -53,7 +53,9 @@ class StatementLine(Shape):
     model = serializers.CharField()
     kind = serializers.CharField(help_text=f"One of: {', '.join(lines.KINDS)}.")
     tokens = serializers.IntegerField(allow_null=True)
-    price = Usd(source="price_nanos", allow_null=True, help_text="For a million tokens.")
+    price = Usd(source="price_nanos", allow_null=True, help_text="For a million tokens, after any discount.")
+    service_tier = serializers.CharField(help_text=f"One of: {', '.join(lines.TIERS)}.")
+    discount_percent = serializers.IntegerField(allow_null=True)
     description = serializers.CharField()
     amount = Usd(source="nanos")
     rounded = Usd(source="rounded_nanos", help_text="To the cent.")
@@ -112,7 +114,7 @@ def download_statement(request: Request, month: str) -> HttpResponse:
 
 @route("GET /api/v1/statements/<str:month>", _READS, shows=Itemised)
 def get_statement(request: Request, month: str) -> Response:
-    """One month's movements, and its charges by key, model, kind of token and price."""
+    """One month's movements, and its charges by key, model, service tier, kind of token and price."""
     _, found = issuing.shown(organisation_of(request), _month(request, month))
     itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
     return Response({"data": {**Statement(found.statement).data, **itemised}})

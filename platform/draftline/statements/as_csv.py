@@ -8,12 +8,14 @@ from decimal import Decimal
 from draftline.core import downloads
 from draftline.statements.document import CREDIT_ADDED, ROUNDING, SOURCES, Document, Party
 from draftline.statements.lines import Line, to_cents
+from draftline.usage.models import Receipt
 from draftline_billing.money import NANOS_PER_USD, to_usd
 
 COLUMNS = (
     *("section", "description", "text", "source", "key", "key_name", "model", "kind", "tokens"),
-    *("price_per_million", "amount", "rounded", "link"),
+    *("price_per_million", "amount", "rounded", "link", "service_tier", "discount_percent"),
 )
+_LINE_FACTS = ("description", "key", "key_name", "model", "kind", "tokens", "service_tier", "discount_percent")
 
 
 def write(document: Document) -> bytes:
@@ -34,7 +36,10 @@ def _line(row: dict[str, str]) -> Line:
     nanos, price_nanos = (int(Decimal(row[name] or 0) * NANOS_PER_USD) for name in ("amount", "price_per_million"))
     if not row["tokens"]:
         return Line(nanos, row["description"])
-    return Line(nanos, "", int(row["key"]), row["key_name"], row["model"], row["kind"], int(row["tokens"]), price_nanos)
+    what = int(row["key"]), row["key_name"], row["model"], row["kind"], int(row["tokens"])
+    # A statement from before there were service tiers has neither column.
+    terms = row.get("service_tier", Receipt.Tier.DEFAULT.value), int(row.get("discount_percent", 0))
+    return Line(nanos, "", *what, price_nanos, *terms)
 
 
 def _rows(document: Document) -> Iterator[dict[str, object]]:
@@ -60,7 +65,7 @@ def _rows(document: Document) -> Iterator[dict[str, object]]:
                 yield {"section": "balance_by_source", "description": what, "source": name, "amount": to_usd(nanos)}
 
     for line in document.itemised.lines:
-        facts = {name: getattr(line, name) for name in ("description", "key", "key_name", "model", "kind", "tokens")}
+        facts = {name: getattr(line, name) for name in _LINE_FACTS}
         price = None if line.price_nanos is None else to_usd(line.price_nanos)
         yield {"section": "charges", **facts, "price_per_million": price, **_amounts(line.nanos)}
     yield {"section": "charges", "description": ROUNDING, "rounded": _cents(document.itemised.rounding_nanos)}

@@ -53,7 +53,7 @@ def write(document: Document, logo: bytes) -> bytes:
 def _cells(line: Line) -> list[str]:
     key, price = f" #{line.key}" if line.key else "", format_usd(line.price_nanos or 0).removeprefix("$")
     figures = [f"{line.tokens:,}", price, _exact(line.nanos), _cents(line.nanos)]
-    return [line.key_name, key, line.model, line.kind.capitalize(), *figures]
+    return [line.key_name, key, line.model, line.terms.capitalize(), line.kind.capitalize(), *figures]
 
 
 def _exact(nanos: int) -> str:

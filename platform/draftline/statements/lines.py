@@ -1,8 +1,8 @@
-"""A month's charges, by key, model, kind of token and price. The lines add up to the ledger, to the nano-dollar."""
+"""A month's charges, by key, model, service tier, kind of token and price. The lines add up to the ledger exactly."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
@@ -10,6 +10,7 @@ from django.db.models import Sum
 
 from draftline.accounts.models import Organisation
 from draftline.usage import rollups
+from draftline.usage.models import Receipt
 from draftline.usage.settling import CHARGED_OUTCOMES
 from draftline_billing.database import snapshot
 from draftline_billing.ledger import wallets
@@ -19,6 +20,7 @@ from draftline_billing.prices import TOKENS_PER_PRICE
 from draftline_billing.reports import statements
 
 KINDS = ("input", "cached input", "output")
+TIERS = Receipt.Tier.values
 WRITTEN_OFF = "Written off, and not charged"
 ROUNDED_DOWN = "Each request is rounded down to a billionth of a dollar"
 NOT_ITEMISED = "Requests whose records had been deleted"
@@ -35,7 +37,16 @@ class Line:
     model: str = ""
     kind: str = ""
     tokens: int | None = None
-    price_nanos: int | None = None
+    price_nanos: int | None = None  # with the discount taken off
+    service_tier: str = ""
+    discount_percent: int | None = None
+
+    @property
+    def terms(self) -> str:
+        """Its service tier and discount in words, as in "batch, 50% off". Empty for the default tier."""
+        if self.service_tier in ("", Receipt.Tier.DEFAULT):
+            return ""
+        return f"{self.service_tier}, {self.discount_percent}% off" if self.discount_percent else self.service_tier
 
     @property
     def rounded_nanos(self) -> int:
@@ -62,17 +73,17 @@ def read(organisation: Organisation, month: date) -> ItemisedMonth:
     with snapshot():
         statement, parts = statements.read(organisation.wallet_id, month), list(_parts(organisation, month))
         key_names = dict(organisation.keys.values_list("pk", "name"))
-    tokens = Counter[tuple[int, str, int, int]]()
+    tokens = Counter[tuple[int, str, int, int, int, int]]()
     for part in parts:
         counts = part["sum_prompt_tokens"] - part["sum_cached_tokens"], part["sum_cached_tokens"]
         prices = part["input_price_nanos"], part["cached_input_price_nanos"], part["output_price_nanos"]
+        tier = TIERS.index(part["service_tier"])
         for kind, count in enumerate([*counts, part["sum_completion_tokens"]]):
-            tokens[part["key_id"], part["model"], kind, prices[kind]] += count
-    lines = [
-        Line(count * price // TOKENS_PER_PRICE, "", key, key_names[key], model, KINDS[kind], count, price)
-        for (key, model, kind, price), count in sorted(tokens.items())
-        if count
-    ]
+            tokens[part["key_id"], part["model"], tier, part["discount_percent"], kind, prices[kind]] += count
+    lines = []
+    for (key, model, tier, discount, kind, price), count in sorted((+tokens).items()):
+        nanos = count * price // TOKENS_PER_PRICE
+        lines.append(Line(nanos, "", key, key_names[key], model, KINDS[kind], count, price, TIERS[tier], discount))
     cost_nanos, written_off_nanos = (sum(part[f"sum_{it}_nanos"] for part in parts) for it in ("cost", "written_off"))
     adjustments = {
         WRITTEN_OFF: -written_off_nanos,
@@ -84,15 +95,14 @@ def read(organisation: Organisation, month: date) -> ItemisedMonth:
 
 def over_all_keys(itemised: ItemisedMonth) -> ItemisedMonth:
     """The same charges with the keys merged, for an organisation with too many lines to read."""
-    nanos, tokens = Counter[tuple[str, str, int]](), Counter[tuple[str, str, int]]()
+    nanos, tokens = Counter[Line](), Counter[Line]()
     for line in itemised.lines:
-        if line.tokens and line.price_nanos is not None:
-            nanos[line.model, line.kind, line.price_nanos] += line.nanos
-            tokens[line.model, line.kind, line.price_nanos] += line.tokens
-    merged = [
-        Line(nanos[model, kind, price], "", None, "All keys", model, kind, count, price)
-        for (model, kind, price), count in sorted(tokens.items())
-    ]
+        if line.tokens:
+            shared = replace(line, nanos=0, tokens=0, key=None, key_name="All keys")
+            nanos[shared] += line.nanos
+            tokens[shared] += line.tokens
+    in_order = sorted(tokens, key=lambda line: (line.model, line.terms, line.kind, line.price_nanos))
+    merged = [replace(line, nanos=nanos[line], tokens=tokens[line]) for line in in_order]
     return ItemisedMonth(itemised.statement, [*merged, *(line for line in itemised.lines if not line.tokens)])
 
 

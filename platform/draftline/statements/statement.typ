@@ -64,7 +64,9 @@
   if data.is_long { note[All keys are taken together here. The CSV file has a line for each.] }
   figures(
     (1fr, 1fr, auto, auto, auto, auto, auto), 3, ("Key", "Model", "Kind", "Tokens", "Per million", "Amount", "Rounded"),
-    ..data.lines.map(((name, key, model, ..rest)) => ([#typed(name)#note(key)], typed(model), ..rest)).flatten(),
+    ..data.lines.map(((name, key, model, terms, ..rest)) => (
+      [#typed(name)#note(key)], [#typed(model)#if terms != "" [ #box(note(terms))]], ..rest,
+    )).flatten(),
     ..data.adjustments.map(((what, ..amounts)) => (table.cell(colspan: 5, what), ..amounts)).flatten(),
     table.cell(colspan: 5, strong[Total]), ..data.total.map(strong),
   )

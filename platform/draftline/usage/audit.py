@@ -47,6 +47,7 @@ def check_books() -> AuditResult:
                 *check_wallets(first_id, last_id),
                 *check_payments(first_id, last_id),
                 *_check_charges(first_id, last_id, since),
+                *_check_batches(first_id, last_id, since),
                 *_check_rollups(first_id, last_id, since),
                 *_check_all_time(first_id, last_id),
                 *_check_months(first_id, last_id, since),
@@ -92,6 +93,23 @@ def _check_charges(first_id: int, last_id: int, since: datetime) -> Faults:
         yield wallet_id, f"ledger entry {key} has no charged request"
 
 
+def _check_batches(first_id: int, last_id: int, since: datetime) -> Faults:
+    """Each batch of requests that has ended has a receipt for each completed line, and cost what those did."""
+    differing = """
+        SELECT wallet_id, public_id, completed, COUNT(receipt.id), batch.cost_nanos, SUM(receipt.cost_nanos)
+        FROM accounts_organisation AS org JOIN batches_batch AS batch ON batch.organisation_id = org.id
+        LEFT JOIN usage_receipt AS receipt ON receipt.organisation_id = org.id
+            AND NOT (batch_id = '') AND batch_id = public_id AND outcome = 'completed'
+        WHERE wallet_id BETWEEN %s AND %s AND ended_at IS NOT NULL AND batch.created_at >= %s
+        GROUP BY wallet_id, public_id, completed, batch.cost_nanos
+        HAVING COUNT(receipt.id) <> completed OR COALESCE(SUM(receipt.cost_nanos), 0) <> batch.cost_nanos
+        LIMIT %s
+    """
+    for wallet_id, batch_id, lines, receipts, nanos, paid in execute(differing, first_id, last_id, since, MAX_FAULTS):
+        claimed, found = f"{lines} for {format_usd(nanos)}", f"{receipts} for {format_usd(_sum([paid]))}"
+        yield wallet_id, f"the completed lines of {batch_id} are {claimed}, but their receipts are {found}"
+
+
 def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
     """Each cell of the roll-ups has receipts, and sums to what they do."""
     # Floats summed in two orders need not agree to the last bit.
@@ -107,7 +125,7 @@ def _check_rollups(first_id: int, last_id: int, since: datetime) -> Faults:
                     SELECT wallet_id, {start} AS start, key_id, model, pool, 1 AS requests,
                         CASE WHEN outcome IN %s THEN 1 ELSE 0 END AS errors, {", ".join(copied)}
                     FROM accounts_organisation AS org JOIN usage_receipt ON organisation_id = org.id
-                    WHERE wallet_id BETWEEN %s AND %s AND rolled_up AND settled_at >= %s
+                    WHERE wallet_id BETWEEN %s AND %s AND rolled_up AND settled_at >= %s AND outcome <> 'deferred'
                     UNION ALL
                     SELECT wallet_id, starts_at, key_id, model, pool, {", ".join(f"-{name}" for name in sums)}
                     FROM accounts_organisation AS org JOIN usage_rollup ON organisation_id = org.id

@@ -8,6 +8,7 @@ from draftline_billing.prices import Price, Tokens
 
 # A query must repeat the condition of a partial index to use it.
 HAS_USER, HAS_CLIENT_ID, IS_UNUSUAL = ~Q(user=""), ~Q(client_request_id=""), ~Q(outcome="completed")
+IS_SPARE, IS_IN_BATCH = ~Q(service_tier="default"), ~Q(batch_id="")
 
 
 class Receipt(models.Model):
@@ -57,13 +58,14 @@ class Receipt(models.Model):
     input_price_nanos = models.PositiveBigIntegerField()
     cached_input_price_nanos = models.PositiveBigIntegerField()
     output_price_nanos = models.PositiveBigIntegerField()
-    discount_percent = models.PositiveSmallIntegerField(default=0, db_default=0)  # already taken off those prices
+    # This and `slot_ms` are signed because PostgreSQL would read every receipt, under a lock, to add a CHECK.
+    discount_percent = models.SmallIntegerField(default=0, db_default=0)  # already taken off those prices
     cost_nanos = models.PositiveBigIntegerField(default=0)
     written_off_nanos = models.PositiveBigIntegerField(default=0)
 
     queue_ms = models.FloatField(null=True, blank=True)
     first_token_ms = models.FloatField(null=True, blank=True)
-    slot_ms = models.PositiveBigIntegerField(default=0, db_default=0)  # its time on a worker, times the slots it took
+    slot_ms = models.BigIntegerField(default=0, db_default=0)  # its time on a worker, times the slots it took
     # From the first token to the last, and the tokens that came in that time.
     decode_ms = models.FloatField(default=0)
     decode_tokens = models.PositiveIntegerField(default=0)
@@ -100,6 +102,8 @@ class Receipt(models.Model):
             ),
             models.Index(fields=["organisation", "outcome", "id"], condition=IS_UNUSUAL, name="receipt_by_outcome"),
             models.Index(fields=["settled_at", "model"], condition=Q(outcome="failed"), name="receipt_failed"),
+            models.Index(fields=["organisation", "service_tier", "id"], condition=IS_SPARE, name="receipt_by_tier"),
+            models.Index(fields=["organisation", "batch_id", "id"], condition=IS_IN_BATCH, name="receipt_by_batch"),
         ]
 
     def __str__(self) -> str:
@@ -112,6 +116,16 @@ class Receipt(models.Model):
     @property
     def tokens(self) -> Tokens:
         return Tokens(self.prompt_tokens, self.completion_tokens, self.cached_tokens)
+
+    @property
+    def is_deferred(self) -> bool:
+        """A deferred line runs again under another receipt, so this one is in no count of requests or tokens."""
+        return self.outcome == self.Outcome.DEFERRED
+
+    @property
+    def was_awaited(self) -> bool:
+        """Whether a client waited for it. A batch line may queue for hours, so it is in no figure of latency."""
+        return self.service_tier != self.Tier.BATCH
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -194,10 +208,12 @@ class _Counted(models.Model):
 
 
 class MonthlyCharge(_Counted):
-    """The charged requests of one UTC month, key, model and set of prices. It is kept for good."""
+    """The charged requests of one UTC month, key, model, service tier and set of prices. It is kept for good."""
 
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="monthly_charges", db_index=False)
     month = models.DateField()
+    service_tier = models.CharField(max_length=8, default=Receipt.Tier.DEFAULT.value, db_default="default")
+    discount_percent = models.SmallIntegerField(default=0, db_default=0)
     input_price_nanos = models.PositiveBigIntegerField()
     cached_input_price_nanos = models.PositiveBigIntegerField()
     output_price_nanos = models.PositiveBigIntegerField()
@@ -207,10 +223,10 @@ class MonthlyCharge(_Counted):
         constraints = [
             models.UniqueConstraint(
                 fields=[
-                    *("organisation", "month", "key", "model"),
+                    *("organisation", "month", "key", "model", "service_tier", "discount_percent"),
                     *("input_price_nanos", "cached_input_price_nanos", "output_price_nanos"),
                 ],
-                name="one_charge_a_price",
+                name="one_charge_a_tier_and_price",
             )
         ]
 
@@ -238,6 +254,23 @@ class Attribution(_Counted):
 
     def __str__(self) -> str:
         return f"{self.period} from {self.starts_on}"
+
+
+class PoolUse(models.Model):
+    """What one service tier took of one pool on one UTC day, and paid for it. It is kept for good."""
+
+    day = models.DateField()
+    pool = models.CharField(max_length=100, blank=True)
+    service_tier = models.CharField(max_length=8)
+    slot_ms = models.BigIntegerField()
+    cost_nanos = models.BigIntegerField()
+    deferred_nanos = models.BigIntegerField()  # written off for deferred lines, which are in no roll-up
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["day", "pool", "service_tier"], name="one_use_a_pool_and_tier")]
+
+    def __str__(self) -> str:
+        return f"{self.pool} on {self.day}"
 
 
 class _Refused(models.Model):

@@ -44,25 +44,31 @@ def _count_drafts(receipt: Receipt) -> None:
 
 def add_to_metrics(receipt: Receipt) -> None:
     served = receipt.model, receipt.pool
-    metrics.series(metrics.REQUESTS, *served, str(receipt.outcome)).inc()
+    tiered, outcome = (*served, str(receipt.service_tier)), str(receipt.outcome)
+    metrics.series(metrics.TIER_RECEIPTS, *tiered, outcome).inc()
+    sums = [
+        (metrics.CHARGED, served, receipt.cost_nanos / NANOS_PER_USD),
+        (metrics.WRITTEN_OFF, served, receipt.written_off_nanos / NANOS_PER_USD),
+        (metrics.TIER_CHARGED, tiered, receipt.cost_nanos / NANOS_PER_USD),
+        (metrics.TIER_SLOT_TIME, tiered, receipt.slot_ms / 1000),
+    ]
+    for counter, labels, amount in sums:
+        if amount:
+            metrics.series(counter, *labels).inc(amount)
+    if receipt.is_deferred:
+        return
+    metrics.series(metrics.REQUESTS, *served, outcome).inc()
     tokens = {"prompt": receipt.prompt_tokens, "cached": receipt.cached_tokens, "completion": receipt.completion_tokens}
     for kind, count in tokens.items():
         if count:
             metrics.series(metrics.TOKENS, *served, kind).inc(count)
-    sums = [
-        (metrics.CHARGED, receipt.cost_nanos / NANOS_PER_USD),
-        (metrics.WRITTEN_OFF, receipt.written_off_nanos / NANOS_PER_USD),
-    ]
-    for counter, amount in sums:
-        if amount:
-            metrics.series(counter, *served).inc(amount)
     if receipt.drafted:
         _count_drafts(receipt)
     for histogram, milliseconds in (
         (metrics.QUEUE_TIME, receipt.queue_ms),
         (metrics.FIRST_TOKEN_TIME, receipt.first_token_ms),
     ):
-        if milliseconds is not None:
+        if milliseconds is not None and receipt.was_awaited:
             metrics.series(histogram, *served).observe(milliseconds / 1000)
     if speed := receipt.tokens_per_second:
         metrics.series(metrics.SPEED, *served).observe(speed)

@@ -58,6 +58,7 @@ def as_receipt(refusal: Refusal) -> Receipt:
         **{name: getattr(refusal, name) for name in shared},
         **dict.fromkeys(("input_price_nanos", "cached_input_price_nanos", "output_price_nanos"), 0),
         response_id=refusal.request_id,
+        service_tier="",  # none served it
         outcome=Receipt.Outcome.FAILED if refusal.status >= 500 else Receipt.Outcome.REFUSED,
         admitted_at=refusal.refused_at,
         settled_at=refusal.refused_at,

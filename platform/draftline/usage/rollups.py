@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import Q
 
 from draftline.usage import labels, totals
-from draftline.usage.models import Attribution, MonthlyCharge, Receipt, Rollup
+from draftline.usage.models import Attribution, MonthlyCharge, PoolUse, Receipt, Rollup
 from draftline.usage.settling import CHARGED_OUTCOMES
 from draftline.usage.totals import Totals
 from draftline_billing import sql
@@ -17,7 +17,10 @@ from draftline_billing.database import add_to_rows, exclusive_transaction, updat
 
 # Small enough that settling on SQLite never waits long for the write lock.
 BATCH_RECEIPTS = 500
-PRICED_BY = ("key_id", "model", "input_price_nanos", "cached_input_price_nanos", "output_price_nanos")
+PRICED_BY = (
+    *("key_id", "model", "service_tier", "discount_percent"),
+    *("input_price_nanos", "cached_input_price_nanos", "output_price_nanos"),
+)
 ATTRIBUTED_SUMS = ("prompt_tokens", "cached_tokens", "completion_tokens", "cost_nanos")
 CHARGE_SUMS = (*ATTRIBUTED_SUMS, "written_off_nanos")
 _ATTRIBUTED_BY = ("organisation_id", "period", "starts_on", "key_id", "model_id", "model", "user", "tag")
@@ -69,8 +72,9 @@ def _roll_up_batch() -> int:
         receipts = list(Receipt.objects.filter(rolled_up=False).order_by("organisation", "settled_at")[:BATCH_RECEIPTS])
         if not receipts:
             return 0
+        requests = [receipt for receipt in receipts if not receipt.is_deferred]
         minutes: dict[_Cell, Totals] = defaultdict(Totals)
-        for receipt in receipts:
+        for receipt in requests:
             starts_at = totals.period_start(receipt.settled_at, Rollup.Period.MINUTE)
             cell = _Cell("", starts_at, *(getattr(receipt, name) for name in _Cell._fields[2:]))
             totals.add(minutes[cell], totals.of_receipt(receipt))
@@ -79,9 +83,21 @@ def _roll_up_batch() -> int:
             starts_at = totals.period_start(cell.starts_at, period)
             totals.add(additions[cell._replace(period=period, starts_at=starts_at)], addition)
         _add_to_rollups(additions)
-        itemise(receipts)
+        itemise(requests)
+        _add_to_pools(receipts)
         Receipt.objects.filter(pk__in=[receipt.pk for receipt in receipts]).update(rolled_up=True)
     return len(receipts)
+
+
+def _add_to_pools(receipts: Sequence[Receipt]) -> None:
+    uses: dict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    for receipt in receipts:
+        uses[receipt.settled_at.astimezone(UTC).date(), receipt.pool, receipt.service_tier].update(
+            slot_ms=receipt.slot_ms,
+            cost_nanos=receipt.cost_nanos,
+            deferred_nanos=receipt.written_off_nanos if receipt.is_deferred else 0,
+        )
+    add_to_rows(PoolUse, ("day", "pool", "service_tier"), ("slot_ms", "cost_nanos", "deferred_nanos"), uses)
 
 
 def _add_to_rollups(additions: dict[_Cell, Totals]) -> None:

@@ -70,7 +70,7 @@ def of_receipt(receipt: Receipt) -> Totals:
     return Totals(
         requests=1,
         errors=int(receipt.outcome in ERROR_OUTCOMES),
-        first_token_histogram=histograms.of(receipt.first_token_ms),
+        first_token_histogram=histograms.of(receipt.first_token_ms if receipt.was_awaited else None),
         speed_histogram=histograms.of(receipt.tokens_per_second),
         **{name: getattr(receipt, name) for name in RECEIPT_SUMS},
     )

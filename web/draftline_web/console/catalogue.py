@@ -70,7 +70,7 @@ def create(request: HttpRequest, staff: User) -> HttpResponse:
 @staff_page("models/<int:pk>/", "model", CHANGE_MODEL.permission, FORM)
 def change(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     model = get_object_or_404(Model, pk=pk)
-    says = "Prices that you change here apply at once. To give notice of a rise, schedule it under Prices."
+    says = "Prices that you change here apply at once. To give notice of a rise or a smaller discount, use Prices."
     return _edit(request, staff, _for_kind(CHANGE_MODEL, model.generates), model, title=f"Terms of {model}", says=says)
 
 

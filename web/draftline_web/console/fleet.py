@@ -33,6 +33,7 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
         "ready": sum(now.counts["ready"] for now in pools),
         "workers": sum(len(now.workers) for now in pools),
         "running": sum(now.running for now in pools),
+        "spare": sum(now.spare for now in pools),
         "queued": sum(now.queued for now in pools),
         "tokens_per_second": sum(worker.figures.get("tokens_per_second") or 0 for worker in serving),
         "margin_days": MARGIN_DAYS,

@@ -21,7 +21,8 @@ FIRST_DAY = date(2020, 1, 1)
 _MOST_KEYS = 200  # in the list. Any other can be named in the URL
 
 # The filters of every page and route. A page refuses any that it cannot apply, so that none is silently ignored.
-_ALL_FILTERS = ("q", "key", "model", "outcome", "tag", "user", "owner", "drafter", "range", "start", "end")
+_OF_RECEIPTS = ("key", "model", "tag", "outcome", "service_tier", "batch_id")
+_ALL_FILTERS = ("q", *_OF_RECEIPTS, "user", "owner", "drafter", "range", "start", "end")
 
 _known_zones = cache(lambda: available_timezones() - {"Factory", "localtime"})  # which no browser knows
 
@@ -112,22 +113,25 @@ class ChartFilters(_Filters):
 
 
 class LogFilters(_Filters):
-    field_order = ["q", "key", "model", "tag", "outcome"]
+    field_order = ["q", *_OF_RECEIPTS]
 
     q = forms.CharField(
         label="Search",
         required=False,
         widget=forms.TextInput(
-            {"type": "search", "placeholder": "Our id, your request id, or a user", "autocomplete": "off"}
+            {"type": "search", "placeholder": "Our id, your request id, a batch's id, or a user", "autocomplete": "off"}
         ),
     )
     tag = forms.CharField(required=False, max_length=64, widget=forms.TextInput({"size": 8, "autocomplete": "off"}))
     outcome = _choice("Outcome", "There is no such outcome.", [("", "All outcomes"), *Receipt.Outcome.choices])
+    service_tier = _choice("Service tier", "There is no such service tier.", [("", "All tiers"), *Receipt.Tier.choices])
+    batch_id = forms.CharField(label="Batch", required=False, max_length=40)
 
     def __init__(self, request: HttpRequest, organisation: Organisation) -> None:
         super().__init__(request, organisation)
-        if not request.GET.get("range"):  # it comes only from the overview
-            del self.fields["range"]
+        for name in ("range", "batch_id"):  # these come only from links
+            if not request.GET.get(name):
+                del self.fields[name]
 
     def search(self) -> Search:
         given = self.cleaned_data
@@ -138,7 +142,7 @@ class LogFilters(_Filters):
             first, last = given.get("start"), given.get("end")
             start = first and ranges.midnights(first, first, self.zone)[0]
             end = last and ranges.midnights(last, last, self.zone)[1]
-        filters = {name: given[name] for name in ("key", "model", "tag", "outcome") if name in given}
+        filters = {name: given[name] for name in _OF_RECEIPTS if name in given}
         return Search(given.get("q", ""), start=start, end=end, **filters)
 
 

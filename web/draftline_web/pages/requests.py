@@ -25,6 +25,11 @@ _WHY_FAILED = {
     "overloaded": "no worker had room, or the service was unavailable",
     "hold_lost": "the gateway that was serving it stopped",
 }
+_WHY_DEFERRED = {
+    "gave_way": "gave way to a live request",
+    "resource_unavailable": "found no spare slot",
+    "insufficient_quota": "had to wait, as your credit or a budget ran out",
+}
 
 
 @member_page("requests/", "requests", Ability.SEE, READ)
@@ -95,6 +100,9 @@ def one(request: HttpRequest, viewer: Viewer, any_id: str) -> HttpResponse:
 
 
 def _why_free(receipt: Receipt) -> str:
+    if receipt.is_deferred:
+        why = _WHY_DEFERRED.get(receipt.error_code, "was put back to wait")
+        return f"This batch line {why}. That is not an error: it runs again with a new receipt, unless its batch ends."
     if receipt.outcome == Receipt.Outcome.FAILED:
         return f"We failed it: {_WHY_FAILED.get(receipt.error_code, 'something went wrong on our side')}."
     if receipt.outcome == Receipt.Outcome.REFUSED:
@@ -103,4 +111,6 @@ def _why_free(receipt: Receipt) -> str:
         return "The client left before a worker had begun on it."
     if receipt.written_off_nanos:
         return "The credit that was held for it was taken back while it ran, so we wrote it off."
+    if receipt.discount_percent == 100:
+        return "Its discount was the whole price."
     return "At this model's prices its tokens cost less than a billionth of a dollar."

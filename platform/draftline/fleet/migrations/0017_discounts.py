@@ -15,4 +15,21 @@ class Migration(migrations.Migration):
                 db_default=50, default=50, validators=[django.core.validators.MaxValueValidator(100)]
             ),
         ),
+        migrations.AddField(
+            model_name="pricechange",
+            name="discount_percent",
+            field=models.PositiveSmallIntegerField(
+                db_default=50, default=50, validators=[django.core.validators.MaxValueValidator(100)]
+            ),
+        ),
+        migrations.AddField(
+            model_name="uptime",
+            name="backlog_cost_nanos",
+            field=models.BigIntegerField(db_default=0, default=0),
+        ),
+        migrations.AddField(
+            model_name="uptime",
+            name="slot_seconds",
+            field=models.FloatField(db_default=0, default=0),
+        ),
     ]

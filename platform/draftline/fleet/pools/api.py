@@ -30,8 +30,10 @@ class PoolOut(Shape):
     models = serializers.ListField(child=serializers.CharField())
     has_join_token = serializers.SerializerMethodField()
     has_worker_key = serializers.SerializerMethodField(help_text="false: it has the fleet's.")
-    running = serializers.IntegerField()
+    running = serializers.IntegerField(help_text="Live requests.")
     queued = serializers.IntegerField()
+    spare = serializers.IntegerField(help_text="Batch lines and flex requests that are running.")
+    backlog = serializers.IntegerField(help_text="The slots that batches need to meet their deadlines.")
     workers = inline_serializer(
         "WorkerCounts", {name: serializers.IntegerField() for name in load.STATUSES}, source="counts"
     )

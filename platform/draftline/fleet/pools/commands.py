@@ -101,6 +101,8 @@ def list_pools() -> Result:
             "routing": each.routing_summary,
             "running": each.running,
             "queued": each.queued,
+            "spare": each.spare,
+            "backlog": each.backlog,
             "workers": each.workers_summary,
             "wanted": each.scaling_summary,
             "GPU-hour": format_usd(each.pool.gpu_hour_cost_nanos),

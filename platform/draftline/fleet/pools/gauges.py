@@ -14,8 +14,10 @@ from draftline.fleet.models import Worker
 _GAUGES = {
     "wanted_workers": "What an autoscaler should run.",
     "slots": "Requests that its ready workers take at once.",
-    "running": "Requests on its workers.",
+    "running": "Live requests on its workers.",
     "queued": "Requests that wait for one.",
+    "spare": "Batch lines and flex requests on its workers.",
+    "backlog": "Slots that batches need to meet their deadlines.",
     "cache_usage_ratio": "The mean over its workers.",
     "gpu_utilization_ratio": "The mean over its workers.",
     "gpu_memory_ratio": "The mean over its workers.",
@@ -37,6 +39,8 @@ class _Pools(Collector):
                 "slots": sum(worker.slots for worker in ready),
                 "running": each.running,
                 "queued": each.queued,
+                "spare": each.spare,
+                "backlog": each.backlog,
                 **_means(ready),
             }
             for name, value in values.items():

@@ -1,13 +1,14 @@
-"""Records each heartbeat or probe of a worker: its figures, and its GPU time and cost since the last one."""
+"""Records each heartbeat or probe of a worker: its figures, and its GPU time, slots and cost since the last one."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, date, timedelta
 
 from django.db import transaction
 from django.db.models import F
 
-from draftline.fleet import slots
-from draftline.fleet.models import Uptime, Worker
+from draftline.fleet import load, slots
+from draftline.fleet.models import Pool, Uptime, Worker
 from draftline_billing.database import database_now
 
 # After a longer gap between probes we cannot say that it ran all along. A heartbeat's secret shows that it did.
@@ -36,7 +37,21 @@ def _add_uptime(worker: Worker, day: date, seconds: float) -> None:
     pool = worker.pool
     gpu_seconds = seconds * (pool.gpus_per_worker if worker.gpus is None else worker.gpus)
     cost_nanos = round(gpu_seconds * pool.gpu_hour_cost_nanos / 3600)
+    # An engine that is loading costs money, but has no slot that could be idle.
+    its_slots = 0 if worker.state == Worker.State.LOADING else worker.slots or pool.worker_concurrency
     row, _ = Uptime.objects.get_or_create(day=day, pool=pool.name, url=worker.url)
     Uptime.objects.filter(pk=row.pk).update(
-        gpu_seconds=F("gpu_seconds") + gpu_seconds, cost_nanos=F("cost_nanos") + cost_nanos
+        gpu_seconds=F("gpu_seconds") + gpu_seconds,
+        cost_nanos=F("cost_nanos") + cost_nanos,
+        backlog_cost_nanos=F("backlog_cost_nanos") + round(cost_nanos * _backlog_share(pool)),
+        slot_seconds=F("slot_seconds") + seconds * its_slots,
     )
+
+
+def _backlog_share(pool: Pool) -> float:
+    """The share of a pool's workers that it wants only for the deadlines of batches."""
+    if pool.min_workers == pool.max_workers or not (now := load.read().pools[pool.name]).backlog:
+        return 0
+    workers = [worker for worker in pool.workers.all() if not worker.is_silent]
+    with_backlog, without = (load.wanted_workers(pool, workers, each) for each in (now, replace(now, backlog=0)))
+    return max(0, min(with_backlog, len(workers)) - without) / max(1, len(workers))
