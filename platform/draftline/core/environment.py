@@ -110,6 +110,28 @@ def redis_url() -> str:
     return text("REDIS_URL")
 
 
+def file_storage() -> dict[str, Any]:
+    """Django's settings for the storage that all processes share, or nothing if there is none."""
+    given = text("DRAFTLINE_FILES_URL")
+    if bucket := re.fullmatch(r"s3://([\w.-]{3,255})((?:/(?!\.\.?(?:/|$))[\w.=-]+)*)/?", given, re.ASCII):
+        # boto3 reads the other AWS_ variables by itself.
+        options = {"bucket_name": bucket[1], "location": bucket[2][1:], "region_name": text("AWS_REGION") or None}
+        return {"BACKEND": "draftline.files.bucket.Bucket", "OPTIONS": options}
+    if given.startswith("file:///"):
+        return folder_storage(Path(unquote(given.removeprefix("file://"))))
+    if given:
+        raise DraftlineError(
+            "DRAFTLINE_FILES_URL is not a usable address. It must look like s3://bucket, s3://bucket/prefix or "
+            "file:///shared/folder. An S3 server's own address goes in AWS_ENDPOINT_URL, and its keys in "
+            "AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY."
+        )
+    return {}
+
+
+def folder_storage(folder: Path) -> dict[str, Any]:
+    return {"BACKEND": "draftline.files.folder.Folder", "OPTIONS": {"location": str(folder)}}
+
+
 def smtp() -> dict[str, Any]:
     """Django's mail settings, or nothing while mail is off."""
     server = url("DRAFTLINE_SMTP_URL", "smtp", "smtp+tls", "smtps")

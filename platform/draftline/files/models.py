@@ -21,3 +21,8 @@ class File(models.Model):
 
     def __str__(self) -> str:
         return self.public_id
+
+    @property
+    def storage_name(self) -> str:
+        """Where its bytes are in the storage. Nothing that a user typed is part of it."""
+        return f"{self.organisation_id}/{self.public_id}"

@@ -3,7 +3,7 @@
 import asyncio
 import time
 import zlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -16,6 +16,7 @@ from draftline.gateway.sink import HungUp
 # A body has this long, and a second more for each `LEAST_BYTES_A_SECOND` that has come. It may not pause for longer.
 GRACE_SECONDS = 15.0
 LEAST_BYTES_A_SECOND = 100_000
+PLAIN = ("identity", "", "utf-8")  # as a Content-Encoding. Some clients put the character set there.
 _UNPACKED_AT_ONCE = 1 << 18
 _PIECE_BYTES = 1 << 19  # large enough for the allocator to give back at once
 # One at a time, as joining takes twice a body's share, and unpacking could take every core.
@@ -27,17 +28,40 @@ async def read(
 ) -> bytes:
     """The body, unpacked. Unless it is small, `share` then holds its size."""
     coding = headers.get("content-encoding", "identity").strip().lower()
-    declared = headers.get("content-length", "")
-    body = await _received(receive, int(declared) if declared.isdecimal() else 0, limit_bytes, budget, share)
-    if body and coding not in ("identity", "", "utf-8"):  # some clients put the character set here
+    body = await _received(receive, declared_bytes(headers), limit_bytes, budget, share)
+    if body and coding not in PLAIN:
         body = await _unpacked(body, coding, limit_bytes, budget, share)
     budget.force(share, len(body) if len(body) > SMALL_BYTES else 0)
     return body
 
 
+def declared_bytes(headers: Mapping[str, str]) -> int:
+    declared = headers.get("content-length", "")
+    return int(declared) if declared.isdecimal() else 0
+
+
 async def _received(receive: Receive, declared: int, limit_bytes: int, budget: BodyBudget, share: Share) -> bytes:
-    started, size, is_evicted = time.monotonic(), 0, False
-    pieces, last = list[bytes](), bytearray()
+    pieces = list[bytes]()
+
+    async def keep(piece: bytes) -> None:
+        pieces.append(piece)
+
+    try:
+        return await _joined(pieces, await receive_paced(receive, declared, limit_bytes, budget, share, keep))
+    finally:
+        pieces = []  # an error's traceback may outlive the share
+
+
+async def receive_paced(
+    receive: Receive,
+    declared: int,
+    limit_bytes: int,
+    budget: BodyBudget,
+    share: Share,
+    keep: Callable[[bytes], Awaitable[None]],
+) -> int:
+    """Pass a body to `keep` a piece at a time, and return its size. It must keep pace, and can be evicted meanwhile."""
+    started, size, is_evicted, last = time.monotonic(), 0, False, bytearray()
 
     def evict() -> None:
         nonlocal is_evicted
@@ -53,23 +77,24 @@ async def _received(receive: Receive, declared: int, limit_bytes: int, budget: B
                 if is_evicted:
                     raise no_room()
                 last += (piece := message.get("body", b""))
-                if len(last) >= _PIECE_BYTES or not message.get("more_body"):
-                    pieces.append(bytes(last))
-                    last.clear()
                 if (size := _within(limit_bytes, size + len(piece))) > share.size:
                     budget.grow(share, size)
                 if not message.get("more_body"):
                     budget.keep(share)
-                    return await _joined(pieces, size)
+                    await keep(bytes(last))
+                    return size
                 behind_seconds = max(0, time.monotonic() - started - size / LEAST_BYTES_A_SECOND)
                 deadline.reschedule(asyncio.get_running_loop().time() + GRACE_SECONDS - behind_seconds)
+                if len(last) >= _PIECE_BYTES:
+                    await keep(bytes(last))
+                    last.clear()
     except TimeoutError:
         cause = "The body stopped before its end, or came too slowly. Check its Content-Length."
         too_slow = DraftlineError(cause, status=408, code="request_timeout", headers={"connection": "close"})
         raise (no_room() if is_evicted else too_slow) from None
     finally:
         budget.keep(share)
-        pieces, last = [], bytearray()  # an error's traceback may outlive the share
+        last = bytearray()
     raise HungUp
 
 

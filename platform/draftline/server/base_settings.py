@@ -75,6 +75,11 @@ STATIC_URL = "/static/"
 WHITENOISE_USE_FINDERS = True
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")
 
+FILE_UPLOAD_HANDLERS = [
+    "django.core.files.uploadhandler.MemoryFileUploadHandler",
+    "draftline.files.uploading.ToNamelessFile",
+]
+
 # Accounts
 
 AUTH_USER_MODEL = "accounts.User"

@@ -7,8 +7,10 @@ import re
 
 from draftline.core.lanes import Lane
 from draftline.fleet.workers import joining
+from draftline.server import uploaders
 
 _EXPORT = re.compile(r"(?!/static/).*(\.(csv|json|pdf)|/export(-all)?/?|/traffic/requests)")
+_DELETES_FILE = re.compile(r"DELETE /v1/files/.*|POST /batches/files/.*")
 
 
 class Lanes:
@@ -21,12 +23,16 @@ class Lanes:
         # A password takes a core for a third of a second.
         self.passwords = Lane("sign-ins", slots=2, most_waiting=16, alone_seconds=1)
         self.exports = Lane("exports", slots=4, most_waiting=4)
+        # These wait for the storage. An upload has been received by now, so it is worth a long wait.
+        self.files = Lane("files", slots=4, most_waiting=128, wait_seconds=30)
 
     def for_request(self, method: str, path: str) -> Lane:
         if path == "/api/v1/fleet/heartbeat":
             return self.heartbeats
         if path.startswith("/api/v1/fleet/"):
             return self.workers
+        if uploaders.is_upload(method, path) or _DELETES_FILE.fullmatch(f"{method} {path}"):
+            return self.files
         if path.startswith("/v1/"):
             return self.reads
         if method == "POST" and path.startswith(("/accounts/", "/admin/login", "/admin/password_change")):

@@ -56,7 +56,12 @@ CACHES = {
 RETENTION_DAYS = environment.whole_number("DRAFTLINE_RETENTION_DAYS", 400, least=2, most=36_500)
 STORED_RESPONSES_MIB = environment.whole_number("DRAFTLINE_STORED_RESPONSES_MIB", 256, least=1, most=1 << 20)
 FILES_MIB = environment.whole_number("DRAFTLINE_FILES_MIB", 2048, least=1, most=1 << 24)
-MEDIA_ROOT = DATA_DIR / "files"
+_shared_storage = environment.file_storage()
+FILES_ON = bool(_shared_storage) or not PRODUCTION  # there, each container has a data folder of its own
+STORAGES = {
+    "default": _shared_storage or environment.folder_storage(DATA_DIR / "files"),
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+}
 
 # Workers
 
