@@ -18,7 +18,7 @@ RUN pip wheel --no-deps --no-build-isolation --wheel-dir /wheel .
 
 FROM ${PYTHON_IMAGE} AS base
 RUN useradd --uid 2000 --gid 0 --create-home draftline && python -m venv /opt/draftline
-# All that lasts is in PostgreSQL, so the data folder is scratch space.
+# All that lasts is in PostgreSQL or at DRAFTLINE_FILES_URL, so the data folder is scratch space.
 ENV PATH=/opt/draftline/bin:$PATH PYTHONUNBUFFERED=1 DRAFTLINE_ENV=production DRAFTLINE_DATA_DIR=/tmp/draftline
 COPY requirements/control-plane.txt /opt/draftline/
 RUN pip install --no-cache-dir --no-deps --requirement /opt/draftline/control-plane.txt
@@ -65,6 +65,8 @@ CMD ["worker", "--list-presets"]
 FROM base AS control-plane
 # For names in any script on statements.
 RUN apt-get update && apt-get install --yes --no-install-recommends fonts-noto-core fonts-noto-cjk && rm -r /var/lib/apt/lists/*
+# A new volume that is mounted here takes this owner.
+RUN install --directory --owner 2000 --group 0 --mode 700 /files
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir --no-deps /wheel/*.whl
 USER 2000:0
 EXPOSE 8000

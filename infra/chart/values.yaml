@@ -13,6 +13,14 @@ secret:
     - DRAFTLINE_SMTP_URL
     - DRAFTLINE_STRIPE_SECRET_KEY
     - DRAFTLINE_STRIPE_WEBHOOK_SECRET
+    - AWS_ACCESS_KEY_ID
+    - AWS_SECRET_ACCESS_KEY
+
+# Where batches' files are kept. With no url, batches are off.
+files:
+  url: "" # s3://BUCKET or s3://BUCKET/PREFIX
+  region: ""
+  endpoint: "" # of an S3 server other than Amazon's, as in https://s3.example.com
 
 # More settings for the control plane, as in DRAFTLINE_LOG_LEVEL: warning.
 env: {}
@@ -26,6 +34,7 @@ images:
 
 # Where the gateway, the jobs and the migration run.
 controlPlane:
+  serviceAccountName: "" # one of yours, whose cloud role reaches the bucket in place of keys
   nodeSelector: {}
   tolerations: []
 
@@ -33,17 +42,17 @@ gateway:
   minReplicas: 2
   maxReplicas: 10
   targetCpuPercent: 60
-  processes: 1 # each uses up to one core and 23 database connections
+  processes: 1 # each uses up to one core and 29 database connections
   noticeSeconds: 10 # for the ingress to hear that a pod is stopping
   graceSeconds: 300 # for its streams to finish
   resources:
-    requests: {cpu: "1", memory: 512Mi}
+    requests: {cpu: "1", memory: 512Mi, ephemeral-storage: 2Gi} # for each process, uploads can take 2Gi of /tmp
     limits: {memory: 2Gi}
 
 jobs:
   replicas: 1 # beside the one that also keeps the schedule
   resources:
-    requests: {cpu: 100m, memory: 256Mi}
+    requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 3Gi} # a batch's results are put together in /tmp
     limits: {memory: 1Gi}
 
 # Runs the jobs that tune drafters, one at a time in each pod. With none, such a job waits.
@@ -118,16 +127,18 @@ ingress:
   className: ""
   tlsSecret: draftline-tls
   # For both NGINX controllers. An answer that is not streamed sends nothing until it is whole, and the limit on
-  # bodies is just above the gateway's, so that clients get its error. A stored response's id is its key, and is in
-  # some paths, so those are not logged. F5's controller takes that only in its ConfigMap, as `access-log-off`.
+  # bodies is just above the gateway's for a file, so that clients get its error. Bodies are not buffered, so that a
+  # stranger's is refused before it reaches any disk. A stored response's id is its key, and is in some paths, so those
+  # are not logged. For F5's controller, see to those two yourself: `proxy_request_buffering` and `access-log-off`.
   annotations:
     nginx.ingress.kubernetes.io/enable-access-log: "false"
     nginx.ingress.kubernetes.io/proxy-buffering: "off"
     nginx.ingress.kubernetes.io/proxy-read-timeout: "3600"
-    nginx.ingress.kubernetes.io/proxy-body-size: 17m
+    nginx.ingress.kubernetes.io/proxy-body-size: 201m
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
     nginx.org/proxy-buffering: "False"
     nginx.org/proxy-read-timeout: 3600s
-    nginx.org/client-max-body-size: 17m
+    nginx.org/client-max-body-size: 201m
 
 networkPolicy:
   enabled: true

@@ -21,10 +21,17 @@ x-control-plane: &control-plane
     REDIS_URL: redis://redis:6379/0
     DRAFTLINE_PUBLIC_URL: https://${DOMAIN:?run ./make-env}
     DRAFTLINE_ALLOWED_HOSTS: gateway ${PRIVATE_ADDRESS:-127.0.0.1}
+    DRAFTLINE_FILES_URL: ${DRAFTLINE_FILES_URL:-file:///files}
     DRAFTLINE_TRUSTED_PROXIES: &caddy-address 172.29.83.2
   depends_on:
     migrate: {condition: service_completed_successfully}
     redis: {condition: service_healthy}
+
+# Batches' files pass through /tmp, and can be gigabytes. So it is a volume of the container's own, and not memory.
+x-with-files: &with-files
+  <<: *control-plane
+  tmpfs: []
+  volumes: [files:/files, /tmp]
 
 services:
   postgres:
@@ -64,7 +71,7 @@ services:
       postgres: {condition: service_healthy}
 
   gateway:
-    <<: *control-plane
+    <<: *with-files
     command: [serve, --host=0.0.0.0, --port=8000, "--processes=${GATEWAY_PROCESSES:-2}", --grace-seconds=60]
     stop_grace_period: 90s
     ports: ["${PRIVATE_ADDRESS:-127.0.0.1}:8000:8000"]
@@ -75,7 +82,7 @@ services:
       start_period: 1m
 
   jobs:
-    <<: *control-plane
+    <<: *with-files
     command: [jobs, --schedule]
     networks: [stores, workers] # it probes workers that were added by address, and calls Stripe and the mail server
 
@@ -146,5 +153,6 @@ networks:
 volumes:
   cache:
   certificates:
+  files:
   postgres:
   tuner:

@@ -1,7 +1,9 @@
 # On top of the chart's example, this takes each branch of the templates that the example does not.
 env: {DRAFTLINE_LOG_LEVEL: warning}
 images: {tag: "7", pullSecrets: [registry]}
+files: {url: "s3://draftline/files", region: eu-west-1, endpoint: "https://s3.example.com"}
 controlPlane:
+  serviceAccountName: default
   nodeSelector: {role: control}
   tolerations: [{key: control, operator: Exists}]
 gateway: {processes: 2}

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from draftline.files.uploading import MAX_FILE_BYTES
 from draftline.server import production
 from draftline_inference.vllm import preset as presets
 from tests.deployment.production import SAFE
@@ -39,6 +40,7 @@ def test_helm_lint_has_no_complaint(values):
     [
         ("host=", "Set host"),
         ("host=https://llm.example.com", "/host"),
+        ("files.url=file:///tmp/files", "/files/url"),
         ("trustedProxies=null", "Set trustedProxies"),
         ("keda.prometheusUrl=", "Set keda.prometheusUrl"),
         ("pools.qwen.maxWorker=3", "maxWorker"),
@@ -72,6 +74,21 @@ def test_the_control_plane_gets_settings_that_production_accepts(objects, monkey
     for variable in gateway["env"]:
         monkeypatch.setenv(variable["name"], variable.get("value") or SAFE.get(variable["name"], ""))
     production.refuse_if_unsafe()
+
+
+def test_gateways_and_jobs_share_a_bucket_and_the_ingress_takes_the_largest_file(objects):
+    for name in ("gateway", "jobs", "beat"):
+        [container] = containers_of(one(objects, "Deployment", f"draftline-{name}"))
+        variables = {each["name"]: each.get("value") for each in container["env"]}
+        assert variables["DRAFTLINE_FILES_URL"] == "s3://draftline/files"
+        assert {"AWS_REGION", "AWS_ENDPOINT_URL_S3", "AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"} < variables.keys()
+    annotations = one(objects, "Ingress", "draftline")["metadata"]["annotations"]
+    assert {size for name, size in annotations.items() if "body-size" in name} == {f"{(MAX_FILE_BYTES >> 20) + 1}m"}
+
+
+def test_the_notes_say_when_batches_are_off():
+    notes = [run("helm", "install", "d", CHART, "--dry-run=client", *values) for values in (EXAMPLE, EVERYTHING)]
+    assert ["Batches are off" in each for each in notes] == [True, False]
 
 
 def test_workers_join_by_a_name_that_the_gateway_answers_to(objects):

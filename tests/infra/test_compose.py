@@ -54,12 +54,22 @@ def test_production_accepts_what_make_env_and_compose_give_the_gateway(services,
     production.refuse_if_unsafe()
 
 
+def test_the_gateway_and_the_jobs_share_a_folder_for_files_unless_a_bucket_is_named(services, folder):
+    for service in (services["gateway"], services["jobs"]):
+        assert service["environment"]["DRAFTLINE_FILES_URL"] == "file:///files"
+        assert {each["target"]: each.get("source") for each in service["volumes"]} == {"/files": "files", "/tmp": None}
+        assert not service.get("tmpfs")
+    with (folder / ".env").open("a") as settings:
+        print("DRAFTLINE_FILES_URL=s3://bucket", file=settings)
+    assert services_in(folder)["jobs"]["environment"]["DRAFTLINE_FILES_URL"] == "s3://bucket"
+
+
 def test_the_gpu_worker_and_the_tuner_run_only_when_asked_for(services, folder):
     assert services.keys() - services_in(folder).keys() == {"gpu-worker", "tuner"}
 
 
 def test_the_manuals_override_adds_two_workers_to_another_pool(services, folder):
-    [override] = examples("docs/running/deploying.md", "yaml")
+    override, *_ = examples("docs/running/deploying.md", "yaml")
     (folder / "compose.override.yaml").write_text(override)
     with (folder / ".env").open("a") as settings:
         print("MEDIUM_JOIN_TOKEN=dlj_medium", file=settings)

@@ -33,6 +33,11 @@ def pgbouncer():
     return shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
 
 
+def s3_server():
+    """MinIO: where .ci/run installs it, or on the PATH."""
+    return shutil.which(Path(__file__).parents[2] / ".tools/s3/bin/minio") or shutil.which("minio")
+
+
 def chromium():
     return next(filter(None, map(shutil.which, [os.environ.get("CHROMIUM", ""), *_CHROMIUM_NAMES, _MAC_CHROME])), None)
 

@@ -33,7 +33,7 @@ def pytest_addoption(parser):
 def pytest_load_initial_conftests(early_config):
     config = early_config
     # A developer's own settings must never aim a test at real data.
-    for name in [name for name in os.environ if name.startswith(OUR_VARIABLES)]:
+    for name in [name for name in os.environ if name.startswith((*OUR_VARIABLES, "AWS_"))]:
         del os.environ[name]
     folder = tempfile.TemporaryDirectory(prefix="draftline-tests-")
     config.add_cleanup(folder.cleanup)
@@ -41,6 +41,7 @@ def pytest_load_initial_conftests(early_config):
         DJANGO_SETTINGS_MODULE="draftline.server.settings",
         DRAFTLINE_DATA_DIR=folder.name,
         DRAFTLINE_SECRET_KEY="t" * 50,
+        AWS_EC2_METADATA_DISABLED="true",
     )
     os.environ.setdefault("OMP_NUM_THREADS", "1")  # several workers share the cores
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of hundreds of children would compile the source again

@@ -1,6 +1,9 @@
 {{/* It ends with `volumes`, so that a caller can add to those. */}}
 {{- define "draftline.controlPlane.pod" -}}
 {{ include "draftline.pod" . }}
+{{- with .Values.controlPlane.serviceAccountName }}
+serviceAccountName: {{ quote . }}
+{{- end }}
 nodeSelector: {{ toJson .Values.controlPlane.nodeSelector }}
 tolerations: {{ toJson .Values.controlPlane.tolerations }}
 volumes:
@@ -30,6 +33,12 @@ env:
     value: {{ $service }} {{ $namespaced }} {{ $namespaced }}.svc {{ $namespaced }}.svc.cluster.local
   - name: DRAFTLINE_TRUSTED_PROXIES
     value: {{ join " " .Values.trustedProxies | required "Set trustedProxies to the network of the ingress controller's pods." | quote }}
+  {{- $files := .Values.files }}
+  {{- range $name, $value := dict "DRAFTLINE_FILES_URL" $files.url "AWS_REGION" $files.region "AWS_ENDPOINT_URL_S3" $files.endpoint }}
+  {{- if $value }}
+  - {name: {{ $name }}, value: {{ quote $value }}}
+  {{- end }}
+  {{- end }}
   {{- range list "DATABASE_URL" "REDIS_URL" "DRAFTLINE_SECRET_KEY" "DRAFTLINE_WORKER_API_KEY" "DRAFTLINE_METRICS_TOKEN" }}
   {{- include "draftline.fromSecret" (list $ . .) | nindent 2 }}
   {{- end }}

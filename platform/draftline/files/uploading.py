@@ -64,11 +64,16 @@ def file_in(request: HttpRequest) -> UploadedFile:
     except (MultiPartParserError, SuspiciousOperation, LookupError, ValueError) as error:
         cause = "The file's name is too long." if "header size" in str(error) else "Check its boundary and its fields."
         raise DraftlineError(f"The body cannot be read as multipart/form-data. {cause}") from None
-    if "upload_error" in vars(request):
-        raise vars(request)["upload_error"]
+    check_received(request)
     if len(files) != 1:
         raise DraftlineError("Send one file, with its name, in the field `file`.", param="file")
     return files[0]
+
+
+def check_received(request: HttpRequest) -> None:
+    """Raise if there was no room on the disk for the file of a form that has been read."""
+    if "upload_error" in vars(request):
+        raise vars(request)["upload_error"]
 
 
 def upload(organisation_id: int, given: UploadedFile, life: timedelta = storing.LONGEST_LIFE) -> File:

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import Error as DatabaseError
 
 from draftline.fleet.models import Pool
-from draftline.ops.doctor import address, payments, pools, services
+from draftline.ops.doctor import address, file_storage, payments, pools, services
 from draftline.ops.doctor.findings import CheckFailed, CheckNote, Finding
 
 
@@ -17,6 +17,7 @@ def run() -> list[Finding]:
     findings += [
         _finding("redis", services.redis),
         _finding("jobs", services.jobs, after=migrations),
+        _finding("files", file_storage.works, after=migrations),
         _finding("mail", partial(services.mail_server, has_tables=migrations.state == "ok")),
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
