@@ -19,6 +19,7 @@ from draftline_billing.database import database_now, exclusive_transaction, tota
 WINDOW = timedelta(hours=24)
 MAX_OPEN = 100  # for one organisation
 ENDPOINTS = tuple(METERED)
+STORAGE_FULL = "storage_full"
 
 Status = Batch.Status
 
@@ -47,7 +48,7 @@ def create(
             message = f"Your organisation has {MAX_OPEN} batches that have not ended. Wait for one, or cancel one."
             raise DraftlineError(message, status=429, code="rate_limit_exceeded", headers={"retry-after": "60"})
         if file.size > room_bytes(key.organisation_id):
-            raise DraftlineError(why_full(), code="storage_full", param="input_file_id")
+            raise DraftlineError(why_full(), code=STORAGE_FULL, param="input_file_id")
         now = database_now()
         return Batch.objects.create(
             public_id=f"batch_{secrets.token_hex(16)}",

@@ -117,11 +117,8 @@ class Line(models.Model):
     answer = models.BinaryField(default=b"")
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["batch", "number"], name="one_line_a_number")]
-        indexes = [
-            models.Index(fields=["batch", "number"], condition=Q(state="open"), name="line_open"),
-            models.Index(fields=["batch", "due_at"], condition=Q(state="answered"), name="line_answered"),
-        ]
+        # Only one, so that PostgreSQL cannot choose a worse one for a batch that its statistics have not seen.
+        indexes = [models.Index(fields=["batch", "state", "number"], name="line_by_state")]
 
     def __str__(self) -> str:
         return f"line {self.number}"

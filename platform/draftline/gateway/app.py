@@ -2,10 +2,10 @@
 
 import asyncio
 import hmac
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
-from typing import Generic
+from typing import Any, Generic
 
 from django.conf import settings
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -36,6 +36,7 @@ from draftline.protocol.formats.routes import (
     COUNT_TOKENS,
     EMBEDDINGS,
     GENERATING,
+    METERED,
     RERANKING,
     RESPONSES,
     AnyRequest,
@@ -124,19 +125,17 @@ async def _render(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse(envelope(error), error.status, error.headers)
 
 
-@asynccontextmanager
-async def _lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
-    async with start_services() as services:
-        yield {"services": services}
-
-
+# How each metered route's operation starts.
+STARTS: dict[str, pipeline.Start[Any, Any]] = {
+    **{wire.path: start_generation for wire in GENERATING},
+    RESPONSES.path: start_response,
+    EMBEDDINGS.path: EmbeddingOperation,
+    RERANKING.path: RerankOperation,
+}
 # These need none of Starlette's layers, so `asgi.py` sends a POST straight to them.
 CALLS: dict[str, ASGIApp] = {
-    **{wire.path: _Endpoint(wire, start_generation) for wire in GENERATING if wire is not RESPONSES},
-    RESPONSES.path: _Endpoint(RESPONSES, start_response),
+    **{path: _Endpoint(METERED[path], start) for path, start in STARTS.items()},
     COUNT_TOKENS.path: _Endpoint(COUNT_TOKENS, start_count, is_free=True),
-    EMBEDDINGS.path: _Endpoint(EMBEDDINGS, EmbeddingOperation),
-    RERANKING.path: _Endpoint(RERANKING, RerankOperation),
 }
 _ROUTES = [
     *(Route(path, endpoint, methods=["POST"]) for path, endpoint in CALLS.items()),
@@ -149,5 +148,12 @@ _ROUTES = [
 PATHS = frozenset(route.path for route in _ROUTES)
 
 
-def build() -> Starlette:
-    return Starlette(routes=_ROUTES, lifespan=_lifespan, exception_handlers={405: _render, DraftlineError: _render})
+def build(beside: Callable[[Services], AbstractAsyncContextManager[None]]) -> Starlette:
+    """`beside` is other work for the pipeline, which runs for as long as the application does."""
+
+    @asynccontextmanager
+    async def lifespan(app: Starlette) -> AsyncIterator[dict[str, Services]]:
+        async with start_services() as services, beside(services):
+            yield {"services": services}
+
+    return Starlette(routes=_ROUTES, lifespan=lifespan, exception_handlers={405: _render, DraftlineError: _render})

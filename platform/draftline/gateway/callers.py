@@ -1,7 +1,7 @@
 """Who a key's secret belongs to, and all that the gateway must know of them. One statement answers for many secrets."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -34,6 +34,12 @@ class Caller:
     suspended_for: str = ""
     stores_responses: bool = False
     stored_bytes: int = 0
+    is_batch: bool = False
+
+    def for_batch(self) -> "Caller":
+        """The caller of a batch's line, which leaves its rate limits to live requests, and is never kept for tuning."""
+        unlimited = Rates(0, 0, 0)
+        return replace(self, organisation_rates=unlimited, key_rates=unlimited, keeps_traffic=False, is_batch=True)
 
 
 # The ORM would take several times as long to build this as the database takes to answer it.

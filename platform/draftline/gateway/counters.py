@@ -6,7 +6,7 @@ import secrets
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from draftline.gateway.redis_scripts import RedisScripts
 
@@ -14,6 +14,7 @@ from draftline.gateway.redis_scripts import RedisScripts
 SLOT_LEASE_SECONDS = 15
 # A process that is waiting for a slot asks many times within this. If it stops, it loses its place.
 PLACE_LEASE_SECONDS = 0.5
+PREEMPTIBLE = " preemptible"  # after a worker's name, it names the slots there that batch lines give up on demand
 _MOST_PROCESSES = 2**31
 _MOST_MISSED_RELEASES = 10_000
 _RENEWED_AT_ONCE = 500  # every request's limits wait behind such a script
@@ -33,22 +34,25 @@ local function lease(name, holder, seconds)
     redis.call('ZADD', name, now + seconds, holder)
     redis.call('EXPIRE', name, math.ceil(seconds))
 end
+local function in_use(name)
+    return redis.call('ZCOUNT', name, now, '+inf') + redis.call('ZCOUNT', name .. ' preemptible', now, '+inf')
+end
 local function width_of(amount) return tonumber(string.match(amount, 'x(%d+)') or 1) end
 local function member(number) return number == 1 and ARGV[1] or ARGV[1] .. '+' .. number end
 """
-# The next three are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
+# The next four are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
 # The amount is empty for slots, and "line" for slots that processes take in turn: each is kept for one that is ahead.
-# A claim on several slots adds their number, as in "linex4".
+# It is "room" or "look" for slots that are only counted. A claim on several slots adds their number, as in "linex4".
 _TAKE = (
     _SHARED
     + b"""
 local process, place = ARGV[3], tonumber(ARGV[4])
-local function ahead_in(line)
+local function ahead_in(line, but, place)
     local count, waiting = 0, redis.call('HGETALL', line)
     for at = 1, #waiting, 2 do
         local theirs, ends, amount = string.match(waiting[at + 1], '(%%S+) (%%S+)(.*)')
         if tonumber(ends) < now then redis.call('HDEL', line, waiting[at])
-        elseif waiting[at] ~= process and tonumber(theirs) < place then count = count + width_of(amount) end
+        elseif waiting[at] ~= but and tonumber(theirs) < place then count = count + width_of(amount) end
     end
     return count
 end
@@ -57,25 +61,32 @@ for index, name in ipairs(KEYS) do
     local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
     if tonumber(amount) then
         left[index] = level_of(name, size)
+    elseif string.find(amount, '^look') then
+        left[index] = size - in_use(name) - width_of(amount)
+    elseif string.find(amount, '^room') then
+        left[index] = ahead_in(name .. ' line', '', math.huge) > 0 and 0 or size - in_use(name) - width_of(amount) + 1
     else
         redis.call('ZREMRANGEBYSCORE', name, '-inf', now)
         left[index] = size - redis.call('ZCARD', name) + (redis.call('ZSCORE', name, ARGV[1]) and 1 or 0)
     end
     if string.find(amount, '^line') then
-        left[index] = left[index] - ahead_in(name .. ' line')
+        left[index] = left[index] - ahead_in(name .. ' line', process, place)
         if taken and left[index] < 1 then
             redis.call('HSET', name .. ' line', process, string.format('%%s %%.6f %%s', ARGV[4], now + %g, amount))
             redis.call('EXPIRE', name .. ' line', 60)
         end
     end
-    taken = taken and left[index] >= 1
+    taken = taken and (left[index] >= 1 or amount:sub(1, 4) == 'look')
 end
 for index, name in ipairs(taken and KEYS or {}) do
     local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
-    left[index] = left[index] - (tonumber(amount) or width_of(amount))
-    if not tonumber(amount) then
+    if tonumber(amount) then
+        left[index] = left[index] - tonumber(amount)
+        if tonumber(amount) > 0 then store(name, size, left[index]) end
+    elseif not (string.find(amount, '^look') or string.find(amount, '^room')) then
+        left[index] = left[index] - width_of(amount)
         for number = 1, width_of(amount) do lease(name, member(number), ARGV[2]) end
-    elseif tonumber(amount) > 0 then store(name, size, left[index]) end
+    end
     if string.find(amount, '^line') then redis.call('HDEL', name .. ' line', process) end
 end
 return (taken and '1 ' or '0 ') .. table.concat(left, ' ')
@@ -86,10 +97,24 @@ _FIRST_WITH_ROOM = (
     _SHARED
     + b"""
 for index, name in ipairs(KEYS) do
-    local wanted = redis.call('ZCOUNT', name, now, '+inf') + width_of(ARGV[2 * index + 4])
-    if wanted <= tonumber(ARGV[2 * index + 3]) then return tostring(index - 1) end
+    local amount = ARGV[2 * index + 4]
+    local held = string.find(amount, '^room') and in_use(name) or redis.call('ZCOUNT', name, now, '+inf')
+    if held + width_of(amount) <= tonumber(ARGV[2 * index + 3]) then return tostring(index - 1) end
 end
 return ''
+"""
+)
+_SURPLUS = (
+    _SHARED
+    + b"""
+local surplus = {}
+for index, name in ipairs(KEYS) do
+    local over = in_use(name) - ARGV[2 * index + 3]
+    local members = over > 0 and redis.call('ZRANGEBYSCORE', name .. ' preemptible', now, '+inf') or {}
+    table.sort(members)
+    for at = math.max(1, #members - over + 1), #members do table.insert(surplus, members[at]) end
+end
+return table.concat(surplus, ' ')
 """
 )
 _RELEASE = (
@@ -116,6 +141,9 @@ class Claim(NamedTuple):
     amount: int | None = None
     in_turn: bool = False  # of slots: processes that wait for one form a line
     width: int = 1
+    # These take nothing, and count preemptible slots as in use. "room" is met if its whole width is free and no process
+    # is in line. "look" is always met, and tells what would be left after it, which may be less than nothing.
+    only: Literal["", "room", "look"] = ""
 
 
 class ClaimResult(NamedTuple):
@@ -160,7 +188,7 @@ class Counters:
         So a bucket can go into debt, and a wide claim can overbook its slots.
         However this ends, even cancelled, `release` frees the slots that it took.
         """
-        slots = {claim for claim in claims if claim.amount is None}
+        slots = {claim for claim in claims if claim.amount is None and not claim.only}
         self._asked.setdefault(holder, set()).update(slots)
         outcome = await self._take_shared(claims, holder, place) or self._take_here(claims, holder)
         if outcome.taken:
@@ -181,6 +209,17 @@ class Counters:
         """Whether a wide claim that has been met must still wait for earlier holders to leave."""
         reply = await self._run(_FIRST_WITH_ROOM, [Claim(slot.name, max(slot.size, slot.width) + 1)], "")
         return not (self._fits_here(slot, 0) if reply is None else reply)
+
+    async def surplus(self, slots: Sequence[Claim]) -> set[str]:
+        """The preemptible holders that must leave for these slots to be within their sizes: those that sort last."""
+        if (reply := await self._run(_SURPLUS, slots, "")) is not None:
+            members = reply.decode().split()
+        else:
+            members = []
+            for slot in slots:
+                newest_first = sorted(self._holders.get(slot.name + PREEMPTIBLE, ()), reverse=True)
+                members += newest_first[: max(0, self._held_here(slot._replace(only="look")) - self._share_of(slot))]
+        return {member.partition("+")[0] for member in members}
 
     def release(self, holder: str, used: Sequence[Claim] = (), but: str = "") -> asyncio.Future[bytes | None]:
         """Free a holder's slots, and draw what it has `used` from those buckets, even into debt.
@@ -259,21 +298,30 @@ class Counters:
 
     def _take_here(self, claims: Sequence[Claim], holder: str) -> ClaimResult:
         left = [self._left_here(claim, holder) for claim in claims]
-        if min(left) < 1:
+        if any(each < 1 and claim.only != "look" for each, claim in zip(left, claims, strict=True)):
             return ClaimResult(False, left)
         self._draw_here(claims)
-        amounts = (claim.width if claim.amount is None else claim.amount for claim in claims)
+        amounts = (0 if claim.only else claim.width if claim.amount is None else claim.amount for claim in claims)
         return ClaimResult(True, [before - amount for before, amount in zip(left, amounts, strict=True)])
 
     def _left_here(self, claim: Claim, holder: str) -> float:
         if claim.amount is not None:
             return self._buckets.level(claim.name, claim.size)
-        holders = self._holders.get(claim.name, ())
-        return math.ceil(claim.size / self.processes) - len(holders) + (holder in holders)
+        free = self._share_of(claim) - self._held_here(claim)
+        if claim.only:
+            return free - claim.width if claim.only == "look" else self._fits_here(claim, claim.width)
+        return free + (holder in self._holders.get(claim.name, ()))
 
     def _fits_here(self, slot: Claim, more: int) -> bool:
         """Whether `more` fit this process's share of the slots. A claim wider than that fits once it is alone."""
-        return len(self._holders.get(slot.name, ())) + more <= max(math.ceil(slot.size / self.processes), slot.width)
+        return self._held_here(slot) + more <= max(self._share_of(slot), slot.width)
+
+    def _share_of(self, slot: Claim) -> int:
+        return math.ceil(slot.size / self.processes)
+
+    def _held_here(self, slot: Claim) -> int:
+        preemptible = self._holders.get(slot.name + PREEMPTIBLE, ()) if slot.only else ()
+        return len(self._holders.get(slot.name, ())) + len(preemptible)
 
     def _draw_here(self, claims: Sequence[Claim]) -> None:
         for claim in claims:
@@ -285,7 +333,7 @@ class Counters:
     ) -> asyncio.Future[bytes | None]:
         terms: list[str | float] = []
         for claim in claims:
-            amount = claim.amount if claim.amount is not None else "line" if claim.in_turn else ""
+            amount = claim.amount if claim.amount is not None else "line" if claim.in_turn else claim.only
             terms += claim.size, amount if claim.width == 1 else f"{amount}x{claim.width}"
         names = [claim.name for claim in claims]
         return self.redis.run(script, names, holder, SLOT_LEASE_SECONDS, self.process_id, place, *terms)

@@ -27,15 +27,16 @@ class RateLimiter:
         self._counters = counters
         self._running: set[str] = set()
         self._failures = Buckets()
-        self._worker_lost_at: dict[int, float] = {}  # by organisation
+        self._worker_lost_at: dict[str, float] = {}  # by ration
 
     async def enter(self, caller: Caller, request_id: str) -> dict[str, str]:
         """Raise a 429 having taken nothing, or count the request and return its `x-ratelimit-*` headers."""
         # A call takes two open files. With none left, a healthy worker would look unreachable.
-        if len(self._running) >= min(MOST_CALLS, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2):
+        most = min(MOST_CALLS, (resource.getrlimit(resource.RLIMIT_NOFILE)[0] - SPARE_FILES) // 2)
+        if len(self._running) >= (most // 2 if caller.is_batch else most):
             raise unavailable("The service is busy with too many requests.")
         self._running.add(request_id)
-        failures_left = self._failures.level(str(caller.organisation_id), WORKER_FAILURES_PER_MINUTE)
+        failures_left = self._failures.level(_ration_of(caller), WORKER_FAILURES_PER_MINUTE)
         if failures_left < 1:
             cause = "Too many of your organisation's requests have failed on a worker."
             raise too_many(cause, _seconds_to_gain(1 - failures_left, WORKER_FAILURES_PER_MINUTE))
@@ -50,11 +51,11 @@ class RateLimiter:
 
     def count_failure(self, caller: Caller, began_at: float | None) -> None:
         """Count a request that failed on a worker. If that died, give `began_at`: all its requests count as one."""
-        organisation = caller.organisation_id
-        if began_at is None or began_at > self._worker_lost_at.get(organisation, 0):
-            self._failures.draw(str(organisation), WORKER_FAILURES_PER_MINUTE, 1)
+        ration = _ration_of(caller)
+        if began_at is None or began_at > self._worker_lost_at.get(ration, 0):
+            self._failures.draw(ration, WORKER_FAILURES_PER_MINUTE, 1)
             if began_at is not None:
-                self._worker_lost_at[organisation] = time.perf_counter()
+                self._worker_lost_at[ration] = time.perf_counter()
 
     def leave(self, caller: Caller, request_id: str, *, tokens: int = 0) -> Awaitable[object]:
         """Count the request's tokens and free its slots. It is safe after an `enter` that was refused or cancelled.
@@ -74,6 +75,11 @@ def too_many(cause: str, wait_seconds: int, headers: dict[str, str] | None = Non
         code="rate_limit_exceeded",
         headers={"retry-after": str(wait_seconds), **(headers or {})},
     )
+
+
+def _ration_of(caller: Caller) -> str:
+    """The name of a caller's ration of failures. A batch has its own, so that it cannot shut live requests out."""
+    return f"{caller.organisation_id}:{caller.is_batch}"
 
 
 def _limits_of(caller: Caller) -> list[_Limit]:

@@ -59,17 +59,7 @@ class Lookups(DatabaseThread[_Lookup]):
         return await self._cached("fleet", _fleet_for)
 
     async def offer_for(self, caller: Caller, name: str, is_plain: bool = False) -> Offer:
-        fleet, allowed = await self.fleet(), caller.allowed_models.values()
-        offer = fleet.offer(name, caller.scope, is_plain, allowed)
-        if not access.allows(allowed, offer.model_id):
-            usable = [model.name for model, _ in fleet.models.values() if model.pk in allowed and not model.has_retired]
-            message = (
-                f"This key may use only {', '.join(sorted(usable))}. Name one of those, or use another key."
-                if usable
-                else "This key is limited to models that are no longer on offer. Change its limits on the Keys page."
-            )
-            raise forbidden(message, param="model")
-        return offer
+        return offer_in(await self.fleet(), caller.scope, caller.allowed_models.values(), name, is_plain)
 
     async def worker_keys(self, upstream: Upstream) -> list[str]:
         """The keys that a worker may take now. This is never cached, as it is asked when the cached key has failed."""
@@ -94,6 +84,22 @@ class Lookups(DatabaseThread[_Lookup]):
             loaded |= load({lookup.name for lookup in wanted if lookup.load is load})
         recent |= {name: value for name, value in loaded.items() if _may_be_cached(value)}
         return [loaded.get(lookup.name) or recent[lookup.name] for lookup in batch]
+
+
+def offer_in(
+    fleet: FleetSnapshot, scope: access.AccessScope, allowed: Collection[int], name: str, is_plain: bool
+) -> Offer:
+    """The offer that a key names. It raises unless that is one of its `allowed` models."""
+    offer = fleet.offer(name, scope, is_plain, allowed)
+    if not access.allows(allowed, offer.model_id):
+        usable = [model.name for model, _ in fleet.models.values() if model.pk in allowed and not model.has_retired]
+        message = (
+            f"This key may use only {', '.join(sorted(usable))}. Name one of those, or use another key."
+            if usable
+            else "This key is limited to models that are no longer on offer. Change its limits on the Keys page."
+        )
+        raise forbidden(message, param="model")
+    return offer
 
 
 def _fleet_for(names: Collection[str]) -> dict[str, FleetSnapshot]:

@@ -14,8 +14,9 @@ from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize, Size
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
+from draftline.gateway.routing.pool_queue import Priority
 from draftline.gateway.services import Services
-from draftline.gateway.sink import Sink
+from draftline.gateway.sink import BatchSink, Sink
 from draftline.protocol.types import BaseRequest, Json
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import labels
@@ -24,6 +25,8 @@ from draftline.usage.models import Receipt
 from draftline.usage.pending_receipt import PendingReceipt
 
 Result = TypeVar("Result")
+
+_TIERS = {Priority.LIVE: Receipt.Tier.DEFAULT, Priority.FLEX: Receipt.Tier.FLEX}
 
 
 @dataclass(slots=True)
@@ -37,9 +40,16 @@ class Call:
     field_names: Mapping[str, str]  # as its wire format has them
     weight: int = 0  # of its body and what that refers to, as `large_work.py` weighs it
     attempt: Attempt | None = None  # if it has an idempotency key
+    is_flex: bool = False
     arrived: float = field(default_factory=time.perf_counter)
     is_admitted: bool = False
     upstream: Upstream | None = None  # set while a worker has the call, and after
+
+    @property
+    def priority(self) -> Priority:
+        if isinstance(self.sink, BatchSink):
+            return Priority.BATCH if self.sink.gives_way else Priority.FIRM_BATCH
+        return Priority.FLEX if self.is_flex else Priority.LIVE
 
     async def go_on_with(self, more_bytes: int, work: Callable[[], Result]) -> Result:
         """Run work that grows with the body and with this much that was fetched for it, where it holds up nobody."""
@@ -72,7 +82,9 @@ class Operation(ABC):
         `prompts` are what `/tokenize` is sent if an estimate will not do. Each choice takes one of a worker's slots.
         For a large body this runs in a thread, so it is the place for work that grows with the body.
         """
-        caller, offer = call.caller, call.offer
+        caller, offer, tier = call.caller, call.offer, _TIERS.get(call.priority, Receipt.Tier.BATCH)
+        discount_percent = 0 if tier is Receipt.Tier.DEFAULT else offer.discount_percent
+        price = offer.price.less(discount_percent) if discount_percent else offer.price
         self.call, self.prompts, self.choices = call, prompts, choices
         self.prompt = PromptSize(
             sizes, offer.context_length, partial(_count_prompt, call, prompts) if prompts else None
@@ -88,13 +100,16 @@ class Operation(ABC):
             tag=labels.tag_in(call.sink.headers.get(labels.TAG_HEADER, "")),
             client_request_id=labels.client_request_id(call.sink.headers),
             streamed=request.stream,
-            input_price_nanos=offer.price.input_nanos,
-            cached_input_price_nanos=offer.price.cached_input_nanos,
-            output_price_nanos=offer.price.output_nanos,
+            service_tier=tier.value,
+            batch_id=call.sink.batch_id if isinstance(call.sink, BatchSink) else "",
+            discount_percent=discount_percent,
+            input_price_nanos=price.input_nanos,
+            cached_input_price_nanos=price.cached_input_nanos,
+            output_price_nanos=price.output_nanos,
             speculation_mode="off" if request.speculation_off else "",
         )
         committer = call.services.committer
-        self.meter = Meter(committer, caller.wallet_id, offer.price, self.pending, choices, max_tokens, call.attempt)
+        self.meter = Meter(committer, caller.wallet_id, price, self.pending, choices, max_tokens, call.attempt)
 
     async def before_routing(self) -> None:  # noqa: B027 - optional
         """A hook that runs once, when the call has a hold and no slot yet."""
@@ -113,8 +128,8 @@ class Operation(ABC):
     async def improve_estimates(self) -> None:  # noqa: B027 - optional
         """Fill in counts that the worker did not give. It runs before a call that will be charged is settled."""
 
-    async def after_settling(self, receipt: Receipt) -> None:  # noqa: B027 - optional
-        """A hook that runs once the call is settled, whatever the outcome."""
+    async def before_answering(self, receipt: Receipt) -> None:  # noqa: B027 - optional
+        """A hook that runs once the call has its receipt, whatever the outcome."""
 
     @abstractmethod
     def answer(self, receipt: Receipt) -> bytes:

@@ -20,9 +20,10 @@ from draftline.gateway.callers import Caller
 from draftline.gateway.metering import admission
 from draftline.gateway.metering.meter import hold_lost
 from draftline.gateway.operation import Call, Operation, Preparation, Started
+from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
-from draftline.gateway.sink import HungUp, Sink
+from draftline.gateway.sink import BatchSink, HungUp, Sink
 from draftline.protocol.formats.routes import AnyRequest, AnyWriter, Format, wrong_route
 from draftline.protocol.types import GENERATION
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
@@ -50,6 +51,8 @@ async def serve(
         if not services.health.takes_writes:
             raise database_unavailable()
         caller = await services.lookups.caller(sink.key_hash())
+        if isinstance(sink, BatchSink):
+            caller = caller.for_batch()
         sink.log_fields.update(organisation=caller.organisation_id, key=caller.key_id)
         await services.turnstile.enter(caller.organisation_id)
         suspension.check(caller.suspended_for)
@@ -69,7 +72,7 @@ async def serve(
                 offer = await services.lookups.offer_for(caller, request.model, request.speculation_off)
                 if offer.pools and offer.traits.kind != wire.kind:
                     raise wrong_route(offer.name, offer.traits.kind)
-                call = Call(services, sink, caller, offer, wire.field_names, weight, attempt)
+                call = Call(services, sink, caller, offer, wire.field_names, weight, attempt, request.is_flex)
                 operation = await work.run(weight, partial(start, call, request, writer))
                 del request, writer
                 if weight > large_work.LARGE and isinstance(operation, Operation | Preparation):
@@ -98,12 +101,12 @@ async def serve(
         _drop_frames(cause)
         if offer and error.param:  # it was named after parsing, as by a worker, so in the chat format's words
             error.param = wire.field_names.get(error.param, error.param)
-        if caller and not (call and call.is_admitted):  # it has no receipt to tell of it
+        if caller and not (caller.is_batch or (call and call.is_admitted)):  # no file or receipt will tell of it
             services.refusals.note(caller, offer, sink, error)
         if sink.is_streaming and isinstance(operation, Operation):
             await sink.end_stream(operation.stream_error(error))
         else:
-            await sink.respond(error.status, json_codec.encode(wire.error_envelope(error)), error.headers)
+            await sink.refuse(error, json_codec.encode(wire.error_envelope(error)))
 
 
 def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotency.Attempt:
@@ -114,17 +117,25 @@ async def _metered(call: Call, operation: Operation) -> bytes:
     """Hold, run and settle. Returns the answer, or what is left of it."""
     await admission.admit(operation.meter, operation.prompt, call.sink)
     call.is_admitted = True
+    line = call.sink if isinstance(call.sink, BatchSink) else None
     failure: HungUp | DraftlineError | None = None
     try:
         await call.sink.unless_gone(_run_with_one_retry(call, operation))
         operation.pending.outcome = Receipt.Outcome.COMPLETED
         await operation.improve_estimates()
+        if line:
+            await _keep_first(call, operation, line)
     except HungUp as hang_up:
         failure = hang_up
-        await _note_hang_up(call, operation)
+        if line:
+            _defer(operation, line, Deferred("The line was put back.", "put_back"))
+        else:
+            await _note_hang_up(call, operation)
     except (Exception, asyncio.CancelledError) as cause:
         failure = _explained(cause, call.sink)
         operation.pending.fail(failure)
+        if line and failure.status in (402, 429, 503):
+            _defer(operation, line, failure)
     finally:
         tokens = operation.pending.prompt_tokens + operation.pending.completion_tokens
         leaving = call.services.limits.leave(call.caller, call.sink.request_id, tokens=tokens)
@@ -133,18 +144,41 @@ async def _metered(call: Call, operation: Operation) -> bytes:
 
     _report(call, receipt, failure)
     with suppress(asyncio.CancelledError):  # the server is stopping, but this has been paid for and must be answered
-        await operation.after_settling(receipt)
+        if not line:
+            await operation.before_answering(receipt)
         await _after_a_commit(call)
     if failure is not None:
         raise failure
     if receipt.outcome != Receipt.Outcome.COMPLETED:
         raise hold_lost()
-    write = partial(operation.answer, receipt)
     try:
-        return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
+        return b"" if line else await _answer(call, operation, receipt)
     except asyncio.CancelledError:
         message = f"The service restarted as it wrote your answer, which was charged. Report {receipt.request_id}."
         raise DraftlineError(message, status=500, code="internal_error", headers={"x-should-retry": "false"}) from None
+
+
+async def _answer(call: Call, operation: Operation, receipt: Receipt) -> bytes:
+    write = partial(operation.answer, receipt)
+    return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
+
+
+async def _keep_first(call: Call, operation: Operation, line: BatchSink) -> None:
+    """Have a line's answer stored before it is charged. One that credit has cut short is no answer."""
+    if operation.pending.stopped_by == "credit":
+        message = f"Your {operation.meter.tightest} ran out in the middle of a line, which was not charged."
+        raise DraftlineError(message, status=402, code="insufficient_quota")
+    receipt = await operation.meter.foresee()
+    await operation.before_answering(receipt)
+    await line.keep(await _answer(call, operation, receipt))
+
+
+def _defer(operation: Operation, line: BatchSink, cause: DraftlineError) -> None:
+    """End a line's attempt free of charge, to be made again."""
+    operation.pending.fail(cause)
+    operation.pending.outcome = Receipt.Outcome.DEFERRED
+    if cause.status == 402:  # it held all that there was, so with no more it would only get as far again
+        line.least_nanos = max(line.least_nanos, operation.meter.held_nanos) + 1
 
 
 async def _after_a_commit(call: Call) -> None:
@@ -173,7 +207,7 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
     pending, call.upstream = operation.pending, None
     avoided, waited_seconds = after.url if after else "", (pending.queue_ms or 0) / 1000
     placed = call.services.router.worker_for(
-        call.caller, call.offer, operation.conversation, avoided, waited_seconds, operation.choices
+        call.caller, call.offer, operation.conversation, avoided, waited_seconds, operation.choices, call.priority
     )
     async with placed as (upstream, worker):
         if after:
@@ -181,9 +215,14 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
             operation.forget_answer()
         await operation.before_sending(upstream)
         call.upstream, pending.pool = upstream, upstream.pool
-        pending.queue_ms = round((time.perf_counter() - call.arrived) * 1000, 3)
-        with call.sink.kept_alive(pending.streamed and not after):
-            await operation.run(upstream, worker)
+        sent_at = time.perf_counter()
+        pending.queue_ms = round((sent_at - call.arrived) * 1000, 3)
+        try:
+            with call.sink.kept_alive(pending.streamed and not after):
+                await operation.run(upstream, worker)
+        finally:
+            slots = min(operation.choices, worker.listing.max_concurrency or operation.choices)
+            pending.slot_ms += round((time.perf_counter() - sent_at) * 1000 * slots)
 
 
 async def _note_hang_up(call: Call, operation: Operation) -> None:

@@ -1,4 +1,4 @@
-"""The caller's end of a call, as the pipeline sees it. `http_sink.py` is the one for an HTTP request."""
+"""The caller's end of a call, as the pipeline sees it. It is an HTTP request (`http_sink.py`) or a batch's line."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
 from django.conf import settings
+
+from draftline.core.errors import DraftlineError
 
 Result = TypeVar("Result")
 
@@ -51,7 +53,11 @@ class Sink(ABC):
 
     @abstractmethod
     async def respond(self, status: int, body: bytes, headers: Mapping[str, str] | None = None) -> None:
-        """Take a whole answer, or an error."""
+        """Take a whole answer."""
+
+    async def refuse(self, error: DraftlineError, body: bytes) -> None:
+        """Take an error, and that error in the call's wire format."""
+        await self.respond(error.status, body, error.headers)
 
     @abstractmethod
     async def stream(self, data: bytes) -> None:
@@ -83,3 +89,15 @@ class Sink(ABC):
         finally:
             is_running = False
             self.gone().remove_done_callback(stop)
+
+
+class BatchSink(Sink):
+    """The sink of a batch's line. It can be run again, so it is charged only for a whole answer."""
+
+    batch_id: str
+    gives_way: bool
+    least_nanos: int  # the credit that an earlier attempt showed it to need. The pipeline raises it.
+
+    @abstractmethod
+    async def keep(self, answer: bytes) -> None:
+        """Store the answer for good, or raise. Only then is it charged, so no crash can lose one that was paid for."""

@@ -136,6 +136,7 @@ class BaseRequest(Struct, frozen=True, kw_only=True):
     stream: bool = False
     user: str = ""
     speculation_off: bool = False  # which may send it to other pools
+    is_flex: bool = False  # it asks for a spare slot, at a discount
 
 
 class Request(BaseRequest, frozen=True, kw_only=True):

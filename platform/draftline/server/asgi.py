@@ -2,10 +2,12 @@
 
 import asyncio
 import time
+from functools import partial
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.types import Message, Receive, Scope, Send
 
+from draftline.batches import runner
 from draftline.core import request_ids
 from draftline.gateway import app as gateway
 from draftline.gateway import status_page
@@ -32,7 +34,7 @@ class Application:
 
     def __init__(self) -> None:
         self.is_stopping = False  # it still serves, but sends load balancers and kept connections elsewhere
-        self._gateway = gateway.build()
+        self._gateway = gateway.build(partial(runner.running, is_stopping=lambda: self.is_stopping))
         self.django = DjangoApp()
         self.gateway_bodies, self.django_bodies = BodyBudget(GATEWAY_BODIES_BYTES), BodyBudget(DJANGO_BODIES_BYTES)
         self.known, self._refusals = KnownCallers(), RefusalPace()

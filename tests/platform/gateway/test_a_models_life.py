@@ -119,7 +119,7 @@ def test_a_retirement_is_mailed_ahead_and_then_its_404_names_the_successor(api, 
 def test_a_scheduled_price_applies_from_its_moment_with_no_job_and_stays_in_the_history(api, tiny, staff, stranger):
     assert answer(api.chat()).usage["cost"] == Decimal("0.000034")
     prices = {"input_price_nanos": "1", "output_price_nanos": "4", "starts_at": f"{TOMORROW:%Y-%m-%dT%H:%M}"}
-    submit(staff.browser, f"/console/models/{tiny.pk}/prices/", **prices)
+    submit(staff.browser, f"/console/models/{tiny.pk}/prices/", **prices, discount_percent=50)
     assert news() == news() == [("owner", f"The prices of tiny rise on {TOMORROW:%Y-%m-%d}")]
     assert "Output: $4.00 (from $2.00)" in Notice.objects.get().body
     assert api.get("/v1/models")[0]["price_changes"][0]["pricing"]["completion"] == "0.000004"
@@ -206,6 +206,6 @@ def test_a_retirement_names_no_unpublished_successor_and_saving_the_form_does_no
     news()
     terms = {"name": "tiny", "input_price_nanos": 1, "output_price_nanos": 2, "pools": tiny.pools.get().pk}
     life = {"enabled": "on", "retires_at": f"{TOMORROW:%Y-%m-%dT%H:%M}", "successor": tiny.successor_id}
-    staff.browser.post(f"/console/models/{tiny.pk}/", terms | life | {"context_length": 98})
+    staff.browser.post(f"/console/models/{tiny.pk}/", terms | life | {"context_length": 98, "discount_percent": 50})
     assert Model.objects.get(name="tiny").context_length == 98
     assert len(news()) == 1 and "successor" not in Notice.objects.get().body

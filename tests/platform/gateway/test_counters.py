@@ -97,7 +97,7 @@ def with_limits(redis_url, scenario):
 
 def caller(key_id=1, organisation=(0, 0, 0), key=(0, 0, 0)):
     return SimpleNamespace(
-        key_id=key_id, organisation_id=1, organisation_rates=Rates(*organisation), key_rates=Rates(*key)
+        is_batch=False, key_id=key_id, organisation_id=1, organisation_rates=Rates(*organisation), key_rates=Rates(*key)
     )
 
 

@@ -137,16 +137,6 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="line",
-            index=models.Index(condition=models.Q(("state", "open")), fields=["batch", "number"], name="line_open"),
-        ),
-        migrations.AddIndex(
-            model_name="line",
-            index=models.Index(
-                condition=models.Q(("state", "answered")), fields=["batch", "due_at"], name="line_answered"
-            ),
-        ),
-        migrations.AddConstraint(
-            model_name="line",
-            constraint=models.UniqueConstraint(fields=("batch", "number"), name="one_line_a_number"),
+            index=models.Index(fields=["batch", "state", "number"], name="line_by_state"),
         ),
     ]

@@ -129,7 +129,7 @@ class GenerationOperation(Operation):
             cached = pending.cached_tokens + counter.maybe_cached(await prefixes.known_shares(self._prefixes))
             pending.cached_tokens, pending.estimated = min(cached, pending.prompt_tokens), True
 
-    async def after_settling(self, receipt: Receipt) -> None:
+    async def before_answering(self, receipt: Receipt) -> None:
         if receipt.reasoning_tokens:
             self.call.services.reasoners.add((self.call.offer.model_id, self._request.thinking))
         if self._transcript and receipt.outcome == Receipt.Outcome.COMPLETED:

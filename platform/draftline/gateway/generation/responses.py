@@ -43,6 +43,8 @@ def _will_store(call: Call, store: bool | None, refers_in: str) -> bool:
         if refers_in:
             raise unsupported(refers_in, f"`{refers_in}` cannot be looked up. {stores.why_off(call.sink.site)}")
         return False
+    if call.caller.is_batch and not store:  # or one batch would fill the store that live conversations need
+        return False
     is_full = call.caller.stored_bytes >= stores.quota_bytes()
     if is_full and (store or (refers_in and store is None)):
         raise DraftlineError(stores.why_full(call.sink.site), code="storage_full", param="store")
@@ -108,8 +110,8 @@ class StoredGeneration(GenerationOperation):
         self._seal = partial(turns.seal, call.caller.organisation_id, its_id, earlier, turn)
         self.kept = self.kept, turn
 
-    async def after_settling(self, receipt: Receipt) -> None:
-        await super().after_settling(receipt)
+    async def before_answering(self, receipt: Receipt) -> None:
+        await super().before_answering(receipt)
         if receipt.outcome != Receipt.Outcome.COMPLETED:
             return
         services, organisation_id = self.call.services, self.call.caller.organisation_id

@@ -11,7 +11,7 @@ from draftline.gateway.callers import Caller
 from draftline.gateway.limits import too_many
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize
-from draftline.gateway.sink import HungUp, Sink
+from draftline.gateway.sink import BatchSink, HungUp, Sink
 from draftline_billing.ledger.holds import Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
@@ -30,15 +30,17 @@ def refuse_unless_free(caller: Caller, fleet: FleetSnapshot, sink: Sink) -> None
 
 
 async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:
+    known_nanos = sink.least_nanos if isinstance(sink, BatchSink) else 0
     if not prompt.is_exact:
-        cover = await meter.open(prompt.at_most, least_nanos=ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most)))
+        ample_nanos = ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most))
+        cover = await meter.open(prompt.at_most, least_nanos=max(ample_nanos, known_nanos))
         if cover.held_nanos is not None:
             return
-        if cover.limit_nanos < meter.least_for(1):
+        if cover.limit_nanos < max(meter.least_for(1), known_nanos):
             raise _out_of_credit(cover, sink)
         await prompt.count()
 
-    least_nanos = meter.least_for(prompt.to_hold)
+    least_nanos = max(meter.least_for(prompt.to_hold), known_nanos)
     deadline = time.monotonic() + WAIT_SECONDS
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:

@@ -6,6 +6,7 @@ import random
 import time
 from bisect import bisect_right
 from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime
 from typing import TypeVar
 
 from draftline.core.errors import DraftlineError
@@ -17,6 +18,7 @@ from draftline.usage.pending_receipt import PendingReceipt
 from draftline_billing.ledger.holds import LEASE_SECONDS, Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.prices import Price, Tokens
+from draftline_billing.sql import new_row
 
 # How far a hold runs ahead of each choice. It grows when half is left, and shrinks when it is four times too far.
 SLICE_TOKENS = 256
@@ -59,6 +61,10 @@ class Meter:
         self._lost = False
         self._resizing: asyncio.Task[Cover | Exception] | None = None
         self._renewal: asyncio.TimerHandle | None = None
+
+    @property
+    def held_nanos(self) -> int:
+        return self._held_nanos
 
     def ahead_of(self, tokens: Tokens, slices: float = 1) -> int:
         """The hold for these tokens and some more output."""
@@ -110,10 +116,18 @@ class Meter:
         self._slides = False
         if self._resizing is not None:
             await asyncio.shield(self._resizing)
-        await _through_an_outage(lambda: self._resize_now(hold_for(ceiling)))
+        await through_an_outage(lambda: self._resize_now(hold_for(ceiling)))
         if self._lost:
             raise hold_lost()
         return bisect_right(range(1, ceiling + 1), self._held_nanos, key=hold_for)
+
+    async def foresee(self) -> Receipt:
+        """The receipt that settling will give, if the hold is not lost meanwhile."""
+        if self._resizing is not None:
+            await asyncio.shield(self._resizing)
+        self._wanted_nanos = self._held_nanos  # so that a renewal changes nothing
+        cost_nanos = min(self.price.cost_nanos(self.pending.tokens), self._held_nanos)
+        return new_row(Receipt, **self.pending.fields(), cost_nanos=cost_nanos, settled_at=datetime.now(UTC))
 
     async def settle(self) -> Receipt:
         if self._renewal is not None:
@@ -122,7 +136,7 @@ class Meter:
             self.pending.ran_out = self.tightest
         change = Settle(self._wallet_id, self.pending.fields())
         try:
-            return await _through_an_outage(lambda: self._committer.settle(change))
+            return await through_an_outage(lambda: self._committer.settle(change))
         except Exception as error:
             # The lease now runs out, and a sweep writes the request off.
             logger.error("Request %s could not be settled.", change.request_id, exc_info=not is_outage(error))
@@ -135,7 +149,7 @@ class Meter:
         # Requests that are stuck on each other give up at different times, so each leaves its change to the rest.
         deadline = time.monotonic() + GROWTH_WAIT_SECONDS * random.uniform(0.25, 1)
         while needed_nanos > self._held_nanos and not self._lost:
-            cover = await _through_an_outage(lambda: self._resize_now(self.ahead_of(tokens)))
+            cover = await through_an_outage(lambda: self._resize_now(self.ahead_of(tokens)))
             if needed_nanos > self._held_nanos and not self._lost:
                 if cover.limit_nanos < needed_nanos or time.monotonic() > deadline:
                     return False
@@ -189,7 +203,7 @@ def hold_lost() -> DraftlineError:
     return DraftlineError(message, status=503, code="overloaded", headers={"retry-after": "1"})
 
 
-async def _through_an_outage(call: Callable[[], Awaitable[Result]]) -> Result:
+async def through_an_outage(call: Callable[[], Awaitable[Result]]) -> Result:
     deadline = time.monotonic() + OUTAGE_WAIT_SECONDS
     while True:
         try:

@@ -22,6 +22,7 @@ class TrackedWorker:
 
     listing: ListedWorker
     outstanding: int = 0  # the slots that this process's requests hold
+    preemptible: int = 0  # and those of its batch lines that would give way, which live requests treat as free
     turns_over_bound: int = 0
     is_ejected: bool = False
     # For `health.py`
@@ -41,6 +42,10 @@ class TrackedWorker:
     @property
     def is_healthy(self) -> bool:
         return not (self.is_ejected or self.listing.is_silent)
+
+    @property
+    def busy_slots(self) -> int:
+        return self.outstanding + self.preemptible
 
     @property
     def has_room(self) -> bool:

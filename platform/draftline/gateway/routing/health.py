@@ -50,9 +50,9 @@ class Health:
 
     def probe_what_is_due(self, queue: PoolQueue) -> None:
         now = time.monotonic()
-        for worker in {*queue.listed, *(worker for worker in queue.workers.values() if worker.outstanding)}:
+        for worker in {*queue.listed, *(worker for worker in queue.workers.values() if worker.busy_slots)}:
             # An idle worker that has joined is vouched for by its heartbeats.
-            is_watched = worker.outstanding or not worker.listing.has_joined
+            is_watched = worker.busy_slots or not worker.listing.has_joined
             is_suspect = worker.is_ejected or worker.failures >= FAILURES_TO_TEST
             is_due = is_suspect or (is_watched and worker.heard_at + QUIET_SECONDS <= now)
             if is_due and worker.probe_at <= now:

@@ -33,8 +33,11 @@ class LoadReporter:
             for queue in queues
             if queue in used or queue.waiting
         }
+        for queue in queues:
+            if spare := queue.running_spare:
+                pools.setdefault(queue.pool.name, {})["spare"] = spare
         running = {
-            url: worker.outstanding for queue in queues for url, worker in queue.workers.items() if worker.outstanding
+            url: worker.busy_slots for queue in queues for url, worker in queue.workers.items() if worker.busy_slots
         }
         ejected = [worker.url for queue in queues for worker in queue.listed if worker.is_ejected]
         if (has_news := bool(pools or running or ejected)) or self._has_a_row:

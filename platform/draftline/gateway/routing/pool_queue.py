@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from itertools import count
 
 from draftline.catalogue.snapshot import ListedWorker
@@ -13,15 +14,25 @@ from draftline.gateway.callers import Caller
 from draftline.gateway.counters import Claim, Counters
 from draftline.gateway.routing.balancer import Balancer, TrackedWorker
 from draftline.gateway.routing.fair_queue import FairQueue
+from draftline.gateway.routing.preemption import Preemption, slot_of
 
 MAX_QUEUED = 1000
 POLL_SECONDS = 0.02  # for slots that other processes free
 # Between processes, a slot goes to the organisation that has gone longest without one, over at most this long.
 MEMORY_SECONDS = 60
 _TRIES = 3
-_WORKERS_A_QUESTION = 100
+WORKERS_A_QUESTION = 100
 
 _lease_numbers = count()
+
+
+class Priority(Enum):
+    """A call's terms for a slot. All but the first take only one that no live request wants."""
+
+    LIVE = auto()
+    FLEX = auto()  # it hardly waits
+    BATCH = auto()  # it waits, and gives its slot up when a live request wants it
+    FIRM_BATCH = auto()  # it has given way often enough
 
 
 @dataclass(eq=False, slots=True)
@@ -30,6 +41,7 @@ class Ticket:
 
     caller: Caller
     choices: int = 1  # a worker runs each as a sequence of its own
+    priority: Priority = Priority.LIVE
     preferred: str = ""  # the worker that has its conversation
     is_patient: bool = True
     avoided: str = ""  # the worker that has just failed it
@@ -41,7 +53,7 @@ class Ticket:
     answer: "asyncio.Future[Lease | None]" = field(default_factory=asyncio.Future)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(eq=False, slots=True)
 class Lease:
     """The slots that a request holds on a worker."""
 
@@ -49,6 +61,8 @@ class Lease:
     worker: TrackedWorker
     holder: str
     slots: int
+    priority: Priority
+    is_crowded: bool = False  # batch lines may be in its slots still
 
 
 class PoolQueue:
@@ -57,6 +71,8 @@ class PoolQueue:
         self.workers: dict[str, TrackedWorker] = {}  # with those that are no longer listed, until their requests end
         self.balancer = Balancer()
         self.waiting = FairQueue[Ticket]()
+        self.preemption = Preemption(counters)
+        self.may_have_room = asyncio.Event()  # for the queue for spare slots
         self._leases: set[Lease] = set()
         self._counters = counters
         self._is_restarting = False
@@ -67,7 +83,11 @@ class PoolQueue:
 
     @property
     def running(self) -> int:
-        return len(self._leases)
+        return sum(lease.priority is Priority.LIVE for lease in self._leases)
+
+    @property
+    def running_spare(self) -> int:
+        return len(self._leases) - self.running
 
     @property
     def listed(self) -> list[TrackedWorker]:
@@ -87,7 +107,7 @@ class PoolQueue:
         earlier, self.pool, self._is_restarting = self.pool, pool, is_restarting
         if listings != self._listings or pool.max_workers != earlier.max_workers:
             known, self._listings = self.workers, listings
-            self.workers = {url: worker for url, worker in known.items() if worker.outstanding}
+            self.workers = {url: worker for url, worker in known.items() if worker.busy_slots}
             for listing in listings:
                 worker = self.workers[listing.url] = known.get(listing.url) or TrackedWorker(listing)
                 worker.listing = listing
@@ -97,9 +117,11 @@ class PoolQueue:
         # A pool that scales will get a worker, and its requests can wait for that.
         self.balancer.rotate(self.listed, tries_ejected=not self.pool.max_workers)
         for lease in self._leases:
-            if lease.worker.url not in self.balancer.in_rotation:  # or it would keep a slot of the others' idle
-                self._counters.release(lease.holder, but=_slot_of(lease.worker).name)
+            # Or it would keep a slot of the others' idle. One that gives way keeps none.
+            if lease.worker.url not in self.balancer.in_rotation and lease.priority is not Priority.BATCH:
+                self._counters.release(lease.holder, but=slot_of(lease.worker).name)
         self._changed.set()
+        self.may_have_room.set()
 
     def can_serve(self, ticket: Ticket) -> bool:
         """Whether it has any worker for the ticket, free or not."""
@@ -116,7 +138,7 @@ class PoolQueue:
         """
         worker, has_room = lease.worker, False
         try:
-            while worker.listing.max_concurrency and await self._counters.is_overbooked(_slot_of(worker, lease.slots)):
+            while worker.listing.max_concurrency and await self._counters.is_overbooked(slot_of(worker, lease.slots)):
                 await asyncio.sleep(POLL_SECONDS)
                 if time.monotonic() > deadline or worker.url not in self.balancer.in_rotation:
                     return None
@@ -144,8 +166,19 @@ class PoolQueue:
         return pushed_out
 
     def release(self, lease: Lease) -> None:
-        self._give_back(lease)
+        self.give_back(lease)
         self._changed.set()
+        self.may_have_room.set()
+
+    def new_lease(self, ticket: Ticket, worker: TrackedWorker, slots: int) -> Lease:
+        """Count slots as taken in this process. It comes first, so that calls which wait for Redis see each other."""
+        holder = f"{self._counters.process_id}:{next(_lease_numbers)}"
+        if ticket.priority is Priority.BATCH:
+            holder = self.preemption.add(holder, worker, slots)
+        else:
+            self.balancer.count(worker, slots)
+        self._leases.add(lease := Lease(self, worker, holder, slots, ticket.priority))
+        return lease
 
     async def _dispatch(self) -> None:
         passed_over: set[Ticket] = set()
@@ -167,7 +200,7 @@ class PoolQueue:
             if ticket.answer.done() or ticket not in self.waiting:
                 self.waiting.discard(ticket)
                 if lease:
-                    self._give_back(lease)
+                    self.give_back(lease)
                 return True
             if lease:
                 self.waiting.serve(ticket, self.pool.paid_weight, lease.slots)
@@ -186,24 +219,23 @@ class PoolQueue:
         for _ in range(_TRIES):
             if worker is None:
                 break
-            # Counted at once, so that requests which choose while Redis answers see each other.
-            slots = 1 if ticket.choices == 1 else self._slots_for(ticket, worker)
-            lease = Lease(self, worker, f"{self._counters.process_id}:{next(_lease_numbers)}", slots)
-            self._leases.add(lease)
-            self.balancer.count(worker, slots)
+            slots = 1 if ticket.choices == 1 else self.slots_for(ticket, worker)
+            lease = self.new_lease(ticket, worker, slots)
             if not worker.listing.max_concurrency:
+                self.preemption.trim(worker, self.pool.worker_concurrency)
                 return lease
             try:
-                of_pool, booking = self._pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
-                claims = [*of_pool, *booking, _slot_of(worker, slots)]
+                of_pool, booking = self.pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
+                claims = [*of_pool, *booking, slot_of(worker, slots), slot_of(worker, slots, "look")]
                 taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
             except BaseException:
                 self.release(lease)
                 raise
             if taken:
                 self._note_served(ticket)
+                lease.is_crowded = left[-1] < 0
                 return lease
-            self._give_back(lease)
+            self.give_back(lease)
             if min(left[: len(of_pool)], default=1) < 1:
                 break
             worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
@@ -213,24 +245,24 @@ class PoolQueue:
         """Whether a ticket may book slots in use. That idles some, which promo credit must not do to payers."""
         return ticket.choices == 1 or ticket.caller.is_paying or bool(self.pool.dedicated_to_id)
 
-    def _slots_for(self, ticket: Ticket, worker: TrackedWorker) -> int:
+    def slots_for(self, ticket: Ticket, worker: TrackedWorker) -> int:
         """The slots that a ticket takes on a worker: one for each choice, but no more than it could ever get."""
-        limits = worker.listing.max_concurrency, self.balancer.slots - self._kept_from(ticket)
+        limits = worker.listing.max_concurrency, self.balancer.slots - self.kept_from(ticket)
         return min([ticket.choices, *filter(None, limits)])
 
-    def _kept_from(self, ticket: Ticket) -> int:
+    def kept_from(self, ticket: Ticket) -> int:
         """How many of the pool's slots a ticket may not use, as they are kept for those who pay."""
-        if ticket.caller.is_paying or self.pool.dedicated_to_id:
+        if ticket.caller.is_paying or self.pool.dedicated_to_id or ticket.priority is Priority.BATCH:
             return 0
         return self.balancer.slots * self.pool.kept_for_paid_percent // 100
 
-    def _pool_claims(self, ticket: Ticket, width: int) -> list[Claim]:
+    def pool_claims(self, ticket: Ticket, width: int) -> list[Claim]:
         """Claims on the pool's slots, which decide whose turn it is. A worker's own slots are the hard limit."""
         pool, slots = self.pool, self.balancer.slots
         if not slots:
             return []
         claims = [Claim(f"pool:{pool.pk}", slots, in_turn=True, width=width)]
-        if kept := self._kept_from(ticket):
+        if kept := self.kept_from(ticket):
             # The promo share is never overbooked: one slot left of this size means that the whole width is free.
             claims.insert(0, Claim(f"promo:{pool.pk}", slots - kept - (width - 1), in_turn=True, width=width))
         return claims
@@ -241,9 +273,9 @@ class PoolQueue:
         """A worker that has room in every process's count: others may have filled the one that looks best here."""
         workers = sorted(self.balancer.by_load(but=ticket.avoided), key=lambda worker: worker is not first)
         unlimited = next((worker for worker in workers if not worker.listing.max_concurrency), None)
-        for start in range(0, 0 if unlimited else len(workers), _WORKERS_A_QUESTION):
-            asked = workers[start : start + _WORKERS_A_QUESTION]
-            slots = [_slot_of(worker, 1 if is_any_enough else self._slots_for(ticket, worker)) for worker in asked]
+        for start in range(0, 0 if unlimited else len(workers), WORKERS_A_QUESTION):
+            asked = workers[start : start + WORKERS_A_QUESTION]
+            slots = [slot_of(worker, 1 if is_any_enough else self.slots_for(ticket, worker)) for worker in asked]
             if (index := await self._counters.first_with_room(slots)) is not None:
                 return asked[index]
         return unlimited
@@ -258,16 +290,16 @@ class PoolQueue:
         while served_at[oldest := next(iter(served_at))] < now - MEMORY_SECONDS:
             del served_at[oldest]
 
-    def _give_back(self, lease: Lease) -> None:
+    def give_back(self, lease: Lease) -> None:
+        """Undo `new_lease`. Unlike `release`, it wakes no queue."""
         self._counters.release(lease.holder)
         self._leases.remove(lease)
-        self.balancer.count(lease.worker, -lease.slots)
+        if lease.priority is Priority.BATCH:
+            self.preemption.remove(lease.holder)
+        else:
+            self.balancer.count(lease.worker, -lease.slots)
 
 
 def _booking_of(worker: TrackedWorker) -> Claim:
     """The right to book a worker's slots. Only one request has it, as two would each wait for the other's."""
     return Claim(f"booking:{worker.url}", 1)
-
-
-def _slot_of(worker: TrackedWorker, width: int = 1) -> Claim:
-    return Claim(f"worker:{worker.url}", worker.listing.max_concurrency, None, False, width)

@@ -5,7 +5,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import NamedTuple, TypeVar
 
 from draftline.catalogue.snapshot import FleetSnapshot, Offer
@@ -19,12 +19,16 @@ from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.health import Health
 from draftline.gateway.routing.load_report import LoadReporter
-from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Ticket
+from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Priority, Ticket
+from draftline.gateway.routing.preemption import Deferred
+from draftline.gateway.routing.spare_queue import SpareQueue
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
 
 MAX_WAIT_SECONDS = 50  # under the 60 s after which common proxies give up on a silent response
+FLEX_WAIT_SECONDS = 0.25  # or it would never get its turn at a slot while a batch runs
+BATCH_WAIT_SECONDS = 600  # after this a line starts again, at that moment's price
 REPLAN_SECONDS = 0.5  # pools and workers come and go while a request waits
 IDLE_SECONDS = 60  # after this long with no request, a process stops watching workers
 
@@ -51,6 +55,7 @@ class Router:
         self._reporter = LoadReporter(queries, counters.process_id)
         self._fleet: FleetSnapshot | None = None
         self._queues: dict[int, PoolQueue] = {}
+        self._spare: dict[PoolQueue, SpareQueue] = {}
         self._open_turns: Counter[str] = Counter()  # each conversation's requests that are open here
         self._busy_at = -float("inf")
 
@@ -68,12 +73,13 @@ class Router:
         avoided: str = "",
         waited_seconds: float = 0,
         choices: int = 1,
+        priority: Priority = Priority.LIVE,
     ) -> AsyncIterator[tuple[Upstream, TrackedWorker]]:
         """Holds a slot for each choice. Raises NoOtherWorker if the worker to be `avoided` is the only one."""
         queues = await self._queues_for(caller, offer)
         if sum(len(queue.workers) for queue in queues) < 2:
             conversation = None
-        ticket = Ticket(caller, choices, avoided=avoided)
+        ticket = Ticket(caller, choices, priority, avoided=avoided)
         if choices > 1:
             ticket.demand = min(choices, max((queue.most_slots for queue in queues), default=1))
         if conversation and conversation.may_be_cached and not avoided:
@@ -82,15 +88,24 @@ class Router:
         digest = conversation.digest if conversation else ""
         self._open_turns[digest] += 1
         try:
-            lease = await self._lease(ticket, offer, queues, MAX_WAIT_SECONDS - waited_seconds)
+            if priority is Priority.LIVE:
+                lease = await self._lease(ticket, offer, queues, MAX_WAIT_SECONDS - waited_seconds)
+            else:
+                lease = await self._spare_lease(ticket, offer, queues)
             try:
+                if lease.is_crowded:
+                    await lease.queue.preemption.make_room(lease.worker)
                 if conversation:
                     self._affinity.remember(conversation, lease.worker.url)
                 if ticket.preferred:
                     placed = "same" if lease.worker.url == ticket.preferred else "moved"
                     metrics.FOLLOW_UP_TURNS.labels(lease.queue.pool.name, placed).inc()
                 upstream = offer.upstream(lease.queue.pool, lease.worker.listing)
-                async with self._watched(lease, upstream):
+                gives_way = priority is Priority.BATCH
+                async with (
+                    lease.queue.preemption.until_wanted(lease.holder) if gives_way else nullcontext(),
+                    self._watched(lease, upstream),
+                ):
                     yield upstream, lease.worker
             finally:
                 lease.queue.release(lease)
@@ -163,13 +178,40 @@ class Router:
             return lease
         finally:
             _requeue(ticket, ())
-            if lease is None and not ticket.answer.cancel() and (unused := ticket.answer.result()):
-                unused.queue.release(unused)
+            if lease is None:
+                _withdraw(ticket)
+
+    async def _spare_lease(self, ticket: Ticket, offer: Offer, queues: Sequence[PoolQueue]) -> Lease:
+        """Get slots that no live request wants. Waiting for them is no demand for more workers."""
+        is_flex = ticket.priority is Priority.FLEX
+        draw, deadline = random.random(), time.monotonic() + (FLEX_WAIT_SECONDS if is_flex else BATCH_WAIT_SECONDS)
+        lease, joined = None, set[SpareQueue]()
+        try:
+            while True:
+                chosen = set(filter(None, map(self._spare.get, _choose_pools(queues, ticket, draw).queues)))
+                if not chosen and (is_flex or ticket.avoided):
+                    raise NoOtherWorker if ticket.avoided else _no_worker(offer)
+                for spare in joined - chosen:
+                    spare.waiting.discard(ticket)
+                for spare in chosen - joined:
+                    spare.join(ticket)
+                joined = chosen
+                await asyncio.wait([ticket.answer], timeout=min(REPLAN_SECONDS, deadline - time.monotonic()))
+                if ticket.answer.done() and (lease := ticket.answer.result()):
+                    return lease
+                if time.monotonic() >= deadline:
+                    raise _no_spare_slot(offer, is_flex)
+                queues = await self._queues_for(ticket.caller, offer)
+        finally:
+            for spare in joined:
+                spare.waiting.discard(ticket)
+            if lease is None:
+                _withdraw(ticket)
 
     @asynccontextmanager
     async def _watched(self, lease: Lease, upstream: Upstream) -> AsyncIterator[None]:
         queue, worker, began_at = lease.queue, lease.worker, time.monotonic()
-        if worker.outstanding == lease.slots:  # an idle worker's silence meant nothing
+        if worker.busy_slots == lease.slots:  # an idle worker's silence meant nothing
             worker.heard_at = began_at
         try:
             try:
@@ -202,6 +244,9 @@ class Router:
             self._queues = {
                 pk: self._queues.get(pk) or PoolQueue(pool, self._counters) for pk, (pool, _) in fleet.pools.items()
             }
+            self._spare = {
+                queue: self._spare.get(queue) or SpareQueue(queue, self._counters) for queue in self._queues.values()
+            }
             for pk, (pool, listings) in fleet.pools.items():
                 self._queues[pk].update(pool, listings, is_restarting=pk in fleet.restarting)
 
@@ -222,6 +267,19 @@ def _requeue(ticket: Ticket, wanted: Sequence[PoolQueue]) -> None:
             queued.add(queue)
             if (pushed_out := queue.join(ticket)) and not pushed_out.answer.done():
                 pushed_out.answer.set_result(None)
+
+
+def _withdraw(ticket: Ticket) -> None:
+    """Take a ticket back, and free the slots that it may just have been given."""
+    if not ticket.answer.cancel() and (unused := ticket.answer.result()):
+        unused.queue.release(unused)
+
+
+def _no_spare_slot(offer: Offer, is_flex: bool) -> DraftlineError:
+    if not is_flex:
+        return Deferred(f"{offer.name} has had no spare slot.", "resource_unavailable")
+    message = f"{offer.name} has no spare slot now. You were not charged. Try again later, or leave `service_tier` out."
+    return DraftlineError(message, status=429, code="resource_unavailable", headers={"retry-after": "2"})
 
 
 def _no_worker(offer: Offer) -> DraftlineError:

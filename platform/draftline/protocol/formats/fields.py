@@ -88,6 +88,11 @@ _SYNONYMS = (
     ("repetition_penalty", "repeat_penalty"),
     ("thinking_token_budget", "thinking_budget"),
 )
+# The names that OpenAI, Anthropic and Groq give to tiers that are served here as the default one is.
+_FULL_PRICE_TIERS = (
+    *("", "auto", "default", "standard", "standard_only", "on_demand"),
+    *("scale", "priority", "performance", "fast", "ultrafast"),
+)
 
 AnyBody = TypeVar("AnyBody", bound="BaseBody")
 
@@ -156,6 +161,7 @@ class BaseBody(_Listed, kw_only=True):  # type: ignore[misc, valid-type, call-ar
 
     model: str
     stream: bool | None = None
+    service_tier: str | None = None
     seed: Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
     speculation: _Speculation | None = None
     prediction: _Prediction | None = None
@@ -214,12 +220,21 @@ def request(given: BaseBody, *, max_tokens: int | None, user: str | None, **fiel
         thinking_budget=budget,
         hides_reasoning=given.include_reasoning is False or bool(given.reasoning and given.reasoning.exclude),
         speculation_off=speculation.mode == "off",
+        is_flex=is_flex(given.service_tier),
         relaxed_top_k=speculation.top_k,
         marks_drafts=bool(speculation.marks),
         prediction=given.prediction.text if given.prediction else "",
         user=stored_user(user or ""),
         **fields,
     )
+
+
+def is_flex(service_tier: str | None) -> bool:
+    """Whether a request asks for flex. A misspelling is refused, or it would be charged the full price."""
+    tier = (service_tier or "").strip().lower()
+    if tier != "flex" and tier not in _FULL_PRICE_TIERS:
+        raise DraftlineError('`service_tier` can be "default", or "flex" for a discount.', param="service_tier")
+    return tier == "flex"
 
 
 @cache

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError, unsupported
-from draftline.protocol.formats import fields
+from draftline.protocol.formats import fields, writing
 from draftline.protocol.types import EMBEDDING, GENERATION, RERANK, EmbeddingRequest, Json, RerankRequest
 from draftline.usage.labels import stored_user
 from draftline.usage.models import Receipt
@@ -35,6 +35,7 @@ _REMEDIES = {
 class _Body(Struct, kw_only=True):
     model: str
     user: str | None = None
+    service_tier: str | None = None
     stream: Any = None
     instruction: Any = None
     truncate_prompt_tokens: Any = None
@@ -75,6 +76,7 @@ def parse_embeddings(body: bytes, request_id: str) -> tuple[EmbeddingRequest, No
     request = EmbeddingRequest(
         model=given.model,
         user=stored_user(given.user or ""),
+        is_flex=fields.is_flex(given.service_tier),
         texts=texts,
         is_one_string=isinstance(given.input, str),
         dimensions=given.dimensions,
@@ -92,6 +94,7 @@ def parse_rerank(body: bytes, request_id: str) -> tuple[RerankRequest, None]:
     request = RerankRequest(
         model=given.model,
         user=stored_user(given.user or ""),
+        is_flex=fields.is_flex(given.service_tier),
         query=given.query,
         texts=[each if isinstance(each, str) else each.text for each in given.documents],
         top_n=given.top_n,
@@ -145,7 +148,8 @@ def rerank_answer(request: RerankRequest, scores: Sequence[float], receipt: Rece
 def _head(request: EmbeddingRequest | RerankRequest, receipt: Receipt) -> Json:
     tokens = receipt.prompt_tokens
     usage = {"prompt_tokens": tokens, "total_tokens": tokens, "cost": to_usd(receipt.cost_nanos)}
-    return {"id": receipt.response_id, "object": "list", "model": request.model, "usage": usage}
+    head = {"id": receipt.response_id, "object": "list", "model": request.model}
+    return {**head, "service_tier": writing.openai_tier(receipt), "usage": usage}
 
 
 def _refuse_other_fields(given: _Body) -> None:

@@ -40,6 +40,11 @@ def named_event(name: str, /, **fields: Any) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (name.encode(), json_codec.encode({"type": name, **fields}))
 
 
+def openai_tier(receipt: Receipt) -> str:
+    """The tier that served, in OpenAI's words. Its types have none for a batch's line, which has the terms of flex."""
+    return "default" if receipt.service_tier == Receipt.Tier.DEFAULT else "flex"
+
+
 def cost_and_speed(receipt: Receipt) -> Json:
     """The fields that we add to every format's `usage`."""
     usage: Json = {
@@ -78,7 +83,7 @@ class ChoicesWriter(ABC):
             by_choice[event.choice or 0].append(event)
         choices = [self._whole_choice(index, by_choice[index], end) for index, end in enumerate(ends)]
         body = {**self._head, "object": self.whole_kind, "choices": choices, "usage": self._usage(receipt)}
-        return json_codec.encode(body)
+        return json_codec.encode({**body, "service_tier": openai_tier(receipt)})
 
     @abstractmethod
     def _whole_choice(self, index: int, events: Sequence[StreamEvent], end: End) -> Json: ...
@@ -89,8 +94,8 @@ class ChoicesWriter(ABC):
     def _last_chunks(self, finishes: Sequence[Json], receipt: Receipt) -> bytes:
         # A client that did not ask for a chunk with no choices may fall over one.
         alone, with_usage = (finishes, []) if self._usage_apart else (finishes[:-1], finishes[-1:])
-        usage = json_codec.encode(self._usage(receipt))
-        last = b'%b%b,"usage":%b}\n\n' % (self._opening, json_codec.encode(with_usage), usage)
+        ending = json_codec.encode({"usage": self._usage(receipt), "service_tier": openai_tier(receipt)})[1:]
+        last = b"%b%b,%b\n\n" % (self._opening, json_codec.encode(with_usage), ending)
         return b"".join(map(self._chunk, alone)) + last + b"data: [DONE]\n\n"
 
     def _usage(self, receipt: Receipt) -> Json:

@@ -124,5 +124,6 @@ def _usage(receipt: Receipt) -> Json:
         **_input_usage(receipt),
         "output_tokens": receipt.completion_tokens,
         "output_tokens_details": {"thinking_tokens": receipt.reasoning_tokens},
+        "service_tier": "standard" if receipt.service_tier == Receipt.Tier.DEFAULT else receipt.service_tier,
         **writing.cost_and_speed(receipt),
     }

@@ -56,7 +56,8 @@ def parse(body: bytes, request_id: str) -> tuple[ResponsesRequest, None]:
     given = fields.decode(body, ResponsesBody)
     items = [{"role": "user", "content": given.input}] if isinstance(given.input, str) else given.input or []
     is_off = bool(given.speculation and given.speculation.mode == "off")
-    return ResponsesRequest(model=given.model, speculation_off=is_off, given=given, items=items), None
+    is_flex = fields.is_flex(given.service_tier)
+    return ResponsesRequest(model=given.model, speculation_off=is_off, is_flex=is_flex, given=given, items=items), None
 
 
 def build(

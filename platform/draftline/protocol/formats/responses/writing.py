@@ -97,6 +97,7 @@ class ResponseWriter:
         return {
             **self._response(status),
             "store": False,
+            "service_tier": writing.openai_tier(receipt),
             "completed_at": None if reason else int(time.time()),
             "incomplete_details": reason and {"reason": reason},
             "output": [self._item(piece, _status_of(piece, pieces, status)) for piece in pieces],

@@ -1,0 +1,27 @@
+"""The benchmark's large batch in small, with its leases cut short."""
+
+from contextlib import closing
+
+from tests.benchmarks import large_batch
+from tests.support.cluster import Cluster
+
+LINES = 1500
+
+
+def test_every_line_is_answered_once_and_charged_once_when_each_part_is_killed(tmp_path, own_postgres, own_redis):
+    with closing(Cluster(tmp_path, own_postgres, own_redis)) as cluster:
+        site, requests = large_batch.Installation(cluster), large_batch.requests_of(LINES)
+
+        def end_every_lease():
+            """It spares the wait, and is harsher: those who are alive lose theirs too."""
+            cluster.sql("UPDATE billing_hold SET lease_ends_at = now()")
+            cluster.sql(
+                "UPDATE batches_line SET due_at = now() WHERE request_id <> '' AND state IN ('open', 'answered')"
+            )
+            if site.batch.status != "in_progress":
+                cluster.sql("DELETE FROM notices_joblease")
+
+        site.submit(requests)
+        site.kill_each_part(LINES, end_every_lease)
+        assert list(site.problems(requests)) == []
+        assert cluster.sql("SELECT count(*) FROM usage_receipt WHERE outcome <> 'completed'") > [(0,)]
