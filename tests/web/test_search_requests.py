@@ -12,6 +12,7 @@ from draftline.core import request_ids
 from draftline.credit import adjustments
 from draftline.keys import api_keys
 from draftline.usage.models import Receipt
+from tests.support.service_tiers import BATCH_ID, LINE
 from tests.web.reading import downloaded, elements, text
 
 
@@ -129,6 +130,7 @@ def test_a_free_request_says_why(owner, facts, why):
 def test_on_sqlite_a_search_reads_an_index_in_order(owner, made):
     if connection.vendor != "sqlite":
         pytest.skip("PostgreSQL's plans depend on its statistics, and the benchmark times them")
+    owner.spend(**LINE)
     for query, index in {
         "": "receipt_by_organisation",
         f"key={owner.key.pk}": "receipt_by_key",
@@ -137,6 +139,9 @@ def test_on_sqlite_a_search_reads_an_index_in_order(owner, made):
         "q=ann": "receipt_by_user",
         "outcome=refused": "receipt_by_outcome",
         "start=2026-03-02": "receipt_by_organisation",
+        "service_tier=batch": "receipt_by_tier",
+        f"key={owner.key.pk}&service_tier=batch": "receipt_by_tier",
+        f"batch_id={BATCH_ID}": "receipt_by_batch",
     }.items():
         with CaptureQueriesContext(connection) as queries:
             owner.browser.get(f"/requests/?{query}")

@@ -122,9 +122,8 @@ def report(*, days: int | None = None, start: date | None = None, end: date | No
         _add_tiers(by_pool, PoolUse.objects.filter(day__range=(start, end)), receipts, uptimes)
         refunded = Receipt.objects.filter(request_id__in=_refunded(first), settled_at__gte=first, settled_at__lt=after)
         for pool, tier, nanos in refunded.values_list("pool", "service_tier").annotate(Sum("cost_nanos")):
-            by_pool[pool].subtract(
-                revenue_nanos=nanos, batch_revenue_nanos=0 if tier == Receipt.Tier.DEFAULT else nanos
-            )
+            by_pool[pool]["revenue_nanos"] -= nanos
+            by_pool[pool]["batch_revenue_nanos"] -= 0 if tier == Receipt.Tier.DEFAULT else nanos
     pools = [Earnings(name, **by_pool[name]) for name in sorted(by_pool) if name or any(by_pool[name].values())]
     total = Earnings("", *(sum(each[field.name] for each in by_pool.values()) for field in fields(Earnings)[1:]))
     return MarginReport(start, end, pools, total)

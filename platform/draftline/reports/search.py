@@ -19,6 +19,8 @@ from draftline.usage.models import (
     newest_with,
 )
 
+_NONE = Q(pk__in=[])
+
 
 @dataclass(frozen=True, slots=True)
 class Search:
@@ -45,7 +47,7 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
         wanted = Q(key=search.key) & (wanted if is_narrower else Q())
     if found := search.text and receipts.find(organisation, search.text):
         wanted &= Q(pk=found.pk)
-    elif search.text.startswith("batch_") and (of_batch := _of_batch(organisation, search.text)):
+    elif search.text.startswith("batch_") and (of_batch := _having(organisation, "batch_id", search.text)) != _NONE:
         wanted &= of_batch
     elif search.text:
         text = labels.stored_user(search.text)
@@ -60,31 +62,32 @@ def matching(organisation: Organisation, search: Search) -> QuerySet[Receipt]:
         if search.key is not None and len(ids := [*named.present_ids, *named.removed_ids]) == 1:
             # Each may be common, and the pair rare.
             pairs = newest_with(Receipt.objects.filter(key=search.key), "model_id", ids[0]).values_list("pk", flat=True)
-            wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else Q(pk__in=[])
+            wanted &= Q(pk__range=(pairs.last(), newest)) if (newest := pairs.first()) else _NONE
     if search.outcome:
         wanted &= Q(outcome=search.outcome) & (Q() if search.outcome == Receipt.Outcome.COMPLETED else IS_UNUSUAL)
     if search.service_tier:
-        wanted &= Q(service_tier=search.service_tier) & (IS_SPARE if is_spare else Q())
+        wanted &= _having(organisation, "service_tier", search.service_tier) if is_spare else ~IS_SPARE
     if search.batch_id:
-        wanted &= _of_batch(organisation, search.batch_id) or Q(pk__in=[])
+        wanted &= _having(organisation, "batch_id", search.batch_id)
     # An organisation's requests settle in turn, under its wallet's lock, so their ids follow their times.
     by_time = organisation.receipts.order_by("settled_at", "pk").values_list("pk", flat=True)
     if search.start:
         first = by_time.filter(settled_at__gte=search.start).first()
-        wanted &= Q(pk__gte=first) if first else Q(pk__in=[])
+        wanted &= Q(pk__gte=first) if first else _NONE
     if search.end and (after := by_time.filter(settled_at__gte=search.end).first()):
         wanted &= Q(pk__lt=after)
     return Receipt.objects.filter(wanted)
 
 
-def _of_batch(organisation: Organisation, batch_id: str) -> Q | None:
-    """A filter for a batch's receipts, or None if it has none.
+def _having(organisation: Organisation, column: str, value: str) -> Q:
+    """A filter for the receipts of one batch or spare tier, or `_NONE` if there are none.
 
-    It names their ids too. PostgreSQL may look for a large batch from the newest receipt back, however old it is.
+    It bounds their ids too. If there are many, PostgreSQL looks from the newest receipt back, however old they are.
     """
-    own = newest_with(organisation.receipts.filter(IS_IN_BATCH), "batch_id", batch_id).values_list("pk", flat=True)
-    newest = own.first() if batch_id.isprintable() else None
-    return IS_IN_BATCH & Q(batch_id=batch_id, pk__range=(own.last(), newest)) if newest else None
+    indexed = IS_IN_BATCH if column == "batch_id" else IS_SPARE
+    ids = newest_with(organisation.receipts.filter(indexed), column, value).values_list("pk", flat=True)
+    newest = ids.first() if value.isprintable() else None
+    return indexed & Q(**{column: value}, pk__range=(ids.last(), newest)) if newest else _NONE
 
 
 def matching_refusals(organisation: Organisation, search: Search) -> QuerySet[Refusal]:

@@ -54,6 +54,13 @@ def test_add_model_keeps_what_it_does_not_name(owner):
         admin("add-model", "bgi", "--pool", "one", "--input-price", 1)
 
 
+def test_a_declared_discount_applies_and_taking_it_out_brings_back_half_price():
+    admin("declare", values().replace('"--context-length"', '"--discount", "0", "--context-length"'))
+    assert offers.find_model("big").discount_percent == 0
+    admin("declare", values())
+    assert offers.find_model("big").discount_percent == 50
+
+
 def test_an_upgrade_applies_what_changed_in_the_values_and_keeps_what_staff_changed():
     admin("declare", values())
     assert (prices(), join_tokens.pool_of(TOKEN + "A").max_workers) == ([1, 0.5, 2], 4)

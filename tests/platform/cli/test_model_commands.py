@@ -24,7 +24,7 @@ def test_a_model_goes_from_private_to_retired():
 def test_a_price_is_scheduled_listed_and_cancelled():
     printed("add-model", "chat", *TERMS)
     change = admin("schedule-price", "chat", "--starts-at", "2199-01-01T09:30", "--output-price", "2")["id"]
-    assert row(str(change), "list-prices", "chat") == f"{change} 2199-01-01 09:30 $0.30 $0.30 $2.00"
+    assert row(str(change), "list-prices", "chat") == f"{change} 2199-01-01 09:30 $0.30 $0.30 $2.00 50%"
     printed("cancel-price", "chat", change)
     assert [each["output_price"] for each in admin("list-prices", "chat")["prices"]] == [1.2]
     with pytest.raises(DraftlineError, match="still to come"):

@@ -95,8 +95,8 @@ def test_the_lists_show_load_status_and_prices():
     admin("set-pool", "main", "--max-workers", 5, "--target-load", 50)
     adding.register(URL, "main", None, max_concurrency=4)
     adding.register("http://gpu-2.test:8001", "spare", None)
-    load.report("gateway", {"main": {"running": 4, "queued": 2, "demand": 6}}, {URL: 4}, [])
-    assert row("main", "list-pools") == "main generation tiny weight 100 4 2 1 ready 3 (0 to 5) $0.00"
+    load.report("gateway", {"main": {"running": 4, "queued": 2, "demand": 6, "spare": 1, "backlog": 0}}, {URL: 4}, [])
+    assert row("main", "list-pools") == "main generation tiny weight 100 4 2 1 0 1 ready 3 (0 to 5) $0.00"
     assert row(URL, "list-workers") == f"{URL} main ready 4 of 4 never -"
     assert [worker["url"] for worker in admin("list-workers", "--pool", "main")["workers"]] == [URL]
     assert row("tiny", "list-models").startswith("tiny generation main $0.000000001")
@@ -180,9 +180,10 @@ def test_a_dedicated_pool_stays_so_through_a_stale_change_and_its_owner_cannot_b
 
 def test_margins_are_printed_for_each_pool_and_for_all(owner):
     owner.give("5")
-    owner.spend(prompt_tokens=3_999_900)
-    Uptime.objects.create(day=timezone.now().date(), pool="main", url=URL, gpu_seconds=5400, cost_nanos=3 * 10**9)
-    figures = "$4.00 $0.00 1.5 $3.00 $1.00 25.0% 3,999,950 $0.750009"
+    owner.spend(prompt_tokens=3_999_900, service_tier="batch", slot_ms=2000)
+    had = {"gpu_seconds": 5400, "cost_nanos": 3 * 10**9, "slot_seconds": 8}
+    Uptime.objects.create(day=timezone.now().date(), pool="main", url=URL, **had)
+    figures = "$4.00 $0.00 1.5 $3.00 $1.00 25.0% 3,999,950 $0.750009 $4.00 0.0% 25.0% 75.0%"
     assert row("main", "margins", "--days", 2) == f"main {figures}"
     assert row("(all)", "margins") == f"(all) {figures}"
     assert admin("margins", "--start", "2020-01-01", "--end", "2020-01-31")["total"]["revenue"] == 0

@@ -116,6 +116,31 @@ def test_time_between_sightings_costs_the_price_in_force_unless_the_gap_is_impla
     assert seen_after(300) == (2418, 4_826_000)
 
 
+def test_a_workers_slots_are_counted_once_it_has_loaded(worker, clock):
+    def seen_a_second_later(**facts):
+        Worker.objects.update(**facts)
+        clock[0] += timedelta(seconds=1)
+        uptime.record(worker.pk, {})
+        return Uptime.objects.get().slot_seconds
+
+    assert seen_a_second_later(state="loading") == 0
+    assert seen_a_second_later(state="ready") == worker.pool.worker_concurrency == 8  # it has no limit
+    assert seen_a_second_later(max_concurrency=32, cache_limit=20) == 8 + 20
+
+
+@pytest.mark.parametrize(
+    ("demand", "backlog", "least", "nanos"),
+    [(1, 0, 0, 0), (1, 7, 0, 0), (1, 50, 0, 1000), (0, 50, 0, 2000), (1, 50, 2, 0)],
+)
+def test_batches_bear_the_cost_of_the_workers_that_only_they_need(worker, clock, demand, backlog, least, nanos):
+    Pool.objects.update(min_workers=least, max_workers=4)
+    Worker.objects.create(pool=worker.pool, url="http://127.0.0.1:2")
+    load.report("a gateway", {"main": {"backlog": backlog} | ({"demand": demand} if demand else {})}, {}, [])
+    clock[0] += timedelta(seconds=1)
+    uptime.record(worker.pk, {})
+    assert Uptime.objects.values_list("cost_nanos", "backlog_cost_nanos").get() == (2000, nanos)
+
+
 def test_sightings_at_once_count_each_second_once(worker, clock):
     def see(_):
         with closing(connection):

@@ -9,6 +9,7 @@ from draftline.reports import margins
 from draftline.reports.margins import Earnings
 from draftline.usage import rollups
 from draftline.usage.models import Receipt
+from tests.support.service_tiers import DEFERRED, FLEX, LINE
 
 DAY = date(2026, 3, 2)
 MIDNIGHT = datetime(2026, 3, 2, tzinfo=UTC)
@@ -87,3 +88,38 @@ def test_a_number_of_days_ends_with_today(db, monkeypatch):
     monkeypatch.setattr(margins, "database_now", lambda: MIDNIGHT)
     assert (margins.report(days=1).start, margins.report(days=1).end) == (DAY, DAY)
     assert margins.report().start == DAY - timedelta(days=29)
+
+
+@pytest.mark.postgres
+def test_use_is_split_into_live_batch_and_idle_and_batches_add_their_revenue_less_their_workers(spend):
+    spend(slot_ms=20_000)
+    spend(**LINE, slot_ms=30_000)
+    rollups.roll_up()
+    spend(outcome="failed", slot_ms=10_000)
+    for facts in (DEFERRED, FLEX, FLEX):
+        spend(**facts, slot_ms=5000)
+    adjustments.refund(Receipt.objects.latest("pk"), None, reason="Sorry")
+    Uptime.objects.create(day=DAY, pool="main", url="a", slot_seconds=100, cost_nanos=90_000, backlog_cost_nanos=30_000)
+    for _ in range(2):
+        for margin in (of_the_day().total, *of_the_day().pools):
+            assert margin.use == (0.3, 0.45, 0.25)
+            assert (margin.batch_revenue_nanos, margin.batch_margin_nanos) == (200_000, 170_000)
+            assert (margin.margin_nanos, margin.written_off_nanos, margin.tokens) == (310_000, 300_000, 750)
+        rollups.roll_up()
+
+
+@pytest.mark.postgres
+def test_a_day_whose_slots_were_not_recorded_is_neither_idle_nor_busy(spend):
+    next_day = DAY + timedelta(days=1)
+    spend(slot_ms=9000)
+    Uptime.objects.create(day=DAY, pool="main", url="a", gpu_seconds=86_400)
+    spend(MIDNIGHT + timedelta(days=1), slot_ms=1000)
+    Uptime.objects.create(day=next_day, pool="main", url="a", gpu_seconds=1, slot_seconds=4)
+    for _ in range(2):
+        assert of_the_day().total.use is None
+        assert margins.report(start=DAY, end=next_day).total.use == (0.25, 0, 0.75)
+        rollups.roll_up()
+
+
+def test_a_pool_that_ran_more_than_its_slots_was_never_idle():
+    assert Earnings(slot_seconds=1, live_slot_ms=3000, batch_slot_ms=1000).use == (0.75, 0.25, 0)

@@ -4,11 +4,13 @@ from django.contrib.auth.models import Permission
 from draftline.catalogue.models import Model
 from draftline.fleet import load
 from draftline.fleet.drafters import versions
-from draftline.fleet.models import Pool
-from draftline.fleet.pools import join_tokens
+from draftline.fleet.models import Pool, Uptime
+from draftline.fleet.pools import gauges, join_tokens
 from draftline.fleet.workers import adding, uptime
 from draftline.tuning import consent, jobs
+from draftline_billing.database import utc_today
 from tests.support.people import person
+from tests.support.service_tiers import LINE
 from tests.support.traffic import keep
 from tests.web.reading import once, submit, text
 
@@ -31,6 +33,26 @@ def test_the_fleet_shows_each_worker_and_drains_it(staff, owner, pool):
     assert "Ready 5 of 8 2 912 3.10 61 of 80 GiB" in fleet and "Queued 3" in fleet and "7 days $0.0002 100%" in fleet
     assert "Draining" in text(staff.browser.post(f"/console/fleet/workers/{worker.pk}/drain/", follow=True), "fleet")
     assert "Ready" in text(staff.browser.post(f"/console/fleet/workers/{worker.pk}/resume/", follow=True), "fleet")
+
+
+def test_a_pools_use_and_what_batches_added_are_shown_with_their_present_load(staff, owner, pool):
+    owner.give("5")
+    owner.spend(slot_ms=3000)
+    owner.spend(**LINE, slot_ms=6000)
+    assert "main Not recorded" in text(staff.browser.get("/console/money/"), "use")
+    Uptime.objects.create(day=utc_today(), pool="main", url="a", slot_seconds=10)
+    load.report("a gateway", {"main": {"spare": 6, "backlog": 2}}, {}, [])
+    use = "Live 30.0% Batch 60.0% Idle 10.0%"
+    assert f"main {use} 0.0 $0.0001 $0.00 $0.0001" in text(staff.browser.get("/console/money/"), "use")
+    for address in ("/console/fleet/", f"/console/fleet/pools/{pool.pk}/"):
+        page = text(staff.browser.get(address))
+        assert "Batch and flex 6 Backlog 2 slots" in page and f"Batches added $0.0001 Use, 7 days {use}" in page
+    listed = staff.browser.get(f"/api/v1/pools/{pool.pk}").json()["data"]
+    assert (listed["running"], listed["spare"], listed["backlog"]) == (0, 6, 2)
+    scraped = gauges.exposition().decode().splitlines()
+    assert {'draftline_pool_spare{pool="main"} 6.0', 'draftline_pool_backlog{pool="main"} 2.0'} <= set(scraped)
+    [margin] = staff.browser.get("/api/v1/margins").json()["data"]["pools"]
+    assert (margin["use"], margin["batch_margin"]) == ({"live": 0.3, "batch": 0.6, "idle": 0.1}, 0.0001)
 
 
 def test_a_new_pool_comes_with_a_join_command_that_a_reload_does_not_end(staff):
@@ -57,6 +79,7 @@ def test_scaling_bounds_are_saved_or_explained(staff, pool):
 
 def test_a_model_is_priced_in_private_and_then_published(staff, pool, client):
     terms = {"name": "big", "input_price_nanos": "0.5", "output_price_nanos": "$2", "context_length": 4096}
+    terms["discount_percent"] = 50
     staff.browser.post("/console/models/new/", terms | {"pools": pool.pk})
     assert "big" not in text(client.get("/models/"))
     address = f"/console/models/{Model.objects.get(name='big').pk}/"
