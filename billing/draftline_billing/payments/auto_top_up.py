@@ -1,5 +1,6 @@
 """Auto top-up: the rules for when a saved card may be charged. `charging` does the charging."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 from django.db.models import Exists, F, OuterRef, QuerySet
@@ -62,7 +63,7 @@ def forget_card(customer_id: int, setups: QuerySet[CardSetup], reason: str) -> N
         was_on = terms.exclude(state=State.OFF).update(state=State.OFF, reason="")
         if was_on and reason:
             body = f"{reason} The card will not be charged again. Turn auto top-up on again with another."
-            News.objects.create(customer_id=customer_id, subject="Auto top-up is off", body=body)
+            _tell(customer_id, "Auto top-up is off", body, _halted(State.OFF, reason))
 
 
 def forget_spare_cards(customer_id: int) -> None:
@@ -90,7 +91,7 @@ def begin(customer_id: int, now: datetime) -> Payment | None:
             return None
         failed = Payment.objects.filter(customer=customer_id, kind=Payment.Kind.AUTO, status=Payment.Status.FAILED)
         if failed.filter(created_at__gt=now - timedelta(days=1)).count() >= FAILURES_A_DAY:
-            _pause(_of(customer_id), customer_id, f"{FAILURES_A_DAY} top-ups have failed in a day. Wait for a day.")
+            _pause(_of(customer_id), customer_id, f"{FAILURES_A_DAY} top-ups have failed in a day. Wait for a day.", {})
             return None
         if not (credit_nanos := _nanos_to_buy(terms, bought_this_month_nanos(customer_id, now))):
             _wait_for_next_month(terms, now)
@@ -129,13 +130,13 @@ def use_card(setup: CardSetup, card_id: str, card: str) -> None:
     terms.filter(state__in=[State.NEEDS_CARD, State.PAUSED]).update(state=State.ON, reason="")
 
 
-def pause_if_using(customer_id: int, card_id: str, reason: str) -> None:
-    _pause(_of(customer_id).filter(card_id=card_id), customer_id, reason)
+def pause_if_using(customer_id: int, card_id: str, reason: str, events: Mapping[str, object]) -> None:
+    _pause(_of(customer_id).filter(card_id=card_id), customer_id, reason, events)
 
 
 def pause_if_due(customer_id: int, reason: str) -> None:
     """Pause auto top-up if one is due, so that the card is not charged for the very money just refunded to it."""
-    _pause(_below_threshold(_of(customer_id)), customer_id, reason)
+    _pause(_below_threshold(_of(customer_id)), customer_id, reason, {})
 
 
 def stop(customer_id: int, reason: str) -> None:
@@ -144,13 +145,13 @@ def stop(customer_id: int, reason: str) -> None:
     forget_spare_cards(customer_id)
     if terms.exclude(state__in=[State.OFF, State.STOPPED]).update(state=State.STOPPED, reason=reason):
         body = f"{reason} Your card will not be charged again. You can set auto top-up up anew once that is closed."
-        News.objects.create(customer_id=customer_id, subject="Auto top-up has stopped", body=body)
+        _tell(customer_id, "Auto top-up has stopped", body, _halted(State.STOPPED, reason))
 
 
-def _pause(terms: QuerySet[AutoTopUp], customer_id: int, reason: str) -> None:
+def _pause(terms: QuerySet[AutoTopUp], customer_id: int, reason: str, events: Mapping[str, object]) -> None:
     if terms.filter(state=State.ON).update(state=State.PAUSED, reason=reason):
         body = f"{reason} Your card will not be charged until you turn auto top-up on again or save another card."
-        News.objects.create(customer_id=customer_id, subject="Auto top-up is paused", body=body)
+        _tell(customer_id, "Auto top-up is paused", body, {**events, **_halted(State.PAUSED, reason)})
 
 
 def _wait_for_next_month(terms: AutoTopUp, now: datetime) -> None:
@@ -161,7 +162,17 @@ def _wait_for_next_month(terms: AutoTopUp, now: datetime) -> None:
         f"ceiling of {format_usd(terms.monthly_ceiling_nanos)}. Top-ups resume on {next_month:%Y-%m-%d} (UTC). "
         "To go on before then, raise the ceiling or buy credit."
     )
-    News.objects.create(customer_id=terms.customer_id, subject="Auto top-up has reached its ceiling", body=body)
+    events = _halted("at_ceiling", "Another top-up would pass the monthly ceiling.", resumes_at=next_month)
+    _tell(terms.customer_id, "Auto top-up has reached its ceiling", body, events)
+
+
+def _halted(state: str, reason: str, resumes_at: datetime | None = None) -> dict[str, object]:
+    until = resumes_at and f"{resumes_at:%Y-%m-%dT%H:%M:%SZ}"
+    return {"auto_top_up.halted": {"state": state, "reason": reason, "resumes_at": until}}
+
+
+def _tell(customer_id: int, subject: str, body: str, events: Mapping[str, object]) -> None:
+    News.objects.create(customer_id=customer_id, subject=subject, body=body, events=events)
 
 
 def _nanos_to_buy(terms: AutoTopUp, bought_nanos: int) -> int:

@@ -168,6 +168,7 @@ class News(models.Model):
     key = models.UUIDField(default=uuid.uuid4)
     subject = models.CharField(max_length=200)
     body = models.TextField()
+    events = models.JSONField(default=dict, db_default={})  # the same for a program: each event's data, by its type
 
 
 class Bookmark(models.Model):

@@ -107,11 +107,15 @@ def _react_to_change(payment: Payment, was: StripeState) -> None:
         auto_top_up.pause_if_due(payment.customer_id, "A refund took your balance below its threshold.")
     elif payment.status == Payment.Status.FAILED != was.status:
         failure = f"A top-up of {amount} failed. {payment.failure}".strip()
+        data = {"id": str(payment.reference), "kind": payment.kind, "amount_nanos": payment.credit_nanos}
+        events = {"payment.failed": {**data, "failure": payment.failure}}
         if payment.kind == Payment.Kind.AUTO:
-            auto_top_up.pause_if_using(payment.customer_id, payment.card_id, failure)
+            auto_top_up.pause_if_using(payment.customer_id, payment.card_id, failure, events)
         else:
             body = f"{failure} No credit was added."
-            News.objects.create(customer_id=payment.customer_id, subject="Your payment failed", body=body)
+            News.objects.create(
+                customer_id=payment.customer_id, subject="Your payment failed", body=body, events=events
+            )
 
 
 def _next_check(payment: Payment, now: datetime) -> datetime | None:

@@ -24,6 +24,8 @@ class Scope(StrEnum):
     KEYS_READ = "keys:read"
     KEYS_WRITE = "keys:write"
     LIMITS_WRITE = "limits:write"
+    WEBHOOKS_READ = "webhooks:read"
+    WEBHOOKS_WRITE = "webhooks:write"
 
 
 # What each allows, and what its maker must be able to do.
@@ -33,6 +35,8 @@ SCOPES = {
     Scope.KEYS_READ: ("List keys and what they have spent", Ability.SEE),
     Scope.KEYS_WRITE: ("Make, limit, rotate and revoke keys", Ability.USE),
     Scope.LIMITS_WRITE: ("Set the monthly cap and the low-balance alert", Ability.PAY),
+    Scope.WEBHOOKS_READ: ("List webhook endpoints and their events", Ability.USE),
+    Scope.WEBHOOKS_WRITE: ("Add, change, test and delete webhook endpoints", Ability.USE),
 }
 
 

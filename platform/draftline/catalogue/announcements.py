@@ -1,4 +1,4 @@
-"""Mail about a price rise or a retirement, for the organisations that use the model and any that start to."""
+"""Notices of a price rise or a retirement, for the organisations that use the model and any that start to."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -16,13 +16,15 @@ from draftline.core.batches import batches, batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import Notice
+from draftline.outbox.notices import Draft, Events
 from draftline.usage.models import Receipt, Rollup
-from draftline_billing.money import format_usd
+from draftline_billing.money import format_usd, to_usd
 from draftline_billing.prices import Price
 
 USED_WITHIN = timedelta(days=30)
 _LIMITED_KEYS = "A key that is limited to certain models must be allowed it, on the Keys page."
 _KINDS = {"input_nanos": "Input", "cached_input_nanos": "Cached input", "output_nanos": "Output"}
+_PRICE_RISE, _RETIREMENT = "model.price_rising", "model.retiring"  # their events' types
 
 
 def sweep() -> None:
@@ -49,11 +51,13 @@ def retirement_occasion(model: Model) -> str:
 
 def withdraw(occasion: str, subject: str) -> None:
     """Send a retraction to each organisation that was sent a notice of this occasion."""
+    kind = _PRICE_RISE if occasion.startswith("price:") else _RETIREMENT
     for ids in batches_of(Notice.objects.filter(key__startswith=occasion)):
         sent, drafts = Notice.objects.filter(pk__in=ids), []
         for pk, organisation_id, earlier in sent.values_list("pk", "organisation", "subject"):
             body = f"{subject}. Please disregard our earlier mail, “{earlier}”.\n"
-            drafts.append(_notice(organisation_id, f"withdrawn:{pk}", subject, body))
+            events = {"announcement.withdrawn": {"event_id": notices.event_id(pk, kind), "event_type": kind}}
+            drafts.append(_notice(organisation_id, f"withdrawn:{pk}", subject, body, events))
         notices.queue_all(drafts)
         sent.update(key=Concat(Value("past:"), Cast("pk", CharField())))  # so it is told again if it is planned again
 
@@ -77,8 +81,10 @@ def _announce_price(change: PriceChange, now: datetime) -> None:
             f"{_price_comparison(earlier.price, change.price)}\n\n"
             f"A request pays the prices in force when it begins.\n\nEvery model: {links.absolute('/models/')}\n"
         )
+        prices = {"prices": _in_dollars(change.price), "previous_prices": _in_dollars(earlier.price)}
+        events = {_PRICE_RISE: {"model": change.model.name, "starts_at": change.starts_at, **prices}}
         for ids in _not_yet_notified(change.model, occasion, now):
-            notices.queue_all(_notice(pk, f"{occasion}{pk}", subject, body) for pk in ids)
+            notices.queue_all(_notice(pk, f"{occasion}{pk}", subject, body, events) for pk in ids)
     if change.starts_at <= now:
         PriceChange.objects.filter(pk=change.pk).update(is_announced=True)
 
@@ -95,12 +101,14 @@ def _announce_retirement(model: Model, now: datetime) -> None:
                 f"{f' Its successor is {model.successor}. {_LIMITED_KEYS}' if pk in served else ''}\n\n"
                 f"Every model: {links.absolute('/models/')}\n"
             )
-            drafts.append(_notice(pk, f"{occasion}{pk}", subject, body))
+            successor = str(model.successor) if pk in served else None
+            events = {_RETIREMENT: {"model": model.name, "retires_at": model.retires_at, "successor": successor}}
+            drafts.append(_notice(pk, f"{occasion}{pk}", subject, body, events))
         notices.queue_all(drafts)
 
 
-def _notice(organisation_id: int, key: str, subject: str, body: str) -> Notice:
-    return notices.draft(organisation_id, key=key, subject=subject, body=body, to_everyone=True)
+def _notice(organisation_id: int, key: str, subject: str, body: str, events: Events) -> Draft:
+    return notices.draft(organisation_id, key=key, subject=subject, body=body, events=events, to_everyone=True)
 
 
 def _served_by(model: Model, organisation_ids: list[int]) -> set[int]:
@@ -120,6 +128,10 @@ def _not_yet_notified(model: Model, occasion: str, now: datetime) -> Iterator[li
     """Batches of organisations' ids. `NOT IN` would cost the square of their number once they outgrew `work_mem`."""
     notified = Notice.objects.filter(key__startswith=occasion).values_list("organisation", flat=True)
     return batches(sorted(set(users_of(model, now).values_list("pk", flat=True)).difference(notified)))
+
+
+def _in_dollars(price: Price) -> dict[str, object]:
+    return {kind.removesuffix("_nanos"): to_usd(getattr(price, kind)) for kind in _KINDS}
 
 
 def _price_comparison(old: Price, new: Price) -> str:

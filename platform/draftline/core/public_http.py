@@ -10,10 +10,12 @@ from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
+from yarl import URL
 
 from draftline.core.lanes import Lane
 
 LOOKUPS_AT_ONCE = 32
+ADDRESSES_A_FAMILY = 3  # each one that is silent holds a socket
 _NAT64, _GLOBAL_UNICAST = ip_network("64:ff9b::/96"), ip_network("2000::/3")
 # Some releases of Python call these global: protocol assignments, 6to4, which wraps any address, and Azure's host.
 _NOT_PUBLIC = [ip_network(each) for each in ("192.0.0.0/24", "192.88.99.0/24", "2002::/16", "168.63.129.16/32")]
@@ -29,12 +31,17 @@ def is_public(host: str) -> bool:
     return address.is_global and not address.is_multicast and not any(address in each for each in _NOT_PUBLIC)
 
 
+def url_as_given(url: str) -> URL:
+    """A URL with its escapes left as they are, where it needs no more: a signed one would not survive a change."""
+    return URL(url, encoded=url.isascii() and url.isprintable() and " " not in url)
+
+
 class PublicHttp:
     """Makes sessions. Names are looked up in threads of its own, so that a slow name server delays only its owner."""
 
-    def __init__(self) -> None:
-        self._lane = Lane("lookups of names", slots=LOOKUPS_AT_ONCE, most_waiting=1024)
-        self._threads = ThreadPoolExecutor(LOOKUPS_AT_ONCE, "names")
+    def __init__(self, lookups_at_once: int = LOOKUPS_AT_ONCE) -> None:
+        self._lane = Lane("lookups of names", slots=lookups_at_once, most_waiting=1024)
+        self._threads = ThreadPoolExecutor(lookups_at_once, "names")
 
     def session(self, caller: Hashable) -> aiohttp.ClientSession:
         """A session that connects only to public addresses. It uses no proxy, keeps no cookie and unpacks nothing."""
@@ -69,9 +76,11 @@ class _Resolver(AbstractResolver):
         self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_UNSPEC
     ) -> list[ResolveResult]:
         found = await self._run_in_thread(partial(socket.getaddrinfo, host, port, family, socket.SOCK_STREAM))
+        families = [its_family for its_family, *_ in found]
         return [
             ResolveResult(hostname=host, host=str(address[0]), port=port, family=its_family, proto=protocol, flags=0)
-            for its_family, _, protocol, _, address in found
+            for at, (its_family, _, protocol, _, address) in enumerate(found)
+            if families[:at].count(its_family) < ADDRESSES_A_FAMILY
         ]
 
     async def close(self) -> None:

@@ -1,4 +1,4 @@
-"""The jobs that mail an organisation about its credit: budgets, a low balance, expiring grants and payments."""
+"""The jobs that tell an organisation about its credit: budgets, a low balance, expiring grants and payments."""
 
 from collections.abc import Collection
 from datetime import timedelta
@@ -14,6 +14,7 @@ from draftline.core.batches import batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import BudgetWatch, LowBalanceWatch, Notice
+from draftline.outbox.notices import Draft
 from draftline.usage.models import Receipt
 from draftline_billing import database
 from draftline_billing.database import database_now
@@ -99,10 +100,13 @@ def _notice_key(status: BudgetStatus, percent: int) -> str:
     return f"budget:{whose}:{budget.period}:{status.starts_on}:{budget.limit_nanos}:{percent}"
 
 
-def _budget_notice(organisation: Organisation, key: ApiKey | None, status: BudgetStatus, percent: int) -> Notice:
+def _budget_notice(organisation: Organisation, key: ApiKey | None, status: BudgetStatus, percent: int) -> Draft:
     budget = status.budget
     name = f"The {budget.period} budget of the key “{key.name}”" if key else f"Your {budget.period} cap"
     reset = f"It resets on {utc_time(status.resets_at)}." if status.resets_at else "It does not reset."
+    data = {"key_id": key and key.pk, "key_name": key and key.name, "period": budget.period}
+    amounts = {"limit_nanos": budget.limit_nanos, "spent_nanos": status.spent_nanos}
+    left = {"remaining_nanos": status.remaining_nanos, "resets_at": status.resets_at}
     return notices.draft(
         organisation.pk,
         key=_notice_key(status, percent),
@@ -113,6 +117,7 @@ def _budget_notice(organisation: Organisation, key: ApiKey | None, status: Budge
             f"cannot pay for are refused. {reset}\n\n"
             f"Change it: {links.absolute(f'/keys/{key.pk}/' if key else '/limits/')}\n"
         ),
+        events={"budget.exhausted" if percent == 100 else "budget.warning": {**data, **amounts, **left}},
     )
 
 
@@ -145,8 +150,9 @@ def low_balances() -> None:
             database.update_rows(moved, ["seen_entry_id"])
 
 
-def _fall_notice(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) -> Notice:
+def _fall_notice(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) -> Draft:
     threshold = format_usd(watch.threshold_nanos)
+    data = {"threshold_nanos": watch.threshold_nanos, "balance_nanos": balance_nanos, "fell_at": fall.created_at}
     return notices.draft(
         watch.organisation_id,
         key=f"low-balance:{fall.pk}",
@@ -156,6 +162,7 @@ def _fall_notice(watch: LowBalanceWatch, fall: LedgerEntry, balance_nanos: int) 
             f"It is now {format_usd(balance_nanos)}. Requests are refused once it cannot pay for them.\n\n"
             f"Add credit: {links.absolute('/credits/')}\nChange the threshold: {links.absolute('/limits/')}\n"
         ),
+        events={"balance.low": data},
     )
 
 
@@ -172,9 +179,10 @@ def expiring_grants() -> None:
         notices.queue_all(map(_expiry_notice, Grant.objects.filter(pk__in=ids).select_related("wallet__organisation")))
 
 
-def _expiry_notice(grant: Grant) -> Notice:
+def _expiry_notice(grant: Grant) -> Draft:
     assert grant.expires_at
     organisation, left = grant.wallet.organisation, format_usd(grant.remaining_nanos)
+    amounts = {"amount_nanos": grant.amount_nanos, "remaining_nanos": grant.remaining_nanos}
     return notices.draft(
         organisation.pk,
         key=f"{_EXPIRY}{grant.pk}",
@@ -184,6 +192,7 @@ def _expiry_notice(grant: Grant) -> Notice:
             f"spent by {utc_time(grant.expires_at)} expires. Requests spend the credit that expires "
             f"soonest first.\n\nSee your credit: {links.absolute('/credits/')}\n"
         ),
+        events={"grant.expiring": {"id": grant.pk, **amounts, "expires_at": grant.expires_at}},
     )
 
 
@@ -194,7 +203,8 @@ def payment_news() -> None:
         for news in batch.select_related("customer__wallet__organisation").order_by("pk"):
             organisation = news.customer.wallet.organisation
             body = f"{news.body}\n\nCredits of {organisation.name}: {links.absolute('/credits/')}\n"
-            drafts.append(notices.draft(organisation.pk, key=f"payments:{news.key}", subject=news.subject, body=body))
+            key = f"payments:{news.key}"
+            drafts.append(notices.draft(organisation.pk, key=key, subject=news.subject, body=body, events=news.events))
         with transaction.atomic():
             notices.queue_all(drafts)
             batch.delete()

@@ -1,1 +1,1 @@
-"""Mail. A notice is stored in the transaction that makes it true, and a job sends it."""
+"""Mail and webhooks. Each is stored in the transaction that makes it true, and a job sends it."""

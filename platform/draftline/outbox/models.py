@@ -1,4 +1,7 @@
-"""The tables of notices, of what the jobs that raise alerts have seen, and of jobs' leases."""
+"""The tables of notices and webhooks, of what the jobs that raise alerts have seen, and of jobs' leases."""
+
+from datetime import datetime
+from urllib.parse import urlsplit
 
 from django.db import models
 from django.db.models import Q
@@ -39,6 +42,76 @@ class Notice(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["next_attempt_at"], condition=Q(delivery="waiting"), name="notice_waiting")]
+
+
+class WebhookEndpoint(models.Model):
+    """A URL to which an organisation's events are posted."""
+
+    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="webhooks")
+    url = models.CharField(max_length=2048)
+    event_types = models.JSONField(default=list, blank=True)  # empty for every type
+    sealed_secret = models.TextField()
+    sealed_old_secret = models.TextField(blank=True)
+    old_secret_ends_at = models.DateTimeField(null=True, blank=True)
+    enabled = models.BooleanField(default=True)
+    disabled_for = models.TextField(blank=True)  # why the sender switched it off; empty if a member paused it
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    failures = models.PositiveIntegerField(default=0)  # in a row
+    failing_since = models.DateTimeField(null=True, blank=True)
+    rests_until = models.DateTimeField(default=timezone.now)  # after a success, when that ended
+    is_slow = models.BooleanField(default=False)  # its last attempt was
+
+    def __str__(self) -> str:
+        return f"The endpoint at {self.host}"
+
+    @property
+    def host(self) -> str:
+        """What mail, the audit log and staff see of its URL, since the rest may hold a token."""
+        return urlsplit(self.url).netloc
+
+    @property
+    def has_old_secret(self) -> bool:
+        return self.old_secret_ends_at is not None and self.old_secret_ends_at > timezone.now()
+
+    def wants(self, event_type: str) -> bool:
+        return not self.event_types or event_type in self.event_types
+
+
+class WebhookDelivery(models.Model):
+    """One event for one endpoint, with the log of its attempts."""
+
+    class Status(models.TextChoices):
+        WAITING = "waiting"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    # Without a constraint, deleting an endpoint cannot fail a transaction that publishes to it.
+    endpoint = models.ForeignKey(WebhookEndpoint, models.CASCADE, related_name="deliveries", db_constraint=False)
+    event_id = models.CharField(max_length=40)
+    event_type = models.CharField(max_length=64)
+    body = models.TextField()
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    status = models.CharField(max_length=16, choices=Status, default=Status.WAITING)
+    due_at = models.DateTimeField(default=timezone.now)
+    failures = models.PositiveSmallIntegerField(default=0)  # its place in the schedule of retries
+    attempts = models.JSONField(default=list, blank=True)  # the latest, as the API shows them
+
+    class Meta:
+        verbose_name_plural = "webhook deliveries"
+        constraints = [models.UniqueConstraint(fields=["endpoint", "event_id"], name="one_delivery_an_event")]
+        indexes = [
+            models.Index(fields=["endpoint", "due_at", "id"], condition=Q(status="waiting"), name="delivery_waiting")
+        ]
+
+    def __str__(self) -> str:
+        return self.event_id
+
+    @property
+    def next_attempt_at(self) -> datetime | None:
+        is_coming = self.status == self.Status.WAITING and self.endpoint.enabled
+        return max(self.due_at, self.endpoint.rests_until) if is_coming else None
 
 
 class LowBalanceWatch(models.Model):

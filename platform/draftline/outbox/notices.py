@@ -3,14 +3,15 @@
 import logging
 import smtplib
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core import mail
+from django.db import transaction
 from django.db.models import Case, F, QuerySet, Value, When
 from django.utils import timezone
 
@@ -18,6 +19,7 @@ from draftline.accounts.models import Organisation, User
 from draftline.accounts.roles import ROLES_WITH, Ability
 from draftline.core.batches import batches_of
 from draftline.outbox.models import Notice
+from draftline.outbox.webhooks import events as webhook_events
 from draftline.site import profile
 
 CLAIM_TIME = timedelta(minutes=10)  # after this, a notice whose sender died is tried again
@@ -29,6 +31,14 @@ Delivery = Notice.Delivery
 logger = logging.getLogger(__name__)
 
 
+Events = Mapping[str, Mapping[str, Any]]  # each webhook event's data, by its type
+
+
+class Draft(NamedTuple):
+    notice: Notice
+    events: Events
+
+
 class _ServerDown(Exception):
     pass
 
@@ -38,13 +48,42 @@ def queue(organisation: Organisation, *, key: str, subject: str, body: str, **mo
     queue_all([draft(organisation.pk, key=key, subject=subject, body=body, **more)])
 
 
-def draft(organisation_id: int, *, key: str, subject: str, body: str, **more: Any) -> Notice:
-    return Notice(organisation_id=organisation_id, key=key, subject=_one_line(subject), body=body, **more)
+def draft(
+    organisation_id: int, *, key: str, subject: str, body: str, events: Events | None = None, **more: Any
+) -> Draft:
+    """A notice, and the events that tell the organisation's webhook endpoints the same."""
+    notice = Notice(organisation_id=organisation_id, key=key, subject=_one_line(subject), body=body, **more)
+    if issued := notice.statement:
+        figures = {"charges_nanos": issued.charges_nanos, "closing_balance_nanos": issued.closing_nanos}
+        events = {"statement.issued": {"number": issued.number, "month": f"{issued.month:%Y-%m}", **figures}}
+    return Draft(notice, events or {})
 
 
-def queue_all(drafts: Iterable[Notice]) -> None:
-    """Like `queue`, for a batch of drafts in one statement."""
-    Notice.objects.bulk_create(drafts, ignore_conflicts=True)
+def queue_all(drafts: Iterable[Draft]) -> None:
+    """Like `queue`, for a batch of drafts in a fixed number of statements."""
+    if not (by_key := {each.notice.key: each for each in drafts}):
+        return
+    with transaction.atomic(savepoint=False):
+        started = timezone.now()
+        Notice.objects.bulk_create((each.notice for each in by_key.values()), ignore_conflicts=True)
+        # A sweep can draft a notice again long after its deliveries have been deleted, so only a new one has events.
+        new = Notice.objects.filter(key__in=by_key, created_at__gte=started).order_by("pk")
+        webhook_events.publish_all(
+            [
+                webhook_events.Event(organisation_id, kind, data, _event_key(pk, kind))
+                for pk, key, organisation_id in new.values_list("pk", "key", "organisation")
+                for kind, data in by_key[key].events.items()
+            ]
+        )
+
+
+def event_id(notice_id: int, kind: str) -> str:
+    """The id of the event of this type that went with a notice."""
+    return webhook_events.id_of(_event_key(notice_id, kind))
+
+
+def _event_key(notice_id: int, kind: str) -> str:
+    return f"notice:{notice_id}:{kind}"
 
 
 def tell(user: User, subject: str, body: str) -> None:

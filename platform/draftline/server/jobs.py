@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from celery import Celery
+from celery import Celery, signals
 from django.conf import settings
 
 from draftline.batches import backlog, checking, ending
@@ -21,6 +21,7 @@ from draftline.fleet.workers import health_probes, joining
 from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
+from draftline.outbox.webhooks import deliveries, sending
 from draftline.server import leases
 from draftline.statements import issuing
 from draftline.stored_responses import stores
@@ -47,6 +48,7 @@ class JobLane(NamedTuple):
 _LANES = [
     JobLane(1, {services.note_jobs_alive: 5}, may_overlap=True),
     JobLane(2, {notices.send_due: 15, verifications.send_due: 15}),
+    JobLane(1, {sending.send_due: 2}),
     JobLane(1, {health_probes.probe_workers: 10}),
     JobLane(
         2,
@@ -64,6 +66,7 @@ _LANES = [
             alerts.expiring_grants: 600,
             idempotency.delete_expired: 600,
             checkpoints.delete_abandoned: 3600,
+            deliveries.delete_old: 3600,
         },
     ),
     JobLane(1, {ending.advance_all: 1, backlog.report: 3}),
@@ -112,7 +115,13 @@ def build(scheduled: Collection[str] = (ROUTINE_QUEUE,)) -> Celery:
         worker_enable_remote_control=False,
         worker_hijack_root_logger=False,
     )
+    signals.worker_shutting_down.connect(_stop_sending)
     return app
+
+
+def _stop_sending(**_: object) -> None:
+    """Celery waits for its running jobs before it stops, and this one goes on while it has work."""
+    sending.stopping.set()
 
 
 def _task(work: Job, copies: threading.Semaphore, room: threading.Semaphore) -> Job:

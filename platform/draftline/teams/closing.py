@@ -11,6 +11,7 @@ from draftline.core.errors import DraftlineError, conflict
 from draftline.files import storing
 from draftline.keys import api_keys
 from draftline.outbox import notices
+from draftline.outbox.webhooks import endpoints
 from draftline.statements import details
 from draftline.stored_responses import stores
 from draftline.teams import members
@@ -60,6 +61,7 @@ def _close(by: Membership) -> None:
     stores.choose(by, days=None)
     batches.forget_all(organisation.pk)
     storing.delete_all(organisation.pk)
+    endpoints.delete_all(by)
     details.add_contacts(organisation, notices.addresses_of(organisation.pk))  # for the last statement
     for member in organisation.memberships.exclude(pk=by.pk).select_related("user"):
         body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."

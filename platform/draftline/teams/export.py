@@ -11,6 +11,7 @@ from draftline.accounts.models import ApiKey, Membership, Organisation
 from draftline.accounts.rates import Rates
 from draftline.core import json_codec
 from draftline.keys import key_limits
+from draftline.outbox.models import WebhookDelivery
 from draftline.reports import exports, model_names
 from draftline.statements import issuing
 from draftline.statements.models import Details
@@ -99,6 +100,20 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
             "state threshold_nanos amount_nanos monthly_ceiling_nanos card",
         ),
         ("notice", organisation.notices.all(), "subject body delivery created_at"),
+        ("webhook_endpoint", organisation.webhooks.all(), "id url event_types enabled disabled_for created_at"),
+        (
+            "webhook_delivery",
+            WebhookDelivery.objects.filter(endpoint__organisation=organisation),
+            "endpoint event_id event_type body status attempts created_at",
+        ),
+        # A file's content is fetched from its own route.
+        ("file", organisation.files.filter(is_published=True), "public_id filename purpose size created_at expires_at"),
+        (
+            "batch",
+            organisation.batches.all(),
+            "public_id key endpoint model metadata tag status errors input_file_id input_filename output_file_id "
+            "error_file_id total completed failed prompt_tokens completion_tokens cost_nanos created_at ended_at",
+        ),
         ("audit_event", organisation.events.all(), "actor action details created_at"),
         (
             "day",

@@ -1,0 +1,1 @@
+from tests.support.receivers import names, receiver  # noqa: F401 - fixtures
