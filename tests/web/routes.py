@@ -47,6 +47,19 @@ _ALIKE = [
     ),
     (ours(MEMBERS), "requests/<str:any_id>/ organisations/<slug:slug>/choose/"),
     (USERS, "playground/ playground/token/ playground/code/"),
+    (USERS, "batches/ batches/files/ webhooks/ api/v1/webhooks"),
+    (
+        ours(USERS),
+        "batches/<str:batch_id>/cancel/ batches/files/<str:file_id>/ batches/files/<str:file_id>/delete/",
+    ),
+    (
+        ours(USERS),
+        """ webhooks/<int:pk>/ webhooks/<int:pk>/edit/ webhooks/<int:pk>/pause/ webhooks/<int:pk>/enable/
+        webhooks/<int:pk>/rotate/ webhooks/<int:pk>/delete/ webhooks/<int:pk>/test/
+        webhooks/<int:pk>/deliveries/<int:delivery_id>/resend/ api/v1/webhooks/<int:pk> api/v1/webhooks/<int:pk>/rotate
+        api/v1/webhooks/<int:pk>/test api/v1/webhooks/<int:pk>/deliveries
+        api/v1/webhooks/<int:pk>/deliveries/<int:delivery_id>/resend """,
+    ),
     (ours(USERS), "keys/<int:pk>/ keys/<int:pk>/rotate/ keys/<int:pk>/revoke/ api/v1/keys/<int:pk>/rotate"),
     (
         PAYERS,
@@ -76,6 +89,8 @@ _ALIKE = [
     ),
     (KEYS, "v1/models v1/models/<path:name> v1/credits v1/credits/redeem v1/key v1/generation"),
     (KEYS, "v1/responses/<str:response_id> v1/responses/<str:response_id>/input_items"),
+    (KEYS, "v1/files v1/files/<str:file_id> v1/files/<str:file_id>/content"),
+    (KEYS, "v1/batches v1/batches/<str:batch_id> v1/batches/<str:batch_id>/cancel"),
     (
         STAFF,
         """ api/v1/campaigns api/v1/campaigns/<int:pk> api/v1/campaigns/<int:pk>/codes
@@ -119,6 +134,7 @@ _BILLING = """ credits ledger limits notices billing-details statements statemen
     statements/<str:month>.pdf statements/<str:month>.csv
     payments payments/<uuid:reference> payments/<uuid:reference>/invoice """
 _KEYS = {"GET api/v1/keys", "GET api/v1/keys/<int:pk>"}
+_WEBHOOKS = {f"GET api/v1/webhooks{each}" for each in ("", "/<int:pk>", "/<int:pk>/deliveries")}
 BY_SCOPE = {
     "usage:read": _USAGE,
     "billing:read": _USAGE | {f"GET api/v1/{each}" for each in _BILLING.split()},
@@ -131,4 +147,8 @@ BY_SCOPE = {
         "POST api/v1/keys/<int:pk>/rotate",
     },
     "limits:write": {"GET api/v1/limits", "PATCH api/v1/limits"},
+    "webhooks:read": _WEBHOOKS,
+    "webhooks:write": _WEBHOOKS
+    | {"POST api/v1/webhooks", "PATCH api/v1/webhooks/<int:pk>", "DELETE api/v1/webhooks/<int:pk>"}
+    | {f"POST api/v1/webhooks/<int:pk>/{each}" for each in ("rotate", "test", "deliveries/<int:delivery_id>/resend")},
 }

@@ -1,5 +1,6 @@
 import re
 import uuid
+from datetime import timedelta
 
 import pytest
 from django.db import transaction
@@ -9,7 +10,9 @@ from django.utils import timezone
 
 from draftline.accounts import tokens
 from draftline.accounts.models import User
+from draftline.batches import batches
 from draftline.gateway import app
+from draftline.outbox.webhooks import deliveries, endpoints
 from draftline.teams import invitations
 from draftline_billing.payments.models import CardSetup, Customer, Payment
 from tests.support.database import recorded_sql
@@ -49,7 +52,9 @@ def address_of(owner, model):
     made = invitations.create(owner.member, "new@example.com", "developer", "")
     third = person("third@example.com", joins=owner.organisation).member
     token, _ = tokens.create(owner.member, "CI", ["usage:read"])
+    endpoint, _ = endpoints.create(owner.member, "https://hooks.example.com/")
     pks = {
+        "webhooks/": endpoint.pk,
         "tokens/": token.pk,
         "keys/": owner.key.pk,
         "invitations/": made.invitation.pk,
@@ -58,6 +63,12 @@ def address_of(owner, model):
     }
     values = {"any_id": receipt.request_id, "slug": owner.organisation.slug, "reference": reference, "name": "tiny"}
     values |= {"month": f"{timezone.now():%Y-%m}", "app_label": "accounts", "kind": "terms"}
+    times = {"created_at": timezone.now(), "expires_at": timezone.now() + timedelta(days=1)}
+    file = owner.organisation.files.create(
+        public_id=f"file-{'0' * 32}", filename="a.jsonl", purpose="batch", size=0, is_published=True, **times
+    )
+    batch = batches.create(owner.key, file.public_id, "/v1/chat/completions")
+    values |= {"file_id": file.public_id, "batch_id": batch.public_id, "delivery_id": deliveries.send_test(endpoint).pk}
 
     def address(route):
         pk = next((pk for part, pk in pks.items() if part in route), 1)
@@ -125,7 +136,7 @@ def test_a_token_reaches_only_its_scopes_routes_even_if_staff_made_it(scope, own
                 with transaction.atomic():
                     response = client.generic(method, address_of(route), "{}", "application/json")
                     transaction.set_rollback(True)
-                if not is_refusal(response) and response.status_code != 405 and "webhook" not in route:
+                if not is_refusal(response) and response.status_code != 405 and "stripe/" not in route:
                     reached.add(f"{method} {route}")
     assert reached == routes.BY_SCOPE[scope]
 
@@ -139,6 +150,7 @@ def test_every_change_needs_the_csrf_token(staff, address_of):
             if not (response.status_code == 403 and re.search("CSRF|That form has expired", response.text)):
                 unguarded.add(route)
     without_cookies = {"api/v1/stripe/webhook", "api/v1/fleet/join", "api/v1/fleet/heartbeat", "v1/credits/redeem"}
-    without_cookies |= {"v1/responses/<str:response_id>"}
+    without_cookies |= {"v1/responses/<str:response_id>", "v1/files", "v1/files/<str:file_id>"}
+    without_cookies |= {"v1/batches", "v1/batches/<str:batch_id>/cancel"}
     with_its_own_token = {"accounts/google/login/token/"}
     assert unguarded == without_cookies | with_its_own_token | set(PATTERNS)

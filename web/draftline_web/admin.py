@@ -20,10 +20,13 @@ from django.views.generic import RedirectView
 from draftline.accounts import tiers
 from draftline.accounts.models import ApiKey, AuditEvent, Membership, Organisation, Tier, User
 from draftline.accounts.rates import Rates
+from draftline.batches.models import Batch
 from draftline.catalogue.models import Model, Pin
+from draftline.files.models import File
 from draftline.fleet.drafters.models import DrafterVersion, Rollout, name_of
 from draftline.fleet.models import Pool, Worker
 from draftline.fleet.pools.pools import POOL_SETTINGS
+from draftline.outbox.models import WebhookDelivery, WebhookEndpoint
 from draftline.site.models import Acceptance
 from draftline.usage import receipts
 from draftline.usage.models import Receipt
@@ -168,6 +171,43 @@ class AuditEventAdmin(ReadOnlyAdmin):
 class AcceptanceAdmin(ReadOnlyAdmin):
     list_display = fields = ("user", "policy", "accepted_at")
     search_fields = ["user__email"]
+
+
+# Batches and webhooks. Staff see no file's content, no line, no secret, and only the host of a URL.
+
+
+@admin.register(File)
+class FileAdmin(ReadOnlyAdmin):
+    list_display = fields = ("public_id", "organisation", "purpose", "size", "created_at", "expires_at")
+    list_filter = ["purpose"]
+    search_fields = ["public_id", "organisation__slug"]
+
+
+@admin.register(Batch)
+class BatchAdmin(ReadOnlyAdmin):
+    list_display = ("public_id", "organisation", "model", "status", "total", "completed", "failed", usd("cost"))
+    list_filter = ["status"]
+    search_fields = ["public_id", "organisation__slug"]
+    fields = (
+        *(*list_display, "key", "endpoint", "waiting_code", "input_file_id", "output_file_id", "error_file_id"),
+        *("created_at", "expires_at", "ended_at"),
+    )
+
+
+@admin.register(WebhookEndpoint)
+class WebhookEndpointAdmin(ReadOnlyAdmin):
+    list_display = ("host", "organisation", "enabled", "failing_since", "created_at")
+    list_filter = ["enabled"]
+    search_fields = ["organisation__slug"]
+    fields = (*list_display, "event_types", "disabled_for")
+
+
+@admin.register(WebhookDelivery)
+class WebhookDeliveryAdmin(ReadOnlyAdmin):
+    list_display = ("event_id", "event_type", "endpoint", "status", "created_at")
+    list_filter = ["status"]
+    search_fields = ["event_id", "endpoint__organisation__slug"]
+    fields = (*list_display, "attempts")
 
 
 # The catalogue and the fleet

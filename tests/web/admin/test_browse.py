@@ -1,13 +1,17 @@
+from datetime import timedelta
+
 import pytest
 from django.contrib import admin
 from django.contrib.auth.models import Group
 from django.urls import reverse
+from django.utils import timezone
 
 from draftline.accounts.models import Tier
 from draftline.catalogue import offers, pins
 from draftline.fleet import lookups
 from draftline.fleet.drafters import rollouts, versions
 from draftline.fleet.workers import adding
+from draftline.outbox.webhooks import deliveries, endpoints
 from draftline.promos import campaigns
 from draftline.site import policies
 from draftline.usage.models import Receipt
@@ -42,6 +46,10 @@ def fill_every_table(number):
     payment = Payment.objects.create(customer=customer, kind="checkout", credit_nanos=10**9)
     Event.objects.create(stripe_id=f"evt_{number}", type="charge.refunded", payment=payment)
     policies.accept(member.user, [policies.publish("terms", f"Version {number}", None)])
+    deliveries.send_test(endpoints.create(member.member, "https://hooks.example.com/token-in-path")[0])
+    times = {"created_at": timezone.now(), "expires_at": timezone.now()}
+    member.organisation.files.create(public_id=f"file-{number}", size=1, **times)
+    member.organisation.batches.create(public_id=f"batch_{number}", key=member.key, results_life=timedelta(1), **times)
     Tier.objects.create(name=f"Tier {number}")
     Group.objects.create(name=f"Group {number}")
 
@@ -65,7 +73,8 @@ def test_each_table_can_be_listed_sorted_searched_and_opened(staff, queries_of, 
     for query in [{"q": "a'%"}, {"q": "\0"}, *({"o": column} for column in range(8))]:
         assert staff.browser.get(listing, query, follow=True).status_code == 200
     row = table.objects.last()
-    assert staff.browser.get(address(table, "change", row.pk)).status_code == 200
+    page = staff.browser.get(address(table, "change", row.pk))
+    assert page.status_code == 200 and "token-in-path" not in page.text
 
 
 def test_not_even_a_superuser_can_add_change_or_delete_anything(staff):
