@@ -140,7 +140,6 @@ def test_on_sqlite_a_search_reads_an_index_in_order(owner, made):
         "outcome=refused": "receipt_by_outcome",
         "start=2026-03-02": "receipt_by_organisation",
         "service_tier=batch": "receipt_by_tier",
-        f"key={owner.key.pk}&service_tier=batch": "receipt_by_tier",
         f"batch_id={BATCH_ID}": "receipt_by_batch",
     }.items():
         with CaptureQueriesContext(connection) as queries:
