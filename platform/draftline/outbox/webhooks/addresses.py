@@ -3,6 +3,7 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from typing import NewType
+from urllib.parse import urlsplit
 
 from draftline.core import public_http
 from draftline.core.errors import DraftlineError
@@ -24,7 +25,7 @@ def check(typed: str) -> Address:
         raise _refused("The URL must begin with https://.")
     try:
         url = public_http.url_as_given(typed)
-        if not (url.raw_host and url.port and typed.isprintable()) or " " in typed:
+        if not (url.raw_host and url.port and urlsplit(typed).netloc and typed.isprintable()) or " " in typed:
             raise ValueError
         if url.raw_user or url.raw_password:
             raise _refused("The URL cannot hold a user or a password. The signature shows who sent an event.")

@@ -69,7 +69,7 @@ def test_a_url_that_nothing_could_be_sent_to_is_refused_with_the_cause(call, nam
     causes = dict.fromkeys([f"https://{host}/" for host in private], "not on the public internet")
     causes |= dict.fromkeys([f"http://{PUBLIC}/", PUBLIC, "javascript:alert(1)"], "must begin with https://")
     broken = ["", "/path", "[", f"{PUBLIC}:99999", f"{PUBLIC}:0", f"{PUBLIC}:x", f"{PUBLIC}/a b", f"{PUBLIC}/a\r\nb:c"]
-    causes |= dict.fromkeys([f"https://{rest}" for rest in broken], "not a valid URL")
+    causes |= dict.fromkeys([f"https://{rest}" for rest in [*broken, "[:]/"]], "not a valid URL")
     causes |= {f"https://me:pass@{PUBLIC}/": "user or a password", f"https://{PUBLIC}/{'a' * 2048}": "2,048 characters"}
     one = f"{ALL}/{call('POST', ALL, 201, url=f'https://{PUBLIC}/')['id']}"
     for url, cause in causes.items():
