@@ -68,7 +68,7 @@ def upload_file(request: Request) -> Response:
     return Response(_shown(uploading.upload(key_of(request).organisation_id, given, timedelta(seconds=form[_SECONDS]))))
 
 
-@route("GET /v1/files", WITH_KEY, query=FilesQuery, responses={200: OpenApiTypes.OBJECT})
+@route("GET /v1/files", WITH_KEY, query=FilesQuery, responses={200: OpenApiTypes.OBJECT}, operation_id="v1_files_list")
 def list_files(request: Request) -> Response:
     """The organisation's files: those that it uploaded, and its batches' results."""
     storing.require_on()

@@ -39,7 +39,7 @@ class ToNamelessFile(FileUploadHandler):
             vars(self.request)["upload_error"] = error  # for the view: middleware may be reading the form now
             raise StopUpload(connection_reset=True) from None
 
-    def file_complete(self, file_size: int) -> UploadedFile:
+    def file_complete(self, file_size: int) -> "UploadedFile[bytes]":
         self.file.seek(0)
         return UploadedFile(self.file, self.file_name, self.content_type, file_size)
 
@@ -54,7 +54,7 @@ def append(temporary: IO[bytes], piece: bytes) -> None:
         raise storing.storage_unavailable() from error
 
 
-def file_in(request: HttpRequest) -> UploadedFile:
+def file_in(request: HttpRequest) -> "UploadedFile[bytes]":
     """The one file of a request's form."""
     if request.content_type != "multipart/form-data":
         message = "Send the file as multipart/form-data, as in `curl -F purpose=batch -F file=@requests.jsonl`."
@@ -76,7 +76,7 @@ def check_received(request: HttpRequest) -> None:
         raise vars(request)["upload_error"]
 
 
-def upload(organisation_id: int, given: UploadedFile, life: timedelta = storing.LONGEST_LIFE) -> File:
+def upload(organisation_id: int, given: "UploadedFile[bytes]", life: timedelta = storing.LONGEST_LIFE) -> File:
     """Store and publish a file of requests. Its lines are checked when a batch is made of it."""
     storing.require_on()
     if not given.size or given.file is None:

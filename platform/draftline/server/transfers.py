@@ -40,7 +40,10 @@ class Transfers:
         if (declared := uploads.declared_bytes(client.headers)) > limit_bytes:
             raise uploading.too_large()
         body = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        write = partial(asyncio.get_running_loop().run_in_executor, _writer, uploading.append, body)
+
+        async def write(piece: bytes) -> None:
+            await asyncio.wrap_future(_writer.submit(uploading.append, body, piece))
+
         try:
             counted = min(max(LEAST_UPLOAD_BYTES, declared), limit_bytes)
             await uploads.receive_paced(receive, counted, limit_bytes, self.disk, share, write)

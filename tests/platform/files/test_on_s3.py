@@ -7,6 +7,7 @@ import openai
 import pytest
 from botocore.config import Config
 
+from draftline.batches import checking, ending
 from draftline.core import environment
 from draftline.files import storing
 from draftline.files.bucket import Bucket
@@ -16,7 +17,9 @@ from draftline.ops.doctor.findings import CheckFailed
 from tests.platform.files.test_files_api import LINE, upload
 from tests.platform.files.test_transfers import MIB, check_round_trip_in_flat_memory
 from tests.support import programs
+from tests.support.batches import chats, results, submit
 from tests.support.s3 import S3
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.process
 
@@ -48,6 +51,16 @@ def test_a_large_file_is_stored_read_and_erased_in_flat_memory(s3, api, owner):
     assert (s3.stored(), File.objects.count()) == ([], 0)
     with pytest.raises(FileNotFoundError), storing.opened(file):
         pass
+
+
+def test_a_whole_batch_runs_through_the_bucket(s3, api, folder):
+    client = api.sdk()
+    batch_id = submit(client, chats(20)).id
+    checking.check_all()
+    wait_until(lambda: ending.end_all() or client.batches.retrieve(batch_id).status == "completed", "the batch")
+    answers = results(client, client.batches.retrieve(batch_id).output_file_id)
+    assert [each["custom_id"] for each in answers] == [each["custom_id"] for each in chats(20)]
+    assert len(s3.stored()) == 2 and not folder.exists()
 
 
 def test_content_that_has_left_the_bucket_is_a_404(s3, api):

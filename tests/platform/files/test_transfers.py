@@ -80,8 +80,9 @@ def check_round_trip_in_flat_memory(api, mebibytes):
     return made["id"]
 
 
-def test_the_largest_file_goes_up_and_comes_down_in_flat_memory(api, budgets):
-    api.sdk().files.delete(check_round_trip_in_flat_memory(api, 200))
+@pytest.mark.parametrize("mebibytes", [40, pytest.param(200, marks=pytest.mark.repeat)])
+def test_a_large_file_goes_up_and_comes_down_in_flat_memory(api, budgets, mebibytes):
+    api.sdk().files.delete(check_round_trip_in_flat_memory(api, mebibytes))
     wait_until(lambda: budgets.memory.free == transfers.DOWNLOADS_MEMORY_BYTES)
     assert budgets.disk.free == transfers.UPLOADS_DISK_BYTES
 

@@ -69,7 +69,7 @@ def proxy(upstream, *, change=dict, tls=None):
 def test_what_is_switched_off_is_only_noted_and_the_console_and_the_api_say_the_same(staff, settings):
     settings.REDIS_URL = ""
     states = {each["name"]: each["state"] for each in staff.browser.post("/api/v1/doctor").json()["data"]}
-    assert [name for name, state in states.items() if state != "noted"] == ["database", "migrations", "jobs"]
+    assert [name for name, state in states.items() if state != "noted"] == ["database", "migrations", "jobs", "files"]
     page = text(staff.browser.post("/console/health/"), "findings")
     assert "No check failed" in page and all(name.capitalize() in page for name in states)
 

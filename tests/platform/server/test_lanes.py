@@ -86,6 +86,7 @@ def test_each_kind_of_request_has_its_lane():
         lanes.heartbeats: ["POST /api/v1/fleet/heartbeat"],
         lanes.workers: ["POST /api/v1/fleet/join", "GET /api/v1/fleet/drafters/1/config.json/0"],
         lanes.reads: ["GET /v1/models", "GET /v1/models/a.json", "POST /v1/credits/redeem"],
+        lanes.files: ["POST /v1/files", "DELETE /v1/files/a", "POST /batches/", "POST /batches/files/a/delete/"],
         lanes.passwords: [f"POST {reverse(name)}" for name in ("account_login", "account_signup", "admin:login")],
         lanes.pages: ["GET /", "GET /accounts/login/", "POST /api/v1/keys", "GET /static/a.json"],
         lanes.exports: [

@@ -6,6 +6,7 @@ from django.shortcuts import render
 
 from draftline.accounts.roles import Ability
 from draftline.core import downloads
+from draftline.files import storing
 from draftline.stored_responses import stores
 from draftline.stored_responses.models import MAX_DAYS as MAX_STORED_DAYS
 from draftline.teams import export as teams_export
@@ -57,6 +58,7 @@ def page(request: HttpRequest, viewer: Viewer) -> HttpResponse:
         "store": store,
         "stored": stores.kept(store).count(),
         "quota_bytes": stores.quota_bytes(),
+        "file_days": storing.LONGEST_LIFE.days,
         "days_form": StoredDaysForm(initial={"days": store.days}, auto_id="stored_%s"),
     }
     return render(request, "draftline/privacy/page.html", context)

@@ -1,4 +1,4 @@
-// Keeps the console's parts that are marked `data-refreshed` current, while somebody is looking.
+// Keeps the parts of a page that are marked `data-refreshed` current, while somebody is looking.
 (() => {
   const EVERY_MS = 2000;
   const UNATTENDED_MS = 10000; // once nobody has touched the page for a few minutes
@@ -7,7 +7,9 @@
   let isPressing = false;
 
   async function refresh(parts) {
-    const answer = await fetch(location.href);
+    // As htmx asks: about the organisation that is shown, and using up no notice that nobody would see.
+    const headers = { "hx-request": "true", "x-organisation": document.body.dataset.organisation };
+    const answer = await fetch(location.href, { headers });
     if (!answer.ok || answer.redirected) return; // the header's own poll says why
     const page = new DOMParser().parseFromString(await answer.text(), "text/html");
     // Replacing a button between its press and its release would lose the click.
