@@ -71,7 +71,8 @@ class Installation:
         self.until(lambda batch: batch.status in batches.ENDINGS)
         answers = batches.results(self.client, self.batch.output_file_id)
         if [each["custom_id"] for each in answers] != list(requests) or self.batch.error_file_id:
-            yield f"{len(answers):,} answers, and the errors {batches.results(self.client, self.batch.error_file_id)[:3]}"
+            errors = batches.results(self.client, self.batch.error_file_id)
+            yield f"{len(answers):,} answers, and {len(errors):,} errors such as {errors[:3]}"
         owed = {name: installation.cost_nanos(messages, TOKENS) // 2 for name, messages in requests.items()}
         said = Counter(
             (each["custom_id"], each["response"]["request_id"], int(each["response"]["body"]["usage"]["cost"] * 10**9))

@@ -47,7 +47,7 @@ async def play(traffic, gateways, key):
         await asyncio.sleep(moment)
         body = {"model": "tiny", "messages": [{"role": "user", "content": f"live {number}"}], "max_tokens": tokens}
         call = await timed_calls.chat(sessions[number % len(sessions)], json.dumps({**body, "stream": True}))
-        timed_calls.checked_id(call, ["word "] * tokens, stream=True)
+        timed_calls.checked_id(call, ["word "] * tokens, stream=True, finish_reason="length")
         assert b"word" in call.reads[0]
         return (call.first_byte - call.started) * 1000
 

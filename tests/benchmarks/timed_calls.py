@@ -53,7 +53,7 @@ class WrongAnswer(Exception):
     pass
 
 
-def checked_id(call, texts, stream):
+def checked_id(call, texts, stream, finish_reason="stop"):
     """The response's id, provided that it is whole: these texts, one to a chunk if streamed, and a proper end."""
     body = b"".join(call.reads)
     if call.broken or call.status != 200:
@@ -70,6 +70,6 @@ def checked_id(call, texts, stream):
     choices = [choice for event in events for choice in event["choices"]]
     received = [text for choice in choices if (text := choice[part].get("content"))]
     finishes = [reason for choice in choices if (reason := choice.get("finish_reason"))]
-    if received != texts or finishes != ["stop"]:
+    if received != texts or finishes != [finish_reason]:
         raise WrongAnswer(f"{len(received)} texts for {len(texts)}, beginning {received[:3]}, finished by {finishes}")
     return events[0]["id"]

@@ -14,12 +14,11 @@ def test_every_line_is_answered_once_and_charged_once_when_each_part_is_killed(t
 
         def end_every_lease():
             """It spares the wait, and is harsher: those who are alive lose theirs too."""
-            cluster.sql("UPDATE billing_hold SET lease_ends_at = now()")
-            cluster.sql(
-                "UPDATE batches_line SET due_at = now() WHERE request_id <> '' AND state IN ('open', 'answered')"
-            )
-            if site.batch.status != "in_progress":
-                cluster.sql("DELETE FROM notices_joblease")
+            leased = "request_id <> '' AND state IN ('open', 'answered')"
+            for table, column, which in (("billing_hold", "lease_ends_at", "TRUE"), ("batches_line", "due_at", leased)):
+                unlocked = f"SELECT id FROM {table} WHERE {which} FOR UPDATE SKIP LOCKED"
+                cluster.sql(f"UPDATE {table} SET {column} = now() WHERE id IN ({unlocked})")
+            cluster.sql("DELETE FROM notices_joblease")
 
         site.submit(requests)
         site.kill_each_part(LINES, end_every_lease)

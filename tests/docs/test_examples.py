@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from aiohttp import web
 
+from draftline.batches import checking, ending
 from draftline.catalogue import offers
 from draftline.fleet.traits import USUAL_PARAMETERS
 from draftline.fleet.workers import adding
@@ -55,9 +56,12 @@ def localised(gateway, owner, monkeypatch, tmp_path):  # noqa: F811
 
 @pytest.mark.process  # an image's decoder
 @pytest.mark.parametrize(("page", "code"), PYTHON, ids=[page for page, _ in PYTHON])
-def test_python_prints_a_charged_answer(localised, capsys, page, code):
+def test_python_prints_a_charged_answer(localised, capsys, monkeypatch, page, code):
+    if "batches" in code:  # the jobs run while it sleeps
+        monkeypatch.setattr("draftline.batches.runner.POLL_SECONDS", 0.05)
+        code = code.replace("time.sleep(1)", "checking.check_all(); ending.end_all()")
     assert SITE in code
-    exec(compile(localised(code), page, "exec"), {})
+    exec(compile(localised(code), page, "exec"), {"checking": checking, "ending": ending})
     assert "Rome" in capsys.readouterr().out
     assert Receipt.objects.filter(cost_nanos__gt=0).exists()
 

@@ -58,7 +58,7 @@ def create_batch(request: Request) -> Response:
     return Response(_shown(batch))
 
 
-@route("GET /v1/batches", WITH_KEY, query=BatchesQuery, responses=_OBJECT)
+@route("GET /v1/batches", WITH_KEY, query=BatchesQuery, responses=_OBJECT, operation_id="v1_batches_list")
 def list_batches(request: Request) -> Response:
     """The organisation's batches, the newest first."""
     organisation_id, query = key_of(request).organisation_id, validated(BatchesQuery, request.query_params)

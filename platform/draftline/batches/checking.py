@@ -32,8 +32,8 @@ Status = Batch.Status
 logger = logging.getLogger(__name__)
 
 
-class _Cancelled(Exception):
-    pass
+class _Stopped(Exception):
+    """The batch was cancelled, or reached its deadline, while its file was read."""
 
 
 def check_all() -> None:
@@ -47,7 +47,7 @@ def check_all() -> None:
         for batch in waiting.filter(pk__in=firsts).select_related("key").order_by("size"):
             try:
                 _check(batch)
-            except _Cancelled:
+            except _Stopped:
                 continue
             except Exception:
                 logger.exception("The file of %s could not be checked. It will be tried again.", batch)
@@ -101,7 +101,7 @@ def _load(batch: Batch, entries: Iterable[Request | Fault], error_file: IO[bytes
 def _store(batch: Batch, rows: list[Line]) -> None:
     # Under the lock, or lines could be added to a cancelled batch whose lines have been erased.
     if not Batch.objects.select_for_update().filter(pk=batch.pk, status=Status.VALIDATING).exists():
-        raise _Cancelled
+        raise _Stopped
     Line.objects.bulk_create(rows)
 
 

@@ -22,8 +22,9 @@ logger = logging.getLogger(__name__)
 
 def end_all() -> None:
     now = database_now()
-    is_over = Q(total=F("completed") + F("failed"), status=Status.IN_PROGRESS) | Q(expires_at__lte=now)
-    if (over := Batch.objects.filter(is_over, status=Status.IN_PROGRESS)).exists():
+    is_done = Q(status=Status.IN_PROGRESS, total=F("completed") + F("failed"))
+    is_late = Q(status__in=[Status.VALIDATING, Status.IN_PROGRESS], expires_at__lte=now)
+    if (over := Batch.objects.filter(is_done | is_late)).exists():  # on SQLite, any update takes the write lock
         over.update(status=Status.FINALIZING, finalizing_at=now)
     for batch in Batch.objects.filter(status__in=[Status.FINALIZING, Status.CANCELLING]).order_by("size"):
         try:
@@ -46,9 +47,10 @@ def _assemble(batch: Batch) -> None:
         return
     batch.refresh_from_db()
     unrun = batch.total - batch.done
-    status = Status.CANCELLED if batch.cancelling_at else Status.EXPIRED if unrun else Status.COMPLETED
+    is_whole = batch.total and not unrun
+    status = Status.CANCELLED if batch.cancelling_at else Status.COMPLETED if is_whole else Status.EXPIRED
     with TemporaryFile() as output, TemporaryFile() as errors:
-        # One that was cancelled as it was being checked has only some of its lines.
+        # One that was stopped as it was being checked has only some of its lines.
         if batch.total and batch.organisation.closed_at is None:
             for file, state in ((output, State.COMPLETED), (errors, State.FAILED), (errors, State.DROPPED)):
                 file.writelines(results.of_lines(batch, state, status))
@@ -80,12 +82,3 @@ def erase_lines(batch: Batch) -> None:
     own = Line.objects.filter(batch=batch)
     while line_ids := list(own.values_list("pk", flat=True)[:BATCH_ROWS]):
         Line.objects.filter(pk__in=line_ids).delete()
-
-
-def advance_all() -> None:
-    from draftline.batches import progress
-
-    progress.update_all()
-
-
-assemble_all = end_all

@@ -61,9 +61,15 @@ def read(content: IO[bytes], endpoint: str, check_body: Callable[[bytes], None])
                     raise DraftlineError(message, code="duplicate_custom_id", param="custom_id")
                 yield Request(number, custom_id, _body(given, endpoint, check_body))
             except DraftlineError as error:
-                yield Fault(error.code, error.message, number, error.param, custom_id)
+                yield Fault(
+                    error.code, _storable(error.message), number, _storable(error.param or "") or None, custom_id
+                )
     finally:
         text.detach()
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "\ufffd")  # an error may quote a NUL, which PostgreSQL cannot store
 
 
 def _fault_of_the_whole(text: IO[str]) -> Fault | None:

@@ -73,20 +73,29 @@ def users_of(model: Model, now: datetime) -> QuerySet[Organisation]:
 
 def _announce_price(change: PriceChange, now: datetime) -> None:
     earlier, occasion = price_history.before(change), price_occasion(change)
-    if earlier and any(getattr(change.price, kind) > getattr(earlier.price, kind) for kind in _KINDS):
+    if earlier and _is_rise(earlier, change):
         rises, when = "rise" if change.starts_at > now else "rose", utc_time(change.starts_at)
         subject = f"The prices of {change.model} {rises} on {change.starts_at:%Y-%m-%d}"
         body = (
             f"On {when}, the prices of {change.model} {rises}. For a million tokens:\n\n"
             f"{_price_comparison(earlier.price, change.price)}\n\n"
+            f"In batches and with flex, at {change.discount_percent}% off:\n\n"
+            f"{_price_comparison(earlier.discounted_price, change.discounted_price)}\n\n"
             f"A request pays the prices in force when it begins.\n\nEvery model: {links.absolute('/models/')}\n"
         )
         prices = {"prices": _in_dollars(change.price), "previous_prices": _in_dollars(earlier.price)}
-        events = {_PRICE_RISE: {"model": change.model.name, "starts_at": change.starts_at, **prices}}
+        discounts = {"discount_percent": change.discount_percent, "previous_discount_percent": earlier.discount_percent}
+        events = {_PRICE_RISE: {"model": change.model.name, "starts_at": change.starts_at, **prices, **discounts}}
         for ids in _not_yet_notified(change.model, occasion, now):
             notices.queue_all(_notice(pk, f"{occasion}{pk}", subject, body, events) for pk in ids)
     if change.starts_at <= now:
         PriceChange.objects.filter(pk=change.pk).update(is_announced=True)
+
+
+def _is_rise(old: PriceChange, new: PriceChange) -> bool:
+    """Whether any price goes up, with or without the discount."""
+    pairs = (old.price, new.price), (old.discounted_price, new.discounted_price)
+    return any(getattr(now, kind) > getattr(was, kind) for was, now in pairs for kind in _KINDS)
 
 
 def _announce_retirement(model: Model, now: datetime) -> None:

@@ -114,6 +114,7 @@ for index, name in ipairs(KEYS) do
     table.sort(members)
     for at = math.max(1, #members - over + 1), #members do table.insert(surplus, members[at]) end
 end
+if #surplus > 0 then redis.pcall('PUBLISH', 'draftline:surplus', table.concat(surplus, ' ')) end
 return table.concat(surplus, ' ')
 """
 )
@@ -211,15 +212,20 @@ class Counters:
         return not (self._fits_here(slot, 0) if reply is None else reply)
 
     async def surplus(self, slots: Sequence[Claim]) -> set[str]:
-        """The preemptible holders that must leave for these slots to be within their sizes: those that sort last."""
+        """The preemptible holders that must leave for these slots to be within their sizes: those that sort last.
+
+        Every process that is in `hear_of_surplus` is told of them too.
+        """
         if (reply := await self._run(_SURPLUS, slots, "")) is not None:
-            members = reply.decode().split()
-        else:
-            members = []
-            for slot in slots:
-                newest_first = sorted(self._holders.get(slot.name + PREEMPTIBLE, ()), reverse=True)
-                members += newest_first[: max(0, self._held_here(slot._replace(only="look")) - self._share_of(slot))]
-        return {member.partition("+")[0] for member in members}
+            return _holders_of(reply.decode().split())
+        members = []
+        for slot in slots:
+            newest_first = sorted(self._holders.get(slot.name + PREEMPTIBLE, ()), reverse=True)
+            members += newest_first[: max(0, self._held_here(slot._replace(only="look")) - self._share_of(slot))]
+        return _holders_of(members)
+
+    async def hear_of_surplus(self, take: Callable[[set[str]], None]) -> None:
+        await self.redis.listen("surplus", lambda message: take(_holders_of(message.decode().split())))
 
     def release(self, holder: str, used: Sequence[Claim] = (), but: str = "") -> asyncio.Future[bytes | None]:
         """Free a holder's slots, and draw what it has `used` from those buckets, even into debt.
@@ -337,6 +343,10 @@ class Counters:
             terms += claim.size, amount if claim.width == 1 else f"{amount}x{claim.width}"
         names = [claim.name for claim in claims]
         return self.redis.run(script, names, holder, SLOT_LEASE_SECONDS, self.process_id, place, *terms)
+
+
+def _holders_of(members: Sequence[str]) -> set[str]:
+    return {member.partition("+")[0] for member in members}
 
 
 def _members(holder: str, slot: Claim) -> Sequence[str]:

@@ -3,10 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
-from redis.asyncio import ConnectionPool
+from redis.asyncio import ConnectionPool, Redis
 from redis.exceptions import ConnectionError as RedisConnectionError
 from redis.exceptions import RedisError
 
@@ -26,6 +27,7 @@ class RedisScripts:
         # One deadline covers a whole round trip, which is cheaper than the client's own for each read and write.
         pool = ConnectionPool.from_url(url, socket_timeout=None) if url else None
         self._connection = pool.connection_class(**pool.connection_kwargs) if pool else None
+        self._url = url
         self._down_until = 0.0
         self._waiting: list[tuple[bytes, asyncio.Future[Any]]] = []
         self._sender: asyncio.Task[None] | None = None
@@ -50,6 +52,17 @@ class RedisScripts:
         if self._sender is None or self._sender.done():
             self._sender = asyncio.create_task(self._send_waiting())
         return result
+
+    async def listen(self, channel: str, take: Callable[[bytes], None]) -> None:
+        """Pass on what is published on a channel, until cancelled. What comes during an outage is lost."""
+        while True:
+            with suppress(RedisError, OSError):
+                async with Redis.from_url(self._url, socket_timeout=None) as client, client.pubsub() as subscription:
+                    await subscription.subscribe(f"draftline:{channel}")
+                    async for message in subscription.listen():
+                        if message["type"] == "message":
+                            take(message["data"])
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def close(self) -> None:
         if self._sender is not None:

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from celery import Celery, signals
 from django.conf import settings
 
-from draftline.batches import backlog, checking, ending
+from draftline.batches import backlog, checking, ending, progress
 from draftline.catalogue import announcements, price_history
 from draftline.credit import alerts
 from draftline.files import storing
@@ -69,8 +69,8 @@ _LANES = [
             deliveries.delete_old: 3600,
         },
     ),
-    JobLane(1, {ending.advance_all: 1, backlog.report: 3}),
-    JobLane(2, {checking.check_all: 1, ending.assemble_all: 1, storing.delete_expired: 60}),
+    JobLane(1, {progress.update_all: 3, backlog.report: 3}),
+    JobLane(3, {checking.check_all: 2, ending.end_all: 2, storing.delete_expired: 60}),
     # Each of these can take many minutes.
     JobLane(3, {runs.run_next: 5, audit_runs.run_if_due: 10, issuing.sweep: 60, retention.delete_old_usage: 600}),
     JobLane(2, {tuner.run_next: 3}, TUNING_QUEUE, may_overlap=True),

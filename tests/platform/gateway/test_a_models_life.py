@@ -209,3 +209,12 @@ def test_a_retirement_names_no_unpublished_successor_and_saving_the_form_does_no
     staff.browser.post(f"/console/models/{tiny.pk}/", terms | life | {"context_length": 98, "discount_percent": 50})
     assert Model.objects.get(name="tiny").context_length == 98
     assert len(news()) == 1 and "successor" not in Notice.objects.get().body
+
+
+def test_a_smaller_discount_is_mailed_as_a_rise_and_a_larger_one_is_not(api, tiny):
+    api.chat()
+    offers.save_model(tiny, None, discount_percent=60)
+    assert news() == []
+    price_changes.schedule(tiny, None, starts_at=TOMORROW, discount_percent=25)
+    assert news() == [("owner", f"The prices of tiny rise on {TOMORROW:%Y-%m-%d}")]
+    assert "at 25% off:\n\nInput: $0.75 (from $0.40)" in Notice.objects.get().body

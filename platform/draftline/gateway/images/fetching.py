@@ -4,10 +4,9 @@ import asyncio
 from collections.abc import Callable
 
 import aiohttp
-from yarl import URL
 
 from draftline.core.lanes import Lane
-from draftline.core.public_http import PublicHttp
+from draftline.core.public_http import PublicHttp, url_as_given
 from draftline.gateway.images import decoder
 from draftline.gateway.images.checking import refused
 from draftline.protocol.types import ImageLink
@@ -49,20 +48,15 @@ class Fetcher:
 
 
 async def _follow(session: aiohttp.ClientSession, link: ImageLink, make_room: Callable[[int], None]) -> bytes:
-    url = _as_given(link.url)
+    url = url_as_given(link.url)
     for _ in range(MAX_REDIRECTS + 1):
         async with session.get(url, allow_redirects=False) as response:
             if response.status not in _REDIRECTS or "location" not in response.headers:
                 return await _file_in(response, link.param, make_room)
-            url = url.join(_as_given(response.headers["location"]))
+            url = url.join(url_as_given(response.headers["location"]))
         if url.scheme != "https":
             raise refused(link.param, "is redirected to an address that is not `https`.")
     raise refused(link.param, f"is redirected more than {MAX_REDIRECTS} times.")
-
-
-def _as_given(url: str) -> URL:
-    """A URL with its escapes left as they are, where it needs no more: a signed one would not survive a change."""
-    return URL(url, encoded=url.isascii() and url.isprintable() and " " not in url)
 
 
 async def _file_in(response: aiohttp.ClientResponse, param: str, make_room: Callable[[int], None]) -> bytes:

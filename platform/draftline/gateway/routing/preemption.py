@@ -14,7 +14,7 @@ from draftline.core.errors import DraftlineError
 from draftline.gateway.counters import Claim, Counters
 from draftline.gateway.routing.balancer import TrackedWorker
 
-WATCH_SECONDS = 0.005  # how soon a line learns that a request in another process wants its slot
+WATCH_SECONDS = 0.5  # for a message that was lost, and for a worker whose slots have shrunk
 RECHECK_SECONDS = 0.001
 MOST_WAIT_SECONDS = 0.1  # for a line to leave. Its process may have died, and then its slot is free anyway.
 GAVE_WAY = "gave_way"
@@ -84,16 +84,23 @@ class Preemption:
                 line.wanted.cancel()
 
     async def _watch(self) -> None:
-        while self._lines:
-            await self._stop_surplus({line.worker for line in self._lines.values()})
-            await asyncio.sleep(WATCH_SECONDS)
+        hearing = asyncio.create_task(self._counters.hear_of_surplus(self._stop))
+        try:
+            while self._lines:
+                await self._stop_surplus({line.worker for line in self._lines.values()})
+                await asyncio.sleep(WATCH_SECONDS)
+        finally:
+            hearing.cancel()
 
     async def _stop_surplus(self, workers: Iterable[TrackedWorker]) -> bool:
-        """Stop this process's share of the lines that must leave. Returns whether any process has such lines."""
+        """Have the lines that must leave these workers stopped. Returns whether there are any."""
         surplus = await self._counters.surplus([slot_of(each) for each in workers if each.listing.max_concurrency])
-        for holder in surplus & self._lines.keys():
-            self._lines[holder].wanted.cancel()
+        self._stop(surplus)
         return bool(surplus)
+
+    def _stop(self, holders: set[str]) -> None:
+        for holder in holders & self._lines.keys():
+            self._lines[holder].wanted.cancel()
 
 
 def slot_of(worker: TrackedWorker, width: int = 1, only: Literal["", "room", "look"] = "") -> Claim:

@@ -44,6 +44,7 @@ _FIELDS = {
     "stop_sequences": _STOP,
     "top_p": "Draws only from the likeliest tokens that together have this probability.",
     "seed": "Makes sampled text repeatable, as far as the model's `same_text` promises.",
+    "service_tier": "`flex` asks for a spare slot at a discount, and gets 429 if there is none.",
     "stream_options": "With `include_usage`, usage comes in a last chunk of its own.",
     "reasoning_effort": "How hard to think, for a model that can. `none` switches thinking off.",
     "reasoning": "`effort`, `enabled`, a budget in `max_tokens`, and `exclude` to leave the reasoning out.",

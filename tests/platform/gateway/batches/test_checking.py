@@ -4,10 +4,11 @@ import json
 
 import openai
 import pytest
+from django.utils import timezone
 
 from draftline.batches import batches as rules
 from draftline.batches import checking, reading
-from draftline.batches.models import Line
+from draftline.batches.models import Batch, Line
 from draftline.catalogue import offers
 from draftline.usage.models import Receipt
 from tests.support.batches import CHAT, chats, jsonl, line, submit
@@ -114,6 +115,12 @@ def test_a_file_that_is_deleted_first_fails_its_batch_and_one_deleted_later_does
     customer.sdk.files.delete(late.input_file_id)
     assert "deleted" in customer.ended(early).errors.data[0].message
     assert customer.ended(late).request_counts.completed == 2
+
+
+def test_a_batch_that_is_never_checked_expires(customer):
+    batch = submit(customer.sdk, chats(2))
+    Batch.objects.update(expires_at=timezone.now())
+    assert customer.ended(batch).status == "expired"
 
 
 @pytest.mark.postgres

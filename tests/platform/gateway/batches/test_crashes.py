@@ -90,6 +90,17 @@ def test_a_gateway_that_was_frozen_past_its_lease_is_not_paid_and_changes_nothin
     assert Receipt.objects.get(request_id=frozen.request_id).error_code == "lease_lost"
 
 
+def test_results_that_were_stored_but_not_recorded_are_written_again_and_announced_once(customer, monkeypatch):
+    announced = []
+    with monkeypatch.context() as patched:
+        patched.setattr("draftline.outbox.webhooks.events.publish", lambda *_, **__: 1 / 0)
+        batch = customer.until(customer.start(chats(1)), lambda now: now.status == "finalizing")
+    assert [each.purpose for each in customer.sdk.files.list()] == ["batch"]
+    monkeypatch.setattr("draftline.outbox.webhooks.events.publish", lambda _, *event, key: announced.append(event))
+    assert is_charged_once(customer, batch) and len(customer.sdk.files.list().data) == 2
+    assert announced == [("batch.completed", {"id": batch.id})]
+
+
 def test_a_long_line_keeps_its_lease(customer, worker, slots, monkeypatch):
     monkeypatch.setattr("draftline.batches.runner.RENEW_SECONDS", 0)
     slots(1)

@@ -54,6 +54,7 @@ def with_two(server, slots, story, **pool):
 
 def test_only_the_newest_lines_give_way_whichever_process_has_them(own_redis, monkeypatch):
     monkeypatch.setattr("draftline.gateway.routing.preemption.MOST_WAIT_SECONDS", 30)
+    monkeypatch.setattr("draftline.gateway.routing.preemption.WATCH_SECONDS", 3600)  # so only a message can tell them
 
     async def story(mine, theirs):
         running = [await theirs.run_line(), await mine.run_line(), await theirs.run_line(choices=2)]
