@@ -107,7 +107,7 @@ poolDefaults:
   tolerations: []
 
 # By name: pools, contextLength, and inputPrice, outputPrice and cachedInputPrice in USD for a million tokens.
-# A model that embeds or reranks has no outputPrice.
+# A model that embeds or reranks has no outputPrice. discountPercent, for batches and flex, is 50 unless given.
 models: {}
 
 keda:

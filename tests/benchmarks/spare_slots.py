@@ -62,7 +62,8 @@ def slot_seconds(workers, start, end):
     used = Counter()
     for worker in workers:
         for began, ended, kind, has_finished in requests.get(f"{worker.url}/v1/models?stays").json():
-            used[kind if has_finished else "given_up"] += max(0, min(end, ended or end) - max(start, began))
+            if (seconds := min(end, ended or end) - max(start, began)) > 0:
+                used[kind if has_finished else "given_up"] += seconds
     return used
 
 

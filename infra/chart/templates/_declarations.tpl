@@ -34,6 +34,9 @@
   {{- with $model.cachedInputPrice -}}
     {{- $terms = concat $terms (list "--cached-input-price" .) -}}
   {{- end -}}
+  {{- if hasKey $model "discountPercent" -}}
+    {{- $terms = concat $terms (list "--discount" ($model.discountPercent | int | toString)) -}}
+  {{- end -}}
   {{- $_ := set $models $name (dict "terms" $terms "pools" (sortAlpha $model.pools)) -}}
 {{- end -}}
 {{- dict "pools" $pools "models" $models | toJson -}}

@@ -224,7 +224,7 @@ class Counters:
             members += newest_first[: max(0, self._held_here(slot._replace(only="look")) - self._share_of(slot))]
         return _holders_of(members)
 
-    async def hear_of_surplus(self, take: Callable[[set[str]], None]) -> None:
+    async def hear_of_surplus(self, take: Callable[[set[str]], object]) -> None:
         await self.redis.listen("surplus", lambda message: take(_holders_of(message.decode().split())))
 
     def release(self, holder: str, used: Sequence[Claim] = (), but: str = "") -> asyncio.Future[bytes | None]:

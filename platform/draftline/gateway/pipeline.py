@@ -53,6 +53,8 @@ async def serve(
         caller = await services.lookups.caller(sink.key_hash())
         if isinstance(sink, BatchSink):
             caller = caller.for_batch()
+        else:
+            services.lull.note_live_request()
         sink.log_fields.update(organisation=caller.organisation_id, key=caller.key_id)
         await services.turnstile.enter(caller.organisation_id)
         suspension.check(caller.suspended_for)
@@ -137,6 +139,9 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         if line and failure.status in (402, 429, 503):
             _defer(operation, line, failure)
     finally:
+        if line and failure:
+            with suppress(asyncio.CancelledError):
+                await call.services.lull.wait()
         tokens = operation.pending.prompt_tokens + operation.pending.completion_tokens
         leaving = call.services.limits.leave(call.caller, call.sink.request_id, tokens=tokens)
         receipt = await operation.meter.settle()
@@ -168,6 +173,7 @@ async def _keep_first(call: Call, operation: Operation, line: BatchSink) -> None
     if operation.pending.stopped_by == "credit":
         message = f"Your {operation.meter.tightest} ran out in the middle of a line, which was not charged."
         raise DraftlineError(message, status=402, code="insufficient_quota")
+    await call.services.lull.wait()
     receipt = await operation.meter.foresee()
     await operation.before_answering(receipt)
     await line.keep(await _answer(call, operation, receipt))

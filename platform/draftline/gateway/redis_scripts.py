@@ -53,7 +53,7 @@ class RedisScripts:
             self._sender = asyncio.create_task(self._send_waiting())
         return result
 
-    async def listen(self, channel: str, take: Callable[[bytes], None]) -> None:
+    async def listen(self, channel: str, take: Callable[[bytes], object]) -> None:
         """Pass on what is published on a channel, until cancelled. What comes during an outage is lost."""
         while True:
             with suppress(RedisError, OSError):

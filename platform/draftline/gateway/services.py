@@ -22,6 +22,7 @@ from draftline.gateway.images.fetching import Fetcher
 from draftline.gateway.large_work import LargeWork
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
+from draftline.gateway.lull import Lull
 from draftline.gateway.metering.commits import Committer
 from draftline.gateway.metering.prefixes import Prefixes
 from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
@@ -56,6 +57,7 @@ class Services:
     # Turns take the thread for queries one at a time, and organisations in turn.
     stored_turns: Lane = field(default_factory=lambda: Lane("stored responses", 1, sys.maxsize, wait_seconds=30))
     large_work: LargeWork = field(default_factory=LargeWork)
+    lull: Lull = field(default_factory=Lull)
     turnstile: Turnstile = field(default_factory=Turnstile)
     running: set[asyncio.Task[Any]] = field(default_factory=set)
     # The models that have been seen to reason, each with its thinking switch as it was. Their traits may not say so.

@@ -87,7 +87,9 @@ def _operation(method: str, path: str, about: Json) -> RouteReference:
 
 
 def _content(part: Json, depth: int) -> list[FieldRow]:
-    return list(_fields(part.get("content", {}).get("application/json", {}).get("schema", {}), "", depth))
+    content = part.get("content", {})
+    described = content.get("application/json") or content.get("multipart/form-data", {})
+    return list(_fields(described.get("schema", {}), "", depth))
 
 
 def _fields(shape: Json, prefix: str, depth: int) -> Iterator[FieldRow]:

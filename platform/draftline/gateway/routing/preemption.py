@@ -15,8 +15,6 @@ from draftline.gateway.counters import Claim, Counters
 from draftline.gateway.routing.balancer import TrackedWorker
 
 WATCH_SECONDS = 0.5  # for a message that was lost, and for a worker whose slots have shrunk
-RECHECK_SECONDS = 0.001
-MOST_WAIT_SECONDS = 0.1  # for a line to leave. Its process may have died, and then its slot is free anyway.
 GAVE_WAY = "gave_way"
 
 
@@ -31,6 +29,7 @@ class _Line(NamedTuple):
     worker: TrackedWorker
     slots: int
     wanted: asyncio.Future[None]  # done once it must give way
+    left: asyncio.Future[None]
 
 
 class Preemption:
@@ -44,7 +43,7 @@ class Preemption:
     def add(self, holder: str, worker: TrackedWorker, slots: int) -> str:
         """Returns the name to hold its slots under, by which lines sort from the oldest to the newest."""
         holder = f"{time.time_ns():020}:{holder}"
-        self._lines[holder] = _Line(worker, slots, asyncio.Future())
+        self._lines[holder] = _Line(worker, slots, asyncio.Future(), asyncio.Future())
         worker.preemptible += slots
         if self._counters.redis.is_configured and (self._watcher is None or self._watcher.done()):
             self._watcher = asyncio.create_task(self._watch())
@@ -53,6 +52,7 @@ class Preemption:
     def remove(self, holder: str) -> None:
         line = self._lines.pop(holder)
         line.worker.preemptible -= line.slots
+        line.left.cancel()
 
     @asynccontextmanager
     async def until_wanted(self, holder: str) -> AsyncIterator[None]:
@@ -70,10 +70,12 @@ class Preemption:
             is_running = False
 
     async def make_room(self, worker: TrackedWorker) -> None:
-        """Wait until the lines that are in a live request's slots have left."""
-        deadline = time.monotonic() + MOST_WAIT_SECONDS
-        while await self._stop_surplus([worker]) and time.monotonic() < deadline:  # noqa: ASYNC110 - in any process
-            await asyncio.sleep(RECHECK_SECONDS)
+        """Stop the lines that are in a live request's slots.
+
+        It waits only for this process's. Another's have been told by then, and leave before the worker's next step.
+        """
+        if leaving := self._stop(await self._surplus([worker])):
+            await asyncio.wait(leaving, timeout=WATCH_SECONDS)
 
     def trim(self, worker: TrackedWorker, size: int) -> None:
         """Keep a worker that states no limit within `size`, if lines are what takes it past. Nobody waits for them."""
@@ -87,20 +89,20 @@ class Preemption:
         hearing = asyncio.create_task(self._counters.hear_of_surplus(self._stop))
         try:
             while self._lines:
-                await self._stop_surplus({line.worker for line in self._lines.values()})
+                self._stop(await self._surplus({line.worker for line in self._lines.values()}))
                 await asyncio.sleep(WATCH_SECONDS)
         finally:
             hearing.cancel()
 
-    async def _stop_surplus(self, workers: Iterable[TrackedWorker]) -> bool:
-        """Have the lines that must leave these workers stopped. Returns whether there are any."""
-        surplus = await self._counters.surplus([slot_of(each) for each in workers if each.listing.max_concurrency])
-        self._stop(surplus)
-        return bool(surplus)
+    async def _surplus(self, workers: Iterable[TrackedWorker]) -> set[str]:
+        return await self._counters.surplus([slot_of(each) for each in workers if each.listing.max_concurrency])
 
-    def _stop(self, holders: set[str]) -> None:
-        for holder in holders & self._lines.keys():
-            self._lines[holder].wanted.cancel()
+    def _stop(self, holders: set[str]) -> list[asyncio.Future[None]]:
+        """Stop those of these lines that are this process's. Returns a future for each, done once it has left."""
+        ours = [self._lines[holder] for holder in holders & self._lines.keys()]
+        for line in ours:
+            line.wanted.cancel()
+        return [line.left for line in ours]
 
 
 def slot_of(worker: TrackedWorker, width: int = 1, only: Literal["", "room", "look"] = "") -> Claim:

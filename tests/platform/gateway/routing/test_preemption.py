@@ -2,7 +2,10 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import compress
 from types import SimpleNamespace
+
+import redis
 
 from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet.models import Pool
@@ -10,6 +13,7 @@ from draftline.gateway.counters import Counters
 from draftline.gateway.routing.pool_queue import PoolQueue, Priority, Ticket
 from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.routing.spare_queue import SpareQueue
+from tests.support.waiting import wait_until
 
 
 class Process:
@@ -53,16 +57,19 @@ def with_two(server, slots, story, **pool):
 
 
 def test_only_the_newest_lines_give_way_whichever_process_has_them(own_redis, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.routing.preemption.MOST_WAIT_SECONDS", 30)
     monkeypatch.setattr("draftline.gateway.routing.preemption.WATCH_SECONDS", 3600)  # so only a message can tell them
 
     async def story(mine, theirs):
         running = [await theirs.run_line(), await mine.run_line(), await theirs.run_line(choices=2)]
         assert not await mine.take_spare() and not await theirs.take_spare(Priority.FLEX)
+        with redis.Redis.from_url(own_redis.url) as client:
+            await asyncio.to_thread(wait_until, lambda: client.pubsub_numsub("draftline:surplus")[0][1] == 2)
         for have_left in ([False, False, True], [False, False, True], [False, True, True]):
             lease = await mine.live.take_now(ticket_for())
             if lease.is_crowded:
                 await mine.live.preemption.make_room(lease.worker)
+            await asyncio.wait_for(asyncio.gather(*compress(running, have_left)), 10)
+            await theirs.counters.renew()  # which Redis hears after any release
             assert [each.done() for each in running] == have_left
 
     with_two(own_redis, 4, story)
