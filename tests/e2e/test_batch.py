@@ -24,7 +24,7 @@ def body(number):
         "model": "smollm2-135m",
         "messages": [{"role": "user", "content": said}],
         "temperature": 0,
-        "max_tokens": 12,
+        "max_tokens": 8,
     }
 
 

@@ -14,6 +14,7 @@ from draftline.catalogue import aliases, offers, price_changes, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.fleet.pools import pools
 from draftline.fleet.workers import adding
+from draftline.outbox.models import WebhookEndpoint
 from draftline.site import policies
 from draftline.tuning import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
@@ -32,6 +33,7 @@ EDITS = {
     "privacy/": ("days", "3", "60", {"shares": "on"}),
     "statements/details/": ("address", "1 High St\r\nLeeds", "Elsewhere", {"tax_id": "DE1"}),
     "credits/auto-top-up/": ("monthly_ceiling", "70.00", "90", {"threshold": "6.00"}),
+    "webhooks/<int:pk>/edit/": ("event_types", "balance.low", "batch.failed", {}),
     "console/models/<int:pk>/": ("output_price_nanos", "9.00", "7", {"context_length": "4096"}),
     "console/models/<int:pk>/prices/": ("output_price_nanos", "9.00", "7", {"input_price_nanos": "0.20"}),
     "console/models/aliases/<int:pk>/": ("target", "second", "third", {}),
@@ -57,7 +59,7 @@ NOT_EDITS = """
     console/organisations/<int:pk>/grant/ console/organisations/<int:pk>/refund/<str:any_id>/
     console/organisations/<int:pk>/suspend/ console/organisations/<int:pk>/pin/
     console/organisations/grants/<int:pk>/revoke/ console/tiers/new/ console/groups/new/ console/site/incidents/new/
-    console/site/incidents/<int:pk>/resolve/ console/health/ ^signup/?$
+    console/site/incidents/<int:pk>/resolve/ console/health/ ^signup/?$ batches/ webhooks/ webhooks/<int:pk>/rotate/
 """.split()  # noqa: SIM905
 
 
@@ -86,6 +88,7 @@ def pks(staff, model, settings):
         offers.offer_model(name, "main", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     return {
         "keys/": staff.key.pk,
+        "webhooks/": WebhookEndpoint.objects.create(organisation=ours, url="https://hooks.test/").pk,
         "team/": colleague.member.pk,
         "console/models/aliases/": aliases.point("latest", "tiny", None).pk,
         "console/models/": model.pk,

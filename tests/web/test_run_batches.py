@@ -78,6 +78,13 @@ def test_a_batch_is_cancelled_unless_it_has_ended(owner, model):
     assert "cannot be cancelled" in text(owner.browser.post(address, follow=True))
 
 
+def test_a_batch_that_was_stopped_does_not_look_whole_or_failed(owner, model):
+    start(owner)
+    row = row_of(owner, status="cancelled", total=3, completed=1, failed=2, ended_at=timezone.now())
+    assert "1 of 3 answered" in row and "failed" not in row
+    assert b'<progress max="3" value="1"' in owner.browser.get("/batches/").content
+
+
 def test_a_refusal_is_shown_and_leaves_no_file(owner, stranger, model, folder, monkeypatch):  # noqa: F811
     revoked, _ = api_keys.create(owner.organisation, "Old", owner.user)
     api_keys.revoke(revoked, owner.user)

@@ -19,6 +19,8 @@ from draftline_billing.database import database_now, exclusive_transaction, tota
 WINDOW = timedelta(hours=24)
 MAX_OPEN = 100  # for one organisation
 ENDPOINTS = tuple(METERED)
+# Answers are often many times the size of their requests, so they may take an organisation well past its quota.
+QUOTAS_WITH_ANSWERS = 5
 STORAGE_FULL = "storage_full"
 
 Status = Batch.Status
@@ -67,14 +69,15 @@ def create(
 
 
 def room_bytes(organisation_id: int) -> int:
-    """What is left of the quota for files. Until a batch ends, its copy of its requests and its answers count too."""
-    return storing.quota_bytes() - storing.used_bytes(organisation_id) - total(_open(organisation_id), "size")
+    """The room that is left for an organisation's running batches, which hold their requests and their answers."""
+    used = storing.used_bytes(organisation_id) + total(_open(organisation_id), "size")
+    return QUOTAS_WITH_ANSWERS * storing.quota_bytes() - used
 
 
 def why_full() -> str:
     return (
-        f"Your organisation's files and running batches may take {storing.quota_bytes() >> 20:,} MiB together, and "
-        "there is no room for more. Delete some files."
+        f"Your organisation's files and running batches may take {QUOTAS_WITH_ANSWERS * storing.quota_bytes() >> 20:,} "
+        "MiB together, and there is no room for more. Delete some files, or cancel a batch to get what it has done."
     )
 
 

@@ -10,7 +10,7 @@ from django.db.models import F, Q
 from draftline.accounts.models import Organisation
 from draftline.batches import lines, results
 from draftline.batches.models import Batch, Line
-from draftline.core.batches import BATCH_ROWS
+from draftline.core.sweeps import BATCH_ROWS
 from draftline.files import storing
 from draftline.files.models import File
 from draftline.outbox.webhooks import events

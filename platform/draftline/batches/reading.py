@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Callable, Iterator
 from hashlib import blake2b
+from itertools import count
 from typing import IO, Any, NamedTuple
 
 import msgspec
@@ -73,30 +74,33 @@ def _storable(text: str) -> str:
 
 
 def _fault_of_the_whole(text: IO[str]) -> Fault | None:
-    count = 0
+    requests = 0
     try:
-        for count, _ in enumerate(_lines(text), 1):
-            if count > MAX_REQUESTS:
+        for requests, _ in enumerate(_lines(text), 1):
+            if requests > MAX_REQUESTS:
                 return Fault("too_many_tasks", f"The file has over {MAX_REQUESTS:,} requests. Split it.")
     except UnicodeError:
         return Fault("invalid_json_line", "The file is not text. Save it as UTF-8.")
     except DraftlineError as error:
         return Fault(error.code, error.message)
-    return None if count else Fault("empty_file", f"The file has no requests. {_EXAMPLE}")
+    return None if requests else Fault("empty_file", f"The file has no requests. {_EXAMPLE}")
 
 
 def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
     """The lines that are not blank. Of one that is too long, only enough is kept to show that."""
-    for number in range(1, MAX_FILE_LINES + 1):
+    for number in count(1):
         line = rest = text.readline(MAX_BODY_BYTES + 1)
         if not line:
             return
+        if number > MAX_FILE_LINES:
+            raise DraftlineError(
+                f"The file has over {MAX_FILE_LINES:,} lines with the blank ones.", code="too_many_tasks"
+            )
         while rest and not rest.endswith("\n"):
             rest = text.readline(1 << 20)
         # Files that were joined end to end have a byte-order mark at the start of each.
         if len(line) > MAX_BODY_BYTES or (line := line.lstrip("\ufeff").strip()):
             yield number, line
-    raise DraftlineError(f"The file has over {MAX_FILE_LINES:,} lines with the blank ones.", code="too_many_tasks")
 
 
 def _parsed(line: str) -> _Line:

@@ -1,4 +1,4 @@
-"""Runs batches' lines in a gateway. It keeps a few of each batch waiting for a spare slot, so that none stands idle."""
+"""Runs batches' lines in a gateway: it leases them as their windows allow, and puts each through the pipeline."""
 
 import asyncio
 import logging
@@ -9,40 +9,27 @@ from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 
-from django.utils import timezone
-
-from draftline.batches import lines
-from draftline.batches.batches import STORAGE_FULL
+from draftline.batches import lines, runnable
 from draftline.batches.line_store import LineStore
-from draftline.batches.models import Batch
-from draftline.batches.sink import LineSink, Runnable
+from draftline.batches.runnable import Runnable
+from draftline.batches.sink import MEMORY_BYTES, LineSink
+from draftline.batches.window import Window
 from draftline.core import request_ids
 from draftline.core.errors import DraftlineError
 from draftline.gateway import pipeline
 from draftline.gateway.app import STARTS
-from draftline.gateway.body_budget import BodyBudget
+from draftline.gateway.body_budget import SMALL_BYTES, BodyBudget
 from draftline.gateway.database import is_outage
 from draftline.gateway.metering.meter import through_an_outage
 from draftline.gateway.services import LAST_SETTLING_SECONDS, Services
+from draftline.gateway.sink import Admission
 from draftline.protocol.formats.routes import METERED
-from draftline_billing.database import execute
 
 POLL_SECONDS = 1.0  # for batches that begin or stop, and for lines that come due
 RENEW_SECONDS = lines.LEASE.total_seconds() / 4
-BLOCKED_SECONDS = 2.0  # between tries of a batch that waits, as for credit
-MOST_BACKOFF_SECONDS = 30
-# The lines that wait for each batch are as many as have started, within these bounds. Each has a hold.
-LEAST_AHEAD, MOST_AHEAD = 4, 64
+# How long a line that holds the last of its credit waits for a slot. A live request waits twice that for the credit.
+SCARCE_SECONDS = 5.0
 MOST_LINES = 4096
-MEMORY_BYTES = 160 << 20
-BATCHES_AT_ONCE = 4  # of those that have one key and one model, the oldest
-
-_RUNNABLE = f"""
-    SELECT batch.id, public_id, batch.organisation_id, key_id, secret_hash, model, endpoint, tag, longest_line,
-        waiting_code
-    FROM batches_batch AS batch JOIN accounts_apikey AS api_key ON api_key.id = key_id
-    WHERE status = 'in_progress' AND batch.expires_at > %s AND waiting_code <> '{STORAGE_FULL}' ORDER BY batch.id
-"""
 
 logger = logging.getLogger(__name__)
 
@@ -52,22 +39,9 @@ class _Run:
     """One batch in this process."""
 
     batch: Runnable
-    sinks: set[LineSink] = field(default_factory=set)
-    started: int = 0  # of those
-    is_probing: bool = False  # it was refused, so one line at a time tries whether it still is
-    setbacks: int = 0  # in a row
-    resting_until: float = 0
+    window: Window = field(default_factory=Window)
+    is_stopped: bool = False  # it stays until its last line has ended
     leased_at: float = 0
-
-    @property
-    def wanted(self) -> int:
-        """How many lines to lease now. It waits until half are missing, as a few at once cost no more than one."""
-        if time.monotonic() < self.resting_until:
-            return 0
-        if self.is_probing:
-            return 0 if self.sinks else 1
-        ahead, waiting = max(LEAST_AHEAD, min(self.started, MOST_AHEAD)), len(self.sinks) - self.started
-        return ahead - waiting if waiting <= ahead // 2 else 0
 
 
 class Runner:
@@ -76,6 +50,7 @@ class Runner:
         self._store: LineStore | None = None
         self._budget = BodyBudget(MEMORY_BYTES)
         self._runs: dict[int, _Run] = {}
+        self._batches_of = Counter[int]()  # by organisation
         self._tasks: dict[asyncio.Task[None], LineSink] = {}
         self._may_want_more = asyncio.Event()
         self._polled_at = self._renewed_at = 0.0
@@ -108,6 +83,22 @@ class Runner:
         if self._store:
             await self._store.close()
 
+    def admitted(self, sink: LineSink, admission: Admission) -> None:
+        run = self._runs[sink.batch.pk]
+        # An organisation's batches, in all processes, leave half of what it can spend to its live requests.
+        sharers = max(1, self._batches_of[run.batch.organisation_id]) * self._services.counters.processes
+        share_nanos = admission.limit_nanos // (2 * sharers)
+        run.window.admitted(sink, admission, share_nanos, run.batch.mean_nanos)
+        if admission.held_nanos > share_nanos:
+            sink.withdraw_in(SCARCE_SECONDS)
+        if run.batch.waiting_code and not run.window.is_resting:
+            self._say_why(run, None)
+        self._wake_for(run)
+
+    def started(self, sink: LineSink) -> None:
+        (run := self._runs[sink.batch.pk]).window.started(sink)
+        self._wake_for(run)
+
     async def _step(self) -> None:
         if (now := time.monotonic()) >= self._renewed_at + RENEW_SECONDS and self._tasks:
             ours = {sink.attempt.line_id: sink.request_id for sink in self._tasks.values()}
@@ -115,72 +106,72 @@ class Runner:
             self._renewed_at = now
         if now >= self._polled_at + POLL_SECONDS:
             self._polled_at = now
-            self._follow([] if self._is_stopping() else await self._services.queries.run(_runnable))
+            self._follow([] if self._is_stopping() else await self._services.queries.run(runnable.load))
         if self._services.health.takes_writes:
-            wanting = sorted((run for run in self._runs.values() if run.wanted), key=lambda run: run.leased_at)
-            for run in wanting:
+            wanting = [run for run in self._runs.values() if run.window.wanted and not run.is_stopped]
+            for run in sorted(wanting, key=lambda run: run.leased_at):
                 await self._lease(run)
 
     def _follow(self, batches: list[Runnable]) -> None:
-        earlier, self._runs = self._runs, {}
-        for batch in batches:
-            run = self._runs[batch.pk] = earlier.pop(batch.pk) if batch.pk in earlier else _Run(batch)
-            run.batch, run.is_probing = batch, bool(batch.waiting_code or run.setbacks)
-        for run in earlier.values():
-            _withdraw_waiting(run)
+        current = {batch.pk: batch for batch in batches}
+        self._batches_of = Counter(batch.organisation_id for batch in batches)
+        self._runs = {pk: run for pk, run in self._runs.items() if pk in current or len(run.window)}
+        for pk, batch in current.items():
+            self._runs.setdefault(pk, _Run(batch)).batch = batch
+        for pk, run in self._runs.items():
+            run.is_stopped = pk not in current
+        for sink in self._tasks.values():
+            if sink.batch.pk not in current:
+                sink.withdraw()
 
     async def _lease(self, run: _Run) -> None:
-        # Half of the memory is left for parsing and for answers.
-        fitting = (self._budget.free - MEMORY_BYTES // 2) // run.batch.longest_line
-        if (count := min(run.wanted, fitting, MOST_LINES - len(self._tasks))) < 1:
+        if (count := min(run.window.wanted, self._room_for(run))) < 1:
             return
         attempts = await self.store.run(partial(lines.lease, run.batch.pk, count))
         run.leased_at = time.monotonic()
-        if len(attempts) < count:
-            run.resting_until = max(run.resting_until, run.leased_at + POLL_SECONDS / 2)
+        if not attempts:
+            run.window.pause(POLL_SECONDS / 2)
         for attempt in attempts:
-            sink = LineSink(run.batch, attempt, self.store, self._budget, partial(self._note_start, run))
-            run.sinks.add(sink)
+            run.window.leased(sink := LineSink(run.batch, attempt, self.store, self._budget, self))
             self._tasks[task := asyncio.create_task(self._serve(run, sink))] = sink
             task.add_done_callback(self._tasks.pop)
 
-    def _note_start(self, run: _Run) -> None:
-        run.started += 1
-        if run.is_probing and time.monotonic() >= run.resting_until:
-            run.is_probing, run.setbacks = False, 0
-            if run.batch.waiting_code:
-                self._say_why(run, None)
-        if run.wanted:
-            self._may_want_more.set()
+    def _room_for(self, run: _Run) -> int:
+        """How many more lines fit. An organisation may hold only as much memory as it leaves free for others."""
+        longest, room = run.batch.longest_line, MOST_LINES - len(self._tasks)
+        if longest <= SMALL_BYTES:
+            return room if len(run.window) else max(1, room)
+        left = self._budget.free - self._budget.held_by(run.batch.organisation_id)
+        return min(room, left // (4 * longest))  # each is there twice once it is parsed, and must leave as much again
 
     async def _serve(self, run: _Run, sink: LineSink) -> None:
         request_ids.current.set(sink.request_id)
-        with closing(sink):
-            await pipeline.serve(self._services, METERED[sink.path], STARTS[sink.path], sink)
-        logger.info("A line of %s: %d", sink.path, sink.status, extra={"fields": sink.log_fields})
-        if sink.is_blocked or sink.is_unlucky:
-            self._set_back(run, sink)
         try:
+            with closing(sink):
+                await pipeline.serve(self._services, METERED[sink.path], STARTS[sink.path], sink)
+            logger.info("A line of %s: %d", sink.path, sink.status, extra={"fields": sink.log_fields})
+            if sink.status == 200:
+                run.window.completed()
+            elif sink.is_blocked:
+                run.window.blocked()
+                self._say_why(run, sink.error)
+            elif sink.met_an_outage or not sink.status:
+                if sink.lacked_memory:
+                    run.window.lacked_memory()
+                run.window.set_back()
             with suppress(DraftlineError):  # then its lease runs out, which comes to the same
                 await through_an_outage(partial(self.store.end, sink.end()))
         finally:
-            run.sinks.remove(sink)
-            run.started -= sink.has_started
-            if run.wanted:
-                self._may_want_more.set()
+            run.window.ended(sink)
+            self._wake_for(run)
 
-    def _set_back(self, run: _Run, sink: LineSink) -> None:
-        assert sink.error
-        if (now := time.monotonic()) >= run.resting_until or not run.setbacks:
-            run.setbacks += 1
-            backoff_seconds = min(2 ** min(run.setbacks, 10) / 2, MOST_BACKOFF_SECONDS)
-            run.is_probing, run.resting_until = True, now + (BLOCKED_SECONDS if sink.is_blocked else backoff_seconds)
-        if sink.is_blocked:
-            self._say_why(run, sink.error)
+    def _wake_for(self, run: _Run) -> None:
+        if run.window.wanted:
+            self._may_want_more.set()
 
     def _say_why(self, run: _Run, error: DraftlineError | None) -> None:
         run.batch = run.batch._replace(waiting_code=error.code if error else "")
-        noting = asyncio.create_task(self.store.run(partial(_note_waiting, run.batch.pk, error)))
+        noting = asyncio.create_task(self.store.run(partial(runnable.note_waiting, run.batch, error)))
         noting.add_done_callback(lambda task: task.cancelled() or task.exception())  # the next try says it again
 
 
@@ -193,23 +184,3 @@ async def running(services: Services, *, is_stopping: Callable[[], bool]) -> Asy
     finally:
         task.cancel()
         await runner.close()
-
-
-def _withdraw_waiting(run: _Run) -> None:
-    for sink in run.sinks:
-        if not sink.has_started:
-            sink.gone().cancel()
-
-
-def _runnable() -> list[Runnable]:
-    chosen, counts = [], Counter[tuple[int, str]]()
-    for batch in map(Runnable._make, execute(_RUNNABLE, timezone.now())):
-        counts[batch.key_id, batch.model] += 1
-        if counts[batch.key_id, batch.model] <= BATCHES_AT_ONCE:
-            chosen.append(batch)
-    return chosen
-
-
-def _note_waiting(batch_id: int, error: DraftlineError | None) -> None:
-    why = {"waiting_code": error.code if error else "", "waiting_message": error.message if error else ""}
-    Batch.objects.filter(pk=batch_id).exclude(waiting_code=STORAGE_FULL).exclude(**why).update(**why)

@@ -2,56 +2,50 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, Protocol
 
 from draftline.batches.line_store import End, LineStore
 from draftline.batches.lines import Attempt
+from draftline.batches.runnable import Runnable
 from draftline.core.errors import DraftlineError
 from draftline.gateway.body_budget import BodyBudget, Share
 from draftline.gateway.metering.meter import through_an_outage
 from draftline.gateway.routing.preemption import GAVE_WAY, Deferred
-from draftline.gateway.sink import BatchSink
+from draftline.gateway.sink import Admission, BatchSink
 from draftline.protocol.worker.errors import WorkerFailed
 from draftline.usage.labels import TAG_HEADER
 
+MEMORY_BYTES = 160 << 20  # for all of a process's lines
 MOST_GIVING_WAY = 3
 MOST_FAILURES = 3  # after which the error is the line's answer: the line may be what breaks the worker
-GIVE_WAY_SECONDS = 2  # so that it is not the newest line again in the same burst
+LATER_SECONDS = 2  # so that a line which gave way is not the newest again in the same burst
 MOST_RETRY_SECONDS = 5  # drawn at random, so that a line that kills a worker does not meet the same neighbours again
 
 
-class Runnable(NamedTuple):
-    """What a gateway knows of a batch that is in progress."""
+class Watcher(Protocol):
+    def admitted(self, sink: "LineSink", admission: Admission) -> None: ...
 
-    pk: int
-    public_id: str
-    organisation_id: int
-    key_id: int
-    secret_hash: str
-    model: str
-    endpoint: str
-    tag: str
-    longest_line: int
-    waiting_code: str
+    def started(self, sink: "LineSink") -> None: ...
 
 
 class LineSink(BatchSink):
     def __init__(
-        self, batch: Runnable, attempt: Attempt, store: LineStore, budget: BodyBudget, on_start: Callable[[], None]
+        self, batch: Runnable, attempt: Attempt, store: LineStore, budget: BodyBudget, watcher: Watcher
     ) -> None:
         headers = {"x-client-request-id": attempt.custom_id, TAG_HEADER: batch.tag}
         as_sent = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         super().__init__(attempt.request_id, batch.endpoint, as_sent, {"batch": batch.public_id})
         self.batch_id, self.least_nanos = batch.public_id, attempt.least_nanos
         self.gives_way = attempt.gave_way < MOST_GIVING_WAY
-        self.attempt = attempt
-        self.has_started = False  # on a worker
+        self.batch, self.attempt = batch, attempt
         self.status = 0  # until it has an answer or an error
         self.error: DraftlineError | None = None
+        self.lacked_memory = self._is_on_worker = False
         self._error_body = b""
-        self._batch, self._store, self._budget, self._on_start = batch, store, budget, on_start
+        self._timer: asyncio.TimerHandle | None = None
+        self._store, self._budget, self._watcher = store, budget, watcher
         self._gone: asyncio.Future[None] = asyncio.Future()
         self._share, self._answer_share = Share(batch.organisation_id), Share(batch.organisation_id)
         budget.force(self._share, len(attempt.body))
@@ -62,52 +56,68 @@ class LineSink(BatchSink):
         return self.status in (401, 402, 403) or bool(self.error and self.error.code == "model_not_found")
 
     @property
-    def is_unlucky(self) -> bool:
+    def met_an_outage(self) -> bool:
         """Whether it met a service that was busy or down."""
         is_unreached = isinstance(self.error, WorkerFailed) and not self.error.reached
         return is_unreached or (self.status in (429, 503) and not isinstance(self.error, Deferred))
+
+    def withdraw(self) -> None:
+        """Put the line back, unless a worker has it."""
+        if not self._is_on_worker:
+            self._gone.cancel()
+
+    def withdraw_in(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.withdraw)
 
     def end(self) -> End:
         """What becomes of the line."""
         attempt, error = self.attempt._replace(body=b"", least_nanos=self.least_nanos), self.error
         if self.status == 200:
             return End(attempt)
-        if error and error.code == GAVE_WAY:
-            return End(attempt._replace(gave_way=attempt.gave_way + 1), again_in_seconds=GIVE_WAY_SECONDS)
-        if error is None or isinstance(error, Deferred) or self.is_blocked or self.is_unlucky:
+        if isinstance(error, Deferred):
+            gave_way = attempt.gave_way + (error.code == GAVE_WAY)
+            return End(attempt._replace(gave_way=gave_way), again_in_seconds=LATER_SECONDS)
+        if error is None or self.is_blocked or self.met_an_outage:
             return End(attempt, again_in_seconds=0)
         if self.status >= 500 and (failures := attempt.failures + 1) < MOST_FAILURES:
             return End(attempt._replace(failures=failures), again_in_seconds=random.uniform(0, MOST_RETRY_SECONDS))
         return End(attempt, error=(self.status, self._error_body))
 
     def close(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         self._budget.release(self._share)
         self._budget.release(self._answer_share)
 
     def key_hash(self) -> str:
-        return self._batch.secret_hash
+        return self.batch.secret_hash
 
     async def json_body(self, organisation_id: int) -> bytes:
         return self.attempt.body
 
     def keep_in_memory(self, size: int) -> None:
-        self._budget.grow(self._share, len(self.attempt.body) + size)
+        self._grow(self._share, len(self.attempt.body) + size)
 
     def keep_more(self, size: int) -> None:
-        self._budget.grow(self._share, self._share.size + size)
+        self._grow(self._share, self._share.size + size)
 
     def keep_answer(self, size: int) -> None:
-        self._budget.grow(self._answer_share, size)
+        self._grow(self._answer_share, size)
 
     def gone(self) -> asyncio.Future[Any]:
         return self._gone
 
+    def note_admitted(self, admission: Admission) -> None:
+        self._watcher.admitted(self, admission)
+
     @contextmanager
-    def kept_alive(self, is_stream: bool) -> Iterator[None]:
-        if not self.has_started:
-            self.has_started = True
-            self._on_start()
-        yield
+    def on_worker(self) -> Iterator[None]:
+        self._is_on_worker = True
+        self._watcher.started(self)
+        try:
+            yield
+        finally:
+            self._is_on_worker = False
 
     async def keep(self, answer: bytes) -> None:
         if not await through_an_outage(lambda: self._store.keep(self.attempt, answer)):
@@ -123,3 +133,14 @@ class LineSink(BatchSink):
         raise AssertionError("a line that asks for a stream is refused when its file is checked")
 
     end_stream = stream
+
+    def _grow(self, share: Share, size: int) -> None:
+        # A caller may hold as much as it leaves free, and this line's body and its answer count as two.
+        if size + 2 * (self._share.size + self._answer_share.size - share.size) > MEMORY_BYTES:
+            message = "The line and its answer are too large for the memory that batches have. Split it."
+            raise DraftlineError(message, status=413, code="request_too_large")
+        try:
+            self._budget.grow(share, size)
+        except DraftlineError:
+            self.lacked_memory = True
+            raise

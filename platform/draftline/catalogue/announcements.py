@@ -12,7 +12,7 @@ from draftline.accounts.models import Organisation
 from draftline.catalogue import access, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.core import links
-from draftline.core.batches import batches, batches_of
+from draftline.core.sweeps import batches, batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import Notice

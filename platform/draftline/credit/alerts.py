@@ -10,7 +10,7 @@ from django.db.models.functions import Cast, Concat
 from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey, Organisation
 from draftline.core import links
-from draftline.core.batches import batches_of
+from draftline.core.sweeps import batches_of
 from draftline.core.text import utc_time
 from draftline.outbox import notices
 from draftline.outbox.models import BudgetWatch, LowBalanceWatch, Notice

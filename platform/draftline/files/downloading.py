@@ -1,6 +1,7 @@
 """The response that carries a stored file."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 from django.http import StreamingHttpResponse
 from django.utils.http import content_disposition_header
@@ -21,10 +22,11 @@ class Download(StreamingHttpResponse):
             "cache-control": "no-store",
             "x-accel-buffering": "no",
         }
-        super().__init__(storing.pieces(file, PIECE_BYTES), content_type="application/octet-stream", headers=headers)
-        self.file = file
+        self._pieces = storing.pieces(file, PIECE_BYTES)
+        # Through `chain`, or Django would close the pieces as it closes the response.
+        super().__init__(chain(self._pieces), content_type="application/octet-stream", headers=headers)
 
     def detach(self) -> Iterator[bytes]:
         """Take the content out, for the server to send once Django has given up its thread and its connection."""
         self.streaming_content = ()
-        return storing.pieces(self.file, PIECE_BYTES)
+        return self._pieces

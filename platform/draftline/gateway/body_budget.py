@@ -30,6 +30,9 @@ class BodyBudget:
         self._held: Counter[Hashable] = Counter()
         self._evictable: dict[Hashable, dict[Share, Callable[[], None]]] = {}  # each caller's, the oldest first
 
+    def held_by(self, caller: Hashable) -> int:
+        return self._held[caller]
+
     def grow(self, share: Share, size: int) -> None:
         """Bring a share to `size`, or raise a 503 having evicted nothing."""
         others = self._held[share.caller] - share.size  # the caller's other requests

@@ -42,7 +42,7 @@ local function member(number) return number == 1 and ARGV[1] or ARGV[1] .. '+' .
 """
 # The next four are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
 # The amount is empty for slots, and "line" for slots that processes take in turn: each is kept for one that is ahead.
-# It is "room" or "look" for slots that are only counted. A claim on several slots adds their number, as in "linex4".
+# It is "room" or "count" for slots that are only counted. A claim on several slots adds their number, as in "linex4".
 _TAKE = (
     _SHARED
     + b"""
@@ -61,7 +61,7 @@ for index, name in ipairs(KEYS) do
     local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
     if tonumber(amount) then
         left[index] = level_of(name, size)
-    elseif string.find(amount, '^look') then
+    elseif string.find(amount, '^count') then
         left[index] = size - in_use(name) - width_of(amount)
     elseif string.find(amount, '^room') then
         left[index] = ahead_in(name .. ' line', '', math.huge) > 0 and 0 or size - in_use(name) - width_of(amount) + 1
@@ -76,14 +76,14 @@ for index, name in ipairs(KEYS) do
             redis.call('EXPIRE', name .. ' line', 60)
         end
     end
-    taken = taken and (left[index] >= 1 or amount:sub(1, 4) == 'look')
+    taken = taken and (left[index] >= 1 or amount:sub(1, 5) == 'count')
 end
 for index, name in ipairs(taken and KEYS or {}) do
     local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
     if tonumber(amount) then
         left[index] = left[index] - tonumber(amount)
         if tonumber(amount) > 0 then store(name, size, left[index]) end
-    elseif not (string.find(amount, '^look') or string.find(amount, '^room')) then
+    elseif not (string.find(amount, '^count') or string.find(amount, '^room')) then
         left[index] = left[index] - width_of(amount)
         for number = 1, width_of(amount) do lease(name, member(number), ARGV[2]) end
     end
@@ -143,8 +143,8 @@ class Claim(NamedTuple):
     in_turn: bool = False  # of slots: processes that wait for one form a line
     width: int = 1
     # These take nothing, and count preemptible slots as in use. "room" is met if its whole width is free and no process
-    # is in line. "look" is always met, and tells what would be left after it, which may be less than nothing.
-    only: Literal["", "room", "look"] = ""
+    # is in line. "count" is always met, and tells what would be left after it, which may be less than nothing.
+    only: Literal["", "room", "count"] = ""
 
 
 class ClaimResult(NamedTuple):
@@ -221,7 +221,7 @@ class Counters:
         members = []
         for slot in slots:
             newest_first = sorted(self._holders.get(slot.name + PREEMPTIBLE, ()), reverse=True)
-            members += newest_first[: max(0, self._held_here(slot._replace(only="look")) - self._share_of(slot))]
+            members += newest_first[: max(0, self._held_here(slot._replace(only="count")) - self._share_of(slot))]
         return _holders_of(members)
 
     async def hear_of_surplus(self, take: Callable[[set[str]], object]) -> None:
@@ -304,7 +304,7 @@ class Counters:
 
     def _take_here(self, claims: Sequence[Claim], holder: str) -> ClaimResult:
         left = [self._left_here(claim, holder) for claim in claims]
-        if any(each < 1 and claim.only != "look" for each, claim in zip(left, claims, strict=True)):
+        if any(each < 1 and claim.only != "count" for each, claim in zip(left, claims, strict=True)):
             return ClaimResult(False, left)
         self._draw_here(claims)
         amounts = (0 if claim.only else claim.width if claim.amount is None else claim.amount for claim in claims)
@@ -315,7 +315,7 @@ class Counters:
             return self._buckets.level(claim.name, claim.size)
         free = self._share_of(claim) - self._held_here(claim)
         if claim.only:
-            return free - claim.width if claim.only == "look" else self._fits_here(claim, claim.width)
+            return free - claim.width if claim.only == "count" else self._fits_here(claim, claim.width)
         return free + (holder in self._holders.get(claim.name, ()))
 
     def _fits_here(self, slot: Claim, more: int) -> bool:

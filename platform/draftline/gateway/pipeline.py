@@ -18,19 +18,21 @@ from draftline.core.errors import DraftlineError, database_unavailable, unavaila
 from draftline.gateway import large_work
 from draftline.gateway.callers import Caller
 from draftline.gateway.metering import admission
-from draftline.gateway.metering.meter import hold_lost
+from draftline.gateway.metering.meter import SLICE_TOKENS, hold_lost
 from draftline.gateway.operation import Call, Operation, Preparation, Started
 from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
-from draftline.gateway.sink import BatchSink, HungUp, Sink
+from draftline.gateway.sink import Admission, BatchSink, HungUp, Sink
 from draftline.protocol.formats.routes import AnyRequest, AnyWriter, Format, wrong_route
 from draftline.protocol.types import GENERATION
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import idempotency, receipts
 from draftline.usage.models import Receipt
+from draftline_billing.ledger.holds import Cover
 from draftline_billing.money import to_usd
+from draftline_billing.prices import Tokens
 
 Start = Callable[[Call, AnyRequest, AnyWriter], Started]
 
@@ -117,11 +119,13 @@ def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotenc
 
 async def _metered(call: Call, operation: Operation) -> bytes:
     """Hold, run and settle. Returns the answer, or what is left of it."""
-    await admission.admit(operation.meter, operation.prompt, call.sink)
+    cover = await admission.admit(operation.meter, operation.prompt, call.sink)
     call.is_admitted = True
     line = call.sink if isinstance(call.sink, BatchSink) else None
     failure: HungUp | DraftlineError | None = None
     try:
+        if line:
+            line.note_admitted(_admission_of(call, operation, cover))
         await call.sink.unless_gone(_run_with_one_retry(call, operation))
         operation.pending.outcome = Receipt.Outcome.COMPLETED
         await operation.improve_estimates()
@@ -135,6 +139,8 @@ async def _metered(call: Call, operation: Operation) -> bytes:
             await _note_hang_up(call, operation)
     except (Exception, asyncio.CancelledError) as cause:
         failure = _explained(cause, call.sink)
+        if line and isinstance(failure, WorkerBusy) and operation.pending.completion_tokens:
+            failure = DraftlineError(failure.message, status=502, code="worker_failed")  # so that its tries are counted
         operation.pending.fail(failure)
         if line and failure.status in (402, 429, 503):
             _defer(operation, line, failure)
@@ -166,6 +172,12 @@ async def _metered(call: Call, operation: Operation) -> bytes:
 async def _answer(call: Call, operation: Operation, receipt: Receipt) -> bytes:
     write = partial(operation.answer, receipt)
     return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
+
+
+def _admission_of(call: Call, operation: Operation, cover: Cover) -> Admission:
+    whole_context = call.offer.context_length / SLICE_TOKENS
+    most_nanos = operation.meter.ahead_of(Tokens(operation.prompt.at_most), slices=whole_context)
+    return Admission(operation.meter.held_nanos, most_nanos, cover.limit_nanos, operation.choices)
 
 
 async def _keep_first(call: Call, operation: Operation, line: BatchSink) -> None:
@@ -224,7 +236,7 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
         sent_at = time.perf_counter()
         pending.queue_ms = round((sent_at - call.arrived) * 1000, 3)
         try:
-            with call.sink.kept_alive(pending.streamed and not after):
+            with call.sink.kept_alive(pending.streamed and not after), call.sink.on_worker():
                 await operation.run(upstream, worker)
         finally:
             slots = min(operation.choices, worker.listing.max_concurrency or operation.choices)
@@ -266,7 +278,8 @@ def _report(call: Call, receipt: Receipt, failure: Exception | None) -> None:
     )
     # A refusal that comes after output, or after texts were embedded, is free work, so it is rationed as a failure is.
     work_done = receipt.completion_tokens if call.offer.traits.kind == GENERATION else receipt.prompt_tokens
-    refused_late = receipt.outcome == Receipt.Outcome.REFUSED and work_done > 0
+    was_refused = receipt.is_deferred and not isinstance(failure, Deferred | HungUp)
+    refused_late = (receipt.outcome == Receipt.Outcome.REFUSED or was_refused) and work_done > 0
     if refused_late or (isinstance(failure, WorkerFailed) and failure.reached):
         has_died = isinstance(failure, WorkerFailed) and failure.is_gone
         call.services.limits.count_failure(call.caller, call.arrived if has_died else None)

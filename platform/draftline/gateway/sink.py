@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from django.conf import settings
 
@@ -15,6 +15,15 @@ Result = TypeVar("Result")
 
 class HungUp(Exception):
     """The caller has left, so nobody will take the answer."""
+
+
+class Admission(NamedTuple):
+    """What a call's first hold has shown."""
+
+    held_nanos: int
+    most_nanos: int  # that the call could cost
+    limit_nanos: int  # that its key could spend if no other call ran
+    choices: int
 
 
 class Sink(ABC):
@@ -67,7 +76,11 @@ class Sink(ABC):
     async def end_stream(self, data: bytes) -> None: ...
 
     def kept_alive(self, is_stream: bool) -> AbstractContextManager[None]:
-        """A context that the pipeline enters while a worker has the call."""
+        """A context that the pipeline enters from when a worker first has the call."""
+        return nullcontext()
+
+    def on_worker(self) -> AbstractContextManager[None]:
+        """A context that it enters only while a worker has the call."""
         return nullcontext()
 
     async def unless_gone(self, work: Awaitable[Result]) -> Result:
@@ -97,6 +110,9 @@ class BatchSink(Sink):
     batch_id: str
     gives_way: bool
     least_nanos: int  # the credit that an earlier attempt showed it to need. The pipeline raises it.
+
+    @abstractmethod
+    def note_admitted(self, admission: Admission) -> None: ...
 
     @abstractmethod
     async def keep(self, answer: bytes) -> None:

@@ -17,7 +17,7 @@ from django.utils import timezone
 
 from draftline.accounts.models import Organisation, User
 from draftline.accounts.roles import ROLES_WITH, Ability
-from draftline.core.batches import batches_of
+from draftline.core.sweeps import batches_of
 from draftline.outbox.models import Notice
 from draftline.outbox.webhooks import events as webhook_events
 from draftline.site import profile
@@ -53,9 +53,6 @@ def draft(
 ) -> Draft:
     """A notice, and the events that tell the organisation's webhook endpoints the same."""
     notice = Notice(organisation_id=organisation_id, key=key, subject=_one_line(subject), body=body, **more)
-    if issued := notice.statement:
-        figures = {"charges_nanos": issued.charges_nanos, "closing_balance_nanos": issued.closing_nanos}
-        events = {"statement.issued": {"number": issued.number, "month": f"{issued.month:%Y-%m}", **figures}}
     return Draft(notice, events or {})
 
 

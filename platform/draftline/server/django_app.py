@@ -12,7 +12,7 @@ from io import BytesIO
 from typing import IO, Any, NamedTuple
 
 from django.core.handlers.asgi import ASGIHandler, ASGIRequest
-from django.http import HttpResponseBase
+from django.http import HttpResponseBadRequest, HttpResponseBase
 from starlette.datastructures import MutableHeaders
 from starlette.types import Message, Receive, Scope, Send
 
@@ -45,6 +45,12 @@ class _Received(NamedTuple):
 class _Handler(ASGIHandler):
     async def read_body(self, receive: _Received) -> IO[bytes]:  # type: ignore[override]
         return receive.body
+
+    def create_request(self, scope: Any, body_file: IO[bytes]) -> Any:
+        try:
+            return super().create_request(scope, body_file)
+        except (LookupError, ValueError):  # as from a parameter in a character set that does not exist
+            return None, HttpResponseBadRequest("The Content-Type cannot be read.", content_type="text/plain")
 
     async def get_response_async(self, request: ASGIRequest) -> HttpResponseBase:  # type: ignore[override]
         response = await super().get_response_async(request)

@@ -60,10 +60,10 @@ class Transfers:
         try:
             piece = await read()  # before the status, so that an outage can still be answered with its own
             self.memory.grow(share, len(piece))
-            self.memory.allow_eviction(share, scope["abort"], after_seconds=STALL_SECONDS)
             await send(start)
             try:
                 while piece and not scope["gone"].done():
+                    self.memory.allow_eviction(share, scope["abort"], after_seconds=STALL_SECONDS)
                     await send({"type": "http.response.body", "body": piece, "more_body": True})
                     await send({"type": "http.response.body", "more_body": True})  # which waits for the client
                     piece = await read()

@@ -118,6 +118,7 @@ def _mail(issued: Issued) -> None:
         if organisation.closed_at
         else f"The statement: {link}"
     )
+    figures = {"charges_nanos": issued.charges_nanos, "closing_balance_nanos": issued.closing_nanos}
     notices.queue(
         organisation,
         key=f"statement:{issued.pk}",
@@ -128,6 +129,7 @@ def _mail(issued: Issued) -> None:
             f"{document.what_is_due(issued.closing_nanos)}\n\n{where}\n"
         ),
         statement=issued,
+        events={"statement.issued": {"number": issued.number, "month": f"{month:%Y-%m}", **figures}},
     )
 
 

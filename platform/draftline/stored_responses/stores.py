@@ -8,8 +8,8 @@ from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from draftline.accounts import audit_log, roles
 from draftline.accounts.models import Membership
-from draftline.core.batches import batches_of
 from draftline.core.errors import DraftlineError
+from draftline.core.sweeps import batches_of
 from draftline.stored_responses.models import MAX_DAYS, Store, StoredTurn
 from draftline_billing.database import database_now, total
 from draftline_billing.sql import run_with_blobs

@@ -10,7 +10,7 @@ from django.db.models import Count, F, Q, QuerySet, Sum, Window
 from django.db.models.functions import RowNumber
 
 from draftline.accounts.models import Organisation
-from draftline.core.batches import batches_of
+from draftline.core.sweeps import batches_of
 from draftline.tuning.models import Consent, Exchange, Tuning
 from draftline_billing.database import database_now
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from draftline.core.batches import batches_of
 from draftline.core.errors import DraftlineError
+from draftline.core.sweeps import batches_of
 from draftline.usage.models import IdempotencyKey, Receipt
 from draftline_billing.database import database_now
 from draftline_billing.models import Hold

@@ -124,7 +124,7 @@ class Receipt(models.Model):
 
     @property
     def was_awaited(self) -> bool:
-        """Whether a client waited for it. A batch line may queue for hours, so it is in no figure of latency."""
+        """Whether a client waited for it. A batch line may queue for hours, and then runs on a full worker."""
         return self.service_tier != self.Tier.BATCH
 
     @property

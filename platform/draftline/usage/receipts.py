@@ -70,5 +70,5 @@ def add_to_metrics(receipt: Receipt) -> None:
     ):
         if milliseconds is not None and receipt.was_awaited:
             metrics.series(histogram, *served).observe(milliseconds / 1000)
-    if speed := receipt.tokens_per_second:
+    if receipt.was_awaited and (speed := receipt.tokens_per_second):
         metrics.series(metrics.SPEED, *served).observe(speed)

@@ -71,7 +71,7 @@ def of_receipt(receipt: Receipt) -> Totals:
         requests=1,
         errors=int(receipt.outcome in ERROR_OUTCOMES),
         first_token_histogram=histograms.of(receipt.first_token_ms if receipt.was_awaited else None),
-        speed_histogram=histograms.of(receipt.tokens_per_second),
+        speed_histogram=histograms.of(receipt.tokens_per_second if receipt.was_awaited else None),
         **{name: getattr(receipt, name) for name in RECEIPT_SUMS},
     )
 

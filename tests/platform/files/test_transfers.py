@@ -1,19 +1,23 @@
 """Large and slow uploads and downloads, and what their neighbours notice."""
 
+import asyncio
 import hashlib
 import socket
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from http.client import HTTPResponse
+from types import SimpleNamespace
 
 import pytest
 import requests
 
+from draftline.core.errors import DraftlineError
 from draftline.files import uploading
 from draftline.files.folder import Folder
 from draftline.files.models import File
+from draftline.gateway.body_budget import BodyBudget, Share
 from draftline.server import transfers
 from tests.platform.files.test_files_api import LINE, stored, upload
 from tests.support.calls import Api
@@ -146,6 +150,32 @@ def test_downloads_that_nobody_reads_hold_a_piece_each_and_no_slot(api, begin, b
     for connection in unread:
         connection.close()
     wait_until(lambda: budgets.memory.free == transfers.DOWNLOADS_MEMORY_BYTES)
+
+
+def test_a_download_that_is_being_read_is_not_dropped_for_another(monkeypatch):
+    clock, aborted = [0.0], []
+    monkeypatch.setattr("draftline.gateway.body_budget.time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    async def story():
+        moving = transfers.Transfers()
+        moving.memory = BodyBudget(3 * MIB)
+
+        async def read_steadily(message):
+            clock[0] += transfers.STALL_SECONDS / 4
+            with suppress(DraftlineError):
+                moving.memory.grow(Share("another"), 3 * MIB // 2)
+
+        scope = {"abort": lambda: aborted.append(True), "gone": asyncio.Future()}
+        await moving.download("reader", iter([bytes(2 * MIB)] * 5), {}, scope, read_steadily)
+
+    asyncio.run(story())
+    assert clock[0] > transfers.STALL_SECONDS and not aborted
+
+
+@pytest.mark.parametrize("line", ["GET /models/", "POST /v1/files"])
+def test_a_content_type_in_an_unknown_character_set_is_a_400(api, begin, line):
+    headers = {**api.headers, "content-type": "text/plain; a*=nope''a%20", "content-length": 0}
+    assert answer_on(begin(line, headers)).status == 400
 
 
 def test_a_storage_that_hangs_holds_up_no_other_route(api, monkeypatch):

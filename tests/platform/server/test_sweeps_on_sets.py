@@ -6,7 +6,6 @@ from django.test.utils import CaptureQueriesContext
 
 from draftline.catalogue import announcements
 from draftline.catalogue.models import Model
-from draftline.core import batches
 from draftline.outbox import notices
 from draftline.outbox.models import Notice
 from draftline.server import jobs
@@ -47,7 +46,7 @@ def test_no_sweep_makes_statements_for_each_wallet(sweeps):
 
 
 def test_every_batch_is_swept_once(sweeps, monkeypatch):
-    monkeypatch.setattr(batches, "BATCH_ROWS", 2)
+    monkeypatch.setattr("draftline.core.sweeps.BATCH_ROWS", 2)
     many_wallets.add(5)
     for job in sweeps * 2:
         job()

@@ -17,7 +17,7 @@ from tests.web.reading import downloaded, element, text
 pytestmark = pytest.mark.postgres
 
 OTHER_BATCH = f"batch_{'cd' * 16}"
-AN_HOUR = {"queue_ms": 3_600_000, "first_token_ms": 3_600_000}
+AN_HOUR = {"queue_ms": 3_600_000, "first_token_ms": 3_600_000, "decode_ms": 1000, "decode_tokens": 1}
 
 
 @pytest.fixture(autouse=True)
@@ -46,6 +46,7 @@ def test_the_wait_of_a_batch_line_is_in_no_latency_and_deferring_lowers_no_avail
     for _ in range(2):
         total = owner.browser.get("/api/v1/usage").json()["data"]["total"]
         assert total["median_first_token_ms"] == total["slow_first_token_ms"] == 128
+        assert total["median_tokens_per_second"] is None
         rollups.roll_up()
     owner.spend(outcome="failed")
     rollups.roll_up()
@@ -63,6 +64,7 @@ def test_metrics_tell_tiers_apart_and_leave_out_deferred_lines_and_their_waits(o
     assert [sample("requests_total", outcome=each) for each in ("completed", "deferred")] == [2, None]
     assert sample("tokens_total", kind="prompt") == 200
     assert (sample("queue_seconds_sum"), sample("first_token_seconds_sum")) == (0.25, 0.5)
+    assert sample("tokens_per_second_count") is None
     assert sample("tier_receipts_total", service_tier="batch", outcome="deferred") == 1
     assert sample("tier_charged_usd_total", service_tier="batch") == sample("written_off_usd_total") == 0.0001
     assert [sample("tier_slot_seconds_total", service_tier=each) for each in ("default", "batch")] == [1.5, 3]

@@ -85,6 +85,11 @@ class Row:
         return ("Waiting", "warning") if self.batch.is_waiting else _BADGES[Batch.Status(self.batch.status)]
 
     @property
+    def was_stopped(self) -> bool:
+        """If so, its count of failures includes the lines that never ran."""
+        return self.batch.status in (Batch.Status.CANCELLED, Batch.Status.EXPIRED)
+
+    @property
     def time_left(self) -> str:
         if not (seconds := self.batch.seconds_left):
             return ""

@@ -47,7 +47,7 @@ def close(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             current_organisation.forget(request)
             return succeeded(request, f"{name} is closed.", "home")
     effect = f"Its keys stop working, its members lose access, and {_DELETED}."
-    says = " ".join([effect, _about_money(viewer.organisation), _KEPT])
+    says = " ".join([effect, _what_is_lost(viewer.organisation), _KEPT])
     return form_page(
         request, form, title=f"Close {name}?", button="Close it", back=reverse("privacy"), says=says, is_grave=True
     )
@@ -62,15 +62,15 @@ def close_account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
             auth.logout(request)
             return succeeded(request, "Your account is closed.", "home")
     alone = [each.organisation for each in viewer.memberships if closing.is_alone(each)]
-    closed = [f"{each.name} closes with it, and {_DELETED}. {_about_money(each)}" for each in alone]
+    closed = [f"{each.name} closes with it, and {_DELETED}. {_what_is_lost(each)}" for each in alone]
     says = " ".join(["Your sign-in is deleted, and the keys that you made stop working.", *closed, _KEPT])
     return form_page(
         request, form, title="Close your account?", button="Close it", back=reverse("privacy"), says=says, is_grave=True
     )
 
 
-def _about_money(organisation: Organisation) -> str:
-    said = []
+def _what_is_lost(organisation: Organisation) -> str:
+    said = ["Its running batches are cancelled, and its files and their results are deleted: download those first."]
     if stripe_api.is_on():
         said.append("Any saved card is removed, and any unpaid Checkout is cancelled.")
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) > 0:

@@ -13,7 +13,7 @@ from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
 from draftline.outbox.models import WebhookEndpoint
 from draftline.outbox.webhooks import addresses, deliveries, endpoints, events
-from draftline_web.common.editing import EditForm
+from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import OnceForm, failed, form_page, noted, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, member_page
@@ -48,7 +48,14 @@ class NewEndpointForm(EndpointFields, OnceForm):
 
 
 class EditEndpointForm(EndpointFields, EditForm):
-    pass
+    checked: EndpointFields  # what was sent, with its URL checked already
+
+    def clean_url(self) -> str:
+        if (url := str(self.cleaned_data["url"])) == self.initial["url"]:
+            return url
+        if "url" in self.checked.errors:
+            raise forms.ValidationError(list(self.checked.errors["url"]))
+        return str(self.checked.cleaned_data["url"])
 
 
 class RotateForm(OnceForm):
@@ -94,12 +101,15 @@ def log(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
 @member_page("webhooks/<int:pk>/edit/", "edit_webhook", Ability.USE, FORM)
 def edit(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse:
     endpoint = _endpoint(viewer, pk)
-    # Not under the endpoint's lock, since checking a URL waits for a name server.
-    form = EditEndpointForm(sent(request), initial={"url": endpoint.url, "event_types": endpoint.event_types})
-    if form.is_valid():
-        with refusals_beside(form):
-            endpoints.change(endpoint, viewer.member, **form.changes())
-            return succeeded(request, "The endpoint is saved.", "webhook", pk)
+    typed = EndpointFields(sent(request), initial={"url": endpoint.url})
+    typed.full_clean()  # before the lock, since checking a URL waits for a name server
+    with editing(request, endpoint):
+        form = EditEndpointForm(sent(request), initial={"url": endpoint.url, "event_types": endpoint.event_types})
+        form.checked = typed
+        if form.is_valid():
+            with refusals_beside(form):
+                endpoints.change(endpoint, viewer.member, **form.changes())
+                return succeeded(request, "The endpoint is saved.", "webhook", pk)
     return form_page(request, form, title="Edit the endpoint", button="Save", back=reverse("webhook", args=[pk]))
 
 

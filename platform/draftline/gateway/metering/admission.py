@@ -29,13 +29,13 @@ def refuse_unless_free(caller: Caller, fleet: FleetSnapshot, sink: Sink) -> None
         raise _out_of_credit(Cover(None, caller.balance_nanos), sink)
 
 
-async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:
+async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> Cover:
     known_nanos = sink.least_nanos if isinstance(sink, BatchSink) else 0
     if not prompt.is_exact:
         ample_nanos = ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most))
         cover = await meter.open(prompt.at_most, least_nanos=max(ample_nanos, known_nanos))
         if cover.held_nanos is not None:
-            return
+            return cover
         if cover.limit_nanos < max(meter.least_for(1), known_nanos):
             raise _out_of_credit(cover, sink)
         await prompt.count()
@@ -50,6 +50,7 @@ async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> None:
         await asyncio.sleep(RETRY_SECONDS)
         if sink.gone().done():
             raise HungUp
+    return cover
 
 
 def _out_of_credit(cover: Cover, sink: Sink) -> DraftlineError:

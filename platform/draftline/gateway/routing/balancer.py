@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from itertools import islice
 
 from draftline.catalogue.snapshot import ListedWorker
 from draftline.protocol.worker.upstream import Upstream
@@ -14,6 +15,7 @@ SPARE_REQUESTS = 2
 # Load wanders by chance, and a move throws a cache away. So a worker must be over the bound on this many more turns
 # than it is under it.
 PATIENCE = 8
+NEXT_FEW = 32
 
 
 @dataclass(eq=False, slots=True)
@@ -46,6 +48,10 @@ class TrackedWorker:
     @property
     def busy_slots(self) -> int:
         return self.outstanding + self.preemptible
+
+    @property
+    def is_full(self) -> bool:
+        return 0 < self.listing.max_concurrency <= self.busy_slots
 
     @property
     def has_room(self) -> bool:
@@ -89,6 +95,13 @@ class Balancer:
     def by_load(self, but: str = "") -> Iterator[TrackedWorker]:
         """The workers that have room, the least loaded first."""
         return (worker for load in sorted(self._levels) for worker in self._levels[load] if worker.url != but)
+
+    def least_loaded(self, but: str = "") -> TrackedWorker | None:
+        """The first of those, or one of the next few if there no batch line would have to give way."""
+        workers = self.by_load(but)
+        if (first := next(workers, None)) and first.preemptible and first.is_full:
+            return next((worker for worker in islice(workers, NEXT_FEW) if not worker.is_full), first)
+        return first
 
     def keeping(self, url: str, *, is_patient: bool) -> TrackedWorker | None:
         """The worker at `url`, if a conversation's next turn can stay with it."""

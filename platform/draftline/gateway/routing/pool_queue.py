@@ -1,6 +1,7 @@
 """One pool in one gateway process: its workers, their slots, and the queue for them."""
 
 import asyncio
+import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -123,6 +124,10 @@ class PoolQueue:
         self._changed.set()
         self.may_have_room.set()
 
+    def size_of(self, worker: TrackedWorker) -> int:
+        """A worker's slots, for spare work. If it states no limit, each process has a share of the pool's usual one."""
+        return worker.listing.max_concurrency or math.ceil(self.pool.worker_concurrency / self._counters.processes)
+
     def can_serve(self, ticket: Ticket) -> bool:
         """Whether it has any worker for the ticket, free or not."""
         return len(self.balancer.in_rotation) > (ticket.avoided in self.balancer.in_rotation)
@@ -213,7 +218,7 @@ class PoolQueue:
 
     async def _take(self, ticket: Ticket, *, may_overbook: bool) -> Lease | None:
         worker = self.balancer.keeping(ticket.preferred, is_patient=ticket.is_patient)
-        worker = worker or next(self.balancer.by_load(but=ticket.avoided), None)
+        worker = worker or self.balancer.least_loaded(but=ticket.avoided)
         if worker and ticket.choices > 1:
             worker = await self._one_with_room(ticket, first=worker) or (worker if may_overbook else None)
         for _ in range(_TRIES):
@@ -222,11 +227,11 @@ class PoolQueue:
             slots = 1 if ticket.choices == 1 else self.slots_for(ticket, worker)
             lease = self.new_lease(ticket, worker, slots)
             if not worker.listing.max_concurrency:
-                self.preemption.trim(worker, self.pool.worker_concurrency)
+                self.preemption.trim(worker, self.size_of(worker))
                 return lease
             try:
                 of_pool, booking = self.pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
-                claims = [*of_pool, *booking, slot_of(worker, slots), slot_of(worker, slots, "look")]
+                claims = [*of_pool, *booking, slot_of(worker, slots), slot_of(worker, slots, "count")]
                 taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
             except BaseException:
                 self.release(lease)

@@ -105,5 +105,5 @@ class Preemption:
         return [line.left for line in ours]
 
 
-def slot_of(worker: TrackedWorker, width: int = 1, only: Literal["", "room", "look"] = "") -> Claim:
+def slot_of(worker: TrackedWorker, width: int = 1, only: Literal["", "room", "count"] = "") -> Claim:
     return Claim(f"worker:{worker.url}", worker.listing.max_concurrency, None, False, width, only)

@@ -1,7 +1,6 @@
 """One pool's queue for the slots that no live request wants, in one gateway process. Organisations take turns."""
 
 import asyncio
-import math
 from contextlib import suppress
 
 from draftline.gateway.counters import PREEMPTIBLE, Claim, Counters
@@ -70,7 +69,7 @@ class SpareQueue:
         if ticket.avoided or self._live.kept_from(ticket):
             return False
         workers = self._live.balancer.in_rotation.values()
-        fit = (each.outstanding + self._width(ticket, each) <= self._size(each) for each in workers)
+        fit = (each.outstanding + self._width(ticket, each) <= self._live.size_of(each) for each in workers)
         return ticket.choices == 1 or any(fit)
 
     async def _take(self, ticket: Ticket) -> Lease | None:
@@ -111,12 +110,7 @@ class SpareQueue:
         return next((worker for worker in workers if not worker.listing.max_concurrency), None)
 
     def _has_room(self, worker: TrackedWorker, ticket: Ticket) -> bool:
-        return worker.busy_slots + self._width(ticket, worker) <= self._size(worker)
+        return worker.busy_slots + self._width(ticket, worker) <= self._live.size_of(worker)
 
     def _width(self, ticket: Ticket, worker: TrackedWorker) -> int:
-        return min(self._live.slots_for(ticket, worker), self._size(worker))
-
-    def _size(self, worker: TrackedWorker) -> int:
-        """A worker's slots. Of one that states no limit, each process has a share of the pool's usual number."""
-        usual = self._live.pool.worker_concurrency
-        return worker.listing.max_concurrency or math.ceil(usual / self._counters.processes)
+        return min(self._live.slots_for(ticket, worker), self._live.size_of(worker))

@@ -7,8 +7,8 @@ from django.db import transaction
 from django.utils import timezone
 
 from draftline.core import rows
-from draftline.core.batches import batches_of
 from draftline.core.errors import conflict
+from draftline.core.sweeps import batches_of
 from draftline.outbox.models import WebhookDelivery, WebhookEndpoint
 from draftline.outbox.webhooks import events
 

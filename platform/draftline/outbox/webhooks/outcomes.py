@@ -20,6 +20,7 @@ RETRIES = [timedelta(seconds=5), *(timedelta(minutes=each) for each in (5, 30, 1
 JITTER = 0.2  # each wait is longer by up to this share
 LONGEST_REST_SECONDS = 300
 SWITCH_OFF_AFTER = timedelta(days=3)
+FORGOTTEN_AFTER = timedelta(days=2)  # longer than any wait for a retry
 SLOW_MS = 2000
 ATTEMPTS_LOGGED = 20
 
@@ -61,6 +62,8 @@ def _update_endpoint(endpoint: WebhookEndpoint, attempt: Attempt, now: datetime)
     if attempt.error is None:
         endpoint.failures, endpoint.failing_since, endpoint.rests_until = 0, None, now
         return
+    if now - endpoint.rests_until > FORGOTTEN_AFTER:  # nothing has been tried for days, so this is a new outage
+        endpoint.failures, endpoint.failing_since = 0, None
     # The whole endpoint rests, or a backlog would be thrown at a receiver that is in trouble.
     rest = timedelta(seconds=min(2 ** min(endpoint.failures, 20), LONGEST_REST_SECONDS))
     endpoint.rests_until = now + max(rest, attempt.retry_after)

@@ -17,6 +17,7 @@ HOUR = timedelta(hours=1)
 @pytest.fixture
 def wanted(worker, owner):
     """The workers, of eight slots each, that are wanted for a batch whose lines have taken ten seconds each."""
+    owner.give("1")
     Worker.objects.update(max_concurrency=8)
     Pool.objects.update(min_workers=0, max_workers=10, target_load_percent=50)
     now = timezone.now()
@@ -50,6 +51,12 @@ def test_a_batch_that_cannot_run_wants_none(wanted):
     assert wanted(50_000, 1) == 10
     assert wanted(50_000, 1, status="cancelling") == wanted(50_000, 1, model="gone") == 0
     assert wanted(50_000, 1, model="tiny", waiting_code="insufficient_quota") == 0
+
+
+def test_only_the_lines_that_the_balance_can_pay_for_count(wanted):
+    assert wanted(50_000, 3, cost_nanos=100 * 20_000) == 7
+    assert wanted(50_000, 3, cost_nanos=100 * 200_000) == 1
+    assert wanted(50_000, 1, completed=0) == 1  # a guess of 2,667 lines, at five seconds each
 
 
 def test_each_batch_needs_room_for_those_that_are_due_before_it():

@@ -1,5 +1,7 @@
 """A batch from its upload to its results, through the `openai` SDK."""
 
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import timedelta
 from decimal import Decimal
 
@@ -13,9 +15,10 @@ from draftline.batches import ending
 from draftline.batches.models import Batch, Line
 from draftline.catalogue.models import Model
 from draftline.files.models import File
+from draftline.fleet.workers import adding
 from draftline.keys import api_keys
 from draftline.stored_responses.models import StoredTurn
-from draftline.teams import closing
+from draftline.teams.closing import close_organisation
 from draftline.tuning import consent
 from draftline.tuning.models import Exchange
 from draftline.usage.models import Receipt, Refusal
@@ -23,6 +26,7 @@ from tests.support import batches
 from tests.support.batches import chats, line
 from tests.support.calls import HELLO, Api, answer
 from tests.support.other_kinds import other_kinds_on_offer
+from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgres
@@ -114,6 +118,34 @@ def test_a_worker_that_is_overloaded_only_delays_lines(customer, worker):
     assert not Receipt.objects.filter(outcome="failed").exists()
 
 
+def test_a_line_that_is_dropped_as_overloaded_in_mid_answer_is_not_run_for_ever(customer, worker):
+    worker.script.pause_after, worker.script.then = 2, b'data: {"error": {"message": "Busy", "code": 503}}\n\n'
+    [failed] = customer.errors(customer.run(chats(1)))
+    assert failed["response"]["status_code"] == 502 and Receipt.objects.filter(outcome="failed").count() == 3
+
+
+def test_a_batchs_failures_do_not_shut_its_organisations_live_requests_out(customer, api, worker, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.limits.WORKER_FAILURES_PER_MINUTE", 1)
+    worker.script.reply = lambda body: {} if body.get("messages") == HELLO else {"refusal": (500, {})}
+    customer.start(chats(1))
+    wait_until(lambda: Receipt.objects.filter(outcome="failed").exists())
+    assert answer(api.chat()).status == 200
+
+
+def test_a_line_that_waits_for_a_second_worker_does_not_start_after_a_cancel(customer, api, worker, slots):
+    slots(1)
+    with closing(ScriptedWorker(refusal=(500, {}))) as broken, ThreadPoolExecutor() as threads:
+        live = threads.submit(lambda: answer(api.chat()))
+        wait_until(lambda: worker.running)
+        adding.register(broken.url, "main", None, max_concurrency=1)
+        batch = customer.start(chats(1))
+        wait_until(lambda: broken.requests)
+        customer.sdk.batches.cancel(batch.id)
+        assert customer.ended(batch).request_counts.completed == 0
+        worker.script.resume.set()
+        assert live.result().status == 200 and len(worker.requests) == 1
+
+
 def test_text_that_would_break_a_line_in_two_does_not(customer, worker):
     worker.script.word = "a\u2028b\x85 "
     [result] = customer.answers(customer.run([line("é\u2029\n✓")]))
@@ -194,7 +226,7 @@ def test_closing_leaves_no_file_and_no_line(customer, owner, worker, slots):
     slots(1)
     customer.start(chats(5), metadata={"who": "private"})
     wait_until(lambda: worker.running)
-    closing.close_organisation(owner.member)
+    close_organisation(owner.member)
     worker.script.resume.set()
     wait_until(lambda: ending.end_all() or not Line.objects.exists())
     batch = Batch.objects.get()

@@ -3,19 +3,23 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from decimal import Decimal
 
 import openai
 import pytest
 
 from draftline.batches.models import Line
+from draftline.catalogue import offers
 from draftline.fleet import load
 from draftline.fleet.models import Pool
+from draftline.fleet.workers import adding
 from draftline.usage.models import Receipt
 from draftline_billing.models import Hold
 from tests.support.batches import chats, jsonl, line
 from tests.support.calls import HELLO, Api, answer
 from tests.support.other_kinds import other_kinds_on_offer
+from tests.support.scripted_worker import ScriptedWorker
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgres
@@ -46,6 +50,46 @@ def test_the_newest_line_gives_way_free_of_charge_and_runs_again(customer, api, 
         ("deferred", "gave_way", 0),
         ("completed", "", 15_000),
     ]
+
+
+def test_no_line_gives_way_while_another_worker_has_room(customer, api, worker, slots):
+    slots(1)
+    batch = customer.start(chats(1))
+    wait_until(lambda: worker.running)
+    with closing(ScriptedWorker()) as idle:
+        adding.register(idle.url, "main", None, max_concurrency=1)
+        wait_until(lambda: api.chat(service_tier="flex").content and idle.requests)
+        for number in range(4):
+            assert answer(api.chat(messages=[{"role": "user", "content": str(number)}])).status == 200
+        assert (worker.dropped, len(idle.requests)) == (0, 5)
+    worker.script.resume.set()
+    customer.ended(batch)
+
+
+def test_a_line_is_settled_only_once_a_burst_of_live_requests_is_over(customer, api, worker, slots, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.lull.QUIET_SECONDS", 0.3)
+    slots(2)
+    live_runs_through(worker)
+    customer.start(chats(2))
+    wait_until(lambda: worker.running == 2)
+    assert answer(api.chat()).status == 200
+    worker.script.resume.set()
+    wait_until(lambda: Receipt.objects.count() >= 3)
+    live, *lines = Receipt.objects.order_by("pk")[:3]
+    assert {each.outcome for each in lines} == {"completed", "deferred"}
+    assert all((each.settled_at - live.admitted_at).total_seconds() > 0.15 for each in lines)
+
+
+def test_large_lines_that_wait_leave_memory_for_other_organisations(customer, customer_for, gateway, stranger, worker):
+    offers.offer_model("cold", "cold", None, input_price_nanos=1, output_price_nanos=1, context_length=8192)
+    Pool.objects.filter(name="cold").update(max_workers=1)
+    for _ in range(4):
+        customer.start(chats(2, model="cold", padding="a" * (12 << 20)))
+    wait_until(lambda: Hold.objects.count() >= 3)
+    stranger.give("1")
+    other = customer_for(Api(gateway.url, stranger.secret))
+    assert other.run([*chats(3), line("large", padding="a" * (1 << 20))]).request_counts.completed == 4
+    assert Hold.objects.count() < 8
 
 
 def test_a_line_gives_way_three_times_and_no_more(customer, api, worker, slots):
@@ -101,9 +145,9 @@ def test_a_line_with_several_choices_takes_a_slot_for_each_and_holds_up_nobody(c
     with ThreadPoolExecutor() as threads:
         live = threads.submit(lambda: answer(api.chat()))
         wait_until(lambda: worker.running)
-        batch = customer.start([line("wide", n=3), *chats(5)])
+        batch = customer.start([*chats(6, "wide", n=3), *chats(5)])
         customer.until(batch, lambda now: now.request_counts.completed == 5)
-        assert "wide" not in said(worker)
+        assert not any(each.startswith("wide") for each in said(worker))
         its_own.set()
         live.result()
     assert len(customer.answers(customer.ended(batch))[0]["response"]["body"]["choices"]) == 3

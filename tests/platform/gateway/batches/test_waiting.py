@@ -1,5 +1,6 @@
 """A batch that cannot go on waits, says why, and goes on when it can."""
 
+import io
 from decimal import Decimal
 
 import openai
@@ -7,18 +8,20 @@ import pytest
 
 from draftline.accounts import credentials
 from draftline.accounts.models import Organisation
+from draftline.batches import checking, runnable
 from draftline.batches.models import Batch
+from draftline.catalogue import offers
 from draftline.catalogue.models import Model
+from draftline.files import storing
+from draftline.fleet.models import Pool, Worker
 from draftline.usage.models import Receipt, Refusal
 from draftline_billing.ledger import budgets
-from tests.support.batches import chats, submit
+from draftline_billing.models import Hold
+from tests.support.batches import CHAT, chats, submit
+from tests.support.calls import answer
 from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.postgres
-
-
-def has_stopped(now):
-    return now.waiting and now.request_counts.completed
 
 
 @pytest.mark.parametrize("limit", ["balance", "budget"])
@@ -72,15 +75,54 @@ def test_it_waits_with_an_empty_wallet_a_suspension_or_a_model_that_is_off(penni
     assert customer.ended(batch).request_counts.completed == 3
 
 
-def test_answers_count_against_the_quota_and_none_is_lost_to_it(customer, worker, settings):
-    settings.FILES_MIB = 1
-    worker.script.tokens, worker.script.word, worker.script.seconds_a_chunk = 3, "a" * 9 + " ", 0.02
-    ballast = customer.sdk.files.create(file=("ballast.jsonl", b"x" * 980_000), purpose="batch")
-    with pytest.raises(openai.BadRequestError, match="Delete some files"):
-        submit(customer.sdk, b"y" * 40_000)
-    customer.sdk.files.delete(next(each.id for each in customer.sdk.files.list() if each.id != ballast.id))
+def test_it_stops_saying_so_as_soon_as_it_can_pay_and_so_do_those_behind_it(penniless, customer_for, owner):
+    """Or a pool with no worker would never be asked for one."""
+    Worker.objects.all().delete()
+    customer = customer_for(penniless)
+    for _ in range(runnable.BATCHES_AT_ONCE + 2):
+        customer.start(chats(1))
+    wait_until(lambda: not Batch.objects.filter(waiting_code="").exists())
+    Pool.objects.update(max_workers=3)
+    owner.give("1")
+    wait_until(lambda: not Batch.objects.exclude(waiting_code="").exists())
+    wait_until(lambda: Hold.objects.count() == runnable.BATCHES_AT_ONCE)
+    assert len(runnable.load()) == runnable.BATCHES_AT_ONCE
 
-    batch = customer.until(customer.start(chats(150)), has_stopped)
-    assert batch.waiting["code"] == "storage_full" and batch.request_counts.completed < 150
-    customer.sdk.files.delete(ballast.id)
-    assert len(customer.answers(customer.ended(batch))) == 150
+
+def test_little_work_is_thrown_away_as_the_credit_runs_out(penniless, customer_for, owner, worker):
+    worker.script.tokens, worker.script.tokens_a_chunk = 2000, 50
+    Worker.objects.update(max_concurrency=32)
+    owner.give("0.01")
+    customer = customer_for(penniless)
+    batch = customer.until(
+        customer.start(chats(40)), lambda now: now.waiting and "cannot pay" in now.waiting["message"]
+    )
+    assert batch.request_counts.completed == 4 and len(worker.requests) <= 6
+
+
+@pytest.mark.parametrize("credit", ["0.001", "0.0001"])
+def test_lines_that_wait_for_a_slot_leave_credit_for_live_requests(penniless, customer_for, owner, monkeypatch, credit):
+    monkeypatch.setattr("draftline.batches.runner.SCARCE_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.batches.window.MOST_BACKOFF_SECONDS", 30)
+    offers.offer_model("cold", "cold", None, input_price_nanos=10**9, output_price_nanos=2 * 10**9, context_length=8192)
+    Pool.objects.filter(name="cold").update(max_workers=1)
+    owner.give(credit)
+    customer_for(penniless).start(chats(20, model="cold"))
+    wait_until(lambda: Hold.objects.exists() or Receipt.objects.exists())
+    assert answer(penniless.chat()).text == "word " * 12
+
+
+def test_answers_may_take_an_organisation_well_past_its_quota_and_none_is_lost_to_it(customer, worker, settings):
+    settings.FILES_MIB = 1
+    worker.script.word, worker.script.seconds_a_chunk = "a" * 49 + " ", 0.02
+    ballast = storing.put(Organisation.objects.get().pk, io.BytesIO(b"x" * 5_100_000), "old", "batch_output")
+    batch = submit(customer.sdk, chats(200))
+    storing.publish(ballast)
+    checking.check_all()
+
+    batch = customer.until(batch, lambda now: now.waiting)
+    assert batch.waiting["code"] == "storage_full" and 0 < batch.request_counts.completed < 200
+    with pytest.raises(openai.BadRequestError, match="or cancel a batch"):
+        customer.sdk.batches.create(input_file_id=batch.input_file_id, endpoint=CHAT, completion_window="24h")
+    customer.sdk.files.delete(ballast.public_id)
+    assert len(customer.answers(customer.ended(batch))) == 200

@@ -186,6 +186,15 @@ def test_an_endpoint_is_switched_off_after_many_failures_over_days(owner, receiv
     assert Notice.objects.filter(body__contains="It answered 503.").exists() != stays_on
 
 
+def test_failures_before_days_of_silence_are_forgotten(owner, receiver, hook):
+    receiver.answers["/"], long_ago = (503, {}), timezone.now() - timedelta(days=7)
+    WebhookEndpoint.objects.update(failures=9, failing_since=long_ago, rests_until=long_ago)
+    publish(owner)
+    sending.send_due()
+    endpoint = WebhookEndpoint.objects.get()
+    assert (endpoint.enabled, endpoint.failures) == (True, 1) and endpoint.failing_since > long_ago
+
+
 def test_a_test_passes_a_backlog_and_is_tried_once(owner, receiver, hook):
     receiver.answers["/"] = 500, {}
     publish(owner)

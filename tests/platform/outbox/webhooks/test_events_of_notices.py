@@ -53,6 +53,7 @@ def test_each_sweeps_notice_has_its_figures_and_needs_no_mail(db, settings):
     budget = {"period": "total", "limit": 0.00008, "spent": 0.000068, "remaining": 0.000012, "resets_at": None}
     before = {"input": 1, "cached_input": 1, "output": 2}
     prices = {"prices": before | {"output": 3}, "previous_prices": before}
+    prices |= {"discount_percent": 50, "previous_discount_percent": 50}
     expected = [
         ("balance.low", {"threshold": 0.00004, "balance": 0.000017, "fell_at": ANY}),
         ("budget.warning", {"key_id": None, "key_name": None, **budget}),

@@ -18,6 +18,7 @@
     for (const part of parts) {
       const fresh = page.getElementById(part.id);
       if (!fresh || (part.contains(focused) && !focused.id)) continue;
+      for (const { id } of part.querySelectorAll("details[id][open]")) page.getElementById(id)?.setAttribute("open", "");
       part.replaceWith(fresh);
       htmx.trigger(fresh, "htmx:load", { elt: fresh });
     }
