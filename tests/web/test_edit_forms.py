@@ -14,7 +14,7 @@ from draftline.catalogue import aliases, offers, price_changes, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.fleet.pools import pools
 from draftline.fleet.workers import adding
-from draftline.outbox.models import WebhookEndpoint
+from draftline.outbox.webhooks import endpoints
 from draftline.site import policies
 from draftline.tuning import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
@@ -88,7 +88,7 @@ def pks(staff, model, settings):
         offers.offer_model(name, "main", None, input_price_nanos=1, output_price_nanos=1, context_length=9)
     return {
         "keys/": staff.key.pk,
-        "webhooks/": WebhookEndpoint.objects.create(organisation=ours, url="https://hooks.test/").pk,
+        "webhooks/": endpoints.create(staff.member, "https://hooks.test/")[0].pk,
         "team/": colleague.member.pk,
         "console/models/aliases/": aliases.point("latest", "tiny", None).pk,
         "console/models/": model.pk,

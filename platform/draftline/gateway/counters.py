@@ -8,130 +8,15 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
+from draftline.gateway import counter_scripts as scripts
 from draftline.gateway.redis_scripts import RedisScripts
 
 # A slot is a lease, so a gateway that crashes leaks none for longer than this.
 SLOT_LEASE_SECONDS = 15
-# A process that is waiting for a slot asks many times within this. If it stops, it loses its place.
-PLACE_LEASE_SECONDS = 0.5
 PREEMPTIBLE = " preemptible"  # after a worker's name, it names the slots there that batch lines give up on demand
 _MOST_PROCESSES = 2**31
 _MOST_MISSED_RELEASES = 10_000
 _RENEWED_AT_ONCE = 500  # every request's limits wait behind such a script
-
-_SHARED = b"""
-local time = redis.call('TIME')
-local now = time[1] + time[2] / 1e6
-local function level_of(name, size)
-    local stored = redis.call('HMGET', name, 'level', 'at')
-    return math.min(size, (stored[1] or size) + math.max(0, now - (stored[2] or now)) * size / 60)
-end
-local function store(name, size, level)
-    redis.call('HSET', name, 'level', tostring(level), 'at', string.format('%.6f', now))
-    redis.call('EXPIRE', name, math.ceil((size - level) * 60 / size) + 1)
-end
-local function lease(name, holder, seconds)
-    redis.call('ZADD', name, now + seconds, holder)
-    redis.call('EXPIRE', name, math.ceil(seconds))
-end
-local function in_use(name)
-    return redis.call('ZCOUNT', name, now, '+inf') + redis.call('ZCOUNT', name .. ' preemptible', now, '+inf')
-end
-local function width_of(amount) return tonumber(string.match(amount, 'x(%d+)') or 1) end
-local function member(number) return number == 1 and ARGV[1] or ARGV[1] .. '+' .. number end
-"""
-# The next four are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
-# The amount is empty for slots, and "line" for slots that processes take in turn: each is kept for one that is ahead.
-# It is "room" or "count" for slots that are only counted. A claim on several slots adds their number, as in "linex4".
-_TAKE = (
-    _SHARED
-    + b"""
-local process, place = ARGV[3], tonumber(ARGV[4])
-local function ahead_in(line, but, place)
-    local count, waiting = 0, redis.call('HGETALL', line)
-    for at = 1, #waiting, 2 do
-        local theirs, ends, amount = string.match(waiting[at + 1], '(%%S+) (%%S+)(.*)')
-        if tonumber(ends) < now then redis.call('HDEL', line, waiting[at])
-        elseif waiting[at] ~= but and tonumber(theirs) < place then count = count + width_of(amount) end
-    end
-    return count
-end
-local left, taken = {}, true
-for index, name in ipairs(KEYS) do
-    local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
-    if tonumber(amount) then
-        left[index] = level_of(name, size)
-    elseif string.find(amount, '^count') then
-        left[index] = size - in_use(name) - width_of(amount)
-    elseif string.find(amount, '^room') then
-        left[index] = ahead_in(name .. ' line', '', math.huge) > 0 and 0 or size - in_use(name) - width_of(amount) + 1
-    else
-        redis.call('ZREMRANGEBYSCORE', name, '-inf', now)
-        left[index] = size - redis.call('ZCARD', name) + (redis.call('ZSCORE', name, ARGV[1]) and 1 or 0)
-    end
-    if string.find(amount, '^line') then
-        left[index] = left[index] - ahead_in(name .. ' line', process, place)
-        if taken and left[index] < 1 then
-            redis.call('HSET', name .. ' line', process, string.format('%%s %%.6f %%s', ARGV[4], now + %g, amount))
-            redis.call('EXPIRE', name .. ' line', 60)
-        end
-    end
-    taken = taken and (left[index] >= 1 or amount:sub(1, 5) == 'count')
-end
-for index, name in ipairs(taken and KEYS or {}) do
-    local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
-    if tonumber(amount) then
-        left[index] = left[index] - tonumber(amount)
-        if tonumber(amount) > 0 then store(name, size, left[index]) end
-    elseif not (string.find(amount, '^count') or string.find(amount, '^room')) then
-        left[index] = left[index] - width_of(amount)
-        for number = 1, width_of(amount) do lease(name, member(number), ARGV[2]) end
-    end
-    if string.find(amount, '^line') then redis.call('HDEL', name .. ' line', process) end
-end
-return (taken and '1 ' or '0 ') .. table.concat(left, ' ')
-"""
-    % PLACE_LEASE_SECONDS
-)
-_FIRST_WITH_ROOM = (
-    _SHARED
-    + b"""
-for index, name in ipairs(KEYS) do
-    local amount = ARGV[2 * index + 4]
-    local held = string.find(amount, '^room') and in_use(name) or redis.call('ZCOUNT', name, now, '+inf')
-    if held + width_of(amount) <= tonumber(ARGV[2 * index + 3]) then return tostring(index - 1) end
-end
-return ''
-"""
-)
-_SURPLUS = (
-    _SHARED
-    + b"""
-local surplus = {}
-for index, name in ipairs(KEYS) do
-    local over = in_use(name) - ARGV[2 * index + 3]
-    local members = over > 0 and redis.call('ZRANGEBYSCORE', name .. ' preemptible', now, '+inf') or {}
-    table.sort(members)
-    for at = math.max(1, #members - over + 1), #members do table.insert(surplus, members[at]) end
-end
-if #surplus > 0 then redis.pcall('PUBLISH', 'draftline:surplus', table.concat(surplus, ' ')) end
-return table.concat(surplus, ' ')
-"""
-)
-_RELEASE = (
-    _SHARED
-    + b"""
-for index, name in ipairs(KEYS) do
-    local size, amount = tonumber(ARGV[2 * index + 3]), tonumber(ARGV[2 * index + 4])
-    if amount then store(name, size, level_of(name, size) - amount) else
-        for number = 1, width_of(ARGV[2 * index + 4]) do redis.call('ZREM', name, member(number)) end
-    end
-end
-return 1
-"""
-)
-# It adds as well as extends, which puts back slots taken while Redis was down or lost in its restart.
-_RENEW = _SHARED + b"for index, name in ipairs(KEYS) do lease(name, ARGV[index + 1], ARGV[1]) end return 1"
 
 
 class Claim(NamedTuple):
@@ -201,14 +86,14 @@ class Counters:
 
     async def first_with_room(self, slots: Sequence[Claim]) -> int | None:
         """The index of the first of these claims that has its whole width free. Nothing is taken."""
-        reply = await self._run(_FIRST_WITH_ROOM, slots, "")
+        reply = await self._run(scripts.FIRST_WITH_ROOM, slots, "")
         if reply is None:
             return next((index for index, slot in enumerate(slots) if self._fits_here(slot, slot.width)), None)
         return int(reply) if reply else None
 
     async def is_overbooked(self, slot: Claim) -> bool:
         """Whether a wide claim that has been met must still wait for earlier holders to leave."""
-        reply = await self._run(_FIRST_WITH_ROOM, [Claim(slot.name, max(slot.size, slot.width) + 1)], "")
+        reply = await self._run(scripts.FIRST_WITH_ROOM, [Claim(slot.name, max(slot.size, slot.width) + 1)], "")
         return not (self._fits_here(slot, 0) if reply is None else reply)
 
     async def surplus(self, slots: Sequence[Claim]) -> set[str]:
@@ -216,7 +101,7 @@ class Counters:
 
         Every process that is in `hear_of_surplus` is told of them too.
         """
-        if (reply := await self._run(_SURPLUS, slots, "")) is not None:
+        if (reply := await self._run(scripts.SURPLUS, slots, "")) is not None:
             return _holders_of(reply.decode().split())
         members = []
         for slot in slots:
@@ -254,10 +139,10 @@ class Counters:
             slots = [
                 each for each in held[start : start + _RENEWED_AT_ONCE] if each[1] in self._holders.get(each[0], ())
             ]
-            await self.redis.run(_RENEW, [name for name, _ in slots], SLOT_LEASE_SECONDS, *(h for _, h in slots))
+            await self.redis.run(scripts.RENEW, [name for name, _ in slots], SLOT_LEASE_SECONDS, *(h for _, h in slots))
 
     async def close(self) -> None:
-        await self._run(_RELEASE, [Claim("gateways", _MOST_PROCESSES)], self.process_id)
+        await self._run(scripts.RELEASE, [Claim("gateways", _MOST_PROCESSES)], self.process_id)
         await self.redis.close()
 
     def _release_shared(
@@ -271,7 +156,7 @@ class Counters:
                 if slots and self.redis.is_configured:
                     self._missed_releases.append((holder, slots))
 
-        reply = self._run(_RELEASE, [*slots, *used], holder)
+        reply = self._run(scripts.RELEASE, [*slots, *used], holder)
         if reply.done():  # there is no Redis to wait for
             note_if_missed(reply)
         else:
@@ -296,7 +181,7 @@ class Counters:
     async def _take_shared(self, claims: Sequence[Claim], holder: str, place: float = 0) -> ClaimResult | None:
         while self._missed_releases and not self.redis.is_down:
             self._release_shared(*self._missed_releases.pop())
-        reply = await self._run(_TAKE, claims, holder, place)
+        reply = await self._run(scripts.TAKE, claims, holder, place)
         if reply is None:
             return None
         taken, *left = map(float, reply.split())

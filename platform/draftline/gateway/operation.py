@@ -135,6 +135,11 @@ class Operation(ABC):
     def answer(self, receipt: Receipt) -> bytes:
         """The response's body, or the end of its stream."""
 
+    async def write_answer(self, receipt: Receipt) -> bytes:
+        """`answer`, where a large one holds up nobody."""
+        write = partial(self.answer, receipt)
+        return await self.call.services.large_work.write(self.call.caller.organisation_id, self.answer_weight, write)
+
     def stream_error(self, error: DraftlineError) -> bytes:
         """The last event of a stream that has failed. Only an operation that streams has one."""
         return b""

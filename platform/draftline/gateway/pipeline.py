@@ -2,6 +2,7 @@
 
 It is the same for every operation (`operation.py`) and every sink (`sink.py`). Once a call has a hold, every way out
 passes the one call to `meter.settle`, and its last event comes after that.
+`batch_lines.py` has a line's own steps.
 """
 
 import asyncio
@@ -15,24 +16,22 @@ from functools import partial
 from draftline.accounts import suspension
 from draftline.core import json_codec, metrics
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
-from draftline.gateway import large_work
+from draftline.gateway import batch_lines, large_work
 from draftline.gateway.callers import Caller
 from draftline.gateway.metering import admission
-from draftline.gateway.metering.meter import SLICE_TOKENS, hold_lost
+from draftline.gateway.metering.meter import hold_lost
 from draftline.gateway.operation import Call, Operation, Preparation, Started
 from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.routing.router import NoOtherWorker
 from draftline.gateway.services import Services
-from draftline.gateway.sink import Admission, BatchSink, HungUp, Sink
+from draftline.gateway.sink import BatchSink, HungUp, Sink
 from draftline.protocol.formats.routes import AnyRequest, AnyWriter, Format, wrong_route
 from draftline.protocol.types import GENERATION
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
 from draftline.usage import idempotency, receipts
 from draftline.usage.models import Receipt
-from draftline_billing.ledger.holds import Cover
 from draftline_billing.money import to_usd
-from draftline_billing.prices import Tokens
 
 Start = Callable[[Call, AnyRequest, AnyWriter], Started]
 
@@ -125,29 +124,22 @@ async def _metered(call: Call, operation: Operation) -> bytes:
     failure: HungUp | DraftlineError | None = None
     try:
         if line:
-            line.note_admitted(_admission_of(call, operation, cover))
+            batch_lines.note_admitted(call, operation, line, cover)
         await call.sink.unless_gone(_run_with_one_retry(call, operation))
         operation.pending.outcome = Receipt.Outcome.COMPLETED
         await operation.improve_estimates()
         if line:
-            await _keep_first(call, operation, line)
+            await batch_lines.keep_answer(call, operation, line)
     except HungUp as hang_up:
         failure = hang_up
-        if line:
-            _defer(operation, line, Deferred("The line was put back.", "put_back"))
-        else:
-            await _note_hang_up(call, operation)
+        await (batch_lines.note_failure(call, operation, line, failure) if line else _note_hang_up(call, operation))
     except (Exception, asyncio.CancelledError) as cause:
         failure = _explained(cause, call.sink)
-        if line and isinstance(failure, WorkerBusy) and operation.pending.completion_tokens:
-            failure = DraftlineError(failure.message, status=502, code="worker_failed")  # so that its tries are counted
-        operation.pending.fail(failure)
-        if line and failure.status in (402, 429, 503):
-            _defer(operation, line, failure)
+        if line:
+            await batch_lines.note_failure(call, operation, line, failure := batch_lines.as_counted(operation, failure))
+        else:
+            operation.pending.fail(failure)
     finally:
-        if line and failure:
-            with suppress(asyncio.CancelledError):
-                await call.services.lull.wait()
         tokens = operation.pending.prompt_tokens + operation.pending.completion_tokens
         leaving = call.services.limits.leave(call.caller, call.sink.request_id, tokens=tokens)
         receipt = await operation.meter.settle()
@@ -163,40 +155,10 @@ async def _metered(call: Call, operation: Operation) -> bytes:
     if receipt.outcome != Receipt.Outcome.COMPLETED:
         raise hold_lost()
     try:
-        return b"" if line else await _answer(call, operation, receipt)
+        return b"" if line else await operation.write_answer(receipt)
     except asyncio.CancelledError:
         message = f"The service restarted as it wrote your answer, which was charged. Report {receipt.request_id}."
         raise DraftlineError(message, status=500, code="internal_error", headers={"x-should-retry": "false"}) from None
-
-
-async def _answer(call: Call, operation: Operation, receipt: Receipt) -> bytes:
-    write = partial(operation.answer, receipt)
-    return await call.services.large_work.write(call.caller.organisation_id, operation.answer_weight, write)
-
-
-def _admission_of(call: Call, operation: Operation, cover: Cover) -> Admission:
-    whole_context = call.offer.context_length / SLICE_TOKENS
-    most_nanos = operation.meter.ahead_of(Tokens(operation.prompt.at_most), slices=whole_context)
-    return Admission(operation.meter.held_nanos, most_nanos, cover.limit_nanos, operation.choices)
-
-
-async def _keep_first(call: Call, operation: Operation, line: BatchSink) -> None:
-    """Have a line's answer stored before it is charged. One that credit has cut short is no answer."""
-    if operation.pending.stopped_by == "credit":
-        message = f"Your {operation.meter.tightest} ran out in the middle of a line, which was not charged."
-        raise DraftlineError(message, status=402, code="insufficient_quota")
-    await call.services.lull.wait()
-    receipt = await operation.meter.foresee()
-    await operation.before_answering(receipt)
-    await line.keep(await _answer(call, operation, receipt))
-
-
-def _defer(operation: Operation, line: BatchSink, cause: DraftlineError) -> None:
-    """End a line's attempt free of charge, to be made again."""
-    operation.pending.fail(cause)
-    operation.pending.outcome = Receipt.Outcome.DEFERRED
-    if cause.status == 402:  # it held all that there was, so with no more it would only get as far again
-        line.least_nanos = max(line.least_nanos, operation.meter.held_nanos) + 1
 
 
 async def _after_a_commit(call: Call) -> None:

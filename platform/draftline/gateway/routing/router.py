@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, nullcontext, suppress
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from draftline.catalogue.snapshot import FleetSnapshot, Offer
 from draftline.core import metrics
@@ -19,6 +19,7 @@ from draftline.gateway.routing.affinity import Affinity, Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.health import Health
 from draftline.gateway.routing.load_report import LoadReporter
+from draftline.gateway.routing.pool_choice import choose_pools
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Priority, Ticket
 from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.routing.spare_queue import SpareQueue
@@ -37,14 +38,6 @@ Answer = TypeVar("Answer")
 
 class NoOtherWorker(Exception):
     """There is no other worker to retry on."""
-
-
-class _PoolChoice(NamedTuple):
-    """Which pools a request tries, and in what order."""
-
-    queues: Sequence[PoolQueue]  # empty if there is nothing even to wait for
-    meant_for: PoolQueue | None  # the pool that counts it as demand for scaling, wherever it runs
-    reserve: PoolQueue | None  # a fallback pool that scales, and also counts it while it waits
 
 
 class Router:
@@ -121,7 +114,7 @@ class Router:
         """Ask a worker something too quick to need a slot, and a second if it fails. None if no worker is up yet."""
         queues, ticket, failure = await self._queues_for(caller, offer), Ticket(caller), None
         for _ in range(2):
-            chosen = _choose_pools(queues, ticket, random.random()).queues
+            chosen = choose_pools(queues, ticket, random.random()).queues
             if not chosen:
                 break
             queue, balancer = chosen[0], chosen[0].balancer
@@ -153,7 +146,7 @@ class Router:
         lease = None
         try:
             while lease is None:
-                chosen, meant_for, reserve = _choose_pools(queues, ticket, draw)
+                chosen, meant_for, reserve = choose_pools(queues, ticket, draw)
                 if not chosen:
                     raise NoOtherWorker if ticket.avoided else _no_worker(offer)
                 self._reporter.count(ticket, meant_for, chosen[0])
@@ -188,7 +181,7 @@ class Router:
         lease, joined = None, set[SpareQueue]()
         try:
             while True:
-                chosen = set(filter(None, map(self._spare.get, _choose_pools(queues, ticket, draw).queues)))
+                chosen = set(filter(None, map(self._spare.get, choose_pools(queues, ticket, draw).queues)))
                 if not chosen and (is_flex or ticket.avoided):
                     raise NoOtherWorker if ticket.avoided else _no_worker(offer)
                 for spare in joined - chosen:
@@ -291,31 +284,3 @@ def _overloaded(offer: Offer, queue: PoolQueue) -> DraftlineError:
     if queue.balancer.in_rotation:
         return unavailable(f"Every worker for {offer.name} is busy.")
     return unavailable(f"A worker for {offer.name} is starting, which can take minutes.", retry_after_seconds=10)
-
-
-def _choose_pools(queues: Sequence[PoolQueue], ticket: Ticket, draw: float) -> _PoolChoice:
-    """Order a model's pools for one request. `draw` is a random number from 0 to 1, kept while the request waits."""
-    first = [queue for queue in queues if not queue.pool.is_fallback] or queues
-    healthy = [queue for queue in queues if queue.balancer.is_healthy and queue.can_serve(ticket)]
-    serving = [queue for queue in first if queue in healthy]
-    kept = next((queue for queue in serving if ticket.preferred in queue.balancer.in_rotation), None)
-    meant_for = kept or _drawn([queue for queue in first if queue in serving or queue.expects_a_worker], draw)
-    home = meant_for if meant_for in serving else _drawn(serving, draw)
-    # A full pool spills into one of at least its weight, so a canary never gets more than its share that way.
-    peers = [queue for queue in serving if home and queue is not home and queue.pool.weight >= home.pool.weight]
-    chosen = [*filter(None, [home]), *peers, *(queue for queue in healthy if queue not in first)]
-    if not chosen:
-        chosen = [queue for queue in queues if queue.can_serve(ticket)]
-    reserve = next((queue for queue in queues if queue not in first and queue.expects_a_worker), None)
-    if not chosen:  # a worker will come for it
-        chosen = [queue for queue in (meant_for, reserve) if queue and not queue.balancer.in_rotation]
-    return _PoolChoice(chosen, meant_for, reserve)
-
-
-def _drawn(queues: Sequence[PoolQueue], draw: float) -> PoolQueue | None:
-    weights = [queue.pool.weight or 1 for queue in queues]  # one of no weight is here only through a pin
-    left = draw * sum(weights)
-    for queue, weight in zip(queues, weights, strict=True):
-        if (left := left - weight) < 0:
-            return queue
-    return None
