@@ -25,16 +25,15 @@ WORKERS, SLOTS = 4, 16
 SECONDS_A_TOKEN = 0.04
 TOKENS = (25, 125)  # of an answer, live or batched
 LIVE_SHARE = 0.3
-BURST = (1, 24)  # requests, which come within the next figure
-BURST_SECONDS = 0.25
+BURST_SECONDS = 0.25  # within which a burst's requests come
 
 
-def live_traffic(seconds, first_token_seconds, seed):
+def live_traffic(seconds, first_token_seconds, largest_burst, seed):
     """Each request's moment and length. Bursts come at random, until their slot time is the live share."""
     draw, traffic, slot_seconds = random.Random(seed), [], 0
     while slot_seconds < LIVE_SHARE * WORKERS * SLOTS * seconds:
         begins = draw.uniform(0, seconds)
-        for _ in range(draw.randint(*BURST)):
+        for _ in range(draw.randint(1, largest_burst)):
             traffic.append((begins + draw.uniform(0, BURST_SECONDS), tokens := draw.randint(*TOKENS)))
             slot_seconds += first_token_seconds + tokens * SECONDS_A_TOKEN
     return traffic
@@ -62,19 +61,19 @@ def slot_seconds(workers, start, end):
     used = Counter()
     for worker in workers:
         for began, ended, kind, has_finished in requests.get(f"{worker.url}/v1/models?stays").json():
-            if (seconds := min(end, ended or end) - max(start, began)) > 0:
+            if kind in ("live", "batch") and (seconds := min(end, ended or end) - max(start, began)) > 0:
                 used[kind if has_finished else "given_up"] += seconds
     return used
 
 
-def measure(cluster, seconds, rounds, first_token_seconds):
+def measure(cluster, seconds, rounds, first_token_seconds, largest_burst):
     gateways, _ = [cluster.gateway() for _ in range(2)], cluster.jobs()
     timing = {"first_token_seconds": first_token_seconds, "seconds_a_chunk": SECONDS_A_TOKEN}
     workers = [slotted_worker.start(cluster, "tiny", SLOTS, **timing) for _ in range(WORKERS)]
     live_key, batch_key = (installation.limited_key(cluster, name) for name in ("Live", "Batches"))
     cluster.wait()
     client, draw = Api(gateways[0].url, batch_key).sdk(), random.Random(0)
-    asyncio.run(play(live_traffic(3, first_token_seconds, "warm"), gateways, live_key))
+    asyncio.run(play(live_traffic(3, first_token_seconds, largest_burst, "warm"), gateways, live_key))
     waits, used = defaultdict(list), defaultdict(Counter)
     for seed in range(rounds):
         for case in ("alone", "with a batch"):
@@ -84,7 +83,9 @@ def measure(cluster, seconds, rounds, first_token_seconds):
                 batch = batches.submit(client, lines)
                 wait_until(lambda its=batch.id: client.batches.retrieve(its).request_counts.completed > 100, seconds=90)
             start = time.time()
-            waits[case] += asyncio.run(play(live_traffic(seconds, first_token_seconds, seed), gateways, live_key))
+            waits[case] += asyncio.run(
+                play(live_traffic(seconds, first_token_seconds, largest_burst, seed), gateways, live_key)
+            )
             end = time.time()
             if case != "alone":
                 client.batches.cancel(batch.id)
@@ -105,9 +106,10 @@ def main():
     parser.add_argument("--seconds", type=int, default=45, help="of each round")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--first-token-ms", type=int, default=50, help="that a worker takes")
+    parser.add_argument("--burst", type=int, default=24, help="the most requests in one")
     options = parser.parse_args()
     with installation.durable_cluster() as cluster:
-        measure(cluster, options.seconds, options.rounds, options.first_token_ms / 1000)
+        measure(cluster, options.seconds, options.rounds, options.first_token_ms / 1000, options.burst)
 
 
 if __name__ == "__main__":

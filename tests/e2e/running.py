@@ -11,6 +11,18 @@ from tests.support.waiting import free_port, wait_until
 
 START_SECONDS = 600  # a first run downloads the model
 STOP_SECONDS = 60
+_NEW_KEY = """
+import sys
+from draftline.core import startup; startup.set_up_django()
+from draftline.accounts import organisations
+from draftline.accounts.rates import Rates
+from draftline.credit import adjustments
+from draftline.keys import api_keys
+organisation = organisations.create(sys.argv[1])
+organisations.set_limits(organisation, None, **Rates()._asdict())
+adjustments.grant(organisation, 10**9, None, reason="For a test")
+print(api_keys.create(organisation, "First key", None)[1])
+"""
 
 
 class Site:
@@ -47,6 +59,10 @@ class Site:
         done = subprocess.run(command, cwd=self.folder, env=self.environment, capture_output=True, text=True, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    def new_key(self, name):
+        """That of a new organisation, which has $1 and no rate limits."""
+        return self.run(self.python, "-c", _NEW_KEY, name).strip()
 
     def descendants(self):
         return psutil.Process(self._process.pid).children(recursive=True)

@@ -1,6 +1,5 @@
 """A batch on the real model, through the `openai` SDK, beside the same requests made live."""
 
-import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from decimal import Decimal
@@ -31,7 +30,7 @@ def body(number):
 def test_greedy_lines_get_what_live_requests_do_at_half_the_cost(python, environment, tmp_path, migrated):
     with closing(Site(python, environment, tmp_path)) as site:
         site.start()
-        api = Api(site.url, re.search(r"dl-\w+", site.run(python, "-c", NEW_KEY))[0])
+        api = Api(site.url, site.new_key("Batches"))
         client = api.sdk()
         batch = batches.submit(client, [batches.line(str(number), **body(number)) for number in range(LINES)])
         wait_until(lambda: client.batches.retrieve(batch.id).status in batches.ENDINGS, "the batch", 600)
@@ -46,16 +45,3 @@ def test_greedy_lines_get_what_live_requests_do_at_half_the_cost(python, environ
         assert api.balance() == 1 - 3 * Decimal(str(batch.usage.cost))
         site.draftline("audit")
         assert site.press_ctrl_c() == 0 and "Traceback" not in site.output
-
-
-NEW_KEY = """
-from draftline.core import startup; startup.set_up_django()
-from draftline.accounts import organisations
-from draftline.accounts.rates import Rates
-from draftline.credit import adjustments
-from draftline.keys import api_keys
-organisation = organisations.create("Batches")
-organisations.set_limits(organisation, None, **Rates()._asdict())
-adjustments.grant(organisation, 10**9, None, reason="For a test")
-print(api_keys.create(organisation, "Batches", None)[1])
-"""

@@ -9,8 +9,8 @@ from typing import IO
 from django.db import transaction
 from django.db.models import Min
 
-from draftline.batches import ending, reading, results
-from draftline.batches.models import Batch, Line
+from draftline.batches import ending, lines, reading, results
+from draftline.batches.models import Batch
 from draftline.batches.reading import Fault, Request
 from draftline.catalogue import access
 from draftline.catalogue.snapshot import Offer, load_fleet
@@ -79,17 +79,16 @@ def _check(batch: Batch) -> None:
 def _load(batch: Batch, entries: Iterable[Request | Fault], error_file: IO[bytes]) -> list[Fault]:
     """Store the requests up to the first fault, and write every fault to the file. Returns the first faults."""
     faults: list[Fault] = []
-    rows, size = list[Line](), 0
+    rows, size = list[Request](), 0
     for entry in entries:
         if isinstance(entry, Fault):
             error_file.write(results.of_fault(entry))
             if len(faults) < SHOWN_FAULTS:
                 faults.append(entry)
         elif not faults:
-            number, custom_id, body = entry
-            rows.append(Line(batch_id=batch.pk, number=number, custom_id=custom_id, body=body, due_at=batch.created_at))
-            batch.total, batch.longest_line = batch.total + 1, max(batch.longest_line, len(body))
-            if (size := size + len(body)) >= _BYTES_AT_ONCE or len(rows) >= _ROWS_AT_ONCE:
+            rows.append(entry)
+            batch.total, batch.longest_line = batch.total + 1, max(batch.longest_line, len(entry.body))
+            if (size := size + len(entry.body)) >= _BYTES_AT_ONCE or len(rows) >= _ROWS_AT_ONCE:
                 _store(batch, rows)
                 rows, size = [], 0
     if not faults:
@@ -98,11 +97,11 @@ def _load(batch: Batch, entries: Iterable[Request | Fault], error_file: IO[bytes
 
 
 @transaction.atomic
-def _store(batch: Batch, rows: list[Line]) -> None:
+def _store(batch: Batch, rows: list[Request]) -> None:
     # Under the lock, or lines could be added to a cancelled batch whose lines have been erased.
     if not Batch.objects.select_for_update().filter(pk=batch.pk, status=Status.VALIDATING).exists():
         raise _Stopped
-    Line.objects.bulk_create(rows)
+    lines.insert(batch, rows)
 
 
 class _Bodies:

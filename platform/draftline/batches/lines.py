@@ -11,10 +11,11 @@ from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F
 
 from draftline.batches.models import Batch, Line
+from draftline.batches.reading import Request
 from draftline.core.request_ids import new_request_id
 from draftline.usage.models import Receipt
 from draftline_billing import sql
@@ -37,6 +38,17 @@ class Attempt(NamedTuple):
     gave_way: int
     failures: int
     least_nanos: int
+
+
+def insert(batch: Batch, requests: Collection[Request]) -> None:
+    """Store a batch's requests as open lines. The ORM would take longer over it than checking them does."""
+    text = """INSERT INTO batches_line
+        (batch_id, due_at, number, custom_id, body, state, request_id, gave_way, failures, least_nanos, status_code,
+            answer)
+        VALUES (%s, %s, %s, %s, %s, 'open', '', 0, 0, 0, 0, %s)"""
+    due_at = connection.ops.adapt_datetimefield_value(batch.created_at)
+    with connection.cursor() as cursor:
+        cursor.executemany(text, [(batch.pk, due_at, *request, b"") for request in requests])
 
 
 @transaction.atomic
