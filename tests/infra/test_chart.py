@@ -202,6 +202,15 @@ def test_a_worker_is_ready_by_the_file_that_its_supervisor_writes(objects):
     assert f"--ready-file={worker['readinessProbe']['exec']['command'][-1]}" in worker["args"]
 
 
+def test_a_discount_of_nothing_is_declared(tmp_path):
+    environment = embedded_environment(tmp_path)
+    environment |= {f"DRAFTLINE_JOIN_TOKEN_{name}": name * 10 for name in ("QWEN", "SMALL")}
+    run_json(environment, "migrate")
+    job = one(render(*EXAMPLE, r"--set=models.qwen3\.5-4b.discountPercent=0"), "Job", "draftline-migrate")
+    run_json(environment, *containers_of(job)[-1]["args"])
+    assert run_json(environment, "admin", "set-model", "qwen3.5-4b")["discount_percent"] == 0
+
+
 def test_an_embedding_model_is_declared_with_no_output_price(tmp_path):
     values = (
         "pools.embed.preset=qwen3-embedding-0.6b,pools.embed.kind=embedding,pools.qwen.imageTokens=4098,"

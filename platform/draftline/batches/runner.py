@@ -108,7 +108,7 @@ class Runner:
             self._polled_at = now
             self._follow([] if self._is_stopping() else await self._services.queries.run(runnable.load))
         if self._services.health.takes_writes:
-            wanting = [run for run in self._runs.values() if run.window.wanted and not run.is_stopped]
+            wanting = [run for run in self._runs.values() if self._should_lease(run)]
             for run in sorted(wanting, key=lambda run: run.leased_at):
                 await self._lease(run)
 
@@ -165,8 +165,13 @@ class Runner:
             run.window.ended(sink)
             self._wake_for(run)
 
+    def _should_lease(self, run: _Run) -> bool:
+        """In a burst of live requests, only if slots might otherwise stand idle."""
+        is_timely = self._services.lull.is_quiet or run.window.is_running_low
+        return is_timely and run.window.wanted > 0 and not run.is_stopped
+
     def _wake_for(self, run: _Run) -> None:
-        if run.window.wanted:
+        if self._should_lease(run):
             self._may_want_more.set()
 
     def _say_why(self, run: _Run, error: DraftlineError | None) -> None:

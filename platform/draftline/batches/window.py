@@ -48,6 +48,10 @@ class Window:
         most = max(1, min(self._most_for_credit, self._most_for_memory))
         return max(0, int(min(ahead - len(self._waiting), most - len(self._lines))))
 
+    @property
+    def is_running_low(self) -> bool:
+        return len(self._waiting) <= max(LEAST_AHEAD, min(len(self._lines) - len(self._waiting), MOST_AHEAD)) // 4
+
     def leased(self, line: Hashable) -> None:
         self._lines.add(line)
         self._waiting.add(line)

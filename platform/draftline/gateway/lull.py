@@ -3,7 +3,7 @@
 import asyncio
 import time
 
-QUIET_SECONDS = 0.1
+QUIET_SECONDS = 0.25
 MOST_WAIT_SECONDS = 1.0  # on a gateway that is never quiet, the lines that ended in this time then share their commits
 
 
@@ -11,6 +11,10 @@ class Lull:
     def __init__(self) -> None:
         self._live_at = -QUIET_SECONDS
         self._waiting: asyncio.Task[None] | None = None
+
+    @property
+    def is_quiet(self) -> bool:
+        return time.monotonic() >= self._live_at + QUIET_SECONDS
 
     def note_live_request(self) -> None:
         self._live_at = time.monotonic()

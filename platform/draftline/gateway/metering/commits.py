@@ -8,7 +8,7 @@ from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
-from draftline.gateway.database import DatabaseThread, write_turn
+from draftline.gateway.database import Answer, DatabaseThread, Job, write_turn
 from draftline.gateway.metering.wallet_queue import Skipped, WalletQueue, WalletWork
 from draftline.usage import settling
 from draftline.usage.idempotency import Attempt, Attempts
@@ -79,6 +79,10 @@ class Committer(DatabaseThread[HoldChange]):
     async def settle(self, change: Settle) -> Receipt:
         receipt: Receipt = await self._submit(change)
         return receipt
+
+    def _sharers(self, jobs: Sequence[Job[HoldChange]], answers: Sequence[Answer]) -> int:
+        """Batches' lines come in groups already, and a live request must not wait because of one."""
+        return len(answers) - sum(change.fields.get("service_tier") == Receipt.Tier.BATCH for change, _ in jobs)
 
     def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
         with metrics.COMMIT_TIME.time(), write_turn():

@@ -67,7 +67,7 @@ def test_no_line_gives_way_while_another_worker_has_room(customer, api, worker, 
 
 
 def test_a_line_is_settled_only_once_a_burst_of_live_requests_is_over(customer, api, worker, slots, monkeypatch):
-    monkeypatch.setattr("draftline.gateway.lull.QUIET_SECONDS", 0.3)
+    monkeypatch.setattr("draftline.gateway.lull.QUIET_SECONDS", 3600)  # so they wait for as long as they may
     slots(2)
     live_runs_through(worker)
     customer.start(chats(2))

@@ -47,6 +47,15 @@ def test_it_has_no_more_out_than_its_share_of_credit_would_finish(share, mean, l
     assert Driven().fill(1000, share, mean) == lines
 
 
+def test_it_is_running_low_only_when_few_are_left_waiting():
+    driven = Driven()
+    driven.fill(16)
+    while len(driven._waiting) > 4:
+        assert not driven.is_running_low
+        driven.ended(min(driven._waiting))
+    assert driven.is_running_low
+
+
 def test_setbacks_in_a_row_double_its_rest_and_then_one_line_tries():
     driven, rests = Driven(), []
     for _ in range(7):
