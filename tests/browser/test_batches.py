@@ -19,7 +19,7 @@ def start(page, name, content):
 
 
 def test_a_file_is_uploaded_waits_for_credit_and_its_results_are_downloaded(owner, visit, check, monkeypatch):
-    monkeypatch.setattr("draftline.batches.runner.BLOCKED_SECONDS", 0.1)
+    monkeypatch.setattr("draftline.batches.window.BLOCKED_SECONDS", 0.1)
     page = visit(owner, "/batches/")
     check(page, "batches-empty")
     start(page, "faulty.jsonl", jsonl([*chats(2), *chats(1), "{"]))
