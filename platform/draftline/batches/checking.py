@@ -66,7 +66,7 @@ def _check(batch: Batch) -> None:
             faults = _load(batch, [Fault("not_found", "The file was deleted before it could be read.")], error_file)
         batch.model = bodies.first.name if bodies.first else ""
         if faults:
-            shown = [{name: getattr(fault, name) for name in ("code", "line", "message", "param")} for fault in faults]
+            shown = [fault.as_error() for fault in faults]
             ending.end(batch, Status.FAILED, None, error_file, errors=shown, model=batch.model)
         else:
             Batch.objects.filter(pk=batch.pk, status=Status.VALIDATING).update(

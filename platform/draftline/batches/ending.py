@@ -10,7 +10,7 @@ from django.db.models import F, Q
 from draftline.accounts.models import Organisation
 from draftline.batches import lines, results
 from draftline.batches.models import Batch, Line
-from draftline.core.sweeps import BATCH_ROWS
+from draftline.core.sweeps import BATCH_ROWS, batches_of
 from draftline.files import storing
 from draftline.files.models import File
 from draftline.outbox.webhooks import events
@@ -62,7 +62,6 @@ def end(batch: Batch, status: Batch.Status, output: IO[bytes] | None, error_file
     files = {}
     for kind, content in (("output", output), ("error", error_file)):
         if content and content.tell():
-            content.seek(0)
             name = f"{batch.public_id}_{kind}.jsonl"
             files[f"{kind}_file_id"] = storing.put(batch.organisation_id, content, name, File.Purpose.BATCH_OUTPUT)
     with transaction.atomic():
@@ -79,6 +78,5 @@ def end(batch: Batch, status: Batch.Status, output: IO[bytes] | None, error_file
 
 def erase_lines(batch: Batch) -> None:
     """A few at a time, so that settling on SQLite never waits long for the write lock."""
-    own = Line.objects.filter(batch=batch)
-    while line_ids := list(own.values_list("pk", flat=True)[:BATCH_ROWS]):
+    for line_ids in batches_of(Line.objects.filter(batch=batch)):
         Line.objects.filter(pk__in=line_ids).delete()

@@ -11,6 +11,7 @@ import msgspec
 
 from draftline.core import json_codec
 from draftline.core.errors import DraftlineError
+from draftline.core.text import storable
 from draftline.gateway.http_sink import MAX_BODY_BYTES
 
 MAX_REQUESTS = 50_000
@@ -31,6 +32,9 @@ class Fault(NamedTuple):
     line: int | None = None
     param: str | None = None
     custom_id: str | None = None
+
+    def as_error(self) -> dict[str, object]:
+        return {"code": self.code, "message": self.message, "line": self.line, "param": self.param}
 
 
 class _Line(msgspec.Struct):
@@ -62,15 +66,9 @@ def read(content: IO[bytes], endpoint: str, check_body: Callable[[bytes], None])
                     raise DraftlineError(message, code="duplicate_custom_id", param="custom_id")
                 yield Request(number, custom_id, _body(given, endpoint, check_body))
             except DraftlineError as error:
-                yield Fault(
-                    error.code, _storable(error.message), number, _storable(error.param or "") or None, custom_id
-                )
+                yield Fault(error.code, storable(error.message), number, storable(error.param or "") or None, custom_id)
     finally:
         text.detach()
-
-
-def _storable(text: str) -> str:
-    return text.replace("\0", "\ufffd")  # an error may quote a NUL, which PostgreSQL cannot store
 
 
 def _fault_of_the_whole(text: IO[str]) -> Fault | None:

@@ -34,8 +34,7 @@ def of_lines(batch: Batch, state: Line.State, ending: Batch.Status) -> Iterator[
 
 
 def of_fault(fault: Fault) -> bytes:
-    error = {"code": fault.code, "message": fault.message, "line": fault.line, "param": fault.param}
-    return _line(secrets.token_hex(16), fault.custom_id, None, error)
+    return _line(secrets.token_hex(16), fault.custom_id, None, fault.as_error())
 
 
 def _line(digits: str, custom_id: str | None, response: object, error: object) -> bytes:

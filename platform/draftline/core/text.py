@@ -53,6 +53,10 @@ def postal_identity(given: Mapping[str, Any]) -> dict[str, str]:
     return clean
 
 
+def storable(text: str) -> str:
+    return text.replace("\0", "\ufffd")  # PostgreSQL cannot store a NUL
+
+
 def utc_time(at: datetime) -> str:
     return f"{at:%Y-%m-%d at %H:%M} UTC"
 

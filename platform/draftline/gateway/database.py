@@ -107,8 +107,8 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     def _do(self, batch: Sequence[AnyWork]) -> list[Any]:
         """A result for each piece of work. This runs in the thread."""
 
-    def _sharers(self, jobs: Sequence[Job[AnyWork]], answers: Sequence[Answer]) -> int:
-        """How many of a batch's jobs are a sign that more will follow at once."""
+    def _jobs_expected_next(self, jobs: Sequence[Job[AnyWork]], answers: Sequence[Answer]) -> int:
+        """How many jobs are worth a short wait after these, so that they share a transaction."""
         return len(answers)
 
     def _refuse_when_full(self) -> None:
@@ -143,8 +143,8 @@ class DatabaseThread(ABC, Generic[AnyWork]):
             self.busy_since = None
             if answers := self._jobs.finish(jobs, results):
                 self._loop.call_soon_threadsafe(_answer, answers)
-            if (shared := self._sharers(jobs, answers)) > 1 and len(jobs) < self.max_batch:
-                time.sleep(min(GATHER_SECONDS_A_JOB * shared, MOST_GATHER_SECONDS))
+            if (expected := self._jobs_expected_next(jobs, answers)) > 1 and len(jobs) < self.max_batch:
+                time.sleep(min(GATHER_SECONDS_A_JOB * expected, MOST_GATHER_SECONDS))
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from django.conf import settings
 
 from draftline.core.errors import DraftlineError
+from draftline.gateway.interruption import interrupted_by
 
 Result = TypeVar("Result")
 
@@ -85,23 +86,8 @@ class Sink(ABC):
 
     async def unless_gone(self, work: Awaitable[Result]) -> Result:
         """Run something that is cancelled the moment that the caller leaves, and raise HungUp if it is."""
-        is_running = True
-
-        def stop(_: object) -> None:
-            if is_running:
-                deadline.reschedule(0)
-
-        try:
-            async with asyncio.timeout(None) as deadline:
-                self.gone().add_done_callback(stop)
-                return await work
-        except TimeoutError:
-            if deadline.expired():
-                raise HungUp from None
-            raise
-        finally:
-            is_running = False
-            self.gone().remove_done_callback(stop)
+        async with interrupted_by(self.gone(), HungUp):
+            return await work
 
 
 class BatchSink(Sink):

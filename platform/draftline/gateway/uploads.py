@@ -27,12 +27,16 @@ async def read(
     receive: Receive, headers: Mapping[str, str], limit_bytes: int, budget: BodyBudget, share: Share
 ) -> bytes:
     """The body, unpacked. Unless it is small, `share` then holds its size."""
-    coding = headers.get("content-encoding", "identity").strip().lower()
+    coding = declared_coding(headers)
     body = await _received(receive, declared_bytes(headers), limit_bytes, budget, share)
     if body and coding not in PLAIN:
         body = await _unpacked(body, coding, limit_bytes, budget, share)
     budget.force(share, len(body) if len(body) > SMALL_BYTES else 0)
     return body
+
+
+def declared_coding(headers: Mapping[str, str]) -> str:
+    return headers.get("content-encoding", "identity").strip().lower()
 
 
 def declared_bytes(headers: Mapping[str, str]) -> int:

@@ -34,7 +34,7 @@ class Transfers:
     @asynccontextmanager
     async def upload(self, caller: Hashable, client: HttpSink, receive: Receive) -> AsyncIterator[IO[bytes]]:
         """A request's body, in a file with no name."""
-        if client.headers.get("content-encoding", "identity").strip().lower() not in uploads.PLAIN:
+        if uploads.declared_coding(client.headers) not in uploads.PLAIN:
             raise uploads.unsupported_media("Send the file with no Content-Encoding.")
         share, limit_bytes = Share(caller), uploading.MAX_FILE_BYTES + FORM_BYTES
         if (declared := uploads.declared_bytes(client.headers)) > limit_bytes:

@@ -15,6 +15,7 @@ from draftline.accounts.permissions import MEMBER, OWNER, WITH_KEY, key_of, memb
 from draftline.core import request_ids
 from draftline.core.errors import DraftlineError, not_found, unsupported
 from draftline.core.request_ids import ResponseId
+from draftline.core.rest import openai_lists
 from draftline.core.rest.routes import route
 from draftline.core.rest.shapes import Shape, StrictShape, validated
 from draftline.protocol.types import Json
@@ -76,11 +77,7 @@ def list_input(request: Request, response_id: str) -> Response:
         if (at := max((at for at, item in enumerate(items) if item["id"] == query["after"]), default=None)) is None:
             raise DraftlineError("`after` names no item in this list.", param="after")
         items = items[at + 1 :]
-    page = [_listed(item) for item in items[: query["limit"]]]
-    first, last = (page[0]["id"], page[-1]["id"]) if page else (None, None)
-    return Response(
-        {"object": "list", "data": page, "first_id": first, "last_id": last, "has_more": len(items) > len(page)}
-    )
+    return openai_lists.page(items, query["limit"], _listed)
 
 
 @route("GET /api/v1/stored-responses", MEMBER, shows=StoreOut)

@@ -5,6 +5,7 @@ from datetime import date
 from hashlib import sha256
 
 from draftline.core.request_ids import without_secrets
+from draftline.core.text import storable
 from draftline.usage.models import Labels
 
 TAG_HEADER = "x-draftline-tag"
@@ -19,7 +20,7 @@ def stored_user(user: str) -> str:
     if len(user := without_secrets(user)) > MAX_USER_CHARACTERS:
         ending = f"…{sha256(user.encode(errors='replace')).hexdigest()[:32]}"
         user = user[: MAX_USER_CHARACTERS - len(ending)] + ending
-    return user.replace("\0", "\ufffd")  # PostgreSQL cannot store a NUL
+    return storable(user)
 
 
 def tag_in(header: str) -> str:

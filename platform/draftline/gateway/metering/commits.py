@@ -80,7 +80,7 @@ class Committer(DatabaseThread[HoldChange]):
         receipt: Receipt = await self._submit(change)
         return receipt
 
-    def _sharers(self, jobs: Sequence[Job[HoldChange]], answers: Sequence[Answer]) -> int:
+    def _jobs_expected_next(self, jobs: Sequence[Job[HoldChange]], answers: Sequence[Answer]) -> int:
         """Batches' lines come in groups already, and a live request must not wait because of one."""
         return len(answers) - sum(change.fields.get("service_tier") == Receipt.Tier.BATCH for change, _ in jobs)
 

@@ -6,12 +6,14 @@ puts the worker over its size, and the newest lines there, in whichever process,
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Iterable
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 from typing import Literal, NamedTuple
 
 from draftline.core.errors import DraftlineError
 from draftline.gateway.counters import Claim, Counters
+from draftline.gateway.interruption import interrupted_by
 from draftline.gateway.routing.balancer import TrackedWorker
 
 WATCH_SECONDS = 0.5  # for a message that was lost, and for a worker whose slots have shrunk
@@ -54,20 +56,10 @@ class Preemption:
         line.worker.preemptible -= line.slots
         line.left.cancel()
 
-    @asynccontextmanager
-    async def until_wanted(self, holder: str) -> AsyncIterator[None]:
+    def until_wanted(self, holder: str) -> AbstractAsyncContextManager[None]:
         """Run a line in this block. It is stopped with `Deferred` if a live request wants its slot."""
-        wanted, is_running = self._lines[holder].wanted, True
-        try:
-            async with asyncio.timeout(None) as deadline:
-                wanted.add_done_callback(lambda _: deadline.reschedule(0) if is_running else None)
-                yield
-        except TimeoutError:
-            if deadline.expired():
-                raise Deferred("The line gave way to a live request.", GAVE_WAY) from None
-            raise
-        finally:
-            is_running = False
+        gave_way = partial(Deferred, "The line gave way to a live request.", GAVE_WAY)
+        return interrupted_by(self._lines[holder].wanted, gave_way)
 
     async def make_room(self, worker: TrackedWorker) -> None:
         """Stop the lines that are in a live request's slots.
