@@ -36,8 +36,8 @@ class Simulation:
         self.scheduler = Scheduler(8, cache_tokens // PAGE_TOKENS, 128, costs)
         self.now, self.times, self._first_tokens = 0, defaultdict(list), count(1)
 
-    def add(self, caller, prompt_tokens, max_tokens, arrived=None):
-        request = Request([next(self._first_tokens)] * prompt_tokens, GREEDY, max_tokens, cache_salt=caller)
+    def add(self, caller, prompt_tokens, max_tokens, arrived=None, **fields):
+        request = Request([next(self._first_tokens)] * prompt_tokens, GREEDY, max_tokens, cache_salt=caller, **fields)
         text = TextStream(Detokenizer(lambda _: b"x"), ())
         generation = Generation(request, None, text, end_tokens=frozenset(), context_length=8192, block_size=1)
         self.scheduler.add(generation)
@@ -97,6 +97,52 @@ def test_a_neighbour_waits_under_three_times_as_long_and_the_other_caller_still_
         assert asked < 500
 
 
+@pytest.mark.parametrize("caller", ["its own", "another"])
+@pytest.mark.parametrize(
+    "lines",
+    [[(60, 48)] * 7, [(60, 48)] * 24, [(7800, 50)], [(2250, 20)] * 8],
+    ids=["answers", "every slot", "long", "the whole cache"],
+)
+def test_work_in_the_background_hardly_delays_a_first_token_or_slows_an_answer(lines, caller):
+    simulation, (usual_first, *usual_gaps) = Simulation(), Simulation().ask(max_tokens=300)
+    background = [simulation.add("its own", *each, is_background=True) for each in lines]
+    for _ in range(5):
+        for _ in range(12):
+            simulation.step()
+        first, *gaps = simulation.ask(caller, max_tokens=300)
+        assert first < 1.15 * usual_first  # one layer of a long pass
+        assert sum(gaps) < 1.2 * sum(usual_gaps)
+    for each in background:
+        assert len(simulation.finish(each)) == each.request.max_tokens
+
+
+@pytest.mark.parametrize("others", [(2000, 1), (10, 500)], ids=["prompts", "answers"])
+def test_work_in_the_background_is_never_silent_for_long(others):
+    simulation = Simulation()
+    line = simulation.add("batch", 20, 30, is_background=True)
+
+    def keep_busy():
+        while len(simulation.scheduler.running + simulation.scheduler.waiting) < 3:
+            simulation.add("live", *others)
+
+    waits = simulation.finish(line, keep_busy)
+    assert len(waits) == 30 and max(waits) < 15_000
+
+
+def test_work_in_the_background_gives_up_its_pages_first_and_takes_nobodys():
+    simulation = Simulation(cache_tokens=320)
+    line = simulation.add("batch", 60, 200, is_background=True)
+    answers = [simulation.add("live", 30, 60) for _ in range(3)]
+    lines = [line, simulation.add("other batch", 60, 20, is_background=True)]
+    simulation.step()
+
+    def none_is_evicted():
+        assert not set(answers) & set(simulation.scheduler.waiting)
+
+    for each in (*answers, *lines):
+        assert len(simulation.finish(each, none_is_evicted)) == each.request.max_tokens
+
+
 @pytest.mark.parametrize("others", [["same"] * 2, [f"caller {n}" for n in range(7)]])
 def test_a_short_prompt_does_not_wait_behind_long_ones(others):
     simulation = Simulation()
@@ -146,17 +192,22 @@ def test_a_long_prompt_does_not_take_the_pages_of_a_smaller_callers_answers():
     assert simulation.finish(long)
 
 
-def test_pacing_interruptions_and_evictions_change_no_text(tiny_target, trained_drafter, kernels, monkeypatch):
+@pytest.mark.parametrize("behind", ["nobody", "a"])
+def test_pacing_interruptions_and_evictions_change_no_text(tiny_target, trained_drafter, kernels, monkeypatch, behind):
     model = load_model(str(tiny_target), str(trained_drafter), "cpu")
     asked = [
         Request(list(range(n, n + length)), SamplingParams(seed=n) if n % 2 else GREEDY, 12, cache_salt=caller)
         for n, (caller, length) in enumerate([("a", 240), ("a", 200), ("a", 9), ("b", 70), ("c", 5), ("b", 150)])
     ]
     expected = [tiny.answers(Engine(model), each)[0] for each in asked]
+    asked = [replace(each, is_background=each.cache_salt == behind) for each in asked]
     engine, run = Engine(model, 3, 512, pacing=replace(COSTS, position=0.05)), model.target.run
 
+    passes = count()
+
     def run_as_one_arrives(*arguments):
-        engine.expect(asked[4])
+        if behind == "nobody" or next(passes) % 3 == 0:  # the background gives way every time
+            engine.expect(asked[4])
         return run(*arguments)
 
     monkeypatch.setattr(model.target, "run", run_as_one_arrives)

@@ -102,7 +102,7 @@ class Engine:
 
     def expect(self, request: Request) -> None:
         """Cut a long pass short for a request that is about to be added. Any thread may call this."""
-        if self.scheduler.pacer.gives_way_to(request.cache_salt):
+        if self.scheduler.pacer.gives_way_to(request.caller, is_background=request.is_background):
             self.interruption.is_asked = True
 
     def _budget(self, request: Request) -> ThinkingBudget | None:

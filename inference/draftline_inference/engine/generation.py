@@ -22,7 +22,7 @@ class Generation:
         most_copied: int = 0,  # in one step
     ) -> None:
         self.request = request
-        self.caller = request.cache_salt  # gateways give each organisation its own
+        self.caller, self.is_background = request.caller, request.is_background
         self.arrival = 0
         self.was_interrupted = False  # a pass of its prompt has given way to another request
         self.is_choosing = False  # its grammar is still at work on its last pass, so it sits this one out

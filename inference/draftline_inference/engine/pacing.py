@@ -8,6 +8,7 @@ from draftline_inference.engine.draft_length import PassCosts
 from draftline_inference.engine.generation import Generation
 
 SHARE_PASSES = 1.5  # what others may add to an answer's step, in passes of one row
+BACKGROUND_SHARE = 0.1  # what requests in the background may add to the time of the others
 _LEAST_BURST_PASSES = 16  # so that reading the weights is a small part of a pass that has only prompts
 _TILE_ROWS = 8  # on AVX-512, the kernels are quickest on multiples of this
 _MOST_PAIRS = 2**24  # of a prompt's rows in one pass and the positions before them: on a GPU, each takes memory
@@ -41,7 +42,7 @@ class Pacer:
     def __init__(self, costs: PassCosts | None, prompt_tokens: int) -> None:  # the most in one pass
         self._prompt_tokens = prompt_tokens
         costs = costs or _FREE
-        plain = costs.of_pass(1, 0)
+        self._plain = plain = costs.of_pass(1, 0)
         self._row, self._position = costs.row, costs.position
         self._share = SHARE_PASSES * plain
         self._longest_burst = max(costs.of_pass(prompt_tokens, 0), _LEAST_BURST_PASSES * plain)
@@ -50,9 +51,32 @@ class Pacer:
         self._passes, self._was_interrupted = 0, False
         self._first: Generation | None = None  # the prompt that went first in the last pass
         self._reserved: tuple[str, float] | None = None  # this pass's caller, and the usage of those who may not end it
+        self._background_credit = 0.0  # in seconds
+        self._is_all_background = False
 
     def split(self, running: Sequence[Generation]) -> tuple[dict[Generation, int], bool]:
-        """The next pass, and whether it is so long that it may have to give way to a request that arrives."""
+        """The next pass, and whether it may have to give way to a request that arrives.
+
+        Beside others, requests in the background run only on the time that they have earned. They hold up a first token
+        only if they have gone long without a turn.
+        """
+        foreground = [each for each in running if not each.is_background]
+        self._is_all_background = not foreground
+        if len(foreground) in (0, len(running)):
+            self._background_credit = 0
+            scheduled, is_long = self._split(running)
+            return scheduled, is_long or not foreground
+        is_reading = any(each.uncomputed > 1 for each in foreground)
+        has_turn = self._background_credit >= (self._longest_burst if is_reading else 0)
+        scheduled, is_long = self._split(running if has_turn else foreground)
+        credit = self._background_credit + BACKGROUND_SHARE * self._plain
+        for each, count in scheduled.items():
+            seconds = count * self._row_seconds(each) if each.uncomputed > 1 else self._seconds(each)
+            credit += -seconds if each.is_background else BACKGROUND_SHARE * seconds
+        self._background_credit = min(credit, self._longest_burst)
+        return scheduled, is_long
+
+    def _split(self, running: Sequence[Generation]) -> tuple[dict[Generation, int], bool]:
         answers = [each for each in running if each.uncomputed == 1]
         prompts = [each for each in running if each.uncomputed > 1 and not each.is_choosing]
         prompts.sort(key=lambda each: (self._by_caller[each.caller], self._by_prompt[each.arrival], each.uncomputed))
@@ -81,12 +105,15 @@ class Pacer:
         self._was_interrupted = False
         return dict.fromkeys(scheduled, 1) | read, is_long
 
-    def gives_way_to(self, caller: str) -> bool:
+    def gives_way_to(self, caller: str, *, is_background: bool = False) -> bool:
         """Whether a long pass should end for this caller's new request. Any thread may ask.
 
         One that reads a short prompt to its end gives way only to a caller that has had less time, and one that is
-        full of a caller's answers only to another caller.
+        full of a caller's answers only to another caller. No request in the background ends a pass, and any other ends
+        a pass that has only those.
         """
+        if is_background or self._is_all_background:
+            return not is_background
         reserved = self._reserved
         return reserved is None or (caller != reserved[0] and self._by_caller[caller] < reserved[1])
 

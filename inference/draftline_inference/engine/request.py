@@ -50,8 +50,14 @@ class Request:
     logprobs: int | None = None  # score each token of the answer, and this many of the likeliest in its place
     prompt_logprobs: int | None = None  # the same for the prompt
     cache_salt: str = ""  # names the caller: its requests share cached prefixes, and one share of the engine
+    is_background: bool = False  # beside others it gets little time, and gives up its room first
     markup: Markup = PLAIN  # the tags that split its text
     thinking_budget: tuple[int, Thinking] | None = None  # in tokens, and where the prompt leaves the model
+
+    @property
+    def caller(self) -> str:
+        """Whose share of the engine it uses. Gateways give each organisation its own salt."""
+        return f"{self.cache_salt} in the background" if self.is_background else self.cache_salt
 
 
 class ProposerStats(NamedTuple):

@@ -24,7 +24,8 @@ class Schedule:
 class Scheduler:
     """Shares the slots and the cache between callers. Among those that run as many, the first to come is served.
 
-    No request is longer than the cache, so the oldest is never evicted and always ends.
+    No request is longer than the cache, so the oldest is never evicted and always ends. Only one in the
+    background can be kept from that, for as long as others need its room.
     """
 
     def __init__(self, max_running: int, page_count: int, prompt_tokens: int, costs: PassCosts | None = None) -> None:
@@ -57,7 +58,10 @@ class Scheduler:
         evicted: list[Generation] = []
         while sum(map(_pages_lacking, self.running)) > self.pages.available:
             held = _pages_by_caller(self.running)
-            self._evict(max(self.running[1:], key=lambda each: (held[each.caller], each.arrival)), evicted)
+            victims = [each for each in self.running if each.is_background][-1:]
+            if all(each.is_background for each in self.running) or not victims:
+                victims = self.running[1:]
+            self._evict(max(victims, key=lambda each: (held[each.caller], each.arrival)), evicted)
         for generation in self.running:
             self._grow(generation)
         if not evicted:
@@ -76,9 +80,9 @@ class Scheduler:
         slots, tries = Counter(each.caller for each in self.running), Counter[str]()
         waiting, blocked = self.waiting, list[Generation]()
         if len(self.running) >= self.max_running:
-            most = max(slots.values())
-            waiting = [each for each in waiting if slots.get(each.caller, 0) + 1 < most]
-        for generation in sorted(waiting, key=lambda each: slots.get(each.caller, 0)):
+            most, has_background = max(slots.values()), any(each.is_background for each in self.running)
+            waiting = [it for it in waiting if slots.get(it.caller, 0) + 1 < most or has_background > it.is_background]
+        for generation in sorted(waiting, key=lambda each: (each.is_background, slots.get(each.caller, 0))):
             tries[generation.caller] += 1
             # A long queue must not slow every step.
             if tries[generation.caller] > self.max_running or generation.is_choosing or generation in evicted:
@@ -91,6 +95,8 @@ class Scheduler:
 
     def _may_overtake(self, generation: Generation, blocked: Generation) -> bool:
         """Whether it may start before one that waits for pages. Those that do must leave that one enough."""
+        if generation.is_background > blocked.is_background:
+            return False
         is_behind_its_own = any(it.caller == blocked.caller and it.arrival < blocked.arrival for it in self.running)
         if generation.arrival < blocked.arrival or (is_behind_its_own and generation.caller != blocked.caller):
             return True
@@ -137,7 +143,16 @@ class Scheduler:
 
 
 def _victim_for(generation: Generation, running: list[Generation], has_pages: bool) -> Generation | None:
-    """The newest request of a caller that has more than this one's would. Each caller keeps its oldest."""
+    """The newest request of a caller that has more than this one's would. Each caller keeps its oldest.
+
+    Those in the background go first, and never displace any other.
+    """
+    if background := [each for each in running if each.is_background]:
+        if not generation.is_background:
+            return background[-1]
+        running = background
+    elif generation.is_background:
+        return None
     slots, held = Counter(each.caller for each in running), _pages_by_caller(running)
     own_slots, own_pages = slots[generation.caller] + 1, held[generation.caller] + _pages_lacking(generation)
     richer = [it for it in running if slots[it.caller] > own_slots and (has_pages or held[it.caller] > own_pages)]

@@ -148,6 +148,7 @@ class CompletionBody(msgspec.Struct):
     speculation: _SpeculationOptions | None = None
     prediction: Prediction | None = None
     cache_salt: str | None = None
+    priority: int | None = None  # as in vLLM, a higher number comes later
     stream: bool | None = None
     stream_options: StreamOptions | None = None
 

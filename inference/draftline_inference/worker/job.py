@@ -55,6 +55,7 @@ def make_job(body: CompletionBody, prompts: list[TokenizedPrompt], model: TextMo
         grammar=make_grammar(schema, tool_choice, markup.thinking, model),
         markup=markup,
         cache_salt=sha256(body.cache_salt.encode()).hexdigest() if body.cache_salt else "",  # it may be of any length
+        is_background=(body.priority or 0) > 0,
         logprobs=logprobs,
         prompt_logprobs=logprobs if body.echo and not chat else None,
     )
