@@ -20,6 +20,7 @@ from draftline.gateway.counters import Counters
 from draftline.gateway.database import Queries
 from draftline.gateway.lookups import Lookups
 from draftline.gateway.routing.affinity import Conversation
+from draftline.gateway.routing.pool_queue import Ticket
 from draftline.gateway.routing.router import Router
 from tests.support.people import caller_of
 
@@ -56,7 +57,7 @@ async def cpu_seconds_a_request(caller):
 
     async def client(number):
         for turn in range(REQUESTS_EACH):
-            async with router.worker_for(caller, offer, Conversation(f"{number} {turn // 2}", bool(turn % 2))):
+            async with router.worker_for(Ticket(caller), offer, Conversation(f"{number} {turn // 2}", bool(turn % 2))):
                 await asyncio.sleep(0)
 
     started = time.process_time()

@@ -7,8 +7,10 @@ from decimal import Decimal
 import pytest
 
 from tests.engines.servers import CONTEXT, LLAMA_CPP, MODEL, VLLM
-from tests.engines.shop import Counts, ask, ask_warm, post
+from tests.engines.shop import Choice, Counts, ask, ask_warm, post
+from tests.support import batches
 from tests.support.calls import events
+from tests.support.commands import running
 from tests.support.waiting import wait_until
 
 pytestmark = [pytest.mark.process, pytest.mark.timeout(900)]  # the first test waits for vLLM to start
@@ -68,6 +70,27 @@ def charged(api, **fields):
 
 def count_of(direct, **fields):
     return ask(direct, **fields, max_tokens=1).counts.prompt
+
+
+def test_a_batch_has_the_live_answers_for_half_their_cost(shop, api):
+    counting = [user("Count from 1 to 30, with commas.")]
+    asked = [
+        {"messages": QUESTION, "max_tokens": 40},
+        {"messages": counting, "max_tokens": 37, "logprobs": True},
+        {"messages": counting, "max_tokens": 60, "stop": " 9"},
+    ]
+    live, sdk = [ask_warm(api, **each) for each in asked], api.sdk()
+    with running(shop.environment, "jobs"):
+        lines = [batches.line(str(n), model=MODEL, temperature=0, **each) for n, each in enumerate(asked)]
+        batch = batches.submit(sdk, lines)
+        done = wait_until(lambda: sdk.batches.retrieve(batch.id).output_file_id, seconds=300)
+    for reply, result in zip(live, batches.results(sdk, done), strict=True):
+        body, choice, [expected] = result["response"]["body"], Choice(), reply.choices
+        choice.add(body["choices"][0])
+        assert (choice.text, choice.finish_reason) == (expected.text, expected.finish_reason)
+        assert [token for token, _ in choice.logprobs] == [token for token, _ in expected.logprobs]
+        assert Counts.of(body["usage"])[:2] == reply.counts[:2]
+        assert body["usage"]["cost"] * 2 == Counts.of(body["usage"]).cost
 
 
 def test_a_chat(compare, stream):

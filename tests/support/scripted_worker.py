@@ -137,7 +137,7 @@ class ScriptedWorker:
         return response
 
     async def _paced(self, script, events):
-        chunks = -1
+        chunks, unsent = -1, 0
         while True:
             if chunks == script.pause_after:
                 if script.then is not None:
@@ -146,14 +146,20 @@ class ScriptedWorker:
                 while not script.resume.is_set():  # noqa: ASYNC110 - set from another thread
                     await asyncio.sleep(0.005)
             data, is_last = next(events)
+            chunks += 1
+            if data is None:
+                unsent += 1
+                continue
+            if unsent:
+                await asyncio.sleep(unsent * script.seconds_a_chunk)
             yield data
             if is_last:
                 return
-            chunks += 1
+            unsent = 0
             await asyncio.sleep(script.seconds_a_chunk)
 
     def _events(self, script, body, prompts, max_tokens):
-        """The choices take turns. Yields what to send, and whether it is the end."""
+        """The choices take turns. Yields what to send in each step, if anything, and whether it is the end."""
         steps, finish_reason = deltas(script, max_tokens)
         owners = [prompt for prompt in prompts for _ in range(body.get("n", 1))]
         choices = [self._choice(script, body, *each, steps, finish_reason) for each in enumerate(owners)]
@@ -178,8 +184,14 @@ class ScriptedWorker:
 
     def _choice(self, script, body, index, prompt, steps, finish_reason):
         (prompt_tokens, prompt_text), sent, offset = prompt, 0, 0
-        steps = [({"role": "assistant", "content": prompt_text if body.get("echo") else ""}, 0), *steps]
+        steps = [
+            ({"role": "assistant", "content": prompt_text if body.get("echo") else ""}, 0),
+            *_gathered(steps, body),
+        ]
         for number, (delta, count) in enumerate(steps, 1):
+            if delta is None:
+                yield None
+                continue
             sent += count
             self.generated += count
             is_last = number == len(steps)
@@ -200,6 +212,18 @@ class ScriptedWorker:
                 counts["completion_tokens_details"] = {"reasoning_tokens": min(sent, script.reasoning_tokens + 1)}
             data = event(choices=[choice], usage=counts if script.counts == "running" else None)
             yield data + (event(choices=[], usage=counts) if is_last and script.counts == "after each choice" else b"")
+
+
+def _gathered(steps, body):
+    """The steps under `stream_interval`: between the first and the last, text waits until it has that many tokens."""
+    held, tokens = {}, 0
+    for number, (delta, count) in enumerate(steps, 1):
+        held = held | {key: held[key] + part if key in held else part for key, part in delta.items()}
+        if (tokens := tokens + count) >= body.get("stream_interval", 0) or number in (1, len(steps)):
+            yield held, tokens
+            held, tokens = {}, 0
+        else:
+            yield None, 0
 
 
 def _whole(script, prompt_tokens, max_tokens):

@@ -38,7 +38,7 @@ class End(Work):
 
 class LineStore(DatabaseThread[_Query | _Keep | End]):
     max_batch = 256
-    keeps_plans = False
+    keeps_plans = connects_at_once = False
 
     async def run(self, function: Callable[[], Result]) -> Result:
         result: Result = await self._submit(_Query(function))

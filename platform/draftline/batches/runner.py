@@ -47,19 +47,13 @@ class _Run:
 class Runner:
     def __init__(self, services: Services, is_stopping: Callable[[], bool]) -> None:
         self._services, self._is_stopping = services, is_stopping
-        self._store: LineStore | None = None
+        self._store = LineStore()
         self._budget = BodyBudget(MEMORY_BYTES)
         self._runs: dict[int, _Run] = {}
         self._batches_of = Counter[int]()  # by organisation
         self._tasks: dict[asyncio.Task[None], LineSink] = {}
         self._may_want_more = asyncio.Event()
         self._polled_at = self._renewed_at = 0.0
-
-    @property
-    def store(self) -> LineStore:
-        """It is started for the first batch, so a site that has none has no connection open for them."""
-        self._store = self._store or LineStore()
-        return self._store
 
     async def run(self) -> None:
         while True:
@@ -80,8 +74,7 @@ class Runner:
             sink.gone().cancel()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=LAST_SETTLING_SECONDS)
-        if self._store:
-            await self._store.close()
+        await self._store.close()
 
     def admitted(self, sink: LineSink, admission: Admission) -> None:
         run = self._runs[sink.batch.pk]
@@ -102,7 +95,7 @@ class Runner:
     async def _step(self) -> None:
         if (now := time.monotonic()) >= self._renewed_at + RENEW_SECONDS and self._tasks:
             ours = {sink.attempt.line_id: sink.request_id for sink in self._tasks.values()}
-            await self.store.run(partial(lines.renew, ours))
+            await self._store.run(partial(lines.renew, ours))
             self._renewed_at = now
         if now >= self._polled_at + POLL_SECONDS:
             self._polled_at = now
@@ -127,12 +120,12 @@ class Runner:
     async def _lease(self, run: _Run) -> None:
         if (count := min(run.window.wanted, self._room_for(run))) < 1:
             return
-        attempts = await self.store.run(partial(lines.lease, run.batch.pk, count))
+        attempts = await self._store.run(partial(lines.lease, run.batch.pk, count))
         run.leased_at = time.monotonic()
         if not attempts:
             run.window.pause(POLL_SECONDS / 2)
         for attempt in attempts:
-            run.window.leased(sink := LineSink(run.batch, attempt, self.store, self._budget, self))
+            run.window.leased(sink := LineSink(run.batch, attempt, self._store, self._budget, self))
             self._tasks[task := asyncio.create_task(self._serve(run, sink))] = sink
             task.add_done_callback(self._tasks.pop)
 
@@ -160,7 +153,7 @@ class Runner:
                     run.window.lacked_memory()
                 run.window.set_back()
             with suppress(DraftlineError):  # then its lease runs out, which comes to the same
-                await through_an_outage(partial(self.store.end, sink.end()))
+                await through_an_outage(partial(self._store.end, sink.end()))
         finally:
             run.window.ended(sink)
             self._wake_for(run)
@@ -176,7 +169,7 @@ class Runner:
 
     def _say_why(self, run: _Run, error: DraftlineError | None) -> None:
         run.batch = run.batch._replace(waiting_code=error.code if error else "")
-        noting = asyncio.create_task(self.store.run(partial(runnable.note_waiting, run.batch, error)))
+        noting = asyncio.create_task(self._store.run(partial(runnable.note_waiting, run.batch, error)))
         noting.add_done_callback(lambda task: task.cancelled() or task.exception())  # the next try says it again
 
 

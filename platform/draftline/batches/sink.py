@@ -18,9 +18,8 @@ from draftline.protocol.worker.errors import WorkerFailed
 from draftline.usage.labels import TAG_HEADER
 
 MEMORY_BYTES = 160 << 20  # for all of a process's lines
-MOST_GIVING_WAY = 3
 MOST_FAILURES = 3  # after which the error is the line's answer: the line may be what breaks the worker
-LATER_SECONDS = 2  # so that a line which gave way is not the newest again in the same burst
+LATER_SECONDS = 2  # so that a line which gave way does not meet the same burst again
 MOST_RETRY_SECONDS = 5  # drawn at random, so that a line that kills a worker does not meet the same neighbours again
 
 
@@ -38,7 +37,7 @@ class LineSink(BatchSink):
         as_sent = {name: value.encode().decode("latin-1") for name, value in headers.items()}
         super().__init__(attempt.request_id, batch.endpoint, as_sent, {"batch": batch.public_id})
         self.batch_id, self.least_nanos = batch.public_id, attempt.least_nanos
-        self.gives_way = attempt.gave_way < MOST_GIVING_WAY
+        self.gave_way = attempt.gave_way
         self.batch, self.attempt = batch, attempt
         self.status = 0  # until it has an answer or an error
         self.error: DraftlineError | None = None

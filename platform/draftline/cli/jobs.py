@@ -1,5 +1,6 @@
 """`draftline jobs`: Celery's worker and its schedule, in one process."""
 
+import os
 import threading
 import warnings
 from enum import StrEnum
@@ -9,6 +10,8 @@ import typer
 
 from draftline.core import startup
 from draftline.core.commands import DataDir
+
+NICENESS = 5  # many jobs come due at once, and on a shared machine they would hold up the gateway's requests
 
 
 class Queue(StrEnum):
@@ -30,6 +33,7 @@ def jobs(
     from celery.beat import Scheduler, Service
     from celery.exceptions import SecurityWarning
 
+    os.nice(NICENESS)
     startup.open_database()
     from draftline.server.jobs import ROUTINE_QUEUE, TUNING_QUEUE, build
 

@@ -24,11 +24,23 @@ end
 local function width_of(amount) return tonumber(string.match(amount, 'x(%d+)') or 1) end
 local function member(number) return number == 1 and ARGV[1] or ARGV[1] .. '+' .. number end
 """
+# The preemptible members that are over a size, the last in order first. Every process hears of them.
+_SURPLUS = b"""
+local function surplus_of(name, over)
+    local members = over > 0 and redis.call('ZRANGEBYSCORE', name .. ' preemptible', now, '+inf') or {}
+    if #members == 0 then return '' end
+    table.sort(members)
+    local surplus = table.concat(members, ' ', math.max(1, #members - over + 1))
+    redis.pcall('PUBLISH', 'draftline:surplus', surplus)
+    return surplus .. ' '
+end
+"""
 # The next four are given a holder, a lease, a process, its place in line, and for each name a size and an amount.
 # The amount is empty for slots, and "line" for slots that processes take in turn: each is kept for one that is ahead.
 # It is "room" or "count" for slots that are only counted. A claim on several slots adds their number, as in "linex4".
 TAKE = (
     _SHARED
+    + _SURPLUS
     + b"""
 local process, place = ARGV[3], tonumber(ARGV[4])
 local function ahead_in(line, but, place)
@@ -40,7 +52,7 @@ local function ahead_in(line, but, place)
     end
     return count
 end
-local left, taken = {}, true
+local left, taken, surplus = {}, true, ''
 for index, name in ipairs(KEYS) do
     local size, amount = tonumber(ARGV[2 * index + 3]), ARGV[2 * index + 4]
     if tonumber(amount) then
@@ -67,13 +79,15 @@ for index, name in ipairs(taken and KEYS or {}) do
     if tonumber(amount) then
         left[index] = left[index] - tonumber(amount)
         if tonumber(amount) > 0 then store(name, size, left[index]) end
-    elseif not (string.find(amount, '^count') or string.find(amount, '^room')) then
+    elseif string.find(amount, '^count') then
+        surplus = surplus .. surplus_of(name, -left[index])
+    elseif not string.find(amount, '^room') then
         left[index] = left[index] - width_of(amount)
         for number = 1, width_of(amount) do lease(name, member(number), ARGV[2]) end
     end
     if string.find(amount, '^line') then redis.call('HDEL', name .. ' line', process) end
 end
-return (taken and '1 ' or '0 ') .. table.concat(left, ' ')
+return (taken and '1 ' or '0 ') .. table.concat(left, ' ') .. ';' .. surplus
 """
     % PLACE_LEASE_SECONDS
 )
@@ -90,16 +104,11 @@ return ''
 )
 SURPLUS = (
     _SHARED
+    + _SURPLUS
     + b"""
-local surplus = {}
-for index, name in ipairs(KEYS) do
-    local over = in_use(name) - ARGV[2 * index + 3]
-    local members = over > 0 and redis.call('ZRANGEBYSCORE', name .. ' preemptible', now, '+inf') or {}
-    table.sort(members)
-    for at = math.max(1, #members - over + 1), #members do table.insert(surplus, members[at]) end
-end
-if #surplus > 0 then redis.pcall('PUBLISH', 'draftline:surplus', table.concat(surplus, ' ')) end
-return table.concat(surplus, ' ')
+local surplus = ''
+for index, name in ipairs(KEYS) do surplus = surplus .. surplus_of(name, in_use(name) - ARGV[2 * index + 3]) end
+return surplus
 """
 )
 RELEASE = (

@@ -5,7 +5,7 @@ import math
 import secrets
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Literal, NamedTuple
 
 from draftline.gateway import counter_scripts as scripts
@@ -28,13 +28,14 @@ class Claim(NamedTuple):
     in_turn: bool = False  # of slots: processes that wait for one form a line
     width: int = 1
     # These take nothing, and count preemptible slots as in use. "room" is met if its whole width is free and no process
-    # is in line. "count" is always met, and tells what would be left after it, which may be less than nothing.
+    # is in line. "count" is always met, and names the preemptible holders that must leave for the others to fit.
     only: Literal["", "room", "count"] = ""
 
 
 class ClaimResult(NamedTuple):
     taken: bool
     left: list[float]  # for each claim
+    surplus: Set[str] = frozenset()  # as `Counters.surplus` gives it, of the slots that were counted
 
 
 class Buckets:
@@ -103,11 +104,7 @@ class Counters:
         """
         if (reply := await self._run(scripts.SURPLUS, slots, "")) is not None:
             return _holders_of(reply.decode().split())
-        members = []
-        for slot in slots:
-            newest_first = sorted(self._holders.get(slot.name + PREEMPTIBLE, ()), reverse=True)
-            members += newest_first[: max(0, self._held_here(slot._replace(only="count")) - self._share_of(slot))]
-        return _holders_of(members)
+        return self._surplus_here(slot._replace(only="count", width=0) for slot in slots)
 
     async def hear_of_surplus(self, take: Callable[[set[str]], object]) -> None:
         await self.redis.listen("surplus", lambda message: take(_holders_of(message.decode().split())))
@@ -184,8 +181,9 @@ class Counters:
         reply = await self._run(scripts.TAKE, claims, holder, place)
         if reply is None:
             return None
-        taken, *left = map(float, reply.split())
-        return ClaimResult(bool(taken), left)
+        figures, _, surplus = reply.partition(b";")
+        taken, *left = map(float, figures.split())
+        return ClaimResult(bool(taken), left, _holders_of(surplus.decode().split()))
 
     def _take_here(self, claims: Sequence[Claim], holder: str) -> ClaimResult:
         left = [self._left_here(claim, holder) for claim in claims]
@@ -193,7 +191,15 @@ class Counters:
             return ClaimResult(False, left)
         self._draw_here(claims)
         amounts = (0 if claim.only else claim.width if claim.amount is None else claim.amount for claim in claims)
-        return ClaimResult(True, [before - amount for before, amount in zip(left, amounts, strict=True)])
+        left = [before - amount for before, amount in zip(left, amounts, strict=True)]
+        return ClaimResult(True, left, self._surplus_here(claim for claim in claims if claim.only == "count"))
+
+    def _surplus_here(self, counts: Iterable[Claim]) -> set[str]:
+        members = []
+        for count in counts:
+            if (over := -int(self._left_here(count, ""))) > 0:
+                members += sorted(self._holders.get(count.name + PREEMPTIBLE, ()))[-over:]
+        return _holders_of(members)
 
     def _left_here(self, claim: Claim, holder: str) -> float:
         if claim.amount is not None:

@@ -2,7 +2,7 @@
 
 Django's async ORM has no transactions, and outside its own handler nothing renews a dead connection. A process has
 three such threads. `Committer`, in `metering/commits.py`, moves requests' money and does nothing else. `Lookups` reads
-keys and the fleet, and `Queries` runs everything else.
+keys and the fleet, and `Queries` runs everything else. Batches add two, so that no live request waits behind a line.
 """
 
 import asyncio
@@ -87,6 +87,7 @@ class DatabaseThread(ABC, Generic[AnyWork]):
 
     max_batch = 1
     keeps_plans = True
+    connects_at_once = True  # before pages can use up the server's connections
 
     def __init__(self, jobs: JobQueue[AnyWork] | None = None) -> None:
         self._jobs = jobs or JobQueue[AnyWork]()
@@ -106,10 +107,6 @@ class DatabaseThread(ABC, Generic[AnyWork]):
     @abstractmethod
     def _do(self, batch: Sequence[AnyWork]) -> list[Any]:
         """A result for each piece of work. This runs in the thread."""
-
-    def _jobs_expected_next(self, jobs: Sequence[Job[AnyWork]], answers: Sequence[Answer]) -> int:
-        """How many jobs are worth a short wait after these, so that they share a transaction."""
-        return len(answers)
 
     def _refuse_when_full(self) -> None:
         if self._jobs.size() >= MAX_QUEUED:
@@ -136,15 +133,16 @@ class DatabaseThread(ABC, Generic[AnyWork]):
 
     def _drain(self) -> None:
         connection.execute_wrappers.append(limit_idling)
-        self._connect()  # at once, before pages can use up the server's connections
+        if self.connects_at_once:
+            self._connect()
         while jobs := self._jobs.take(self.max_batch):
             self.busy_since = time.monotonic()
             results = self._results([work for work, _ in jobs])
             self.busy_since = None
             if answers := self._jobs.finish(jobs, results):
                 self._loop.call_soon_threadsafe(_answer, answers)
-            if (expected := self._jobs_expected_next(jobs, answers)) > 1 and len(jobs) < self.max_batch:
-                time.sleep(min(GATHER_SECONDS_A_JOB * expected, MOST_GATHER_SECONDS))
+            if len(answers) > 1 and len(jobs) < self.max_batch:
+                time.sleep(min(GATHER_SECONDS_A_JOB * len(answers), MOST_GATHER_SECONDS))
         connection.close()
 
     def _results(self, batch: Sequence[AnyWork]) -> list[Any]:

@@ -43,7 +43,7 @@ class RateLimiter:
         limits = _limits_of(caller)
         if not limits:
             return {}
-        taken, left = await self._counters.take([limit.claim for limit in limits], request_id)
+        taken, left, _ = await self._counters.take([limit.claim for limit in limits], request_id)
         remaining = list(zip(limits, left, strict=True))
         if not taken:
             raise _refusal(remaining)

@@ -14,7 +14,8 @@ from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize, Size
 from draftline.gateway.routing.affinity import Conversation
 from draftline.gateway.routing.balancer import TrackedWorker
-from draftline.gateway.routing.pool_queue import Priority
+from draftline.gateway.routing.pool_queue import Priority, Ticket
+from draftline.gateway.routing.preemption import MOST_GIVING_WAY
 from draftline.gateway.services import Services
 from draftline.gateway.sink import BatchSink, Sink
 from draftline.protocol.types import BaseRequest, Json
@@ -48,8 +49,12 @@ class Call:
     @property
     def priority(self) -> Priority:
         if isinstance(self.sink, BatchSink):
-            return Priority.BATCH if self.sink.gives_way else Priority.FIRM_BATCH
+            return Priority.BATCH if self.sink.gave_way < MOST_GIVING_WAY else Priority.FIRM_BATCH
         return Priority.FLEX if self.is_flex else Priority.LIVE
+
+    def new_ticket(self, choices: int, avoided: str) -> Ticket:
+        gave_way = self.sink.gave_way if isinstance(self.sink, BatchSink) else 0
+        return Ticket(self.caller, choices, self.priority, gave_way, avoided=avoided)
 
     async def go_on_with(self, more_bytes: int, work: Callable[[], Result]) -> Result:
         """Run work that grows with the body and with this much that was fetched for it, where it holds up nobody."""
@@ -108,7 +113,7 @@ class Operation(ABC):
             output_price_nanos=price.output_nanos,
             speculation_mode="off" if request.speculation_off else "",
         )
-        committer = call.services.committer
+        committer = call.services.line_committer if tier is Receipt.Tier.BATCH else call.services.committer
         self.meter = Meter(committer, caller.wallet_id, price, self.pending, choices, max_tokens, call.attempt)
 
     async def before_routing(self) -> None:  # noqa: B027 - optional

@@ -186,9 +186,8 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
     """Get a worker, queueing if need be, and run the operation on it."""
     pending, call.upstream = operation.pending, None
     avoided, waited_seconds = after.url if after else "", (pending.queue_ms or 0) / 1000
-    placed = call.services.router.worker_for(
-        call.caller, call.offer, operation.conversation, avoided, waited_seconds, operation.choices, call.priority
-    )
+    ticket = call.new_ticket(operation.choices, avoided)
+    placed = call.services.router.worker_for(ticket, call.offer, operation.conversation, waited_seconds)
     async with placed as (upstream, worker):
         if after:
             metrics.RETRIES.labels(after.pool).inc()

@@ -23,7 +23,7 @@ from draftline.gateway.large_work import LargeWork
 from draftline.gateway.limits import RateLimiter
 from draftline.gateway.lookups import LiveUpdates, Lookups
 from draftline.gateway.lull import Lull
-from draftline.gateway.metering.commits import Committer
+from draftline.gateway.metering.commits import Committer, LineCommitter
 from draftline.gateway.metering.prefixes import Prefixes
 from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
 from draftline.gateway.routing.router import Router
@@ -52,6 +52,7 @@ class Services:
     workers: WorkerClient
     health: DatabaseHealth
     status_page: StatusPage
+    line_committer: Committer = field(default_factory=LineCommitter)
     image_fetcher: Fetcher = field(default_factory=Fetcher)
     image_checker: Checker = field(default_factory=Checker)
     # Turns take the thread for queries one at a time, and organisations in turn.
@@ -86,7 +87,8 @@ async def start_services() -> AsyncIterator[Services]:
         status_page=StatusPage(health, queries),
     )
     async with AsyncExitStack() as stack:
-        stack.push_async_callback(lambda: asyncio.gather(committer.close(), lookups.close(), queries.close()))
+        threads = committer, services.line_committer, lookups, queries
+        stack.push_async_callback(lambda: asyncio.gather(*(each.close() for each in threads)))
         stack.callback(services.large_work.close)
         stack.push_async_callback(services.image_checker.close)
         for close in (counters.close, workers.aclose, router.close, health.close):

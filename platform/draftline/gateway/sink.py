@@ -94,7 +94,7 @@ class BatchSink(Sink):
     """The sink of a batch's line. It can be run again, so it is charged only for a whole answer."""
 
     batch_id: str
-    gives_way: bool
+    gave_way: int  # times so far
     least_nanos: int  # the credit that an earlier attempt showed it to need. The pipeline raises it.
 
     @abstractmethod

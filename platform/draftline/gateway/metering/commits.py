@@ -8,7 +8,7 @@ from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.core import metrics
 from draftline.core.errors import DraftlineError, database_unavailable, unavailable
-from draftline.gateway.database import Answer, DatabaseThread, Job, write_turn
+from draftline.gateway.database import DatabaseThread, write_turn
 from draftline.gateway.metering.wallet_queue import Skipped, WalletQueue, WalletWork
 from draftline.usage import settling
 from draftline.usage.idempotency import Attempt, Attempts
@@ -57,7 +57,7 @@ class Settle(HoldChange):
 
 class Committer(DatabaseThread[HoldChange]):
     max_batch = 256
-    commits = 0  # so far: while it grows, the database answers
+    commits = 0  # so far, by all of a process's: while it grows, the database answers
 
     def __init__(self) -> None:
         self._queue = WalletQueue[HoldChange]()
@@ -80,16 +80,18 @@ class Committer(DatabaseThread[HoldChange]):
         receipt: Receipt = await self._submit(change)
         return receipt
 
-    def _jobs_expected_next(self, jobs: Sequence[Job[HoldChange]], answers: Sequence[Answer]) -> int:
-        """Batches' lines come in groups already, and a live request must not wait because of one."""
-        return len(answers) - sum(change.fields.get("service_tier") == Receipt.Tier.BATCH for change, _ in jobs)
-
     def _do(self, batch: Sequence[HoldChange]) -> list[Any]:
         with metrics.COMMIT_TIME.time(), write_turn():
             results = commit(batch)
-        self.commits += 1
+        Committer.commits += 1
         metrics.COMMITTED_CHANGES.inc(sum(result is not Skipped.LOCKED for result in results))
         return results
+
+
+class LineCommitter(Committer):
+    """Commits for batches' lines, so that no live request waits behind one."""
+
+    connects_at_once = False
 
 
 def commit(changes: Sequence[HoldChange]) -> list[Cover | Receipt | DraftlineError | Skipped]:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -43,6 +43,7 @@ class Ticket:
     caller: Caller
     choices: int = 1  # a worker runs each as a sequence of its own
     priority: Priority = Priority.LIVE
+    gave_way: int = 0  # times so far, if it is a batch's line
     preferred: str = ""  # the worker that has its conversation
     is_patient: bool = True
     avoided: str = ""  # the worker that has just failed it
@@ -63,7 +64,7 @@ class Lease:
     holder: str
     slots: int
     priority: Priority
-    is_crowded: bool = False  # batch lines may be in its slots still
+    displaced: Set[str] = frozenset()  # the holders of the batch lines that may be in its slots still
 
 
 class PoolQueue:
@@ -179,7 +180,7 @@ class PoolQueue:
         """Count slots as taken in this process. It comes first, so that calls which wait for Redis see each other."""
         holder = f"{self._counters.process_id}:{next(_lease_numbers)}"
         if ticket.priority is Priority.BATCH:
-            holder = self.preemption.add(holder, worker, slots)
+            holder = self.preemption.add(holder, worker, slots, ticket.gave_way)
         else:
             self.balancer.count(worker, slots)
         self._leases.add(lease := Lease(self, worker, holder, slots, ticket.priority))
@@ -232,13 +233,13 @@ class PoolQueue:
             try:
                 of_pool, booking = self.pool_claims(ticket, slots), [_booking_of(worker)] if slots > 1 else []
                 claims = [*of_pool, *booking, slot_of(worker, slots), slot_of(worker, slots, "count")]
-                taken, left = await self._counters.take(claims, lease.holder, self._place_of(ticket))
+                taken, left, displaced = await self._counters.take(claims, lease.holder, self._place_of(ticket))
             except BaseException:
                 self.release(lease)
                 raise
             if taken:
                 self._note_served(ticket)
-                lease.is_crowded = left[-1] < 0
+                lease.displaced = displaced
                 return lease
             self.give_back(lease)
             if min(left[: len(of_pool)], default=1) < 1:

@@ -1,12 +1,14 @@
 """Batch lines giving way to live requests.
 
 A line that can give way is counted apart from other calls, so a live request takes its slot as if it were free. That
-puts the worker over its size, and the newest lines there, in whichever process, are stopped until it is not.
+puts the worker over its size, and the newest lines there, in whichever process, are stopped until it is not. A line
+that has given way counts as older than those that have done so less. Otherwise it would be the newest each time that it
+ran again, and soon one of the lines that no longer give way, which a burst of live requests must wait for.
 """
 
 import asyncio
 import time
-from collections.abc import Iterable
+from collections.abc import Set
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 from typing import Literal, NamedTuple
@@ -17,7 +19,9 @@ from draftline.gateway.interruption import interrupted_by
 from draftline.gateway.routing.balancer import TrackedWorker
 
 WATCH_SECONDS = 0.5  # for a message that was lost, and for a worker whose slots have shrunk
+BURST_SECONDS = 0.1
 GAVE_WAY = "gave_way"
+MOST_GIVING_WAY = 3
 
 
 class Deferred(DraftlineError):
@@ -39,12 +43,18 @@ class Preemption:
 
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
-        self._lines: dict[str, _Line] = {}  # by holder, the oldest first
+        self._lines: dict[str, _Line] = {}  # by holder
         self._watcher: asyncio.Task[None] | None = None
+        self._gave_way_at = -BURST_SECONDS
 
-    def add(self, holder: str, worker: TrackedWorker, slots: int) -> str:
+    @property
+    def is_in_a_burst(self) -> bool:
+        """Whether a line has just given way. More live requests are then likely, and one that started would be next."""
+        return time.monotonic() < self._gave_way_at + BURST_SECONDS
+
+    def add(self, holder: str, worker: TrackedWorker, slots: int, gave_way: int) -> str:
         """Returns the name to hold its slots under, by which lines sort from the oldest to the newest."""
-        holder = f"{time.time_ns():020}:{holder}"
+        holder = f"{MOST_GIVING_WAY - gave_way}:{time.time_ns():020}:{holder}"
         self._lines[holder] = _Line(worker, slots, asyncio.Future(), asyncio.Future())
         worker.preemptible += slots
         if self._counters.redis.is_configured and (self._watcher is None or self._watcher.done()):
@@ -61,37 +71,40 @@ class Preemption:
         gave_way = partial(Deferred, "The line gave way to a live request.", GAVE_WAY)
         return interrupted_by(self._lines[holder].wanted, gave_way)
 
-    async def make_room(self, worker: TrackedWorker) -> None:
+    async def make_room(self, displaced: Set[str]) -> None:
         """Stop the lines that are in a live request's slots.
 
         It waits only for this process's. Another's have been told by then, and leave before the worker's next step.
         """
-        if leaving := self._stop(await self._surplus([worker])):
+        self._gave_way_at = time.monotonic()
+        if leaving := self._stop(displaced):
             await asyncio.wait(leaving, timeout=WATCH_SECONDS)
 
     def trim(self, worker: TrackedWorker, size: int) -> None:
         """Keep a worker that states no limit within `size`, if lines are what takes it past. Nobody waits for them."""
-        over = worker.busy_slots - size
-        for line in reversed(self._lines.values()) if worker.preemptible else ():
-            if over > 0 and line.worker is worker:
-                over -= line.slots
-                line.wanted.cancel()
+        if worker.preemptible and (over := worker.busy_slots - size) > 0:
+            for holder in sorted(
+                (holder for holder, line in self._lines.items() if line.worker is worker), reverse=True
+            ):
+                if over > 0:
+                    over -= self._lines[holder].slots
+                    self._stop({holder})
 
     async def _watch(self) -> None:
         hearing = asyncio.create_task(self._counters.hear_of_surplus(self._stop))
         try:
             while self._lines:
-                self._stop(await self._surplus({line.worker for line in self._lines.values()}))
+                limited = {line.worker for line in self._lines.values() if line.worker.listing.max_concurrency}
+                self._stop(await self._counters.surplus([slot_of(worker) for worker in limited]))
                 await asyncio.sleep(WATCH_SECONDS)
         finally:
             hearing.cancel()
 
-    async def _surplus(self, workers: Iterable[TrackedWorker]) -> set[str]:
-        return await self._counters.surplus([slot_of(each) for each in workers if each.listing.max_concurrency])
-
-    def _stop(self, holders: set[str]) -> list[asyncio.Future[None]]:
+    def _stop(self, holders: Set[str]) -> list[asyncio.Future[None]]:
         """Stop those of these lines that are this process's. Returns a future for each, done once it has left."""
         ours = [self._lines[holder] for holder in holders & self._lines.keys()]
+        if ours:
+            self._gave_way_at = time.monotonic()
         for line in ours:
             line.wanted.cancel()
         return [line.left for line in ours]

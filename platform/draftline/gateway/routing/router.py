@@ -22,13 +22,12 @@ from draftline.gateway.routing.load_report import LoadReporter
 from draftline.gateway.routing.pool_choice import choose_pools
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Priority, Ticket
 from draftline.gateway.routing.preemption import Deferred
-from draftline.gateway.routing.spare_queue import SpareQueue
+from draftline.gateway.routing.spare_queue import FLEX_WAIT_SECONDS, SpareQueue
 from draftline.protocol.worker.client import WorkerClient
 from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
 from draftline.protocol.worker.upstream import Upstream
 
 MAX_WAIT_SECONDS = 50  # under the 60 s after which common proxies give up on a silent response
-FLEX_WAIT_SECONDS = 0.25  # or it would never get its turn at a slot while a batch runs
 BATCH_WAIT_SECONDS = 600  # after this a line starts again, at that moment's price
 REPLAN_SECONDS = 0.5  # pools and workers come and go while a request waits
 IDLE_SECONDS = 60  # after this long with no request, a process stops watching workers
@@ -59,42 +58,34 @@ class Router:
 
     @asynccontextmanager
     async def worker_for(
-        self,
-        caller: Caller,
-        offer: Offer,
-        conversation: Conversation | None,
-        avoided: str = "",
-        waited_seconds: float = 0,
-        choices: int = 1,
-        priority: Priority = Priority.LIVE,
+        self, ticket: Ticket, offer: Offer, conversation: Conversation | None, waited_seconds: float = 0
     ) -> AsyncIterator[tuple[Upstream, TrackedWorker]]:
         """Holds a slot for each choice. Raises NoOtherWorker if the worker to be `avoided` is the only one."""
-        queues = await self._queues_for(caller, offer)
+        queues = await self._queues_for(ticket.caller, offer)
         if sum(len(queue.workers) for queue in queues) < 2:
             conversation = None
-        ticket = Ticket(caller, choices, priority, avoided=avoided)
-        if choices > 1:
-            ticket.demand = min(choices, max((queue.most_slots for queue in queues), default=1))
-        if conversation and conversation.may_be_cached and not avoided:
+        if ticket.choices > 1:
+            ticket.demand = min(ticket.choices, max((queue.most_slots for queue in queues), default=1))
+        if conversation and conversation.may_be_cached and not ticket.avoided:
             ticket.preferred = await self._affinity.worker_of(conversation)
             ticket.is_patient = not self._open_turns[conversation.digest]  # or it is many that share one name
         digest = conversation.digest if conversation else ""
         self._open_turns[digest] += 1
         try:
-            if priority is Priority.LIVE:
+            if ticket.priority is Priority.LIVE:
                 lease = await self._lease(ticket, offer, queues, MAX_WAIT_SECONDS - waited_seconds)
             else:
                 lease = await self._spare_lease(ticket, offer, queues)
             try:
-                if lease.is_crowded:
-                    await lease.queue.preemption.make_room(lease.worker)
+                if lease.displaced:
+                    await lease.queue.preemption.make_room(lease.displaced)
                 if conversation:
                     self._affinity.remember(conversation, lease.worker.url)
                 if ticket.preferred:
                     placed = "same" if lease.worker.url == ticket.preferred else "moved"
                     metrics.FOLLOW_UP_TURNS.labels(lease.queue.pool.name, placed).inc()
                 upstream = offer.upstream(lease.queue.pool, lease.worker.listing)
-                gives_way = priority is Priority.BATCH
+                gives_way = ticket.priority is Priority.BATCH
                 async with (
                     lease.queue.preemption.until_wanted(lease.holder) if gives_way else nullcontext(),
                     self._watched(lease, upstream),

@@ -1,6 +1,7 @@
 """One pool's queue for the slots that no live request wants, in one gateway process. Organisations take turns."""
 
 import asyncio
+import time
 from contextlib import suppress
 
 from draftline.gateway.counters import PREEMPTIBLE, Claim, Counters
@@ -16,6 +17,8 @@ from draftline.gateway.routing.pool_queue import (
 )
 from draftline.gateway.routing.preemption import slot_of
 
+FLEX_WAIT_SECONDS = 0.25  # or it would never get its turn at a slot while a batch runs
+LINE_POLL_SECONDS = 0.1  # a process that frees a slot mostly has a line of its own for it
 _LAST_PLACE = 1e12  # in a line between processes, whose places are times
 
 
@@ -24,10 +27,13 @@ class SpareQueue:
         self.waiting = FairQueue[Ticket]()
         self._live, self._counters = live, counters
         self._dispatcher: asyncio.Task[None] | None = None
+        self._flex_waits_until = 0.0
 
     def join(self, ticket: Ticket) -> None:
         caller, is_urgent = ticket.caller, ticket.priority is Priority.FLEX or bool(ticket.avoided)
         self.waiting.add(ticket, caller.organisation_id, is_paying=caller.is_paying, is_urgent=is_urgent)
+        if ticket.priority is Priority.FLEX:
+            self._flex_waits_until = time.monotonic() + FLEX_WAIT_SECONDS
         self._live.may_have_room.set()
         if self._dispatcher is None or self._dispatcher.done():
             self._dispatcher = asyncio.create_task(self._dispatch())
@@ -36,8 +42,9 @@ class SpareQueue:
         while self.waiting:
             self._live.may_have_room.clear()
             if not await self._serve_one():
+                has_flex = time.monotonic() < self._flex_waits_until
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS):
+                    async with asyncio.timeout(POLL_SECONDS if has_flex else LINE_POLL_SECONDS):
                         await self._live.may_have_room.wait()
 
     async def _serve_one(self) -> bool:
@@ -73,6 +80,8 @@ class SpareQueue:
         return ticket.choices == 1 or any(fit)
 
     async def _take(self, ticket: Ticket) -> Lease | None:
+        if ticket.priority is not Priority.FLEX and self._live.preemption.is_in_a_burst:
+            return None
         if not (worker := await self._one_with_room(ticket)) or self._live.waiting:
             return None
         lease = self._live.new_lease(ticket, worker, self._width(ticket, worker))
@@ -87,7 +96,7 @@ class SpareQueue:
                 claims.append(slot._replace(name=slot.name + PREEMPTIBLE))
             else:
                 claims += [*self._live.pool_claims(ticket, lease.slots), slot]
-            is_taken, _ = await self._counters.take(claims, lease.holder, _LAST_PLACE)
+            is_taken = (await self._counters.take(claims, lease.holder, _LAST_PLACE)).taken
         finally:
             if not is_taken:
                 self._live.give_back(lease)

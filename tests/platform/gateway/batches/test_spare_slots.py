@@ -3,7 +3,7 @@
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, nullcontext
 from decimal import Decimal
 
 import openai
@@ -12,8 +12,9 @@ import pytest
 from draftline.batches.models import Line
 from draftline.catalogue import offers
 from draftline.fleet import load
-from draftline.fleet.models import Pool
+from draftline.fleet.models import Pool, Worker
 from draftline.fleet.workers import adding
+from draftline.gateway.metering import commits
 from draftline.usage.models import Receipt
 from draftline_billing.models import Hold
 from tests.support.batches import chats, jsonl, line
@@ -78,6 +79,58 @@ def test_a_line_is_settled_only_once_a_burst_of_live_requests_is_over(customer, 
     live, *lines = Receipt.objects.order_by("pk")[:3]
     assert {each.outcome for each in lines} == {"completed", "deferred"}
     assert all((each.settled_at - live.admitted_at).total_seconds() > 0.15 for each in lines)
+
+
+def test_a_live_request_does_not_wait_for_a_lines_commit(customer, gateway, stranger, monkeypatch):
+    commit, is_committing, go_on = commits.commit, threading.Event(), threading.Event()
+
+    def slow_for_lines(changes):
+        if any(change.fields["batch_id"] for change in changes):
+            is_committing.set()
+            go_on.wait(60)
+        return commit(changes)
+
+    monkeypatch.setattr(commits, "commit", slow_for_lines)
+    monkeypatch.setattr(commits, "write_turn", nullcontext)  # SQLite has one writer, and this one is not writing yet
+    stranger.give("1")
+    batch = customer.start(chats(1))
+    try:
+        assert is_committing.wait(30)
+        assert answer(Api(gateway.url, stranger.secret).chat()).status == 200
+    finally:
+        go_on.set()
+    assert customer.ended(batch).request_counts.completed == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "interval"),
+    [
+        ({}, 16),
+        ({"max_tokens": 21, "n": 2, "logprobs": True}, 16),
+        ({"stop": ["a", "b", "c", "d", "rd wo"]}, None),
+        ({"reasoning": {"max_tokens": 4}}, None),
+        ({"tools": [{"type": "function", "function": {"name": "look"}}]}, None),
+    ],
+    ids=["plain", "limited", "our stop strings", "our thinking budget", "tools"],
+)
+def test_a_line_comes_in_long_chunks_only_where_its_answer_stays_the_same(customer, api, worker, asked, interval):
+    worker.script.tokens, worker.script.reasoning_tokens, worker.script.tokens_a_chunk = 50, 9, 1
+    live = api.chat(**asked).json(parse_float=Decimal)
+    [result] = customer.answers(customer.run([line("only", messages=HELLO, **asked)]))
+    batched = result["response"]["body"]
+    assert [body.get("stream_interval") for _, body in worker.requests] == [None, interval]
+    assert batched["choices"] == live["choices"] and batched["usage"]["cost"] * 2 == live["usage"]["cost"]
+
+
+@pytest.mark.parametrize(("engine", "times", "priority"), [("torch", 3, 1), ("torch", 0, None), ("vllm", 3, None)])
+def test_the_built_in_engine_is_told_of_a_line_that_gives_way(
+    customer, api, worker, monkeypatch, engine, times, priority
+):
+    monkeypatch.setattr("draftline.gateway.operation.MOST_GIVING_WAY", times)
+    Worker.objects.update(engine=engine)
+    assert answer(api.chat()).status == answer(api.chat(service_tier="flex")).status == 200
+    customer.run(chats(1))
+    assert [body.get("priority") for _, body in worker.requests] == [None, None, priority]
 
 
 def test_large_lines_that_wait_leave_memory_for_other_organisations(customer, customer_for, gateway, stranger, worker):

@@ -5,6 +5,7 @@ from contextlib import suppress
 from itertools import compress
 from types import SimpleNamespace
 
+import pytest
 import redis
 
 from draftline.catalogue.snapshot import ListedWorker
@@ -18,7 +19,7 @@ from tests.support.waiting import wait_until
 
 class Process:
     def __init__(self, server, slots, **pool):
-        self.counters = Counters(server.url)
+        self.counters = Counters(server.url if server else "")
         self.live = PoolQueue(pool := Pool(pk=1, name="main", **pool), self.counters)
         self.live.update(pool, [ListedWorker("only", slots, False, False)])
         self.spare = SpareQueue(self.live, self.counters)
@@ -40,8 +41,8 @@ class Process:
         return asyncio.create_task(run(await self.take_spare(**wish)))
 
 
-def ticket_for(priority=Priority.LIVE, choices=1, is_paying=True):
-    return Ticket(SimpleNamespace(organisation_id=1, is_paying=is_paying), choices, priority)
+def ticket_for(priority=Priority.LIVE, choices=1, is_paying=True, gave_way=0):
+    return Ticket(SimpleNamespace(organisation_id=1, is_paying=is_paying), choices, priority, gave_way)
 
 
 def with_two(server, slots, story, **pool):
@@ -66,8 +67,7 @@ def test_only_the_newest_lines_give_way_whichever_process_has_them(own_redis, mo
             await asyncio.to_thread(wait_until, lambda: client.pubsub_numsub("draftline:surplus")[0][1] == 2)
         for have_left in ([False, False, True], [False, False, True], [False, True, True]):
             lease = await mine.live.take_now(ticket_for())
-            if lease.is_crowded:
-                await mine.live.preemption.make_room(lease.worker)
+            await mine.live.preemption.make_room(lease.displaced)
             await asyncio.wait_for(asyncio.gather(*compress(running, have_left)), 10)
             await theirs.counters.renew()  # which Redis hears after any release
             assert [each.done() for each in running] == have_left
@@ -75,12 +75,50 @@ def test_only_the_newest_lines_give_way_whichever_process_has_them(own_redis, mo
     with_two(own_redis, 4, story)
 
 
+@pytest.mark.parametrize("counted", ["in Redis", "in the process", "by nobody"])
+def test_a_line_that_has_given_way_counts_as_older_than_those_that_have_done_so_less(own_redis, counted):
+    async def story(mine, _):
+        running = [await mine.run_line(gave_way=times) for times in (1, 0, 2, 0)]
+        for gone, next_to_go in enumerate((3, 1, 0, 2), 1):
+            lease = await mine.live.take_now(ticket_for())
+            await mine.live.preemption.make_room(lease.displaced)
+            await asyncio.wait_for(running[next_to_go], 10)
+            assert sum(each.done() for each in running) == gone
+
+    server = own_redis if counted == "in Redis" else None
+    with_two(server, 0 if counted == "by nobody" else 4, story, worker_concurrency=4)
+
+
+def test_a_slot_that_comes_free_in_a_burst_goes_to_no_line_until_the_burst_is_over(monkeypatch):
+    async def story(mine, _):
+        line = await mine.run_line()
+        lease = await mine.live.take_now(ticket_for())
+        await mine.live.preemption.make_room(lease.displaced)
+        await line
+        mine.live.release(lease)
+        monkeypatch.setattr("draftline.gateway.routing.preemption.BURST_SECONDS", 3600)
+        assert not await mine.take_spare() and not await mine.take_spare(Priority.FIRM_BATCH)
+        mine.live.release(await mine.take_spare(Priority.FLEX))
+        monkeypatch.setattr("draftline.gateway.routing.preemption.BURST_SECONDS", 0)
+        assert await mine.take_spare()
+
+    with_two(None, 1, story)
+
+
+def test_lines_that_give_way_in_one_pool_hold_up_no_other_pools(monkeypatch):
+    async def story(mine, _):
+        mine.live.preemption._stop({"a line of another pool, as Redis announces it"})
+        assert await mine.take_spare()
+
+    with_two(None, 1, story)
+
+
 def test_a_line_of_a_process_that_has_died_does_not_keep_a_live_request_out(own_redis):
     async def story(mine, theirs):
-        assert await theirs.take_spare()  # and it never leaves
+        line = await theirs.take_spare()  # and it never leaves
         lease = await mine.live.take_now(ticket_for())
-        assert lease.is_crowded
-        await asyncio.wait_for(mine.live.preemption.make_room(lease.worker), 10)
+        assert lease.displaced == {line.holder}
+        await asyncio.wait_for(mine.live.preemption.make_room(lease.displaced), 10)
 
     with_two(own_redis, 1, story)
 
