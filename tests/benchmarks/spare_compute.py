@@ -20,7 +20,7 @@ from tests.support.calls import Api, answer
 from tests.support.commands import embedded_environment
 from tests.support.waiting import wait_until
 
-ROUNDS, REQUESTS = 2, 20
+ROUNDS, REQUESTS = 4, 25
 
 
 def body(number):
@@ -29,7 +29,7 @@ def body(number):
 
 
 def main():
-    timings = defaultdict(list)
+    timings, lines_a_second = defaultdict(list), []
     with (
         tempfile.TemporaryDirectory() as folder,
         closing(Site(Path(sys.executable), embedded_environment(folder), Path(folder))) as site,
@@ -41,14 +41,19 @@ def main():
             if case != "alone":
                 batch = batches.submit(client, [batches.line(str(number), **body(number)) for number in range(2000)])
                 wait_until(lambda its=batch.id: client.batches.retrieve(its).request_counts.completed, seconds=120)
+                began, done = time.monotonic(), client.batches.retrieve(batch.id).request_counts.completed
             for _ in range(REQUESTS):
                 time.sleep(0.5)
                 timings[case].append(answer(live.chat(**body(sum(map(len, timings.values()))))).usage["timing"])
             if case != "alone":
-                client.batches.cancel(batch.id)
+                done = client.batches.cancel(batch.id).request_counts.completed - done
+                lines_a_second.append(done / (time.monotonic() - began))
                 wait_until(lambda its=batch.id: client.batches.retrieve(its).status == "cancelled", seconds=120)
     for case, each in timings.items():
-        print(case, json.dumps({name: float(statistics.median(it[name] for it in each)) for name in each[0]}))
+        medians = {name: float(statistics.median(it[name] for it in each)) for name in each[0]}
+        slow = statistics.quantiles([float(it["first_token_ms"]) for it in each], n=20)[-1]
+        print(case, json.dumps({**medians, "first_token_ms_p95": round(slow, 1)}))
+    print(f"Meanwhile the batch did {statistics.mean(lines_a_second):.1f} lines a second.")
 
 
 if __name__ == "__main__":

@@ -66,11 +66,12 @@ def slot_seconds(workers, start, end):
     return used
 
 
-def measure(cluster, seconds, rounds, first_token_seconds, largest_burst):
+def measure(cluster, seconds, rounds, first_token_seconds, largest_burst, is_one_organisation):
     gateways, _ = [cluster.gateway() for _ in range(2)], cluster.jobs()
     timing = {"first_token_seconds": first_token_seconds, "seconds_a_chunk": SECONDS_A_TOKEN}
     workers = [slotted_worker.start(cluster, "tiny", SLOTS, **timing) for _ in range(WORKERS)]
     live_key, batch_key = (installation.limited_key(cluster, name) for name in ("Live", "Batches"))
+    batch_key = live_key if is_one_organisation else batch_key
     cluster.wait()
     client, draw = Api(gateways[0].url, batch_key).sdk(), random.Random(0)
     asyncio.run(play(live_traffic(3, first_token_seconds, largest_burst, "warm"), gateways, live_key))
@@ -107,9 +108,17 @@ def main():
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--first-token-ms", type=int, default=50, help="that a worker takes")
     parser.add_argument("--burst", type=int, default=24, help="the most requests in one")
+    parser.add_argument("--one-organisation", action="store_true", help="sends the batch and the live traffic")
     options = parser.parse_args()
     with installation.durable_cluster() as cluster:
-        measure(cluster, options.seconds, options.rounds, options.first_token_ms / 1000, options.burst)
+        measure(
+            cluster,
+            options.seconds,
+            options.rounds,
+            options.first_token_ms / 1000,
+            options.burst,
+            options.one_organisation,
+        )
 
 
 if __name__ == "__main__":

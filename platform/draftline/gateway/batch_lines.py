@@ -6,18 +6,29 @@ from contextlib import suppress
 from draftline.core.errors import DraftlineError
 from draftline.gateway.metering.meter import SLICE_TOKENS
 from draftline.gateway.operation import Call, Operation
-from draftline.gateway.routing.preemption import Deferred
+from draftline.gateway.routing.balancer import TrackedWorker
+from draftline.gateway.routing.pool_queue import Priority
+from draftline.gateway.routing.preemption import GAVE_WAY, Deferred
 from draftline.gateway.sink import Admission, BatchSink, HungUp
-from draftline.protocol.worker.errors import WorkerBusy
+from draftline.protocol.types import Json
+from draftline.protocol.worker.errors import WorkerBusy, WorkerSilent
 from draftline.usage.models import Receipt
 from draftline_billing.ledger.holds import Cover
 from draftline_billing.prices import Tokens
+
+CHUNK_TOKENS = 16  # nobody watches a line, and each chunk takes CPU from live requests
 
 
 def note_admitted(call: Call, operation: Operation, line: BatchSink, cover: Cover) -> None:
     whole_context = call.offer.context_length / SLICE_TOKENS
     most_nanos = operation.meter.ahead_of(Tokens(operation.prompt.at_most), slices=whole_context)
     line.note_admitted(Admission(operation.meter.held_nanos, most_nanos, cover.limit_nanos, operation.choices))
+
+
+def hints(worker: TrackedWorker, *, needs_short_chunks: bool) -> Json:
+    """The fields that tell a worker that a generation is in no hurry. vLLM by default allows no `priority`."""
+    chunks = {} if needs_short_chunks else {"stream_interval": CHUNK_TOKENS}
+    return chunks | ({"priority": 1} if worker.listing.traits.engine == "torch" else {})
 
 
 async def keep_answer(call: Call, operation: Operation, line: BatchSink) -> None:
@@ -44,7 +55,12 @@ async def note_failure(call: Call, operation: Operation, line: BatchSink, failur
 
 
 def as_counted(operation: Operation, error: DraftlineError) -> DraftlineError:
-    """An overload in the middle of an answer has wasted work, so it counts as one of the line's failures."""
+    """An overload in the middle of an answer has wasted work, so it counts as one of the line's failures.
+
+    Silence may be what `hints` asked for, so it counts as giving way, which in the end gets a line live terms.
+    """
+    if isinstance(error, WorkerSilent) and operation.call.priority is Priority.BATCH:
+        return Deferred("The line's worker had no time for it.", GAVE_WAY)
     if isinstance(error, WorkerBusy) and operation.pending.completion_tokens:
         return DraftlineError(error.message, status=502, code="worker_failed")
     return error

@@ -2,7 +2,7 @@
 
 Django's async ORM has no transactions, and outside its own handler nothing renews a dead connection. A process has
 three such threads. `Committer`, in `metering/commits.py`, moves requests' money and does nothing else. `Lookups` reads
-keys and the fleet, and `Queries` runs everything else. Batches add two, so that no live request waits behind a line.
+keys and the fleet, and `Queries` runs everything else. Batches add two: `LineCommitter` and `LineStore`.
 """
 
 import asyncio

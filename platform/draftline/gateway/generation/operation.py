@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from draftline.core.errors import DraftlineError
-from draftline.gateway import large_work
+from draftline.gateway import batch_lines, large_work
 from draftline.gateway.generation import parameters, stop_strings
 from draftline.gateway.generation.kept_answer import KeptAnswer
 from draftline.gateway.generation.relay import Relay
@@ -19,7 +19,6 @@ from draftline.gateway.operation import Call, Operation
 from draftline.gateway.routing.affinity import conversation_of
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.pool_queue import Priority
-from draftline.gateway.sink import BatchSink
 from draftline.protocol.formats.writing import Writer
 from draftline.protocol.types import NEUTRAL_SAMPLING, End, Image, Message, Request, StreamEvent, ToolCall
 from draftline.protocol.worker import bodies
@@ -27,7 +26,6 @@ from draftline.protocol.worker.upstream import Upstream
 from draftline.usage.models import Receipt
 
 FEW_COPIES = 4  # of a greedy choice. More are written in a thread.
-LINE_CHUNK_TOKENS = 16  # nobody watches a batch's line, and each chunk takes CPU from live requests
 
 
 class GenerationOperation(Operation):
@@ -107,12 +105,10 @@ class GenerationOperation(Operation):
         budget = request.thinking_budget if passed_on.thinking_budget is None else None
         self._counter = TokenCounter(request, self.prompt, Lengths(context, asked, told, budget))
         matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
-        if isinstance(call.sink, BatchSink):
-            # Where we end the answer, longer chunks would move its end. vLLM's tool parsers are safest on short ones.
-            if not (matchers or budget is not None or asked < told or request.toolbox.tools):
-                body["stream_interval"] = LINE_CHUNK_TOKENS
-            if call.priority is Priority.BATCH and worker.listing.traits.engine == "torch":
-                body["priority"] = 1
+        if call.priority is Priority.BATCH:
+            # We cut an answer between chunks, so longer ones would move the cut. Tool parsers are safest on short ones.
+            may_cut = bool(matchers) or budget is not None or asked < told or request.hides_reasoning
+            body |= batch_lines.hints(worker, needs_short_chunks=may_cut or bool(request.toolbox.tools))
         relay = Relay(upstream, self.meter, self._counter, self.choices, call.arrived, matchers)
         async with aclosing(call.services.workers.generate(upstream, request, body)) as events:
             self._ends = await relay.run(events, partial(self._deliver, worker))

@@ -89,7 +89,7 @@ class Committer(DatabaseThread[HoldChange]):
 
 
 class LineCommitter(Committer):
-    """Commits for batches' lines, so that no live request waits behind one."""
+    """Commits for batches' lines. A live request then waits for one only to have the same wallet, or SQLite's lock."""
 
     connects_at_once = False
 

@@ -8,8 +8,8 @@ ran again, and soon one of the lines that no longer give way, which a burst of l
 
 import asyncio
 import time
-from collections.abc import Set
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Set
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -19,7 +19,8 @@ from draftline.gateway.interruption import interrupted_by
 from draftline.gateway.routing.balancer import TrackedWorker
 
 WATCH_SECONDS = 0.5  # for a message that was lost, and for a worker whose slots have shrunk
-BURST_SECONDS = 0.1
+# After a line gives way, none starts for this long, or for this share of a line's usual time if that is less.
+MOST_PAUSE_SECONDS, PAUSE_SHARE = 0.1, 0.04
 GAVE_WAY = "gave_way"
 MOST_GIVING_WAY = 3
 
@@ -45,12 +46,12 @@ class Preemption:
         self._counters = counters
         self._lines: dict[str, _Line] = {}  # by holder
         self._watcher: asyncio.Task[None] | None = None
-        self._gave_way_at = -BURST_SECONDS
+        self._gave_way_at = self._usual_seconds = 0.0
 
     @property
-    def is_in_a_burst(self) -> bool:
+    def is_paused(self) -> bool:
         """Whether a line has just given way. More live requests are then likely, and one that started would be next."""
-        return time.monotonic() < self._gave_way_at + BURST_SECONDS
+        return time.monotonic() < self._gave_way_at + min(MOST_PAUSE_SECONDS, PAUSE_SHARE * self._usual_seconds)
 
     def add(self, holder: str, worker: TrackedWorker, slots: int, gave_way: int) -> str:
         """Returns the name to hold its slots under, by which lines sort from the oldest to the newest."""
@@ -66,10 +67,14 @@ class Preemption:
         line.worker.preemptible -= line.slots
         line.left.cancel()
 
-    def until_wanted(self, holder: str) -> AbstractAsyncContextManager[None]:
+    @asynccontextmanager
+    async def until_wanted(self, holder: str) -> AsyncIterator[None]:
         """Run a line in this block. It is stopped with `Deferred` if a live request wants its slot."""
         gave_way = partial(Deferred, "The line gave way to a live request.", GAVE_WAY)
-        return interrupted_by(self._lines[holder].wanted, gave_way)
+        began_at = time.monotonic()
+        async with interrupted_by(self._lines[holder].wanted, gave_way):
+            yield
+        self._usual_seconds += (time.monotonic() - began_at - self._usual_seconds) / 8
 
     async def make_room(self, displaced: Set[str]) -> None:
         """Stop the lines that are in a live request's slots.

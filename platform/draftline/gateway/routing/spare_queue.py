@@ -29,6 +29,10 @@ class SpareQueue:
         self._dispatcher: asyncio.Task[None] | None = None
         self._flex_waits_until = 0.0
 
+    @property
+    def _may_have_flex(self) -> bool:
+        return time.monotonic() < self._flex_waits_until
+
     def join(self, ticket: Ticket) -> None:
         caller, is_urgent = ticket.caller, ticket.priority is Priority.FLEX or bool(ticket.avoided)
         self.waiting.add(ticket, caller.organisation_id, is_paying=caller.is_paying, is_urgent=is_urgent)
@@ -42,9 +46,9 @@ class SpareQueue:
         while self.waiting:
             self._live.may_have_room.clear()
             if not await self._serve_one():
-                has_flex = time.monotonic() < self._flex_waits_until
+                is_soon = self._may_have_flex or self._live.preemption.is_paused
                 with suppress(TimeoutError):
-                    async with asyncio.timeout(POLL_SECONDS if has_flex else LINE_POLL_SECONDS):
+                    async with asyncio.timeout(POLL_SECONDS if is_soon else LINE_POLL_SECONDS):
                         await self._live.may_have_room.wait()
 
     async def _serve_one(self) -> bool:
@@ -73,14 +77,17 @@ class SpareQueue:
 
         They need not if it is kept from slots that they could use, or is too wide to fit beside the live requests.
         """
-        if ticket.avoided or self._live.kept_from(ticket):
+        if ticket.avoided or self._live.kept_from(ticket) or (self._may_have_flex and self._is_paused(ticket)):
             return False
         workers = self._live.balancer.in_rotation.values()
         fit = (each.outstanding + self._width(ticket, each) <= self._live.size_of(each) for each in workers)
         return ticket.choices == 1 or any(fit)
 
+    def _is_paused(self, ticket: Ticket) -> bool:
+        return ticket.priority is not Priority.FLEX and self._live.preemption.is_paused
+
     async def _take(self, ticket: Ticket) -> Lease | None:
-        if ticket.priority is not Priority.FLEX and self._live.preemption.is_in_a_burst:
+        if self._is_paused(ticket):
             return None
         if not (worker := await self._one_with_room(ticket)) or self._live.waiting:
             return None

@@ -25,10 +25,15 @@ class WorkerFailed(DraftlineError):
         logger.warning("The worker %s %s.", upstream.url, cause)
 
 
+class WorkerSilent(WorkerFailed):
+    """A worker has said nothing for as long as its pool allows."""
+
+
 def broken(upstream: Upstream, error: Exception) -> WorkerFailed:
     if isinstance(error, Unreachable):
         return WorkerFailed(upstream, "cannot be reached", reached=False)
-    return WorkerFailed(upstream, f"broke off ({error!r})", is_gone=True)
+    kind = WorkerSilent if isinstance(error, TimeoutError) else WorkerFailed
+    return kind(upstream, f"broke off ({error!r})", is_gone=True)
 
 
 def refusal(upstream: Upstream, status: int | None, body: bytes) -> DraftlineError:

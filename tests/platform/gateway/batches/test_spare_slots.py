@@ -81,7 +81,7 @@ def test_a_line_is_settled_only_once_a_burst_of_live_requests_is_over(customer, 
     assert all((each.settled_at - live.admitted_at).total_seconds() > 0.15 for each in lines)
 
 
-def test_a_live_request_does_not_wait_for_a_lines_commit(customer, gateway, stranger, monkeypatch):
+def test_another_organisations_request_does_not_wait_for_a_lines_commit(customer, gateway, stranger, monkeypatch):
     commit, is_committing, go_on = commits.commit, threading.Event(), threading.Event()
 
     def slow_for_lines(changes):
@@ -109,9 +109,10 @@ def test_a_live_request_does_not_wait_for_a_lines_commit(customer, gateway, stra
         ({"max_tokens": 21, "n": 2, "logprobs": True}, 16),
         ({"stop": ["a", "b", "c", "d", "rd wo"]}, None),
         ({"reasoning": {"max_tokens": 4}}, None),
+        ({"reasoning": {"exclude": True}, "logprobs": True}, None),
         ({"tools": [{"type": "function", "function": {"name": "look"}}]}, None),
     ],
-    ids=["plain", "limited", "our stop strings", "our thinking budget", "tools"],
+    ids=["plain", "limited", "our stop strings", "our thinking budget", "hidden reasoning", "tools"],
 )
 def test_a_line_comes_in_long_chunks_only_where_its_answer_stays_the_same(customer, api, worker, asked, interval):
     worker.script.tokens, worker.script.reasoning_tokens, worker.script.tokens_a_chunk = 50, 9, 1
@@ -131,6 +132,17 @@ def test_the_built_in_engine_is_told_of_a_line_that_gives_way(
     assert answer(api.chat()).status == answer(api.chat(service_tier="flex")).status == 200
     customer.run(chats(1))
     assert [body.get("priority") for _, body in worker.requests] == [None, None, priority]
+
+
+def test_a_line_that_its_worker_has_no_time_for_gives_way_and_in_the_end_has_live_terms(customer, worker, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.operation.MOST_GIVING_WAY", 1)
+    monkeypatch.setattr("draftline.batches.sink.MOST_FAILURES", 1)
+    Worker.objects.update(engine="torch")
+    Pool.objects.update(silence_seconds=1)
+    worker.script.reply = lambda body: {"pause_after": -1} if body.keys() & {"priority", "stream_interval"} else {}
+    assert customer.run(chats(1)).request_counts.completed == 1
+    attempts = Receipt.objects.order_by("pk").values_list("error_code", "cost_nanos")
+    assert list(attempts) == [("gave_way", 0), ("", 15_000)]
 
 
 def test_large_lines_that_wait_leave_memory_for_other_organisations(customer, customer_for, gateway, stranger, worker):

@@ -1,6 +1,7 @@
 """Batch lines in one process and live requests in another, on a real Redis."""
 
 import asyncio
+import time
 from contextlib import suppress
 from itertools import compress
 from types import SimpleNamespace
@@ -89,24 +90,59 @@ def test_a_line_that_has_given_way_counts_as_older_than_those_that_have_done_so_
     with_two(server, 0 if counted == "by nobody" else 4, story, worker_concurrency=4)
 
 
-def test_a_slot_that_comes_free_in_a_burst_goes_to_no_line_until_the_burst_is_over(monkeypatch):
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1000.0, monotonic=lambda: clock.now, time_ns=time.time_ns)
+    monkeypatch.setattr("draftline.gateway.routing.preemption.time", clock)
+    return clock
+
+
+async def complete_lines(process, clock, seconds):
+    for _ in range(40):
+        lease = await process.take_spare()
+        async with process.live.preemption.until_wanted(lease.holder):
+            clock.now += seconds
+        process.live.release(lease)
+
+
+async def displace_a_line(process):
+    """Leaves its slot free."""
+    line = await process.run_line()
+    lease = await process.live.take_now(ticket_for())
+    await process.live.preemption.make_room(lease.displaced)
+    await line
+    process.live.release(lease)
+
+
+@pytest.mark.parametrize(("line_seconds", "pause_seconds"), [(60, 0.1), (1, 0.04), (0.05, 0.002)])
+def test_after_a_line_gives_way_none_starts_for_a_small_part_of_a_lines_time(clock, line_seconds, pause_seconds):
     async def story(mine, _):
-        line = await mine.run_line()
-        lease = await mine.live.take_now(ticket_for())
-        await mine.live.preemption.make_room(lease.displaced)
-        await line
-        mine.live.release(lease)
-        monkeypatch.setattr("draftline.gateway.routing.preemption.BURST_SECONDS", 3600)
+        await complete_lines(mine, clock, line_seconds)
+        await displace_a_line(mine)
+        clock.now += 0.95 * pause_seconds
         assert not await mine.take_spare() and not await mine.take_spare(Priority.FIRM_BATCH)
-        mine.live.release(await mine.take_spare(Priority.FLEX))
-        monkeypatch.setattr("draftline.gateway.routing.preemption.BURST_SECONDS", 0)
+        clock.now += 0.1 * pause_seconds
         assert await mine.take_spare()
 
     with_two(None, 1, story)
 
 
-def test_lines_that_give_way_in_one_pool_hold_up_no_other_pools(monkeypatch):
+def test_a_flex_request_passes_the_lines_that_are_paused(clock):
     async def story(mine, _):
+        await complete_lines(mine, clock, 60)
+        await displace_a_line(mine)
+        line, flex = ticket_for(Priority.BATCH), ticket_for(Priority.FLEX)
+        flex.caller.organisation_id = 2
+        for ticket in (line, flex):
+            mine.spare.join(ticket)
+        assert await asyncio.wait_for(flex.answer, 10) and not line.answer.done()
+
+    with_two(None, 1, story)
+
+
+def test_lines_that_give_way_in_one_pool_pause_no_other_pools(clock):
+    async def story(mine, _):
+        await complete_lines(mine, clock, 60)
         mine.live.preemption._stop({"a line of another pool, as Redis announces it"})
         assert await mine.take_spare()
 
