@@ -1,5 +1,4 @@
 import io
-import json
 from datetime import timedelta
 
 import pytest
@@ -20,7 +19,7 @@ TWO = jsonl(chats(2))
 
 
 def start(person, content=TWO, name="requests.jsonl", **fields):
-    form = {"once": once(person.browser.get("/batches/")), "endpoint": CHAT, "key": person.key.pk}
+    form = {"once": once(person.browser.get("/batches/")), "endpoint": "", "key": person.key.pk}
     return person.browser.post(
         "/batches/", {**form, "file": SimpleUploadedFile(name, content.encode()), **fields}, follow=True
     )
@@ -37,11 +36,31 @@ def result_file(person, name="results.jsonl"):
     return file
 
 
+@pytest.mark.parametrize(
+    ("content", "chosen", "endpoint"),
+    [
+        ('\ufeff\r\n{"url": "v1/Responses/"}\r\n', "", "/v1/responses"),
+        ('{"url": "/v1/embeddings"}\n' * 200_000, "", "/v1/embeddings"),
+        ('{"url": "/v1/embeddings"}', "/v1/rerank", "/v1/rerank"),
+        ('{"custom_id": "a"}', "", CHAT),
+        ('{"url": "/v1/models"}', "", CHAT),
+        ("a,b", "", CHAT),
+        ("\n", "", CHAT),
+    ],
+    ids=["typed", "large", "chosen", "no url", "no route", "no JSON", "blank"],
+)
+def test_the_route_is_the_files_own_unless_one_is_chosen(owner, content, chosen, endpoint):
+    start(owner, content, endpoint=chosen)
+    assert Batch.objects.get().endpoint == endpoint
+    with storing.opened(File.objects.get()) as kept:
+        assert kept.read() == content.encode()
+
+
 def test_the_example_of_the_empty_page_makes_a_batch_that_runs(owner, model):
     page = owner.browser.get("/batches/")
     assert "stores this file and its results for 30 days" in text(page)
     example = text(page, "example")
-    page = start(owner, example, endpoint=json.loads(example)["url"])
+    page = start(owner, example)
     assert "Checking the file" in text(page, "batches") and "requests.jsonl" in text(page, "files")
     assert "data-refreshed" in element(page, "batches-and-files")
     checking.check_all()

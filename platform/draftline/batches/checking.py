@@ -17,6 +17,7 @@ from draftline.catalogue.snapshot import Offer, load_fleet
 from draftline.core.errors import DraftlineError, unsupported
 from draftline.core.request_ids import ResponseId, new_request_id
 from draftline.files import storing
+from draftline.files.models import File
 from draftline.gateway.generation import parameters
 from draftline.gateway.lookups import offer_in
 from draftline.protocol import types
@@ -54,15 +55,15 @@ def check_all() -> None:
 
 
 def _check(batch: Batch) -> None:
+    storing.require_on()
     ending.erase_lines(batch)  # of a check that was cut short
     bodies = _Bodies(batch)
     with TemporaryFile() as error_file:
         try:
-            with storing.opened(storing.find(batch.organisation_id, batch.input_file_id)) as content:
+            # Its owner may have deleted it, which only hides it until it has been read.
+            with storing.opened(File.objects.get(public_id=batch.input_file_id)) as content:
                 faults = _load(batch, reading.read(content, batch.endpoint, bodies.check), error_file)
-        except (FileNotFoundError, DraftlineError) as error:
-            if isinstance(error, DraftlineError) and error.status != 404:
-                raise
+        except (FileNotFoundError, File.DoesNotExist):
             faults = _load(batch, [Fault("not_found", "The file was deleted before it could be read.")], error_file)
         batch.model = bodies.first.name if bodies.first else ""
         if faults:

@@ -2,7 +2,9 @@
 
 import io
 import json
+import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from hashlib import blake2b
 from itertools import count
 from typing import IO, Any, NamedTuple
@@ -46,10 +48,7 @@ class _Line(msgspec.Struct):
 
 def read(content: IO[bytes], endpoint: str, check_body: Callable[[bytes], None]) -> Iterator[Request | Fault]:
     """A file's requests, with a fault in place of each bad one. `check_body` raises for a body that cannot run."""
-    encoding = json.detect_encoding(content.read(4))
-    content.seek(0)
-    text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
-    try:
+    with _text_of(content) as text:
         if fault := _fault_of_the_whole(text):
             yield fault
             return
@@ -67,6 +66,23 @@ def read(content: IO[bytes], endpoint: str, check_body: Callable[[bytes], None])
                 yield Request(number, custom_id, _body(given, endpoint, check_body))
             except DraftlineError as error:
                 yield Fault(error.code, storable(error.message), number, storable(error.param or "") or None, custom_id)
+
+
+def endpoint_in(content: IO[bytes]) -> str | None:
+    """The route that a file's first line names, if it names one."""
+    with _text_of(content) as text, suppress(DraftlineError, UnicodeError, StopIteration):
+        return _path_of(_parsed(next(_lines(text))[1]).url)
+    return None
+
+
+@contextmanager
+def _text_of(content: IO[bytes]) -> Iterator[IO[str]]:
+    content.seek(0)
+    encoding = json.detect_encoding(content.read(4))
+    content.seek(0)
+    text = io.TextIOWrapper(content, encoding, errors="surrogateescape")
+    try:
+        yield text
     finally:
         text.detach()
 
@@ -74,7 +90,13 @@ def read(content: IO[bytes], endpoint: str, check_body: Callable[[bytes], None])
 def _fault_of_the_whole(text: IO[str]) -> Fault | None:
     requests = 0
     try:
-        for requests, _ in enumerate(_lines(text), 1):
+        if text.read(4).startswith(("\x1f\udc8b", "PK\x03\x04")):
+            return Fault("invalid_json_line", f"The file is a compressed archive or a workbook. {_EXAMPLE}")
+        text.seek(0)
+        for requests, (_, line) in enumerate(_lines(text), 1):
+            if requests == 1 and re.match(r"\[\s*(\{|$)|\{$", line):
+                shape = "holds an array" if line.startswith("[") else "spreads a request over several lines"
+                return Fault("invalid_json_line", f"The file {shape}. {_EXAMPLE}")
             if requests > MAX_REQUESTS:
                 return Fault("too_many_tasks", f"The file has over {MAX_REQUESTS:,} requests. Split it.")
     except UnicodeError:
@@ -96,8 +118,8 @@ def _lines(text: IO[str]) -> Iterator[tuple[int, str]]:
             )
         while rest and not rest.endswith("\n"):
             rest = text.readline(1 << 20)
-        # Files that were joined end to end have a byte-order mark at the start of each.
-        if len(line) > MAX_BODY_BYTES or (line := line.lstrip("\ufeff").strip()):
+        # Files that were joined end to end have a byte-order mark at the start of each, and on Windows a Ctrl-Z last.
+        if len(line) > MAX_BODY_BYTES or (line := line.strip("\ufeff\x1a").strip()):
             yield number, line
 
 
@@ -127,10 +149,14 @@ def _custom_id(given: _Line) -> str:
     return custom_id
 
 
+def _path_of(url: object) -> str:
+    return "/" + str(url).strip().strip("/").lower()
+
+
 def _body(given: _Line, endpoint: str, check_body: Callable[[bytes], None]) -> bytes:
     if given.method is not None and str(given.method).strip().upper() != "POST":
         raise DraftlineError('`method` must be "POST".', code="invalid_method", param="method")
-    if given.url is not None and str(given.url).strip().strip("/").lower() != endpoint.strip("/"):
+    if given.url is not None and _path_of(given.url) != endpoint:
         raise DraftlineError(f"`url` must be the batch's endpoint, {endpoint}.", code="invalid_url", param="url")
     if not (body := bytes(given.body)).startswith(b"{"):
         message = f"The line needs a `body`: the JSON object that {endpoint} takes."

@@ -128,7 +128,7 @@ def pieces(file: File, piece_bytes: int) -> Iterator[bytes]:
 
 
 def delete(file: File) -> None:
-    """Hide a file, and erase it. If the storage fails, the sweep erases it later."""
+    """Hide a file, and erase it. If the storage fails, or a batch has yet to read it, the sweep erases it later."""
     File.objects.filter(pk=file.pk).update(expires_at=timezone.now())
     _try_to_erase(file)
 
@@ -156,6 +156,9 @@ def storage_unavailable() -> DraftlineError:
 
 
 def _try_to_erase(file: File) -> None:
+    unread = {"organisation__batches__input_file_id": file.public_id, "organisation__batches__status": "validating"}
+    if File.objects.filter(pk=file.pk, **unread).exists():
+        return
     with suppress(DraftlineError), _reaching_storage():
         storage().delete(file.storage_name)
         File.objects.filter(pk=file.pk).delete()

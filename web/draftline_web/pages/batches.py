@@ -14,7 +14,7 @@ from django.shortcuts import render
 from draftline.accounts import credentials
 from draftline.accounts.models import ApiKey
 from draftline.accounts.roles import Ability
-from draftline.batches import batches
+from draftline.batches import batches, reading
 from draftline.batches.models import Batch
 from draftline.core.errors import DraftlineError
 from draftline.files import storing, uploading
@@ -56,7 +56,10 @@ class BatchForm(OnceForm):
         widget=forms.FileInput({"data-most-bytes": uploading.MAX_FILE_BYTES}),
     )
     endpoint = forms.ChoiceField(
-        label="Route", choices=[(path, path) for path in batches.ENDPOINTS], help_text="Each line's url must be this."
+        label="Route",
+        required=False,
+        choices=[("", "As the file says"), *((path, path) for path in batches.ENDPOINTS)],
+        help_text="All lines go to one. If they have no url, it is chat.",
     )
     key = forms.ModelChoiceField(
         ApiKey.objects.none(),
@@ -170,11 +173,13 @@ def delete(request: HttpRequest, viewer: Viewer, file_id: str) -> HttpResponse:
 def _start(form: BatchForm) -> bool:
     """Store the file and start its batch, unless this form has already. The file is kept only with a batch."""
     key, batch = form.cleaned_data["key"], None
+    named = form.cleaned_data["endpoint"] or reading.endpoint_in(form.cleaned_data["file"].file)
+    endpoint = named if named in batches.ENDPOINTS else PATH_FOR[GENERATION]
     file = uploading.upload(key.organisation_id, form.cleaned_data["file"])
     try:
         with transaction.atomic():
             if form.claim():
-                batch = batches.create(key, file.public_id, form.cleaned_data["endpoint"])
+                batch = batches.create(key, file.public_id, endpoint)
     finally:
         if batch is None:
             storing.delete(file)

@@ -1,5 +1,6 @@
 """A file is checked before anything is charged."""
 
+import gzip
 import json
 
 import openai
@@ -10,6 +11,8 @@ from draftline.batches import batches as rules
 from draftline.batches import checking, reading
 from draftline.batches.models import Batch, Line
 from draftline.catalogue import offers
+from draftline.files import storing
+from draftline.files.models import File
 from draftline.usage.models import Receipt
 from tests.support.batches import CHAT, chats, jsonl, line, submit
 from tests.support.calls import Api
@@ -27,9 +30,10 @@ CLEAN = jsonl([line("één"), line("二")])
         ("\n \t\n" + CLEAN.replace("\n", "  \n\n")).encode(),
         CLEAN.rstrip().encode(),
         b"".join(each.encode("utf-8-sig") for each in CLEAN.splitlines(keepends=True)),
+        CLEAN.replace("\n", "\r\n").encode() + b"\x1a",
         CLEAN.replace('"POST"', '"post"').replace(CHAT, "v1/chat/completions/").encode(),
     ],
-    ids=["windows", "powershell", "old mac", "blank lines", "no last break", "joined", "typed"],
+    ids=["windows", "powershell", "old mac", "blank lines", "no last break", "joined", "joined by copy", "typed"],
 )
 def test_a_file_as_people_save_it_gives_what_a_clean_one_does(customer, worker, content):
     assert [each["custom_id"] for each in customer.answers(customer.run(content))] == ["één", "二"]
@@ -91,11 +95,14 @@ def test_the_error_file_has_the_faults_past_the_first_hundred(customer):
         (b"{}\n" * (reading.MAX_REQUESTS + 1), "over 50,000 requests"),
         (b"\n" * 600_000, "with the blank ones"),
         (b"\xef\xbb\xbf\r\n\r\n", "no requests"),
-        (json.dumps(chats(2)).encode(), "one JSON object"),
+        (json.dumps(chats(2)).encode(), "holds an array"),
+        (json.dumps(chats(2), indent=2).encode(), "holds an array"),
+        (json.dumps(line("a"), indent=2).encode(), "over several lines"),
+        (gzip.compress(CLEAN.encode(), mtime=0), "compressed"),
         (b"\xff\xfe{\x00\x00\xd8a\x00", "not text"),
         (b'{"custom_id": "' + b"a" * (17 << 20) + b'"}\n', "over 16 MiB"),
     ],
-    ids=["too many", "blank", "empty", "an array", "binary", "long line"],
+    ids=["too many", "blank", "empty", "an array", "an indented array", "indented", "gzip", "binary", "long line"],
 )
 def test_a_file_that_is_wrong_as_a_whole_has_one_fault(customer, content, cause):
     [fault] = customer.start(content).errors.data
@@ -108,13 +115,24 @@ def test_a_bad_item_of_a_response_is_found_too(customer):
     assert [each.param for each in customer.start(lines, url).errors.data] == ["body.input", "body.stream"]
 
 
-def test_a_file_that_is_deleted_first_fails_its_batch_and_one_deleted_later_does_not(customer):
-    early = submit(customer.sdk, chats(2))
-    customer.sdk.files.delete(early.input_file_id)
-    late = customer.start(chats(2))
-    customer.sdk.files.delete(late.input_file_id)
-    assert "deleted" in customer.ended(early).errors.data[0].message
-    assert customer.ended(late).request_counts.completed == 2
+@pytest.mark.postgres
+def test_a_file_that_is_deleted_at_once_is_hidden_and_is_erased_when_its_batch_has_read_it(customer):
+    batch = submit(customer.sdk, chats(2))
+    name = File.objects.get().storage_name
+    customer.sdk.files.delete(batch.input_file_id)
+    storing.delete_expired()
+    assert customer.sdk.files.list().data == []
+    checking.check_all()
+    storing.delete_expired()
+    assert not (File.objects.exists() or storing.storage().exists(name))
+    assert customer.ended(batch).request_counts.completed == 2
+
+
+def test_a_file_that_the_storage_has_lost_fails_its_batch(customer):
+    batch = submit(customer.sdk, chats(2))
+    storing.storage().delete(File.objects.get().storage_name)
+    checking.check_all()
+    assert "deleted" in customer.ended(batch).errors.data[0].message
 
 
 def test_a_batch_that_is_never_checked_expires(customer):
