@@ -105,7 +105,7 @@ def measure(cluster, seconds, rounds, first_token_seconds, largest_burst, is_one
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seconds", type=int, default=45, help="of each round")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--first-token-ms", type=int, default=50, help="that a worker takes")
     parser.add_argument("--burst", type=int, default=24, help="the most requests in one")
     parser.add_argument("--one-organisation", action="store_true", help="sends the batch and the live traffic")

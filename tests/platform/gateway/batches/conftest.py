@@ -12,6 +12,7 @@ from tests.support.waiting import wait_until
 @pytest.fixture(autouse=True)
 def _hurried(monkeypatch):
     monkeypatch.setattr("draftline.gateway.lookups.FRESH_SECONDS", 0.02)
+    monkeypatch.setattr("draftline.gateway.lull.GATHER_SECONDS", 0.02)
     for name in ("runner.POLL_SECONDS", "window.BLOCKED_SECONDS", "window.MOST_BACKOFF_SECONDS"):
         monkeypatch.setattr(f"draftline.batches.{name}", 0.03)
     for name in ("sink.LATER_SECONDS", "sink.MOST_RETRY_SECONDS"):
