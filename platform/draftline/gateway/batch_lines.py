@@ -7,11 +7,10 @@ from draftline.core.errors import DraftlineError
 from draftline.gateway.metering.meter import SLICE_TOKENS
 from draftline.gateway.operation import Call, Operation
 from draftline.gateway.routing.balancer import TrackedWorker
-from draftline.gateway.routing.pool_queue import Priority
-from draftline.gateway.routing.preemption import GAVE_WAY, Deferred
+from draftline.gateway.routing.preemption import Deferred
 from draftline.gateway.sink import Admission, BatchSink, HungUp
 from draftline.protocol.types import Json
-from draftline.protocol.worker.errors import WorkerBusy, WorkerSilent
+from draftline.protocol.worker.errors import WorkerBusy
 from draftline.usage.models import Receipt
 from draftline_billing.ledger.holds import Cover
 from draftline_billing.prices import Tokens
@@ -26,9 +25,9 @@ def note_admitted(call: Call, operation: Operation, line: BatchSink, cover: Cove
 
 
 def hints(worker: TrackedWorker, *, needs_short_chunks: bool) -> Json:
-    """The fields that tell a worker that a generation is in no hurry. vLLM by default allows no `priority`."""
+    """The fields that tell a worker that a generation is in no hurry."""
     chunks = {} if needs_short_chunks else {"stream_interval": CHUNK_TOKENS}
-    return chunks | ({"priority": 1} if worker.listing.traits.engine == "torch" else {})
+    return chunks | ({"priority": 1} if worker.has_background else {})
 
 
 async def keep_answer(call: Call, operation: Operation, line: BatchSink) -> None:
@@ -55,12 +54,7 @@ async def note_failure(call: Call, operation: Operation, line: BatchSink, failur
 
 
 def as_counted(operation: Operation, error: DraftlineError) -> DraftlineError:
-    """An overload in the middle of an answer has wasted work, so it counts as one of the line's failures.
-
-    Silence may be what `hints` asked for, so it counts as giving way, which in the end gets a line live terms.
-    """
-    if isinstance(error, WorkerSilent) and operation.call.priority is Priority.BATCH:
-        return Deferred("The line's worker had no time for it.", GAVE_WAY)
+    """An overload in the middle of an answer has wasted work, so it counts as one of the line's failures."""
     if isinstance(error, WorkerBusy) and operation.pending.completion_tokens:
         return DraftlineError(error.message, status=502, code="worker_failed")
     return error

@@ -81,7 +81,7 @@ class GenerationOperation(Operation):
     async def before_sending(self, upstream: Upstream) -> None:
         """Hold for the whole answer if the worker counts only at the end, and so cannot be stopped in time."""
         self._affordable = None
-        if upstream.url in self.call.services.workers.late_counters:
+        if self.call.services.workers.counts_as_it_goes.get(upstream.url) is False:
             asked = self._request.max_tokens
             if asked is None or asked > self.prompt.least_room:
                 await self.prompt.count()
@@ -106,9 +106,12 @@ class GenerationOperation(Operation):
         self._counter = TokenCounter(request, self.prompt, Lengths(context, asked, told, budget))
         matchers = stop_strings.matchers(request) if request.stop and not passed_on.stop else ()
         if call.priority is Priority.BATCH:
-            # We cut an answer between chunks, so longer ones would move the cut. Tool parsers are safest on short ones.
-            may_cut = bool(matchers) or budget is not None or asked < told or request.hides_reasoning
-            body |= batch_lines.hints(worker, needs_short_chunks=may_cut or bool(request.toolbox.tools))
+            # Longer chunks would move our cuts, which fall between chunks, and our estimates, which count them.
+            # Tool parsers are safest on short ones.
+            may_overrun = told > min(asked, self.prompt.least_room)  # the worker's context may be longer than ours
+            may_cut = may_overrun or matchers or budget is not None or request.hides_reasoning
+            may_estimate = not call.services.workers.counts_as_it_goes.get(upstream.url)
+            body |= batch_lines.hints(worker, needs_short_chunks=bool(may_cut or may_estimate or request.toolbox.tools))
         relay = Relay(upstream, self.meter, self._counter, self.choices, call.arrived, matchers)
         async with aclosing(call.services.workers.generate(upstream, request, body)) as events:
             self._ends = await relay.run(events, partial(self._deliver, worker))

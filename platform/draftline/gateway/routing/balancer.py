@@ -46,6 +46,11 @@ class TrackedWorker:
         return not (self.is_ejected or self.listing.is_silent)
 
     @property
+    def has_background(self) -> bool:
+        """Whether it can be told to serve a request last. vLLM by default allows no `priority`."""
+        return self.listing.traits.engine == "torch"
+
+    @property
     def busy_slots(self) -> int:
         return self.outstanding + self.preemptible
 

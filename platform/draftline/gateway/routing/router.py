@@ -21,10 +21,10 @@ from draftline.gateway.routing.health import Health
 from draftline.gateway.routing.load_report import LoadReporter
 from draftline.gateway.routing.pool_choice import choose_pools
 from draftline.gateway.routing.pool_queue import Lease, PoolQueue, Priority, Ticket
-from draftline.gateway.routing.preemption import Deferred
+from draftline.gateway.routing.preemption import GAVE_WAY, Deferred
 from draftline.gateway.routing.spare_queue import FLEX_WAIT_SECONDS, SpareQueue
 from draftline.protocol.worker.client import WorkerClient
-from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed
+from draftline.protocol.worker.errors import WorkerBusy, WorkerFailed, WorkerSilent
 from draftline.protocol.worker.upstream import Upstream
 
 MAX_WAIT_SECONDS = 50  # under the 60 s after which common proxies give up on a silent response
@@ -208,7 +208,12 @@ class Router:
             except TimeoutError:
                 raise WorkerFailed(upstream, "hangs", is_gone=True) from None
         except WorkerFailed as failure:
-            self._health.failed(queue, worker, upstream, was_reached=failure.reached)
+            # A line asks to be served late, so silence is a giving way, which in the end gets it live terms.
+            gave_way = isinstance(failure, WorkerSilent) and lease.priority is Priority.BATCH
+            if not (gave_way and worker.has_background):
+                self._health.failed(queue, worker, upstream, was_reached=failure.reached)
+            if gave_way:
+                raise Deferred("The line's worker had no time for it.", GAVE_WAY) from None
             raise
         except WorkerBusy:
             self._health.turned_away(queue, worker)

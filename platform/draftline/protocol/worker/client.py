@@ -39,7 +39,7 @@ class WorkerClient:
     def __init__(self, current_keys: Callable[[Upstream], Awaitable[list[str]]]) -> None:
         """`current_keys` gives the keys that a worker may take now. It is asked when one refuses its key."""
         self._current_keys = current_keys
-        self.late_counters: set[str] = set()  # the addresses whose text last came without counts
+        self.counts_as_it_goes: dict[str, bool] = {}  # by address: whether its last text came with counts
         self._llama_cpp: dict[str, bool] = {}  # by address, as its last answer said
         self._connections = Connections()
 
@@ -111,7 +111,7 @@ class WorkerClient:
                     if not has_spoken and (spoken := next((event for event in events if event.size), None)):
                         has_spoken = True
                         is_counted = spoken.tokens and (spoken.tokens.completion or request.echo)
-                        (self.late_counters.discard if is_counted else self.late_counters.add)(upstream.url)
+                        self.counts_as_it_goes[upstream.url] = bool(is_counted)
                     if events:
                         yield events
                     if reader.error:

@@ -102,25 +102,47 @@ def test_another_organisations_request_does_not_wait_for_a_lines_commit(customer
     assert customer.ended(batch).request_counts.completed == 1
 
 
+def live_and_batched(customer, api, **asked):
+    """A line's answer, which must be the live one at half its cost."""
+    [result] = customer.answers(customer.run([line("only", messages=HELLO, **asked)]))
+    batched, live = result["response"]["body"], api.chat(**asked).json(parse_float=Decimal)
+    assert batched["choices"] == live["choices"] and batched["usage"]["cost"] * 2 == live["usage"]["cost"]
+    return batched
+
+
 @pytest.mark.parametrize(
     ("asked", "interval"),
     [
         ({}, 16),
+        ({"max_tokens": None}, None),
         ({"max_tokens": 21, "n": 2, "logprobs": True}, 16),
         ({"stop": ["a", "b", "c", "d", "rd wo"]}, None),
         ({"reasoning": {"max_tokens": 4}}, None),
         ({"reasoning": {"exclude": True}, "logprobs": True}, None),
         ({"tools": [{"type": "function", "function": {"name": "look"}}]}, None),
     ],
-    ids=["plain", "limited", "our stop strings", "our thinking budget", "hidden reasoning", "tools"],
+    ids=["plain", "unlimited", "several", "our stop strings", "our thinking budget", "hidden reasoning", "tools"],
 )
 def test_a_line_comes_in_long_chunks_only_where_its_answer_stays_the_same(customer, api, worker, asked, interval):
     worker.script.tokens, worker.script.reasoning_tokens, worker.script.tokens_a_chunk = 50, 9, 1
-    live = api.chat(**asked).json(parse_float=Decimal)
-    [result] = customer.answers(customer.run([line("only", messages=HELLO, **asked)]))
-    batched = result["response"]["body"]
-    assert [body.get("stream_interval") for _, body in worker.requests] == [None, interval]
-    assert batched["choices"] == live["choices"] and batched["usage"]["cost"] * 2 == live["usage"]["cost"]
+    api.chat()
+    live_and_batched(customer, api, **{"max_tokens": 100} | asked)
+    assert [body.get("stream_interval") for _, body in worker.requests] == [None, interval, None]
+
+
+@pytest.mark.parametrize("context", [120, 128])
+@pytest.mark.parametrize("max_tokens", [None, 115, 500])
+def test_a_line_ends_at_the_models_context_though_its_workers_is_longer(customer, api, worker, context, max_tokens):
+    offers.offer_model("short", "main", None, input_price_nanos=10**9, output_price_nanos=10**9, context_length=context)
+    worker.script.tokens, worker.script.tokens_a_chunk = 300, 1
+    api.chat()
+    usage = live_and_batched(customer, api, model="short", max_tokens=max_tokens)["usage"]
+    assert usage["completion_tokens"] == min(context - usage["prompt_tokens"], max_tokens or context)
+
+
+def test_a_worker_that_does_not_count_tokens_is_estimated_alike_for_a_line(customer, api, worker):
+    worker.script.tokens, worker.script.tokens_a_chunk, worker.script.counts, worker.script.word = 200, 1, "never", "a "
+    assert live_and_batched(customer, api, max_tokens=300)["usage"]["completion_tokens"] == 200
 
 
 @pytest.mark.parametrize(("engine", "times", "priority"), [("torch", 3, 1), ("torch", 0, None), ("vllm", 3, None)])
@@ -143,6 +165,24 @@ def test_a_line_that_its_worker_has_no_time_for_gives_way_and_in_the_end_has_liv
     assert customer.run(chats(1)).request_counts.completed == 1
     attempts = Receipt.objects.order_by("pk").values_list("error_code", "cost_nanos")
     assert list(attempts) == [("gave_way", 0), ("", 15_000)]
+
+
+@pytest.mark.parametrize(("engine", "is_suspect"), [("torch", False), ("vllm", True)])
+def test_a_silence_is_one_giving_way_and_no_fault_of_an_engine_with_a_background(
+    customer, worker, monkeypatch, engine, is_suspect
+):
+    suspects = []
+    monkeypatch.setattr("draftline.gateway.routing.health.Health.failed", lambda *given, **_: suspects.append(given))
+    monkeypatch.setattr("draftline.gateway.operation.MOST_GIVING_WAY", 1)
+    with closing(ScriptedWorker(context=8192)) as other:
+        adding.register(other.url, "main", None)
+        Worker.objects.update(engine=engine)
+        Pool.objects.update(silence_seconds=1)
+        replies = iter([{"pause_after": -1}])
+        worker.script.reply = other.script.reply = lambda body: next(replies, {})
+        assert customer.run(chats(1)).request_counts.completed == 1
+    assert list(Receipt.objects.order_by("pk").values_list("error_code", flat=True)) == ["gave_way", ""]
+    assert bool(suspects) is is_suspect
 
 
 def test_large_lines_that_wait_leave_memory_for_other_organisations(customer, customer_for, gateway, stranger, worker):
