@@ -76,6 +76,8 @@ class Organisation(models.Model):
     concurrent_requests = models.PositiveIntegerField(null=True, blank=True, help_text=_OVERRIDE)
     # Staff's reason, which its members see. While it has one, its keys are refused.
     suspended_for = models.CharField(max_length=200, blank=True, default="", db_default="")
+    # Its live requests get 429 when no worker has room, for a marketplace that would rather try another host than wait.
+    never_queues = models.BooleanField(default=False, db_default=False)
     created_at = models.DateTimeField(auto_now_add=True)
     closed_at = models.DateTimeField(null=True, blank=True)
 

@@ -34,6 +34,7 @@ class Caller:
     suspended_for: str = ""
     stores_responses: bool = False
     stored_bytes: int = 0
+    never_queues: bool = False
     is_batch: bool = False
 
     def for_batch(self) -> "Caller":
@@ -50,7 +51,7 @@ _CALLERS = f"""
         k.id, o.id, o.wallet_id, (SELECT balance_nanos FROM billing_wallet WHERE id = o.wallet_id),
         CAST(k.allowed_models AS TEXT), {{has_paid}},
         (SELECT days IS NOT NULL FROM traffic_consent WHERE organisation_id = o.id), o.suspended_for,
-        store.organisation_id IS NULL OR store.days IS NOT NULL, COALESCE(store.size, 0),
+        store.organisation_id IS NULL OR store.days IS NOT NULL, COALESCE(store.size, 0), o.never_queues,
         {", ".join(f"COALESCE(o.{name}, tier.{name}, 0)" for name in Rates._fields)},
         {", ".join(f"k.{name}" for name in Rates._fields)}
     FROM (
@@ -88,6 +89,7 @@ def _caller(
     suspended_for: str,
     stores_responses: Any,
     stored_bytes: int,
+    never_queues: Any,
     *limits: int,
 ) -> Caller:
     return Caller(
@@ -105,6 +107,7 @@ def _caller(
         suspended_for=suspended_for,
         stores_responses=bool(stores_responses),
         stored_bytes=stored_bytes,
+        never_queues=bool(never_queues),
     )
 
 

@@ -18,7 +18,7 @@ for _module in (
     *("accounts.api", "site.api", "fleet.pools.api", "fleet.workers.api", "fleet.drafters.api"),
     *("catalogue.api", "catalogue.staff_api", "credit.api", "payments.api", "reports.receipts_api"),
     *("reports.usage_api", "promos.api", "keys.api", "statements.api", "tuning.api", "teams.api"),
-    *("stored_responses.api", "files.api", "batches.api", "outbox.webhooks.api"),
+    *("stored_responses.api", "files.api", "batches.api", "outbox.webhooks.api", "marketplaces.api"),
     *("ops.doctor.api", "ops.pool_check.api"),
 ):
     import_module(f"draftline.{_module}")

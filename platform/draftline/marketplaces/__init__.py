@@ -1,0 +1,1 @@
+"""What OpenRouter and Hugging Face ask of a provider that they list."""
