@@ -21,12 +21,24 @@ class Wallet(models.Model):
     debt_nanos = models.PositiveBigIntegerField(default=0)  # what was taken when no grant had any left
     # All that refunds and disputes have ever taken. It bounds how far holds can exceed the balance.
     taken_back_nanos = models.PositiveBigIntegerField(default=0)
+    rent_nanos = models.BigIntegerField(default=0, db_default=0)  # all the rent so far, which `spent_nanos` leaves out
+    credit_line_nanos = models.PositiveBigIntegerField(default=0, db_default=0)  # how far below zero holds may go
+    # How far past the line it has been put by rent, an invoice's rounding or a lowered line. No hold adds to this.
+    past_line_nanos = models.PositiveBigIntegerField(default=0, db_default=0)
+    is_invoiced = models.BooleanField(default=False, db_default=False)  # it has had a line or paid rent
+    is_stopped = models.BooleanField(default=False, db_default=False)  # for an overdue invoice: it gets no new hold
 
     class Meta:
         constraints = [
             models.CheckConstraint(
                 name="wallet_covers_its_holds",
-                condition=Q(reserved_nanos__gte=0, balance_nanos__gte=F("reserved_nanos") - F("taken_back_nanos")),
+                condition=Q(
+                    reserved_nanos__gte=0,
+                    balance_nanos__gte=F("reserved_nanos")
+                    - F("taken_back_nanos")
+                    - F("credit_line_nanos")
+                    - F("past_line_nanos"),
+                ),
             )
         ]
 
@@ -35,7 +47,12 @@ class Wallet(models.Model):
 
     @property
     def available_nanos(self) -> int:
-        return self.balance_nanos - self.reserved_nanos
+        return self.balance_nanos + self.credit_line_nanos - self.reserved_nanos
+
+    @property
+    def uncovered_nanos(self) -> int:
+        """The least `past_line_nanos` with which it passes the database's check."""
+        return max(0, -self.available_nanos - self.taken_back_nanos)
 
 
 class Grant(models.Model):
@@ -107,6 +124,8 @@ class LedgerEntry(models.Model):
         REVOCATION = "revocation"  # positive if it voids the debt that a test card left
         REFUND = "refund"  # of a purchase; positive if the refund then failed
         DISPUTE = "dispute"  # positive if the dispute was then won
+        RENT = "rent"
+        ROUNDING = "rounding"  # of an invoice, to whole cents
 
     wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="entries", db_index=False)
     kind = models.CharField(max_length=16, choices=Kind)

@@ -47,6 +47,12 @@ def format_usd(nanos: int) -> str:
     return f"{'-' if nanos < 0 else ''}${whole:,}.{f'{fraction:09d}'.rstrip('0').ljust(2, '0')}"
 
 
+def to_cents(nanos: int) -> int:
+    """An amount rounded to the cent, still in nano-dollars. Half a cent goes away from zero."""
+    cents = (abs(nanos) + NANOS_PER_CENT // 2) // NANOS_PER_CENT
+    return cents * NANOS_PER_CENT * (-1 if nanos < 0 else 1)
+
+
 def _why_unreadable(digits: str) -> str:
     if digits.startswith(("-", "\N{MINUS SIGN}", "(")):
         return "it cannot be negative"

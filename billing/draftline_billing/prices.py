@@ -1,10 +1,11 @@
-"""What tokens cost."""
+"""What tokens and rented GPUs cost."""
 
 from dataclasses import astuple, dataclass
 
 from msgspec import Struct
 
 TOKENS_PER_PRICE = 1_000_000
+MS_PER_HOUR = 3_600_000  # rent is priced by the GPU-hour, and timed in milliseconds
 
 
 class Tokens(Struct, frozen=True, gc=False):  # several are made for each chunk, and a frozen dataclass is slow to make

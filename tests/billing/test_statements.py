@@ -2,8 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from draftline_billing.ledger import grants
-from draftline_billing.reports import statements
+from draftline_billing.ledger import grants, statements
 
 pytestmark = pytest.mark.postgres
 
@@ -45,7 +44,8 @@ def test_every_kind_of_movement_lands_in_its_month_and_adds_up(purse, clock):
     december, january, february, march = read_all(purse)
     assert december.credits_by_source == {"promo": 300, "purchase": 1000, "admin": 0}
     assert january.credits_by_source == {"promo": 0, "purchase": 0, "admin": 50}
-    assert january.others_by_kind == {"charge": -7, "expiry": 0, "revocation": -50, "refund": -100, "dispute": -30}
+    moved = {"charge": -7, "expiry": 0, "revocation": -50, "refund": -100, "dispute": -30, "rent": 0, "rounding": 0}
+    assert january.others_by_kind == moved
     assert february.opening_nanos == february.closing_nanos == 1163
     assert march.others_by_kind["expiry"] == -293
     assert [each.is_open for each in (december, january, february, march)] == [False, False, False, True]

@@ -21,11 +21,13 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 import requests
 
 from tests.cluster.load import Load
+from tests.cluster.month_ends import MonthEnds
 from tests.support import programs
 from tests.support.calls import Api
 from tests.support.cluster import Cluster
 from tests.support.commands import is_ready
 from tests.support.stores import PgBouncer, Postgres, Redis, frozen
+from tests.support.stripe_stand_in.server import StandIn
 from tests.support.waiting import wait_until
 
 CLIENTS = 16
@@ -35,6 +37,7 @@ HOLD_LIMIT_SECONDS = 60
 # These outlast a hold's lease, the wait for a commit, and the limit on an idle transaction.
 LONG_FREEZE_SECONDS = (35, 22, 12)
 LONG_FREEZE_EVERY = 25
+PERCENT_OFF = 20
 UNSETTLED = "The request could not be settled."
 
 # Each kind of fault, the part that it hits, and how many of a hundred faults are of that kind.
@@ -76,7 +79,10 @@ class Faults:
         cluster.worker("wide", tokens=20_000, tokens_a_chunk=100, word="x" * 1000)
         self.idle_key = cluster.organisation("idle", 10**12)  # never slowed for the workers that die under it
         limits = {"budget_nanos": 10**11, "concurrency": 4 * CLIENTS}
-        keys = [cluster.organisation(f"busy {n}", 10**12, **(limits if n % 2 else {})) for n in range(6)]
+        keys = [cluster.organisation(f"busy {n}", 10**12, **(limits if n % 2 else {})) for n in range(4)]
+        contract = {"percent_off": PERCENT_OFF, "credit_line_nanos": 10**12}
+        self.discounted = [cluster.organisation(f"line {n}", 0, **contract, **(limits if n else {})) for n in range(2)]
+        keys += self.discounted
         cluster.wait()
         self.load = Load(cluster, [gateway.url for gateway in self.parts["gateways"]], keys, CLIENTS, seed)
 
@@ -243,13 +249,18 @@ def run(cluster, count, seed, replicas=3, report_progress=lambda faults, answers
     """Returns figures, and under "problems" each way in which the books were wrong."""
     rng = random.Random(seed)
     plan = _plan(kinds_for(cluster), count, rng)
-    faults = Faults(cluster, rng.random(), replicas)
-    with closing(faults.load) as load:
+    with ExitStack() as stack:
+        stripe = stack.enter_context(closing(StandIn()))
+        cluster.environment |= stripe.variables()
+        faults = Faults(cluster, rng.random(), replicas)
+        load = stack.enter_context(closing(faults.load))
+        month_ends = stack.enter_context(closing(MonthEnds(cluster, stripe, renter="busy 0")))  # whose key stalls
         _cause(faults, plan, rng, report_progress)
         cluster.wait()
         faults.see_whole_answers()
         load.stop_calling()
         wait_until(lambda: not cluster.sql("SELECT 1 FROM billing_hold"), "the last hold", 2 * HOLD_LIMIT_SECONDS)
+        of_contracts, wrong_invoices = month_ends.finish()
     unrolled = "SELECT 1 FROM usage_receipt WHERE NOT rolled_up LIMIT 1"
     wait_until(lambda: cluster.wait() or not cluster.sql(unrolled), "the roll-up", seconds=120)
 
@@ -260,7 +271,12 @@ def run(cluster, count, seed, replicas=3, report_progress=lambda faults, answers
 
     last = max((call for call in load.calls if call.number in load.hold_seen_at), key=outlived)
     receipts = _receipts(cluster)
-    problems = [*faults.problems, *load.crashes, *_wrong_charges(receipts, load.calls)]
+    problems = [
+        *faults.problems,
+        *load.crashes,
+        *wrong_invoices,
+        *_wrong_charges(receipts, load.calls, faults.discounted),
+    ]
     if outlived(last) >= HOLD_LIMIT_SECONDS:
         problems.append(f"a hold outlived its request by {outlived(last):.0f} s: {last}")
     if (audit := cluster.audit()).returncode:
@@ -276,6 +292,7 @@ def run(cluster, count, seed, replicas=3, report_progress=lambda faults, answers
         "receipts": dict(outcomes),
         "told_to_check_the_receipt_and_charged": sum(map(_was_unsettled, charged)),
         "longest_hold_after_its_request_seconds": round(outlived(last)),
+        **of_contracts,
         "problems": problems,
     }
 
@@ -296,12 +313,14 @@ def _was_unsettled(call):
     return bool(call.answer and call.answer.error and call.answer.error["message"].startswith(UNSETTLED))
 
 
-def _wrong_charges(receipts, calls):
+def _wrong_charges(receipts, calls, discounted_keys):
     for call in calls:
         own = receipts.get(call.number, [])
         if call.is_whole:
             nanos = call.answer.usage["cost"] * 10**9
-            if own != [(call.answer.id, nanos, nanos)] or len(call.answer.text.split()) * 2000 + 10_000 != nanos:
+            percent = 100 - PERCENT_OFF * (call.key in discounted_keys)
+            worth = (len(call.answer.text.split()) * 2000 + 10_000) * percent // 100
+            if own != [(call.answer.id, nanos, nanos)] or worth != nanos:
                 yield f"request {call.number} was told {call.answer.usage}, but has {own}"
         elif len(own) > 1:
             yield f"request {call.number} has {len(own)} receipts"

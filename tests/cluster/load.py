@@ -23,6 +23,7 @@ class Call:
     number: int  # sent as the seed, by which its hold and its receipt are found even if no response came
     ended_at: float = 0
     stalled: bool = False  # such a request counts as ended from the start
+    key: str = ""
     answer: Answer | None = None  # None if the connection broke, or the client left
 
     @property
@@ -78,7 +79,8 @@ class Load:
     def _keep_calling(self, rng):
         while self._calling:
             url = rng.choice([url for url in self._urls if url not in self.avoided] or self._urls)
-            call, api = Call(next(self._numbers)), Api(url, rng.choice(self._keys), SILENCE_SECONDS)
+            call = Call(next(self._numbers), key=rng.choice(self._keys))
+            api = Api(url, call.key, SILENCE_SECONDS)
             began_at = time.time()
             stream, leaves = rng.random() < 0.7, rng.random() < 0.1
             with (

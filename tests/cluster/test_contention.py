@@ -14,12 +14,13 @@ LIMIT_NANOS = 5 * REQUEST_NANOS + 777
 LEFT_NANOS = REQUEST_NANOS // 20
 
 
-def test_neither_a_wallet_nor_a_budget_is_overspent_or_left_unused(tmp_path, own_postgres, own_redis):
+def test_no_wallet_credit_line_or_budget_is_overspent_or_left_unused(tmp_path, own_postgres, own_redis):
     with closing(Cluster(tmp_path, own_postgres, own_redis)) as cluster:
         gateways = [cluster.gateway(), cluster.gateway()]
         cluster.worker("tiny", tokens=1000, tokens_a_chunk=3, seconds_a_chunk=0.002)
         keys = {
             "balance": cluster.organisation("wallet", LIMIT_NANOS),
+            "credit line": cluster.organisation("line", 777, credit_line_nanos=LIMIT_NANOS - 777),
             "total budget": cluster.organisation("budget", 10**9, budget_nanos=LIMIT_NANOS),
         }
         cluster.wait()
@@ -39,5 +40,7 @@ def test_neither_a_wallet_nor_a_budget_is_overspent_or_left_unused(tmp_path, own
             answer(apis[0].chat())  # takes the change, if there is any
             assert limit in answer(apis[0].chat()).error["message"]
 
-        assert cluster.sql("SELECT count(*) FROM billing_ledgerentry WHERE balance_after_nanos < 0") == [(0,)]
+        lowest = """SELECT min(balance_after_nanos + credit_line_nanos)
+            FROM billing_ledgerentry JOIN billing_wallet AS wallet ON wallet.id = wallet_id"""
+        assert cluster.sql(lowest)[0][0] >= 0
         assert cluster.audit().returncode == 0

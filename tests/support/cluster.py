@@ -71,7 +71,7 @@ class Cluster:
         prelude = "from draftline.core import startup; startup.set_up_django()\n"
         return subprocess.check_output([sys.executable, "-P", "-c", prelude + code], env=self.environment, text=True)
 
-    def _arrange(self, code):
+    def arrange(self, code):
         """As `python`, in a process that is started only once."""
         if self._resident is None:
             command, pipes = [sys.executable, "-m", "tests.support.resident"], subprocess.PIPE
@@ -114,7 +114,7 @@ class Cluster:
 
     def offer(self, model, urls, max_concurrency=0):
         """From a pool of the same name."""
-        self._arrange(f"""
+        self.arrange(f"""
 from draftline.catalogue import offers
 from draftline.fleet.workers import adding
 prices = dict(input_price_nanos=10**9, output_price_nanos=2 * 10**9)
@@ -122,17 +122,20 @@ offers.offer_model({model!r}, {model!r}, None, context_length=131072, **prices)
 for url in {urls!r}:
     adding.register(url, {model!r}, None, max_concurrency={max_concurrency})""")
 
-    def organisation(self, name, credit_nanos, budget_nanos=None, concurrency=0):
+    def organisation(self, name, credit_nanos, budget_nanos=None, concurrency=0, **contract):
         """Returns its key. Its tier does not throttle it."""
-        return self._arrange(f"""
+        return self.arrange(f"""
 from draftline.accounts import credentials, organisations
 from draftline.keys import api_keys
+from draftline.contracts import terms
 from draftline.credit import adjustments
 from draftline.accounts.rates import Rates
 from draftline_billing.ledger import budgets
 organisation = organisations.create({name!r})
 organisations.set_limits(organisation, None, **Rates(concurrent_requests={concurrency})._asdict())
-adjustments.grant(organisation, {credit_nanos}, None, reason="For a test")
+if {credit_nanos}:
+    adjustments.grant(organisation, {credit_nanos}, None, reason="For a test")
+terms.change(organisation, None, **{contract})
 key, secret = api_keys.create(organisation, "Load", None)
 budgets.set_budget(organisation.wallet_id, credentials.spender(key.pk), "total", {budget_nanos})
 print(secret)""").strip()

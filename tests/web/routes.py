@@ -45,6 +45,14 @@ _ALIKE = [
         api/v1/ledger api/v1/requests api/v1/requests.csv api/v1/requests.json api/v1/usage api/v1/notices
         api/v1/members api/v1/refusals """,
     ),
+    (MEMBERS, "rent/ rent/<str:month>/ api/v1/rent api/v1/contract"),
+    (PAYERS, "invoices/ api/v1/invoices"),
+    (
+        STAFF,
+        """ api/v1/organisations/<str:reference>/contract api/v1/contracts/<int:pk>/end api/v1/receivables
+        api/v1/receivables/<str:number>/payments api/v1/receivables/<str:number>/void
+        api/v1/receivables/payments/<int:pk>/reverse api/v1/organisations/<str:reference>/stop """,
+    ),
     (ours(MEMBERS), "requests/<str:any_id>/ organisations/<slug:slug>/choose/"),
     (USERS, "playground/ playground/token/ playground/code/"),
     (USERS, "batches/ batches/files/ webhooks/ api/v1/webhooks"),
@@ -132,7 +140,7 @@ _USAGE = {
 }
 _BILLING = """ credits ledger limits notices billing-details statements statements/<str:month>
     statements/<str:month>.pdf statements/<str:month>.csv
-    payments payments/<uuid:reference> payments/<uuid:reference>/invoice """
+    contract invoices rent payments payments/<uuid:reference> payments/<uuid:reference>/invoice """
 _KEYS = {"GET api/v1/keys", "GET api/v1/keys/<int:pk>"}
 _WEBHOOKS = {f"GET api/v1/webhooks{each}" for each in ("", "/<int:pk>", "/<int:pk>/deliveries")}
 BY_SCOPE = {

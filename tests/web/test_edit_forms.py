@@ -42,6 +42,7 @@ EDITS = {
     "console/fleet/workers/<int:pk>/": ("max_concurrency", "4", "9", {}),
     "console/organisations/<int:pk>/tier/": ("requests_per_minute", "4", "9", {"tokens_per_minute": "5"}),
     "console/organisations/<int:pk>/rename/": ("name", "Theirs", "Mine", {}),
+    "console/organisations/<int:pk>/credit-line/": ("credit_line_nanos", "40.00", "90", {"invoice_due_days": "14"}),
     "console/tiers/<int:pk>/": ("from_paid_nanos", "77.00", "88", {"tokens_per_minute": "5"}),
     "console/users/<int:pk>/": ("is_active", [], None, {"is_staff": "on"}),  # a box has no third value
     "console/groups/<int:pk>/": ("name", "Theirs", "Mine", {"permissions": "{permission}"}),
@@ -59,6 +60,9 @@ NOT_EDITS = """
     console/organisations/<int:pk>/grant/ console/organisations/<int:pk>/refund/<str:any_id>/
     console/organisations/<int:pk>/suspend/ console/organisations/<int:pk>/pin/
     console/organisations/grants/<int:pk>/revoke/ console/tiers/new/ console/groups/new/ console/site/incidents/new/
+    console/organisations/<int:pk>/prices/ console/organisations/contracts/<int:pk>/end/
+    console/organisations/invoices/<int:pk>/payment/ console/organisations/invoices/<int:pk>/void/
+    console/organisations/invoice-payments/<int:pk>/reverse/
     console/site/incidents/<int:pk>/resolve/ console/health/ ^signup/?$ batches/ webhooks/ webhooks/<int:pk>/rotate/
 """.split()  # noqa: SIM905
 

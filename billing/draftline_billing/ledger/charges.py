@@ -89,7 +89,9 @@ def _nanos_by_kind(wallet_id: int, payers: list[tuple[Grant | None, int]]) -> Co
     earliest = database_now() + LEAST_LIFETIME
     parts: Counter[_CreditKind] = Counter()
     for grant, nanos in payers:
-        if grant is None:  # debt, which only a purchase that was taken back can cause
+        if grant is None and Wallet.objects.get(pk=wallet_id).is_invoiced:  # it is, or will be, paid by invoice
+            parts[_CreditKind(Grant.Source.PURCHASE)] += nanos
+        elif grant is None:  # debt from a purchase that was taken back
             bought = Grant.objects.filter(wallet=wallet_id, source=Grant.Source.PURCHASE, is_request_refund=False)
             is_play_money = not bought.filter(is_play_money=False).exists()
             if not (is_play_money and stripe_mode.voids_test_credit()):

@@ -71,7 +71,7 @@ def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None
     """Bring what refunds and disputes have taken of a grant to these running totals, in either direction.
 
     They are totals, so it does not matter how often or in what order they are reported. Together they never take
-    more than was granted, and a refund counts first. Nothing else can take a balance below zero.
+    more than was granted, and a refund counts first. They may take a balance below zero, or past its line.
     """
     refunded_nanos = max(0, min(refunded_nanos, grant.amount_nanos))
     disputed_nanos = max(0, min(disputed_nanos, grant.amount_nanos - refunded_nanos))

@@ -23,6 +23,11 @@ class Cover(Struct, frozen=True):
     held_nanos: int | None  # None when it has no hold
     limit_nanos: int
     budget: BudgetStatus | None = None  # what sets that limit, if it is not the balance
+    credit_line_nanos: int = 0  # the part of that limit which is the wallet's line
+    is_stopped: bool = False
+
+
+STOPPED = Cover(None, -1, is_stopped=True)  # not even a free request fits
 
 
 def take(
@@ -37,6 +42,8 @@ def take(
 ) -> Cover:
     """Hold `wanted_nanos`, or what is left, provided that at least `least_nanos` is free."""
     if hold_id not in journal.holds:  # it is there after a commit whose answer was lost
+        if journal.wallets[wallet_id].is_stopped:
+            return STOPPED
         hold = new_row(Hold, id=hold_id, wallet_id=wallet_id, spender=spender, amount_nanos=0, created_at=journal.now)
         if _available_nanos(journal, hold) < least_nanos:
             return _cover(journal, hold, None)
@@ -94,4 +101,6 @@ def _cover(journal: Journal, hold: Hold, held_nanos: int | None) -> Cover:
     # Ended credit that is still here belongs to the holds that keep it, and will never come free.
     ended_nanos = sum(grant.remaining_nanos for grant in journal.grants(wallet) if grant.has_ended(journal.now))
     covers = [Cover(held_nanos, status.remaining_nanos, status) for status in journal.budgets.statuses(hold)]
-    return min([Cover(held_nanos, wallet.balance_nanos - ended_nanos), *covers], key=lambda cover: cover.limit_nanos)
+    line_nanos = wallet.credit_line_nanos
+    of_wallet = Cover(held_nanos, wallet.balance_nanos + line_nanos - ended_nanos, None, line_nanos)
+    return min([of_wallet, *covers], key=lambda cover: cover.limit_nanos)

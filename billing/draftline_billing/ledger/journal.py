@@ -54,7 +54,8 @@ class Journal:
         self._wallets_with_all_holds: set[int] = set()
 
         self._wallet_rows = _Loaded[Wallet](
-            "balance_nanos", "reserved_nanos", "spent_nanos", "debt_nanos", "taken_back_nanos"
+            *("balance_nanos", "reserved_nanos", "spent_nanos", "debt_nanos", "taken_back_nanos"),
+            *("rent_nanos", "credit_line_nanos", "past_line_nanos", "is_invoiced"),
         )
         self._grant_rows = _Loaded[Grant]("remaining_nanos", "revoked_at", "refunded_nanos", "disputed_nanos")
         self._hold_rows = _Loaded[Hold]("lapsed")
@@ -100,13 +101,17 @@ class Journal:
     def debit(
         self, wallet: Wallet, kind: Kind, nanos: int, payers: Sequence[Grant], *, key: str, description: str
     ) -> None:
-        """Take credit from these grants in turn. What they lack becomes debt, as only a refund or dispute can cause."""
+        """Take credit from these grants in turn. What they lack becomes debt."""
         shares, owed_nanos = [], nanos
         for grant in payers:
             if share := min(owed_nanos, grant.remaining_nanos):
                 shares.append((grant, -share))
                 owed_nanos -= share
         self._post(wallet, kind, -nanos, shares, key, description)
+
+    def cancel_debt(self, wallet: Wallet, kind: Kind, nanos: int, *, key: str, description: str) -> None:
+        """Let a wallet off a part of its debt."""
+        self._post(wallet, kind, nanos, [], key, description)
 
     def take_ended_credit(self, wallet: Wallet) -> None:
         """Remove the credit that has expired or been revoked, except what requests running by then still hold.
@@ -207,14 +212,17 @@ class Journal:
             if not hold.lapsed and hold.lease_ends_at <= self.now:
                 hold.lapsed = True
                 self.reserve(hold, -hold.amount_nanos)
-        if owing := [wallet.pk for wallet in self.wallets.values() if wallet.debt_nanos]:
+        if owing := [wallet.pk for wallet in self.wallets.values() if wallet.debt_nanos and not wallet.is_invoiced]:
             for wallet_id, nanos in void_debts(owing).items():
                 key, description = f"void-debt:{uuid.uuid4().hex}", "Debt from a test card is void"
-                self._post(self.wallets[wallet_id], Kind.REVOCATION, nanos, [], key, description)
+                self.cancel_debt(self.wallets[wallet_id], Kind.REVOCATION, nanos, key=key, description=description)
         for wallet in self.wallets.values():
             self.take_ended_credit(wallet)
 
     def _writes(self) -> Iterator[Statement]:
+        for wallet in self.wallets.values():
+            if wallet.past_line_nanos:  # the database's check tightens again as the wallet recovers
+                wallet.past_line_nanos = min(wallet.past_line_nanos, wallet.uncovered_nanos)
         if closed := self._stored_hold_ids - self.holds.keys():
             yield Statement("DELETE FROM billing_hold WHERE id IN %s", [closed])
         saved, stored_ids = self._saved_holds.values(), self._stored_hold_ids
@@ -258,12 +266,14 @@ def clock() -> datetime | Clock:
 def void_debts(wallet_ids: Collection[int] | None = None) -> dict[int, int]:
     """By wallet, the debt that is void because a test card's purchase caused it. None means all wallets.
 
-    That is the debt which refunds and disputes of real purchases cannot account for.
+    That is the debt which refunds and disputes of real purchases cannot account for. An invoiced wallet's is real.
     """
     if not stripe_mode.voids_test_credit():
         return {}
     taken = F("grants__refunded_nanos") + F("grants__disputed_nanos")
     play, real = (Sum(taken, filter=Q(grants__is_play_money=is_play), default=0) for is_play in (True, False))
-    owing = Wallet.objects.filter(Q() if wallet_ids is None else Q(pk__in=wallet_ids), debt_nanos__gt=0)
+    owing = Wallet.objects.filter(
+        Q() if wallet_ids is None else Q(pk__in=wallet_ids), debt_nanos__gt=0, is_invoiced=False
+    )
     void = owing.annotate(nanos=Least(play, F("debt_nanos") - real)).filter(nanos__gt=0)
     return dict(void.values_list("pk", "nanos"))

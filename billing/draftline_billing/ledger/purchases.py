@@ -9,7 +9,7 @@ from draftline_billing.models import Grant
 
 
 def paid_grants() -> QuerySet[Grant]:
-    """The grants that count as paid. A wallet has paid if it has one."""
+    """The grants that count as paid. A wallet has paid if it has one, or has a credit line."""
     return Grant.objects.filter(RawSQL(_is_paid(), [], BooleanField()))
 
 
@@ -19,18 +19,20 @@ def paid_nanos(wallet_id: int) -> int:
 
 def has_paid_sql(wallet_id: str) -> str:
     """SQL for whether a wallet has paid. `wallet_id` is SQL too."""
-    return f"EXISTS (SELECT 1 FROM billing_grant WHERE wallet_id = {wallet_id} AND {_is_paid()})"
+    has_grant = f"EXISTS (SELECT 1 FROM billing_grant WHERE wallet_id = {wallet_id} AND {_is_paid()})"
+    return f"(SELECT credit_line_nanos > 0 OR {has_grant} FROM billing_wallet WHERE id = {wallet_id})"
 
 
 def paid_nanos_sql(wallet_id: str) -> str:
-    """SQL for a wallet's purchased credit, less refunds and disputes."""
+    """SQL for a wallet's purchased credit, less refunds and disputes, plus its credit line."""
     kept = "COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0)"
-    purchased = f"wallet_id = {wallet_id} AND source = '{Grant.Source.PURCHASE}'"
-    return f"SELECT {kept} FROM billing_grant WHERE {purchased} AND {_is_paid()}"
+    purchased = f"wallet_id = payer.id AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
+    bought = f"SELECT {kept} FROM billing_grant WHERE {purchased}"
+    return f"SELECT credit_line_nanos + ({bought}) FROM billing_wallet AS payer WHERE id = {wallet_id}"
 
 
 def _is_paid() -> str:
-    """The SQL condition for a paid grant. Credit from staff counts, as customers who pay by invoice get it so."""
+    """The SQL condition for a paid grant. Credit from staff counts, as it may stand for a prepayment."""
     is_kept = "revoked_at IS NULL AND amount_nanos > refunded_nanos + disputed_nanos"
     is_real = "NOT is_play_money" if stripe_mode.voids_test_credit() else "TRUE"
     return f"source <> '{Grant.Source.PROMO}' AND NOT is_request_refund AND {is_kept} AND {is_real}"

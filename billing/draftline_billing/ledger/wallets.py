@@ -15,8 +15,16 @@ SWEEP_WALLETS = 200
 class Balance:
     balance_nanos: int
     reserved_nanos: int
-    spent_nanos: int
+    spent_nanos: int  # on requests and rent
     grants: list[Grant]  # those with credit left, in spending order
+    credit_line_nanos: int = 0
+    is_invoiced: bool = False
+    is_stopped: bool = False
+
+    @property
+    def spendable_nanos(self) -> int:
+        """The balance with the credit line. It is below zero once rent or a lowered line has put it past the limit."""
+        return self.balance_nanos + self.credit_line_nanos
 
     @property
     def credited_nanos(self) -> int:
@@ -24,11 +32,11 @@ class Balance:
         return self.balance_nanos + self.spent_nanos
 
     def days_left(self, nanos_a_day: float, now: datetime) -> float:
-        """How many days the credit lasts at this rate of spending. Credit that expires first counts until then."""
+        """How many days the credit and the line last at this rate. Credit that expires first counts until then."""
         days = 0.0
         for grant in self.grants:
             days = max(days, min(days + grant.remaining_nanos / nanos_a_day, (grant.ends_at - now) / timedelta(days=1)))
-        return days
+        return days + max(0, min(self.credit_line_nanos, self.spendable_nanos)) / nanos_a_day
 
 
 def read(wallet_id: int) -> Balance:
@@ -39,11 +47,12 @@ def read(wallet_id: int) -> Balance:
         due = any(grant.has_ended(now) or grant.is_void for grant in grants) or (
             wallet.reserved_nanos > 0 and wallet.holds.filter(lapsed=False, lease_ends_at__lte=now).exists()
         )
-    if due or (wallet.debt_nanos and void_debts([wallet_id])):
+    if due or (wallet.debt_nanos and not wallet.is_invoiced and void_debts([wallet_id])):
         with open_journal([wallet_id]) as journal:
             wallet = journal.wallets[wallet_id]
             grants = journal.grants(wallet)
-    return Balance(wallet.balance_nanos, wallet.reserved_nanos, wallet.spent_nanos, grants)
+    totals = wallet.balance_nanos, wallet.reserved_nanos, wallet.spent_nanos + wallet.rent_nanos
+    return Balance(*totals, grants, wallet.credit_line_nanos, wallet.is_invoiced, wallet.is_stopped)
 
 
 def apply_what_is_due() -> None:

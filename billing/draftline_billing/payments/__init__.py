@@ -1,1 +1,1 @@
-"""Buying credit through Stripe. `sync.reconcile` is the only way that a payment reaches the ledger."""
+"""Buying credit and paying invoices. What Stripe has taken reaches the ledger only through a `reconcile`."""

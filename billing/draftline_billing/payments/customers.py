@@ -12,7 +12,7 @@ from draftline_billing.payments import stripe_api
 from draftline_billing.payments.models import Customer
 
 
-def of_wallet(wallet_id: int, *, name: str, person: int, email: str) -> Customer:
+def of_wallet(wallet_id: int, *, name: str, person: int | None, email: str) -> Customer:
     stripe_api.require_on()
     details = {"name": name, "person": person, "email": email}
     return Customer.objects.get_or_create(wallet_id=wallet_id, livemode=stripe_mode.is_live(), defaults=details)[0]

@@ -1,6 +1,7 @@
-"""The tables of payments: customers, what was asked of Stripe, auto top-up and webhooks' events."""
+"""The tables of payments: customers, what was asked of Stripe, auto top-up, invoices and webhooks' events."""
 
 import uuid
+from typing import NamedTuple
 
 from django.db import models
 from django.db.models import Q
@@ -48,11 +49,12 @@ class Order(models.Model):
 
 
 class Payment(Order):
-    """A purchase of credit, through Checkout or by auto top-up."""
+    """A purchase of credit, through Checkout, by auto top-up or by paying an invoice."""
 
     class Kind(models.TextChoices):
         CHECKOUT = "checkout"
         AUTO = "auto", "Auto top-up"
+        INVOICE = "invoice"
 
     class Status(models.TextChoices):
         OPEN = "open", "Not paid yet"
@@ -146,6 +148,91 @@ class AutoTopUp(models.Model):
         return self.at_ceiling_until is not None and self.at_ceiling_until > timezone.now()
 
 
+class InvoiceLine(NamedTuple):
+    description: str
+    nanos: int
+
+
+class Invoice(models.Model):
+    """What a wallet owed at the end of a month and had not yet been asked for. The wallet's lock guards it."""
+
+    class Status(models.TextChoices):
+        DRAFT = "draft", "Not sent yet"
+        OPEN = "open"
+        PAID = "paid"
+        VOID = "void"  # what is still owed goes on the next one
+
+    UNPAID = (Status.DRAFT, Status.OPEN)
+
+    wallet = models.ForeignKey(Wallet, models.PROTECT, related_name="invoices", db_index=False)
+    month = models.DateField()  # its first day
+    number = models.CharField(max_length=40, unique=True)
+    status = models.CharField(max_length=8, choices=Status, default=Status.DRAFT, db_index=True)
+    requests_nanos = models.BigIntegerField()
+    rent_nanos = models.BigIntegerField()
+    # The rest of the month's closing balance, less credit since then, and less what earlier invoices still ask for.
+    other_nanos = models.BigIntegerField()
+    rounding_nanos = models.BigIntegerField()
+    earlier_nanos = models.BigIntegerField()  # what those still asked for
+    last_entry_id = models.BigIntegerField()  # of the ledger as it was worked out
+    paid_nanos = models.BigIntegerField(default=0)  # before tax, as all of these are. It can be more than the total.
+    created_at = models.DateTimeField()
+    due_days = models.PositiveSmallIntegerField()
+    due_at = models.DateTimeField(null=True, blank=True)  # set as it is sent
+
+    customer = models.ForeignKey(Customer, models.PROTECT, null=True, blank=True, related_name="invoices")
+    reference = models.UUIDField(default=uuid.uuid4, unique=True)  # as an order's
+    stripe_id = models.CharField(max_length=255, blank=True)
+    url = models.TextField(blank=True)  # of Stripe's page for paying it
+    failures = models.PositiveIntegerField(default=0)  # in its idempotency keys, as Stripe would repeat a failure
+    problem = models.CharField(max_length=300, blank=True)  # for staff: why Stripe does not have it as we do
+    check_at = models.DateTimeField(null=True, blank=True, db_index=True)  # when the sweep next asks Stripe
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["wallet", "month"], name="one_invoice_a_month")]
+
+    def __str__(self) -> str:
+        return f"invoice {self.number}"
+
+    @property
+    def lines(self) -> list[InvoiceLine]:
+        """They add up to the total, exactly."""
+        amounts = [
+            InvoiceLine(f"Requests in {self.month:%B %Y}", self.requests_nanos),
+            InvoiceLine(f"Rent of pools in {self.month:%B %Y}", self.rent_nanos),
+            InvoiceLine("Credit, and amounts brought forward", self.other_nanos),
+        ]
+        return [*(line for line in amounts if line.nanos), InvoiceLine("Rounding to cents", self.rounding_nanos)]
+
+    @property
+    def total_nanos(self) -> int:
+        return self.requests_nanos + self.rent_nanos + self.other_nanos + self.rounding_nanos
+
+    @property
+    def unpaid_nanos(self) -> int:
+        return self.total_nanos - self.paid_nanos if self.status in self.UNPAID else 0
+
+    @property
+    def is_overdue(self) -> bool:
+        return self.status == self.Status.OPEN and self.due_at is not None and self.due_at <= timezone.now()
+
+
+class InvoicePayment(models.Model):
+    """Credit that was given for paying an invoice. Its grant has the amount, and what was taken back."""
+
+    class Method(models.TextChoices):
+        STRIPE = "stripe", "Through Stripe"
+        RECORDED = "recorded", "Recorded by staff"
+
+    invoice = models.ForeignKey(Invoice, models.PROTECT, related_name="payments")
+    grant = models.OneToOneField(Grant, models.PROTECT, related_name="invoice_payment")
+    method = models.CharField(max_length=16, choices=Method)
+    note = models.CharField(max_length=100, blank=True)  # such as a bank's reference
+
+    def __str__(self) -> str:
+        return f"payment {self.pk} of {self.invoice}"
+
+
 class Event(models.Model):
     """A verified webhook event about one of our orders. It only prompts a fetch, so its body is not kept."""
 
@@ -153,6 +240,7 @@ class Event(models.Model):
     type = models.CharField(max_length=100)
     payment = models.ForeignKey(Payment, models.PROTECT, null=True, blank=True, related_name="events")
     card_setup = models.ForeignKey(CardSetup, models.PROTECT, null=True, blank=True, related_name="events")
+    invoice = models.ForeignKey(Invoice, models.PROTECT, null=True, blank=True, related_name="events")
     received_at = models.DateTimeField(default=timezone.now)
     processed_at = models.DateTimeField(null=True, blank=True)
     check_at = models.DateTimeField(null=True, blank=True, db_index=True)  # when the sweep next tries it

@@ -9,8 +9,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from draftline_billing import stripe_mode
-from draftline_billing.payments import cards, charging, stripe_api, sync, webhooks
-from draftline_billing.payments.models import Bookmark, CardSetup, Event, Payment
+from draftline_billing.payments import cards, charging, invoice_sync, stripe_api, sync, webhooks
+from draftline_billing.payments.models import Bookmark, CardSetup, Event, Invoice, Payment
 
 ROWS_A_SWEEP = 100
 RETRY_AFTER = timedelta(minutes=1)
@@ -21,7 +21,7 @@ LIST_EVERY = timedelta(hours=1)
 # Stripe's clock is not ours, and an object can join its list a little after its `created`.
 OVERLAP = timedelta(minutes=10)
 
-Row = TypeVar("Row", Event, Payment, CardSetup)
+Row = TypeVar("Row", Event, Payment, CardSetup, Invoice)
 
 
 def check_what_is_due(now: datetime | None = None) -> None:
@@ -30,6 +30,7 @@ def check_what_is_due(now: datetime | None = None) -> None:
     live = stripe_mode.is_live()
     _each(Payment.objects.filter(customer__livemode=live), _check_payment, now)
     _each(CardSetup.objects.filter(customer__livemode=live), cards.reconcile, now)
+    _each(Invoice.objects.filter(customer__livemode=live), invoice_sync.reconcile, now)
     _each(Event.objects.all(), webhooks.process, now)
 
 

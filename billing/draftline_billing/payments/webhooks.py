@@ -11,12 +11,14 @@ from django.utils import timezone
 
 from draftline_billing import stripe_mode
 from draftline_billing.errors import BillingError
-from draftline_billing.payments import cards, stripe_api, sync
-from draftline_billing.payments.models import CardSetup, Event, Payment
+from draftline_billing.payments import cards, invoice_sync, stripe_api, sync
+from draftline_billing.payments.models import CardSetup, Event, Invoice, Payment
 
 TOLERANCE_SECONDS = 300
 RETRY_AFTER = timedelta(seconds=15)
 TYPES = (
+    "invoice.paid",
+    "invoice.voided",
     "checkout.session.completed",
     "checkout.session.async_payment_succeeded",
     "checkout.session.async_payment_failed",
@@ -65,7 +67,7 @@ def receive(body: bytes, signature: str) -> Event | None:
     order = _order_of(about)
     if order is None:
         return None
-    subject = "payment" if isinstance(order, Payment) else "card_setup"
+    subject = {Payment: "payment", CardSetup: "card_setup", Invoice: "invoice"}[type(order)]
     event, _ = Event.objects.get_or_create(
         stripe_id=envelope.id,
         defaults={"type": envelope.type, subject: order, "check_at": timezone.now() + RETRY_AFTER},
@@ -81,6 +83,8 @@ def process(event: Event, now: datetime) -> None:
         sync.reconcile(event.payment, now)
     elif event.card_setup:
         cards.reconcile(event.card_setup, now)
+    elif event.invoice:
+        invoice_sync.reconcile(event.invoice, now)
     event.processed_at, event.check_at = now, None
     event.save(update_fields=["processed_at", "check_at"])
 
@@ -98,7 +102,7 @@ def _verify(body: bytes, signature: str) -> None:
     )
 
 
-def _order_of(about: _Object) -> Payment | CardSetup | None:
+def _order_of(about: _Object) -> Payment | CardSetup | Invoice | None:
     # Refunds and disputes carry none of our metadata. One that comes before we know its intent loses nothing by
     # being ignored: its payment is still in flight, and is fetched whole.
     if about.payment_intent and (payment := Payment.objects.filter(intent_id=about.payment_intent).first()):
@@ -107,4 +111,8 @@ def _order_of(about: _Object) -> Payment | CardSetup | None:
         reference = UUID((about.metadata or {}).get(stripe_api.REFERENCE, ""))
     except ValueError:
         return None
-    return Payment.objects.filter(reference=reference).first() or CardSetup.objects.filter(reference=reference).first()
+    return (
+        Payment.objects.filter(reference=reference).first()
+        or CardSetup.objects.filter(reference=reference).first()
+        or Invoice.objects.filter(reference=reference).first()
+    )

@@ -57,7 +57,7 @@ def unspent_grants(trait: str, value: str) -> QuerySet[Grant]:
     unspent = Grant.objects.filter(
         Q(pk__in=redeemed) | Q(refund_of__in=redeemed), remaining_nanos__gt=0, revoked_at=None
     )
-    return unspent.annotate(has_paid=Exists(paid)).order_by("pk")
+    return unspent.annotate(has_paid=Exists(paid) | Q(wallet__credit_line_nanos__gt=0)).order_by("pk")
 
 
 def _recent() -> QuerySet[Redemption]:

@@ -1,1 +1,1 @@
-"""What is read from the ledger: statements, the site's balance sheet and the audit."""
+"""What is read from the ledger: the site's balance sheet and the audit."""

@@ -22,7 +22,10 @@ _TOTALS = """
         (SELECT SUM(remaining_nanos) FROM billing_grant WHERE wallet_id = wallet.id),
         (SELECT SUM(refunded_nanos + disputed_nanos) FROM billing_grant WHERE wallet_id = wallet.id),
         (SELECT SUM(amount_nanos) FROM billing_hold WHERE wallet_id = wallet.id AND NOT lapsed),
-        (SELECT SUM(spent_nanos) FROM billing_spend WHERE wallet_id = wallet.id AND spender = %s)
+        (SELECT SUM(spent_nanos) FROM billing_spend WHERE wallet_id = wallet.id AND spender = %s),
+        rent_nanos,
+        (SELECT -SUM(amount_nanos) FROM billing_ledgerentry
+         WHERE wallet_id = wallet.id AND NOT (kind = 'charge') AND kind = 'rent')
     FROM billing_wallet AS wallet WHERE id BETWEEN %s AND %s
 """
 _BROKEN_CHAINS = """
@@ -36,7 +39,7 @@ _BROKEN_CHAINS = """
 
 def check_wallets(first_id: int, last_id: int) -> Faults:
     for wallet_id, *sums in execute(_TOTALS, WHOLE_WALLET, first_id, last_id):
-        balance, reserved, spent, debt, ledger, charges, returned, remaining, taken_back, held, days = (
+        balance, reserved, spent, debt, ledger, charges, returned, remaining, taken_back, held, days, rent, rents = (
             int(nanos or 0) for nanos in sums
         )
         for name, stored_nanos, rows, summed_nanos in [
@@ -45,6 +48,7 @@ def check_wallets(first_id: int, last_id: int) -> Faults:
             ("the reserved amount", reserved, "the open holds sum", held),
             ("the total spent", spent, "the charges sum", charges),
             ("the total spent", spent, "the days that budgets count sum", days),
+            ("the total rent", rent, "the ledger's rent sums", rents),
             ("what grants say was taken back", taken_back, "the refunds and disputes sum", returned),
         ]:
             if stored_nanos != summed_nanos:

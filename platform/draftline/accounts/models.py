@@ -78,6 +78,7 @@ class Organisation(models.Model):
     suspended_for = models.CharField(max_length=200, blank=True, default="", db_default="")
     # Its live requests get 429 when no worker has room, for a marketplace that would rather try another host than wait.
     never_queues = models.BooleanField(default=False, db_default=False)
+    invoice_due_days = models.PositiveSmallIntegerField(default=30, db_default=30)
     created_at = models.DateTimeField(auto_now_add=True)
     closed_at = models.DateTimeField(null=True, blank=True)
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from django.db.models import F
+
 from draftline.batches.batches import WINDOW
 from draftline.batches.models import Batch
 from draftline.catalogue import access
@@ -53,7 +55,8 @@ def _by_pool(now: datetime) -> dict[str, list[Work]]:
     running = Batch.objects.filter(status=Batch.Status.IN_PROGRESS, waiting_code="")
     if not (batches := list(running.order_by("pk"))):
         return backlog
-    credit_nanos = dict(running.values_list("organisation", "organisation__wallet__balance_nanos").distinct())
+    spendable = F("organisation__wallet__balance_nanos") + F("organisation__wallet__credit_line_nanos")
+    credit_nanos = dict(running.values_list("organisation", spendable).distinct())
     fleet, pins = load_fleet(), access.pins_of(credit_nanos)
     for batch in batches:
         try:

@@ -9,7 +9,7 @@ from django.db.models.functions import Cast, Concat
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
-from draftline.catalogue import access, price_history
+from draftline.catalogue import access, contract_prices, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.core import links
 from draftline.core.sweeps import batches, batches_of
@@ -73,28 +73,45 @@ def users_of(model: Model, now: datetime) -> QuerySet[Organisation]:
 
 def _announce_price(change: PriceChange, now: datetime) -> None:
     earlier, occasion = price_history.before(change), price_occasion(change)
-    if earlier and _is_rise(earlier, change):
-        rises, when = "rise" if change.starts_at > now else "rose", utc_time(change.starts_at)
-        subject = f"The prices of {change.model} {rises} on {change.starts_at:%Y-%m-%d}"
-        body = (
-            f"On {when}, the prices of {change.model} {rises}. For a million tokens:\n\n"
-            f"{_price_comparison(earlier.price, change.price)}\n\n"
-            f"In batches and with flex, at {change.discount_percent}% off:\n\n"
-            f"{_price_comparison(earlier.discounted_price, change.discounted_price)}\n\n"
-            f"A request pays the prices in force when it begins.\n\nEvery model: {links.absolute('/models/')}\n"
-        )
-        prices = {"prices": _in_dollars(change.price), "previous_prices": _in_dollars(earlier.price)}
-        discounts = {"discount_percent": change.discount_percent, "previous_discount_percent": earlier.discount_percent}
-        events = {_PRICE_RISE: {"model": change.model.name, "starts_at": change.starts_at, **prices, **discounts}}
+    if earlier and _is_rise(earlier.price, earlier.discount_percent, change.price, change.discount_percent):
+        contracts, pools = contract_prices.unended(change.starts_at), list(change.model.pools.all())
         for ids in _not_yet_notified(change.model, occasion, now):
-            notices.queue_all(_notice(pk, f"{occasion}{pk}", subject, body, events) for pk in ids)
+            pins, drafts = access.pins_of(ids), []
+            for pk in ids:
+                old, new = (
+                    contract_prices.price_at(contracts.get(pk, ()), change.model_id, each.price, change.starts_at)
+                    for each in (earlier, change)
+                )
+                is_rented = contract_prices.are_rented(access.pools_for(pools, access.scope_among(pins, pk)))
+                if not is_rented and _is_rise(old, earlier.discount_percent, new, change.discount_percent):
+                    drafts.append(_price_notice(pk, change, old, earlier.discount_percent, new, now))
+            notices.queue_all(drafts)
     if change.starts_at <= now:
         PriceChange.objects.filter(pk=change.pk).update(is_announced=True)
 
 
-def _is_rise(old: PriceChange, new: PriceChange) -> bool:
+def _price_notice(
+    organisation_id: int, change: PriceChange, old: Price, old_discount: int, new: Price, now: datetime
+) -> Draft:
+    """`old` and `new` are the organisation's own prices."""
+    rises, when = "rise" if change.starts_at > now else "rose", utc_time(change.starts_at)
+    subject = f"The prices of {change.model} {rises} on {change.starts_at:%Y-%m-%d}"
+    body = (
+        f"On {when}, the prices of {change.model} {rises}. For a million tokens:\n\n"
+        f"{_price_comparison(old, new)}\n\n"
+        f"In batches and with flex, at {change.discount_percent}% off:\n\n"
+        f"{_price_comparison(old.less(old_discount), new.less(change.discount_percent))}\n\n"
+        f"A request pays the prices in force when it begins.\n\nEvery model: {links.absolute('/models/')}\n"
+    )
+    prices = {"prices": _in_dollars(new), "previous_prices": _in_dollars(old)}
+    discounts = {"discount_percent": change.discount_percent, "previous_discount_percent": old_discount}
+    events = {_PRICE_RISE: {"model": change.model.name, "starts_at": change.starts_at, **prices, **discounts}}
+    return _notice(organisation_id, f"{price_occasion(change)}{organisation_id}", subject, body, events)
+
+
+def _is_rise(old: Price, old_discount: int, new: Price, new_discount: int) -> bool:
     """Whether any price goes up, with or without the discount."""
-    pairs = (old.price, new.price), (old.discounted_price, new.discounted_price)
+    pairs = (old, new), (old.less(old_discount), new.less(new_discount))
     return any(getattr(now, kind) > getattr(was, kind) for was, now in pairs for kind in _KINDS)
 
 

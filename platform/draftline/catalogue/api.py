@@ -45,6 +45,11 @@ class ComingPrices(Shape):
     discounted_pricing = Pricing(source="discounted_price")
 
 
+class ContractTerms(Shape):
+    percent_off = serializers.IntegerField(allow_null=True, help_text="null: the contract has its own prices.")
+    ends_at = serializers.DateTimeField(allow_null=True)
+
+
 class ModelOut(Shape):
     id = serializers.CharField(source="name")
     object = serializers.CharField(default="model")
@@ -54,7 +59,12 @@ class ModelOut(Shape):
     input_modalities = Names(source="traits.input_modalities", help_text="`text`, and `image` if the model sees.")
     dimensions = serializers.SerializerMethodField(help_text="The length of its embeddings, if that is known.")
     context_length = serializers.IntegerField()
-    pricing = Pricing(source="price")
+    pricing = Pricing(source="price", help_text="What this key pays.")
+    list_pricing = Pricing(source="list_price", help_text="What it would pay with no contract and no rented pool.")
+    contract = ContractTerms(allow_null=True)
+    rented = serializers.BooleanField(
+        source="is_rented", help_text="It runs on pools that you rent, so tokens are free."
+    )
     discount_percent = serializers.IntegerField(help_text="Off each price, for batches and flex requests.")
     discounted_pricing = Pricing(source="discounted_price")
     supported_parameters = serializers.ListField(child=serializers.CharField(), source="traits.supported_parameters")

@@ -6,7 +6,7 @@ from functools import cache
 
 from django.db.models import Prefetch, QuerySet
 
-from draftline.catalogue import access, aliases, offers, price_history
+from draftline.catalogue import access, aliases, contract_prices, offers, price_history
 from draftline.catalogue.models import Model
 from draftline.catalogue.snapshot import load_fleet
 from draftline.core.text import utc_time
@@ -26,7 +26,7 @@ class ListedModel:
 
 
 def for_caller(scope: access.AccessScope) -> list[ListedModel]:
-    """The models that a caller can use. One that is private to others, or has only others' pools, is left out."""
+    """The models that a caller can use, at its own prices. Others' private models and pools are left out."""
     fleet, drafters_of, listed = load_fleet(), cache(progress.drafters_in_force), []
     for name in offers.on_offer().values_list("name", flat=True):
         model, reached = fleet.reach(name, scope)
@@ -38,6 +38,8 @@ def for_caller(scope: access.AccessScope) -> list[ListedModel]:
     for model in visible.values():
         model.successor = visible.get(model.successor_id or 0)  # one that the caller may not see is not named
     with_aliases_and_prices(visible.values())
+    for each in listed:
+        contract_prices.apply_to(each.model, fleet.contracts.get(scope.organisation_id, ()), each.pools)
     return listed
 
 

@@ -1,6 +1,7 @@
 """The catalogue's tables. They have the app label `fleet`, so their migrations are in `fleet/migrations`."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from django.core.exceptions import ValidationError
 from django.core.validators import MaxValueValidator, MinValueValidator
@@ -67,6 +68,10 @@ class Model(Priced):
     # Set for showing it, by `listing.with_aliases_and_prices`.
     alias_names: Sequence[str] = ()
     coming_prices: Sequence["PriceChange"] = ()
+    # Set for one organisation, by `listing.for_caller`. Its prices are then that organisation's.
+    list_price: Price | None = None
+    contract: "Contract | None" = None
+    is_rented = False
 
     class Meta:
         app_label = "fleet"
@@ -107,6 +112,44 @@ class PriceChange(Priced):
 
     def __str__(self) -> str:
         return f"The price change of {self.starts_at:%Y-%m-%d %H:%M}"
+
+
+class Contract(models.Model):
+    """An organisation's discount or own prices, for a time. One for a model comes before one for every model."""
+
+    organisation = models.ForeignKey(Organisation, models.CASCADE, related_name="contracts")
+    model = models.ForeignKey(Model, models.CASCADE, null=True, blank=True, related_name="+")  # None: every model
+    starts_at = models.DateTimeField()
+    ends_at = models.DateTimeField(null=True, blank=True)
+    percent_off = models.PositiveSmallIntegerField(null=True, blank=True)  # None: it has its own prices
+    input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)
+    cached_input_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # None: as other input
+    output_price_nanos = models.PositiveBigIntegerField(null=True, blank=True)
+
+    class Meta:
+        app_label = "fleet"
+
+    def __str__(self) -> str:
+        return f"contract {self.pk}"
+
+    @property
+    def own_price(self) -> Price | None:
+        if self.input_price_nanos is None:
+            return None
+        cached_nanos = (
+            self.input_price_nanos if self.cached_input_price_nanos is None else self.cached_input_price_nanos
+        )
+        return Price(self.input_price_nanos, cached_nanos, self.output_price_nanos or 0)
+
+    @property
+    def has_ended(self) -> bool:
+        return self.ends_at is not None and self.ends_at <= timezone.now()
+
+    def price_for(self, list_price: Price) -> Price:
+        return self.own_price or list_price.less(self.percent_off or 0)
+
+    def covers(self, moment: datetime) -> bool:
+        return self.starts_at <= moment and (self.ends_at is None or moment < self.ends_at)
 
 
 class EmbeddedPool(models.Model):

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from django.db.models import Q
 from django.utils import timezone
 
-from draftline.catalogue import access, aliases, price_history
+from draftline.catalogue import access, aliases, contract_prices, price_history
 from draftline.catalogue.models import Model, PriceChange
 from draftline.core.errors import DraftlineError, model_not_found
 from draftline.fleet import lookups, model_traits, slots
@@ -47,6 +47,7 @@ class Offer:
     is_plain: bool = False  # for a request that has switched speculation off
     adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
     discount_percent: int = 0  # for batch lines and flex requests
+    has_contract: bool = False
 
     def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
         """What the worker client needs to send this model's request to one worker."""
@@ -81,13 +82,18 @@ class FleetSnapshot:
     aliases: Mapping[str, str]  # by name, its model's; both in lower case
     audiences: Collection[tuple[int, int]]  # each private model with each of its organisations
     price_changes: Mapping[int, Sequence[PriceChange]]
+    contracts: contract_prices.Contracts = field(default_factory=dict)
     _offers: dict[tuple[object, ...], Offer] = field(default_factory=dict)
 
-    @property
-    def has_free_input(self) -> bool:
-        """Whether any model reads prompts for nothing in some service tier, or is due to."""
+    def has_free_input(self, organisation_id: int) -> bool:
+        """Whether any model reads an organisation's prompts for nothing in some service tier, or is due to."""
         priced = chain((model for model, _ in self.models.values()), *self.price_changes.values())
-        return any(each.input_price_nanos == 0 or each.discount_percent == 100 for each in priced)
+        contracts = self.contracts.get(organisation_id, ())
+        return (
+            any(each.input_price_nanos == 0 or each.discount_percent == 100 for each in priced)
+            or any(each.input_price_nanos == 0 or each.percent_off == 100 for each in contracts)
+            or any(pool.rent_nanos and pool.dedicated_to_id == organisation_id for pool, _ in self.pools.values())
+        )
 
     def offer(
         self, name: str, scope: access.AccessScope, is_plain: bool = False, allowed: Collection[int] = ()
@@ -100,21 +106,25 @@ class FleetSnapshot:
             raise self._retired(model, scope, allowed)
         changes, plain = self.price_changes.get(model.pk), access.without_drafter(pools, scope)
         terms = price_history.in_force(model, changes, timezone.now()) if changes else model
-        cache_key = (model.pk, terms, is_plain, *(pool.pk for pool in (*pools, *plain)))
+        contracts = self.contracts.get(scope.organisation_id)
+        contract = contract_prices.in_force(contracts, model.pk, timezone.now()) if contracts else None
+        cache_key = (model.pk, terms, contract, is_plain, *(pool.pk for pool in (*pools, *plain)))
         if cache_key not in self._offers:
             its_traits, reached = model_traits.of(pools, plain), plain if is_plain else pools
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
+            price = contract.price_for(terms.price) if contract else terms.price
             self._offers[cache_key] = Offer(
                 model.pk,
                 model.name,
-                terms.price,
+                contract_prices.FREE if contract_prices.are_rented(reached) else price,
                 model.context_length,
                 its_traits,
                 reached,
                 is_plain,
                 adapter,
                 terms.discount_percent,
+                contract is not None,
             )
         return self._offers[cache_key]
 
@@ -176,4 +186,5 @@ def load_fleet() -> FleetSnapshot:
         {name.lower(): offered[pk].name.lower() for name, pk in aliases.model_ids().items() if pk in offered},
         set(execute(f"SELECT model_id, organisation_id FROM {Model.private_to.through._meta.db_table}")),
         price_changes,
+        contract_prices.unended(timezone.now()),
     )

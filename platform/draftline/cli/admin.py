@@ -19,6 +19,8 @@ BY_CONCEPT = {
     "teams": "create-org create-admin",
     "promos": "create-promo switch-promo list-campaigns",
     "credit": "grant revoke-grant refund",
+    "contracts": "set-contract end-contract list-contracts",
+    "invoices": "list-invoices record-payment reverse-payment void-invoice stop-account restore-account",
     "accounts": "set-limits list-tiers set-tier delete-tier",
     "catalogue": (
         "add-model list-models remove-model set-model schedule-price list-prices cancel-price set-alias "

@@ -48,7 +48,8 @@ class Credits(Shape):
     balance = Usd(source="balance_nanos")
     reserved = Usd(source="reserved_nanos", help_text="The part of the balance that running requests hold.")
     total_credits = Usd(source="credited_nanos", help_text="All credit received, less what expired or was taken back.")
-    total_usage = Usd(source="spent_nanos")
+    total_usage = Usd(source="spent_nanos", help_text="On requests and rent.")
+    credit_line = Usd(source="credit_line_nanos", help_text="How far below zero requests may take the balance.")
     grants = GrantOut(many=True, help_text="The grants that have credit left, in spending order.")
 
 

@@ -1,4 +1,4 @@
-"""The tables of pools and workers, their uptime and load, and pool checks."""
+"""The tables of pools and workers, their uptime, rent and load, and pool checks."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -71,6 +71,7 @@ class Pool(models.Model):
     worker_concurrency = models.PositiveIntegerField(default=8, validators=[MinValueValidator(1)])
     gpus_per_worker = models.PositiveIntegerField("GPUs a worker", default=1)
     gpu_hour_cost_nanos = models.PositiveBigIntegerField(default=0)
+    rent_nanos = models.PositiveBigIntegerField(null=True, blank=True)  # for a GPU-hour, in place of tokens
 
     # Of each worker that can get a request. Set for working out a model's traits, by `snapshot.load_fleet`.
     worker_traits: Sequence[traits.WorkerTraits] = ()
@@ -85,6 +86,10 @@ class Pool(models.Model):
     def clean(self) -> None:
         if self.min_workers > self.max_workers:
             raise ValidationError({"min_workers": "It cannot be more than the maximum."})
+        if self.rent_nanos and not self.dedicated_to_id:
+            raise ValidationError(
+                {"rent_nanos": "Only a dedicated pool can be rented. Dedicate it, or give it no rent."}
+            )
         if self.dimensions and self.kind != EMBEDDING:
             raise ValidationError({"dimensions": "Only a pool of the kind embedding has them."})
         if self.kind != GENERATION and self.image_tokens:
@@ -220,6 +225,34 @@ class Uptime(models.Model):
 
     def __str__(self) -> str:
         return f"{self.url} on {self.day}"
+
+
+class RentedHour(models.Model):
+    """A rented pool's ready workers in one UTC hour, at one price. Once charged, it is kept as it is."""
+
+    organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="rented_hours", db_index=False)
+    pool = models.CharField(max_length=100)
+    starts_at = models.DateTimeField()
+    price_nanos = models.PositiveBigIntegerField()  # of a GPU-hour
+    gpu_ms = models.BigIntegerField(default=0)
+    # The slots that its workers had, and those that ran a request, from workers that say how many they are running.
+    slot_ms = models.BigIntegerField(default=0)
+    busy_slot_ms = models.BigIntegerField(default=0)
+    cost_nanos = models.BigIntegerField(default=0)
+    charged_at = models.DateTimeField(null=True, blank=True)  # as its ledger entry is dated
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["organisation", "pool", "starts_at", "price_nanos"],
+                condition=Q(charged_at=None),
+                name="one_uncharged_hour",
+            )
+        ]
+        indexes = [models.Index(fields=["organisation", "charged_at"], name="rent_by_organisation")]
+
+    def __str__(self) -> str:
+        return f"{self.pool} from {self.starts_at:%Y-%m-%d %H:%M} UTC"
 
 
 class LoadReport(models.Model):

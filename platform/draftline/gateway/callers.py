@@ -36,6 +36,12 @@ class Caller:
     stored_bytes: int = 0
     never_queues: bool = False
     is_batch: bool = False
+    credit_line_nanos: int = 0
+    is_stopped: bool = False  # for an overdue invoice
+
+    @property
+    def is_out_of_credit(self) -> bool:
+        return self.balance_nanos + self.credit_line_nanos <= 0 or self.is_stopped
 
     def for_batch(self) -> "Caller":
         """The caller of a batch's line, which leaves its rate limits to live requests, and is never kept for tuning."""
@@ -48,7 +54,7 @@ _CALLERS = f"""
     SELECT secret.hash,
         {credentials.usable_sql("k")} AND COALESCE(secret.expires_at > %s, TRUE),
         EXISTS (SELECT 1 FROM fleet_pin WHERE organisation_id = o.id),
-        k.id, o.id, o.wallet_id, (SELECT balance_nanos FROM billing_wallet WHERE id = o.wallet_id),
+        k.id, o.id, o.wallet_id, wallet.balance_nanos, wallet.credit_line_nanos, wallet.is_stopped,
         CAST(k.allowed_models AS TEXT), {{has_paid}},
         (SELECT days IS NOT NULL FROM traffic_consent WHERE organisation_id = o.id), o.suspended_for,
         store.organisation_id IS NULL OR store.days IS NOT NULL, COALESCE(store.size, 0), o.never_queues,
@@ -60,6 +66,7 @@ _CALLERS = f"""
     ) secret
     JOIN accounts_apikey k ON k.id = secret.key_id
     JOIN accounts_organisation o ON o.id = k.organisation_id
+    JOIN billing_wallet wallet ON wallet.id = o.wallet_id
     LEFT JOIN stored_responses_store store ON store.organisation_id = o.id
     LEFT JOIN accounts_tier tier ON tier.id = {{tier_id}}
 """
@@ -83,6 +90,8 @@ def _caller(
     organisation_id: int,
     wallet_id: int,
     balance_nanos: int,
+    credit_line_nanos: int,
+    is_stopped: Any,
     allowed_models: str,
     has_paid: Any,
     keeps_traffic: Any,
@@ -97,6 +106,8 @@ def _caller(
         organisation_id=organisation_id,
         wallet_id=wallet_id,
         balance_nanos=balance_nanos,
+        credit_line_nanos=credit_line_nanos,
+        is_stopped=bool(is_stopped),
         organisation_rates=Rates(*limits[:3]),
         key_rates=Rates(*limits[3:]),
         allowed_models=msgspec.json.decode(allowed_models),

@@ -108,7 +108,7 @@ def _fleet_for(names: Collection[str]) -> dict[str, FleetSnapshot]:
 
 def _may_be_cached(value: object) -> bool:
     """Refusals and empty wallets are never cached, so that new credit or a later expiry works at once."""
-    return not (isinstance(value, str) or (isinstance(value, Caller) and value.balance_nanos <= 0))
+    return not (isinstance(value, str) or (isinstance(value, Caller) and value.is_out_of_credit))
 
 
 class LiveUpdates:

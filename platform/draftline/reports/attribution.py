@@ -16,8 +16,8 @@ from draftline.reports import model_names
 from draftline.usage import labels, retention, rollups
 from draftline.usage.models import Receipt, Rollup
 from draftline_billing.database import snapshot, utc_today
+from draftline_billing.ledger import statements
 from draftline_billing.money import to_usd
-from draftline_billing.reports import statements
 
 GROUPINGS = ("key", "owner", "model", "user", "tag")
 SUMS = ("requests", *rollups.ATTRIBUTED_SUMS)

@@ -9,7 +9,7 @@ from django.db.models import F, Q, QuerySet, Sum
 from django.db.models.functions import TruncDate
 
 from draftline.core.errors import DraftlineError
-from draftline.fleet.models import Pool, Uptime
+from draftline.fleet.models import Pool, RentedHour, Uptime
 from draftline.usage.models import PoolUse, Receipt, Rollup
 from draftline_billing.database import database_now, snapshot
 from draftline_billing.ledger import charges
@@ -36,7 +36,7 @@ class Earnings:
     """What one pool, or all of them, earned and cost."""
 
     pool: str = ""
-    revenue_nanos: int = 0  # a refunded request earned nothing
+    revenue_nanos: int = 0  # from requests and rent. A refunded request earned nothing
     written_off_nanos: int = 0
     tokens: int = 0  # in and out
     gpu_seconds: float = 0
@@ -112,11 +112,13 @@ def report(*, days: int | None = None, start: date | None = None, end: date | No
         "batch_cost_nanos": Sum("backlog_cost_nanos"),
         "slot_seconds": Sum("slot_seconds"),
     }
+    rented = RentedHour.objects.filter(charged_at__gte=first, charged_at__lt=after)
+    sources = [(rollups, earned), (receipts.exclude(_IS_DEFERRED), earned), (uptimes, spent)]
     by_pool: Sums = defaultdict(Counter)
     # In one snapshot, or a receipt that is being rolled up could count twice or not at all.
     with snapshot():
         by_pool.update({name: Counter() for name in Pool.objects.values_list("name", flat=True)})
-        for rows, sums in ((rollups, earned), (receipts.exclude(_IS_DEFERRED), earned), (uptimes, spent)):
+        for rows, sums in (*sources, (rented, {"revenue_nanos": Sum("cost_nanos")})):
             for pool, *amounts in rows.values_list("pool").annotate(**{f"sum_{name}": sums[name] for name in sums}):
                 by_pool[pool].update(dict(zip(sums, amounts, strict=True)))
         _add_tiers(by_pool, PoolUse.objects.filter(day__range=(start, end)), receipts, uptimes)

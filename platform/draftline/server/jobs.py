@@ -17,7 +17,9 @@ from draftline.catalogue import announcements, price_history
 from draftline.credit import alerts
 from draftline.files import storing
 from draftline.fleet.drafters import checkpoints, rollouts
+from draftline.fleet.rent import hours
 from draftline.fleet.workers import health_probes, joining
+from draftline.invoices import issuing as invoicing
 from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
@@ -55,6 +57,7 @@ _LANES = [
         {
             rollups.roll_up: 10,
             settling.sweep: 30,
+            hours.charge_due: 15,
             alerts.low_balances: 30,
             alerts.budget_use: 30,
             rollouts.advance_all: 30,
@@ -72,7 +75,16 @@ _LANES = [
     JobLane(1, {progress.update_all: 3, backlog.report: 3}),
     JobLane(3, {checking.check_all: 2, ending.end_all: 2, storing.delete_expired: 60}),
     # Each of these can take many minutes.
-    JobLane(3, {runs.run_next: 5, audit_runs.run_if_due: 10, issuing.sweep: 60, retention.delete_old_usage: 600}),
+    JobLane(
+        3,
+        {
+            runs.run_next: 5,
+            audit_runs.run_if_due: 10,
+            issuing.sweep: 60,
+            invoicing.sweep: 30,
+            retention.delete_old_usage: 600,
+        },
+    ),
     JobLane(2, {tuner.run_next: 3}, TUNING_QUEUE, may_overlap=True),
 ]
 _STRIPE_LANES = [

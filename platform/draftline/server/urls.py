@@ -19,7 +19,7 @@ for _module in (
     *("catalogue.api", "catalogue.staff_api", "credit.api", "payments.api", "reports.receipts_api"),
     *("reports.usage_api", "promos.api", "keys.api", "statements.api", "tuning.api", "teams.api"),
     *("stored_responses.api", "files.api", "batches.api", "outbox.webhooks.api", "marketplaces.api"),
-    *("ops.doctor.api", "ops.pool_check.api"),
+    *("ops.doctor.api", "ops.pool_check.api", "contracts.api", "invoices.api", "fleet.rent.api"),
 ):
     import_module(f"draftline.{_module}")
 admin.autodiscover()

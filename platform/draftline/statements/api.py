@@ -15,10 +15,12 @@ from draftline.accounts.tokens import Scope
 from draftline.core.errors import DraftlineError, not_found
 from draftline.core.rest.routes import NewestFirst, route
 from draftline.core.rest.shapes import Names, PostalIdentity, Shape, Usd, validated
+from draftline.fleet.rent import report
+from draftline.fleet.rent.api import RentLine
 from draftline.statements import details, issuing, lines
 from draftline.statements.models import Details
+from draftline_billing.ledger import statements
 from draftline_billing.money import to_usd
-from draftline_billing.reports import statements
 
 _READS = MemberAccess(Ability.PAY, (Scope.BILLING_READ,))
 _FILE = {(200, "application/octet-stream"): OpenApiTypes.BINARY}
@@ -43,6 +45,8 @@ class Statement(StatementSummary):
     revoked = Usd(source="others_by_kind.revocation")
     refunds = Usd(source="others_by_kind.refund")
     disputes = Usd(source="others_by_kind.dispute")
+    rent = Usd(source="others_by_kind.rent")
+    invoice_rounding = Usd(source="others_by_kind.rounding", help_text="Of an invoice that was made in this month.")
 
 
 class StatementLine(Shape):
@@ -63,6 +67,7 @@ class StatementLine(Shape):
 
 class Itemised(Statement):
     lines = StatementLine(many=True, help_text="Their amounts add up to the charges, exactly.")
+    rent_lines = RentLine(many=True, help_text="Their amounts add up to the rent, exactly.")
     rounding = Usd(help_text="What the rounded lines lack of their rounded total.")
 
 
@@ -115,9 +120,11 @@ def download_statement(request: Request, month: str) -> HttpResponse:
 @route("GET /api/v1/statements/<str:month>", _READS, shows=Itemised)
 def get_statement(request: Request, month: str) -> Response:
     """One month's movements, and its charges by key, model, service tier, kind of token and price."""
-    _, found = issuing.shown(organisation_of(request), _month(request, month))
+    organisation, first_day = organisation_of(request), _month(request, month)
+    _, found = issuing.shown(organisation, first_day)
+    rent = RentLine(report.charged_in(organisation, first_day), many=True).data
     itemised = {"lines": StatementLine(found.lines, many=True).data, "rounding": to_usd(found.rounding_nanos)}
-    return Response({"data": {**Statement(found.statement).data, **itemised}})
+    return Response({"data": {**Statement(found.statement).data, **itemised, "rent_lines": rent}})
 
 
 @route("GET /api/v1/billing-details", _READS, shows=BillingDetails)

@@ -7,13 +7,14 @@ from decimal import Decimal
 
 from draftline.core import downloads
 from draftline.statements.document import CREDIT_ADDED, ROUNDING, SOURCES, Document, Party
-from draftline.statements.lines import Line, to_cents
+from draftline.statements.lines import Line
 from draftline.usage.models import Receipt
-from draftline_billing.money import NANOS_PER_USD, to_usd
+from draftline_billing.money import NANOS_PER_USD, to_cents, to_usd
 
 COLUMNS = (
     *("section", "description", "text", "source", "key", "key_name", "model", "kind", "tokens"),
     *("price_per_million", "amount", "rounded", "link", "service_tier", "discount_percent"),
+    *("gpu_hours", "price_per_gpu_hour"),
 )
 _LINE_FACTS = ("description", "key", "key_name", "model", "kind", "tokens", "service_tier", "discount_percent")
 
@@ -70,6 +71,10 @@ def _rows(document: Document) -> Iterator[dict[str, object]]:
         yield {"section": "charges", **facts, "price_per_million": price, **_amounts(line.nanos)}
     yield {"section": "charges", "description": ROUNDING, "rounded": _cents(document.itemised.rounding_nanos)}
     yield {"section": "charges_total", **_amounts(document.itemised.charges_nanos)}
+
+    for rent in document.rent:
+        hours = {"gpu_hours": rent.gpu_hours, "price_per_gpu_hour": to_usd(rent.price_nanos)}
+        yield {"section": "rent", "description": rent.pool, **hours, **_amounts(rent.cost_nanos)}
 
     for each in document.purchases:
         shared = {"description": each.description, "text": each.on.isoformat(), "link": each.link}

@@ -4,10 +4,10 @@ from datetime import date, timedelta
 from importlib.resources import files
 
 from draftline.statements import lines, typesetting
-from draftline.statements.document import ROUNDING, SOURCES, Document, what_is_due
-from draftline.statements.lines import Line, to_cents
-from draftline_billing.money import format_usd, to_usd
-from draftline_billing.reports import statements
+from draftline.statements.document import ROUNDING, SOURCES, Document
+from draftline.statements.lines import Line
+from draftline_billing.ledger import statements
+from draftline_billing.money import format_usd, to_cents, to_usd
 
 MOST_LINES = 600  # about 15 pages. Typesetting many more would take hundreds of megabytes
 
@@ -28,7 +28,7 @@ def write(document: Document, logo: bytes) -> bytes:
         "issued": _day(document.issued_at.date()),
         "seller": document.seller._asdict(),
         "buyer": document.buyer._asdict(),
-        "due": what_is_due(document.itemised.statement.closing_nanos),
+        "due": document.due,
         "sources": [SOURCES[source] for source in shown],
         "balance": [
             [what, *(_exact(row[source]) for source in shown), _exact(row.total()), _cents(row.total())]
@@ -42,6 +42,16 @@ def write(document: Document, logo: bytes) -> bytes:
             [ROUNDING, "", _cents(itemised.rounding_nanos)],
         ],
         "total": [_exact(itemised.charges_nanos), _cents(itemised.charges_nanos)],
+        "rent": [
+            [
+                each.pool,
+                f"{each.gpu_hours:,.4f}",
+                _price(each.price_nanos),
+                _exact(each.cost_nanos),
+                _cents(each.cost_nanos),
+            ]
+            for each in document.rent
+        ],
         "purchases": [
             [_day(each.on), each.description, _cents(each.credit_nanos), _cents(each.paid_nanos), each.link]
             for each in document.purchases
@@ -51,9 +61,13 @@ def write(document: Document, logo: bytes) -> bytes:
 
 
 def _cells(line: Line) -> list[str]:
-    key, price = f" #{line.key}" if line.key else "", format_usd(line.price_nanos or 0).removeprefix("$")
+    key, price = f" #{line.key}" if line.key else "", _price(line.price_nanos or 0)
     figures = [f"{line.tokens:,}", price, _exact(line.nanos), _cents(line.nanos)]
     return [line.key_name, key, line.model, line.terms.capitalize(), line.kind.capitalize(), *figures]
+
+
+def _price(nanos: int) -> str:
+    return format_usd(nanos).removeprefix("$")
 
 
 def _exact(nanos: int) -> str:

@@ -3,7 +3,7 @@
 import logging
 import time
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 
 from django.conf import settings
 from django.db import IntegrityError, transaction
@@ -15,13 +15,11 @@ from draftline.core.errors import conflict
 from draftline.outbox import notices
 from draftline.site import logo, profile
 from draftline.statements import as_csv, document, lines
-from draftline.statements.lines import to_cents
 from draftline.statements.models import Issued
-from draftline_billing.database import utc_today
+from draftline_billing.ledger import statements
 from draftline_billing.ledger.journal import open_journal
 from draftline_billing.models import LedgerEntry
-from draftline_billing.money import format_usd
-from draftline_billing.reports import statements
+from draftline_billing.money import format_usd, to_cents
 
 SWEEP_SECONDS = 50
 
@@ -31,7 +29,7 @@ logger = logging.getLogger(__name__)
 def sweep() -> None:
     if _seller_is_missing():
         return
-    month, deadline = _last_month(), time.monotonic() + SWEEP_SECONDS
+    month, deadline = statements.last_month(), time.monotonic() + SWEEP_SECONDS
     unissued = _with_movement(month).filter(~Exists(Issued.objects.filter(organisation=OuterRef("pk"), month=month)))
     for organisation in unissued.order_by("?")[:1000]:  # so that some that keep failing cannot hold up the rest
         if time.monotonic() > deadline:
@@ -70,8 +68,8 @@ def issue(organisation: Organisation, month: date) -> Issued:
     try:
         with transaction.atomic():
             issued.save()
-            if month == _last_month() and _with_movement(month).filter(pk=organisation.pk).exists():
-                _mail(issued)
+            if month == statements.last_month() and _with_movement(month).filter(pk=organisation.pk).exists():
+                _mail(issued, composed.itemised.rent_nanos)
     except IntegrityError:  # another process was first
         return organisation.statements.get(month=month)
     return issued
@@ -110,7 +108,7 @@ def _seller_is_missing() -> bool:
     return bool(settings.PRODUCTION) and not profile.read().names_a_seller
 
 
-def _mail(issued: Issued) -> None:
+def _mail(issued: Issued, rent_nanos: int) -> None:
     organisation, month = issued.organisation, issued.month
     link = document.link_to(organisation, "statements", f"{month:%Y-%m}")
     where = (
@@ -118,15 +116,20 @@ def _mail(issued: Issued) -> None:
         if organisation.closed_at
         else f"The statement: {link}"
     )
-    figures = {"charges_nanos": issued.charges_nanos, "closing_balance_nanos": issued.closing_nanos}
+    figures = {
+        "charges_nanos": issued.charges_nanos,
+        "rent_nanos": rent_nanos,
+        "closing_balance_nanos": issued.closing_nanos,
+    }
+    charged = format_usd(to_cents(issued.charges_nanos + rent_nanos))
     notices.queue(
         organisation,
         key=f"statement:{issued.pk}",
         subject=f"Your statement for {month:%B %Y}",
         body=(
-            f"In {month:%B %Y}, {organisation.name} was charged {format_usd(to_cents(issued.charges_nanos))}, and its "
+            f"In {month:%B %Y}, {organisation.name} was charged {charged}, and its "
             f"balance closed at {format_usd(to_cents(issued.closing_nanos))}. "
-            f"{document.what_is_due(issued.closing_nanos)}\n\n{where}\n"
+            f"{document.what_is_due(organisation, issued.closing_nanos)}\n\n{where}\n"
         ),
         statement=issued,
         events={"statement.issued": {"number": issued.number, "month": f"{month:%Y-%m}", **figures}},
@@ -137,7 +140,3 @@ def _with_movement(month: date) -> QuerySet[Organisation]:
     start, end = statements.bounds(month)
     entries = LedgerEntry.objects.filter(wallet=OuterRef("wallet"), created_at__gte=start, created_at__lt=end)
     return Organisation.objects.filter(Exists(entries))
-
-
-def _last_month() -> date:
-    return (utc_today().replace(day=1) - timedelta(days=1)).replace(day=1)

@@ -13,11 +13,10 @@ from draftline.usage import rollups
 from draftline.usage.models import Receipt
 from draftline.usage.settling import CHARGED_OUTCOMES
 from draftline_billing.database import snapshot
-from draftline_billing.ledger import wallets
+from draftline_billing.ledger import statements, wallets
 from draftline_billing.models import LedgerEntry
-from draftline_billing.money import NANOS_PER_CENT
+from draftline_billing.money import to_cents
 from draftline_billing.prices import TOKENS_PER_PRICE
-from draftline_billing.reports import statements
 
 KINDS = ("input", "cached input", "output")
 TIERS = Receipt.Tier.values
@@ -63,6 +62,10 @@ class ItemisedMonth:
         return -self.statement.others_by_kind[LedgerEntry.Kind.CHARGE]
 
     @property
+    def rent_nanos(self) -> int:
+        return -self.statement.others_by_kind[LedgerEntry.Kind.RENT]
+
+    @property
     def rounding_nanos(self) -> int:
         """The rounded total, less the sum of the rounded lines."""
         return to_cents(self.charges_nanos) - sum(line.rounded_nanos for line in self.lines)
@@ -104,12 +107,6 @@ def over_all_keys(itemised: ItemisedMonth) -> ItemisedMonth:
     in_order = sorted(tokens, key=lambda line: (line.model, line.terms, line.kind, line.price_nanos))
     merged = [replace(line, nanos=nanos[line], tokens=tokens[line]) for line in in_order]
     return ItemisedMonth(itemised.statement, [*merged, *(line for line in itemised.lines if not line.tokens)])
-
-
-def to_cents(nanos: int) -> int:
-    """An amount rounded to the cent, still in nano-dollars. Half a cent goes away from zero."""
-    cents = (abs(nanos) + NANOS_PER_CENT // 2) // NANOS_PER_CENT
-    return cents * NANOS_PER_CENT * (-1 if nanos < 0 else 1)
 
 
 def _parts(organisation: Organisation, month: date) -> Iterator[dict[str, Any]]:

@@ -72,11 +72,17 @@
   )
 }
 
+#if data.rent != () [
+  = Rent
+  #figures((1fr, auto, auto, auto, auto), 1, ("Pool", "GPU-hours", "Per GPU-hour", "Amount", "Rounded"), ..data.rent.flatten())
+  #note[For the time that its workers were ready. Each hour is rounded down to a billionth of a dollar.]
+]
+
 = Payments
 #if data.purchases == () { note[There were none.] } else {
   figures(
     (auto, 1fr, auto, auto, auto), 2, ("Date", "For", "Credit", "Paid, with any tax", ""),
-    ..data.purchases.map(((..facts, address)) => (..facts, link(address)[Invoice or receipt])).flatten(),
+    ..data.purchases.map(((..facts, address)) => (..facts, if address != "" { link(address)[Invoice or receipt] })).flatten(),
   )
   note[To open these, sign in as an owner or a billing member.]
 }

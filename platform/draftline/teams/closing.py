@@ -7,8 +7,10 @@ from draftline.accounts import audit_log, roles, suspension
 from draftline.accounts.models import Membership, Organisation, User
 from draftline.accounts.roles import Ability
 from draftline.batches import batches
+from draftline.contracts import terms
 from draftline.core.errors import DraftlineError, conflict
 from draftline.files import storing
+from draftline.fleet.rent import report
 from draftline.keys import api_keys
 from draftline.outbox import notices
 from draftline.outbox.webhooks import endpoints
@@ -52,6 +54,7 @@ def is_alone(member: Membership) -> bool:
 @transaction.atomic
 def _close(by: Membership) -> None:
     organisation = roles.locked(by, Ability.OWN).organisation
+    terms.set_line(organisation, 0, by.user)  # which also locks the wallet
     _check_nothing_is_open(organisation)
     for key in organisation.keys.filter(revoked_at=None):
         api_keys.revoke(key, by.user)
@@ -83,8 +86,11 @@ def _cancel_checkouts(organisation: Organisation) -> None:
 
 
 def _check_nothing_is_open(organisation: Organisation) -> None:
-    """Refuse to close an organisation that is suspended, is in debt or has a payment under way."""
+    """Refuse to close an organisation that is suspended, rents a pool, is in debt or has a payment under way."""
     suspension.check(organisation.suspended_for)
+    if report.pools_of(organisation).exists() or organisation.rented_hours.filter(charged_at=None).exists():
+        message = f"{organisation.name} rents a pool. Ask staff to end that, and wait for its last hour's rent."
+        raise conflict(message, code="invalid_request")
     if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
         message = f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first."
         raise conflict(message, code="invalid_request")

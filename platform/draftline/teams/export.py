@@ -9,7 +9,9 @@ from django.db.models import QuerySet
 from draftline.accounts import audit_log, roles
 from draftline.accounts.models import ApiKey, Membership, Organisation
 from draftline.accounts.rates import Rates
+from draftline.contracts import prices
 from draftline.core import json_codec
+from draftline.invoices import collecting
 from draftline.keys import key_limits
 from draftline.outbox.models import WebhookDelivery
 from draftline.reports import exports, model_names
@@ -40,7 +42,10 @@ def _lines(organisation: Organisation) -> Iterator[bytes]:
         names = [column.rpartition("__")[2].removesuffix("_nanos") for column in columns.split()]
         is_money = [column.endswith("_nanos") for column in columns.split()]
         for row in in_batches(rows, *columns.split()):
-            values = (to_usd(value) if money else value for value, money in zip(row, is_money, strict=True))
+            values = (
+                to_usd(value) if money and value is not None else value
+                for value, money in zip(row, is_money, strict=True)
+            )
             yield _line(kind, dict(zip(names, values, strict=True)))
     yield from _keys(organisation)
     yield from _statements(organisation)
@@ -74,7 +79,7 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         (
             "organisation",
             Organisation.objects.filter(pk=organisation.pk),
-            "name slug created_at suspended_for wallet__balance_nanos wallet__spent_nanos",
+            "name slug created_at suspended_for wallet__balance_nanos wallet__spent_nanos wallet__credit_line_nanos",
         ),
         ("member", organisation.memberships.all(), "user__email role"),
         ("invitation", organisation.invitations.all(), "email role expires_at"),
@@ -94,6 +99,17 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
             Payment.objects.filter(customer__wallet=wallet_id),
             "reference kind status credit_nanos paid_nanos refunded_nanos disputed_nanos receipt_url created_at",
         ),
+        (
+            "contract",
+            organisation.contracts.all(),
+            f"id model {' '.join(prices.TERMS)} starts_at ends_at",
+        ),
+        (
+            "invoice",
+            collecting.sent_to(organisation).prefetch_related(None),
+            "number month status due_at requests_nanos rent_nanos other_nanos rounding_nanos paid_nanos",
+        ),
+        ("rented_hour", organisation.rented_hours.all(), "pool starts_at price_nanos gpu_ms cost_nanos charged_at"),
         (
             "auto_top_up",
             AutoTopUp.objects.filter(customer__wallet=wallet_id),

@@ -15,11 +15,14 @@ from draftline.accounts.models import Organisation
 from draftline.usage import retention, totals
 from draftline.usage.models import Rollup
 from draftline_billing.database import execute, snapshot
+from draftline_billing.ledger import statements
+from draftline_billing.ledger.credit_lines import RENT_KEY_PREFIX
 from draftline_billing.ledger.holds import CHARGE_KEY_PREFIX
 from draftline_billing.models import LedgerEntry
 from draftline_billing.money import format_usd
-from draftline_billing.reports import statements
+from draftline_billing.prices import MS_PER_HOUR
 from draftline_billing.reports.audit import Faults, check_payments, check_wallets
+from draftline_billing.reports.invoice_audit import check_invoices
 
 MAX_FAULTS = 1000
 # A batch's limits, in wallets and in ledger entries. Its snapshot delays PostgreSQL's vacuum and SQLite's checkpoint.
@@ -46,6 +49,8 @@ def check_books() -> AuditResult:
             faults = [
                 *check_wallets(first_id, last_id),
                 *check_payments(first_id, last_id),
+                *check_invoices(first_id, last_id),
+                *_check_rent(first_id, last_id),
                 *_check_charges(first_id, last_id, since),
                 *_check_batches(first_id, last_id, since),
                 *_check_rollups(first_id, last_id, since),
@@ -65,6 +70,29 @@ def _batch_after(wallet_id: int) -> list[int]:
     filling = "SELECT wallet_id FROM billing_ledgerentry WHERE wallet_id > %s ORDER BY wallet_id LIMIT 1 OFFSET %s"
     last = execute(filling, wallet_id, BATCH_ENTRIES) if ids else []
     return [each for (each,) in ids if not last or each <= last[0][0]]
+
+
+def _check_rent(first_id: int, last_id: int) -> Faults:
+    """Each rented hour cost its time at its price and has its ledger entry. There is no other rent."""
+    hours = """
+        SELECT org.wallet_id, hour.id, gpu_ms, price_nanos, cost_nanos, -COALESCE(entry.amount_nanos, 0)
+        FROM accounts_organisation AS org JOIN fleet_rentedhour AS hour ON hour.organisation_id = org.id
+        LEFT JOIN billing_ledgerentry AS entry ON idempotency_key = %s || CAST(hour.id AS TEXT)
+            AND entry.wallet_id = org.wallet_id AND entry.created_at = charged_at
+        WHERE org.wallet_id BETWEEN %s AND %s AND charged_at IS NOT NULL
+    """
+    unexplained = dict[int, int](
+        execute("SELECT id, rent_nanos FROM billing_wallet WHERE id BETWEEN %s AND %s", first_id, last_id)
+    )
+    for wallet_id, pk, gpu_ms, price_nanos, cost_nanos, charge_nanos in execute(
+        hours, RENT_KEY_PREFIX, first_id, last_id
+    ):
+        unexplained[wallet_id] -= cost_nanos
+        if not gpu_ms * price_nanos // MS_PER_HOUR == cost_nanos == charge_nanos:
+            yield wallet_id, f"rented hour {pk} was not charged its time at its price"
+    for wallet_id, nanos in unexplained.items():
+        if nanos:
+            yield wallet_id, f"the total rent and the rented hours differ by {format_usd(nanos)}"
 
 
 def _check_charges(first_id: int, last_id: int, since: datetime) -> Faults:

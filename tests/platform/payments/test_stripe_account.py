@@ -14,11 +14,11 @@ from draftline.ops.doctor.findings import CheckFailed, CheckNote
 from draftline.teams import closing
 from draftline_billing.database import utc_today
 from draftline_billing.errors import BillingError
-from draftline_billing.ledger import holds, wallets
+from draftline_billing.ledger import holds, statements, wallets
 from draftline_billing.ledger.journal import open_journal
 from draftline_billing.payments import sweep
 from draftline_billing.payments.models import Payment
-from draftline_billing.reports import balance_sheet, statements
+from draftline_billing.reports import balance_sheet
 from tests.support.people import has_paid
 from tests.support.stripe_stand_in.server import LEAST_READS_A_MONTH, READS_A_TRANSACTION, SECRET_KEY
 from tests.web.reading import text

@@ -36,7 +36,7 @@ def test_events_that_are_not_ours_get_200_and_are_ignored(shop):
         {"metadata": {"draftline_reference": "7"}},
     ]
     for event in [
-        ours | {"type": "invoice.paid", "data": 7},
+        ours | {"type": "customer.created", "data": 7},
         ours | {"livemode": True},
         *(ours | {"data": {"object": other}} for other in others),
     ]:

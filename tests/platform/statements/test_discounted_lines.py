@@ -39,7 +39,7 @@ def test_each_tier_and_discount_has_its_own_line_in_every_form(owner):
     ]
     rollups.roll_up()
     charges = section(owner.browser.get(f"{address}.csv").content, "charges")
-    assert list(charges[1].items())[-2:] == [("service_tier", "flex"), ("discount_percent", "50")]
+    assert list(charges[1].items())[-4:-2] == [("service_tier", "flex"), ("discount_percent", "50")]
     assert total(charges, "amount") == Decimal("0.0006")
     assert owner.browser.get(address).json()["data"]["lines"] == unissued
     assert "tiny Batch, 50% off Input 200 0.50" in pdf_text(owner.browser.get(f"{address}.pdf").content)
@@ -61,6 +61,6 @@ def test_merging_the_keys_keeps_the_tiers_apart(owner):
 
 def test_a_statement_that_was_issued_without_the_columns_is_all_of_the_default_tier(owner):
     rows, earlier = csv.reader(io.StringIO(issuing.issue(owner.organisation, MONTH).csv.decode())), io.StringIO()
-    csv.writer(earlier).writerows(row[:-2] for row in rows)
+    csv.writer(earlier).writerows(row[:-4] for row in rows)
     _, charges, _ = as_csv.read(earlier.getvalue().encode())
     assert {(line.service_tier, line.discount_percent) for line in charges} == {("default", 0)}

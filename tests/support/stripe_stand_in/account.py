@@ -5,6 +5,7 @@ import hashlib
 import secrets
 import time
 
+from tests.support.stripe_stand_in.invoices import Invoices
 from tests.support.stripe_stand_in.parameters import Refusal
 
 # The first three behave as they do in Stripe's test mode.
@@ -16,7 +17,7 @@ BANK_DEBIT = "bank"
 TAX_PERCENT = 10
 
 
-class Account:
+class Account(Invoices):
     def __init__(self, url):
         self.url = url
         self.objects = {}
@@ -30,6 +31,9 @@ class Account:
         if identifier not in self.objects:
             raise Refusal(f"No such object: {identifier}", 404, code="resource_missing", param=param)
         return self.objects[identifier]
+
+    def with_tax(self, cents):
+        return cents + cents * TAX_PERCENT // 100
 
     # The API
 
@@ -56,7 +60,7 @@ class Account:
         return self._make("webhook_endpoint", "we", {}, url=url, enabled_events=enabled_events, status="enabled")
 
     def create_customer(self, params):
-        return self._make("customer", "cus", params, address=None)
+        return self._make("customer", "cus", params, address=None, balance=0)
 
     def update_customer(self, params, identifier):
         self.get(identifier).update(params)
@@ -77,7 +81,7 @@ class Account:
         total = None
         if params["mode"] == "payment":
             subtotal = sum(item["quantity"] * item["price_data"]["unit_amount"] for item in params["line_items"])
-            total = _chargeable(_with_tax(subtotal) if taxed else subtotal)
+            total = _chargeable(self.with_tax(subtotal) if taxed else subtotal)
         fields = {
             "status": "open",
             "payment_intent": None,
@@ -104,7 +108,7 @@ class Account:
     def calculate_tax(self, params):
         if not self.get(params["customer"], "customer")["address"]:
             raise Refusal("The customer has no address.", code="customer_tax_location_invalid")
-        total = _with_tax(sum(item["amount"] for item in params["line_items"]))
+        total = self.with_tax(sum(item["amount"] for item in params["line_items"]))
         return self._make("tax.calculation", "taxcalc", params, amount_total=total)
 
     def create_intent(self, params):
@@ -238,10 +242,6 @@ class Account:
     def _emit(self, kind, about):
         event = {"id": f"evt_{secrets.token_hex(8)}", "object": "event", "type": kind, "livemode": False}
         self.events.append(event | {"created": int(time.time()), "data": {"object": copy.deepcopy(about)}})
-
-
-def _with_tax(cents):
-    return cents + cents * TAX_PERCENT // 100
 
 
 def _chargeable(cents):

@@ -60,7 +60,7 @@ def _typed(value, shape, path):
             return {name: _typed(each, arguments[1], f"{path}[{name}]") for name, each in value.items()}
     elif (shape is str and value) or (origin is Literal and value in arguments):
         return value
-    elif shape is int and value.isdigit():
+    elif shape is int and value.removeprefix("-").isdigit():
         return int(value)
     elif shape is bool and value.lower() in ("true", "false"):
         return value.lower() == "true"

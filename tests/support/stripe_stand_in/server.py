@@ -23,6 +23,8 @@ READS_A_TRANSACTION, LEAST_READS_A_MONTH = 500, 10_000
 PAY_PAGE = """<!DOCTYPE html><title>Checkout</title><link rel="icon" href="data:,">
 <form method="post"><label>Card number <input name="number"></label><button>Pay</button></form>"""
 
+PAID_PAGE = """<!DOCTYPE html><title>Invoice</title><link rel="icon" href="data:,"><h1>Invoice paid</h1>"""
+
 
 def signature(body, secret=WEBHOOK_SECRET, age_seconds=0):
     at = int(time.time()) - age_seconds
@@ -119,6 +121,13 @@ def _routes(account):
         ("GET /v1/payment_intents", params.PaymentIntentListParams, partial(account.list, "payment_intent")),
         ("GET /v1/charges", params.ChargeListParams, partial(account.list, "charge")),
         ("GET /v1/invoices", params.InvoiceListParams, partial(account.list, "invoice")),
+        ("POST /v1/invoices", params.InvoiceCreateParams, account.create_invoice),
+        ("GET /v1/invoices/ID", params.InvoiceRetrieveParams, account.retrieve),
+        ("POST /v1/invoices/ID/add_lines", params.InvoiceAddLinesParams, account.add_lines),
+        ("POST /v1/invoices/ID/finalize", params.InvoiceFinalizeInvoiceParams, account.finalize_invoice),
+        ("POST /v1/invoices/ID/pay", params.InvoicePayParams, account.pay_out_of_band),
+        ("POST /v1/invoices/ID/void", params.InvoiceVoidInvoiceParams, account.void_invoice),
+        ("GET /v1/invoice_payments", params.InvoicePaymentListParams, account.list_invoice_payments),
         ("GET /v1/setup_intents", params.SetupIntentListParams, partial(account.list, "setup_intent")),
         ("GET /v1/payment_methods", params.PaymentMethodListParams, partial(account.list, "payment_method")),
         ("POST /v1/payment_methods/ID/detach", params.PaymentMethodDetachParams, account.detach_method),
@@ -152,7 +161,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         form = self.rfile.read(int(self.headers["content-length"] or 0)).decode()
-        if self.path.startswith("/pay/"):
+        if self.path.startswith("/pay/in_"):
+            with self.server.lock:
+                self.server.account.pay_invoice(self.path.removeprefix("/pay/"))
+            self._send(200, PAID_PAGE, {"content-type": "text/html"})
+        elif self.path.startswith("/pay/"):
             with self.server.lock:
                 back = self.server.account.pay(self.path.removeprefix("/pay/"), parse_qs(form)["number"][0])
             self._send(303, "", {"location": back})

@@ -6,14 +6,17 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
 from draftline.accounts.models import User
+from draftline.invoices import collecting
 from draftline.reports import margins
 from draftline.usage import audit_runs
+from draftline_billing.ledger.statements import DEBT
 from draftline_billing.models import Grant
+from draftline_billing.payments.models import Invoice
 from draftline_billing.reports import balance_sheet
-from draftline_billing.reports.statements import DEBT
 from draftline_web.common.routes import ACT, READ, staff_page
 
 DAYS = (1, 7, 30, 365)
+MOST_INVOICES = 100
 
 
 @staff_page("money/", "money", "billing.view_ledgerentry", READ)
@@ -21,7 +24,9 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
     days = next((each for each in DAYS if str(each) == request.GET.get("days")), margins.DEFAULT_DAYS)
     report = margins.report(days=days)
     now = balance_sheet.read()
-    columns = now.given, now.spent, now.expired, now.revoked, now.refunded, now.outstanding
+    taken = {"Spent": now.spent, "Expired": now.expired, "Revoked": now.revoked, "Refunded": now.refunded}
+    taken |= {name: it for name, it in (("Paid a debt", now.settled), ("Rounding", now.rounded)) if any(it.values())}
+    columns = now.given, *taken.values(), now.outstanding
     names = dict(Grant.Source.choices) | ({DEBT: "Owed to the site"} if any(each[DEBT] for each in columns) else {})
     context = {
         "days": days,
@@ -29,6 +34,9 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
         "report": report,
         "sold_nanos": balance_sheet.sold_since(datetime.combine(report.start, time(), UTC)),
         "unspent_nanos": now.unspent_nanos,
+        "owed_nanos": -now.outstanding[DEBT],
+        "invoices": collecting.every().filter(status__in=Invoice.UNPAID).order_by("due_at", "pk")[:MOST_INVOICES],
+        "taken": list(taken),
         "sources": [(name, [column[source] for column in columns]) for source, name in names.items()],
         "totals": [column.total() for column in columns],
         "audit": audit_runs.latest_run(),

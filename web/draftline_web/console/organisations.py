@@ -15,8 +15,11 @@ from draftline.accounts.suspension import SUSPEND
 from draftline.catalogue import pins
 from draftline.catalogue.models import Pin
 from draftline.catalogue.pins import ADD_PIN
+from draftline.contracts import prices
 from draftline.credit import adjustments
 from draftline.credit.adjustments import GRANT, REFUND, REVOKE
+from draftline.fleet.rent import report
+from draftline.invoices import collecting
 from draftline.keys import api_keys
 from draftline.reports import search
 from draftline_billing.ledger import charges, wallets
@@ -26,6 +29,8 @@ from draftline_web.common.forms import OnceForm, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, staff_page
 from draftline_web.console.forms import ActionForm, action_page, edit_page
+
+MOST_INVOICES = 24
 
 
 class SearchForm(forms.Form):
@@ -60,6 +65,9 @@ def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         "form": form,
         "keys": organisation.keys.filter(revoked_at=None).order_by("-pk"),
         "pins": organisation.pins.select_related("pool", "key").order_by("pk"),
+        "contracts": [(each, prices.in_words(each)) for each in prices.of(organisation)],
+        "rented": report.pools_of(organisation),
+        "invoices": collecting.every().filter(wallet=organisation.wallet_id)[:MOST_INVOICES],
     }
     if staff.has_perm("usage.view_receipt"):
         log = page_of(search.matching(organisation, search.Search(form.cleaned_data.get("q", ""))), request)
@@ -74,7 +82,7 @@ def grant(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 
     organisation, form = get_object_or_404(Organisation, pk=pk), GrantForm(GRANT, request)
     page = {"title": f"Grant credit to {organisation.name}", "button": "Grant credit"}
-    return action_page(request, staff, form, organisation, done=done, back=_page_of(organisation), **page)
+    return action_page(request, staff, form, organisation, done=done, back=address_of(organisation), **page)
 
 
 @staff_page("organisations/grants/<int:pk>/revoke/", "revoke", REVOKE.permission, FORM)
@@ -91,7 +99,7 @@ def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         button="Revoke",
         is_grave=True,
         done="What was left of the grant is revoked.",
-        back=_page_of(organisation),
+        back=address_of(organisation),
     )
 
 
@@ -101,20 +109,20 @@ def refund(request: HttpRequest, staff: User, pk: int, any_id: str) -> HttpRespo
     receipt = adjustments.find_receipt(organisation, any_id)
     amount = format_usd(receipt.cost_nanos)
     page = {"title": f"Refund {amount} to {organisation.name}", "button": "Refund"}
-    return action_page(request, staff, form, receipt, done=f"Refunded {amount}.", back=_page_of(organisation), **page)
+    return action_page(request, staff, form, receipt, done=f"Refunded {amount}.", back=address_of(organisation), **page)
 
 
 @staff_page("organisations/<int:pk>/tier/", "tier", SET_LIMITS.permission, FORM)
 def set_limits(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation = get_object_or_404(Organisation, pk=pk)
-    title, done, back = f"Tier of {organisation.name}", "Its tier and limits are saved.", _page_of(organisation)
+    title, done, back = f"Tier of {organisation.name}", "Its tier and limits are saved.", address_of(organisation)
     return edit_page(request, staff, SET_LIMITS, organisation, title=title, button="Save", done=done, back=back)
 
 
 @staff_page("organisations/<int:pk>/rename/", "rename", RENAME_ORGANISATION.permission, FORM)
 def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation = get_object_or_404(Organisation, pk=pk)
-    title, done, back = f"Rename {organisation.name}", "Its name is saved.", _page_of(organisation)
+    title, done, back = f"Rename {organisation.name}", "Its name is saved.", address_of(organisation)
     return edit_page(
         request, staff, RENAME_ORGANISATION, organisation, title=title, button="Save", done=done, back=back
     )
@@ -123,7 +131,7 @@ def rename(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 @staff_page("organisations/keys/<int:pk>/revoke/", "revoke_key", "accounts.change_apikey", ACT)
 def revoke_key(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     api_keys.revoke(key := get_object_or_404(ApiKey, pk=pk), staff)
-    return succeeded(request, f"The key {key} is revoked.", _page_of(key.organisation))
+    return succeeded(request, f"The key {key} is revoked.", address_of(key.organisation))
 
 
 @staff_page("organisations/<int:pk>/pin/", "pin", ADD_PIN.permission, FORM)
@@ -137,14 +145,14 @@ def pin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         says="For the models that the pool serves, its requests go only to its pinned pools.",
         button="Pin",
         done="It is pinned.",
-        back=_page_of(organisation),
+        back=address_of(organisation),
     )
 
 
 @staff_page("organisations/pins/<int:pk>/remove/", "unpin", "fleet.delete_pin", ACT)
 def unpin(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     pins.remove(removed := get_object_or_404(Pin, pk=pk), staff)
-    return succeeded(request, f"The pin to {removed.pool} is removed.", _page_of(removed.organisation))
+    return succeeded(request, f"The pin to {removed.pool} is removed.", address_of(removed.organisation))
 
 
 @staff_page("organisations/<int:pk>/suspend/", "suspend", SUSPEND.permission, FORM)
@@ -159,14 +167,14 @@ def suspend(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         button="Suspend",
         is_grave=True,
         done="Its keys are refused from now on.",
-        back=_page_of(organisation),
+        back=address_of(organisation),
     )
 
 
 @staff_page("organisations/<int:pk>/lift-suspension/", "lift_suspension", "accounts.change_organisation", ACT)
 def lift_suspension(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     suspension.lift(organisation := get_object_or_404(Organisation, pk=pk), staff)
-    return succeeded(request, "Its keys work again.", _page_of(organisation))
+    return succeeded(request, "Its keys work again.", address_of(organisation))
 
 
 def owners_at(path: str) -> "Prefetch[Any]":
@@ -182,5 +190,5 @@ def search_form(request: HttpRequest, placeholder: str) -> SearchForm:
     return form
 
 
-def _page_of(organisation: Organisation) -> str:
+def address_of(organisation: Organisation) -> str:
     return reverse("console:organisation", args=[organisation.pk])

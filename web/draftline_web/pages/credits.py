@@ -7,6 +7,7 @@ from django.shortcuts import render
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError
 from draftline.credit import limits
+from draftline.fleet.rent import report
 from draftline.promos import redeeming, sign_up_codes
 from draftline.usage import retention
 from draftline_billing.errors import BillingError
@@ -61,4 +62,5 @@ def live_context(request: HttpRequest, viewer: Viewer) -> dict[str, object]:
     ledger = page_of(entries.exclude(kind=LedgerEntry.Kind.CHARGE) if hides_charges else entries, request)
     kept_from = retention.kept_from()
     rows = [(entry, entry.created_at >= kept_from and charges.request_of(entry)) for entry in ledger.rows]
-    return {"ledger": ledger, "entries": rows, "hides_charges": hides_charges}
+    rents = report.has_rented(viewer.organisation)
+    return {"ledger": ledger, "entries": rows, "hides_charges": hides_charges, "rents": rents}

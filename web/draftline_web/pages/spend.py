@@ -10,7 +10,7 @@ from django.shortcuts import render
 from draftline.accounts.roles import Ability
 from draftline.reports import attribution
 from draftline.usage import labels
-from draftline_billing.reports import statements
+from draftline_billing.ledger import statements
 from draftline_web.common.routes import DOWNLOAD, READ, member_page
 from draftline_web.common.viewer import Viewer
 from draftline_web.pages.filters import refuse_other_filters

@@ -9,9 +9,12 @@ from django.shortcuts import render
 from django.urls import reverse
 
 from draftline.accounts.roles import Ability
+from draftline.fleet.rent import report
 from draftline.statements import details, document, issuing, lines
+from draftline.statements.document import SHOWN_IF_ANY
+from draftline_billing.ledger import statements
 from draftline_billing.models import Grant, LedgerEntry
-from draftline_billing.reports import statements
+from draftline_billing.money import to_cents
 from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import form_page, refusals_beside, sent, succeeded
 from draftline_web.common.routes import DOWNLOAD, FORM, READ, member_page
@@ -26,6 +29,8 @@ LINE_NAMES: dict[str, str] = {
     LedgerEntry.Kind.REVOCATION: "Credit revoked",
     LedgerEntry.Kind.REFUND: "Refunds of purchases",
     LedgerEntry.Kind.DISPUTE: "Disputes",
+    LedgerEntry.Kind.RENT: "Rent of pools",
+    LedgerEntry.Kind.ROUNDING: "Rounding of an invoice to cents",
 }
 MOST_LINES = 200
 
@@ -55,17 +60,18 @@ def page(request: HttpRequest, viewer: Viewer, month: str | None = None) -> Http
     amounts = [
         *((source, nanos - given_back[source]) for source, nanos in statement.credits_by_source.items()),
         ("refunded requests", sum(given_back.values())),
-        *statement.others_by_kind.items(),
+        *((kind, nanos) for kind, nanos in statement.others_by_kind.items() if nanos or kind not in SHOWN_IF_ANY),
     ]
     context = {
         "statement": statement,
         "lines": [(LINE_NAMES.get(name, name.capitalize()), nanos) for name, nanos in amounts],
         "itemised": lines.over_all_keys(itemised) if is_long else itemised,
-        "rounded_nanos": lines.to_cents(itemised.charges_nanos),
+        "rounded_nanos": to_cents(itemised.charges_nanos),
         "is_long": is_long,
+        "rent": report.charged_in(organisation, statement.month) if itemised.rent_nanos else [],
         "summaries": statements.summaries(organisation.wallet_id, months),
         "buyer": buyer,
-        "due": document.what_is_due(statement.closing_nanos),
+        "due": document.what_is_due(organisation, statement.closing_nanos),
         "contacts": details.of(organisation).contacts,
         "retention_days": settings.RETENTION_DAYS,
     }

@@ -15,6 +15,7 @@ _CODES = {403: "permission_denied", 404: "not_found", 405: "method_not_allowed"}
 # By a BillingError's code: its status, if that is not 400, and the field that it is about.
 _STATUSES = {
     **dict.fromkeys(["promo_exists", "idempotency_conflict", "grant_ended", "already_refunded"], 409),
+    **dict.fromkeys(["invoice_closed", "payment_recorded", "already_reversed", "paid_through_stripe"], 409),
     **{"rate_limit_exceeded": 429, "stripe_refused": 502, "stripe_unavailable": 503},
 }
 _FIELDS = {

@@ -79,8 +79,12 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         raise DraftlineError(
             "A pool cannot be renamed, as its receipts and costs know it by name. Add another pool.", param="name"
         )
+    renter = pool.dedicated_to if pool.rent_nanos else None
     if "dedicated_to" in fields:
         _check_dedication(pool, fields["dedicated_to"])
+        if renter and fields["dedicated_to"] != renter and fields.get("rent_nanos", 1):
+            message = f"{renter} rents {pool}. End the rent before the pool goes to anyone else."
+            raise conflict(message, param="dedicated_to", code="pool_in_use")
     if pool.served_model and fields.get("served_model", pool.served_model) != pool.served_model:
         # What it learnt was another model's, and its workers passed their test as that one.
         forgotten = {"dimensions": 0} if "dimensions" in (pool.learnt_traits or ()) else {}
@@ -89,6 +93,8 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
     if fields.get("kind", pool.kind) != pool.kind:
         fields = {"dimensions": 0, "image_tokens": None} | fields
     if changes := apply(pool, fields):
+        if changes.get("rent_nanos") and pool.dedicated_to and pool.dedicated_to.closed_at:
+            raise conflict(f"{pool.dedicated_to} is closed, so nobody would pay the rent.", param="rent")
         if changes.keys() & {"kind", "dimensions"}:
             _check_kind(pool, is_new="kind" in changes)
         if changes.get("dedicated_to") and not pool.share_cache:
@@ -96,6 +102,8 @@ def change(pool: Pool, actor: NamedActor, **fields: Any) -> None:
         pool.learnt_traits = [name for name in pool.learnt_traits or () if name not in changes]
         pool.save(update_fields=[*changes, "learnt_traits"])
         audit_log.record(actor, "pool.changed", None, name=pool.name, changes=changes)
+        if "rent_nanos" in changes:
+            audit_log.record(actor, "rent.changed", renter or pool.dedicated_to, pool=pool.name, nanos=pool.rent_nanos)
     if changes.keys() & {"dedicated_to", "share_cache"} and (
         cause := compatibility.shared_cache(pool, leaks_prompts=True)
     ):
@@ -272,6 +280,15 @@ _POOL = (
         find=organisations.find,
         flag="--dedicate-to",
         clear_flag="--shared",
+    ),
+    _Routing(
+        "rent_nanos",
+        Kind.USD,
+        "Rent for a GPU-hour (USD)",
+        "Its organisation pays this while its workers are ready, and nothing for tokens. Empty: it pays for tokens.",
+        clearable=True,
+        least=1,
+        clear_flag="--no-rent",
     ),
     _Routing(
         "share_cache",

@@ -12,7 +12,7 @@ from draftline.gateway.limits import too_many
 from draftline.gateway.metering.meter import Meter
 from draftline.gateway.metering.prompt_size import PromptSize
 from draftline.gateway.sink import BatchSink, HungUp, Sink
-from draftline_billing.ledger.holds import Cover
+from draftline_billing.ledger.holds import STOPPED, Cover
 from draftline_billing.models import WHOLE_WALLET
 from draftline_billing.money import format_usd
 from draftline_billing.prices import Tokens
@@ -25,8 +25,11 @@ RETRY_SECONDS = 0.2
 
 def refuse_unless_free(caller: Caller, fleet: FleetSnapshot, sink: Sink) -> None:
     """Refuse an empty wallet before its body is read, unless the body might name a model that costs nothing."""
-    if not fleet.has_free_input:
-        raise _out_of_credit(Cover(None, caller.balance_nanos), sink)
+    if caller.is_stopped:
+        raise _out_of_credit(STOPPED, sink)
+    line_nanos = caller.credit_line_nanos
+    if caller.is_out_of_credit and not fleet.has_free_input(caller.organisation_id):
+        raise _out_of_credit(Cover(None, caller.balance_nanos + line_nanos, None, line_nanos), sink)
 
 
 async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> Cover:
@@ -54,7 +57,15 @@ async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> Cover:
 
 
 def _out_of_credit(cover: Cover, sink: Sink) -> DraftlineError:
-    if cover.budget is None:
+    if cover.is_stopped:
+        message = f"Your requests are stopped, as an invoice is overdue. Pay it at {sink.site}/invoices/."
+    elif cover.budget is None and cover.credit_line_nanos:
+        message = (
+            f"Your balance of {format_usd(cover.limit_nanos - cover.credit_line_nanos)} and your credit line of "
+            f"{format_usd(cover.credit_line_nanos)} cannot pay for this request. Pay an invoice or add credit at "
+            f"{sink.site}/credits/, or ask for a higher line."
+        )
+    elif cover.budget is None:
         how = "buy some" if settings.STRIPE_SECRET_KEY else "ask an admin"
         message = (
             f"Your balance of {format_usd(cover.limit_nanos)} cannot pay for this request. "

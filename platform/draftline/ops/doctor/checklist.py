@@ -9,6 +9,7 @@ from django.db import Error as DatabaseError
 from draftline.fleet.models import Pool
 from draftline.ops.doctor import address, file_storage, payments, pools, services
 from draftline.ops.doctor.findings import CheckFailed, CheckNote, Finding
+from draftline_billing.payments.models import Invoice
 
 
 def run() -> list[Finding]:
@@ -22,9 +23,11 @@ def run() -> list[Finding]:
         public := _finding("public address", address.reaches_us),
         _finding("streaming", address.streams, after=public),
         keys := _finding("stripe keys", partial(payments.keys, has_tables=migrations.state == "ok")),
-        _finding("stripe webhook", payments.webhook, after=keys),
+        _finding("stripe webhook", partial(payments.webhook, has_tables=migrations.state == "ok"), after=keys),
         _finding("statements", services.statements, after=migrations),
     ]
+    if migrations.state == "ok" and Invoice.objects.exists():
+        findings.append(_finding("invoices", payments.invoices))
     if settings.PRODUCTION:
         findings.append(_finding("stripe mode", payments.mode, after=keys))
     every_pool = list(Pool.objects.order_by("name")) if migrations.state == "ok" else []

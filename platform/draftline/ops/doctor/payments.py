@@ -1,4 +1,4 @@
-"""Checks of Stripe's key and webhook. They change nothing."""
+"""Checks of Stripe's key, its webhook and the invoices that it is sent. They change nothing."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,7 +9,9 @@ from django.utils import timezone
 
 from draftline.ops.doctor.findings import CheckFailed, CheckNote
 from draftline_billing import stripe_mode
+from draftline_billing.models import Wallet
 from draftline_billing.payments import stripe_api, webhooks
+from draftline_billing.payments.models import Invoice
 
 _WEBHOOK_PATH = "/api/v1/stripe/webhook"
 _DELIVERY_TAKES, _LOOKS_BACK = timedelta(minutes=5), timedelta(days=1)
@@ -41,7 +43,7 @@ def mode() -> str:
     return "Only real payments buy credit."
 
 
-def webhook() -> str:
+def webhook(*, has_tables: bool) -> str:
     if not settings.PUBLIC_URL:
         raise CheckNote("Not checked: with no DRAFTLINE_PUBLIC_URL, its address is not known.")
     url, now = settings.PUBLIC_URL + _WEBHOOK_PATH, timezone.now()
@@ -57,7 +59,9 @@ def webhook() -> str:
             f"Stripe has no enabled endpoint at {url}.", "Add it in Stripe's dashboard, in this key's mode."
         )
     sent = {kind for each in ours for kind in each.enabled_events}
-    if "*" not in sent and (missing := [kind for kind in webhooks.TYPES if kind not in sent]):
+    has_invoices = has_tables and Wallet.objects.filter(is_invoiced=True).exists()
+    needed = [kind for kind in webhooks.TYPES if has_invoices or not kind.startswith("invoice.")]
+    if "*" not in sent and (missing := [kind for kind in needed if kind not in sent]):
         raise CheckFailed(
             "The endpoint is not sent every event that it needs.", f"Add these to it: {', '.join(missing)}."
         )
@@ -67,6 +71,13 @@ def webhook() -> str:
             "See its answer in Stripe's dashboard. A 400 means that DRAFTLINE_STRIPE_WEBHOOK_SECRET is not its secret.",
         )
     return f"{url} is sent every event, and none of the last day is undelivered."
+
+
+def invoices() -> str:
+    if stuck := Invoice.objects.exclude(problem="").order_by("pk").first():
+        cause = f"Stripe does not have {stuck} as the books do. {stuck.problem}"
+        raise CheckFailed(cause, "Mend that, and the jobs try again. `draftline admin list-invoices` shows each one.")
+    return "None is waiting for Stripe."
 
 
 @contextmanager

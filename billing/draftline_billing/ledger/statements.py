@@ -48,6 +48,10 @@ def months(wallet_id: int) -> list[date]:
     return months_since(entries.values_list("created_at", flat=True).first())
 
 
+def last_month() -> date:
+    return (utc_today().replace(day=1) - timedelta(days=1)).replace(day=1)
+
+
 def months_since(first_at: datetime | None) -> list[date]:
     found = [utc_today().replace(day=1)]
     while first_at and first_at < start_of(found[-1]):
@@ -60,7 +64,7 @@ def summaries(wallet_id: int, wanted: Sequence[date]) -> list[MonthBalances]:
     wallets.read(wallet_id)  # applies due expiries, so that an open month closes at the balance shown elsewhere
     with snapshot():
         today = utc_today()
-        balances = {edge: _last_entry_before(wallet_id, edge)[1] for edge in {*wanted, *map(month_after, wanted)}}
+        balances = {edge: last_entry_before(wallet_id, edge)[1] for edge in {*wanted, *map(month_after, wanted)}}
     return [
         MonthBalances(month, today < month_after(month), balances[month], balances[month_after(month)])
         for month in wanted
@@ -70,8 +74,8 @@ def summaries(wallet_id: int, wanted: Sequence[date]) -> list[MonthBalances]:
 def read(wallet_id: int, month: date) -> LedgerMonth:
     """A month's movements as stored. It applies no due expiry, so it can be part of a larger snapshot."""
     with snapshot():
-        opening_id, opening_nanos = _last_entry_before(wallet_id, month)
-        closing_id, closing_nanos = _last_entry_before(wallet_id, month_after(month))
+        opening_id, opening_nanos = last_entry_before(wallet_id, month)
+        closing_id, closing_nanos = last_entry_before(wallet_id, month_after(month))
         # Balances follow the order of ids. Cutting by id keeps the sum exact even if the clock stepped back.
         entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__gt=opening_id, pk__lte=closing_id)
         # Charges are nearly all of a ledger, and are what the rest leave unexplained. The audit checks their sum.
@@ -94,7 +98,7 @@ def read(wallet_id: int, month: date) -> LedgerMonth:
 
 def debt_paid(wallet_id: int, month: date) -> dict[str, int]:
     """By source, the part of a month's new credit that went to pay a debt."""
-    ids = _last_entry_before(wallet_id, month)[0] + 1, _last_entry_before(wallet_id, month_after(month))[0]
+    ids = last_entry_before(wallet_id, month)[0] + 1, last_entry_before(wallet_id, month_after(month))[0]
     entries = LedgerEntry.objects.filter(wallet=wallet_id, pk__range=ids).exclude(kind=LedgerEntry.Kind.CHARGE)
     paid = Sum(F("amount_nanos") - Cast(KT("grant_shares__0__1"), BigIntegerField()))
     return dict(with_source(entries.filter(kind=LedgerEntry.Kind.GRANT)).values_list("source").annotate(nanos=paid))
@@ -128,7 +132,7 @@ def movements_by_source(wallet_id: int, month: date) -> dict[str, Counter[str]]:
         source_of = dict(grants.values_list("pk", "source"))
         closing = Counter(dict(grants.values_list("source").annotate(Sum("remaining_nanos"))))
         closing[DEBT] = -Wallet.objects.get(pk=wallet_id).debt_nanos
-        opening_id, closing_id = (_last_entry_before(wallet_id, it)[0] for it in (month, month_after(month)))
+        opening_id, closing_id = (last_entry_before(wallet_id, it)[0] for it in (month, month_after(month)))
         entries = LedgerEntry.objects.filter(wallet=wallet_id)
         # Grants know only their remainders of now, so the later entries are undone.
         for _, grant_id, nanos in _shares(entries.filter(pk__gt=closing_id)):
@@ -146,7 +150,7 @@ def _sums_by_source(entries: QuerySet[LedgerEntry], **conditions: bool) -> dict[
     return dict(with_source(entries, **conditions).values_list("source").annotate(nanos=Sum("amount_nanos")))
 
 
-def _last_entry_before(wallet_id: int, month: date) -> tuple[int, int]:
+def last_entry_before(wallet_id: int, month: date) -> tuple[int, int]:
     """The id of the last entry before a month, and the balance that it left."""
     earlier = LedgerEntry.objects.filter(wallet=wallet_id, created_at__lt=start_of(month))
     return earlier.order_by("-created_at", "-pk").values_list("pk", "balance_after_nanos").first() or (0, 0)

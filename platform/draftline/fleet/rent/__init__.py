@@ -1,0 +1,1 @@
+"""Rented pools, which their organisation pays for by the GPU-hour in place of tokens."""

@@ -1,0 +1,64 @@
+"""The job that makes last month's invoices, sends them, and tells each organisation what is new."""
+
+import logging
+from datetime import date
+
+from django.db.models import Exists, OuterRef, Q
+from django.utils import timezone
+
+from draftline.accounts.models import Organisation
+from draftline.accounts.roles import ROLES_WITH, Ability
+from draftline.invoices import reminders
+from draftline.statements import details, document
+from draftline_billing import stripe_mode
+from draftline_billing.ledger import statements
+from draftline_billing.models import Wallet
+from draftline_billing.payments import customers, invoices, stripe_api
+from draftline_billing.payments.models import Invoice
+
+NO_ADDRESS = "Stripe needs a mail address for it, and the organisation has no owner, billing member or billing contact."
+
+logger = logging.getLogger(__name__)
+
+
+def sweep() -> None:
+    month = statements.last_month()
+    has_one = Exists(Invoice.objects.filter(wallet=OuterRef("wallet"), month=month))
+    for organisation in Organisation.objects.filter(~has_one, wallet__is_invoiced=True, wallet__debt_nanos__gt=0):
+        try:
+            issue(organisation, month)
+        except Exception:
+            logger.exception("The invoice of %s for %s could not be made.", organisation, f"{month:%Y-%m}")
+    send_new()
+    invoices.restore_those_who_paid(Wallet.objects.all())
+    reminders.send_due()
+
+
+def issue(organisation: Organisation, month: date) -> Invoice | None:
+    number = document.number_of(organisation, month)
+    return invoices.create(organisation.wallet_id, month, number=number, due_days=organisation.invoice_due_days)
+
+
+def send_new() -> None:
+    """Hand each new invoice to the sweep that calls Stripe. With no Stripe, it is open at once."""
+    if not stripe_api.is_on():
+        for invoice in Invoice.objects.filter(status=Invoice.Status.DRAFT):
+            invoices.open_without_stripe(invoice)
+        return
+    # One that was sent under a test key cannot be paid under the live one.
+    unsent = Q(customer=None) | Q(customer__livemode=False) if stripe_mode.is_live() else Q(customer=None)
+    for invoice in Invoice.objects.filter(unsent, status__in=Invoice.UNPAID).select_related("wallet__organisation"):
+        organisation, this = invoice.wallet.organisation, Invoice.objects.filter(unsent, pk=invoice.pk)
+        if (payer := _payer_of(organisation)) is None:
+            this.exclude(problem=NO_ADDRESS).update(problem=NO_ADDRESS)
+        else:
+            name = document.buyer_now(organisation).legal_name[:100]
+            customer = customers.of_wallet(invoice.wallet_id, name=name, person=payer[0], email=payer[1])
+            this.update(customer=customer, stripe_id="", url="", problem="", check_at=timezone.now())
+
+
+def _payer_of(organisation: Organisation) -> tuple[int | None, str] | None:
+    """The user and the address that a new customer at Stripe gets."""
+    payers = organisation.memberships.filter(role__in=ROLES_WITH[Ability.PAY], user__is_active=True).order_by("pk")
+    contacts = ((None, address) for address in details.of(organisation).contacts)
+    return payers.values_list("user", "user__email").first() or next(contacts, None)

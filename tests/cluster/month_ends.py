@@ -1,0 +1,93 @@
+"""Rent and invoices for the fault run. Hours and months keep ending while it lasts, and customers pay."""
+
+import threading
+from contextlib import suppress
+
+import psycopg
+
+DEBTORS = 40
+OWED_NANOS, OWED_CENTS = 12_345_678_000, 1235
+_DEBTORS = f"""
+from draftline.accounts import organisations
+from draftline.fleet import lookups
+from draftline.fleet.pools import pools
+from draftline_billing.models import Wallet
+from draftline.accounts.models import User
+from draftline.keys import api_keys
+from tests.support.contracts import give_line
+from tests.support.past import on_day
+from tests.support.people import Person
+for n in range({DEBTORS}):
+    user = User.objects.create_user(f"debtor{{n}}@example.com")
+    organisation = organisations.of_user(user)
+    debtor = Person(user, organisation, *api_keys.create(organisation, "Key", user), None, None)
+    with on_day(9):
+        give_line(debtor, "500")
+        debtor.spend(prompt_tokens={OWED_NANOS // 1000}, completion_tokens=0)
+Wallet.objects.filter(debt_nanos={OWED_NANOS}).update(is_invoiced=False)
+pools.change(lookups.find_pool("wide"), None, dedicated_to=organisations.find(RENTER), rent_nanos=2_500_000_000)
+"""
+_ONE_MORE_MONTH = """UPDATE billing_wallet SET is_invoiced = TRUE
+    WHERE id = (SELECT min(id) FROM billing_wallet WHERE credit_line_nanos > 0 AND NOT is_invoiced)"""
+_ONE_MORE_HOUR = """UPDATE fleet_rentedhour SET starts_at = starts_at - id * interval '1 hour'
+    WHERE charged_at IS NULL AND starts_at >= date_trunc('hour', now())"""
+_JOBS = """
+from datetime import timedelta
+from django.utils import timezone
+from draftline.fleet.rent import hours
+from draftline.invoices import issuing
+from draftline_billing.payments import sweep
+hours.charge_due()
+issuing.sweep()
+sweep.check_what_is_due(timezone.now() + timedelta(days=DAYS))
+"""
+
+
+class MonthEnds:
+    def __init__(self, cluster, stripe, renter):
+        """Each debtor owes for last month, which the jobs learn of one debtor at a time."""
+        self._cluster, self._stripe, self._stopping = cluster, stripe, threading.Event()
+        cluster.arrange(_DEBTORS.replace("RENTER", repr(renter)))
+        self._thread = threading.Thread(target=self._pass_time, daemon=True)
+        self._thread.start()
+
+    def close(self):
+        self._stopping.set()
+        self._thread.join()
+
+    def finish(self):
+        """Run the jobs again beside the real ones, and return the figures and what is wrong."""
+        self.close()
+        sql = self._cluster.sql
+        [(by_the_jobs,)] = sql("SELECT count(*) FROM payments_invoice")
+        sql("UPDATE billing_wallet SET is_invoiced = TRUE WHERE credit_line_nanos > 0")
+        sql(_ONE_MORE_HOUR)
+        for days in (1, 2, 3):
+            self._cluster.python(_JOBS.replace("DAYS", str(days)))
+            self._pay()
+        sent = [each["total"] for each in self._stripe.account.all("invoice") if each["status"] != "draft"]
+        found = {
+            "invoices at Stripe": (sent, [OWED_CENTS] * DEBTORS),
+            "invoices and balances": (
+                sql("""SELECT status, paid_nanos, balance_nanos FROM payments_invoice
+                    JOIN billing_wallet AS wallet ON wallet.id = wallet_id"""),
+                [("paid", OWED_CENTS * 10**7, 0)] * DEBTORS,
+            ),
+            "malformed calls to Stripe": (self._stripe.malformed, []),
+        }
+        [(hours,)] = sql("SELECT count(*) FROM billing_ledgerentry WHERE kind = 'rent'")
+        figures = {"invoices_made_among_the_faults": by_the_jobs, "hours_of_rent_charged": hours}
+        return figures, [f"the {name} are {got}" for name, (got, wanted) in found.items() if got != wanted]
+
+    def _pass_time(self):
+        while not self._stopping.wait(2):
+            with suppress(psycopg.Error):
+                self._cluster.sql(_ONE_MORE_MONTH)
+                self._cluster.sql(_ONE_MORE_HOUR)
+            self._pay()
+
+    def _pay(self):
+        with self._stripe.lock:
+            for invoice in self._stripe.account.all("invoice"):
+                if invoice["status"] == "open":
+                    self._stripe.account.pay_invoice(invoice["id"])
