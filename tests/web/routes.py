@@ -54,6 +54,11 @@ _ALIKE = [
         api/v1/receivables/payments/<int:pk>/reverse api/v1/organisations/<str:reference>/stop """,
     ),
     (ours(MEMBERS), "requests/<str:any_id>/ organisations/<slug:slug>/choose/"),
+    (ANYONE, "sso/ sso/start/<slug:slug>/ sso/callback/<slug:slug>/ sso/join/ sso/staff/ sso/staff/callback/"),
+    (MEMBERS, "sso/confirm/"),
+    (ours(MEMBERS), "sso/leave/<slug:slug>/"),
+    (OWNERS, "team/sso/ team/sso/provider/ team/sso/provider/remove/ team/sso/require/ team/sso/stop-requiring/"),
+    (ours(OWNERS), "team/sso/domains/<int:pk>/prove/ team/sso/domains/<int:pk>/remove/ sso/recover/<slug:slug>/"),
     (USERS, "playground/ playground/token/ playground/code/"),
     (USERS, "batches/ batches/files/ webhooks/ api/v1/webhooks"),
     (

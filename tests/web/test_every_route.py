@@ -13,10 +13,12 @@ from draftline.accounts.models import User
 from draftline.batches import batches
 from draftline.gateway import app
 from draftline.outbox.webhooks import deliveries, endpoints
+from draftline.sso import domains
 from draftline.teams import invitations
 from draftline_billing.payments.models import CardSetup, Customer, Payment
 from tests.support.database import recorded_sql
 from tests.support.people import person
+from tests.support.sso import name_server  # noqa: F401 - a fixture
 from tests.web import routes
 
 PATTERNS = {
@@ -42,7 +44,7 @@ def methods_of(view):
 
 
 @pytest.fixture
-def address_of(owner, model):
+def address_of(owner, model, name_server):  # noqa: F811
     """A route's address. Where it names an object, that is a real one of the owner's organisation."""
     owner.give("5")
     receipt, reference = owner.spend(), uuid.uuid4()
@@ -54,6 +56,7 @@ def address_of(owner, model):
     token, _ = tokens.create(owner.member, "CI", ["usage:read"])
     endpoint, _ = endpoints.create(owner.member, "https://hooks.example.com/")
     pks = {
+        "domains/": domains.claim(owner.member, "example.com").pk,
         "webhooks/": endpoint.pk,
         "tokens/": token.pk,
         "keys/": owner.key.pk,

@@ -20,6 +20,7 @@ def site(request: HttpRequest) -> dict[str, object]:
         "incidents": incidents.unresolved(),
         "mail_enabled": settings.MAIL_ENABLED,
         "has_providers": bool(settings.SOCIALACCOUNT_PROVIDERS),
+        "has_staff_sso": bool(settings.STAFF_SSO),
         "live_updates_path": live_updates.PATH,
         "payments_enabled": stripe_api.is_on(),
     }

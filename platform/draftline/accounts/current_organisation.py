@@ -4,7 +4,7 @@ from django.db.models import F
 from django.http import HttpRequest
 from django.utils import timezone
 
-from draftline.accounts import organisations, roles
+from draftline.accounts import organisations, roles, session_reach
 from draftline.accounts.models import Membership, User
 from draftline.core.errors import not_found
 
@@ -15,13 +15,23 @@ _IN_SESSION = "organisation"
 
 def memberships_of(user: User) -> list[Membership]:
     """A person's memberships, the one chosen last first. Someone who has none gets an organisation."""
-    theirs = user.memberships.select_related("organisation").order_by(F("chosen_at").desc(nulls_last=True), "pk")
+    theirs = user.memberships.select_related("organisation__sso").order_by(F("chosen_at").desc(nulls_last=True), "pk")
     if not theirs:
         organisations.of_user(user)
     return list(theirs or theirs.all())
 
 
 def current(request: HttpRequest, memberships: list[Membership]) -> Membership:
+    """The membership that a request is about. It is refused if the session may not reach that organisation."""
+    member = _meant(request, session_reach.visible(request, memberships))
+    if session_reach.is_locked(request, member):
+        raise session_reach.Locked(member.organisation)
+    return member
+
+
+def _meant(request: HttpRequest, memberships: list[Membership]) -> Membership:
+    if not memberships:  # a confined session's member was removed during this request
+        raise roles.not_a_member()
     by_slug = {each.organisation.slug: each for each in memberships}
     in_form = request.POST.get(FIELD) or request.GET.get(FIELD)
     named = request.headers.get(HEADER) or in_form

@@ -52,8 +52,13 @@ def of_user(user: User) -> Organisation:
         return organisation
     with transaction.atomic():
         User.objects.select_for_update(no_key=True).get(pk=user.pk)  # two tabs must not make two
-        name = user.email.rpartition("@")[0][:100]
-        return theirs.first() or create(name, owner=user, slug=_free_slug(name))
+        return theirs.first() or create_own(user)
+
+
+def create_own(user: User) -> Organisation:
+    """Create an organisation that is named after its owner."""
+    name = user.email.rpartition("@")[0][:100]
+    return create(name, owner=user, slug=_free_slug(name))
 
 
 @transaction.atomic

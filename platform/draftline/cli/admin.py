@@ -17,6 +17,7 @@ from draftline.server import base_settings
 # Each concept's commands. Importing all the concepts would take most of one command's time.
 BY_CONCEPT = {
     "teams": "create-org create-admin",
+    "sso": "stop-requiring-sso release-domain",
     "promos": "create-promo switch-promo list-campaigns",
     "credit": "grant revoke-grant refund",
     "contracts": "set-contract end-contract list-contracts",

@@ -163,6 +163,40 @@ def stripe_keys() -> tuple[str, list[str]]:
     return key, secrets
 
 
+def issuers(name: str) -> list[str]:
+    """A list of OpenID Connect issuers, each without a last slash."""
+    if not all(re.fullmatch(r"https?://[\w.:\[\]-]+(/[^?#]*)?", word, re.ASCII) for word in words(name)):
+        raise DraftlineError(f"{name} takes an issuer's whole address, as in https://id.example.com/realms/main.")
+    return [word.rstrip("/") for word in words(name)]
+
+
+def staff_provider() -> dict[str, Any]:
+    """The OpenID Connect provider through which staff can sign in, or nothing if there is none."""
+    given = {
+        "issuer": next(iter(issuers("DRAFTLINE_STAFF_SSO_ISSUER")), ""),
+        "client_id": text("DRAFTLINE_STAFF_SSO_CLIENT_ID"),
+        "secret": text("DRAFTLINE_STAFF_SSO_CLIENT_SECRET"),
+        "domains": tuple(domain.lower() for domain in words("DRAFTLINE_STAFF_SSO_DOMAINS")),
+    }
+    if all(given.values()):
+        return given
+    if any(given.values()) or switch("DRAFTLINE_STAFF_SSO_REQUIRED"):
+        raise DraftlineError(
+            "Single sign-on for staff needs all of DRAFTLINE_STAFF_SSO_ISSUER, DRAFTLINE_STAFF_SSO_CLIENT_ID, "
+            "DRAFTLINE_STAFF_SSO_CLIENT_SECRET and DRAFTLINE_STAFF_SSO_DOMAINS."
+        )
+    return {}
+
+
+def name_server(name: str) -> tuple[str, int] | None:
+    if (server := url(name, "dns")) is None:
+        return None
+    try:
+        return str(ipaddress.ip_address(server.hostname or "")), server.port or 53
+    except ValueError:
+        raise DraftlineError(f"{name} must have an IP address, as in dns://192.0.2.53.") from None
+
+
 def sign_in_providers(*names: str) -> dict[str, Any]:
     """allauth's settings for the named sign-in providers that have a client id and a secret."""
     providers = {}

@@ -43,11 +43,14 @@ class PublicHttp:
         self._lane = Lane("lookups of names", slots=lookups_at_once, most_waiting=1024)
         self._threads = ThreadPoolExecutor(lookups_at_once, "names")
 
-    def session(self, caller: Hashable) -> aiohttp.ClientSession:
-        """A session that connects only to public addresses. It uses no proxy, keeps no cookie and unpacks nothing."""
+    def session(self, caller: Hashable, *, may_be_private: bool = False) -> aiohttp.ClientSession:
+        """A session that connects only to public addresses. It uses no proxy, keeps no cookie and unpacks nothing.
+
+        `may_be_private` lifts the guard, for an address that the operator has named.
+        """
         resolver = _Resolver(partial(self._lane.run, caller, self._threads))
         connector = aiohttp.TCPConnector(
-            socket_factory=_public_socket, resolver=resolver, use_dns_cache=False, ssl=tls()
+            socket_factory=None if may_be_private else _public_socket, resolver=resolver, use_dns_cache=False, ssl=tls()
         )
         headers = {"user-agent": "Draftline", "accept-encoding": "identity"}
         return aiohttp.ClientSession(

@@ -13,6 +13,7 @@ INSTALLED_APPS = [
     "draftline.outbox",
     "draftline.payments",
     "draftline.site",
+    "draftline.sso",
     "draftline.statements",
     "draftline.stored_responses",
     "draftline.tuning",
@@ -46,6 +47,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "draftline_web.middleware.SingleSignOn",
     "draftline_web.middleware.SayWhenMailIsOff",
     "draftline_web.middleware.ExplainRefusals",
 ]

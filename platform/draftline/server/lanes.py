@@ -11,6 +11,7 @@ from draftline.server import uploaders
 
 _EXPORT = re.compile(r"(?!/static/).*(\.(csv|json|pdf)|/export(-all)?/?|/traffic/requests)")
 _DELETES_FILE = re.compile(r"DELETE /v1/files/.*|POST /batches/files/.*")
+_ASKS_A_CUSTOMERS_SERVER = re.compile(r"POST /sso/(start/.*)?|GET /sso/callback/.*|POST /team/sso/(provider|.*/prove)/")
 
 
 class Lanes:
@@ -22,6 +23,8 @@ class Lanes:
         self.pages = Lane("pages", slots=6, most_waiting=128, alone_seconds=0.2)
         # A password takes a core for a third of a second.
         self.passwords = Lane("sign-ins", slots=2, most_waiting=16, alone_seconds=1)
+        # These wait for a provider or a name server that a customer chose, which may be slow on purpose.
+        self.providers = Lane("single sign-ons", slots=4, most_waiting=64, alone_seconds=0.2)
         self.exports = Lane("exports", slots=4, most_waiting=4)
         # These wait for the storage. An upload has been received by now, so it is worth a long wait.
         self.files = Lane("files", slots=4, most_waiting=128, wait_seconds=30)
@@ -35,6 +38,8 @@ class Lanes:
             return self.files
         if path.startswith("/v1/"):
             return self.reads
+        if _ASKS_A_CUSTOMERS_SERVER.fullmatch(f"{method} {path}"):
+            return self.providers
         if method == "POST" and path.startswith(("/accounts/", "/admin/login", "/admin/password_change")):
             return self.passwords
         return self.exports if _EXPORT.fullmatch(path) else self.pages

@@ -51,6 +51,9 @@ def _remedies() -> Iterator[str]:
     stripe = environment.url("DRAFTLINE_STRIPE_API_URL", "https", "http")
     if stripe and stripe.scheme == "http":
         yield "Unset DRAFTLINE_STRIPE_API_URL or make it https://, or Stripe's key is sent in the clear."
+    for name in ("DRAFTLINE_STAFF_SSO_ISSUER", "DRAFTLINE_SSO_PRIVATE_ISSUERS"):
+        if any(issuer.startswith("http://") for issuer in environment.issuers(name)):
+            yield f"Use https:// in {name}, or anyone on the way could sign in as someone else."
 
 
 def _is_guessable(secret: str, length: int) -> bool:

@@ -110,3 +110,10 @@ ACCOUNT_EMAIL_VERIFICATION = "mandatory" if MAIL_ENABLED else "none"
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = _public.scheme if _public else "http"
 MFA_ALLOW_UNVERIFIED_EMAIL = not MAIL_ENABLED
 SOCIALACCOUNT_PROVIDERS = environment.sign_in_providers("github", "google")
+
+# Single sign-on
+
+SSO_PRIVATE_ISSUERS = environment.issuers("DRAFTLINE_SSO_PRIVATE_ISSUERS")
+SSO_NAME_SERVER = environment.name_server("DRAFTLINE_SSO_NAME_SERVER")
+STAFF_SSO = environment.staff_provider()
+STAFF_SSO_REQUIRED = environment.switch("DRAFTLINE_STAFF_SSO_REQUIRED")

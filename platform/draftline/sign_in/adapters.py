@@ -18,7 +18,7 @@ from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.html import format_html
 
-from draftline.accounts import organisations
+from draftline.accounts import organisations, session_reach
 from draftline.accounts.models import User
 from draftline.core.text import is_mailable
 from draftline.keys import api_keys
@@ -26,6 +26,7 @@ from draftline.outbox import verifications
 from draftline.outbox.notices import is_refused_address
 from draftline.promos import sign_up_codes
 from draftline.site import policies, profile
+from draftline.sso import flow
 from draftline.teams import invitations
 
 # The last goes to an address that has an account, and its failure must not show that.
@@ -78,8 +79,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return confirmed
 
     def post_login(self, request: HttpRequest, user: User, **options: Any) -> HttpResponse:
-        sign_up_codes.redeem_waiting(request, user)  # where mail is off, there is no confirming
+        flow.mark_session(request, options["signal_kwargs"])
         response: HttpResponse = super().post_login(request, user, **options)
+        if session_reach.confined_to(request):  # what follows is about their other organisations
+            return response
+        sign_up_codes.redeem_waiting(request, user)  # where mail is off, there is no confirming
         # They may have come by a link, and since wandered off or moved to another browser.
         next_page = response.get("location", "")
         if (code := sign_up_codes.forget(request)) and not sign_up_codes.carried_in(next_page):

@@ -16,13 +16,11 @@ class AcceptingForm(forms.Form):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._policies = list(policies.in_force().defer("text"))
-        if not self._policies:
+        self.policies = list(policies.in_force().defer("text"))
+        if not self.policies:
             return
-        links = (
-            (reverse("policy", args=[it.kind, it.version]), it.get_kind_display().lower()) for it in self._policies
-        )
-        self._versions = ",".join(f"{policy.kind}:{policy.version}" for policy in self._policies)
+        links = ((reverse("policy", args=[it.kind, it.version]), it.get_kind_display().lower()) for it in self.policies)
+        self._versions = ",".join(f"{policy.kind}:{policy.version}" for policy in self.policies)
         # The box sends the versions that stood beside it, so that nobody is held to a text that they were not shown.
         self.fields["accepts"] = forms.BooleanField(
             label=format_html("I accept the {}", format_html_join(", ", '<a href="{}" target="_blank">{}</a>', links)),
@@ -38,4 +36,4 @@ class AcceptingForm(forms.Form):
 
     def signup(self, request: HttpRequest, user: User) -> None:
         """allauth's hook, once the user is saved."""
-        policies.accept(user, self._policies)
+        policies.accept(user, self.policies)

@@ -8,7 +8,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from draftline.accounts import organisations
+from draftline.accounts import organisations, session_reach
 from draftline.accounts.api import AuditEventOut
 from draftline.accounts.models import AuditEvent, Invitation, Membership
 from draftline.accounts.permissions import MEMBER, OWNER, member_of, organisation_of, user_of
@@ -57,12 +57,14 @@ class NewInvitation(Invited):
 @route("GET /api/v1/organisations", MEMBER, lists=Workplace)
 def list_organisations(request: Request) -> QuerySet[Membership]:
     """The organisations that you are in."""
-    return user_of(request).memberships.select_related("organisation")
+    theirs, only = user_of(request).memberships.select_related("organisation"), session_reach.confined_to(request)
+    return theirs.filter(organisation=only) if only else theirs
 
 
 @route("POST /api/v1/organisations", MEMBER, body=OrganisationName, shows=Workplace, status=201)
 def create_organisation(request: Request) -> Membership:
     """Make another, which you own."""
+    session_reach.refuse_if_confined(request)
     made = organisations.create_for(user_of(request), validated(OrganisationName, request.data)["name"])
     return made.memberships.get()
 

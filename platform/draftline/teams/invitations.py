@@ -14,7 +14,7 @@ from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
-from draftline.accounts import audit_log, credentials, roles, suspension
+from draftline.accounts import audit_log, credentials, roles, session_reach, suspension
 from draftline.accounts.models import AuditEvent, Invitation, Membership, User
 from draftline.accounts.roles import Ability
 from draftline.core.errors import DraftlineError, conflict, forbidden, not_found
@@ -41,6 +41,10 @@ def create(by: Membership, email: str, role: str, site: str) -> InvitationLink:
     suspension.check(organisation.suspended_for)
     if organisation.memberships.filter(user__email__iexact=email).exists():
         raise conflict(f"{email} is already a member.", param="email", code="already_exists")
+    proved = organisation.sso_domains.filter(name=email.rpartition("@")[2], proved_at__isnull=False)
+    if session_reach.is_required_by(organisation) and not proved.exists():
+        message = f"{organisation.name} requires single sign-on, and {email} is not at one of its proved domains."
+        raise conflict(message, param="email")
     today = AuditEvent.objects.filter(
         organisation=organisation, action="member.invited", created_at__gt=now - timedelta(days=1)
     )
@@ -101,9 +105,14 @@ def waiting_for(user: User) -> list[InvitationLink]:
     return [InvitationLink(each, reverse("invitation", args=[_signer().sign(each.token_hash)])) for each in theirs]
 
 
+def addresses_of(user: User) -> set[str]:
+    """The address that a person signs in with, and the others that they have verified."""
+    verified = EmailAddress.objects.filter(user=user, verified=True).values_list("email", flat=True)
+    return {address.lower() for address in (user.email, *verified)}
+
+
 def is_for(invitation: Invitation, user: User) -> bool:
-    verified = EmailAddress.objects.filter(user=user, email__iexact=invitation.email, verified=True)
-    return user.email.lower() == invitation.email or verified.exists()
+    return invitation.email in addresses_of(user)
 
 
 @transaction.atomic

@@ -37,6 +37,7 @@ def appoint(email: str) -> User:
     user.save()
     Authenticator.objects.filter(user=user).delete()
     SocialAccount.objects.filter(user=user).delete()
+    user.sso_identities.filter(organisation=None).delete()  # a customer's provider opens no staff account anyway
     EmailAddress.objects.filter(user=user).exclude(email=email).delete()
     EmailAddress.objects.filter(email=email).exclude(user=user).delete()
     EmailAddress.objects.update_or_create(user=user, email=email, defaults={"verified": True, "primary": True})

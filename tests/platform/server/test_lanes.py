@@ -88,6 +88,11 @@ def test_each_kind_of_request_has_its_lane():
         lanes.reads: ["GET /v1/models", "GET /v1/models/a.json", "POST /v1/credits/redeem"],
         lanes.files: ["POST /v1/files", "DELETE /v1/files/a", "POST /batches/", "POST /batches/files/a/delete/"],
         lanes.passwords: [f"POST {reverse(name)}" for name in ("account_login", "account_signup", "admin:login")],
+        lanes.providers: [
+            f"GET {reverse('sso_callback', args=['acme'])}",
+            *(f"POST {reverse(name)}" for name in ("sso", "set_provider")),
+            *(f"POST {reverse(name, args=[1])}" for name in ("sso_start", "prove_domain")),
+        ],
         lanes.pages: ["GET /", "GET /accounts/login/", "POST /api/v1/keys", "GET /static/a.json"],
         lanes.exports: [
             *(f"GET /api/v1/{path}" for path in ("export", "requests.csv", "requests.json", "traffic/requests")),

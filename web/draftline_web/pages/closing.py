@@ -9,7 +9,7 @@ from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.urls import reverse
 
-from draftline.accounts import current_organisation
+from draftline.accounts import current_organisation, session_reach
 from draftline.accounts.models import Organisation
 from draftline.accounts.roles import Ability
 from draftline.teams import closing
@@ -58,6 +58,8 @@ def close(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def close_account(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     if (form := SureForm(request, viewer.user.email)).is_valid():
         with refusals_beside(form):
+            if would_close := next(filter(closing.is_alone, viewer.locked), None):
+                raise session_reach.Locked(would_close.organisation)
             closing.close_account(viewer.user)
             auth.logout(request)
             return succeeded(request, "Your account is closed.", "home")

@@ -23,7 +23,7 @@ class RenameForm(EditForm):
     name = NameForm.declared_fields["name"]
 
 
-@member_page("organisations/new/", "new_organisation", Ability.SEE, FORM)
+@member_page("organisations/new/", "new_organisation", Ability.SEE, FORM, is_personal=True)
 def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     form = NameForm(sent(request))
     if form.is_valid():
@@ -37,9 +37,10 @@ def create(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     return form_page(request, form, title="New organisation", button="Create", back=reverse("home"), says=says)
 
 
-@member_page("organisations/<slug:slug>/choose/", "choose_organisation", Ability.SEE, ACT)
+@member_page("organisations/<slug:slug>/choose/", "choose_organisation", Ability.SEE, ACT, is_personal=True)
 def choose(request: HttpRequest, viewer: Viewer, slug: str) -> HttpResponse:
-    current_organisation.choose(request, get_object_or_404(viewer.user.memberships, organisation__slug=slug))
+    visible = viewer.user.memberships.filter(pk__in=[each.pk for each in (*viewer.memberships, *viewer.locked)])
+    current_organisation.choose(request, get_object_or_404(visible, organisation__slug=slug))
     return redirect("home")
 
 

@@ -7,7 +7,7 @@ from django.shortcuts import get_object_or_404, render
 from django.urls import reverse
 
 from draftline.accounts import current_organisation
-from draftline.accounts.models import AuditEvent, Membership
+from draftline.accounts.models import AuditEvent, Membership, User
 from draftline.accounts.roles import Ability, Role
 from draftline.core import links
 from draftline.keys import api_keys
@@ -18,7 +18,7 @@ from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import OnceForm, form_page, noted, refusals_beside, sent, succeeded
 from draftline_web.common.paging import page_of
 from draftline_web.common.routes import ACT, FORM, READ, member_page, public_page
-from draftline_web.common.viewer import Viewer, viewer_of
+from draftline_web.common.viewer import Viewer
 
 ROLES_IN_WORDS = "Developers manage keys and use the playground. Billing manages payments and limits. Owners do all."
 _NAMED_KEYS = 5
@@ -105,11 +105,11 @@ def cancel_invitation(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResp
 
 @public_page("invitations/<str:token>/", "invitation", FORM)
 def invitation(request: HttpRequest, token: str) -> HttpResponse:
-    found, viewer = invitations.find(token), viewer_of(request)
-    if found and viewer and request.method == "POST":
-        current_organisation.choose(request, member := invitations.accept(found, viewer.user))
+    found, user = invitations.find(token), request.user if isinstance(request.user, User) else None
+    if found and user and request.method == "POST":
+        current_organisation.choose(request, member := invitations.accept(found, user))
         return succeeded(request, f"You have joined {member.organisation.name}.", "home")
-    context = {"invitation": found, "is_theirs": found and viewer and invitations.is_for(found, viewer.user)}
+    context = {"invitation": found, "is_theirs": found and user and invitations.is_for(found, user)}
     response = render(request, "draftline/team/invitation.html", context, status=200 if found else 404)
     response["cache-control"] = "no-store"
     return response
@@ -125,7 +125,7 @@ def audit_log(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 def _action_in_words(event: AuditEvent) -> str:
     if event.action == "stored_responses.days_set" and event.details.get("days") is None:
         return "Stored responses switched off and deleted"
-    return event.action.replace(".", " ").replace("_", " ").capitalize()
+    return event.action.replace("sso.", "single sign-on: ").replace(".", " ").replace("_", " ").capitalize()
 
 
 def _details_in_words(event: AuditEvent) -> str:
