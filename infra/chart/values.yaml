@@ -42,7 +42,7 @@ gateway:
   minReplicas: 2
   maxReplicas: 10
   targetCpuPercent: 60
-  processes: 1 # each uses up to one core and 31 database connections
+  processes: 1 # each uses up to one core and 35 database connections
   noticeSeconds: 10 # for the ingress to hear that a pod is stopping
   graceSeconds: 300 # for its streams to finish
   resources:

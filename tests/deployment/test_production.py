@@ -44,6 +44,8 @@ def test_a_misspelt_mode_is_not_taken_for_a_local_one(tmp_path):
         ("DRAFTLINE_TRUSTED_PROXIES", "::/0"),
         ("DRAFTLINE_SMTP_URL", "smtp://user:password@mail.example.com"),
         ("DRAFTLINE_STRIPE_API_URL", "http://stripe.example.com"),
+        ("DRAFTLINE_SSO_PRIVATE_ISSUERS", "https://id.example.com, http://id.example.org"),
+        ("DRAFTLINE_STAFF_SSO_ISSUER", "http://id.example.com"),
     ],
 )
 def test_one_unsafe_setting_is_named_and_its_value_is_not(safe, name, value):

@@ -16,6 +16,7 @@ from draftline.fleet.pools import pools
 from draftline.fleet.workers import adding
 from draftline.outbox.webhooks import endpoints
 from draftline.site import policies
+from draftline.sso.models import Connection
 from draftline.tuning import consent
 from draftline_billing.payments.models import AutoTopUp, Customer
 from draftline_web.common.editing import EditForm
@@ -30,6 +31,7 @@ EDITS = {
     "keys/<int:pk>/": ("budget", "12.00", "30", {"requests_per_minute": "9"}),
     "team/rename/": ("name", "Theirs", "Mine", {}),
     "team/<int:pk>/": ("role", "billing", "owner", {}),
+    "team/sso/provider/": ("default_role", "billing", None, {}),  # it has no third value
     "privacy/": ("days", "3", "60", {"shares": "on"}),
     "statements/details/": ("address", "1 High St\r\nLeeds", "Elsewhere", {"tax_id": "DE1"}),
     "credits/auto-top-up/": ("monthly_ceiling", "70.00", "90", {"threshold": "6.00"}),
@@ -52,6 +54,7 @@ EDITS = {
 # The other pages that take a POST. They make something or do something, and show no stored value to change.
 NOT_EDITS = """
     keys/ keys/<int:pk>/rotate/ keys/tokens/ credits/ credits/buy/ team/ team/<int:pk>/remove/ team/leave/
+    team/sso/ sso/ sso/start/<slug:slug>/ sso/staff/ sso/join/ sso/recover/<slug:slug>/ sso/leave/<slug:slug>/
     invitations/<str:token>/ organisations/new/ privacy/close-account/ privacy/close-organisation/
     console/fleet/workers/new/ console/fleet/pools/new/ console/fleet/pools/<int:pk>/token/
     console/fleet/pools/<int:pk>/worker-key/ console/fleet/pools/<int:pk>/tune/ console/fleet/pools/<int:pk>/check/
@@ -87,6 +90,8 @@ def pks(staff, model, settings):
     terms = {"threshold_nanos": 5 * 10**9, "amount_nanos": 20 * 10**9, "monthly_ceiling_nanos": 50 * 10**9}
     AutoTopUp.objects.create(customer=customer, state="on", card_id="pm_1", consented_at=timezone.now(), **terms)
     consent.choose(ours, staff.user, days=30)
+    ours.sso_domains.create(name="example.com", proved_at=timezone.now())
+    Connection.objects.create(organisation=ours, issuer="https://id.test", client_id="a", default_role="developer")
     policies.publish("terms", "First terms", None)
     for name in ("second", "third"):
         offers.offer_model(name, "main", None, input_price_nanos=1, output_price_nanos=1, context_length=9)

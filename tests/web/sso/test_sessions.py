@@ -5,6 +5,7 @@ from datetime import timedelta
 import pytest
 import time_machine
 from allauth.mfa.totp.internal import auth as totp
+from allauth.socialaccount.models import SocialAccount
 from django.test import Client
 from django.utils import timezone
 
@@ -18,6 +19,7 @@ from tests.support.admin_commands import printed
 from tests.support.people import PASSWORD, person
 from tests.support.sso import sign_on, who
 from tests.web.reading import text
+from tests.web.test_second_factor_and_providers import github, through_github  # noqa: F401 - a fixture
 
 NEW = "new@example.com"
 
@@ -140,18 +142,27 @@ def test_requiring_it_locks_open_sessions_but_not_keys_or_tokens(owner, develope
         assert is_locked_out(developer.browser, owner.organisation)
 
 
-def test_no_other_way_in_reaches_the_organisation(owner, developer, recovery_code, mail, settings):
+def test_no_other_way_in_reaches_the_organisation(owner, developer, recovery_code, mail):
     confirmed = Client()
     confirmed.post("/accounts/login/", {"login": developer.user.email, "password": PASSWORD})
     confirmed.post(re.search(r"/accounts/confirm-email/\S+", mail[-1].body)[0])
     browsers = [confirmed, with_password(developer.user.email)]
     for browser in browsers:
         assert who(browser) == developer.user.pk and is_locked_out(browser, owner.organisation)
+    developer.user.refresh_from_db()  # a reset link is tied to the last sign-in
     reset = Client()
     reset.post(
         reset.get(users.set_password_path(developer.user)).url, {"password1": "a" * 9 + "z", "password2": "a" * 9 + "z"}
     )
     assert who(reset) == developer.user.pk and is_locked_out(reset, owner.organisation)
+
+
+@pytest.mark.usefixtures("github", "recovery_code")
+@pytest.mark.parametrize("name", ["GitHub", "Google"])
+def test_github_and_google_are_no_way_round_it(owner, developer, client, name):
+    SocialAccount.objects.create(user=developer.user, provider=name.lower(), uid="1")
+    through_github(client, client.get("/accounts/login/"), name)
+    assert who(client) == developer.user.pk and is_locked_out(client, owner.organisation)
 
 
 def test_an_invitation_is_no_way_round_it(owner, recovery_code):

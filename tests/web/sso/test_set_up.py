@@ -93,9 +93,9 @@ def test_a_public_provider_works_over_tls_and_cannot_point_at_a_private_one(owne
             public.changes[DISCOVERY] = lambda found, name=name: found | {name: private.url}
             assert "not at a public address" in text(sso.sign_on(public, "new@example.com"))
         public.changes[DISCOVERY] = lambda found: found | {"token_endpoint": provider.url}  # allowed, but not to it
-        assert "must be a valid https" in text(set_provider(owner, client_id="another", secret="s"))
+        assert "must be a valid https" in text(owner.browser.post("/sso/", {"email": owner.user.email}))
         public.changes[DISCOVERY] = lambda found: flask.redirect(private.url)
-        assert "answered 302" in text(set_provider(owner, client_id="another", secret="s"))
+        assert "answered 302" in text(owner.browser.post("/sso/", {"email": owner.user.email}))
         assert private.connections == 0
 
 

@@ -54,7 +54,7 @@ def test_a_domain_with_no_provider_is_told_so(client):
         ({"nonce": "another"}, "another sign-in"),
         ({"exp": int(time.time()) - 3600}, "expired"),
         ({"exp": None}, "has no exp"),
-        ({"sub": ""}, "sub"),
+        ({"sub": ""}, "its sub must be"),
         ({"key": rsa.generate_private_key(65537, 2048)}, "not signed with"),
         ({"key": "s" * 32, "algorithm": "HS256"}, "not signed with"),
         ({"key": "", "algorithm": "none"}, "not signed with"),

@@ -11,7 +11,7 @@ from draftline.accounts.roles import Ability
 from draftline.core import links
 from draftline.core.errors import DraftlineError
 from draftline.sso import connections, domains, flow, requirement
-from draftline_web.common.editing import EditForm
+from draftline_web.common.editing import EditForm, editing
 from draftline_web.common.forms import OnceForm, failed, form_page, noted, refusals_beside, sent, succeeded
 from draftline_web.common.routes import ACT, FORM, member_page
 from draftline_web.common.viewer import Viewer
@@ -85,12 +85,21 @@ def remove_domain(request: HttpRequest, viewer: Viewer, pk: int) -> HttpResponse
 
 @member_page("team/sso/provider/", "set_provider", Ability.OWN, FORM)
 def set_provider(request: HttpRequest, viewer: Viewer) -> HttpResponse:
-    old, shown = connections.of(viewer.organisation), ("issuer", "client_id", "default_role")
-    form = ProviderForm(sent(request), initial={name: getattr(old, name) for name in shown} if old else {})
-    if form.is_valid():
-        with refusals_beside(form, provider_failed="issuer"):
-            connections.save(viewer.member, **{name: form.cleaned_data[name] for name in (*shown, "secret")})
-            return succeeded(request, "The provider is saved.", "sso_settings")
+    refusal, shown = None, ("issuer", "client_id", "default_role")
+    if request.method == "POST":
+        try:
+            connections.probe(viewer.member, request.POST.get("issuer", ""))  # too slow to be done under the lock
+        except DraftlineError as error:
+            refusal = error
+    with editing(request, viewer.organisation):
+        old = connections.of(viewer.organisation)
+        form = ProviderForm(sent(request), initial={name: getattr(old, name) for name in shown} if old else {})
+        if form.is_valid():
+            with refusals_beside(form, provider_failed="issuer"):
+                if refusal and "issuer" in form.changes():
+                    raise refusal
+                connections.save(viewer.member, **{name: form.cleaned_data[name] for name in (*shown, "secret")})
+                return succeeded(request, "The provider is saved.", "sso_settings")
     uri, back = flow.redirect_uri(request, viewer.organisation), reverse("sso_settings")
     says = f"At your OpenID Connect provider, make a web application with the redirect URI {uri}"
     return form_page(request, form, title="Your provider", button="Save provider", back=back, says=says)
