@@ -8,7 +8,6 @@ import socketserver
 import threading
 import warnings
 from contextlib import contextmanager
-from operator import attrgetter
 from urllib.parse import parse_qsl, urlsplit
 
 import dns.message
@@ -19,10 +18,8 @@ import jwt
 import oidc_provider_mock
 import pytest
 from authlib.deprecate import AuthlibDeprecationWarning
-from authlib.oauth2 import OAuth2Request
 from django.test import Client
 from django.utils import timezone
-from oidc_provider_mock._app import OpenIDCode
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from draftline.core import encryption
@@ -134,20 +131,11 @@ def running_provider(host="127.0.0.1", tls=None):
         yield Provider(f"{'https' if tls else 'http'}://{host}:{server.server_port}")
 
 
-def _adapt_to_authlib(monkeypatch):
-    """The mock's last release for Python 3.11 uses names that Authlib has since changed."""
-    for name in ("data", "redirect_uri"):
-        monkeypatch.setattr(OAuth2Request, name, property(attrgetter(f"payload.{name}")), raising=False)
-    monkeypatch.setattr(OpenIDCode, "get_client_claims", lambda it, _: {"iss": it.get_jwt_config(None)["iss"]})
-    monkeypatch.setattr(OpenIDCode, "resolve_client_private_key", lambda it, _: it.get_jwt_config(None)["key"])
-
-
 @pytest.fixture
 def provider(settings, monkeypatch):
     """A provider on the operator's own network, which the operator has allowed."""
     warnings.simplefilter("ignore", AuthlibDeprecationWarning)  # the mock's; pytest undoes this after the test
     monkeypatch.setenv("AUTHLIB_INSECURE_TRANSPORT", "1")
-    _adapt_to_authlib(monkeypatch)
     with running_provider() as running:
         settings.SSO_PRIVATE_ISSUERS, settings.PUBLIC_URL = [running.url], ""
         yield running

@@ -70,6 +70,10 @@ def _close(by: Membership) -> None:
         body = f"{by.user.email} closed the organisation “{organisation.name}”. Its keys have stopped working."
         notices.tell(member.user, f"“{organisation.name}” is closed", body)
     organisation.invitations.all().delete()
+    organisation.sso_domains.all().delete()
+    organisation.sso_identities.all().delete()
+    if hasattr(organisation, "sso"):
+        organisation.sso.delete()
     organisation.tokens.all().delete()
     organisation.memberships.all().delete()
     organisation.closed_at = timezone.now()

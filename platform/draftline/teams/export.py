@@ -83,6 +83,13 @@ def _tables(organisation: Organisation) -> list[tuple[str, QuerySet[Any], str]]:
         ),
         ("member", organisation.memberships.all(), "user__email role"),
         ("invitation", organisation.invitations.all(), "email role expires_at"),
+        ("sso_domain", organisation.sso_domains.all(), "name proved_at"),
+        (
+            "sso_provider",
+            Organisation.objects.filter(pk=organisation.pk, sso__isnull=False),
+            "sso__issuer sso__client_id sso__default_role",
+        ),
+        ("sso_identity", organisation.sso_identities.all(), "email subject"),
         ("management_token", organisation.tokens.all(), "name hint scopes created_at expires_at"),
         ("billing_details", Details.objects.filter(organisation=organisation), "legal_name address tax_id contacts"),
         # The turns themselves can be read only with their ids.
