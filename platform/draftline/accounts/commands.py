@@ -33,11 +33,13 @@ def set_limits(
     overridden = [option for option, name in zip(_OPTIONS, Rates._fields, strict=True) if name in own]
     name = summary.tier.name if summary.tier else None
     facts = {"tier": name, "pinned": summary.is_pinned, "overridden": overridden}
+    facts["never_queues"] = organisation.never_queues
     place = f"{'pinned to' if summary.is_pinned else 'on'} the tier {name}" if name else "on no tier"
     exceptions = f", with its own {', '.join(overridden)} (--reset drops those)" if overridden else ""
+    queueing = " Its requests never queue." if organisation.never_queues else ""
     return Result(
         {"org": organisation.slug, **_by_option(summary.rates), **facts},
-        f"{organisation.slug} has {summary.rates}. It is {place}{exceptions}.",
+        f"{organisation.slug} has {summary.rates}. It is {place}{exceptions}.{queueing}",
     )
 
 

@@ -84,7 +84,7 @@ def find(reference: str) -> Organisation:
 
 @transaction.atomic
 def set_limits(organisation: Organisation, actor: Actor, **changes: int | Tier | None) -> None:
-    """Set any of the fields of `Rates`, where None leaves it to the tier, and `pinned_tier`, where None unpins."""
+    """Set `never_queues`, `pinned_tier`, where None unpins, and any of `Rates`, where None leaves it to the tier."""
     if not changes:
         return
     rates.check(changes)
@@ -127,6 +127,7 @@ SET_LIMITS = Action(
             clear_flag="--unpin",
         ),
         *(replace(each, clearable=True, help="0 means no limit. Empty: the tier's.") for each in RATE_FIELDS),
+        Field("never_queues", Kind.SWITCH, "Never queues", "A request that finds no free slot gets a 429 at once."),
     ),
 )
 

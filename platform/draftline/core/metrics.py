@@ -44,6 +44,7 @@ ACCEPTED = Counter("draftline_speculation_accepted_tokens", "Proposed tokens tha
 RETRIES = Counter("draftline_retries", "Requests that a worker failed, and that went to another.", ["pool"])
 EJECTIONS = Counter("draftline_ejections", "Times that a process stopped sending to a worker.", ["pool"])
 OVERLOADED = Counter("draftline_overloaded", "Requests that a queue turned away.", ["pool"])
+NOT_QUEUED = Counter("draftline_not_queued", "Requests that got a 429 in place of a queue.", ["pool"])
 FOLLOW_UP_TURNS = Counter(
     "draftline_follow_up_turns", "Turns that had a worker to go back to, by whether they did.", ["pool", "placed"]
 )
@@ -53,6 +54,7 @@ COMMIT_TIME = Histogram(
     buckets=(0.001, 0.0025, 0.005, *_SECONDS[:9]),
 )
 COMMITTED_CHANGES = Counter("draftline_committed_orders", "Holds, resizes and settlements in those transactions.")
+SPANS = Counter("draftline_spans", "Spans of traces, by whether the collector got them.", ["outcome"])
 DATABASE_DOWN = Gauge("draftline_database_down", "Processes that cannot use the database.", multiprocess_mode="livesum")
 RATE_LIMITS_LOCAL = Gauge(
     "draftline_rate_limits_local",

@@ -64,7 +64,7 @@ def test_staff_create_change_and_delete_a_tier(staff, owner, free):
 def test_staff_pin_an_organisation_and_override_a_limit(staff, owner):
     path = f"organisations/{owner.user.email}/limits"
     shown = send(staff, "patch", path, pinned_tier="partner", tokens_per_minute=0).json()["data"]
-    assert shown["overrides"] == {"pinned_tier": "Partner", **rates(None, 0, None)}
+    assert shown["overrides"] == {"pinned_tier": "Partner", **rates(None, 0, None), "never_queues": False}
     assert shown["in_force"].items() >= rates(300, 0, 600).items()
     assert "The tiers are Free, Paid" in send(staff, "patch", path, pinned_tier="Gold").json()["error"]["message"]
     send(staff, "patch", path, pinned_tier=None, tokens_per_minute=None)

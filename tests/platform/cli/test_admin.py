@@ -52,6 +52,7 @@ def test_each_command_reaches_a_running_gateway(environment):
             "tier": "Starter",
             "pinned": False,
             "overridden": ["rpm", "tpm"],
+            "never_queues": False,
         }
         wait_until(lambda: api.chat().ok, "the limit to lift")
 

@@ -56,3 +56,9 @@ def test_tiers_are_set_listed_and_deleted():
 def test_a_mistake_is_refused_with_its_cause(line, cause):
     with pytest.raises(DraftlineError, match=cause):
         admin(line)
+
+
+def test_an_organisation_stops_queueing_and_starts_again():
+    assert "never queue" in admin("set-limits acme --never-queues")
+    assert json.loads(admin("set-limits acme --reset --json"))["never_queues"]
+    assert "never queue" not in admin("set-limits acme --no-never-queues")

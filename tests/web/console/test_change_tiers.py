@@ -29,3 +29,13 @@ def test_staff_pin_an_organisation(staff, owner):
     assert caller_of(owner.organisation).organisation_rates == (300, 0, 600)
     logged = owner.organisation.events.get(action="organisation.limits_set")
     assert logged.details == {"pinned_tier": "Partner", "tokens_per_minute": 0}
+
+
+def test_staff_stop_an_organisation_queueing_in_the_console_and_undo_it_in_the_api(staff, owner):
+    edit(staff.browser, f"/console/organisations/{owner.organisation.pk}/tier/", never_queues="on")
+    assert caller_of(owner.organisation).never_queues
+    address = f"/api/v1/organisations/{owner.organisation.slug}/limits"
+    staff.browser.patch(address, {"requests_per_minute": 5}, "application/json")
+    assert caller_of(owner.organisation).never_queues
+    staff.browser.patch(address, {"never_queues": False}, "application/json")
+    assert not caller_of(owner.organisation).never_queues

@@ -21,6 +21,7 @@ MAX_QUEUED = 1000
 POLL_SECONDS = 0.02  # for slots that other processes free
 # Between processes, a slot goes to the organisation that has gone longest without one, over at most this long.
 MEMORY_SECONDS = 60
+LAST_PLACE = 1e12  # in a line between processes, whose places are times
 _TRIES = 3
 WORKERS_A_QUESTION = 100
 
@@ -287,6 +288,8 @@ class PoolQueue:
         return unlimited
 
     def _place_of(self, ticket: Ticket) -> float:
+        if ticket.caller.never_queues:  # or other processes would keep a slot for it after it had been refused
+            return LAST_PLACE
         return self._served_at.get(ticket.caller.organisation_id) or ticket.since - MEMORY_SECONDS
 
     def _note_served(self, ticket: Ticket) -> None:

@@ -73,7 +73,8 @@ class Router:
         self._open_turns[digest] += 1
         try:
             if ticket.priority is Priority.LIVE:
-                lease = await self._lease(ticket, offer, queues, MAX_WAIT_SECONDS - waited_seconds)
+                seconds = 0 if ticket.caller.never_queues else MAX_WAIT_SECONDS - waited_seconds
+                lease = await self._lease(ticket, offer, queues, seconds)
             else:
                 lease = await self._spare_lease(ticket, offer, queues)
             try:
@@ -143,6 +144,8 @@ class Router:
                 self._reporter.count(ticket, meant_for, chosen[0])
                 for queue in () if ticket.queued_in else chosen:
                     lease = lease or await queue.take_now(ticket)
+                if lease is None and ticket.caller.never_queues:
+                    raise _overloaded(ticket, offer, chosen[0])
                 if lease is None:
                     _requeue(ticket, chosen)
                     self._reporter.count(ticket, meant_for, chosen[0], reserve)
@@ -150,14 +153,14 @@ class Router:
                     if not ticket.answer.done() and time.monotonic() < deadline:
                         queues = await self._queues_for(ticket.caller, offer)
                     elif not (ticket.answer.done() and (lease := ticket.answer.result())):
-                        raise _overloaded(offer, chosen[0])
+                        raise _overloaded(ticket, offer, chosen[0])
                 if lease and lease.slots > 1:
                     _requeue(ticket, ())
                     # If its worker goes meanwhile, the ticket starts again.
                     booked, lease, ticket.answer = lease, None, asyncio.Future()
                     lease = await booked.queue.wait_for_room(booked, deadline)
                     if lease is None and time.monotonic() > deadline:
-                        raise _overloaded(offer, booked.queue)
+                        raise _overloaded(ticket, offer, booked.queue)
             self._reporter.count(ticket, meant_for, lease.queue)
             return lease
         finally:
@@ -275,7 +278,14 @@ def _no_worker(offer: Offer) -> DraftlineError:
     return unavailable(f"No worker is serving {offer.name} right now.", retry_after_seconds=10)
 
 
-def _overloaded(offer: Offer, queue: PoolQueue) -> DraftlineError:
+def _overloaded(ticket: Ticket, offer: Offer, queue: PoolQueue) -> Exception:
+    if ticket.caller.never_queues:
+        if ticket.avoided:  # its stream may have begun, and the first worker's failure is the true cause
+            return NoOtherWorker()
+        metrics.NOT_QUEUED.labels(queue.pool.name).inc()
+        message = f"{offer.name} has no free slot, and your organisation's requests never queue. You were not charged."
+        seconds = "1" if queue.balancer.in_rotation else "10"
+        return DraftlineError(message, status=429, code="resource_unavailable", headers={"retry-after": seconds})
     metrics.OVERLOADED.labels(queue.pool.name).inc()
     if queue.balancer.in_rotation:
         return unavailable(f"Every worker for {offer.name} is busy.")

@@ -8,6 +8,7 @@ from draftline.gateway.counters import PREEMPTIBLE, Claim, Counters
 from draftline.gateway.routing.balancer import TrackedWorker
 from draftline.gateway.routing.fair_queue import FairQueue
 from draftline.gateway.routing.pool_queue import (
+    LAST_PLACE,
     POLL_SECONDS,
     WORKERS_A_QUESTION,
     Lease,
@@ -19,7 +20,6 @@ from draftline.gateway.routing.preemption import slot_of
 
 FLEX_WAIT_SECONDS = 0.25  # or it would never get its turn at a slot while a batch runs
 LINE_POLL_SECONDS = 0.1  # a process that frees a slot mostly has a line of its own for it
-_LAST_PLACE = 1e12  # in a line between processes, whose places are times
 
 
 class SpareQueue:
@@ -103,7 +103,7 @@ class SpareQueue:
                 claims.append(slot._replace(name=slot.name + PREEMPTIBLE))
             else:
                 claims += [*self._live.pool_claims(ticket, lease.slots), slot]
-            is_taken = (await self._counters.take(claims, lease.holder, _LAST_PLACE)).taken
+            is_taken = (await self._counters.take(claims, lease.holder, LAST_PLACE)).taken
         finally:
             if not is_taken:
                 self._live.give_back(lease)

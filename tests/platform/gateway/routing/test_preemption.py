@@ -43,7 +43,9 @@ class Process:
 
 
 def ticket_for(priority=Priority.LIVE, choices=1, is_paying=True, gave_way=0):
-    return Ticket(SimpleNamespace(organisation_id=1, is_paying=is_paying), choices, priority, gave_way)
+    return Ticket(
+        SimpleNamespace(organisation_id=1, is_paying=is_paying, never_queues=False), choices, priority, gave_way
+    )
 
 
 def with_two(server, slots, story, **pool):

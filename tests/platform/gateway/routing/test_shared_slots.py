@@ -32,7 +32,7 @@ def with_two_queues(server, listings, story):
 
 
 def ticket_for(choices=1, organisation=1, is_paying=True):
-    return Ticket(SimpleNamespace(organisation_id=organisation, is_paying=is_paying), choices)
+    return Ticket(SimpleNamespace(organisation_id=organisation, is_paying=is_paying, never_queues=False), choices)
 
 
 async def take(queue, count=1, **wish):

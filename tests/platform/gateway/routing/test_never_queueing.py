@@ -1,0 +1,101 @@
+"""An organisation that would rather have a 429 than wait, as a marketplace would."""
+
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import pytest
+
+from draftline.accounts import organisations
+from draftline.batches import checking
+from draftline.catalogue.snapshot import ListedWorker
+from draftline.fleet import load
+from draftline.fleet.models import Pool, Worker
+from draftline.gateway.counters import Counters
+from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
+from draftline.usage.models import Receipt
+from draftline_billing.models import Hold
+from tests.support import batches
+from tests.support.calls import HELLO, Api, answer
+from tests.support.people import caller_of
+from tests.support.waiting import wait_until
+
+
+@pytest.fixture(autouse=True)
+def _never_queues(transactional_db, owner, monkeypatch):
+    monkeypatch.setattr("draftline.fleet.load.REPORT_SECONDS", 0.05)
+    monkeypatch.setattr("draftline.batches.runner.POLL_SECONDS", 0.02)
+    organisations.set_limits(owner.organisation, None, never_queues=True)
+
+
+@pytest.fixture
+def running(api, worker):
+    """A stream that has the worker's one slot, until the worker's script resumes."""
+    Worker.objects.update(max_concurrency=1)
+    worker.script.pause_after = 1
+    with api.chat(stream=True) as response:
+        yield response
+
+
+def test_a_full_pool_is_a_free_429_while_others_queue(api, stranger, worker, running):
+    stranger.give("1")
+    body = json.dumps({"model": "tiny", "messages": HELLO, "stream": True})
+    refusals = [api.post(body, **{"idempotency-key": "once"}), api.chat(n=2)]
+    with ThreadPoolExecutor() as threads:
+        patient = threads.submit(Api(api.url, stranger.secret).chat)
+        wait_until(lambda: load.read().pools["main"].queued, "the other organisation to queue")
+        refusals.append(api.chat())
+        worker.script.resume.set()
+    assert (answer(running).status, patient.result().status_code) == (200, 200)
+    for each in refusals:
+        assert (each.status_code, each.headers["retry-after"]) == (429, "1")
+        assert each.json()["error"]["code"] == "resource_unavailable"
+        assert api.get("/v1/generation", id=each.headers["x-request-id"])["cost"] == 0
+    assert len(worker.requests) == 2
+    assert answer(api.post(body, **{"idempotency-key": "once"})).finish_reason == "stop"
+
+
+def test_a_fallback_pool_is_tried_first(api, add_worker, no_lag, running):
+    fallback = add_worker("overflow", is_fallback=True)
+    assert (api.chat().status_code, len(fallback.requests)) == (200, 1)
+
+
+def test_a_retry_that_finds_no_slot_gives_the_first_failure(api, add_worker, no_lag, running):
+    add_worker().script.refusal = 500, {}
+    assert answer(api.chat()).error["code"] == "worker_failed"
+
+
+def test_a_refusal_still_wakes_a_pool_that_has_no_worker(api, worker):
+    Worker.objects.all().delete()
+    Pool.objects.update(max_workers=2)
+    wait_until(lambda: api.chat().status_code == 429 and load.read().pools["main"].demand, "the demand")
+    assert api.chat().headers["retry-after"] == "10"
+
+
+def test_a_batchs_lines_still_wait(api, worker, running):
+    batches.submit(api.sdk(), batches.chats(1))
+    checking.check_all()
+    wait_until(lambda: Hold.objects.count() == 2, "the line to wait")
+    worker.script.resume.set()
+    wait_until(Receipt.objects.filter(service_tier="batch").exists, "the line")
+    assert Receipt.objects.get(service_tier="batch").outcome == "completed"
+
+
+def test_no_slot_is_kept_for_a_request_that_another_process_refused(owner, own_redis):
+    marketplace = caller_of(owner.organisation)
+    pool = Pool(pk=1, name="main", kept_for_paid_percent=0)
+
+    async def story():
+        counters = [Counters(own_redis.url) for _ in range(2)]
+        here, there = queues = [PoolQueue(pool, each) for each in counters]
+        for queue in queues:
+            queue.update(pool, [ListedWorker("http://127.0.0.1:1", 1, has_joined=False, is_silent=False)])
+        lease = await here.take_now(Ticket(marketplace))
+        assert not await there.take_now(Ticket(replace(marketplace, organisation_id=0)))
+        here.release(lease)
+        assert await here.take_now(Ticket(replace(marketplace, never_queues=False)))
+        for each in counters:
+            await each.close()
+
+    asyncio.run(story())
