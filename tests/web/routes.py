@@ -103,6 +103,7 @@ _ALIKE = [
     (KEYS, "v1/models v1/models/<path:name> v1/credits v1/credits/redeem v1/key v1/generation"),
     (KEYS, "v1/responses/<str:response_id> v1/responses/<str:response_id>/input_items"),
     (KEYS, "v1/files v1/files/<str:file_id> v1/files/<str:file_id>/content"),
+    (KEYS, "v1/marketplaces/openrouter/models v1/marketplaces/huggingface/costs"),
     (KEYS, "v1/batches v1/batches/<str:batch_id> v1/batches/<str:batch_id>/cancel"),
     (
         STAFF,

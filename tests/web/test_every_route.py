@@ -154,6 +154,6 @@ def test_every_change_needs_the_csrf_token(staff, address_of):
                 unguarded.add(route)
     without_cookies = {"api/v1/stripe/webhook", "api/v1/fleet/join", "api/v1/fleet/heartbeat", "v1/credits/redeem"}
     without_cookies |= {"v1/responses/<str:response_id>", "v1/files", "v1/files/<str:file_id>"}
-    without_cookies |= {"v1/batches", "v1/batches/<str:batch_id>/cancel"}
+    without_cookies |= {"v1/batches", "v1/batches/<str:batch_id>/cancel", "v1/marketplaces/huggingface/costs"}
     with_its_own_token = {"accounts/google/login/token/"}
     assert unguarded == without_cookies | with_its_own_token | set(PATTERNS)

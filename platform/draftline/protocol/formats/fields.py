@@ -14,6 +14,8 @@ from draftline.protocol.types import SAMPLING_RANGES, Json, Request
 from draftline.usage.labels import stored_user
 
 MAX_CHOICES = 128
+MAX_STOPS = 16
+MAX_TOP_LOGPROBS = 20
 MAX_MESSAGES = 100_000
 MAX_REFERENCES = 500  # a chain of 1,000 overflows the stack of a worker's grammar compiler, and so kills the worker
 SCHEMA_NAME = "response"  # for a schema that comes without one
@@ -23,9 +25,9 @@ Count = Annotated[int, Meta(ge=1)]
 TokenId = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Name = Annotated[str, Meta(min_length=1, max_length=512)]
 Stop = Annotated[str, Meta(max_length=1000)]
-Stops = Annotated[list[Stop], Meta(max_length=16)]
+Stops = Annotated[list[Stop], Meta(max_length=MAX_STOPS)]
 Choices = Annotated[int, Meta(ge=1, le=MAX_CHOICES)]
-TopLogprobs = Annotated[int, Meta(ge=0, le=20)]
+TopLogprobs = Annotated[int, Meta(ge=0, le=MAX_TOP_LOGPROBS)]
 LogitBias = Annotated[dict[TokenId, Annotated[float, Meta(ge=-100, le=100)]], Meta(max_length=1024)]
 Budget = Annotated[int, Meta(ge=-1)]  # -1 is no limit
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
