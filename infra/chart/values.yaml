@@ -15,6 +15,7 @@ secret:
     - DRAFTLINE_STRIPE_WEBHOOK_SECRET
     - AWS_ACCESS_KEY_ID
     - AWS_SECRET_ACCESS_KEY
+    - OTEL_EXPORTER_OTLP_HEADERS
 
 # Where batches' files are kept. With no url, batches are off.
 files:

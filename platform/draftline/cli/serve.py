@@ -23,6 +23,7 @@ from draftline.core import data_dir, environment, logs, startup
 from draftline.core.commands import DataDir
 from draftline.core.data_dir import remember_address
 from draftline.core.errors import DraftlineError
+from draftline.gateway.tracing import config as tracing
 from draftline_inference.hosting.address import local_url
 
 # Longer than a load balancer keeps an idle connection, so that it never reuses one that we are closing.
@@ -53,6 +54,7 @@ def serve(
     """Serve the API and the site."""
     if processes > 1 and not (environment.text("DATABASE_URL") and environment.text("REDIS_URL")):
         raise DraftlineError("Several processes share their books and limits. Set DATABASE_URL and REDIS_URL.")
+    tracing.read()  # so that a wrong setting is one line, and not a traceback from each process
     with ExitStack() as stack:
         listener = listen(host, port) if listener_fd is None else socket.socket(fileno=listener_fd)
         stack.enter_context(listener)

@@ -19,6 +19,7 @@ from draftline.core import data_dir as data_folder
 from draftline.core import startup
 from draftline.core.commands import DataDir
 from draftline.core.errors import DraftlineError
+from draftline.gateway.tracing import config as tracing
 from draftline_inference.core.defaults import DEFAULT_MODEL
 from draftline_inference.hosting.address import local_url
 from draftline_inference.hosting.launch import Launch
@@ -63,6 +64,7 @@ def up(
 ) -> None:
     """Run the site, the API, the jobs and a worker for each model, until Ctrl-C."""
     _refuse_conflicts(context)
+    tracing.read()  # a wrong setting would stop only the child that serves
 
     launches: list[Launch] = []
 

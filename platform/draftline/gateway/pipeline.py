@@ -2,7 +2,7 @@
 
 It is the same for every operation (`operation.py`) and every sink (`sink.py`). Once a call has a hold, every way out
 passes the one call to `meter.settle`, and its last event comes after that.
-`batch_lines.py` has a line's own steps.
+`batch_lines.py` has a line's own steps. While tracing is off, `sink.trace` does nothing.
 """
 
 import asyncio
@@ -47,6 +47,9 @@ async def serve(
 ) -> None:
     """Answer the sink's call, or tell it why not. `start` makes the operation from what `wire` has parsed."""
     caller = attempt = offer = call = operation = None
+    failure: HungUp | DraftlineError | None = None
+    if services.tracer:
+        services.tracer.begin(sink)
     try:
         # All that can refuse a call without its body comes first.
         if not services.health.takes_writes:
@@ -98,9 +101,9 @@ async def serve(
         operation = None  # the client may be slow to read, and only its answer is then counted
         await (sink.end_stream(answer) if is_stream else sink.respond(200, answer))
     except HungUp as hang_up:
-        _drop_frames(hang_up)
+        _drop_frames(failure := hang_up)
     except (Exception, asyncio.CancelledError) as cause:
-        error = _explained(cause, sink)
+        failure = error = _explained(cause, sink)
         _drop_frames(cause)
         if offer and error.param:  # it was named after parsing, as by a worker, so in the chat format's words
             error.param = wire.field_names.get(error.param, error.param)
@@ -110,6 +113,9 @@ async def serve(
             await sink.end_stream(operation.stream_error(error))
         else:
             await sink.refuse(error, json_codec.encode(wire.error_envelope(error)))
+    finally:
+        if services.tracer:
+            services.tracer.end(sink, caller, offer, failure)
 
 
 def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotency.Attempt:
@@ -118,6 +124,7 @@ def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotenc
 
 async def _metered(call: Call, operation: Operation) -> bytes:
     """Hold, run and settle. Returns the answer, or what is left of it."""
+    call.sink.trace.begin("hold")
     cover = await admission.admit(operation.meter, operation.prompt, call.sink)
     call.is_admitted = True
     line = call.sink if isinstance(call.sink, BatchSink) else None
@@ -140,6 +147,7 @@ async def _metered(call: Call, operation: Operation) -> bytes:
         else:
             operation.pending.fail(failure)
     finally:
+        call.sink.trace.begin("settle")
         tokens = operation.pending.prompt_tokens + operation.pending.completion_tokens
         leaving = call.services.limits.leave(call.caller, call.sink.request_id, tokens=tokens)
         receipt = await operation.meter.settle()
@@ -175,6 +183,7 @@ async def _run_with_one_retry(call: Call, operation: Operation) -> None:
     except (WorkerFailed, WorkerBusy) as failure:
         if operation.has_streamed or (failed := call.upstream) is None:
             raise
+        call.sink.trace.fail(failure)
         try:
             with call.sink.kept_alive(operation.pending.streamed):
                 await _run_on_a_worker(call, operation, after=failed)
@@ -184,6 +193,7 @@ async def _run_with_one_retry(call: Call, operation: Operation) -> None:
 
 async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | None = None) -> None:
     """Get a worker, queueing if need be, and run the operation on it."""
+    call.sink.trace.begin("queue")
     pending, call.upstream = operation.pending, None
     avoided, waited_seconds = after.url if after else "", (pending.queue_ms or 0) / 1000
     ticket = call.new_ticket(operation.choices, avoided)
@@ -194,12 +204,14 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
             operation.forget_answer()
         await operation.before_sending(upstream)
         call.upstream, pending.pool = upstream, upstream.pool
+        call.sink.trace.begin("worker", upstream)
         sent_at = time.perf_counter()
         pending.queue_ms = round((sent_at - call.arrived) * 1000, 3)
         try:
             with call.sink.kept_alive(pending.streamed and not after), call.sink.on_worker():
                 await operation.run(upstream, worker)
         finally:
+            call.sink.trace.pause()
             slots = min(operation.choices, worker.listing.max_concurrency or operation.choices)
             pending.slot_ms += round((time.perf_counter() - sent_at) * 1000 * slots)
 
@@ -226,8 +238,9 @@ async def _note_hang_up(call: Call, operation: Operation) -> None:
 
 
 def _report(call: Call, receipt: Receipt, failure: Exception | None) -> None:
-    """Tell the metrics, the access log and the rate limits how a call ended."""
+    """Tell the metrics, the trace, the access log and the rate limits how a call ended."""
     receipts.add_to_metrics(receipt)
+    call.sink.trace.settled(receipt, call.arrived)
     call.sink.log_fields.update(
         model=receipt.model,
         pool=receipt.pool,
@@ -259,6 +272,7 @@ def _explained(cause: BaseException, sink: Sink) -> DraftlineError:
         message = f"The service failed. You were not charged. If it happens again, report {sink.request_id}."
         error = DraftlineError(message, status=500, code="internal_error")
     sink.log_fields["error_code"] = error.code
+    sink.trace.fail(error)
     return error
 
 

@@ -78,7 +78,7 @@ class _RetrievalOperation(Operation, Generic[AnyRequest]):
         services, caller = self.call.services, self.call.caller
         body = self._body([self._request.texts[index] for index in part]) | {"cache_salt": caller.cache_salt}
         try:
-            answer = await services.workers.encode(upstream, body)
+            answer = await services.workers.encode(upstream, body, self.call.sink.trace.traceparent())
         except ContextExceeded:
             return False
         read = partial(self._read, upstream, part, answer)

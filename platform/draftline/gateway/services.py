@@ -6,7 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from django.conf import settings
 
@@ -28,8 +28,12 @@ from draftline.gateway.metering.prefixes import Prefixes
 from draftline.gateway.refusals import WRITE_SECONDS, RefusalLog
 from draftline.gateway.routing.router import Router
 from draftline.gateway.status_page import REMEMBER_SECONDS, StatusPage
+from draftline.gateway.tracing import config as tracing
 from draftline.protocol.worker.client import WorkerClient
 from draftline.usage import settling
+
+if TYPE_CHECKING:
+    from draftline.gateway.tracing.tracer import Tracer
 
 SWEEP_SECONDS = 5.0
 WATCH_SECONDS = 1.0
@@ -52,6 +56,7 @@ class Services:
     workers: WorkerClient
     health: DatabaseHealth
     status_page: StatusPage
+    tracer: "Tracer | None" = None
     line_committer: Committer = field(default_factory=LineCommitter)
     image_fetcher: Fetcher = field(default_factory=Fetcher)
     image_checker: Checker = field(default_factory=Checker)
@@ -85,8 +90,11 @@ async def start_services() -> AsyncIterator[Services]:
         workers=workers,
         health=health,
         status_page=StatusPage(health, queries),
+        tracer=_start_tracer(),
     )
     async with AsyncExitStack() as stack:
+        if services.tracer:
+            stack.push_async_callback(services.tracer.close)
         threads = committer, services.line_committer, lookups, queries
         stack.push_async_callback(lambda: asyncio.gather(*(each.close() for each in threads)))
         stack.callback(services.large_work.close)
@@ -109,6 +117,14 @@ async def start_services() -> AsyncIterator[Services]:
             await asyncio.wait(services.running, timeout=LAST_SETTLING_SECONDS)
         with suppress(DraftlineError, TimeoutError):
             await asyncio.wait_for(services.refusals.write(), LAST_SETTLING_SECONDS)
+
+
+def _start_tracer() -> "Tracer | None":
+    if (config := tracing.read()) is None:
+        return None
+    from draftline.gateway.tracing.tracer import Tracer  # so that nothing of OpenTelemetry is loaded while it is off
+
+    return Tracer(config)
 
 
 async def _every(seconds: float, chore: Callable[[], Awaitable[None]]) -> None:

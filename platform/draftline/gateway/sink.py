@@ -10,6 +10,7 @@ from django.conf import settings
 
 from draftline.core.errors import DraftlineError
 from draftline.gateway.interruption import interrupted_by
+from draftline.gateway.trace import NO_TRACE
 
 Result = TypeVar("Result")
 
@@ -34,6 +35,7 @@ class Sink(ABC):
         self.request_id, self.path, self.headers, self.log_fields = request_id, path, headers, log_fields
         self.response_headers: Mapping[str, str] = {}
         self.is_streaming = False  # once it is, an error can only be the stream's last event
+        self.trace = NO_TRACE
 
     @property
     def site(self) -> str:

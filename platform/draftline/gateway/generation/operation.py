@@ -113,7 +113,8 @@ class GenerationOperation(Operation):
             may_estimate = not call.services.workers.counts_as_it_goes.get(upstream.url)
             body |= batch_lines.hints(worker, needs_short_chunks=bool(may_cut or may_estimate or request.toolbox.tools))
         relay = Relay(upstream, self.meter, self._counter, self.choices, call.arrived, matchers)
-        async with aclosing(call.services.workers.generate(upstream, request, body)) as events:
+        answering = call.services.workers.generate(upstream, request, body, call.sink.trace.traceparent())
+        async with aclosing(answering) as events:
             self._ends = await relay.run(events, partial(self._deliver, worker))
         self._was_cut = relay.was_cut
         if self._affordable and self.pending.finish_reason == "length":

@@ -89,7 +89,9 @@ class WorkerClient:
         except (HttpError, TimeoutError) as error:
             raise broken(upstream, error) from None
 
-    async def generate(self, upstream: Upstream, request: Request, fields: Json) -> AsyncGenerator[list[StreamEvent]]:
+    async def generate(
+        self, upstream: Upstream, request: Request, fields: Json, traceparent: str = ""
+    ) -> AsyncGenerator[list[StreamEvent]]:
         """Yield the events that arrive together. Closing this closes the connection, which stops the worker."""
         path = "/v1/completions" if request.prompts else "/v1/chat/completions"
         reader, has_spoken = ChunkReader(upstream, request), False
@@ -100,7 +102,7 @@ class WorkerClient:
         try:
             if await self._is_llama_cpp(upstream):
                 fields = bodies.for_llama_cpp(fields, keep_caches_apart=upstream.keeps_caches_apart)
-            with await self._post(upstream, path, fields, upstream.silence_seconds) as response:
+            with await self._post(upstream, path, fields, upstream.silence_seconds, traceparent) as response:
                 self._llama_cpp[upstream.url] = is_from_llama_cpp(response.headers)
                 if response.status != 200:
                     raise refusal(upstream, response.status, await response.read_up_to(MAX_ERROR_BYTES))
@@ -122,11 +124,11 @@ class WorkerClient:
         except (HttpError, TimeoutError) as error:
             raise broken(upstream, error) from None
 
-    async def encode(self, upstream: Upstream, fields: Json) -> bytes:
+    async def encode(self, upstream: Upstream, fields: Json, traceparent: str = "") -> bytes:
         """The answer of a worker that embeds or reranks. Cancelling this closes the connection."""
         path = retrieval.PATHS[upstream.kind]
         try:
-            with await self._post(upstream, path, fields, upstream.silence_seconds) as response:
+            with await self._post(upstream, path, fields, upstream.silence_seconds, traceparent) as response:
                 if response.status == 200:
                     return await response.read_up_to(MAX_ANSWER_BYTES)
                 error = refusal(upstream, response.status, await response.read_up_to(MAX_ERROR_BYTES))
@@ -165,14 +167,16 @@ class WorkerClient:
         with await self._post(upstream, path, fields, QUESTION_SECONDS) as response:
             return response.status, await response.read_up_to(MAX_ANSWER_BYTES)
 
-    async def _post(self, upstream: Upstream, path: str, fields: Json, seconds: float) -> Response:
+    async def _post(
+        self, upstream: Upstream, path: str, fields: Json, seconds: float, traceparent: str = ""
+    ) -> Response:
         """POST to a worker. In a key rotation it may refuse the key that we have, and is then asked with the other."""
         body = json_codec.encode({"model": upstream.served_model, **fields})
-        response = await self._connections.request(upstream.url, path, seconds, body, upstream.key)
+        response = await self._connections.request(upstream.url, path, seconds, body, upstream.key, traceparent)
         if response.status in KEY_REFUSALS:
             response.abandon()
             for key in await self._current_keys(upstream):
                 if key != upstream.key and response.status in KEY_REFUSALS:
                     response.abandon()
-                    response = await self._connections.request(upstream.url, path, seconds, body, key)
+                    response = await self._connections.request(upstream.url, path, seconds, body, key, traceparent)
         return response

@@ -40,12 +40,13 @@ class Connections:
         self._idle: dict[str, dict[_Connection, None]] = defaultdict(dict)
 
     async def request(
-        self, url: str, path: str, seconds: float, body: bytes | None = None, key: str = ""
+        self, url: str, path: str, seconds: float, body: bytes | None = None, key: str = "", traceparent: str = ""
     ) -> "Response":
         """GET, or POST a JSON body. The response's head, and then each read of its body, may take `seconds`."""
         head, idle = _head("GET" if body is None else "POST", url, path, key), self._idle[url]
         connection = idle.popitem()[0] if idle else await _connect(url, partial(_Connection, idle))
-        response = connection.send(b"%b%d\r\n\r\n%b" % (head, len(body or b""), body or b""), seconds)
+        traced = b"traceparent: %b\r\n" % traceparent.encode() if traceparent else b""
+        response = connection.send(b"%b%d\r\n%b\r\n%b" % (head, len(body or b""), traced, body or b""), seconds)
         try:
             await response.wait_for_head()
         except BaseException:
