@@ -4,8 +4,14 @@ python -m tests.benchmarks.gateway --litellm .venv-litellm
 
 The worker itself, Draftline and LiteLLM take turns at the same requests. Each of Draftline's comes from the next of
 5,000 organisations, so no key is still cached and no two in a commit share a wallet. It fails if Draftline uses more
-than its share of LiteLLM's CPU or added latency, or if any answer or charge is wrong. Without --litellm, no target is
-judged.
+than its share of LiteLLM's CPU or added latency, or if any answer or charge is wrong. Without --litellm, those targets
+are not judged.
+
+python -m tests.benchmarks.gateway --against ../previous --traced --rounds 30 --cases short short-streamed
+
+--against adds the gateway of another checkout, on the same database, and fails if this one is over 3% slower. --traced
+adds one that traces every request, and fails if that is over 15% slower. Both judge the CPU at concurrency 20 and the
+latency alone. `--against .` shows the noise.
 """
 
 import argparse
@@ -24,7 +30,15 @@ from pathlib import Path
 import psutil
 import redis
 
-from tests.benchmarks import commits, fair_worker, gateway_table, installation, litellm_proxy, timed_calls
+from tests.benchmarks import (
+    commits,
+    fair_worker,
+    gateway_table,
+    gateway_variants,
+    installation,
+    litellm_proxy,
+    timed_calls,
+)
 from tests.benchmarks.processes import cpu_seconds, resident_mb
 from tests.support.calls import HELLO
 
@@ -126,6 +140,9 @@ def summary(rounds):
         times = sorted(1000 * (getattr(call, moment) - call.started) for call in calls)
         figures[f"{name}_median_ms"] = statistics.median(times)
         figures[f"{name}_p99_ms"] = times[math.ceil(0.99 * len(times)) - 1]
+    figures["latency_median_ms_by_round"] = [
+        statistics.median(1000 * (call.ended - call.started) for call in each.calls) for each in rounds
+    ]
     for name in rounds[0].cpu_seconds:
         figures[f"{name}_cpu_ms"] = 1000 * sum(each.cpu_seconds[name] for each in rounds) / len(calls)
         figures[f"{name}_cpu_ms_by_round"] = [1000 * each.cpu_seconds[name] / len(each.calls) for each in rounds]
@@ -137,7 +154,8 @@ def compare(cluster, gateway, targets, case, concurrency, requests, round_count)
     before = commits.mark(cluster, gateway)
     for number in range(round_count):
         first = number % len(names)  # each in turn goes first
-        for name in names[first:] + names[:first]:
+        order = names[first:] + names[:first]
+        for name in order[:: -1 if number // len(names) % 2 else 1]:  # and none always follows the same one
             rounds[name].append(run_round(targets[name], case, concurrency, requests))
     log = commits.since(before, cluster, gateway)
 
@@ -146,28 +164,36 @@ def compare(cluster, gateway, targets, case, concurrency, requests, round_count)
         for figure in ("latency_median_ms", "latency_p99_ms", "first_byte_median_ms", "first_byte_p99_ms"):
             figures[name][f"added_{figure}"] = figures[name][figure] - figures["direct"][figure]
         figures[name]["resident_mb"] = resident_mb(targets[name].watched["gateway"])
+    charged = sum(figures[name]["requests"] for name in figures.keys() - {"direct", "litellm"})
     figures["draftline"] |= {
-        "commits_a_request": log["commits"] / figures["draftline"]["requests"],
+        "commits_a_request": log["commits"] / charged,
         "transaction_ms": log["transaction_ms"],
     }
     return figures
 
 
-def start(cluster, litellm, wallets):
+def start(cluster, options):
     workers = {model: fair_worker.start(cluster, model, word=WORD, **script).url for model, script in SCRIPTS.items()}
-    keys, gateway = itertools.cycle(installation.limited_keys(cluster, wallets)), cluster.gateway()
-    proxy = litellm and litellm_proxy.start(litellm, cluster, workers)
+    keys = itertools.cycle(installation.limited_keys(cluster, options.wallets))
+    gateways = {"draftline": gateway_variants.of_checkout(cluster)}
+    if options.against:
+        gateways["before"] = gateway_variants.of_checkout(cluster, options.against)
+    if options.traced:
+        gateways["traced"] = gateway_variants.traced(cluster)
+    proxy = options.litellm and litellm_proxy.start(options.litellm, cluster, workers)
     cluster.wait()
 
     def watch(**servers):
         return {name: psutil.Process(server.process.pid) for name, server in servers.items()}
 
-    ours = watch(gateway=gateway, postgres=cluster.postgres, redis=cluster.redis)
-    targets = {"direct": Target(workers), "draftline": Target(dict.fromkeys(workers, gateway.url), keys, ours)}
+    targets = {"direct": Target(workers)}
+    for name, gateway in gateways.items():
+        watched = watch(gateway=gateway, postgres=cluster.postgres, redis=cluster.redis)
+        targets[name] = Target(dict.fromkeys(workers, gateway.url), keys, watched)
+        print(f"The gateway {name!r} is process {gateway.process.pid}.", file=sys.stderr)  # for a profiler
     if proxy:
         targets["litellm"] = Target(dict.fromkeys(workers, proxy.url), watched=watch(gateway=proxy))
-    print(f"Draftline's gateway is process {gateway.process.pid}.", file=sys.stderr)  # for a profiler
-    return gateway, targets
+    return gateways, targets
 
 
 def limits_not_enforced(cluster, gateway, requests):
@@ -185,8 +211,8 @@ def limits_not_enforced(cluster, gateway, requests):
 
 
 def measure(cluster, options):
-    gateway, targets = start(cluster, options.litellm, options.wallets)
-    cases, problems = {}, []
+    gateways, targets = start(cluster, options)
+    gateway, cases, problems = gateways["draftline"], {}, []
     for name in options.cases:
         print(f"Measuring {name}.", file=sys.stderr)
         case = CASES[name]
@@ -195,7 +221,10 @@ def measure(cluster, options):
             run_round(target, case, CONCURRENCY, max(CONCURRENCY, requests // 2))  # to warm up
         sizes = {CONCURRENCY: requests, 1: math.ceil(options.scale * case.requests_alone)}
         figures = {n: compare(cluster, gateway, targets, case, n, size, options.rounds) for n, size in sizes.items()}
-        cases[name] = {"concurrency": figures}
+        cases[name] = {"concurrency": figures, "compared": list(gateway_variants.compared(figures))}
+        for each in cases[name]["compared"]:
+            if each["is_judged"] and each["percent"] > each["most_percent"]:
+                problems.append(f"{name}: {gateway_table.comparison(each)}")
         if options.litellm:
             ours, theirs = (figures[CONCURRENCY][each]["gateway_cpu_ms"] for each in ("draftline", "litellm"))
             cases[name] |= {"cpu_ratio": ours / theirs, "cpu_ratio_target": float(case.most_of_litellm)}
@@ -206,7 +235,9 @@ def measure(cluster, options):
             if ours > MOST_OF_LITELLMS_LATENCY * theirs:
                 problems.append(f"{name}: alone, it adds {ours:.1f} ms, and LiteLLM {theirs:.1f}")
 
-    owed = targets["draftline"].owed
+    owed = [each for name in gateways for each in targets[name].owed]
+    if options.traced:
+        problems += gateway_variants.spans_lost(gateways["traced"], len(targets["traced"].owed))
     if wrong := installation.wrongly_charged(cluster, owed):
         problems.append(f"{len(wrong)} requests were not charged their cost once, such as {wrong[0]}")
     [(charged,)] = cluster.sql("SELECT count(*) FROM billing_wallet WHERE spent_nanos > 0")
@@ -229,6 +260,8 @@ def measure(cluster, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--litellm", type=lambda path: Path(path).absolute(), help="its virtual environment")
+    parser.add_argument("--against", type=lambda path: Path(path).resolve(), help="another checkout")
+    parser.add_argument("--traced", action="store_true", help="also measure a gateway with tracing on")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--wallets", type=int, default=5000)
     parser.add_argument("--rounds", type=int, default=3)
@@ -239,6 +272,8 @@ if __name__ == "__main__":
         parser.error("--rounds, --wallets and --scale must be above 0")
     if options.litellm and not (options.litellm / "bin/litellm").exists():
         parser.error(f"LiteLLM is not in {options.litellm}. `make bench-gateway` installs it.")
+    if options.against and not (options.against / "platform/draftline").is_dir():
+        parser.error(f"{options.against} is not a checkout of Draftline.")
     with installation.durable_cluster(**commits.POSTGRES_SETTINGS) as cluster:
         report = measure(cluster, options)
     print(json.dumps(report, indent=2) if options.json else "\n".join(gateway_table.lines(report)))

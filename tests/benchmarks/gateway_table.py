@@ -25,7 +25,7 @@ ROWS = {
 def lines(report):
     yield "PostgreSQL: " + ", ".join(f"{name} {value}" for name, value in report["postgres"].items())
     yield f"A sync to disk takes {report['sync_ms']:.2f} ms. Requests are spread over {report['wallets']:,} wallets."
-    yield f"LiteLLM: {report['litellm'] or 'not run, so no target is judged'}"
+    yield f"LiteLLM: {report['litellm'] or 'not run, so its targets are not judged'}"
     for name, case in report["cases"].items():
         for concurrency, targets in case["concurrency"].items():
             yield ""
@@ -34,12 +34,19 @@ def lines(report):
                 yield _row(f"  {label}", [_cell(figures.get(figure)) for figures in targets.values()])
     yield ""
     for name, case in report["cases"].items():
+        yield from (f"{name}: {comparison(each)}" for each in case["compared"])
         if "cpu_ratio" in case:
             yield f"{name}: {case['cpu_ratio']:.3f} of LiteLLM's CPU, against at most {case['cpu_ratio_target']:.3f}"
             yield f"  alone, {case['latency_ratio']:.2f} of its added latency, against {case['latency_ratio_target']}"
     yield from (f"FAILED {problem}" for problem in report["problems"])
     if not report["problems"]:
         yield f"Each of {report['draftline_requests']:,} requests was whole and charged once, and the audit passes."
+
+
+def comparison(each):
+    what = f"{each['target']} over {each['base']}, concurrency {each['concurrency']}, {ROWS[each['figure']]}"
+    target = f", against at most {each['most_percent']}%" if each["is_judged"] else ""
+    return f"{what}: {each['percent']:+.1f}% ± {each['error_percent']:.1f}{target}"
 
 
 def _row(label, cells):

@@ -91,18 +91,20 @@ class Cluster:
     def audit(self):
         return run(self.environment, "audit")
 
-    def gateway(self, *options):
+    def gateway(self, *options, **variables):
         port = free_port()
-        return self._start([*DRAFTLINE, "serve", "--port", port, *options], f"http://127.0.0.1:{port}/readyz")
+        return self.start(
+            [*DRAFTLINE, "serve", "--port", port, *options], f"http://127.0.0.1:{port}/readyz", **variables
+        )
 
     def jobs(self):
-        return self._start([*DRAFTLINE, "jobs"])
+        return self.start([*DRAFTLINE, "jobs"])
 
     def worker(self, model, max_concurrency=0, **script):
         """Serves `model`, at 1,000 nano-dollars a token in and 2,000 out."""
         port = free_port()
         command = [sys.executable, "-m", "tests.support.scripted_worker", port, json.dumps(script)]
-        worker = self._start(command, f"http://127.0.0.1:{port}/health")
+        worker = self.start(command, f"http://127.0.0.1:{port}/health")
         self.offer(model, [worker.url], max_concurrency)
         return worker
 
@@ -110,7 +112,7 @@ class Cluster:
         """Under the supervisor, as `draftline worker --join` runs an engine."""
         port, options = free_port(), json.dumps({"join_url": gateway.url, "script": script})
         command = [sys.executable, "-m", "tests.support.supervised", port, options]
-        return self._start(command, f"http://127.0.0.1:{port}/health", DRAFTLINE_JOIN_TOKEN=token)
+        return self.start(command, f"http://127.0.0.1:{port}/health", DRAFTLINE_JOIN_TOKEN=token)
 
     def offer(self, model, urls, max_concurrency=0):
         """From a pool of the same name."""
@@ -144,6 +146,6 @@ print(secret)""").strip()
         for process in self.processes:
             process.wait()
 
-    def _start(self, command, health=None, **variables):
+    def start(self, command, health=None, **variables):
         self.processes.append(Process(command, self.environment | variables, self.log, health))
         return self.processes[-1]
