@@ -12,6 +12,7 @@ from tests.support.manual import PAGES, ROOT, code_spans, examples
 # Draftline's processes pass these to each other.
 INTERNAL_VARIABLES = {"DRAFTLINE_CHILD", "DRAFTLINE_EMBEDDED_WORKER_URLS", "DRAFTLINE_WORKER_KEYS_FILE"}
 INTERNAL_ROUTES = {"/v1/doctor", "/live/pulse"}
+OTHER_PROGRAMS_ROUTES = {"/v1/traces"}
 OTHER_PROGRAMS_OPTIONS = {
     *("--help", "--profile", "--config", "--api-key", "--generation-config", "--speculative-config", "--cache-ram"),
     *("--per-request-spec-decode-metrics", "--ctx-size", "--parallel", "--chat-template", "--chat-template-file"),
@@ -61,4 +62,4 @@ def test_the_routes_are_those_that_the_site_serves():
     served |= {route.path for route in gateway._ROUTES} - INTERNAL_ROUTES
     code = "\n".join(text for page in PAGES for text in (*code_spans(page), *examples(page, "sh")))
     named = {plain(path) for path in re.findall(r"/(?:api/)?v1/[\w{}./-]+|/(?:healthz|readyz|metrics)\b", code)}
-    assert named == served
+    assert named - OTHER_PROGRAMS_ROUTES == served
