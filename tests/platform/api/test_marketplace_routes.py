@@ -10,6 +10,7 @@ from draftline.catalogue import aliases, offers
 from draftline.catalogue.models import Model
 from draftline.core import request_ids
 from draftline.fleet.models import Pool
+from tests.support.admin_commands import admin
 
 MODELS, COSTS = "/v1/marketplaces/openrouter/models", "/v1/marketplaces/huggingface/costs"
 
@@ -93,6 +94,13 @@ def test_each_kind_of_model_has_its_own_inputs_and_outputs(owner):
         assert (text["pricing"], output["type"], "pricing" in output) == ([price("prompt", "0.0000001")], kind, False)
     assert models["embeds"]["output_modalities"][0]["supported_parameters"]["dimensions"]["max"] == 4
     assert [name for name, model in models.items() if not model["is_ready"]] == ["unserved"]
+
+
+def test_the_list_has_the_organisations_contract_prices(owner, stranger):
+    offer("big", 2 * 10**9)
+    admin("set-contract", owner.organisation.slug, "--discount", 20)
+    prices = [listed(person)["big"]["output_modalities"][0]["pricing"] for person in (owner, stranger)]
+    assert prices == [[price("completion", "0.0000016")], [price("completion", "0.000002")]]
 
 
 def test_the_list_has_only_what_the_key_may_use(owner, stranger):
