@@ -113,6 +113,7 @@ def test_a_month_on_a_contract(shop, rented, gateway, staff, owner, visit, check
         check(page, "contract-rent")
         page.goto(f"/requests/{receipts[-1].request_id}/")
         expect(page.locator("#cost")).to_contain_text(f"Charged {format_usd(AFTER_NANOS)}")
+        expect(page.locator("#cost")).to_contain_text("At your contract's prices")
         check(page, "contract-receipt")
 
         for days in (0, 12, 15):  # it is sent, nearly due, and overdue

@@ -358,7 +358,12 @@ class ReceiptAdmin(ReadOnlyAdmin):
             *("prompt_tokens", "cached_tokens", "completion_tokens", "estimated"),
             *(usd("cost"), "refunded", usd("written_off")),
         ],
-        "Prices, per million tokens": [usd("input_price"), usd("cached_input_price"), usd("output_price")],
+        "Prices, per million tokens": [
+            usd("input_price"),
+            usd("cached_input_price"),
+            usd("output_price"),
+            "price_basis",
+        ],
         "Speed": ["queue_ms", "first_token_ms", "tokens_per_second"],
         "Speculation": ["speculation_mode", "drafter", "steps", "drafted", "accepted", "acceptance_length"],
     }

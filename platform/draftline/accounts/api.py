@@ -50,7 +50,7 @@ class NextTier(RatesOut):
 
 class RateLimits(TierInForce):
     pinned = serializers.BooleanField(source="is_pinned", help_text="Staff chose the tier, so paying changes nothing.")
-    paid = Usd(source="paid_nanos", help_text="Purchased credit, less refunds and disputes.")
+    paid = Usd(source="paid_nanos", help_text="Purchased credit, less refunds and disputes, plus any credit line.")
     next_tier = NextTier(allow_null=True)
 
 

@@ -79,4 +79,4 @@ def _a_line(batch: Batch, offer: Offer) -> tuple[float, int]:
     """The slot seconds that one of a batch's lines takes, and its cost."""
     if batch.completed:
         return max(batch.slot_ms, 1) / 1000 / batch.completed, batch.cost_nanos // batch.completed
-    return GUESSED_SLOT_SECONDS, offer.price.less(offer.discount_percent).cost_nanos(GUESSED_TOKENS)
+    return GUESSED_SLOT_SECONDS, offer.price_on()[0].less(offer.discount_percent).cost_nanos(GUESSED_TOKENS)

@@ -14,7 +14,7 @@ from draftline.catalogue.models import Model
 from draftline.catalogue.snapshot import load_fleet
 from draftline.core.errors import DraftlineError, model_not_found
 from draftline.core.rest.routes import route
-from draftline.core.rest.shapes import Names, Shape, validated
+from draftline.core.rest.shapes import Names, Shape, Usd, validated
 from draftline.protocol.types import KINDS
 from draftline_billing.money import NANOS_PER_USD
 from draftline_billing.prices import TOKENS_PER_PRICE
@@ -31,11 +31,13 @@ class OrNull(serializers.CharField):
 
 
 class Pricing(Shape):
-    """US dollars a token."""
+    """US dollars a token. `input` and `output`, which Hugging Face reads, are for a million."""
 
     prompt = TokenPrice(source="input_nanos")
     completion = TokenPrice(source="output_nanos")
     input_cache_read = TokenPrice(source="cached_input_nanos")
+    input = Usd(source="input_nanos")
+    output = Usd(source="output_nanos")
 
 
 class ComingPrices(Shape):

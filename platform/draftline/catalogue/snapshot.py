@@ -18,8 +18,11 @@ from draftline.fleet.models import SILENT_AFTER, Pool, Worker
 from draftline.fleet.pools import worker_keys
 from draftline.fleet.traits import UNNAMED_DRAFTER, WorkerTraits
 from draftline.protocol.worker.upstream import Upstream
+from draftline.usage.models import Receipt
 from draftline_billing.database import execute, select_rows
 from draftline_billing.prices import Price
+
+_LIST, _CONTRACT = Receipt.PriceBasis.LIST.value, Receipt.PriceBasis.CONTRACT.value
 
 
 class ListedWorker(NamedTuple):
@@ -40,7 +43,7 @@ class Offer:
 
     model_id: int
     name: str
-    price: Price
+    price: Price  # of tokens on a pool that the caller does not rent
     context_length: int
     traits: ModelTraits
     pools: Sequence[Pool]
@@ -48,6 +51,13 @@ class Offer:
     adapter: str = ""  # if its name is that of a LoRA adapter on any of its workers, all are asked for that
     discount_percent: int = 0  # for batch lines and flex requests
     has_contract: bool = False
+    rented: Collection[str] = ()  # the names of those of its pools that the caller rents
+
+    def price_on(self, pool: str = "") -> tuple[Price, str]:
+        """The price on a pool, and its basis. With no pool, it is the most that any of them could charge."""
+        if self.rented and (pool in self.rented if pool else len(self.rented) == len(self.pools)):
+            return contract_prices.FREE, Receipt.PriceBasis.RENT.value
+        return self.price, _CONTRACT if self.has_contract else _LIST
 
     def upstream(self, pool: Pool, worker: ListedWorker) -> Upstream:
         """What the worker client needs to send this model's request to one worker."""
@@ -113,11 +123,10 @@ class FleetSnapshot:
             its_traits, reached = model_traits.of(pools, plain), plain if is_plain else pools
             listed = (name for pool in (*pools, *plain) for each in pool.worker_traits for name in each.adapters or ())
             adapter = next((name for name in listed if name.lower() == model.name.lower()), "")
-            price = contract.price_for(terms.price) if contract else terms.price
             self._offers[cache_key] = Offer(
                 model.pk,
                 model.name,
-                contract_prices.FREE if contract_prices.are_rented(reached) else price,
+                contract.price_for(terms.price) if contract else terms.price,
                 model.context_length,
                 its_traits,
                 reached,
@@ -125,6 +134,7 @@ class FleetSnapshot:
                 adapter,
                 terms.discount_percent,
                 contract is not None,
+                [pool.name for pool in reached if pool.rent_nanos],
             )
         return self._offers[cache_key]
 

@@ -89,7 +89,8 @@ class Operation(ABC):
         """
         caller, offer, tier = call.caller, call.offer, _TIERS.get(call.priority, Receipt.Tier.BATCH)
         discount_percent = 0 if tier is Receipt.Tier.DEFAULT else offer.discount_percent
-        price = offer.price.less(discount_percent) if discount_percent else offer.price
+        price, price_basis = offer.price_on()
+        price = price.less(discount_percent) if discount_percent else price
         self.call, self.prompts, self.choices = call, prompts, choices
         self.prompt = PromptSize(
             sizes, offer.context_length, partial(_count_prompt, call, prompts) if prompts else None
@@ -108,6 +109,7 @@ class Operation(ABC):
             service_tier=tier.value,
             batch_id=call.sink.batch_id if isinstance(call.sink, BatchSink) else "",
             discount_percent=discount_percent,
+            price_basis=price_basis,
             input_price_nanos=price.input_nanos,
             cached_input_price_nanos=price.cached_input_nanos,
             output_price_nanos=price.output_nanos,
@@ -115,6 +117,13 @@ class Operation(ABC):
         )
         committer = call.services.line_committer if tier is Receipt.Tier.BATCH else call.services.committer
         self.meter = Meter(committer, caller.wallet_id, price, self.pending, choices, max_tokens, call.attempt)
+
+    def price_for(self, pool: str) -> None:
+        """Take the price of the pool that is about to get the call. It differs only if the caller rents some."""
+        if self.call.offer.rented:
+            price, basis = self.call.offer.price_on(pool)
+            self.meter.price = price.less(self.pending.discount_percent)
+            self.pending.reprice(self.meter.price, basis)
 
     async def before_routing(self) -> None:  # noqa: B027 - optional
         """A hook that runs once, when the call has a hold and no slot yet."""

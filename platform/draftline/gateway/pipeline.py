@@ -66,7 +66,7 @@ async def serve(
             sink.response_headers = await services.limits.enter(caller, sink.request_id)
             key = None if is_free else sink.headers.get(idempotency.HEADER)
             # A retry must learn that it was charged, even if that charge emptied the wallet.
-            if caller.balance_nanos <= 0 and not (is_free or key):
+            if caller.is_out_of_credit and not (is_free or key):
                 admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
             body = await sink.json_body(caller.organisation_id)
             weight, work = large_work.weight_of(body), services.large_work
@@ -84,7 +84,7 @@ async def serve(
                 if weight > large_work.LARGE and isinstance(operation, Operation | Preparation):
                     sink.keep_in_memory(await work.run(weight, partial(large_work.bytes_in_memory, operation.kept)))
             while isinstance(operation, Preparation):
-                if caller.balance_nanos <= 0:  # nothing is fetched or decoded for an empty wallet
+                if caller.is_out_of_credit:  # nothing is fetched or decoded for an empty wallet
                     admission.refuse_unless_free(caller, await services.lookups.fleet(), sink)
                 operation = await sink.unless_gone(operation.finish())
                 call.arrived = time.perf_counter()  # another's slow server is no part of our queue
@@ -125,7 +125,7 @@ def _attempt_of(caller: Caller, sink: Sink, key: str, body: bytes) -> idempotenc
 async def _metered(call: Call, operation: Operation) -> bytes:
     """Hold, run and settle. Returns the answer, or what is left of it."""
     call.sink.trace.begin("hold")
-    cover = await admission.admit(operation.meter, operation.prompt, call.sink)
+    cover = await admission.admit(operation.meter, operation.prompt, call.sink, call.caller)
     call.is_admitted = True
     line = call.sink if isinstance(call.sink, BatchSink) else None
     failure: HungUp | DraftlineError | None = None
@@ -202,6 +202,7 @@ async def _run_on_a_worker(call: Call, operation: Operation, after: Upstream | N
         if after:
             metrics.RETRIES.labels(after.pool).inc()
             operation.forget_answer()
+        operation.price_for(upstream.pool)
         await operation.before_sending(upstream)
         call.upstream, pending.pool = upstream, upstream.pool
         call.sink.trace.begin("worker", upstream)

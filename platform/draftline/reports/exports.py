@@ -18,7 +18,8 @@ _AS_STORED = (
     *("queue_ms", "first_token_ms", "speculation_mode", "drafter", "drafted", "accepted", "decode_ms"),
 )
 _MONEY = ("input_price", "cached_input_price", "output_price", "cost", "written_off")
-_LAST = ("client_request_id", "service_tier", "discount_percent", "batch_id")  # add here, so that no column moves
+# Add here, so that no column moves.
+_LAST = ("client_request_id", "service_tier", "discount_percent", "batch_id", "price_basis")
 _OTHERS = ("settled_at", "key", "decode_tokens", "steps", *_LAST)
 _READ = (*_AS_STORED, *(f"{name}_nanos" for name in _MONEY), *_OTHERS)
 COLUMNS = (

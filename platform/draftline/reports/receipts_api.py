@@ -79,7 +79,7 @@ class ReceiptOut(serializers.ModelSerializer[Receipt]):
             *("client_request_id", "outcome", "finish_reason", "stopped_by", "error_code", "cause"),
             *("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "estimated"),
             *("prices", "cost", "written_off", "refunded", "timing", "speculation", "drafter"),
-            *("service_tier", "discount_percent", "batch_id"),
+            *("service_tier", "discount_percent", "batch_id", "price_basis"),
         ]
         extra_kwargs = {name: {"allow_null": True} for name in _NULL_IF_EMPTY}
 

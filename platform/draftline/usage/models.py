@@ -26,6 +26,11 @@ class Receipt(models.Model):
         FLEX = "flex"
         BATCH = "batch"
 
+    class PriceBasis(models.TextChoices):
+        LIST = "list"
+        CONTRACT = "contract"
+        RENT = "rent"  # it ran on a rented pool, so its prices are 0
+
     request_id = models.CharField(max_length=64, unique=True)
     response_id = models.CharField(max_length=64)
     organisation = models.ForeignKey(Organisation, models.PROTECT, related_name="receipts", db_index=False)
@@ -60,6 +65,7 @@ class Receipt(models.Model):
     output_price_nanos = models.PositiveBigIntegerField()
     # This and `slot_ms` are signed because PostgreSQL would read every receipt, under a lock, to add a CHECK.
     discount_percent = models.SmallIntegerField(default=0, db_default=0)  # already taken off those prices
+    price_basis = models.CharField(max_length=8, choices=PriceBasis, default=PriceBasis.LIST.value, db_default="list")
     cost_nanos = models.PositiveBigIntegerField(default=0)
     written_off_nanos = models.PositiveBigIntegerField(default=0)
 

@@ -7,7 +7,7 @@ import msgspec
 from draftline.core.errors import DraftlineError
 from draftline.usage.models import Receipt
 from draftline.usage.settling import ReceiptFields
-from draftline_billing.prices import Tokens
+from draftline_billing.prices import Price, Tokens
 
 
 class PendingReceipt(msgspec.Struct, kw_only=True):
@@ -31,6 +31,7 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
     service_tier: str = Receipt.Tier.DEFAULT.value
     batch_id: str = ""
     discount_percent: int = 0
+    price_basis: str = Receipt.PriceBasis.LIST.value
     pool: str = ""  # set once a worker has the request
     outcome: str = Receipt.Outcome.FAILED.value  # until it is known to be anything else
     finish_reason: str = ""
@@ -61,6 +62,10 @@ class PendingReceipt(msgspec.Struct, kw_only=True):
 
     def count(self, tokens: Tokens) -> None:
         self.prompt_tokens, self.completion_tokens, self.cached_tokens = tokens.prompt, tokens.completion, tokens.cached
+
+    def reprice(self, price: Price, basis: str) -> None:
+        self.input_price_nanos, self.cached_input_price_nanos = price.input_nanos, price.cached_input_nanos
+        self.output_price_nanos, self.price_basis = price.output_nanos, basis
 
     def forget_answer(self) -> None:
         """Forget the counts and timings of a worker that has failed, so that they are not charged."""

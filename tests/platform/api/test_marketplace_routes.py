@@ -114,6 +114,12 @@ def test_the_list_has_only_what_the_key_may_use(owner, stranger):
     assert set(listed(owner)) == {"public"}
 
 
+def test_hugging_face_finds_prices_for_a_million_tokens(owner):
+    offer("big", 2 * 10**9)
+    pricing = owner.program.get("/v1/models/big").json()["pricing"]
+    assert (pricing["input"], pricing["output"]) == (0.1, 2)
+
+
 @pytest.mark.postgres
 def test_costs_are_given_only_for_the_organisations_own_requests(owner, stranger):
     owner.give("1")

@@ -1,5 +1,6 @@
 """Contract prices, credit lines and rented pools, as a caller meets them."""
 
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
@@ -9,13 +10,16 @@ from django.utils import timezone
 
 from draftline.catalogue import announcements, offers, price_changes
 from draftline.catalogue.models import Contract
+from draftline.fleet.pools import pools
 from draftline.fleet.rent import hours
+from draftline.fleet.workers import adding
 from draftline.gateway import lookups
 from draftline.outbox.models import Notice
 from tests.support.admin_commands import admin
 from tests.support.calls import Api, answer
 from tests.support.contracts import give_line, rent_out, seen
 from tests.support.people import caller_of, person
+from tests.support.scripted_worker import ScriptedWorker
 from tests.web.reading import text
 
 pytestmark = pytest.mark.postgres
@@ -52,7 +56,8 @@ def test_only_its_organisation_pays_and_sees_a_discount(api, gateway, owner, str
     for browser in (stranger.browser, client):
         assert "$0.80" not in (shown := text(browser.get("/models/"))) and "contract" not in shown
     receipt = api.get("/v1/generation", id=owner.organisation.receipts.earliest("pk").request_id)
-    assert receipt["prices"]["input"] == Decimal("0.8")
+    assert (receipt["prices"]["input"], receipt["price_basis"]) == (Decimal("0.8"), "contract")
+    assert stranger.organisation.receipts.get().price_basis == "list"
 
 
 def test_a_models_own_prices_come_before_a_discount_and_hold_from_a_date_to_a_date(api, owner, staff):
@@ -149,3 +154,18 @@ def test_a_rented_pools_tokens_are_free_until_its_rent_passes_the_limit(penniles
     assert (penniless.balance(), penniless.chat().status_code) == (Decimal("-0.06"), 402)
     owner.give("0.01")
     assert cost(penniless) == 0
+
+
+@pytest.mark.parametrize(("rented", "after_it_fails"), [("main", 20_000), ("spare", 0)])
+def test_a_request_pays_as_the_pool_that_answers_it_does(api, worker, owner, stream, rented, after_it_fails):
+    with closing(ScriptedWorker(context=8192)) as spare:
+        offers.offer_model("tiny", "spare", None)
+        adding.register(spare.url, "spare", None)
+        for name in ("main", "spare"):
+            rent = {"rent_nanos": 10**9} if name == rented else {}
+            pools.change(pools.named(name), None, dedicated_to=owner.organisation, is_fallback=name == "spare", **rent)
+        assert cost(api, stream=stream) == 20_000 - after_it_fails
+        worker.close()
+        assert cost(api, stream=stream) == after_it_fails
+    bases = dict(owner.organisation.receipts.values_list("pool", "price_basis"))
+    assert bases == {"main": "list", "spare": "list", rented: "rent"}

@@ -111,6 +111,8 @@ def _why_free(receipt: Receipt) -> str:
         return "The client left before a worker had begun on it."
     if receipt.written_off_nanos:
         return "The credit that was held for it was taken back while it ran, so we wrote it off."
+    if receipt.price_basis == Receipt.PriceBasis.RENT:
+        return "It ran on a pool that you rent by the GPU-hour."
     if receipt.discount_percent == 100:
         return "Its discount was the whole price."
     return "At this model's prices its tokens cost less than a billionth of a dollar."

@@ -28,11 +28,11 @@ def refuse_unless_free(caller: Caller, fleet: FleetSnapshot, sink: Sink) -> None
     if caller.is_stopped:
         raise _out_of_credit(STOPPED, sink)
     line_nanos = caller.credit_line_nanos
-    if caller.is_out_of_credit and not fleet.has_free_input(caller.organisation_id):
+    if not fleet.has_free_input(caller.organisation_id):
         raise _out_of_credit(Cover(None, caller.balance_nanos + line_nanos, None, line_nanos), sink)
 
 
-async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> Cover:
+async def admit(meter: Meter, prompt: PromptSize, sink: Sink, caller: Caller) -> Cover:
     known_nanos = sink.least_nanos if isinstance(sink, BatchSink) else 0
     if not prompt.is_exact:
         ample_nanos = ESTIMATE_HEADROOM * meter.ahead_of(Tokens(prompt.at_most))
@@ -44,11 +44,11 @@ async def admit(meter: Meter, prompt: PromptSize, sink: Sink) -> Cover:
         await prompt.count()
 
     least_nanos = max(meter.least_for(prompt.to_hold), known_nanos)
-    deadline = time.monotonic() + WAIT_SECONDS
+    deadline = time.monotonic() + (0 if caller.never_queues and not caller.is_batch else WAIT_SECONDS)
     while (cover := await meter.open(prompt.at_most, least_nanos=least_nanos)).held_nanos is None:
         if cover.limit_nanos < least_nanos:
             raise _out_of_credit(cover, sink)
-        if time.monotonic() > deadline:
+        if time.monotonic() >= deadline:
             raise too_many(f"Your running requests hold all of your {'budget' if cover.budget else 'credit'}.", 1)
         await asyncio.sleep(RETRY_SECONDS)
         if sink.gone().done():
