@@ -33,6 +33,7 @@ class ModelGrant:
     left: int = 0
     ended: bool = False
     running: tuple = ()  # the holds that were open when it ended
+    debt_paid: int = 0
     refunded: int = 0
     disputed: int = 0
 
@@ -50,7 +51,8 @@ class Billing(RuleBasedStateMachine):
         self.clock = self.travel.start()
         self.purse = Purse()
         self.line, self.is_stopped, self.has_passed_limit = 0, False, False
-        self.last_month, self.old_debt, self.unpaid = None, 0, {}  # the last is by invoice
+        self.last_month, self.used_since, self.unpaid = None, 0, {}  # the last is by invoice
+        self.is_invoiced = False
         self.grants, self.holds, self.debt, self.steps = [], {}, 0, 0
         self.budget, self.spent_by_key = None, 0
 
@@ -75,7 +77,6 @@ class Billing(RuleBasedStateMachine):
         return free
 
     def pay_in(self, grant, nanos):
-        self.old_debt -= nanos
         paid = min(nanos, self.debt)
         self.debt, grant.left = self.debt - paid, grant.left + nanos - paid
 
@@ -85,10 +86,19 @@ class Billing(RuleBasedStateMachine):
             grant.left, nanos = grant.left - share, nanos - share
         self.debt += nanos
 
+    def take_ended_credit(self):
+        kept = 0
+        for grant in sorted(self.grants, key=lambda grant: grant.rank):
+            if grant.ended:
+                held = sum(self.holds[name][0] for name in grant.running if name in self.holds)
+                grant.left -= max(0, min(grant.left - max(0, held - kept), self.free()))
+                kept += grant.left
+
     def new_grant(self, nanos, source, days):
         expires_at = days and timezone.now() + timedelta(1000 * days)
         row = self.purse.add(nanos, source, expires_at=expires_at)
         self.grants.append(ModelGrant(row, (days or 99, source == "purchase", row.pk)))
+        self.grants[-1].debt_paid = min(nanos, self.debt)
         self.pay_in(self.grants[-1], nanos)
         return self.grants[-1]
 
@@ -130,6 +140,7 @@ class Billing(RuleBasedStateMachine):
         assert self.purse.settle(name, cost) == charge
         self.pay_out(charge or 0, lambda grant: grant.ended and name not in grant.running)
         self.spent_by_key += charge if spender else 0
+        self.used_since += charge or 0
 
     @rule(name=taken)
     def lose_lease(self, name):
@@ -141,6 +152,10 @@ class Billing(RuleBasedStateMachine):
         if not grant.ended:
             (grants.revoke if by_revoking else self.purse.expire)(grant.row)
             grant.ended, grant.rank, grant.running = True, (0, self.steps), tuple(self.holds)
+            if by_revoking and self.is_invoiced and grant.debt_paid:
+                self.take_ended_credit()
+                self.pay_out(grant.debt_paid, lambda other: other.ended)
+                self.has_passed_limit = True
 
     @rule(grant=bought, refunded=NANOS_OR_NONE, disputed=NANOS_OR_NONE)
     def refund_or_dispute(self, grant, refunded, disputed):
@@ -159,13 +174,15 @@ class Billing(RuleBasedStateMachine):
         with open_journal([self.purse.id]) as journal:
             credit_lines.set_line(journal.wallets[self.purse.id], limit)
         self.line, self.has_passed_limit = limit, self.has_passed_limit or limit < self.line
+        self.is_invoiced |= limit > 0
 
     @rule(nanos=NANOS)
     def charge_rent(self, nanos):
         with open_journal([self.purse.id]) as journal:
             credit_lines.charge_rent(journal, journal.wallets[self.purse.id], nanos, key=self.steps, description="")
         self.pay_out(nanos, lambda grant: grant.ended)
-        self.has_passed_limit = True
+        self.has_passed_limit = self.is_invoiced = True
+        self.used_since += nanos
 
     @precondition(lambda self: self.debt)
     @rule(is_job_late=st.booleans())
@@ -173,7 +190,7 @@ class Billing(RuleBasedStateMachine):
         for name in list(self.holds):
             self.lose_lease(name)
         self.agrees_and_balances()
-        self.last_month, self.old_debt = timezone.now().date().replace(day=1), -self.balance()
+        self.last_month, self.used_since = timezone.now().date().replace(day=1), 0
         self.clock.move_to(statements.bounds(self.last_month)[1] + timedelta(days=1))
         if not is_job_late:
             self.invoice()
@@ -182,7 +199,7 @@ class Billing(RuleBasedStateMachine):
     @rule()
     def invoice(self):
         made = invoices.create(self.purse.id, self.last_month, number=str(self.last_month), due_days=30)
-        asked = self.old_debt - sum(self.unpaid.values())
+        asked = -self.balance() - self.used_since - sum(self.unpaid.values())
         if asked < DOLLAR or any(each.month == self.last_month for each in self.unpaid):
             assert made is None
         else:
@@ -215,12 +232,7 @@ class Billing(RuleBasedStateMachine):
     @invariant()
     def agrees_and_balances(self):
         self.steps += 1
-        kept = 0
-        for grant in sorted(self.grants, key=lambda grant: grant.rank):
-            if grant.ended:
-                held = sum(self.holds[name][0] for name in grant.running if name in self.holds)
-                grant.left -= max(0, min(grant.left - max(0, held - kept), self.free()))
-                kept += grant.left
+        self.take_ended_credit()
         read = wallets.read(self.purse.id)
         assert (read.balance_nanos, read.reserved_nanos) == (self.balance(), self.balance() + self.line - self.free())
         assert {row.pk: row.remaining_nanos for row in read.grants} == {g.row.pk: g.left for g in self.grants if g.left}

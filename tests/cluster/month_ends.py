@@ -5,6 +5,8 @@ from contextlib import suppress
 
 import psycopg
 
+from tests.support.waiting import wait_until
+
 DEBTORS = 40
 OWED_NANOS, OWED_CENTS = 12_345_678_000, 1235
 _DEBTORS = f"""
@@ -57,9 +59,12 @@ class MonthEnds:
 
     def finish(self):
         """Run the jobs again beside the real ones, and return the figures and what is wrong."""
-        self.close()
         sql = self._cluster.sql
+        both = "SELECT 1 FROM payments_invoice, billing_ledgerentry WHERE kind = 'rent' LIMIT 1"
+        wait_until(lambda: self._cluster.wait() or sql(both), "the jobs to charge rent and make an invoice", 120)
+        self.close()
         [(by_the_jobs,)] = sql("SELECT count(*) FROM payments_invoice")
+        [(hours,)] = sql("SELECT count(*) FROM billing_ledgerentry WHERE kind = 'rent'")
         sql("UPDATE billing_wallet SET is_invoiced = TRUE WHERE credit_line_nanos > 0")
         sql(_ONE_MORE_HOUR)
         for days in (1, 2, 3):
@@ -75,8 +80,7 @@ class MonthEnds:
             ),
             "malformed calls to Stripe": (self._stripe.malformed, []),
         }
-        [(hours,)] = sql("SELECT count(*) FROM billing_ledgerentry WHERE kind = 'rent'")
-        figures = {"invoices_made_among_the_faults": by_the_jobs, "hours_of_rent_charged": hours}
+        figures = {"invoices_made_by_the_jobs": by_the_jobs, "hours_of_rent_charged_by_the_jobs": hours}
         return figures, [f"the {name} are {got}" for name, (got, wanted) in found.items() if got != wanted]
 
     def _pass_time(self):

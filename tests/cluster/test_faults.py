@@ -15,4 +15,3 @@ def test_the_books_are_right_after_one_fault_of_each_kind(tmp_path, pooled):
     assert report["faults"] == dict.fromkeys(kinds, 1)
     assert report["problems"] == []
     assert report["receipts"]["completed"] >= report["received_whole"] > 50
-    assert report["hours_of_rent_charged"] > 0

@@ -4,6 +4,7 @@ import uuid
 from datetime import datetime
 
 from draftline_billing.errors import BillingError
+from draftline_billing.ledger import credit_lines
 from draftline_billing.ledger.journal import Journal, open_journal
 from draftline_billing.models import Grant, LedgerEntry
 from draftline_billing.money import MAX_AMOUNT_USD, NANOS_PER_USD
@@ -54,7 +55,10 @@ def add(
 
 
 def revoke(grant: Grant) -> bool:
-    """Take what is left of a grant: at once, or as the holds on it close. Returns whether this call revoked it."""
+    """Take what is left of a grant: at once, or as the holds on it close. Returns whether this call revoked it.
+
+    An invoiced wallet also owes again any debt that the grant paid as it arrived, or a mistake would cancel its bill.
+    """
     if grant.is_purchase:  # a refund that followed would take the same credit again
         raise BillingError("grant_purchased", "Purchased credit cannot be revoked. Refund its payment in Stripe.")
     with open_journal([grant.wallet_id]) as journal:
@@ -64,6 +68,9 @@ def revoke(grant: Grant) -> bool:
             return False
         grant.revoked_at = journal.now
         journal.take_ended_credit(wallet)
+        if wallet.is_invoiced and (nanos := _debt_paid_by(grant)):
+            key = f"{LedgerEntry.Kind.REVOCATION}:{grant.pk}:debt"
+            credit_lines.charge(journal, wallet, LedgerEntry.Kind.REVOCATION, nanos, key, grant.description)
     return True
 
 
@@ -88,6 +95,12 @@ def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None
             if nanos:
                 _post_reversal(journal, grant, kind, nanos)
         journal.take_ended_credit(wallet)
+
+
+def _debt_paid_by(grant: Grant) -> int:
+    entries = LedgerEntry.objects.filter(wallet=grant.wallet_id).exclude(kind=LedgerEntry.Kind.CHARGE)
+    arrival = entries.get(kind=LedgerEntry.Kind.GRANT, grant_shares__0__0=grant.pk)
+    return int(arrival.amount_nanos - arrival.grant_shares[0][1])
 
 
 def _post_reversal(journal: Journal, grant: Grant, kind: LedgerEntry.Kind, taken_nanos: int) -> None:

@@ -23,6 +23,10 @@ def redirect_receipts(theirs: QuerySet[Customer], person: int, email: str) -> No
     theirs.exclude(person=person, email=email).update(person=person, email=email, email_has_changed=True)
 
 
+def rename(customer: Customer, name: str) -> None:
+    Customer.objects.filter(pk=customer.pk).exclude(name=name).update(name=name, email_has_changed=True)
+
+
 @contextmanager
 def locked(customer_id: int) -> Iterator[Customer]:
     with transaction.atomic():
@@ -38,8 +42,8 @@ def at_stripe(customer: Customer) -> Iterator[str]:
     try:
         if customer.email_has_changed:
             with stripe_api.calling() as stripe:
-                stripe.v1.customers.update(customer.stripe_id, {"email": customer.email})
-            this.filter(email=customer.email).update(email_has_changed=False)
+                stripe.v1.customers.update(customer.stripe_id, {"email": customer.email, "name": customer.name})
+            this.filter(email=customer.email, name=customer.name).update(email_has_changed=False)
         yield customer.stripe_id
     except stripe_api.Refused as refusal:
         if refusal.missing == "customer":

@@ -4,7 +4,7 @@ Each step first looks at what Stripe has, so a crash or a second run repeats not
 the idempotency keys. At worst a draft is left there, which nobody is sent.
 """
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 import stripe
@@ -17,7 +17,7 @@ from draftline_billing.payments import customers, invoices, stripe_api, sync
 from draftline_billing.payments.models import Customer, Invoice, InvoicePayment, Payment
 
 if TYPE_CHECKING:
-    from stripe.params import InvoiceAddLinesParamsLine, InvoiceCreateParams
+    from stripe.params import InvoiceCreateParams, InvoiceItemCreateParams
 
 Status = Invoice.Status
 
@@ -44,29 +44,42 @@ def _advance(invoice: Invoice) -> bool:
         return True
     if not invoice.stripe_id:
         _create(invoice, customer)
-    with stripe_api.calling() as client:
-        service, theirs = client.v1.invoices, client.v1.invoices.retrieve(invoice.stripe_id)
-        if theirs.status == "draft":
-            if invoice.status not in Invoice.UNPAID:
-                return True
-            if not theirs.subtotal:
-                service.add_lines(theirs.id, {"lines": _lines(invoice)}, _once(invoice, "lines"))
-            theirs = service.finalize_invoice(theirs.id, {"auto_advance": False}, _once(invoice, "finalize"))
-        paid = client.v1.invoice_payments.list({"invoice": theirs.id, "status": "paid"}) if theirs.amount_paid else None
-        cents_by_intent = {
-            str(each.payment.payment_intent): each.amount_paid or 0
-            for each in (paid.auto_paging_iter() if paid else ())
-            if each.payment.type == "payment_intent"
-        }
-    _apply(invoice, customer, theirs, cents_by_intent)
+    if (theirs := _retrieve(invoice)) is None:  # staff deleted the draft
+        _start_again(invoice)
+        return _advance(invoice)
+    if theirs.status == "draft":
+        if invoice.status not in Invoice.UNPAID:
+            return True
+        theirs = _finalize(invoice, theirs)
+    _apply(invoice, customer, theirs, _cents_by_intent(theirs))
+    if not invoice.stripe_id:
+        return _advance(invoice)
     if theirs.status in ("paid", "void") or invoice.status in Invoice.UNPAID:
-        return theirs.status in ("paid", "void")
+        return invoice.status not in Invoice.UNPAID
     with stripe_api.calling() as client:
-        if invoice.status == Status.PAID:
+        if invoice.status == Status.PAID or theirs.amount_paid:  # Stripe voids none that has a payment
+            Invoice.objects.filter(pk=invoice.pk).update(is_paid_at_stripe=True)
             client.v1.invoices.pay(theirs.id, {"paid_out_of_band": True}, _once(invoice, "paid"))
         else:
             client.v1.invoices.void_invoice(theirs.id, {}, _once(invoice, "void"))
     return True
+
+
+def _retrieve(invoice: Invoice) -> stripe.Invoice | None:
+    try:
+        with stripe_api.calling() as client:
+            return client.v1.invoices.retrieve(invoice.stripe_id)
+    except stripe_api.Refused as refusal:
+        if refusal.missing:
+            return None
+        raise
+
+
+def _start_again(invoice: Invoice) -> None:
+    """Forget its twin, so that the next step makes another."""
+    this = Invoice.objects.filter(pk=invoice.pk, stripe_id=invoice.stripe_id)
+    this.update(stripe_id="", url="", is_paid_at_stripe=False, failures=F("failures") + 1)
+    invoice.refresh_from_db()
 
 
 def _create(invoice: Invoice, customer: Customer) -> None:
@@ -86,6 +99,8 @@ def _create(invoice: Invoice, customer: Customer) -> None:
             },
         },
     }
+    if invoice.bill_to:
+        params["description"] = invoice.bill_to
     with customers.at_stripe(customer) as customer_id, stripe_api.calling() as client:
         params["customer"] = customer_id
         made = client.v1.invoices.create(params, _once(invoice, "create"))
@@ -93,26 +108,49 @@ def _create(invoice: Invoice, customer: Customer) -> None:
     invoice.refresh_from_db()
 
 
-def _lines(invoice: Invoice) -> "list[InvoiceAddLinesParamsLine]":
-    """Stripe takes whole cents, so each line gives its exact amount in words, and the last makes up the total."""
+def _finalize(invoice: Invoice, draft: stripe.Invoice) -> stripe.Invoice:
+    with stripe_api.calling() as client:
+        for index, (description, cents) in list(enumerate(_lines(invoice)))[len(draft.lines.data) :]:
+            item: InvoiceItemCreateParams = {"customer": str(draft.customer), "invoice": draft.id, "currency": "usd"}
+            item |= {"description": description, "amount": cents, "tax_behavior": "exclusive"}
+            client.v1.invoice_items.create(item, _once(invoice, f"line-{index}"))
+        # Its days to pay count from now, however long it was a draft.
+        due_at = timezone.now() + timedelta(days=invoice.due_days)
+        client.v1.invoices.update(draft.id, {"due_date": int(due_at.timestamp())})
+        return client.v1.invoices.finalize_invoice(draft.id, {"auto_advance": False}, _once(invoice, "finalize"))
+
+
+def _lines(invoice: Invoice) -> list[tuple[str, int]]:
+    """Stripe takes whole cents, so each line gives its exact amount in words, and the rounding makes up the total."""
     rounded = [to_cents(line.nanos) for line in invoice.lines[:-1]]
-    return [
-        {"description": f"{line.description} (exactly {format_usd(line.nanos)})", "amount": nanos // NANOS_PER_CENT}
+    lines = [
+        (f"{line.description} (exactly {format_usd(line.nanos)})", nanos // NANOS_PER_CENT)
         for line, nanos in zip(invoice.lines, [*rounded, invoice.total_nanos - sum(rounded)], strict=True)
     ]
+    return [*lines, ("Already paid", -invoice.paid_nanos // NANOS_PER_CENT)] if invoice.paid_nanos else lines
+
+
+def _cents_by_intent(theirs: stripe.Invoice) -> dict[str, int]:
+    if not theirs.amount_paid:
+        return {}
+    with stripe_api.calling() as client:
+        paid = client.v1.invoice_payments.list({"invoice": theirs.id, "status": "paid"}).auto_paging_iter()
+        return {str(it.payment.payment_intent): it.amount_paid or 0 for it in paid if it.payment.payment_intent}
 
 
 def _apply(invoice: Invoice, customer: Customer, theirs: stripe.Invoice, cents_by_intent: dict[str, int]) -> None:
     """Bring the books up to what was fetched. No change is repeated or undone, so a stale fetch is harmless."""
     method, is_play_money = InvoicePayment.Method.STRIPE, not customer.livemode
     with customers.locked(customer.pk), invoices.locked(invoice):
+        if invoice.stripe_id != theirs.id:  # another run has replaced it
+            return
         if invoice.status == Status.DRAFT:
             invoice.status, invoice.due_at = Status.OPEN, datetime.fromtimestamp(theirs.due_date or theirs.created, UTC)
         invoice.url = theirs.hosted_invoice_url or ""
         invoice.save(update_fields=["status", "due_at", "url"])
         for intent_id, cents in cents_by_intent.items():
             # In proportion, as only Stripe's total includes tax. Stripe keeps any excess for the next invoice.
-            nanos = invoice.total_nanos * min(cents, theirs.total) // theirs.total // NANOS_PER_CENT * NANOS_PER_CENT
+            nanos = theirs.subtotal * min(cents, theirs.total) // theirs.total * NANOS_PER_CENT
             if nanos and not Payment.objects.filter(intent_id=intent_id).exists():
                 paid = invoices.credit(invoice, nanos, method, key=f"stripe:{intent_id}", is_play_money=is_play_money)
                 Payment.objects.create(  # so that its refunds and disputes are followed as a top-up's are
@@ -123,8 +161,14 @@ def _apply(invoice: Invoice, customer: Customer, theirs: stripe.Invoice, cents_b
                     grant=paid.grant,
                     credit_nanos=nanos,
                     paid_nanos=cents * NANOS_PER_CENT,
+                    excess_nanos=max(0, cents - theirs.total) * NANOS_PER_CENT,
                     check_at=timezone.now(),
                 )
+        if invoice.status == Status.OPEN and theirs.status == "paid" and invoice.is_paid_at_stripe:
+            _start_again(invoice)  # the payment that closed it was reversed
+            return
+        if theirs.status == "paid":
+            Invoice.objects.filter(pk=invoice.pk).update(is_paid_at_stripe=True)
         if invoice.status == Status.OPEN and theirs.status == "paid":
             # By the customer's balance at Stripe, a credit note, or staff's word in its Dashboard.
             key, note = f"stripe:{theirs.id}", "Settled without a new payment"

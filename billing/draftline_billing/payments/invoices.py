@@ -30,7 +30,7 @@ def create(wallet_id: int, month: date, *, number: str, due_days: int) -> Invoic
         wallet = journal.wallets[wallet_id]
         if journal.now < statements.bounds(month)[1] or wallet.invoices.filter(month__gte=month).exists():
             return None
-        last_entry_id = wallet.entries.order_by("-pk").values_list("pk", flat=True).first() or 0
+        last_entry_id = _last_entry_id(wallet)
         requests_nanos, rent_nanos, owed_nanos = from_ledger(wallet_id, month, last_entry_id)
         earlier_nanos = sum(each.unpaid_nanos for each in wallet.invoices.filter(status__in=Invoice.UNPAID))
         if (nanos := owed_nanos - earlier_nanos) < LEAST_NANOS:
@@ -53,15 +53,24 @@ def create(wallet_id: int, month: date, *, number: str, due_days: int) -> Invoic
 
 
 def from_ledger(wallet_id: int, month: date, last_entry_id: int) -> tuple[int, int, int]:
-    """A month's requests, its rent, and how much of its closing debt the credit up to a later entry has left."""
-    statement = statements.read(wallet_id, month)
+    """A month's requests, its rent, and what was owed at a later entry, leaving out the requests and rent since."""
+    statement, usage = statements.read(wallet_id, month), (LedgerEntry.Kind.CHARGE, LedgerEntry.Kind.RENT)
     closing_id = statements.last_entry_before(wallet_id, statements.month_after(month))[0]
     since = LedgerEntry.objects.filter(wallet=wallet_id, pk__gt=closing_id, pk__lte=last_entry_id)
-    credited_nanos = total(since.exclude(kind=LedgerEntry.Kind.CHARGE).filter(amount_nanos__gt=0), "amount_nanos")
-    requests_nanos, rent_nanos = (
-        -statement.others_by_kind[it] for it in (LedgerEntry.Kind.CHARGE, LedgerEntry.Kind.RENT)
-    )
+    credited_nanos = total(since.exclude(kind=usage[0]).exclude(kind=usage[1]), "amount_nanos")
+    requests_nanos, rent_nanos = (-statement.others_by_kind[kind] for kind in usage)
     return requests_nanos, rent_nanos, -statement.closing_nanos - credited_nanos
+
+
+@transaction.atomic
+def apply_other_credit(wallet_id: int) -> None:
+    """Close the invoices, oldest first, whose whole debt has been paid by top-ups or grants. Nobody then pays twice."""
+    wallet = Wallet.objects.select_for_update(no_key=True).get(pk=wallet_id)
+    if unpaid := list(wallet.invoices.filter(status__in=Invoice.UNPAID).order_by("month")):
+        owed_nanos = from_ledger(wallet_id, wallet.invoices.latest("month").month, _last_entry_id(wallet))[2]
+        while unpaid and sum(each.unpaid_nanos for each in unpaid[1:]) >= owed_nanos:
+            close(covered := unpaid.pop(0), Status.COVERED)
+            _tell_stripe(covered)
 
 
 @contextmanager
@@ -91,7 +100,7 @@ def record_payment(invoice: Invoice, nanos: int | None, *, note: str) -> Invoice
 
 
 def reverse_payment(paid: InvoicePayment) -> None:
-    """Take back a recorded payment. An invoice that it completed stays paid, and the debt goes on the next one."""
+    """Take back a recorded payment. An invoice that it completed is open again."""
     if paid.method != InvoicePayment.Method.RECORDED:
         raise BillingError("paid_through_stripe", "This payment was made through Stripe. Refund it there.")
     with locked(invoice := paid.invoice):
@@ -100,7 +109,10 @@ def reverse_payment(paid: InvoicePayment) -> None:
             raise BillingError("already_reversed", "This payment has already been reversed.")
         grants.take_back(paid.grant, refunded_nanos=paid.grant.amount_nanos, disputed_nanos=0)
         invoice.paid_nanos -= paid.grant.amount_nanos
-        invoice.save(update_fields=["paid_nanos"])
+        if invoice.status == Status.PAID and invoice.paid_nanos < invoice.total_nanos:
+            invoice.status = Status.OPEN if invoice.due_at else Status.DRAFT
+            _tell_stripe(invoice)
+        invoice.save(update_fields=["paid_nanos", "status"])
     paid.grant.refresh_from_db()
 
 
@@ -138,17 +150,16 @@ def credit(
 def close(invoice: Invoice, status: Invoice.Status) -> None:
     invoice.status = status
     invoice.save(update_fields=["status"])
-    restore_those_who_paid(Wallet.objects.filter(pk=invoice.wallet_id))
+    if not overdue().filter(wallet=invoice.wallet_id).exists():
+        Wallet.objects.filter(pk=invoice.wallet_id, is_stopped=True).update(is_stopped=False)
 
 
 def overdue() -> QuerySet[Invoice]:
-    """The invoices to chase. A wallet that other credit has brought out of debt is left alone while it stays so."""
-    return Invoice.objects.filter(status=Status.OPEN, due_at__lte=timezone.now(), wallet__balance_nanos__lt=0)
+    return Invoice.objects.filter(status=Status.OPEN, due_at__lte=timezone.now())
 
 
-def restore_those_who_paid(wallets: QuerySet[Wallet]) -> None:
-    if (clear := wallets.filter(is_stopped=True).exclude(pk__in=overdue().values("wallet"))).exists():
-        clear.update(is_stopped=False)
+def _last_entry_id(wallet: Wallet) -> int:
+    return wallet.entries.order_by("-pk").values_list("pk", flat=True).first() or 0
 
 
 def _require_unpaid(invoice: Invoice) -> None:

@@ -23,7 +23,9 @@ class Customer(models.Model):
     name = models.CharField(max_length=100)
     person = models.BigIntegerField(null=True, blank=True, db_index=True)  # the id of the user who gets its receipts
     email = models.EmailField()  # theirs
-    email_has_changed = models.BooleanField(default=False, db_default=False)  # and Stripe is yet to be told
+    email_has_changed = models.BooleanField(
+        default=False, db_default=False
+    )  # or its name, and Stripe is yet to be told
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["wallet", "livemode"], name="one_customer_a_wallet")]
@@ -75,6 +77,7 @@ class Payment(Order):
     paid_nanos = models.PositiveBigIntegerField(default=0)
     refunded_nanos = models.PositiveBigIntegerField(default=0)
     disputed_nanos = models.PositiveBigIntegerField(default=0)
+    excess_nanos = models.BigIntegerField(default=0, db_default=0)  # paid beyond an invoice, which gave no credit
     dispute_status = models.CharField(max_length=40, blank=True)  # in Stripe's words
     failure = models.CharField(max_length=300, blank=True)
     receipt_url = models.TextField(blank=True)
@@ -101,7 +104,7 @@ class Payment(Order):
 
     def credit_for(self, money_nanos: int) -> int:
         """The credit that a part of the payment stands for: in proportion, as only the payment includes tax."""
-        return self.credit_nanos * money_nanos // self.paid_nanos
+        return self.credit_nanos * max(0, money_nanos - self.excess_nanos) // (self.paid_nanos - self.excess_nanos)
 
 
 class CardSetup(Order):
@@ -160,6 +163,7 @@ class Invoice(models.Model):
         DRAFT = "draft", "Not sent yet"
         OPEN = "open"
         PAID = "paid"
+        COVERED = "covered", "Covered by credit"  # which came in some other way
         VOID = "void"  # what is still owed goes on the next one
 
     UNPAID = (Status.DRAFT, Status.OPEN)
@@ -170,7 +174,7 @@ class Invoice(models.Model):
     status = models.CharField(max_length=8, choices=Status, default=Status.DRAFT, db_index=True)
     requests_nanos = models.BigIntegerField()
     rent_nanos = models.BigIntegerField()
-    # The rest of the month's closing balance, less credit since then, and less what earlier invoices still ask for.
+    # The rest of the month's closing debt, less the credit since then, and less what earlier invoices still ask for.
     other_nanos = models.BigIntegerField()
     rounding_nanos = models.BigIntegerField()
     earlier_nanos = models.BigIntegerField()  # what those still asked for
@@ -182,7 +186,9 @@ class Invoice(models.Model):
 
     customer = models.ForeignKey(Customer, models.PROTECT, null=True, blank=True, related_name="invoices")
     reference = models.UUIDField(default=uuid.uuid4, unique=True)  # as an order's
+    bill_to = models.TextField(blank=True)  # the buyer's address and tax id
     stripe_id = models.CharField(max_length=255, blank=True)
+    is_paid_at_stripe = models.BooleanField(default=False)  # or about to be. To reopen it then takes a new one there.
     url = models.TextField(blank=True)  # of Stripe's page for paying it
     failures = models.PositiveIntegerField(default=0)  # in its idempotency keys, as Stripe would repeat a failure
     problem = models.CharField(max_length=300, blank=True)  # for staff: why Stripe does not have it as we do

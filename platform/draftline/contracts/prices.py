@@ -93,7 +93,8 @@ def _check_terms(contract: Contract) -> None:
     model: Model | None = contract.model
     has_prices = any(getattr(contract, name) is not None for name in TERMS[1:])
     if has_prices == (contract.percent_off is not None):
-        raise DraftlineError("Give a discount, or a model's own prices, and not both.", param="percent_off")
+        remedy = ", and not both." if has_prices else ". To move only an end, end the contract on that date."
+        raise DraftlineError(f"Give a discount, or a model's own prices{remedy}", param="percent_off")
     if model and not access.may_see(model, contract.organisation_id):
         raise DraftlineError(f"{model} is private to others. First add {contract.organisation} to it.", param="model")
     if not has_prices:

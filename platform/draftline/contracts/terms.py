@@ -75,7 +75,13 @@ _PRICES = (
     _Price("cached_input_price_nanos", Kind.USD, "Cached price", "Empty: as other input."),
     _Price("output_price_nanos", Kind.USD, "Output price", _PER_MILLION),
     _Price("starts_at", Kind.FIRST_DAY, "From", "In UTC. Empty: now, in place of the one in force."),
-    _Price("ends_at", Kind.FIRST_DAY, "Ends", "In UTC, as that day begins. Empty: no end.", clear_flag="--no-end"),
+    _Price(
+        "ends_at",
+        Kind.FIRST_DAY,
+        "Ends",
+        "In UTC, as that day begins. If not given, the end of the one that it replaces, if any.",
+        clear_flag="--no-end",
+    ),
 )
 _Line = partial(Field, section="Credit line")
 _LINE = (

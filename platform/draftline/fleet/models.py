@@ -90,6 +90,8 @@ class Pool(models.Model):
             raise ValidationError(
                 {"rent_nanos": "Only a dedicated pool can be rented. Dedicate it, or give it no rent."}
             )
+        if self.rent_nanos and not self.gpus_per_worker:
+            raise ValidationError({"gpus_per_worker": "A rented pool needs at least one, or it would cost nothing."})
         if self.dimensions and self.kind != EMBEDDING:
             raise ValidationError({"dimensions": "Only a pool of the kind embedding has them."})
         if self.kind != GENERATION and self.image_tokens:

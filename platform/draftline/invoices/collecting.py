@@ -3,7 +3,7 @@
 import uuid
 
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from draftline.accounts import audit_log
 from draftline.accounts.audit_log import Actor
@@ -24,8 +24,7 @@ def every() -> QuerySet[Invoice]:
 
 def sent_to(organisation: Organisation) -> QuerySet[Invoice]:
     """The invoices that an organisation sees."""
-    theirs = every().filter(wallet=organisation.wallet_id).exclude(status=Invoice.Status.DRAFT)
-    return theirs.exclude(status=Invoice.Status.VOID, due_at=None)
+    return every().filter(Q(due_at__isnull=False) | Q(status=Invoice.Status.PAID), wallet=organisation.wallet_id)
 
 
 def find(number: str) -> Invoice:
@@ -69,10 +68,10 @@ def void(invoice: Invoice, actor: Actor, *, reason: str) -> None:
 @transaction.atomic
 def stop(organisation: Organisation, actor: Actor) -> None:
     """Refuse an organisation's new requests until it has no overdue invoice, or staff restore it."""
-    wallet = Wallet.objects.select_for_update(no_key=True).get(pk=organisation.wallet_id)
+    invoices.apply_other_credit(wallet := organisation.wallet_id)  # which also locks the wallet
     if (invoice := invoices.overdue().filter(wallet=wallet).order_by("month").first()) is None:
         raise conflict(f"{organisation.slug} owes nothing that is overdue. To stop it for another reason, suspend it.")
-    if Wallet.objects.filter(pk=wallet.pk, is_stopped=False).update(is_stopped=True):
+    if Wallet.objects.filter(pk=wallet, is_stopped=False).update(is_stopped=True):
         _log(actor, "account_stopped", invoice)
         reminders.tell_stopped(invoice, uuid.uuid4())
 

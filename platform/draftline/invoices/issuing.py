@@ -12,7 +12,6 @@ from draftline.invoices import reminders
 from draftline.statements import details, document
 from draftline_billing import stripe_mode
 from draftline_billing.ledger import statements
-from draftline_billing.models import Wallet
 from draftline_billing.payments import customers, invoices, stripe_api
 from draftline_billing.payments.models import Invoice
 
@@ -29,8 +28,9 @@ def sweep() -> None:
             issue(organisation, month)
         except Exception:
             logger.exception("The invoice of %s for %s could not be made.", organisation, f"{month:%Y-%m}")
+    for wallet_id in set(Invoice.objects.filter(status__in=Invoice.UNPAID).values_list("wallet", flat=True)):
+        invoices.apply_other_credit(wallet_id)
     send_new()
-    invoices.restore_those_who_paid(Wallet.objects.all())
     reminders.send_due()
 
 
@@ -52,9 +52,12 @@ def send_new() -> None:
         if (payer := _payer_of(organisation)) is None:
             this.exclude(problem=NO_ADDRESS).update(problem=NO_ADDRESS)
         else:
-            name = document.buyer_now(organisation).legal_name[:100]
+            buyer = document.buyer_now(organisation)
+            name, bill_to = buyer.legal_name[:100], [buyer.address, buyer.tax_id and f"Tax id: {buyer.tax_id}"]
             customer = customers.of_wallet(invoice.wallet_id, name=name, person=payer[0], email=payer[1])
-            this.update(customer=customer, stripe_id="", url="", problem="", check_at=timezone.now())
+            customers.rename(customer, name)
+            anew = {"stripe_id": "", "url": "", "problem": "", "is_paid_at_stripe": False, "check_at": timezone.now()}
+            this.update(customer=customer, bill_to="\n".join(filter(None, bill_to)), **anew)
 
 
 def _payer_of(organisation: Organisation) -> tuple[int | None, str] | None:

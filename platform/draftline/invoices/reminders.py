@@ -1,15 +1,14 @@
 """Mail about invoices and credit lines. Each notice has a key for its occasion, so it is queued once."""
 
-from contextlib import suppress
+import logging
 from datetime import timedelta
 
-from django.db.models import CharField, Exists, F, OuterRef, QuerySet, Value
+from django.db.models import CharField, Exists, F, Max, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Cast, Concat
 from django.utils import timezone
 
 from draftline.accounts.models import Organisation
 from draftline.core import links
-from draftline.core.errors import DraftlineError
 from draftline.outbox import notices
 from draftline.outbox.models import Notice
 from draftline.statements import issuing
@@ -20,6 +19,8 @@ from draftline_billing.payments.models import Invoice
 REMIND_BEFORE, REMIND_EVERY = timedelta(days=3), timedelta(days=7)
 LINE_WARNING_PERCENT = 80
 
+logger = logging.getLogger(__name__)
+
 
 def send_due() -> None:
     invoices = Invoice.objects.select_related("wallet__organisation")
@@ -29,9 +30,10 @@ def send_due() -> None:
         _tell(invoice, "paid", "is paid", f"We have received {format_usd(invoice.paid_nanos)} for it. Thank you.")
     for invoice in _untold(invoices.filter(status=Invoice.Status.VOID).exclude(due_at=None), "voided"):
         _tell(invoice, "voided", "is withdrawn", "Do not pay it. Anything that is still owed goes on the next invoice.")
+    for invoice in _untold(invoices.filter(status=Invoice.Status.COVERED).exclude(due_at=None), "covered"):
+        _tell(invoice, "covered", "is covered by your credit", "Credit that you have since had pays it. Do not pay it.")
     now = timezone.now()
-    owing = invoices.filter(status=Invoice.Status.OPEN, wallet__balance_nanos__lt=0)
-    for invoice in owing.filter(due_at__lte=now + REMIND_BEFORE):
+    for invoice in invoices.filter(status=Invoice.Status.OPEN, due_at__lte=now + REMIND_BEFORE):
         assert invoice.due_at
         if invoice.is_overdue:  # a job that is late sends only the latest
             week = (now - invoice.due_at) // REMIND_EVERY
@@ -52,8 +54,10 @@ def _untold(invoices: QuerySet[Invoice], news: str) -> QuerySet[Invoice]:
 
 
 def _tell_issued(invoice: Invoice) -> None:
-    with suppress(DraftlineError):  # the site has no legal name yet, and the invoice need not wait for that
+    try:
         issuing.issue(invoice.wallet.organisation, invoice.month)
+    except Exception as error:  # such as that the site has no legal name yet
+        logger.warning("The mail of %s has no statement: %s", invoice, error)
     lines = "\n".join(f"{line.description}: {format_usd(line.nanos)}" for line in invoice.lines)
     body = f"{lines}\nTotal: {format_usd(invoice.total_nanos)}\n\n{_how_to_pay(invoice, 'is')}"
     _tell(invoice, "issued", f"for {invoice.month:%B %Y}", body)
@@ -79,14 +83,15 @@ def _tell(invoice: Invoice, news: str, subject: str, body: str, occasion: str = 
 
 
 def _warn_of_lines() -> None:
-    """Warn once in a month, for each limit, when most of a line is used."""
+    """Warn when most of a line is used: once for each limit, and again in a new month or after new credit."""
     most = F("wallet__credit_line_nanos") / 100 * LINE_WARNING_PERCENT
     near = Organisation.objects.filter(wallet__credit_line_nanos__gt=0, wallet__debt_nanos__gte=most)
-    for organisation in near.select_related("wallet"):
+    last_grant = Max("wallet__grants", filter=Q(wallet__grants__is_request_refund=False))
+    for organisation in near.select_related("wallet").annotate(last_grant=last_grant):
         limit_nanos, balance_nanos = organisation.wallet.credit_line_nanos, organisation.wallet.balance_nanos
         notices.queue(
             organisation,
-            key=f"credit-line:{organisation.pk}:{utc_today():%Y-%m}:{limit_nanos}",
+            key=f"credit-line:{organisation.pk}:{utc_today():%Y-%m}:{limit_nanos}:{organisation.last_grant}",
             subject=f"{LINE_WARNING_PERCENT}% of your credit line is used",
             body=(
                 f"{organisation.name} owes {format_usd(-balance_nanos)}, and its credit line is "

@@ -81,7 +81,7 @@ _LANES = [
             runs.run_next: 5,
             audit_runs.run_if_due: 10,
             issuing.sweep: 60,
-            invoicing.sweep: 30,
+            invoicing.sweep: 10,
             retention.delete_old_usage: 600,
         },
     ),

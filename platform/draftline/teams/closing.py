@@ -20,7 +20,7 @@ from draftline.teams import members
 from draftline.tuning import consent
 from draftline_billing.ledger import wallets
 from draftline_billing.money import format_usd
-from draftline_billing.payments import auto_top_up, cards, checkout
+from draftline_billing.payments import auto_top_up, cards, checkout, invoices
 
 
 def close_organisation(by: Membership) -> None:
@@ -54,7 +54,6 @@ def is_alone(member: Membership) -> bool:
 @transaction.atomic
 def _close(by: Membership) -> None:
     organisation = roles.locked(by, Ability.OWN).organisation
-    terms.set_line(organisation, 0, by.user)  # which also locks the wallet
     _check_nothing_is_open(organisation)
     for key in organisation.keys.filter(revoked_at=None):
         api_keys.revoke(key, by.user)
@@ -76,6 +75,10 @@ def _close(by: Membership) -> None:
         organisation.sso.delete()
     organisation.tokens.all().delete()
     organisation.memberships.all().delete()
+    if organisation.wallet.is_invoiced:  # last, as a wallet is locked after its customer
+        terms.set_line(organisation, 0, by.user)
+        _check_nothing_is_open(organisation)
+        invoices.apply_other_credit(organisation.wallet_id)
     organisation.closed_at = timezone.now()
     organisation.save(update_fields=["closed_at"])
     audit_log.record(by.user, "organisation.closed", organisation)
@@ -95,9 +98,13 @@ def _check_nothing_is_open(organisation: Organisation) -> None:
     if report.pools_of(organisation).exists() or organisation.rented_hours.filter(charged_at=None).exists():
         message = f"{organisation.name} rents a pool. Ask staff to end that, and wait for its last hour's rent."
         raise conflict(message, code="invalid_request")
-    if (balance_nanos := wallets.read(organisation.wallet_id).balance_nanos) < 0:
-        message = f"{organisation.name} owes {format_usd(-balance_nanos)}. Settle that first."
+    if (wallet := wallets.read(organisation.wallet_id)).balance_nanos < 0:
+        message = f"{organisation.name} owes {format_usd(-wallet.balance_nanos)}. Settle that first."
         raise conflict(message, code="invalid_request")
+    if wallet.is_invoiced and wallet.balance_nanos < wallet.reserved_nanos:
+        raise conflict(
+            f"{organisation.name} has requests running on its credit line. Stop them.", code="invalid_request"
+        )
     if checkout.payments_under_way(organisation.wallet_id).exists():
         message = f"A payment for {organisation.name} is under way at the bank. Try again when it has arrived."
         raise conflict(message, code="invalid_request")

@@ -14,9 +14,10 @@ from draftline.teams import closing
 from draftline.usage import audit
 from draftline_billing.models import LedgerEntry
 from tests.platform.payments.shopping import at_once
-from tests.support.contracts import rent_out, seen
+from tests.support.contracts import give_line, rent_out, seen
 from tests.support.past import LAST_MONTH, THIS_MONTH, on_day
 from tests.support.statements import pdf_text, section
+from tests.web.reading import text
 
 pytestmark = pytest.mark.postgres
 
@@ -41,6 +42,7 @@ def rents():
     ("state", "seconds", "gpu_ms"),
     [
         ({}, 10, 20_000),
+        ({"gpus": 0}, 10, 20_000),
         ({"gpus": 8}, 10, 80_000),
         ({"secret_hash": "joined"}, 15, 30_000),
         ({"secret_hash": "joined"}, 16, 0),
@@ -119,8 +121,17 @@ def test_rent_goes_only_to_the_organisation_that_it_was_set_for(worker, owner, s
             pools.change(worker.pool, None, dedicated_to=other)
     with pytest.raises(DraftlineError, match="rents a pool"):
         closing.close_organisation(owner.member)
+    with pytest.raises(DraftlineError, match="would cost nothing"):
+        pools.change(worker.pool, None, gpus_per_worker=0)
     pools.change(worker.pool, None, dedicated_to=None, rent_nanos=None)
     with pytest.raises(DraftlineError, match="Only a dedicated pool"):
         pools.change(worker.pool, None, rent_nanos=1)
     seen(worker, NOON, 10)
     assert not RentedHour.objects.exists()
+
+
+def test_the_days_left_count_the_line_and_the_rent(worker, owner):
+    give_line(owner, "0.50")
+    seen(worker, NOON, 50)
+    hours.charge_due()
+    assert text(owner.browser.get("/"), "figure-days-left") == "4.0"

@@ -169,3 +169,10 @@ def test_a_request_pays_as_the_pool_that_answers_it_does(api, worker, owner, str
         assert cost(api, stream=stream) == after_it_fails
     bases = dict(owner.organisation.receipts.values_list("pool", "price_basis"))
     assert bases == {"main": "list", "spare": "list", rented: "rent"}
+
+
+def test_the_consoles_form_keeps_the_end_too(worker, owner, staff):
+    admin("set-contract", owner.organisation.slug, "--discount", 20, "--ends-at", day(9))
+    staff.browser.post(f"/console/organisations/{owner.organisation.pk}/prices/", {"percent_off": 25})
+    [now] = owner.browser.get("/api/v1/contract").json()["data"]["prices"]
+    assert (now["percent_off"], now["ends_at"][:10]) == (25, day(9))

@@ -3,17 +3,21 @@ from datetime import timedelta
 from unittest.mock import patch
 
 import pytest
+import time_machine
 from django.db.models import F
 from django.utils import timezone
 
 from draftline.core.errors import DraftlineError
+from draftline.credit import adjustments
 from draftline.invoices import collecting, issuing
 from draftline.ops.doctor import payments as doctor
 from draftline.ops.doctor.findings import CheckFailed
 from draftline.outbox.models import Notice
+from draftline.statements import details
 from draftline.teams import closing, export
 from draftline.usage import audit
-from draftline_billing.ledger import credit_lines
+from draftline_billing.ledger import credit_lines, holds
+from draftline_billing.ledger.journal import open_journal
 from draftline_billing.payments import invoice_sync
 from draftline_billing.payments.models import Customer, Invoice
 from tests.platform.payments.shopping import at_once
@@ -66,7 +70,7 @@ def due_in(**span):
 def test_what_is_owed_becomes_one_invoice_and_paying_it_clears_the_balance(any_shop, invoice):
     shop = any_shop
     [theirs] = shop.stripe.all("invoice")
-    assert [(line["description"], line["amount"]) for line in theirs["added"]] == [
+    assert [(line["description"], line["amount"]) for line in theirs["lines"]["data"]] == [
         (f"Requests in {LAST_MONTH:%B %Y} (exactly $123.456789)", 12346),
         ("Rounding to cents (exactly $0.003211)", 0),
     ]
@@ -82,7 +86,7 @@ def test_what_is_owed_becomes_one_invoice_and_paying_it_clears_the_balance(any_s
     assert send(shop) == invoice and len(shop.stripe.all("invoice")) == 1
 
 
-@pytest.mark.parametrize("step", ["/v1/customers", "/v1/invoices", "/add_lines", "/finalize"])
+@pytest.mark.parametrize("step", ["/v1/customers", "/v1/invoices", "/v1/invoiceitems", "/finalize"])
 @pytest.mark.parametrize("is_a_day_later", [False, True])
 def test_one_invoice_is_sent_though_an_answer_is_lost(shop, step, is_a_day_later):
     owe(shop.owner)
@@ -257,3 +261,92 @@ def test_the_audit_finds_an_invoice_that_differs_from_the_ledger(owner, field):
     assert "but the ledger has" in audit.check_books().faults[0]
     Invoice.objects.all().delete()
     assert "has no invoice" in audit.check_books().faults[0]
+
+
+def test_other_credit_closes_an_invoice_once_it_covers_all_of_it(shop, invoice):
+    due_in(days=-1)
+    collecting.stop(shop.owner.organisation, None)
+    shop.buy("100")
+    shop.hear()
+    assert (subjects()[-1], status(invoice)) == ("is overdue", "open")
+    shop.owner.give("23.46")
+    shop.spend(1)
+    assert subjects()[-1] == "is covered by your credit" and not shop.owner.balance().is_stopped
+    assert send(shop) == invoice and shop.stripe.get(invoice.stripe_id)["status"] == "void"
+
+
+def test_revoking_a_mistaken_grant_brings_back_the_debt_that_it_paid(shop):
+    owe(shop.owner, 400_000_000)
+    adjustments.revoke(shop.owner.give("450"), None, reason="Meant for another")
+    assert (shop.balance(), send(shop).total_nanos) == ("-$400.00", 400 * 10**9)
+
+
+@pytest.mark.parametrize("stripe_has_heard", [False, True])
+def test_reversing_the_payment_that_completed_an_invoice_opens_it_again(shop, invoice, stripe_has_heard):
+    admin("record-payment", invoice.number, "--reference", "wire", "--amount", "23.46")
+    [_, typo] = admin("record-payment", invoice.number, "--reference", "cheque", "--amount", "1000")["payments"]
+    if stripe_has_heard:
+        shop.sweep()
+    admin("reverse-payment", typo["id"], "--reason", "Bounced")
+    assert (send(shop).unpaid_nanos, shop.balance()) == (100 * 10**9, "-$100.00")
+    [payable] = [each for each in shop.stripe.all("invoice") if each["status"] == "open"]
+    assert payable["total"] == (10000 if stripe_has_heard else 12346)
+    shop.stripe.pay_invoice(payable["id"])
+    shop.hear()
+    assert (status(invoice), shop.balance()) == ("paid", "$0.00" if stripe_has_heard else "$23.46")
+
+
+def test_refunding_only_what_was_overpaid_takes_no_credit(shop, invoice):
+    intent = shop.stripe.pay_invoice(invoice.stripe_id, 13346)
+    shop.hear()
+    shop.refund({"payment_intent": intent["id"]}, 1000)
+    shop.hear()
+    assert shop.balance() == "$0.00"
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_draft_that_was_held_up_or_deleted_is_sent_with_all_its_days_to_pay(shop, is_deleted):
+    owe(shop.owner)
+    shop.stand_in.lose_answers_to = "/v1/invoiceitems"
+    draft = send(shop)
+    shop.stand_in.lose_answers_to = None
+    if is_deleted:
+        del shop.stripe.objects[draft.stripe_id]
+    with time_machine.travel(timezone.now() + timedelta(days=8)):
+        invoice_sync.reconcile(draft)
+        assert (draft.status, (draft.due_at - timezone.now()).days) == ("open", 29)
+
+
+def test_stripes_invoice_names_the_buyer_as_the_billing_details_do(shop):
+    shop.ask_to_buy()
+    details.change(shop.owner.member, legal_name="Acme GmbH", address="Weg 1\nKöln", tax_id="DE123")
+    owe(shop.owner)
+    asked = shop.stripe.asked[send(shop).stripe_id]
+    assert (shop.stripe.get(asked["customer"])["name"], asked["description"]) == (
+        "Acme GmbH",
+        "Weg 1\nKöln\nTax id: DE123",
+    )
+
+
+def test_an_organisation_closes_with_nothing_to_pay_and_nothing_running_on_its_line(shop, invoice):
+    shop.owner.give("123.46")
+    wallet_id = shop.owner.organisation.wallet_id
+    with open_journal([wallet_id]) as journal:
+        holds.take(journal, wallet_id, "running", least_nanos=1, wanted_nanos=5, notes={})
+    with pytest.raises(DraftlineError, match="running on its credit line"):
+        closing.close_organisation(shop.owner.member)
+    with open_journal([wallet_id], ["running"]) as journal:
+        holds.settle(journal, "running", 0)
+    closing.close_organisation(shop.owner.member)
+    shop.sweep()
+    assert shop.stripe.get(invoice.stripe_id)["status"] == "void"
+
+
+def test_the_mail_does_not_wait_for_a_statement_and_a_line_is_warned_of_again_after_a_payment(owner):
+    owe(owner, 400_000_000)
+    with patch("draftline.statements.as_pdf.write", side_effect=OSError):
+        assert subjects() == [f"for {LAST_MONTH:%B %Y}"]
+    admin("record-payment", Invoice.objects.get().number, "--reference", "wire")
+    owner.spend(prompt_tokens=450_000_000)
+    subjects()
+    assert Notice.objects.filter(subject="80% of your credit line is used").count() == 2

@@ -19,13 +19,18 @@ class Invoices:
         amounts = dict.fromkeys(["subtotal", "total", "amount_due", "amount_paid"], 0)
         due_date = int(time.time()) + params["days_until_due"] * DAY_SECONDS
         fields = {"status": "draft", "hosted_invoice_url": None, "customer": params["customer"], "due_date": due_date}
-        return self._make("invoice", "in", params, added=[], **amounts, **fields)
+        return self._make("invoice", "in", params, lines={"object": "list", "data": []}, **amounts, **fields)
 
-    def add_lines(self, params, identifier):
-        invoice = self._invoice_in(identifier, "draft")
-        invoice["added"] += params["lines"]
-        invoice["subtotal"] = invoice["total"] = sum(line["amount"] for line in invoice["added"])
-        return invoice
+    def create_invoice_item(self, params):
+        invoice = self._invoice_in(params["invoice"], "draft")
+        item = self._make("invoiceitem", "ii", params, amount=params["amount"], description=params["description"])
+        invoice["lines"]["data"].append(item)
+        invoice["subtotal"] = invoice["total"] = invoice["subtotal"] + item["amount"]
+        return item
+
+    def update_invoice(self, params, identifier):
+        self._invoice_in(identifier, "draft").update(params)
+        return self.get(identifier)
 
     def finalize_invoice(self, params, identifier):
         invoice = self._invoice_in(identifier, "draft")
@@ -33,6 +38,8 @@ class Invoices:
         if self.asked[identifier]["automatic_tax"]["enabled"]:
             if not customer["address"]:
                 raise Refusal("Automatic tax needs the customer's address.", code="customer_tax_location_invalid")
+            if not all(self.asked[item["id"]].get("tax_behavior") for item in invoice["lines"]["data"]):
+                raise Refusal("Automatic tax needs each item's tax_behavior.")
             invoice["total"] = self.with_tax(invoice["subtotal"])
         from_balance = min(invoice["total"], -customer["balance"])
         customer["balance"] += from_balance
@@ -47,6 +54,8 @@ class Invoices:
         return self._close(self._invoice_in(identifier, "open", "uncollectible"), "paid")
 
     def void_invoice(self, params, identifier):
+        if self.get(identifier)["amount_paid"]:
+            raise Refusal("An invoice that has a payment cannot be voided.")
         return self._close(self._invoice_in(identifier, "open", "uncollectible"), "void")
 
     def list_invoice_payments(self, params):

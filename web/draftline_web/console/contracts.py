@@ -1,5 +1,7 @@
 """Setting an organisation's prices and credit line, and collecting its invoices."""
 
+from typing import Any
+
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 
@@ -18,12 +20,18 @@ from draftline_web.console.forms import ActionForm, action_page, attempt
 from draftline_web.console.organisations import address_of
 
 
+class PricesForm(ActionForm):
+    def changes(self) -> dict[str, Any]:
+        """An empty end is left out, so that a contract that replaces another keeps its end."""
+        return {name: value for name, value in super().changes().items() if value is not None or name != "ends_at"}
+
+
 @staff_page("organisations/<int:pk>/prices/", "contract_prices", SET_PRICES.permission, FORM)
 def set_prices(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     return action_page(
         request,
         staff,
-        ActionForm(SET_PRICES, request),
+        PricesForm(SET_PRICES, request),
         organisation := get_object_or_404(Organisation, pk=pk),
         title=f"Contract prices for {organisation.name}",
         says="Give a discount, or a model and its prices for a million tokens. Only this organisation sees them.",
@@ -85,7 +93,7 @@ def reverse_payment(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         ActionForm(REVERSE_PAYMENT, request),
         paid := get_object_or_404(InvoicePayment, pk=pk),
         title=f"Reverse a payment of {format_usd(paid.grant.amount_nanos)}?",
-        says="Its credit is taken back. If the invoice is already paid, the amount goes on the next one.",
+        says="Its credit is taken back. If it had completed the invoice, that is open again.",
         button="Reverse",
         is_grave=True,
         done="The payment is reversed.",
@@ -101,7 +109,7 @@ def void(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
         ActionForm(VOID, request),
         invoice := get_object_or_404(Invoice, pk=pk),
         title=f"Void {invoice}?",
-        says="What is still owed goes on the next invoice. To forgive it, also grant that much credit.",
+        says="What is still owed goes on the next invoice. To forgive it, grant that much credit instead.",
         button="Void",
         is_grave=True,
         done="The invoice is void.",

@@ -13,6 +13,7 @@ from django.utils import timezone
 
 from draftline.accounts import credentials
 from draftline.accounts.roles import Ability
+from draftline.fleet.rent import report
 from draftline.reports import over_time, search
 from draftline.reports.over_time import UsageReport
 from draftline.usage.models import Receipt
@@ -85,7 +86,8 @@ def _pace(viewer: Viewer, zone: ZoneInfo, now: datetime) -> dict[str, object]:
     week = over_time.between(viewer.organisation, [first, midnight, next_midnight])
     # Its first minutes are no guide to a whole day.
     days = max(1, (now - max(first, viewer.organisation.created_at)) / timedelta(days=1))
-    nanos_a_day = week.total.cost_nanos / days
+    rent_nanos = report.charged_since(viewer.organisation, first) if viewer.wallet.is_invoiced else 0
+    nanos_a_day = (week.total.cost_nanos + rent_nanos) / days
     return {
         "today": list(week.buckets.values())[-1],
         "nanos_a_day": round(nanos_a_day),

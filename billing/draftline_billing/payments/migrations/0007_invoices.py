@@ -11,6 +11,11 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
+        migrations.AddField(
+            model_name="payment",
+            name="excess_nanos",
+            field=models.BigIntegerField(db_default=0, default=0),
+        ),
         migrations.AlterField(
             model_name="payment",
             name="kind",
@@ -27,7 +32,13 @@ class Migration(migrations.Migration):
                 (
                     "status",
                     models.CharField(
-                        choices=[("draft", "Not sent yet"), ("open", "Open"), ("paid", "Paid"), ("void", "Void")],
+                        choices=[
+                            ("draft", "Not sent yet"),
+                            ("open", "Open"),
+                            ("paid", "Paid"),
+                            ("covered", "Covered by credit"),
+                            ("void", "Void"),
+                        ],
                         db_index=True,
                         default="draft",
                         max_length=8,
@@ -44,7 +55,9 @@ class Migration(migrations.Migration):
                 ("due_days", models.PositiveSmallIntegerField()),
                 ("due_at", models.DateTimeField(blank=True, null=True)),
                 ("reference", models.UUIDField(default=uuid.uuid4, unique=True)),
+                ("bill_to", models.TextField(blank=True)),
                 ("stripe_id", models.CharField(blank=True, max_length=255)),
+                ("is_paid_at_stripe", models.BooleanField(default=False)),
                 ("url", models.TextField(blank=True)),
                 ("failures", models.PositiveIntegerField(default=0)),
                 ("problem", models.CharField(blank=True, max_length=300)),

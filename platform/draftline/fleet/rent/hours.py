@@ -17,7 +17,7 @@ MONTHS_LAST = timedelta(minutes=1)
 HOURS_A_SWEEP = 1000
 
 
-def count(worker: Worker, gpus: int, gap: timedelta, now: datetime, figures: Mapping[str, float]) -> None:
+def count(worker: Worker, gap: timedelta, now: datetime, figures: Mapping[str, float]) -> None:
     """Count the time since a worker was last seen, if its pool is rented and it could take requests all that time."""
     pool, ms = worker.pool, gap // timedelta(milliseconds=1)
     was_ready = worker.state == Worker.State.READY and worker.enabled and not worker.is_down
@@ -25,7 +25,7 @@ def count(worker: Worker, gpus: int, gap: timedelta, now: datetime, figures: Map
         return
     slots = (worker.slots or pool.worker_concurrency) if "running" in figures else 0
     added = {
-        "gpu_ms": F("gpu_ms") + ms * gpus,
+        "gpu_ms": F("gpu_ms") + ms * (worker.gpus or pool.gpus_per_worker),
         "slot_ms": F("slot_ms") + ms * slots,
         "busy_slot_ms": F("busy_slot_ms") + round(ms * min(slots, max(0, figures.get("running", 0)))),
     }

@@ -1,13 +1,14 @@
 """What an organisation rents, and each pool's hours, cost and use."""
 
 from dataclasses import dataclass, replace
-from datetime import UTC, date
+from datetime import UTC, date, datetime
 
 from django.db.models import Q, QuerySet, Sum
 from django.db.models.functions import TruncDate
 
 from draftline.accounts.models import Organisation
 from draftline.fleet.models import Pool
+from draftline_billing.database import total
 from draftline_billing.ledger import statements
 from draftline_billing.prices import MS_PER_HOUR
 
@@ -43,6 +44,10 @@ def pools_of(organisation: Organisation) -> QuerySet[Pool]:
 
 def has_rented(organisation: Organisation) -> bool:
     return pools_of(organisation).exists() or organisation.rented_hours.exists()
+
+
+def charged_since(organisation: Organisation, start: datetime) -> int:
+    return total(organisation.rented_hours.filter(charged_at__gte=start), "cost_nanos")
 
 
 def charged_in(organisation: Organisation, month: date) -> list[Rent]:

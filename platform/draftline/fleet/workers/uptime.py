@@ -26,9 +26,8 @@ def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
     now = database_now()
     gap = now - (worker.last_seen_at or now)
     if gap > timedelta(0) and (worker.secret_hash or gap <= LONGEST_GAP):
-        gpus = worker.pool.gpus_per_worker if worker.gpus is None else worker.gpus
-        _add_uptime(worker, gpus, now.astimezone(UTC).date(), gap.total_seconds())
-        hours.count(worker, gpus, gap, now, figures)
+        _add_uptime(worker, now.astimezone(UTC).date(), gap.total_seconds())
+        hours.count(worker, gap, now, figures)
     worker.last_seen_at, worker.figures = now, dict(figures)
     limit = slots.CacheLimit(worker.cache_limit, worker.pressed_readings)
     worker.cache_limit, worker.pressed_readings = slots.adjust(limit, worker.max_concurrency, figures)
@@ -36,9 +35,9 @@ def record(worker_id: int, figures: Mapping[str, float]) -> Worker | None:
     return worker
 
 
-def _add_uptime(worker: Worker, gpus: int, day: date, seconds: float) -> None:
+def _add_uptime(worker: Worker, day: date, seconds: float) -> None:
     pool = worker.pool
-    gpu_seconds = seconds * gpus
+    gpu_seconds = seconds * (pool.gpus_per_worker if worker.gpus is None else worker.gpus)
     cost_nanos = round(gpu_seconds * pool.gpu_hour_cost_nanos / 3600)
     # An engine that is loading costs money, but has no slot that could be idle.
     its_slots = 0 if worker.state == Worker.State.LOADING else worker.slots or pool.worker_concurrency

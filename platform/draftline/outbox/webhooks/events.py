@@ -29,6 +29,7 @@ TYPES = {
     "invoice.overdue": "An invoice is overdue",
     "invoice.stopped": "Requests are stopped for an overdue invoice",
     "invoice.paid": "An invoice is paid",
+    "invoice.covered": "Other credit has paid an invoice",
     "invoice.voided": "An invoice is withdrawn",
     "model.price_rising": "A model that you use will cost more",
     "model.retiring": "A model that you use will be retired",

@@ -99,3 +99,11 @@ def test_no_slot_is_kept_for_a_request_that_another_process_refused(owner, own_r
             await each.close()
 
     asyncio.run(story())
+
+
+def test_it_does_not_wait_for_credit_that_its_other_requests_hold(penniless, owner, worker, monkeypatch):
+    monkeypatch.setattr("draftline.gateway.metering.admission.WAIT_SECONDS", 3600)
+    owner.give("0.0001")
+    worker.script.pause_after = 1
+    with penniless.chat(stream=True):
+        assert "hold all of your credit" in answer(penniless.chat()).error["message"]
