@@ -64,7 +64,8 @@ class SingleSignOn(MiddlewareMixin):
             refusal = DraftlineError("Staff must sign in at /sso/staff/.", status=403, code="sso_required")
             return JsonResponse(openai_envelope(refusal), status=refusal.status)
         is_allauths = request.path.startswith("/accounts/") and name not in _OPEN_TO_CONFINED
-        is_personal = is_allauths or name in _CLOSED_TO_CONFINED
+        is_in_vain = name == "account_request_reauthentication_code" and not settings.MAIL_ENABLED
+        is_personal = is_allauths or is_in_vain or name in _CLOSED_TO_CONFINED
         if is_personal and session_reach.confined_to(request) and request.user.is_authenticated:
             return send_to(request, reverse("sso_confirm"))
         return None

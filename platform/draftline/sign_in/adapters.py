@@ -31,7 +31,7 @@ from draftline.teams import invitations
 
 # The last goes to an address that has an account, and its failure must not show that.
 _SIGN_UP_MAILS = ("email_confirmation", "email_confirmation_signup", "account_already_exists")
-_AWAITED_MAILS = (*_SIGN_UP_MAILS, "password_reset_key", "unknown_account")
+_AWAITED_MAILS = (*_SIGN_UP_MAILS, "password_reset_key", "unknown_account", "login_code")
 
 logger = logging.getLogger(__name__)
 

@@ -93,9 +93,13 @@ def _account_of(provider: Provider, person: Person, signed_in: User | None) -> U
         or User.objects.filter(email__iexact=person.email).first()
     )
     if signed_in and user != signed_in:
-        raise forbidden(
-            f"You are signed in as {signed_in.email}, but the provider vouched for {person.email}. "
+        remedy = (
             "Sign out first, or choose another account at the provider."
+            if user
+            else "To keep this account, first add that address to it. Otherwise, sign out first."
+        )
+        raise forbidden(
+            f"You are signed in as {signed_in.email}, but the provider vouched for {person.email}. {remedy}"
         )
     if user and not user.is_active:
         raise forbidden("This account is deactivated. Contact the staff of this site.")

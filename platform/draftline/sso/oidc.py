@@ -9,6 +9,7 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote_plus
@@ -50,7 +51,7 @@ class Discovery(NamedTuple):
     token: URL
     keys: URL
     userinfo: URL | None
-    wants_secret_in_form: bool
+    takes_secret_in_form: bool
 
 
 def discover(provider: Provider) -> Discovery:
@@ -87,6 +88,10 @@ def _run(provider: Provider, step: Callable[["_Client"], Awaitable[Result]]) -> 
         raise _failed("The provider closed the connection, or its answer was not HTTP.") from None
 
 
+class _Unauthorised(DraftlineError):
+    """A provider did not take the credentials that came with a request."""
+
+
 class _Client:
     def __init__(self, provider: Provider) -> None:
         self._provider, self._http = provider, public_http.PublicHttp(lookups_at_once=2)
@@ -112,12 +117,7 @@ class _Client:
         if secret is None:
             raise _failed("This site can no longer read the client secret. An owner must enter it again.")
         found = await self.discover()
-        if found.wants_secret_in_form:
-            sent: Json = {"data": grant | {"client_id": client_id, "client_secret": secret}}
-        else:
-            basic = b64encode(f"{quote_plus(client_id)}:{quote_plus(secret)}".encode()).decode()
-            sent = {"data": grant, "headers": {"authorization": f"Basic {basic}"}}
-        tokens = await self._fetch("token endpoint", found.token, "POST", **sent)
+        tokens = await self._tokens(found, grant, secret)
         claims = _verified(tokens.get("id_token"), await self._fetch("key set", found.keys), found.issuer, client_id)
         if claims.get("nonce") != nonce:
             raise _failed("The provider's ID token is not valid: it belongs to another sign-in.")
@@ -128,6 +128,17 @@ class _Client:
         if more.get("sub") != claims["sub"]:
             raise _failed("The provider's userinfo is about someone other than its ID token.")
         return claims | more
+
+    async def _tokens(self, found: Discovery, grant: dict[str, str], secret: str) -> Json:
+        """Some providers hold a client to one way of sending its secret, and do not say which. So both are tried."""
+        client_id = self._provider.client_id
+        basic = b64encode(f"{quote_plus(client_id)}:{quote_plus(secret)}".encode()).decode()
+        in_form: Json = {"data": grant | {"client_id": client_id, "client_secret": secret}}
+        in_header: Json = {"data": grant, "headers": {"authorization": f"Basic {basic}"}}
+        for sent in (in_form, in_header) if found.takes_secret_in_form else (in_header, in_form):
+            with suppress(_Unauthorised):
+                return await self._fetch("token endpoint", found.token, "POST", **sent)
+        raise _failed("The provider refused the client ID or secret. The secret may have expired.")
 
     def _url(self, given: object, name: str) -> URL:
         try:
@@ -157,8 +168,10 @@ class _Client:
         except (ValueError, RecursionError):
             answer = None
         if response.status != 200:
-            code = error_code(answer.get("error")) if isinstance(answer, dict) else ""
-            raise _failed(f"The provider's {what} answered {response.status}{code}.")
+            error = answer.get("error") if isinstance(answer, dict) else None
+            is_unauthorised = error == "invalid_client" or (response.status == 401 and error != "invalid_grant")
+            cause = f"The provider's {what} answered {response.status}{error_code(error)}."
+            raise _failed(cause, _Unauthorised if is_unauthorised else DraftlineError)
         if not isinstance(answer, dict):
             raise _failed(f"The provider's {what} is not a JSON object.")
         return answer
@@ -172,7 +185,7 @@ def _verified(id_token: Any, key_set: Json, issuer: str, client_id: str) -> Json
             id_token,
             jwt.PyJWK({name: key[name] for name in _PUBLIC_PARTS if name in key}).key,
             algorithms=_ALGORITHMS,
-            issuer=issuer,
+            issuer=[issuer, issuer.partition("//")[2]] if issuer == _GOOGLE else [issuer],  # Google uses both
             audience=client_id,
             leeway=_CLOCK_SKEW_SECONDS,
             options={"require": ["exp", "iat", "sub"]},
@@ -200,7 +213,7 @@ def _person_in(claims: Json, provider: Provider) -> Person:
     if not (isinstance(email, str) and email.isascii()):
         raise _failed("The provider gave no mail address in ASCII. It must send the email claim.")
     email = mail_address(email, param="email")
-    if email.rpartition("@")[2] not in provider.domains:
+    if not provider.serves(email):
         raise forbidden(f"The provider vouched for {email}, but may vouch only for {', '.join(provider.domains)}.")
     if verified is not None and str(verified).lower() != "true":
         raise forbidden(f"The provider has not verified {email}. Verify it there, and try again.")
@@ -209,5 +222,5 @@ def _person_in(claims: Json, provider: Provider) -> Person:
     return Person(subject, email, is_verified=verified is not None)
 
 
-def _failed(cause: str) -> DraftlineError:
-    return DraftlineError(cause, status=502, code="provider_failed")
+def _failed(cause: str, kind: type[DraftlineError] = DraftlineError) -> DraftlineError:
+    return kind(cause, status=502, code="provider_failed")

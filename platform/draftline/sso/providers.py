@@ -28,6 +28,9 @@ class Provider:
         """What a session's proof from this provider carries."""
         return self.organisation.sso.stamp if self.organisation else self.client_hash
 
+    def serves(self, email: str) -> bool:
+        return email.rpartition("@")[2] in self.domains
+
 
 def of_staff() -> Provider | None:
     return Provider(None, **settings.STAFF_SSO) if settings.STAFF_SSO else None

@@ -1,9 +1,11 @@
 import re
 import time
 from datetime import timedelta
+from unittest.mock import Mock
 
 import pytest
 import time_machine
+from allauth.account.models import EmailAddress
 from allauth.mfa.totp.internal import auth as totp
 from allauth.socialaccount.models import SocialAccount
 from django.test import Client
@@ -13,12 +15,14 @@ from draftline.accounts import organisations, tokens
 from draftline.accounts.models import TemporarySecret, User
 from draftline.core import environment
 from draftline.keys import api_keys
+from draftline.outbox import notices
 from draftline.sso.models import Connection, Domain
 from draftline.teams import closing, invitations, users
 from tests.support.admin_commands import printed
 from tests.support.people import PASSWORD, person
 from tests.support.sso import sign_on, who
-from tests.web.reading import text
+from tests.web.reading import filled_in, text
+from tests.web.test_every_route import address_of, all_routes, is_refusal, methods_of  # noqa: F401 - a fixture
 from tests.web.test_second_factor_and_providers import github, through_github  # noqa: F401 - a fixture
 
 NEW = "new@example.com"
@@ -56,7 +60,9 @@ def a_day_later():
 
 
 def test_it_reaches_no_other_organisation_until_the_holder_gives_their_password(owner, stranger, holder, provider):
+    EmailAddress.objects.create(user=holder.user, email=holder.user.email, verified=True)
     invitations.create(stranger.member, holder.user.email, "owner", "")
+    notices.tell(holder.user, "News", "Something about Side project.")
     page = sign_on(provider, holder.user.email)
     browser, slug = page.client, holder.organisation.slug
     assert "Side project" not in page.text and "invited you" not in page.text
@@ -70,6 +76,10 @@ def test_it_reaches_no_other_organisation_until_the_holder_gives_their_password(
     assert "Side project" not in browser.get("/").text
     browser.post("/accounts/reauthenticate/", {"password": PASSWORD})
     assert not is_locked_out(browser, holder.organisation)
+    assert (
+        "invited you"
+        in Client().post("/accounts/login/", {"login": holder.user.email, "password": PASSWORD}, follow=True).text
+    )
 
 
 def test_it_cannot_change_the_account_until_the_holder_gives_a_mailed_code(stranger, provider, connection, mail):
@@ -89,6 +99,31 @@ def test_it_cannot_change_the_account_until_the_holder_gives_a_mailed_code(stran
     assert browser.get("/accounts/password/set/").status_code == 200
 
 
+def test_it_is_not_shown_the_holders_other_addresses(holder, provider, mail):
+    for email in (holder.user.email, "private@example.org"):
+        EmailAddress.objects.create(user=holder.user, email=email, verified=True)
+    assert "private@" in holder.browser.get("/accounts/reauthenticate/code/").text
+    browser = sign_on(provider, holder.user.email).client
+    page = browser.get("/accounts/reauthenticate/code/")
+    assert "private@" not in page.text
+    [form] = [each for each in filled_in(page) if "recipient" in each]
+    browser.post("/accounts/reauthenticate/code/", form)
+    assert mail[-1].to == [holder.user.email]
+
+
+def test_it_is_not_told_to_wait_for_a_code_while_mail_is_off(provider, connection):
+    browser = sign_on(provider, NEW).client
+    User.objects.get(email=NEW).memberships.update(role="owner")
+    assert "this site sends no mail" in text(browser.get("/privacy/close-organisation/", follow=True))
+
+
+def test_it_is_told_if_the_code_could_not_be_mailed(provider, connection, mail, monkeypatch):
+    browser = sign_on(provider, NEW).client
+    monkeypatch.setattr("django.core.mail.EmailMessage.send", Mock(side_effect=ConnectionRefusedError))
+    page = browser.post("/accounts/reauthenticate/code/", {"recipient": NEW}, follow=True)
+    assert "could not mail you" in text(page) and "has been sent" not in page.text
+
+
 def test_it_still_takes_the_second_factor(holder, provider):
     totp.TOTP.activate(holder.user, secret := totp.generate_totp_secret())
     page = sign_on(provider, holder.user.email)
@@ -96,6 +131,9 @@ def test_it_still_takes_the_second_factor(holder, provider):
     code = totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30))
     home = page.client.post("/accounts/2fa/authenticate/", {"code": code}, follow=True)
     assert who(page.client) == holder.user.pk and "Side project" not in home.text
+    later = totp.format_hotp_value(totp.hotp_value(secret, int(time.time()) // 30 + 1))
+    confirmed = page.client.post("/accounts/2fa/reauthenticate/", {"code": later}, follow=True)
+    assert confirmed.redirect_chain == [("/", 302)] and "Side project" not in confirmed.text
 
 
 def test_it_is_never_a_staff_session(holder, provider):
@@ -142,6 +180,19 @@ def test_requiring_it_locks_open_sessions_but_not_keys_or_tokens(owner, develope
         assert is_locked_out(developer.browser, owner.organisation)
 
 
+def test_no_route_that_needs_a_member_serves_a_locked_session(owner, recovery_code, address_of):  # noqa: F811
+    browser, tried, served = with_password(owner.user.email), 0, []
+    for route, view in all_routes():
+        if route.startswith(("accounts/", "admin/", "sso/")):
+            continue
+        for method in methods_of(view):
+            if is_refusal(Client().generic(method, address := address_of(route))):
+                answer, tried = browser.generic(method, address), tried + 1
+                if not (is_refusal(answer) or answer.get("location", "").startswith("/sso/start/")):
+                    served.append(f"{method} {route}")
+    assert tried > 200 and served == []
+
+
 def test_no_other_way_in_reaches_the_organisation(owner, developer, recovery_code, mail):
     confirmed = Client()
     confirmed.post("/accounts/login/", {"login": developer.user.email, "password": PASSWORD})
@@ -182,6 +233,24 @@ def test_someone_who_is_locked_out_keeps_their_other_organisations_and_can_leave
     ]
     assert browser.post("/keys/", {"_organisation": slug, "name": "Key"}).url.startswith("/sso/start/")
     assert "You have left" in text(browser.post(f"/sso/leave/{slug}/", follow=True))
+
+
+def test_a_member_whose_account_has_no_address_at_the_domain_is_led_to_add_one(
+    owner, developer, provider, recovery_code, mail
+):
+    member = person("home@example.org", joins=owner.organisation)
+    assert "/accounts/email/" in member.browser.get("/", follow=True).text
+    assert "/accounts/email/" not in developer.browser.get("/", follow=True).text
+    assert "add that address to it" in text(sign_on(provider, NEW, member.browser))
+    member.browser.post("/accounts/email/", {"email": NEW, "action_add": ""})
+    member.browser.post(re.search(r"/accounts/confirm-email/\S+", mail[-1].body)[0])
+    sign_on(provider, NEW, member.browser)
+    assert not is_locked_out(member.browser, owner.organisation)
+
+
+def test_an_owner_who_came_through_the_provider_is_told_that_it_is_no_longer_required(owner, provider, recovery_code):
+    browser = sign_on(provider, owner.user.email).client
+    assert "no longer require" in text(browser.post("/team/sso/stop-requiring/", follow=True))
 
 
 def test_closing_an_account_does_not_close_a_locked_organisation(owner, recovery_code):

@@ -6,6 +6,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from django.test import Client
 
 from draftline.accounts.models import User
+from draftline.core import encryption
 from draftline.site import policies, profile
 from draftline.site.models import Acceptance, Profile
 from draftline.sso.models import Connection
@@ -17,6 +18,8 @@ from tests.web.reading import element, text
 
 pytestmark = pytest.mark.usefixtures("connection")
 NEW = "new@example.com"
+DISCOVERY = "/.well-known/openid-configuration"
+METHODS = ["client_secret_basic", "client_secret_post"]
 
 
 def roles_of(email):
@@ -79,15 +82,40 @@ def test_a_personal_google_account_is_refused(provider, monkeypatch):
     assert who(sign_on(provider, NEW, hd="example.com").client)
 
 
-def test_the_secret_goes_in_the_form_if_the_provider_takes_that(owner, provider, connection):
-    connection.delete()
-    sso.connect(owner.organisation, provider, token_endpoint_auth_method="client_secret_post")
-    assert "(invalid_client)" in text(sign_on(provider, NEW))
-    methods = {"token_endpoint_auth_methods_supported": ["client_secret_post"]}
-    provider.changes["/.well-known/openid-configuration"] = lambda found: found | methods
+def test_google_may_leave_the_scheme_out_of_its_issuer_and_no_other_provider_may(provider, monkeypatch):
+    provider.changes_id_token(iss=provider.url.removeprefix("http://"), hd="example.com")
+    assert "another issuer" in text(sign_on(provider, NEW))
+    monkeypatch.setattr("draftline.sso.oidc._GOOGLE", provider.url)
     assert who(sign_on(provider, NEW).client)
+
+
+def test_an_issuer_may_end_in_a_slash_as_auth0s_does(provider):
+    provider.changes[DISCOVERY] = lambda found: found | {"issuer": f"{provider.url}/"}
+    provider.changes_id_token(iss=f"{provider.url}/")
+    assert who(sign_on(provider, NEW).client)
+
+
+@pytest.mark.parametrize("registered", METHODS)
+@pytest.mark.parametrize("listed", [METHODS, None])
+def test_the_secret_is_sent_in_the_way_that_the_client_was_registered_for(
+    owner, provider, connection, registered, listed
+):
+    connection.delete()
+    sso.connect(owner.organisation, provider, token_endpoint_auth_method=registered)
+    provider.changes[DISCOVERY] = lambda found: found | {"token_endpoint_auth_methods_supported": listed}
+    assert who(sign_on(provider, NEW).client)
+
+
+def test_a_wrong_or_unreadable_secret_is_refused_with_its_cause(provider):
+    Connection.objects.update(sealed_secret=encryption.seal("wrong"))
+    assert "refused the client ID or secret" in text(sign_on(provider, NEW))
     Connection.objects.update(sealed_secret="under another key")
     assert "must enter it again" in text(sign_on(provider, NEW))
+
+
+def test_a_code_that_the_provider_refuses_is_not_sent_again(provider, client):
+    page = client.get(sso.leave_for(provider, client, NEW).replace("code=", "code=wrong"))
+    assert "(invalid_grant)" in text(page) and provider.paths.count("/oauth2/token") == 1
 
 
 def test_an_answer_counts_once_in_its_own_browser_and_at_its_own_providers_address(owner, stranger, provider, client):
@@ -175,3 +203,8 @@ def test_a_newcomer_first_accepts_the_terms(provider, client):
     assert "has expired" in text(client.post("/sso/join/", accepts))
     page.client.post("/sso/join/", accepts)
     assert who(page.client) == Acceptance.objects.get().user_id
+
+
+def test_an_invitation_offers_the_provider_only_to_an_address_that_it_can_vouch_for(owner, client):
+    invited = invitations.create(owner.member, "contractor@example.org", "developer", "")
+    assert "single sign-on" not in text(client.get(invited.link))

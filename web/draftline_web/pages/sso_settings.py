@@ -123,4 +123,6 @@ def require(request: HttpRequest, viewer: Viewer) -> HttpResponse:
 @member_page("team/sso/stop-requiring/", "stop_requiring_sso", Ability.OWN, ACT)
 def stop_requiring(request: HttpRequest, viewer: Viewer) -> HttpResponse:
     requirement.stop(viewer.member)
+    if viewer.is_confined:  # such a session is shown no notices
+        return succeeded(request, "Single sign-on is no longer required.", "sso_settings")
     return redirect("sso_settings")  # which shows the notice that every owner gets

@@ -18,7 +18,7 @@ from draftline.core.errors import DraftlineError
 from draftline.sign_in.form import AcceptingForm
 from draftline.sso import flow, identities, providers, requirement
 from draftline.sso.providers import Provider
-from draftline.teams import members
+from draftline.teams import invitations, members
 from draftline_web.common.forms import form_page, refusals_beside, sent, succeeded
 from draftline_web.common.routes import DOWNLOAD, FORM, READ, public_page
 
@@ -54,7 +54,14 @@ def by_organisation(request: HttpRequest, slug: str) -> HttpResponse:
         with refusals_beside(form):
             return _to_provider(request, provider)
     is_locked = member is not None and session_reach.is_locked(request, member)
-    context = {"form": form, "provider": provider, "member": member, "is_locked": is_locked}
+    lacks_address = member is not None and not any(map(provider.serves, invitations.addresses_of(member.user)))
+    context = {
+        "form": form,
+        "provider": provider,
+        "member": member,
+        "is_locked": is_locked,
+        "lacks_address": lacks_address,
+    }
     return render(request, "draftline/sso/organisation.html", context)
 
 

@@ -12,6 +12,7 @@ from draftline.accounts.roles import Ability, Role
 from draftline.core import links
 from draftline.keys import api_keys
 from draftline.payments import payers
+from draftline.sso import providers
 from draftline.teams import invitations, members
 from draftline_billing.money import format_usd
 from draftline_web.common.editing import EditForm, editing
@@ -109,7 +110,12 @@ def invitation(request: HttpRequest, token: str) -> HttpResponse:
     if found and user and request.method == "POST":
         current_organisation.choose(request, member := invitations.accept(found, user))
         return succeeded(request, f"You have joined {member.organisation.name}.", "home")
-    context = {"invitation": found, "is_theirs": found and user and invitations.is_for(found, user)}
+    provider = found and providers.of_organisation(found.organisation.slug)
+    context = {
+        "invitation": found,
+        "is_theirs": found and user and invitations.is_for(found, user),
+        "has_provider": found and provider and provider.serves(found.email),
+    }
     response = render(request, "draftline/team/invitation.html", context, status=200 if found else 404)
     response["cache-control"] = "no-store"
     return response
