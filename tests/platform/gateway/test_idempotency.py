@@ -121,7 +121,7 @@ def test_a_clients_own_id_is_on_the_receipt_and_finds_it(api, owner, header):
     assert api.get("/v1/generation", id=ours)["client_request_id"] == "Auftrag 7 für Zoë"
     found = owner.browser.get("/api/v1/requests", {"q": "Auftrag 7 für Zoë"}).json()["data"]
     assert [row["request_id"] for row in found] == [ours]
-    assert [row[-4] for row in exports.rows(owner.organisation, Receipt.objects.all())] == ["Auftrag 7 für Zoë", ""]
+    assert [row[-5] for row in exports.rows(owner.organisation, Receipt.objects.all())] == ["Auftrag 7 für Zoë", ""]
 
 
 def test_a_long_id_is_shortened_and_still_found(api, owner):

@@ -81,7 +81,7 @@ def test_a_receipt_names_its_tier_discount_and_batch_everywhere(owner):
     ]
     assert owner.browser.get("/api/v1/requests").json()["data"] == fetched[::-1]
     heading, newest, *_ = csv.reader(io.StringIO(downloaded(owner.browser.get("/api/v1/requests.csv"))))
-    assert (heading[-4:], newest[-4:]) == (["client_request_id", *names], ["row 1", "batch", "50", BATCH_ID])
+    assert (heading[-5:-1], newest[-5:-1]) == (["client_request_id", *names], ["row 1", "batch", "50", BATCH_ID])
     page = owner.browser.get(f"/requests/{made[2].request_id}/")
     assert "with 50% off" in text(page, "cost") and f"Service tier Batch Batch {BATCH_ID}" in text(page, "about")
 

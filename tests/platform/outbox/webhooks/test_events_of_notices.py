@@ -112,7 +112,7 @@ def test_a_statement_is_an_event(db):
     month = many_wallets.add(1, rolled_up=True).month
     subscribe_everyone()
     issued = issuing.issue(Organisation.objects.get(), month)
-    figures = {"charges": 0.000034, "closing_balance": 0.000051}
+    figures = {"charges": 0.000034, "rent": 0, "closing_balance": 0.000051}
     assert told() == [("statement.issued", {"number": issued.number, "month": f"{month:%Y-%m}", **figures})]
 
 
