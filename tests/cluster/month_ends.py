@@ -46,11 +46,11 @@ sweep.check_what_is_due(timezone.now() + timedelta(days=DAYS))
 
 
 class MonthEnds:
-    def __init__(self, cluster, stripe, renter):
-        """Each debtor owes for last month, which the jobs learn of one debtor at a time."""
+    def __init__(self, cluster, stripe, renter, seconds):
+        """Each debtor owes for last month, which the jobs learn of one debtor at a time over about `seconds`."""
         self._cluster, self._stripe, self._stopping = cluster, stripe, threading.Event()
         cluster.arrange(_DEBTORS.replace("RENTER", repr(renter)))
-        self._thread = threading.Thread(target=self._pass_time, daemon=True)
+        self._thread = threading.Thread(target=self._pass_time, args=[max(2, seconds / DEBTORS)], daemon=True)
         self._thread.start()
 
     def close(self):
@@ -83,8 +83,8 @@ class MonthEnds:
         figures = {"invoices_made_by_the_jobs": by_the_jobs, "hours_of_rent_charged_by_the_jobs": hours}
         return figures, [f"the {name} are {got}" for name, (got, wanted) in found.items() if got != wanted]
 
-    def _pass_time(self):
-        while not self._stopping.wait(2):
+    def _pass_time(self, seconds):
+        while not self._stopping.wait(seconds):
             with suppress(psycopg.Error):
                 self._cluster.sql(_ONE_MORE_MONTH)
                 self._cluster.sql(_ONE_MORE_HOUR)

@@ -6,7 +6,7 @@ from datetime import datetime
 from draftline_billing.errors import BillingError
 from draftline_billing.ledger import credit_lines
 from draftline_billing.ledger.journal import Journal, open_journal
-from draftline_billing.models import Grant, LedgerEntry
+from draftline_billing.models import Grant, LedgerEntry, Wallet
 from draftline_billing.money import MAX_AMOUNT_USD, NANOS_PER_USD
 
 # The credit that is taken once a purchase's own has gone. Credit from staff counts as paid.
@@ -68,7 +68,7 @@ def revoke(grant: Grant) -> bool:
             return False
         grant.revoked_at = journal.now
         journal.take_ended_credit(wallet)
-        if wallet.is_invoiced and (nanos := _debt_paid_by(grant)):
+        if nanos := debt_to_restore(wallet, grant):
             key = f"{LedgerEntry.Kind.REVOCATION}:{grant.pk}:debt"
             credit_lines.charge(journal, wallet, LedgerEntry.Kind.REVOCATION, nanos, key, grant.description)
     return True
@@ -97,7 +97,10 @@ def take_back(grant: Grant, *, refunded_nanos: int, disputed_nanos: int) -> None
         journal.take_ended_credit(wallet)
 
 
-def _debt_paid_by(grant: Grant) -> int:
+def debt_to_restore(wallet: Wallet, grant: Grant) -> int:
+    """What revoking a grant takes beyond what is left of it."""
+    if not wallet.is_invoiced:
+        return 0
     entries = LedgerEntry.objects.filter(wallet=grant.wallet_id).exclude(kind=LedgerEntry.Kind.CHARGE)
     arrival = entries.get(kind=LedgerEntry.Kind.GRANT, grant_shares__0__0=grant.pk)
     return int(arrival.amount_nanos - arrival.grant_shares[0][1])

@@ -17,7 +17,7 @@ from draftline_billing.payments import customers, invoices, stripe_api, sync
 from draftline_billing.payments.models import Customer, Invoice, InvoicePayment, Payment
 
 if TYPE_CHECKING:
-    from stripe.params import InvoiceCreateParams, InvoiceItemCreateParams
+    from stripe.params import CustomerBalanceTransactionCreateParams, InvoiceCreateParams, InvoiceItemCreateParams
 
 Status = Invoice.Status
 
@@ -32,9 +32,9 @@ def reconcile(invoice: Invoice, now: datetime | None = None) -> None:
         has_failed = isinstance(failure, stripe_api.Refused) or failure.status == 500  # and was not merely cut off
         this.update(problem=_in_words(failure), failures=F("failures") + int(has_failed))
         raise
-    # Staff may have closed it meanwhile, and asked for a check that must not be lost.
+    # Staff may have changed it meanwhile, and asked for a check that must not be lost.
     check_at = None if is_finished else now + sync.backoff(now - invoice.created_at)
-    this.filter(status=invoice.status).update(problem="", check_at=check_at)
+    this.filter(status=invoice.status, reversals=invoice.reversals).update(problem="", check_at=check_at)
 
 
 def _advance(invoice: Invoice) -> bool:
@@ -47,22 +47,23 @@ def _advance(invoice: Invoice) -> bool:
     if (theirs := _retrieve(invoice)) is None:  # staff deleted the draft
         _start_again(invoice)
         return _advance(invoice)
-    if theirs.status == "draft":
-        if invoice.status not in Invoice.UNPAID:
-            return True
+    if theirs.status == "draft" and invoice.status in Invoice.UNPAID and not invoice.is_outdated:
         theirs = _finalize(invoice, theirs)
-    _apply(invoice, customer, theirs, _cents_by_intent(theirs))
-    if not invoice.stripe_id:
-        return _advance(invoice)
-    if theirs.status in ("paid", "void") or invoice.status in Invoice.UNPAID:
-        return invoice.status not in Invoice.UNPAID
-    with stripe_api.calling() as client:
-        if invoice.status == Status.PAID or theirs.amount_paid:  # Stripe voids none that has a payment
-            Invoice.objects.filter(pk=invoice.pk).update(is_paid_at_stripe=True)
-            client.v1.invoices.pay(theirs.id, {"paid_out_of_band": True}, _once(invoice, "paid"))
-        else:
-            client.v1.invoices.void_invoice(theirs.id, {}, _once(invoice, "void"))
-    return True
+    if theirs.status != "draft":
+        _take_over_excess(invoice, theirs)
+        _apply(invoice, customer, theirs, _cents_by_intent(theirs))
+    if invoice.stripe_id != theirs.id or (invoice.status in Invoice.UNPAID and not invoice.is_outdated):
+        return False
+    if theirs.status in ("open", "uncollectible"):
+        with stripe_api.calling() as client:
+            if invoice.status == Status.PAID or theirs.amount_paid:  # Stripe voids none that has a payment
+                client.v1.invoices.pay(theirs.id, {"paid_out_of_band": True}, _once(invoice, "paid"))
+            else:
+                client.v1.invoices.void_invoice(theirs.id, {}, _once(invoice, "void"))
+    if invoice.status not in Invoice.UNPAID:
+        return True
+    _start_again(invoice)
+    return _advance(invoice)
 
 
 def _retrieve(invoice: Invoice) -> stripe.Invoice | None:
@@ -78,7 +79,7 @@ def _retrieve(invoice: Invoice) -> stripe.Invoice | None:
 def _start_again(invoice: Invoice) -> None:
     """Forget its twin, so that the next step makes another."""
     this = Invoice.objects.filter(pk=invoice.pk, stripe_id=invoice.stripe_id)
-    this.update(stripe_id="", url="", is_paid_at_stripe=False, failures=F("failures") + 1)
+    this.update(stripe_id="", url="", is_outdated=False, failures=F("failures") + 1)
     invoice.refresh_from_db()
 
 
@@ -114,8 +115,9 @@ def _finalize(invoice: Invoice, draft: stripe.Invoice) -> stripe.Invoice:
             item: InvoiceItemCreateParams = {"customer": str(draft.customer), "invoice": draft.id, "currency": "usd"}
             item |= {"description": description, "amount": cents, "tax_behavior": "exclusive"}
             client.v1.invoice_items.create(item, _once(invoice, f"line-{index}"))
-        # Its days to pay count from now, however long it was a draft.
-        due_at = timezone.now() + timedelta(days=invoice.due_days)
+        # Its days to pay count from now, however long it was a draft. Stripe takes no date that has passed.
+        now = timezone.now()
+        due_at = max(invoice.due_at or now + timedelta(days=invoice.due_days), now + timedelta(hours=1))
         client.v1.invoices.update(draft.id, {"due_date": int(due_at.timestamp())})
         return client.v1.invoices.finalize_invoice(draft.id, {"auto_advance": False}, _once(invoice, "finalize"))
 
@@ -128,6 +130,22 @@ def _lines(invoice: Invoice) -> list[tuple[str, int]]:
         for line, nanos in zip(invoice.lines, [*rounded, invoice.total_nanos - sum(rounded)], strict=True)
     ]
     return [*lines, ("Already paid", -invoice.paid_nanos // NANOS_PER_CENT)] if invoice.paid_nanos else lines
+
+
+def _take_over_excess(invoice: Invoice, theirs: stripe.Invoice) -> None:
+    """Stripe would put an overpayment towards the next invoice. It becomes credit here, so it must not count there."""
+    if theirs.amount_overpaid:
+        with stripe_api.calling() as client:
+            service, customer_id = client.v1.customers.balance_transactions, str(theirs.customer)
+            description = f"Overpayment of {theirs.id}, moved to API credit"
+            if all(each.description != description for each in service.list(customer_id).auto_paging_iter()):
+                debit = theirs.amount_overpaid
+                params: CustomerBalanceTransactionCreateParams = {
+                    "amount": debit,
+                    "currency": "usd",
+                    "description": description,
+                }
+                service.create(customer_id, params, _once(invoice, "excess"))
 
 
 def _cents_by_intent(theirs: stripe.Invoice) -> dict[str, int]:
@@ -144,15 +162,12 @@ def _apply(invoice: Invoice, customer: Customer, theirs: stripe.Invoice, cents_b
     with customers.locked(customer.pk), invoices.locked(invoice):
         if invoice.stripe_id != theirs.id:  # another run has replaced it
             return
-        if invoice.status == Status.DRAFT:
-            invoice.status, invoice.due_at = Status.OPEN, datetime.fromtimestamp(theirs.due_date or theirs.created, UTC)
-        invoice.url = theirs.hosted_invoice_url or ""
-        invoice.save(update_fields=["status", "due_at", "url"])
         for intent_id, cents in cents_by_intent.items():
-            # In proportion, as only Stripe's total includes tax. Stripe keeps any excess for the next invoice.
-            nanos = theirs.subtotal * min(cents, theirs.total) // theirs.total * NANOS_PER_CENT
-            if nanos and not Payment.objects.filter(intent_id=intent_id).exists():
-                paid = invoices.credit(invoice, nanos, method, key=f"stripe:{intent_id}", is_play_money=is_play_money)
+            # In proportion, as only Stripe's total includes tax.
+            ours = min(cents, theirs.total + theirs.amount_overpaid) * theirs.subtotal // theirs.total
+            if ours and not Payment.objects.filter(intent_id=intent_id).exists():
+                nanos, key = ours * NANOS_PER_CENT, f"stripe:{intent_id}"
+                paid = invoices.credit(invoice, nanos, method, key=key, is_play_money=is_play_money)
                 Payment.objects.create(  # so that its refunds and disputes are followed as a top-up's are
                     customer=customer,
                     kind=Payment.Kind.INVOICE,
@@ -161,14 +176,15 @@ def _apply(invoice: Invoice, customer: Customer, theirs: stripe.Invoice, cents_b
                     grant=paid.grant,
                     credit_nanos=nanos,
                     paid_nanos=cents * NANOS_PER_CENT,
-                    excess_nanos=max(0, cents - theirs.total) * NANOS_PER_CENT,
                     check_at=timezone.now(),
                 )
-        if invoice.status == Status.OPEN and theirs.status == "paid" and invoice.is_paid_at_stripe:
-            _start_again(invoice)  # the payment that closed it was reversed
+        if invoice.is_outdated:
             return
-        if theirs.status == "paid":
-            Invoice.objects.filter(pk=invoice.pk).update(is_paid_at_stripe=True)
+        if invoice.status == Status.DRAFT:
+            invoice.status = Status.OPEN
+        invoice.due_at = invoice.due_at or datetime.fromtimestamp(theirs.due_date or theirs.created, UTC)
+        invoice.url = theirs.hosted_invoice_url or ""
+        invoice.save(update_fields=["status", "due_at", "url"])
         if invoice.status == Status.OPEN and theirs.status == "paid":
             # By the customer's balance at Stripe, a credit note, or staff's word in its Dashboard.
             key, note = f"stripe:{theirs.id}", "Settled without a new payment"

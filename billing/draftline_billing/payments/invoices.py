@@ -111,8 +111,10 @@ def reverse_payment(paid: InvoicePayment) -> None:
         invoice.paid_nanos -= paid.grant.amount_nanos
         if invoice.status == Status.PAID and invoice.paid_nanos < invoice.total_nanos:
             invoice.status = Status.OPEN if invoice.due_at else Status.DRAFT
+        if invoice.status in Invoice.UNPAID:
+            invoice.reversals, invoice.is_outdated, invoice.url = invoice.reversals + 1, bool(invoice.stripe_id), ""
             _tell_stripe(invoice)
-        invoice.save(update_fields=["paid_nanos", "status"])
+        invoice.save(update_fields=["paid_nanos", "status", "reversals", "is_outdated", "url"])
     paid.grant.refresh_from_db()
 
 

@@ -77,7 +77,6 @@ class Payment(Order):
     paid_nanos = models.PositiveBigIntegerField(default=0)
     refunded_nanos = models.PositiveBigIntegerField(default=0)
     disputed_nanos = models.PositiveBigIntegerField(default=0)
-    excess_nanos = models.BigIntegerField(default=0, db_default=0)  # paid beyond an invoice, which gave no credit
     dispute_status = models.CharField(max_length=40, blank=True)  # in Stripe's words
     failure = models.CharField(max_length=300, blank=True)
     receipt_url = models.TextField(blank=True)
@@ -104,7 +103,7 @@ class Payment(Order):
 
     def credit_for(self, money_nanos: int) -> int:
         """The credit that a part of the payment stands for: in proportion, as only the payment includes tax."""
-        return self.credit_nanos * max(0, money_nanos - self.excess_nanos) // (self.paid_nanos - self.excess_nanos)
+        return self.credit_nanos * money_nanos // self.paid_nanos
 
 
 class CardSetup(Order):
@@ -188,7 +187,8 @@ class Invoice(models.Model):
     reference = models.UUIDField(default=uuid.uuid4, unique=True)  # as an order's
     bill_to = models.TextField(blank=True)  # the buyer's address and tax id
     stripe_id = models.CharField(max_length=255, blank=True)
-    is_paid_at_stripe = models.BooleanField(default=False)  # or about to be. To reopen it then takes a new one there.
+    reversals = models.PositiveIntegerField(default=0)  # of recorded payments. After each, its news is told afresh.
+    is_outdated = models.BooleanField(default=False)  # after a reversal, Stripe's may be closed or ask too little
     url = models.TextField(blank=True)  # of Stripe's page for paying it
     failures = models.PositiveIntegerField(default=0)  # in its idempotency keys, as Stripe would repeat a failure
     problem = models.CharField(max_length=300, blank=True)  # for staff: why Stripe does not have it as we do

@@ -59,7 +59,7 @@ def grant(
 
 @transaction.atomic
 def revoke(grant: Grant, actor: Actor, *, reason: str) -> None:
-    """Take back what is left of a grant. What was spent stays spent."""
+    """Take back what is left of a grant, and any invoiced debt that it paid. What was spent stays spent."""
     reason = _reason(reason)
     if not grants.revoke(grant):
         raise BillingError("grant_ended", "This grant has already expired or been revoked.")

@@ -162,7 +162,7 @@ def grant(request: Request) -> Any:
 
 @route("POST /api/v1/grants/<int:pk>/revoke", REVOKE, shows=StaffGrant)
 def revoke(request: Request, pk: int) -> Grant:
-    """Staff: take back what is left of a grant."""
+    """Staff: take back what is left of a grant, and on an invoiced account any debt that it paid."""
     perform(REVOKE, request, revoked := adjustments.find_grant(pk))
     return revoked
 

@@ -43,7 +43,7 @@ def grant(
 def revoke_grant(
     given: Given, grant_id: Annotated[int, typer.Argument(metavar="GRANT", help="The grant's id.")]
 ) -> Result:
-    """Take back what is left of a grant."""
+    """Take back what is left of a grant, and on an invoiced account any debt that it paid."""
     revoked = adjustments.find_grant(grant_id)
     REVOKE.run(None, revoked, **given)
     balance_nanos = wallets.read(revoked.wallet_id).balance_nanos

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 
 def sweep() -> None:
+    for wallet_id in set(Invoice.objects.filter(status__in=Invoice.UNPAID).values_list("wallet", flat=True)):
+        invoices.apply_other_credit(wallet_id)
     month = statements.last_month()
     has_one = Exists(Invoice.objects.filter(wallet=OuterRef("wallet"), month=month))
     for organisation in Organisation.objects.filter(~has_one, wallet__is_invoiced=True, wallet__debt_nanos__gt=0):
@@ -28,8 +30,6 @@ def sweep() -> None:
             issue(organisation, month)
         except Exception:
             logger.exception("The invoice of %s for %s could not be made.", organisation, f"{month:%Y-%m}")
-    for wallet_id in set(Invoice.objects.filter(status__in=Invoice.UNPAID).values_list("wallet", flat=True)):
-        invoices.apply_other_credit(wallet_id)
     send_new()
     reminders.send_due()
 
@@ -56,7 +56,7 @@ def send_new() -> None:
             name, bill_to = buyer.legal_name[:100], [buyer.address, buyer.tax_id and f"Tax id: {buyer.tax_id}"]
             customer = customers.of_wallet(invoice.wallet_id, name=name, person=payer[0], email=payer[1])
             customers.rename(customer, name)
-            anew = {"stripe_id": "", "url": "", "problem": "", "is_paid_at_stripe": False, "check_at": timezone.now()}
+            anew = {"stripe_id": "", "url": "", "problem": "", "is_outdated": False, "check_at": timezone.now()}
             this.update(customer=customer, bill_to="\n".join(filter(None, bill_to)), **anew)
 
 

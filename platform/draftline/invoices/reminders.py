@@ -24,7 +24,9 @@ logger = logging.getLogger(__name__)
 
 def send_due() -> None:
     invoices = Invoice.objects.select_related("wallet__organisation")
-    for invoice in _untold(invoices.filter(status=Invoice.Status.OPEN), "issued"):
+    # One that is being made again at Stripe waits for its new page.
+    payable = invoices.filter(status=Invoice.Status.OPEN).exclude(customer__isnull=False, url="")
+    for invoice in _untold(payable, "issued"):
         _tell_issued(invoice)
     for invoice in _untold(invoices.filter(status=Invoice.Status.PAID), "paid"):
         _tell(invoice, "paid", "is paid", f"We have received {format_usd(invoice.paid_nanos)} for it. Thank you.")
@@ -33,7 +35,7 @@ def send_due() -> None:
     for invoice in _untold(invoices.filter(status=Invoice.Status.COVERED).exclude(due_at=None), "covered"):
         _tell(invoice, "covered", "is covered by your credit", "Credit that you have since had pays it. Do not pay it.")
     now = timezone.now()
-    for invoice in invoices.filter(status=Invoice.Status.OPEN, due_at__lte=now + REMIND_BEFORE):
+    for invoice in payable.filter(due_at__lte=now + REMIND_BEFORE):
         assert invoice.due_at
         if invoice.is_overdue:  # a job that is late sends only the latest
             week = (now - invoice.due_at) // REMIND_EVERY
@@ -49,7 +51,8 @@ def tell_stopped(invoice: Invoice, occasion: object) -> None:
 
 
 def _untold(invoices: QuerySet[Invoice], news: str) -> QuerySet[Invoice]:
-    keyed = invoices.annotate(key=Concat(Value("invoice:"), Cast("pk", CharField()), Value(f":{news}")))
+    pk, reversals = Cast("pk", CharField()), Cast("reversals", CharField())
+    keyed = invoices.annotate(key=Concat(Value("invoice:"), pk, Value(f":{news}:"), reversals))
     return keyed.filter(~Exists(Notice.objects.filter(key=OuterRef("key"))))
 
 
@@ -60,7 +63,8 @@ def _tell_issued(invoice: Invoice) -> None:
         logger.warning("The mail of %s has no statement: %s", invoice, error)
     lines = "\n".join(f"{line.description}: {format_usd(line.nanos)}" for line in invoice.lines)
     body = f"{lines}\nTotal: {format_usd(invoice.total_nanos)}\n\n{_how_to_pay(invoice, 'is')}"
-    _tell(invoice, "issued", f"for {invoice.month:%B %Y}", body)
+    subject = "is open again, as a payment was reversed" if invoice.reversals else f"for {invoice.month:%B %Y}"
+    _tell(invoice, "issued", subject, body)
 
 
 def _how_to_pay(invoice: Invoice, tense: str) -> str:
@@ -73,7 +77,7 @@ def _tell(invoice: Invoice, news: str, subject: str, body: str, occasion: str = 
     data = {"number": invoice.number, "month": f"{invoice.month:%Y-%m}", "due_at": invoice.due_at}
     notices.queue(
         organisation,
-        key=f"invoice:{invoice.pk}:{occasion or news}",
+        key=f"invoice:{invoice.pk}:{occasion or news}:{invoice.reversals}",
         subject=f"Invoice {invoice.number} {subject}",
         body=f"To {organisation.name}.\n\n{body}\n\nYour invoices: {links.absolute('/invoices/')}\n",
         # With its statement, it also reaches the billing contacts.

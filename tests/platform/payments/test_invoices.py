@@ -8,7 +8,6 @@ from django.db.models import F
 from django.utils import timezone
 
 from draftline.core.errors import DraftlineError
-from draftline.credit import adjustments
 from draftline.invoices import collecting, issuing
 from draftline.ops.doctor import payments as doctor
 from draftline.ops.doctor.findings import CheckFailed
@@ -76,7 +75,7 @@ def test_what_is_owed_becomes_one_invoice_and_paying_it_clears_the_balance(any_s
     ]
     assert (invoice.status, shop.balance()) == ("open", "-$123.46")
     assert (invoice.due_at - timezone.now()).days == 29
-    mail = Notice.objects.get(key=f"invoice:{invoice.pk}:issued")
+    mail = Notice.objects.get(key=f"invoice:{invoice.pk}:issued:0")
     assert theirs["hosted_invoice_url"] in mail.body and "$123.456789 is owed" in pdf_text(bytes(mail.statement.pdf))
     shop.stripe.pay_invoice(theirs["id"], method="customer_balance")
     for _ in range(2):
@@ -171,26 +170,36 @@ def test_paying_at_stripe_as_well_loses_neither_payment(shop, invoice):
     assert shop.balance() == "$123.46"
 
 
-def test_what_is_overpaid_at_stripe_is_credited_once_as_it_pays_the_next_invoice(shop):
-    owe(shop.owner, 40_000_000, MONTH_BEFORE)
-    with on_day(1):
-        issuing.issue(shop.owner.organisation, MONTH_BEFORE.date())
-    owe(shop.owner, 15_000_000)
-    issuing.send_new()
-    shop.sweep()
-    shop.stripe.pay_invoice(Invoice.objects.get().stripe_id, 5000)
+def test_what_is_overpaid_at_stripe_is_credit_here_and_not_there(shop, invoice):
+    intent = shop.stripe.pay_invoice(invoice.stripe_id, 13346)
+    shop.stand_in.lose_answers_to = "/balance_transactions"
     shop.hear()
-    assert shop.balance() == "-$15.00"
-    second = send(shop)
-    assert shop.stripe.pay_invoice(second.stripe_id)["amount"] == 500
+    shop.stand_in.lose_answers_to = None
+    for _ in range(2):
+        shop.stand_in.remembered.clear()
+        invoice_sync.reconcile(invoice)
+    assert (shop.balance(), shop.stripe.all("customer")[0]["balance"]) == ("$10.00", 0)
+    shop.refund({"payment_intent": intent["id"]}, 1000)
     shop.hear()
-    assert (status(second), shop.balance()) == ("paid", "$0.00")
+    assert shop.balance() == "$0.00"
+
+
+def test_a_payment_that_stripes_invoice_had_deducted_is_asked_for_once_it_is_reversed(shop):
+    owe(shop.owner)
+    issuing.sweep()
+    [paid] = admin("record-payment", Invoice.objects.get().number, "--reference", "a", "--amount", "100")["payments"]
+    invoice = send(shop)
+    admin("reverse-payment", paid["id"], "--reason", "Bounced")
+    shop.stripe.pay_invoice(invoice.stripe_id)
+    shop.hear()
+    assert (status(invoice), shop.balance()) == ("open", "-$100.00")
+    assert [(it["status"], it["total"]) for it in shop.stripe.all("invoice")] == [("paid", 2346), ("open", 10000)]
 
 
 def test_a_reversed_or_refunded_payment_is_owed_again(shop, invoice):
     [paid] = admin("record-payment", invoice.number, "--reference", "typo", "--amount", "12")["payments"]
     assert admin("reverse-payment", paid["id"], "--reason", "Bounced")["unpaid"] == 123.46
-    intent = shop.stripe.pay_invoice(invoice.stripe_id)
+    intent = shop.stripe.pay_invoice(send(shop).stripe_id)
     shop.hear()
     shop.refund({"payment_intent": intent["id"]}, 2000)
     shop.hear()
@@ -275,9 +284,13 @@ def test_other_credit_closes_an_invoice_once_it_covers_all_of_it(shop, invoice):
     assert send(shop) == invoice and shop.stripe.get(invoice.stripe_id)["status"] == "void"
 
 
-def test_revoking_a_mistaken_grant_brings_back_the_debt_that_it_paid(shop):
+@pytest.mark.parametrize("dollars", ["300.00", "450.00"])
+def test_revoking_a_mistaken_grant_brings_back_the_debt_that_it_paid(shop, staff, dollars):
     owe(shop.owner, 400_000_000)
-    adjustments.revoke(shop.owner.give("450"), None, reason="Meant for another")
+    address = f"/console/organisations/grants/{shop.owner.give(dollars).pk}/revoke/"
+    assert address in staff.browser.get(f"/console/organisations/{shop.owner.organisation.pk}/").text
+    assert f"Revoke ${dollars} from" in staff.browser.get(address).text
+    staff.browser.post(address, {"reason": "Meant for another"})
     assert (shop.balance(), send(shop).total_nanos) == ("-$400.00", 400 * 10**9)
 
 
@@ -290,18 +303,11 @@ def test_reversing_the_payment_that_completed_an_invoice_opens_it_again(shop, in
     admin("reverse-payment", typo["id"], "--reason", "Bounced")
     assert (send(shop).unpaid_nanos, shop.balance()) == (100 * 10**9, "-$100.00")
     [payable] = [each for each in shop.stripe.all("invoice") if each["status"] == "open"]
-    assert payable["total"] == (10000 if stripe_has_heard else 12346)
+    assert payable["total"] == 10000
+    assert payable["hosted_invoice_url"] in Notice.objects.get(subject__contains="is open again").body
     shop.stripe.pay_invoice(payable["id"])
     shop.hear()
-    assert (status(invoice), shop.balance()) == ("paid", "$0.00" if stripe_has_heard else "$23.46")
-
-
-def test_refunding_only_what_was_overpaid_takes_no_credit(shop, invoice):
-    intent = shop.stripe.pay_invoice(invoice.stripe_id, 13346)
-    shop.hear()
-    shop.refund({"payment_intent": intent["id"]}, 1000)
-    shop.hear()
-    assert shop.balance() == "$0.00"
+    assert (status(invoice), shop.balance()) == ("paid", "$0.00") and subjects()[-1] == "is paid"
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])

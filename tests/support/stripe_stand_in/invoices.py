@@ -16,7 +16,7 @@ class Invoices:
             raise Refusal("days_until_due is only for invoices that are sent.", param="days_until_due")
         if not self.asked[params["customer"]].get("email"):
             raise Refusal("The customer needs an email address to be sent an invoice.", param="customer")
-        amounts = dict.fromkeys(["subtotal", "total", "amount_due", "amount_paid"], 0)
+        amounts = dict.fromkeys(["subtotal", "total", "amount_due", "amount_paid", "amount_overpaid"], 0)
         due_date = int(time.time()) + params["days_until_due"] * DAY_SECONDS
         fields = {"status": "draft", "hosted_invoice_url": None, "customer": params["customer"], "due_date": due_date}
         return self._make("invoice", "in", params, lines={"object": "list", "data": []}, **amounts, **fields)
@@ -62,6 +62,13 @@ class Invoices:
         found = [each for each in self.all("invoice_payment") if each["invoice"] == params["invoice"]]
         return {"object": "list", "url": "/v1/invoice_payments", "data": found, "has_more": False}
 
+    def adjust_balance(self, params, customer):
+        self.get(customer)["balance"] += params["amount"]
+        return self._make("customer_balance_transaction", "cbtxn", params, description=params["description"])
+
+    def list_adjustments(self, params, customer):
+        return self.list("customer_balance_transaction", params)
+
     def pay_invoice(self, identifier, cents=None, method="card"):
         """As a customer does. What is paid beyond the amount due goes to their balance. Returns the PaymentIntent."""
         invoice = self._invoice_in(identifier, "open", "uncollectible")
@@ -74,7 +81,8 @@ class Invoices:
         )
         invoice["amount_paid"] += cents
         if invoice["amount_paid"] >= invoice["amount_due"]:
-            self.get(invoice["customer"])["balance"] -= invoice["amount_paid"] - invoice["amount_due"]
+            invoice["amount_overpaid"] = invoice["amount_paid"] - invoice["amount_due"]
+            self.get(invoice["customer"])["balance"] -= invoice["amount_overpaid"]
             self._close(invoice, "paid")
         return intent
 

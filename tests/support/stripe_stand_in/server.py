@@ -121,6 +121,16 @@ def _routes(account):
         ("GET /v1/payment_intents", params.PaymentIntentListParams, partial(account.list, "payment_intent")),
         ("GET /v1/charges", params.ChargeListParams, partial(account.list, "charge")),
         ("GET /v1/invoices", params.InvoiceListParams, partial(account.list, "invoice")),
+        (
+            "POST /v1/customers/ID/balance_transactions",
+            params.CustomerBalanceTransactionCreateParams,
+            account.adjust_balance,
+        ),
+        (
+            "GET /v1/customers/ID/balance_transactions",
+            params.CustomerBalanceTransactionListParams,
+            account.list_adjustments,
+        ),
         ("POST /v1/invoices", params.InvoiceCreateParams, account.create_invoice),
         ("GET /v1/invoices/ID", params.InvoiceRetrieveParams, account.retrieve),
         ("POST /v1/invoices/ID", params.InvoiceUpdateParams, account.update_invoice),

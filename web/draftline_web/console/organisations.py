@@ -22,7 +22,7 @@ from draftline.fleet.rent import report
 from draftline.invoices import collecting
 from draftline.keys import api_keys
 from draftline.reports import search
-from draftline_billing.ledger import charges, wallets
+from draftline_billing.ledger import charges, grants, wallets
 from draftline_billing.models import Grant
 from draftline_billing.money import format_usd
 from draftline_web.common.forms import OnceForm, succeeded
@@ -57,15 +57,17 @@ def page(request: HttpRequest, staff: User) -> HttpResponse:
 @staff_page("organisations/<int:pk>/", "organisation", "accounts.view_organisation", READ)
 def one(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     organisation, form = get_object_or_404(Organisation, pk=pk), search_form(request, "A request's id, or a user")
+    wallet = wallets.read(organisation.wallet_id)
     context = {
         "organisation": organisation,
-        "wallet": wallets.read(organisation.wallet_id),
+        "wallet": wallet,
         "rate_limits": tiers.summary_for(organisation),
         "members": organisation.memberships.select_related("user").order_by("pk"),
         "form": form,
         "keys": organisation.keys.filter(revoked_at=None).order_by("-pk"),
         "pins": organisation.pins.select_related("pool", "key").order_by("pk"),
         "contracts": [(each, prices.in_words(each)) for each in prices.of(organisation)],
+        "grants": _grants_of(organisation, wallet),
         "rented": report.pools_of(organisation),
         "invoices": collecting.every().filter(wallet=organisation.wallet_id)[:MOST_INVOICES],
     }
@@ -89,13 +91,15 @@ def grant(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 def revoke(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     given = get_object_or_404(Grant, pk=pk)
     organisation = get_object_or_404(Organisation, wallet=given.wallet_id)
+    debt_nanos = grants.debt_to_restore(given.wallet, given)
+    owed = f"It paid {format_usd(debt_nanos)} of debt, which is owed again. " if debt_nanos else ""
     return action_page(
         request,
         staff,
         ActionForm(REVOKE, request),
         given,
-        title=f"Revoke {format_usd(given.remaining_nanos)} from {organisation.name}?",
-        says="What was spent stays spent. This cannot be undone.",
+        title=f"Revoke {format_usd(given.remaining_nanos + debt_nanos)} from {organisation.name}?",
+        says=f"{owed}What was spent stays spent. This cannot be undone.",
         button="Revoke",
         is_grave=True,
         done="What was left of the grant is revoked.",
@@ -175,6 +179,17 @@ def suspend(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
 def lift_suspension(request: HttpRequest, staff: User, pk: int) -> HttpResponse:
     suspension.lift(organisation := get_object_or_404(Organisation, pk=pk), staff)
     return succeeded(request, "Its keys work again.", address_of(organisation))
+
+
+def _grants_of(organisation: Organisation, wallet: wallets.Balance) -> list[Grant]:
+    """Those with credit left. With invoices, also staff's latest that went on debt, as revoking brings that back."""
+    if not wallet.is_invoiced:
+        return wallet.grants
+    spent = organisation.wallet.grants.filter(source=Grant.Source.ADMIN, remaining_nanos=0, revoked_at=None)
+    return [
+        *wallet.grants,
+        *(it for it in spent.order_by("-pk")[:5] if grants.debt_to_restore(organisation.wallet, it)),
+    ]
 
 
 def owners_at(path: str) -> "Prefetch[Any]":

@@ -11,11 +11,6 @@ class Migration(migrations.Migration):
     ]
 
     operations = [
-        migrations.AddField(
-            model_name="payment",
-            name="excess_nanos",
-            field=models.BigIntegerField(db_default=0, default=0),
-        ),
         migrations.AlterField(
             model_name="payment",
             name="kind",
@@ -57,7 +52,8 @@ class Migration(migrations.Migration):
                 ("reference", models.UUIDField(default=uuid.uuid4, unique=True)),
                 ("bill_to", models.TextField(blank=True)),
                 ("stripe_id", models.CharField(blank=True, max_length=255)),
-                ("is_paid_at_stripe", models.BooleanField(default=False)),
+                ("reversals", models.PositiveIntegerField(default=0)),
+                ("is_outdated", models.BooleanField(default=False)),
                 ("url", models.TextField(blank=True)),
                 ("failures", models.PositiveIntegerField(default=0)),
                 ("problem", models.CharField(blank=True, max_length=300)),
