@@ -21,7 +21,8 @@ MAX_QUEUED = 1000
 POLL_SECONDS = 0.02  # for slots that other processes free
 # Between processes, a slot goes to the organisation that has gone longest without one, over at most this long.
 MEMORY_SECONDS = 60
-LAST_PLACE = 1e12  # in a line between processes, whose places are times
+# In a line between processes, whose places are times. It is ahead of nobody, so it keeps no slot even from spare work.
+LAST_PLACE = math.inf
 _TRIES = 3
 WORKERS_A_QUESTION = 100
 
@@ -135,7 +136,10 @@ class PoolQueue:
         return len(self.balancer.in_rotation) > (ticket.avoided in self.balancer.in_rotation)
 
     async def take_now(self, ticket: Ticket) -> Lease | None:
-        return None if self.waiting else await self._take(ticket, may_overbook=False)
+        """Take a slot that no waiting request may have. Only a ticket that cannot queue looks past those that wait."""
+        if self.waiting and not (ticket.caller.never_queues and await self._all_wait_for_the_promo_share()):
+            return None
+        return await self._take(ticket, may_overbook=False)
 
     async def wait_for_room(self, lease: Lease, deadline: float) -> Lease | None:
         """Wait until the slots that a request with several choices has booked are free.
@@ -247,6 +251,15 @@ class PoolQueue:
                 break
             worker = await self._one_with_room(ticket, is_any_enough=may_overbook)
         return None
+
+    async def _all_wait_for_the_promo_share(self) -> bool:
+        """Whether only promo requests wait, and the next does not fit their share. Free slots are then for payers."""
+        fronts = self.waiting.fronts()
+        if len(fronts) != 1 or not (kept := self.kept_from(ticket := fronts[0])):
+            return False
+        width = min(ticket.choices, self.balancer.slots - kept)
+        share = self.pool_claims(ticket, width)[0]._replace(width=1)  # its size allows for the width
+        return await self._counters.first_with_room([share]) is None
 
     def _may_book(self, ticket: Ticket) -> bool:
         """Whether a ticket may book slots in use. That idles some, which promo credit must not do to payers."""

@@ -13,9 +13,11 @@ from draftline.catalogue.snapshot import ListedWorker
 from draftline.fleet import load
 from draftline.fleet.models import Pool, Worker
 from draftline.gateway.counters import Counters
-from draftline.gateway.routing.pool_queue import PoolQueue, Ticket
+from draftline.gateway.routing.pool_queue import PoolQueue, Priority, Ticket
+from draftline.gateway.routing.spare_queue import SpareQueue
 from draftline.usage.models import Receipt
-from draftline_billing.models import Hold
+from draftline_billing.ledger import grants
+from draftline_billing.models import Grant, Hold
 from tests.support import batches
 from tests.support.calls import HELLO, Api, answer
 from tests.support.people import caller_of
@@ -82,23 +84,66 @@ def test_a_batchs_lines_still_wait(api, worker, running):
     assert Receipt.objects.get(service_tier="batch").outcome == "completed"
 
 
-def test_no_slot_is_kept_for_a_request_that_another_process_refused(owner, own_redis):
-    marketplace = caller_of(owner.organisation)
-    pool = Pool(pk=1, name="main", kept_for_paid_percent=0)
+@pytest.fixture
+def in_two_processes(own_redis):
+    """Run a story with each process's queue for a pool that has one worker."""
 
-    async def story():
-        counters = [Counters(own_redis.url) for _ in range(2)]
-        here, there = queues = [PoolQueue(pool, each) for each in counters]
-        for queue in queues:
-            queue.update(pool, [ListedWorker("http://127.0.0.1:1", 1, has_joined=False, is_silent=False)])
+    def run(story, slots, kept_for_paid_percent=0):
+        async def told():
+            pool = Pool(pk=1, name="main", kept_for_paid_percent=kept_for_paid_percent)
+            counters = [Counters(own_redis.url) for _ in range(2)]
+            queues = [PoolQueue(pool, each) for each in counters]
+            for queue in queues:
+                queue.update(pool, [ListedWorker("http://127.0.0.1:1", slots, has_joined=False, is_silent=False)])
+            await story(*queues, counters[0])
+            for each in counters:
+                await each.close()
+
+        asyncio.run(told())
+
+    return run
+
+
+@pytest.mark.parametrize("priority", [Priority.LIVE, Priority.FLEX])
+def test_no_slot_is_kept_for_a_request_that_another_process_refused(owner, in_two_processes, priority):
+    marketplace = caller_of(owner.organisation)
+
+    async def story(here, there, counters):
         lease = await here.take_now(Ticket(marketplace))
         assert not await there.take_now(Ticket(replace(marketplace, organisation_id=0)))
         here.release(lease)
-        assert await here.take_now(Ticket(replace(marketplace, never_queues=False)))
-        for each in counters:
-            await each.close()
+        ticket = Ticket(replace(marketplace, never_queues=False), priority=priority)
+        take = here.take_now if priority is Priority.LIVE else SpareQueue(here, counters)._take
+        assert await take(ticket)
 
-    asyncio.run(story())
+    in_two_processes(story, slots=1)
+
+
+def test_it_gets_a_slot_that_is_kept_for_payers_while_promo_requests_wait(api, stranger, worker):
+    grants.add(stranger.organisation.wallet_id, 10**9, Grant.Source.PROMO, key="promo")
+    Worker.objects.update(max_concurrency=2)
+    Pool.objects.update(kept_for_paid_percent=50)
+    worker.script.pause_after, promo = 1, Api(api.url, stranger.secret)
+    with ThreadPoolExecutor() as threads, promo.chat(stream=True):
+        threads.submit(lambda: promo.chat(stream=True).close())
+        wait_until(lambda: load.read().pools["main"].queued, "a promo request to queue")
+        with api.chat(stream=True) as first:
+            statuses = first.status_code, api.chat(stream=True).status_code
+    assert statuses == (200, 429)
+
+
+@pytest.mark.parametrize("is_paying", [True, False])
+def test_it_leaves_a_free_slot_to_a_waiting_request_that_may_use_it(owner, in_two_processes, is_paying):
+    marketplace = replace(caller_of(owner.organisation), is_paying=True)
+    patient = replace(marketplace, organisation_id=0, never_queues=False, is_paying=is_paying)
+
+    async def story(here, there, counters):
+        here.waiting.add(Ticket(patient), 0, is_paying=is_paying)  # it has not asked since a slot came free
+        assert not await here.take_now(Ticket(marketplace))
+        assert await there.take_now(Ticket(patient))  # a promo request fills the promo share
+        assert bool(await here.take_now(Ticket(marketplace))) is not is_paying
+
+    in_two_processes(story, slots=2, kept_for_paid_percent=50)
 
 
 def test_it_does_not_wait_for_credit_that_its_other_requests_hold(penniless, owner, worker, monkeypatch):
