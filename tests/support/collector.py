@@ -41,9 +41,11 @@ def attributes(holder):
 
 
 class Collector(ThreadingHTTPServer):
-    def __init__(self, port=0, keeps=True):
+    def __init__(self, port=0, keeps=True, tls=None):
         super().__init__(("127.0.0.1", port), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.keeps, self.exports, self.counts = keeps, [], Counter()
         self.status, self.answer, self.asked = 200, b"", 0
         self.is_awake = threading.Event()  # while it is not, a request gets no answer

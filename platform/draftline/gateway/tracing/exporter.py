@@ -101,6 +101,9 @@ class Exporter:
             try:
                 async with session.post(self._config.url, data=body, allow_redirects=False) as response:
                     answer = await response.content.read(MAX_ANSWER_BYTES)
+            except aiohttp.ClientConnectorCertificateError as error:
+                reason = getattr(error.certificate_error, "verify_message", "unverified")
+                cause = f"the collector's certificate is not trusted ({reason})"
             except (aiohttp.ClientError, TimeoutError) as error:
                 # The error's own text may quote the address, which can hold a secret.
                 cause = f"the collector cannot be reached ({type(error).__name__})"

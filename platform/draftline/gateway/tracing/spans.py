@@ -24,9 +24,9 @@ _OPERATIONS = {
 }
 # A receipt's settings: each one's attribute, and its type there.
 _SETTINGS: dict[str, tuple[str, type[int] | type[float]]] = {
-    **{name: (f"gen_ai.request.{name}", float) for name in ("temperature", "top_p", "top_k")},
+    **{name: (f"gen_ai.request.{name}", float) for name in ("temperature", "top_p")},
     **{name: (f"gen_ai.request.{name}", float) for name in ("frequency_penalty", "presence_penalty")},
-    "max_tokens": ("gen_ai.request.max_tokens", int),
+    **{name: (f"gen_ai.request.{name}", int) for name in ("max_tokens", "top_k")},
     "n": ("gen_ai.request.choice.count", int),
     "dimensions": ("gen_ai.embeddings.dimension.count", int),
 }

@@ -83,6 +83,14 @@ def test_a_request_is_a_trace_that_agrees_with_its_receipt(api, owner, worker, c
     assert sent_to(worker) == f"00-{root.trace_id.hex()}-{on_worker.span_id.hex()}-01"
 
 
+def test_settings_have_the_conventions_types(api, collector):
+    root, *_ = collector.trace_of(api.chat(temperature=1, top_k=40, n=2))
+    kinds = {
+        name: type(attributes(root)[f"gen_ai.request.{name}"]) for name in ("temperature", "top_k", "choice.count")
+    }
+    assert kinds == {"temperature": float, "top_k": int, "choice.count": int}
+
+
 def test_the_callers_trace_is_continued_unless_its_header_is_malformed(api, worker, collector):
     for header in (traceparent(), traceparent("00"), f"01-{TRACE}-{PARENT}-01-more"):
         spans = collector.trace_of(api.post(CHAT, traceparent=header, tracestate="=,,é"))
