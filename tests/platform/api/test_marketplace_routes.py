@@ -11,6 +11,7 @@ from draftline.catalogue.models import Model
 from draftline.core import request_ids
 from draftline.fleet.models import Pool
 from tests.support.admin_commands import admin
+from tests.support.contracts import rent_out
 
 MODELS, COSTS = "/v1/marketplaces/openrouter/models", "/v1/marketplaces/huggingface/costs"
 
@@ -101,6 +102,13 @@ def test_the_list_has_the_organisations_contract_prices(owner, stranger):
     admin("set-contract", owner.organisation.slug, "--discount", 20)
     prices = [listed(person)["big"]["output_modalities"][0]["pricing"] for person in (owner, stranger)]
     assert prices == [[price("completion", "0.0000016")], [price("completion", "0.000002")]]
+
+
+def test_a_rented_pool_is_free_in_its_renters_list_and_in_no_other(owner, stranger):
+    offer("big", 2 * 10**9).pools.add(own := Pool.objects.create(name="own"))
+    rent_out(own, owner, "2.99")
+    prices = [listed(person)["big"]["output_modalities"][0]["pricing"] for person in (owner, stranger)]
+    assert prices == [[price("completion", "0")], [price("completion", "0.000002")]]
 
 
 def test_the_list_has_only_what_the_key_may_use(owner, stranger):
