@@ -14,21 +14,21 @@ def paid_grants() -> QuerySet[Grant]:
 
 
 def paid_nanos(wallet_id: int) -> int:
-    return int(execute(paid_nanos_sql("%s"), wallet_id)[0][0])
+    query = f"SELECT {paid_nanos_sql('wallet')} FROM billing_wallet AS wallet WHERE id = %s"
+    return int(execute(query, wallet_id)[0][0])
 
 
-def has_paid_sql(wallet_id: str) -> str:
-    """SQL for whether a wallet has paid. `wallet_id` is SQL too."""
-    has_grant = f"EXISTS (SELECT 1 FROM billing_grant WHERE wallet_id = {wallet_id} AND {_is_paid()})"
-    return f"(SELECT credit_line_nanos > 0 OR {has_grant} FROM billing_wallet WHERE id = {wallet_id})"
+def has_paid_sql(wallet: str) -> str:
+    """SQL for whether the wallet that has this name in a query has paid."""
+    has_grant = f"EXISTS (SELECT 1 FROM billing_grant WHERE wallet_id = {wallet}.id AND {_is_paid()})"
+    return f"({wallet}.credit_line_nanos > 0 OR {has_grant})"
 
 
-def paid_nanos_sql(wallet_id: str) -> str:
-    """SQL for a wallet's purchased credit, less refunds and disputes, plus its credit line."""
+def paid_nanos_sql(wallet: str) -> str:
+    """SQL for that wallet's purchased credit, less refunds and disputes, plus its credit line."""
     kept = "COALESCE(SUM(amount_nanos - refunded_nanos - disputed_nanos), 0)"
-    purchased = f"wallet_id = payer.id AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
-    bought = f"SELECT {kept} FROM billing_grant WHERE {purchased}"
-    return f"SELECT credit_line_nanos + ({bought}) FROM billing_wallet AS payer WHERE id = {wallet_id}"
+    purchased = f"wallet_id = {wallet}.id AND source = '{Grant.Source.PURCHASE}' AND {_is_paid()}"
+    return f"(SELECT {kept} + {wallet}.credit_line_nanos FROM billing_grant WHERE {purchased})"
 
 
 def _is_paid() -> str:

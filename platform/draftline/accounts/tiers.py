@@ -36,14 +36,15 @@ class TierSummary:
 
 def of(organisation: Organisation) -> Tier | None:
     """An organisation's tier: the one that it is pinned to, or else the highest that it has paid for."""
-    its_id = f"SELECT {id_sql('o')} FROM accounts_organisation o WHERE o.id = %s"
+    joined = "accounts_organisation o JOIN billing_wallet wallet ON wallet.id = o.wallet_id"
+    its_id = f"SELECT {id_sql('o', 'wallet')} FROM {joined} WHERE o.id = %s"
     query = f"SELECT * FROM accounts_tier WHERE id = ({its_id})"
     return next(iter(Tier.objects.raw(query, [organisation.pk])), None)
 
 
-def id_sql(organisation: str) -> str:
-    """SQL for the id of the tier of the organisation that has this name in a query."""
-    paid_for = f"from_paid_nanos <= ({purchases.paid_nanos_sql(f'{organisation}.wallet_id')})"
+def id_sql(organisation: str, wallet: str) -> str:
+    """SQL for the id of the tier of an organisation. It and its wallet have these names in a query."""
+    paid_for = f"from_paid_nanos <= {purchases.paid_nanos_sql(wallet)}"
     highest = f"SELECT id FROM accounts_tier WHERE {paid_for} ORDER BY from_paid_nanos DESC LIMIT 1"
     return f"COALESCE({organisation}.pinned_tier_id, ({highest}))"
 

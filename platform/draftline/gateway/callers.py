@@ -74,7 +74,7 @@ _CALLERS = f"""
 
 def load(secret_hashes: Collection[str]) -> dict[str, Caller | str]:
     """For each secret, the caller whose key it opens, or a message that says why it opens none."""
-    statement = _CALLERS.format(has_paid=purchases.has_paid_sql("o.wallet_id"), tier_id=tiers.id_sql("o"))
+    statement = _CALLERS.format(has_paid=purchases.has_paid_sql("wallet"), tier_id=tiers.id_sql("o", "wallet"))
     now = timezone.now()
     rows = execute(statement, now, now, secret_hashes, secret_hashes)
     callers: dict[str, Caller | str] = dict.fromkeys(secret_hashes, credentials.NO_SUCH_KEY)
