@@ -16,7 +16,7 @@ from draftline.cli.main import app
 from draftline.fleet.rent import hours
 from draftline.fleet.workers import adding
 from draftline.gateway import lookups
-from draftline.invoices import issuing
+from draftline.invoices import monthly
 from draftline.outbox import notices
 from draftline_billing.money import format_usd
 from tests.e2e.test_buy_credit import pay
@@ -71,9 +71,9 @@ def test_a_month_on_a_contract(shop, rented, gateway, staff, owner, visit, check
         return answer(api.chat(model=model, max_tokens=5)).usage["cost"] * 10**9
 
     def jobs():
-        issuing.sweep()
+        monthly.sweep()
         shop.sweep(timedelta())
-        issuing.sweep()
+        monthly.sweep()
         notices.send_due()
 
     with time_machine.travel(START + timedelta(hours=1)) as clock:

@@ -37,10 +37,10 @@ _JOBS = """
 from datetime import timedelta
 from django.utils import timezone
 from draftline.fleet.rent import hours
-from draftline.invoices import issuing
+from draftline.invoices import monthly
 from draftline_billing.payments import sweep
 hours.charge_due()
-issuing.sweep()
+monthly.sweep()
 sweep.check_what_is_due(timezone.now() + timedelta(days=DAYS))
 """
 

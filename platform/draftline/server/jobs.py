@@ -19,7 +19,7 @@ from draftline.files import storing
 from draftline.fleet.drafters import checkpoints, rollouts
 from draftline.fleet.rent import hours
 from draftline.fleet.workers import health_probes, joining
-from draftline.invoices import issuing as invoicing
+from draftline.invoices import monthly
 from draftline.ops.doctor import services
 from draftline.ops.pool_check import runs
 from draftline.outbox import notices, verifications
@@ -81,7 +81,7 @@ _LANES = [
             runs.run_next: 5,
             audit_runs.run_if_due: 10,
             issuing.sweep: 60,
-            invoicing.sweep: 10,
+            monthly.sweep: 10,
             retention.delete_old_usage: 600,
         },
     ),

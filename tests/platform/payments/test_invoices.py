@@ -8,7 +8,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from draftline.core.errors import DraftlineError
-from draftline.invoices import collecting, issuing
+from draftline.invoices import collecting, monthly
 from draftline.ops.doctor import payments as doctor
 from draftline.ops.doctor.findings import CheckFailed
 from draftline.outbox.models import Notice
@@ -39,9 +39,9 @@ def owe(person, millionths=123_456_789, month=LAST_MONTH):
 
 
 def send(shop):
-    issuing.sweep()
+    monthly.sweep()
     shop.sweep()
-    issuing.sweep()
+    monthly.sweep()
     return Invoice.objects.latest("month")
 
 
@@ -57,7 +57,7 @@ def status(invoice):
 
 
 def subjects():
-    issuing.sweep()
+    monthly.sweep()
     told = Notice.objects.filter(key__startswith="invoice:").order_by("pk")
     return [each.subject.split(" ", 2)[2] for each in told]
 
@@ -101,9 +101,9 @@ def test_one_invoice_is_sent_though_an_answer_is_lost(shop, step, is_a_day_later
 def test_jobs_that_crash_or_run_together_make_and_credit_it_once(shop):
     owe(shop.owner, 123_454_000)
     with patch.object(credit_lines, "round_debt", side_effect=OSError):
-        issuing.sweep()
+        monthly.sweep()
     assert not Invoice.objects.exists()
-    at_once(issuing.sweep, issuing.sweep, issuing.sweep)
+    at_once(monthly.sweep, monthly.sweep, monthly.sweep)
 
     def reconcile():
         invoice_sync.reconcile(Invoice.objects.get())
@@ -130,8 +130,8 @@ def test_a_late_job_asks_only_for_what_is_left_of_that_months_debt(shop):
 def test_an_earlier_invoice_is_asked_for_again_only_if_it_was_voided(shop, is_voided, dollars):
     owe(shop.owner, 40_000_000, MONTH_BEFORE)
     with on_day(1):
-        earlier = issuing.issue(shop.owner.organisation, MONTH_BEFORE.date())
-    issuing.send_new()
+        earlier = monthly.issue(shop.owner.organisation, MONTH_BEFORE.date())
+    monthly.send_new()
     shop.sweep()
     owe(shop.owner, 5_000_000)
     if is_voided:
@@ -145,7 +145,7 @@ def test_under_a_dollar_waits_and_nobody_else_is_invoiced(shop, stranger):
     with on_day(3):
         stranger.give("5")
         stranger.spend()
-    issuing.sweep()
+    monthly.sweep()
     assert not Invoice.objects.exists()
 
 
@@ -186,7 +186,7 @@ def test_what_is_overpaid_at_stripe_is_credit_here_and_not_there(shop, invoice):
 
 def test_a_payment_that_stripes_invoice_had_deducted_is_asked_for_once_it_is_reversed(shop):
     owe(shop.owner)
-    issuing.sweep()
+    monthly.sweep()
     [paid] = admin("record-payment", Invoice.objects.get().number, "--reference", "a", "--amount", "100")["payments"]
     invoice = send(shop)
     admin("reverse-payment", paid["id"], "--reason", "Bounced")
@@ -238,7 +238,7 @@ def test_reminders_go_out_and_a_stopped_account_works_again_once_it_pays(shop, i
     assert [each[:10] for each in told[1:]] == ["is due on ", "is overdue", "is overdue"]
     for command, is_stopped in (("stop-account", True), ("restore-account", False), ("stop-account", True)):
         admin(command, organisation.slug)
-        issuing.sweep()
+        monthly.sweep()
         assert caller_of(organisation).is_out_of_credit == is_stopped
     assert subjects()[-1] == "is overdue, so your requests are stopped"
     shop.stripe.pay_invoice(invoice.stripe_id)
@@ -248,7 +248,7 @@ def test_reminders_go_out_and_a_stopped_account_works_again_once_it_pays(shop, i
 
 def test_with_no_stripe_an_invoice_is_mailed_and_paid_outside_it(owner):
     owe(owner, 400_000_000)
-    issuing.sweep()
+    monthly.sweep()
     [shown] = owner.browser.get("/api/v1/invoices").json()["data"]
     assert (shown["status"], shown["url"], shown["total"]) == ("open", "", 400)
     assert Notice.objects.filter(subject="80% of your credit line is used").count() == 1
@@ -264,7 +264,7 @@ def test_with_no_stripe_an_invoice_is_mailed_and_paid_outside_it(owner):
 @pytest.mark.parametrize("field", ["requests", "rent", "other", "rounding", "earlier", "paid"])
 def test_the_audit_finds_an_invoice_that_differs_from_the_ledger(owner, field):
     owe(owner)
-    issuing.sweep()
+    monthly.sweep()
     assert audit.check_books().faults == []
     Invoice.objects.update(**{f"{field}_nanos": F(f"{field}_nanos") + 1})
     assert "but the ledger has" in audit.check_books().faults[0]

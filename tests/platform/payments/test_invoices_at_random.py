@@ -8,7 +8,7 @@ import time_machine
 from django.db import connection
 from django.utils import timezone
 
-from draftline.invoices import collecting, issuing
+from draftline.invoices import collecting, monthly
 from draftline_billing.database import total
 from draftline_billing.models import LedgerEntry
 from draftline_billing.payments.models import Invoice
@@ -41,11 +41,11 @@ class Walk:
     def end_month(self):
         self.clock.shift(timedelta(days=31))
         self.shop.stand_in.remembered.clear()
-        issuing.sweep()
+        monthly.sweep()
 
     def jobs(self):
         self.clock.shift(timedelta(hours=7))
-        issuing.sweep()
+        monthly.sweep()
         self.shop.sweep(timedelta())
 
     def hear(self):
