@@ -254,7 +254,7 @@ def run(cluster, count, seed, replicas=3, report_progress=lambda faults, answers
         cluster.environment |= stripe.variables()
         faults = Faults(cluster, rng.random(), replicas)
         load = stack.enter_context(closing(faults.load))
-        month_ends = stack.enter_context(closing(MonthEnds(cluster, stripe, renter="busy 0", seconds=count / 2)))
+        month_ends = stack.enter_context(closing(MonthEnds(cluster, stripe, renter="busy 0", seconds=count // 3)))
         _cause(faults, plan, rng, report_progress)
         cluster.wait()
         faults.see_whole_answers()

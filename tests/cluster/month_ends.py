@@ -1,5 +1,6 @@
 """Rent and invoices for the fault run. Hours and months keep ending while it lasts, and customers pay."""
 
+import itertools
 import threading
 from contextlib import suppress
 
@@ -31,8 +32,11 @@ pools.change(lookups.find_pool("wide"), None, dedicated_to=organisations.find(RE
 """
 _ONE_MORE_MONTH = """UPDATE billing_wallet SET is_invoiced = TRUE
     WHERE id = (SELECT min(id) FROM billing_wallet WHERE credit_line_nanos > 0 AND NOT is_invoiced)"""
-_ONE_MORE_HOUR = """UPDATE fleet_rentedhour SET starts_at = starts_at - id * interval '1 hour'
-    WHERE charged_at IS NULL AND starts_at >= date_trunc('hour', now())"""
+_ONE_MORE_HOUR = """INSERT INTO fleet_rentedhour
+    (organisation_id, pool, starts_at, price_nanos, gpu_ms, slot_ms, busy_slot_ms, cost_nanos)
+    SELECT dedicated_to_id, name, now() - interval '1 hour', rent_nanos, 123456, 0, 0, 0
+    FROM fleet_pool WHERE name = 'wide'"""
+_UNCHARGED = "SELECT id FROM fleet_rentedhour WHERE charged_at IS NULL AND gpu_ms = 123456"
 _JOBS = """
 from datetime import timedelta
 from django.utils import timezone
@@ -50,7 +54,7 @@ class MonthEnds:
         """Each debtor owes for last month, which the jobs learn of one debtor at a time over about `seconds`."""
         self._cluster, self._stripe, self._stopping = cluster, stripe, threading.Event()
         cluster.arrange(_DEBTORS.replace("RENTER", repr(renter)))
-        self._thread = threading.Thread(target=self._pass_time, args=[max(2, seconds / DEBTORS)], daemon=True)
+        self._thread = threading.Thread(target=self._pass_time, args=[max(2, seconds // DEBTORS)], daemon=True)
         self._thread.start()
 
     def close(self):
@@ -66,7 +70,6 @@ class MonthEnds:
         [(by_the_jobs,)] = sql("SELECT count(*) FROM payments_invoice")
         [(hours,)] = sql("SELECT count(*) FROM billing_ledgerentry WHERE kind = 'rent'")
         sql("UPDATE billing_wallet SET is_invoiced = TRUE WHERE credit_line_nanos > 0")
-        sql(_ONE_MORE_HOUR)
         for days in (1, 2, 3):
             self._cluster.python(_JOBS.replace("DAYS", str(days)))
             self._pay()
@@ -78,16 +81,20 @@ class MonthEnds:
                     JOIN billing_wallet AS wallet ON wallet.id = wallet_id"""),
                 [("paid", OWED_CENTS * 10**7, 0)] * DEBTORS,
             ),
+            "hours that were never charged": (sql(_UNCHARGED), []),
             "malformed calls to Stripe": (self._stripe.malformed, []),
         }
         figures = {"invoices_made_by_the_jobs": by_the_jobs, "hours_of_rent_charged_by_the_jobs": hours}
         return figures, [f"the {name} are {got}" for name, (got, wanted) in found.items() if got != wanted]
 
-    def _pass_time(self, seconds):
-        while not self._stopping.wait(seconds):
+    def _pass_time(self, seconds_a_month):
+        for tick in itertools.count(1):
+            if self._stopping.wait(1):
+                return
             with suppress(psycopg.Error):
-                self._cluster.sql(_ONE_MORE_MONTH)
                 self._cluster.sql(_ONE_MORE_HOUR)
+                if tick % seconds_a_month == 0:
+                    self._cluster.sql(_ONE_MORE_MONTH)
             self._pay()
 
     def _pay(self):

@@ -57,7 +57,7 @@ _LANES = [
         {
             rollups.roll_up: 10,
             settling.sweep: 30,
-            hours.charge_due: 15,
+            hours.charge_due: 5,
             alerts.low_balances: 30,
             alerts.budget_use: 30,
             rollouts.advance_all: 30,
