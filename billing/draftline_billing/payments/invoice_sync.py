@@ -48,7 +48,11 @@ def _advance(invoice: Invoice) -> bool:
         _start_again(invoice)
         return _advance(invoice)
     if theirs.status == "draft" and invoice.status in Invoice.UNPAID and not invoice.is_outdated:
-        theirs = _finalize(invoice, theirs)
+        try:
+            theirs = _finalize(invoice, theirs)
+        except stripe_api.Refused:
+            if (theirs := _retrieve(invoice)) is None or theirs.status == "draft":  # or another run was first
+                raise
     if theirs.status != "draft":
         _take_over_excess(invoice, theirs)
         _apply(invoice, customer, theirs, _cents_by_intent(theirs))

@@ -356,3 +356,16 @@ def test_the_mail_does_not_wait_for_a_statement_and_a_line_is_warned_of_again_af
     owner.spend(prompt_tokens=450_000_000)
     subjects()
     assert Notice.objects.filter(subject="80% of your credit line is used").count() == 2
+
+
+def test_a_run_that_another_overtakes_finds_the_invoice_sent(shop):
+    def overtake(path):
+        if path.endswith("/v1/invoiceitems"):
+            shop.stand_in.before_answering = lambda path: None
+            at_once(lambda: invoice_sync.reconcile(Invoice.objects.get()))
+
+    owe(shop.owner)
+    shop.stand_in.before_answering = overtake
+    invoice = send(shop)
+    assert (invoice.status, invoice.problem) == ("open", "")
+    assert [each["total"] for each in shop.stripe.all("invoice")] == [12346]
